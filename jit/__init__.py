@@ -1,0 +1,1 @@
+"""bytewarp compiles ordinary Python functions into CUDA kernels."""

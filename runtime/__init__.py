@@ -1,0 +1,1 @@
+"""Devices, memory, streams, array exchange, module loading and launch."""

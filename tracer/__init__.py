@@ -1,0 +1,1 @@
+"""The front end: bytecode in, typed SSA out."""

@@ -1,0 +1,1 @@
+"""The decoder: the only code that knows an opcode or a CPython version."""

@@ -1,0 +1,1 @@
+"""The mid-level IR: functions of basic blocks with typed parameters."""
