@@ -1,0 +1,160 @@
+"""The tracer as an intrinsic or a library function sees it."""
+
+from __future__ import annotations
+
+import abc
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError, Location
+from bytewarp.tracer import types
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Block, Constant, Opcode, Operation, Value
+from bytewarp.tracer.types import Type
+from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Entry, Heap, Reference
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.options import TraceOptions
+    from bytewarp.tracer.reads import Reads
+
+_keys = itertools.count()
+
+
+def fresh_key() -> int:
+    """Return an unused heap key. Keys never reach the output."""
+    return next(_keys)
+
+
+class NeedsConstant(CompileError):
+    """A value must be known at compile time. An enclosing loop of known length responds by unrolling."""
+
+
+class Unreachable(Exception):
+    """The path being traced has ended: its block has a terminator."""
+
+
+class Context(abc.ABC):
+    """Emits operations at the current point of the trace, and applies Python's semantics to abstract values.
+
+    To refuse, raise a `CompileError(cause, hint)`: the tracer adds the line and the chain of calls.
+    """
+
+    options: TraceOptions
+    reads: Reads
+    block: Block
+    heap: Heap
+    location: Location | None
+
+    # SSA values.
+
+    def emit(
+        self, opcode: Opcode, operands: Sequence[Value] = (), result_types: Sequence[Type] = (), **attributes: Any
+    ) -> list[Value]:
+        """Append an operation, and return its results."""
+        results = [Value(type) for type in result_types]
+        self.block.operations.append(Operation(opcode, list(operands), results, attributes, self.location))
+        return results
+
+    def compute(self, opcode: Opcode, *operands: Value, **attributes: Any) -> Value:
+        """Append a core operation whose type follows from its operands."""
+        type = types.BOOL if opcode in ops.COMPARISONS else operands[opcode is ops.SELECT].type
+        return self.emit(opcode, operands, [type], **attributes)[0]
+
+    def check(
+        self, condition: Value, exception: type[BaseException], message: str, *values: Value, kind: str = "value"
+    ) -> None:
+        """Fail at run time unless `condition` holds. `message` is a `str.format` template for `values`."""
+        if not self.options.boundscheck and kind in ("index", "fit", "alignment"):
+            return
+        if not (isinstance(condition, Constant) and condition.value):
+            self.emit(ops.CHECK, [condition, *values], kind=kind, exception=exception.__name__, message=message)
+
+    @abc.abstractmethod
+    def cast(self, value: Value, type: Type) -> Value:
+        """Convert as `astype` does, with no check. Also converts pointers."""
+
+    # From abstract values to SSA values and Python objects. `what` names the value in an error.
+
+    @abc.abstractmethod
+    def scalar(self, value: Abstract, type: Type | None = None) -> Value:
+        """Convert a real number as assignment to an array of `type` does. Without `type`, keep its own."""
+
+    @abc.abstractmethod
+    def index(self, value: Abstract, what: str = "an index", type: Type = types.I64) -> Value:
+        """Convert an integer to `type`, refusing any other value."""
+
+    @abc.abstractmethod
+    def truth(self, value: Abstract) -> Value:
+        """Return `bool(value)`, as a Constant where it is known."""
+
+    @abc.abstractmethod
+    def static(self, value: Abstract, what: str, hint: str = "") -> Any:
+        """Return the Python object that a compile-time value stands for, or raise `NeedsConstant`."""
+
+    @abc.abstractmethod
+    def dtype(self, value: Abstract) -> np.dtype[Any]:
+        """Return the supported dtype that a value names."""
+
+    @abc.abstractmethod
+    def array(self, value: Abstract, what: str) -> Array:
+        """Return the value as an array, or refuse it."""
+
+    @abc.abstractmethod
+    def address(self, array: Array, index: Abstract, count: int = 1, write: bool = False) -> Value:
+        """Return a pointer to `array[index]`, checking that `count` elements along the last axis are in bounds."""
+
+    @abc.abstractmethod
+    def unpack(self, value: Abstract) -> list[Abstract]:
+        """Return the items of any iterable whose length is known at compile time."""
+
+    @abc.abstractmethod
+    def map_scalars(self, value: Abstract, function: Callable[[Value], Value]) -> Abstract:
+        """Return a copy of any value, with `function` applied to each SSA value in it."""
+
+    @abc.abstractmethod
+    def describe(self, value: Abstract) -> str:
+        """Name a value's type for a message: "float32", "a 2-D int32 array"."""
+
+    # Python's operations. An argument may be abstract, or anything that `lift` takes.
+
+    @abc.abstractmethod
+    def call(self, callee: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None) -> Abstract:
+        """Trace a call of any callable."""
+
+    @abc.abstractmethod
+    def operate(self, name: str, *operands: Any) -> Abstract:
+        """Trace the function of this name in `operator`: "add", "lt", "getitem", "setitem"."""
+
+    @abc.abstractmethod
+    def attribute(self, owner: Abstract, name: str) -> Abstract:
+        """Trace `owner.name`."""
+
+    @abc.abstractmethod
+    def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
+        """Trace `owner.name = value`."""
+
+    @abc.abstractmethod
+    def warn(self, category: type[Warning], message: str) -> None:
+        """Record a warning about the current line."""
+
+    # Mutable objects.
+
+    def allocate(self, content: Aggregate) -> Reference:
+        reference = Reference(fresh_key())
+        self.heap[reference.key] = Entry(content)
+        return reference
+
+    def content(self, value: Abstract) -> Abstract:
+        """Return what a reference refers to, and any other value as it is."""
+        return self.heap[value.key].content if isinstance(value, Reference) else value
+
+    def mutate(self, reference: Reference, content: Aggregate) -> None:
+        if self.heap[reference.key].ambiguous:
+            raise NeedsConstant(
+                f"cannot change {self.describe(reference)} that may also go by another name, depending on a branch",
+                "change it inside each branch, or build a new object instead",
+            )
+        self.heap[reference.key] = Entry(content)

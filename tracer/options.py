@@ -1,0 +1,19 @@
+"""What the tracer is told besides the function and its argument types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from bytewarp.tracer.semantics.rules import PYTHON, Rules
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    target: str = "cuda"
+    """Either "cuda" or "cpu"."""
+    arch: str = "sm_90"
+    """The GPU architecture, or the one that the CPU stands in for."""
+    boundscheck: bool = True
+    small_grid: bool = True
+    """Each axis of the launch has at most 2^31 - 1 threads."""
+    rules: Rules = PYTHON

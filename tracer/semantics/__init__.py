@@ -1,0 +1,1 @@
+"""What Python's operations mean for numbers, arrays, containers and objects."""

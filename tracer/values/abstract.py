@@ -1,0 +1,423 @@
+"""Abstract values: a compile-time object, a typed SSA value, or an aggregate of both.
+
+All are immutable. A mutable Python object is a `Reference` to an entry of the heap, which is part of the state that
+the tracer carries along each path, so its fields change type and merge just as local variables do.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import CodeType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bytewarp.errors import Location
+from bytewarp.tracer import types
+from bytewarp.tracer.mir.ir import Constant, Value
+from bytewarp.tracer.types import Type
+
+
+class Abstract:
+    """The base of all abstract values."""
+
+    __slots__ = ()
+    holds_references = False
+
+
+class Static(Abstract):
+    """A Python object known at compile time. Build one with `lift`, which takes tuples apart."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Static({self.value!r})"
+
+
+class Scalar(Abstract):
+    """A run-time real number or raw pointer. A weak one is a Python bool, int (i64) or float (f64)."""
+
+    __slots__ = ("ssa", "weak")
+
+    def __init__(self, ssa: Value, weak: bool = False) -> None:
+        self.ssa = ssa
+        self.weak = weak
+
+    @property
+    def type(self) -> Type:
+        return self.ssa.type
+
+    def __repr__(self) -> str:
+        return f"Scalar({'weak ' * self.weak}{self.type})"
+
+
+class Reference(Abstract):
+    """A mutable object: the key of its entry in the heap."""
+
+    __slots__ = ("key",)
+    holds_references = True
+
+    def __init__(self, key: int) -> None:
+        self.key = key
+
+
+class Conflict(Abstract):
+    """What paths that disagree leave in a variable. Reading it is an error."""
+
+    __slots__ = ("sides",)
+
+    def __init__(self, sides: Sequence[tuple[str, Location | None]]) -> None:
+        self.sides = tuple(sides)
+
+
+class Aggregate(Abstract):
+    """Items, and a hashable tag for the rest. Those of one class, tag and length merge item by item."""
+
+    __slots__ = ("holds_references", "items", "tag")
+
+    def __init__(self, items: Iterable[Abstract], tag: Any = None) -> None:
+        self.items = tuple(items)
+        self.tag = tag
+        self.holds_references = any(item.holds_references for item in self.items)
+
+    def with_items(self, items: Iterable[Abstract]) -> Self:
+        return type(self)(items, self.tag)
+
+    def with_item(self, index: int, item: Abstract) -> Self:
+        return self.with_items((*self.items[:index], item, *self.items[index + 1 :]))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.items}, {self.tag})"
+
+
+class Tuple(Aggregate):
+    """A tuple. The tag is a named tuple's class, or None."""
+
+    __slots__ = ()
+
+
+class List(Aggregate):
+    """The contents of a list."""
+
+    __slots__ = ()
+
+
+class Dict(Aggregate):
+    """The values of a dict. The tag holds its compile-time keys."""
+
+    __slots__ = ()
+
+
+class Complex(Aggregate):
+    """A run-time complex number: two Scalars of one type, both weak or both not."""
+
+    __slots__ = ()
+
+
+class Slice(Aggregate):
+    """Start, stop and step."""
+
+    __slots__ = ()
+
+
+class Range(Aggregate):
+    """Start, stop and step, as weak ints. The tag is true if a loop over it is unrolled."""
+
+    __slots__ = ()
+
+
+class Text(Aggregate):
+    """A string with run-time numbers in it. The tag is a `str.format` template for the items."""
+
+    __slots__ = ()
+
+
+class Member(Aggregate):
+    """An enum's member, chosen at run time. The tag is the class, and the item an index into `members(tag)`."""
+
+    __slots__ = ()
+
+
+class Method(Aggregate):
+    """A callable and the first argument that is bound to it."""
+
+    __slots__ = ()
+
+
+class Partial(Aggregate):
+    """A callable, positional arguments, then keyword arguments. The tag holds the names of the last."""
+
+    __slots__ = ()
+
+
+class Cell(Aggregate):
+    """The contents of a closure cell: one item."""
+
+    __slots__ = ()
+
+
+class Maybe(Aggregate):
+    """A run-time bool, and the value if that is true. Otherwise it stands for the tag: None or an `Absent`."""
+
+    __slots__ = ()
+
+
+class Iterator(Aggregate):
+    """The state of a built-in iterator. The tag names its kind, and only the first item ever changes."""
+
+    __slots__ = ()
+
+
+class Struct(Aggregate):
+    """An instance's fields. The tag is its class and their names. Unless it is in the heap, it is immutable."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, owner: type, fields: Mapping[str, Abstract]) -> Struct:
+        return cls(fields.values(), (owner, tuple(fields)))
+
+    @property
+    def cls(self) -> type:
+        owner: type = self.tag[0]
+        return owner
+
+    @property
+    def fields(self) -> dict[str, Abstract]:
+        return dict(zip(self.tag[1], self.items, strict=True))
+
+
+class Identity:
+    """Makes any object hashable, by identity."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and self.value is other.value
+
+
+class Body(NamedTuple):
+    """A code object and the globals that it runs in. Code objects that are equal may differ in file and lines."""
+
+    code_identity: Identity
+    globals_identity: Identity
+
+    @classmethod
+    def of(cls, code: CodeType, globals: dict[str, Any]) -> Body:
+        return cls(Identity(code), Identity(globals))
+
+    @property
+    def code(self) -> CodeType:
+        code: CodeType = self.code_identity.value
+        return code
+
+    @property
+    def globals(self) -> dict[str, Any]:
+        namespace: dict[str, Any] = self.globals_identity.value
+        return namespace
+
+
+class Closure(Aggregate):
+    """A function: its defaults (a Tuple), keyword defaults (a Dict) and cells. The tag is a `Body`.
+
+    A cell is a Reference, a Static host cell, or a `Cell` of its own when the closure was an argument.
+    """
+
+    __slots__ = ()
+
+
+class Generator(Aggregate):
+    """A suspended generator: the block at which it resumes, then a Dict of registers for each block that may be.
+
+    The tag is its `Body` and those blocks.
+    """
+
+    __slots__ = ()
+
+
+class Layout(NamedTuple):
+    """What is known of an array at compile time, besides constant extents and strides."""
+
+    dtype: np.dtype[Any]
+    unit: int
+    """The bytes that a stride of 1 stands for."""
+    alignment: int
+    """Every element's address is a multiple of this."""
+    small: bool = True
+    """The offset of every element, in units, fits i32."""
+    writable: bool = True
+    record: bool = False
+    """It is one element of a structured array, which NumPy also makes a view."""
+
+
+class Array(Aggregate):
+    """A strided view: a pointer, extents, then strides. The tag is a `Layout`. Extents and strides are weak ints."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, pointer: Value, shape: Iterable[Abstract], strides: Iterable[Abstract], layout: Layout) -> Array:
+        return cls((Scalar(pointer), *shape, *strides), layout)
+
+    @classmethod
+    def contiguous(cls, pointer: Value, shape: Sequence[int], dtype: np.dtype[Any], writable: bool = True) -> Array:
+        """Return a C-ordered view of constant shape at a pointer that is aligned for `dtype`."""
+        strides = [int(np.prod(shape[axis + 1 :], dtype=object)) for axis in range(len(shape))]
+        layout = Layout(dtype, dtype.itemsize, natural_alignment(dtype), writable=writable)
+        return cls.of(pointer, map(Static, shape), map(Static, strides), layout)
+
+    @property
+    def layout(self) -> Layout:
+        layout: Layout = self.tag
+        return layout
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.layout.dtype
+
+    @property
+    def pointer(self) -> Value:
+        pointer = self.items[0]
+        assert isinstance(pointer, Scalar)
+        return pointer.ssa
+
+    @property
+    def ndim(self) -> int:
+        return len(self.items) // 2
+
+    @property
+    def shape(self) -> tuple[Abstract, ...]:
+        return self.items[1 : 1 + self.ndim]
+
+    @property
+    def strides(self) -> tuple[Abstract, ...]:
+        return self.items[1 + self.ndim :]
+
+
+class Entry(NamedTuple):
+    """A mutable object's contents."""
+
+    content: Aggregate
+    ambiguous: bool = False
+    """It may be the same object as another entry, depending on the path taken, so it must not change."""
+
+
+Heap = dict[int, Entry]
+
+
+class Absent(enum.Enum):
+    """Marks the lack of a value."""
+
+    UNBOUND = enum.auto()
+    EXHAUSTED = enum.auto()
+
+
+NONE, TRUE, FALSE = Static(None), Static(True), Static(False)
+UNBOUND, EXHAUSTED = Static(Absent.UNBOUND), Static(Absent.EXHAUSTED)
+
+
+def natural_alignment(dtype: np.dtype[Any]) -> int:
+    """Return the alignment at which one instruction can move a whole element, or each field of a record."""
+    if dtype.names is None:
+        return dtype.itemsize
+    widest = max((natural_alignment(dtype[name].base) for name in dtype.names), default=1)
+    return min(widest, dtype.itemsize & -dtype.itemsize or 1)
+
+
+def members(cls: type[enum.Enum]) -> list[enum.Enum]:
+    """Return an enum's members, without aliases."""
+    return list(dict.fromkeys(cls.__members__.values()))
+
+
+def lift(value: Any) -> Abstract:
+    """Return the abstract value of a Python object. Abstract values pass through, also within tuples."""
+    if isinstance(value, Abstract):
+        return value
+    if isinstance(value, tuple):
+        return Tuple(map(lift, value), None if type(value) is tuple else type(value))
+    if isinstance(value, slice):
+        return Slice(map(lift, (value.start, value.stop, value.step)))
+    if isinstance(value, range):
+        return Range(map(Static, (value.start, value.stop, value.step)), False)
+    return Static(value)
+
+
+def from_ssa(ssa: Value, weak: bool = False) -> Abstract:
+    """Return the abstract value of an SSA value: a Static if it is a constant number."""
+    if isinstance(ssa, Constant) and not ssa.type.is_pointer:
+        return Static(ssa.value if weak else ssa.type.dtype.type(ssa.value))
+    return Scalar(ssa, weak)
+
+
+def constant_key(value: Any) -> Hashable:
+    """Return a key under which constants are equal only in type and bits, and mutable objects only to themselves."""
+    kind = type(value)
+    if value is None or kind in (bool, int, str, bytes):
+        return kind, value
+    if kind in (float, complex):
+        return kind, np.asarray(value).tobytes()
+    if isinstance(value, np.generic) and not isinstance(value, np.void):
+        return kind, value.tobytes()
+    if isinstance(value, np.dtype):
+        return np.dtype, value, value.isalignedstruct
+    if isinstance(value, tuple):
+        return kind, *map(constant_key, value)
+    if kind is frozenset:
+        return kind, frozenset(map(constant_key, value))
+    if kind in (slice, range):
+        return kind, *map(constant_key, (value.start, value.stop, value.step))
+    return Identity(value)
+
+
+class NumberType(NamedTuple):
+    """The type of a number as Python and NumPy see it."""
+
+    type: Type
+    """For a complex number, the type of each part."""
+    weak: bool = False
+    complex: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"c{2 * self.type.size}") if self.complex else self.type.dtype
+
+    @classmethod
+    def of_dtype(cls, dtype: np.dtype[Any]) -> NumberType | None:
+        part = types.complex_part(dtype)
+        real = part or types.from_dtype(dtype)
+        return None if real is None else cls(real, False, part is not None)
+
+    def __str__(self) -> str:
+        if not self.weak:
+            return self.dtype.name
+        return "complex" if self.complex else {"bool": "bool", "float": "float"}.get(self.type.kind, "int")
+
+
+WEAK_BOOL, WEAK_INT, WEAK_FLOAT = (NumberType(type, True) for type in (types.BOOL, types.I64, types.F64))
+WEAK_COMPLEX = NumberType(types.F64, True, True)
+WEAK_TYPES = {bool: WEAK_BOOL, int: WEAK_INT, float: WEAK_FLOAT, complex: WEAK_COMPLEX}
+
+
+def number_type(value: Abstract) -> NumberType | None:
+    """Return the type of a number, and None for any other value."""
+    if isinstance(value, Scalar):
+        return None if value.ssa.type.is_pointer else NumberType(value.ssa.type, value.weak)
+    if isinstance(value, Static):
+        if isinstance(value.value, np.generic):
+            return NumberType.of_dtype(value.value.dtype)
+        return next((weak for cls, weak in WEAK_TYPES.items() if isinstance(value.value, cls)), None)
+    if isinstance(value, Complex):
+        part = value.items[0]
+        assert isinstance(part, Scalar)
+        return NumberType(part.type, part.weak, True)
+    return None
