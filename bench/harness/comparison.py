@@ -1,0 +1,138 @@
+"""Checks bytewarp and its peers against a reference, then times them in turn."""
+
+import dataclasses
+import statistics
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from bench.harness import machine
+from bench.harness.clocks import CLOCKS, Clock, Side, Timed
+from bench.harness.rows import Row
+
+OURS = "bytewarp"
+CONTROL = "the main peer again"
+SAMPLE_SECONDS = 0.002
+ROW_SECONDS = 0.1
+MOST_CALLS = 200  # More would fill the driver's launch queue, and the host would then wait for the GPU.
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
+
+
+class Stopwatch:
+    """The timer that pytest-benchmark reads. It advances only by our side's samples, whichever clock took them."""
+
+    seconds = 0.0
+
+    @classmethod
+    def read(cls) -> float:
+        return cls.seconds
+
+
+def order(names: Sequence[str], round_number: int) -> list[str]:
+    """Return one round: A, B, B, A. Each round starts with another side, so that none always follows the same one."""
+    shift = round_number % len(names)
+    forward = [*names[shift:], *names[:shift]]
+    return forward + forward[::-1]
+
+
+@dataclasses.dataclass
+class Comparison:
+    """The `compare` fixture. A benchmark calls it once."""
+
+    benchmark: Any
+    record: Callable[[Row], None]
+    check_only: bool = False
+
+    def __call__(
+        self,
+        section: str,
+        name: str,
+        ours: Side,
+        peers: Mapping[str, Side | None],
+        *,
+        reference: Any = None,
+        tolerance: float = 1e-5,
+        check: Callable[[Any], None] | None = None,
+        outputs: Sequence[Any] = (),
+        reset: Callable[[], Any] | None = None,
+        target: float | Mapping[str, float] | None = None,
+        mean_target: float | None = None,
+        flops: float | None = None,
+        bytes_moved: float | None = None,
+        clock: str = "device",
+        rounds: int | None = None,
+    ) -> Row:
+        """Check and time one row of the table.
+
+        `ours` and each peer do the work once and return the result. The first peer is the main one; a peer that is
+        None is left out. Each result must lie within `tolerance` of `reference`, or pass `check`, which asserts.
+        Before each side is checked, `outputs` are poisoned and `reset` is called.
+
+        `target` is the least ratio of the main peer's time to ours, or one for each peer by name. `mean_target` is
+        the least geometric mean over the section's rows that give it. Targets hold on a GPU only. `clock` is
+        "device", "host" or "own"; see clocks.py.
+        """
+        if reference is None and check is None:
+            raise TypeError("a benchmark must check its result: pass reference= or check=")
+        main = next(iter(peers), None)
+        sides, errors = {}, {}
+        for label, side in {OURS: ours, **peers}.items():
+            if side is None:
+                continue
+            try:
+                result = _run_afresh(side, outputs, reset)
+                if check is not None:
+                    check(result)
+                if reference is not None:
+                    errors[label] = machine.relative_error(result, reference)
+                    assert errors[label] <= tolerance, f"{label} is off by {errors[label]:.3g}, over {tolerance:g}"
+                sides[label] = side
+            except Exception as error:
+                if label in (OURS, main):
+                    raise
+                warnings.warn(f"{name}: {label} is left out: {error!r}", stacklevel=2)
+
+        row = Row(section, name, machine.name(), machine.gpu, {}, errors)
+        if machine.gpu:
+            targets = target if isinstance(target, Mapping) else {} if target is None else {main: target}
+            row.targets = {peer: ratio for peer, ratio in targets.items() if peer in sides}
+            row.mean_target = mean_target if main in sides else None
+        if flops or bytes_moved:
+            row.work, row.unit = (flops, "FLOP") if flops else (bytes_moved, "B")
+        if not self.check_only:
+            self._time(row, sides, CLOCKS[clock], rounds)
+            self.benchmark.extra_info.update(dataclasses.asdict(row))
+            self.record(row)
+        return row
+
+    def _time(self, row: Row, sides: dict[str, Side], clock: Clock, rounds: int | None) -> None:
+        main = next((label for label in sides if label != OURS), None)
+        estimates = {label: max(clock(side, 1), 1e-9) for label, side in sides.items()}
+        if main is not None:
+            sides[CONTROL], estimates[CONTROL] = sides[main], estimates[main]
+        calls = {label: min(max(round(SAMPLE_SECONDS / once), 1), MOST_CALLS) for label, once in estimates.items()}
+        if rounds is None:
+            round_seconds = 2 * sum(calls[label] * estimates[label] for label in sides)
+            rounds = min(max(round(ROW_SECONDS / round_seconds), FEWEST_ROUNDS), MOST_ROUNDS)
+        samples: dict[str, list[float]] = {label: [] for label in sides}
+
+        def one_round() -> None:
+            for label in order(list(sides), len(samples[OURS]) // 2):
+                samples[label].append(clock(sides[label], calls[label]))
+            Stopwatch.seconds += statistics.mean(samples[OURS][-2:])
+
+        self.benchmark.pedantic(one_round, rounds=rounds)
+        row.seconds = {label: statistics.median(taken) for label, taken in samples.items()}
+        if main is not None:
+            row.control = row.seconds[main] / row.seconds.pop(CONTROL)
+
+
+def _run_afresh(side: Side, outputs: Sequence[Any], reset: Callable[[], Any] | None) -> Any:
+    for output in outputs:
+        machine.poison(output)
+    if reset is not None:
+        reset()
+    machine.synchronize()
+    result = side()
+    machine.synchronize()
+    return result.result if isinstance(result, Timed) else result
