@@ -1,0 +1,45 @@
+# Each target first creates .venv with bytewarp and the tools that it needs. ARGS goes to the command.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := tracer lowering runtime
+
+.PHONY: run test bench lint format typing clean
+
+run: $(VENV)/.installed
+	$(BIN)/python -m bytewarp demo $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest bench $(ARGS)
+
+lint: $(VENV)/.installed-dev typing
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	MYPYPATH=.typing $(BIN)/mypy -p bytewarp
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+# Type checkers and editors do not follow the package-dir mapping, so give them links in the installed shape.
+typing:
+	@rm -rf .typing && mkdir -p .typing/bytewarp
+	@for path in $(filter-out jit/__pycache__,$(wildcard jit/*)) $(FOLDERS); do ln -s ../../$$path .typing/bytewarp/; done
+
+clean:
+	rm -rf $(VENV) .venv-* .typing build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bytewarp needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
