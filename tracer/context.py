@@ -32,6 +32,10 @@ class NeedsConstant(CompileError):
     """A value must be known at compile time. An enclosing loop of known length responds by unrolling."""
 
 
+class LimitExceeded(CompileError):
+    """The kernel is too large or too deep. Unlike other errors, this one stops the trace at once."""
+
+
 class Unreachable(Exception):
     """The path being traced has ended: its block has a terminator."""
 
@@ -77,6 +81,14 @@ class Context(abc.ABC):
         """Convert as `astype` does, with no check. Also converts pointers."""
 
     # From abstract values to SSA values and Python objects. `what` names the value in an error.
+
+    @abc.abstractmethod
+    def plain(self, value: Abstract) -> Abstract:
+        """Return a value that is about to be used. If it may be None, check that it is not."""
+
+    @abc.abstractmethod
+    def number(self, value: Abstract) -> Abstract:
+        """Return the number that a 0-D array or an IntEnum's member stands for, and any other value `plain`."""
 
     @abc.abstractmethod
     def scalar(self, value: Abstract, type: Type | None = None) -> Value:
@@ -133,6 +145,14 @@ class Context(abc.ABC):
         """Trace `owner.name`."""
 
     @abc.abstractmethod
+    def special(self, owner: Abstract, name: str) -> Abstract | None:
+        """Return the bound method that the owner's class defines in Python under this name, if there is one."""
+
+    @abc.abstractmethod
+    def adopt(self, value: Any) -> Abstract:
+        """Return the abstract value of an object that was read from the host. An array becomes a read-only table."""
+
+    @abc.abstractmethod
     def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
         """Trace `owner.name = value`."""
 
@@ -147,9 +167,9 @@ class Context(abc.ABC):
         self.heap[reference.key] = Entry(content)
         return reference
 
+    @abc.abstractmethod
     def content(self, value: Abstract) -> Abstract:
-        """Return what a reference refers to, and any other value as it is."""
-        return self.heap[value.key].content if isinstance(value, Reference) else value
+        """Return what a reference, or a list or dict of the host, holds now, and any other value `plain`."""
 
     def mutate(self, reference: Reference, content: Aggregate) -> None:
         if self.heap[reference.key].ambiguous:

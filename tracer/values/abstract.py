@@ -307,7 +307,7 @@ class Array(Aggregate):
 class Entry(NamedTuple):
     """A mutable object's contents."""
 
-    content: Aggregate
+    content: Abstract
     ambiguous: bool = False
     """It may be the same object as another entry, depending on the path taken, so it must not change."""
 
@@ -421,3 +421,12 @@ def number_type(value: Abstract) -> NumberType | None:
         assert isinstance(part, Scalar)
         return NumberType(part.type, part.weak, True)
     return None
+
+
+def parts(number: Abstract) -> tuple[Abstract, ...]:
+    """Return the real and imaginary parts of a number."""
+    if isinstance(number, Complex):
+        return number.items
+    if isinstance(number, Static) and isinstance(number.value, (complex, np.complexfloating)):
+        return Static(number.value.real), Static(number.value.imag)
+    return number, Static(0)

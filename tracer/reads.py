@@ -1,0 +1,252 @@
+"""The record of everything that a trace read from the host: it guards launches, and replays to key the disk cache."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.values.abstract import constant_key
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.signature import ArgumentType
+
+
+class _Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+MISSING: Any = _Missing.MISSING
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), _Missing})
+_HEAP_TYPE = 1 << 9
+
+
+def _attribute(holder: Any, name: str) -> Any:
+    try:
+        return getattr(holder, name, MISSING)
+    except ValueError:  # An empty cell.
+        return MISSING
+
+
+def _contents(holder: Any, _: None) -> tuple[Any, ...]:
+    if isinstance(holder, set):
+        return tuple(sorted(holder, key=fingerprint))
+    return tuple(holder.items() if isinstance(holder, dict) else holder)
+
+
+def _is_frozen(array: Any) -> bool:
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    return array is None or isinstance(array, bytes)
+
+
+_READERS: dict[str, Callable[[Any, Any], Any]] = {
+    "entry": lambda holder, key: holder.get(key, MISSING),
+    "member": lambda holder, key: vars(holder).get(key, MISSING),
+    "attribute": _attribute,
+    "fixed": _attribute,
+    "contents": _contents,
+    "array": lambda holder, _: (holder.dtype, holder.shape, holder.tobytes()),
+}
+
+
+@dataclass(slots=True)
+class Guard:
+    """One read, and the value that it gave."""
+
+    kind: str
+    holder: Any
+    key: Any
+    value: Any
+
+    def holds(self) -> bool:
+        if self.kind == "frozen":
+            return _is_frozen(self.holder) and (self.holder.dtype, self.holder.shape) == self.value[:2]
+        now = _READERS[self.kind](self.holder, self.key)
+        return now is self.value or constant_key(now) == constant_key(self.value)
+
+
+def _is_own(holder: Any) -> bool:
+    """Say whether this module, namespace or class is part of the compiler, which the cache key covers as a whole."""
+    if isinstance(holder, type):
+        name = holder.__module__
+    elif isinstance(holder, ModuleType):
+        name = holder.__name__
+    elif isinstance(holder, dict) and "__spec__" in holder:
+        name = holder.get("__name__", "")
+    else:
+        return False
+    return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering"))
+
+
+def _code_fingerprint(code: CodeType) -> str:
+    parts = (
+        (code.co_code, code.co_linetable, code.co_exceptiontable, code.co_filename, code.co_qualname),
+        (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars, code.co_firstlineno, code.co_flags),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, fingerprint(code.co_consts)),
+    )
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """Describe an object alike in every process. What can change in it is left to the reads that reach it."""
+    kind = type(value)
+    if kind is int:
+        return hex(value)
+    if kind is bytes:
+        return hashlib.sha256(value).hexdigest()
+    if kind in (float, complex) or isinstance(value, np.generic):
+        return f"{np.asarray(value).dtype!r}:{kind.__name__}:{np.asarray(value).tobytes().hex()}"
+    if kind in _ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo)):
+        return repr(value)
+    if isinstance(value, tuple):
+        return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"
+    if kind is slice:
+        return f"slice{fingerprint((value.start, value.stop, value.step))}"
+    if kind is frozenset:
+        return f"{{{','.join(sorted(map(fingerprint, value)))}}}"
+    if kind is CodeType:
+        return _code_fingerprint(value)
+    if isinstance(value, enum.Enum):
+        return f"{fingerprint(kind)}.{value._name_}={fingerprint(value._value_)}"
+    if isinstance(value, type):
+        names = ",".join(f"{base.__module__}.{base.__qualname__}" for base in value.__mro__[:-1] or [object])
+        if issubclass(value, enum.Enum):
+            names += fingerprint(tuple((name, member._value_) for name, member in value.__members__.items()))
+        return f"<{names}>"
+    if isinstance(value, ModuleType):
+        return f"module {value.__name__}"
+    if isinstance(value, Primitive):
+        return f"primitive {value.rule.__module__}.{value.rule.__qualname__} {getattr(value, 'name', '')}"
+    for base in (int, float, complex, str):
+        if isinstance(value, base):
+            return f"{fingerprint(kind)} {base.__repr__(value)}"
+    if callable(value) and (kind is FunctionType or not kind.__flags__ & _HEAP_TYPE):
+        owner = getattr(value, "__self__", None)
+        return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')} {fingerprint(owner)}"
+    return f"instance of {fingerprint(kind)}"
+
+
+def roots(function: Callable[..., Any], arguments: Iterable[ArgumentType]) -> list[Any]:
+    """Return the objects from which all of a kernel's reads start."""
+    return [function, vars(builtins), *(found for argument in arguments for found in argument.objects())]
+
+
+class Reads:
+    """Reads host objects for the tracer, and remembers how each was reached from the roots."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self._objects: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._own: dict[int, Any] = {}
+        self._reads: dict[tuple[str, int, Any], Guard] = {}
+        self._steps: list[list[Any]] = []
+        self._replayable = True
+        self._roots = tuple(roots)
+        self._register(self._roots)
+
+    def entry(self, namespace: dict[str, Any], name: str) -> Any:
+        return self._read("entry", namespace, name)
+
+    def attribute(self, holder: Any, name: str) -> Any:
+        return self._read("attribute", holder, name)
+
+    def fixed(self, holder: Any, name: str) -> Any:
+        """Read an attribute that cannot be reassigned, and so needs no guard."""
+        return self._read("fixed", holder, name)
+
+    def contents(self, holder: Any) -> tuple[Any, ...]:
+        """Return the items of a list or set, or the pairs of a dict."""
+        items: tuple[Any, ...] = self._read("contents", holder, None)
+        return items
+
+    def array(self, array: np.ndarray[Any, Any]) -> bytes:
+        """Return an array's elements in C order."""
+        data: bytes = self._read("array", array, None)[2]
+        return data
+
+    def lookup(self, cls: type, name: str, after: type | None = None) -> Any:
+        """Find a name in a class or its bases, as it was defined. With `after`, search only the bases past that."""
+        order = cls.__mro__
+        for base in order[order.index(after) + 1 if after else 0 :]:
+            found = self._read("member", base, name) if base.__flags__ & _HEAP_TYPE else vars(base).get(name, MISSING)
+            if found is not MISSING:
+                return found
+        return MISSING
+
+    def guards(self) -> list[Guard]:
+        guards = []
+        for read in self._reads.values():
+            if read.kind == "member":
+                guards.append(Guard("entry", vars(read.holder), read.key, read.value))
+            elif read.kind == "array" and _is_frozen(read.holder):
+                guards.append(Guard("frozen", read.holder, None, read.value))
+            elif read.kind != "fixed":
+                guards.append(read)
+        return guards
+
+    def recipe(self) -> list[list[Any]] | None:
+        """Return the steps that repeat these reads from the roots, or None if some object was reached another way."""
+        return self._steps if self._replayable else None
+
+    def digest(self) -> str:
+        values = (self._roots, *(read.value for read in self._reads.values()))
+        parts = [(fingerprint(value), self._identities(value)) for value in values]
+        return hashlib.sha256(repr((self._steps, parts)).encode()).hexdigest()
+
+    @classmethod
+    def replay(cls, roots: Sequence[Any], recipe: Sequence[Sequence[Any]]) -> Reads | None:
+        reads = cls(roots)
+        try:
+            for kind, number, key in recipe:
+                reads._read(kind, reads._objects[number], key)
+        except (LookupError, AttributeError, TypeError, ValueError):  # The objects no longer have that shape.
+            return None
+        return reads
+
+    def _read(self, kind: str, holder: Any, key: Any) -> Any:
+        known = self._reads.get((kind, id(holder), key))
+        if known is not None:
+            return known.value
+        value = _READERS[kind](holder, key)
+        number = self._numbers.get(id(holder))
+        if _is_own(holder) or (number is None and id(holder) in self._own):
+            self._own.update((id(found), found) for found in _holders(value))
+            return value
+        self._replayable &= number is not None
+        self._reads[kind, id(holder), key] = Guard(kind, holder, key, value)
+        self._steps.append([kind, number, key])
+        self._register(value)
+        return value
+
+    def _register(self, value: Any) -> None:
+        for found in _holders(value):
+            if id(found) not in self._numbers:
+                self._numbers[id(found)] = len(self._objects)
+                self._objects.append(found)
+                if isinstance(found, Primitive) and not found.rule.__module__.startswith("bytewarp."):
+                    self._replayable = False  # It runs at compile time, so what it reads is not recorded.
+
+    def _identities(self, value: Any) -> list[int]:
+        return [self._numbers[id(found)] for found in _holders(value)]
+
+
+def _holders(value: Any) -> list[Any]:
+    """Return the objects that the tracer may go on to read, once it has `value`."""
+    kind = type(value)
+    if kind in _ATOMS or kind is CodeType or isinstance(value, (np.generic, np.dtype)):
+        return []
+    if isinstance(value, type):
+        members = value.__members__.values() if issubclass(value, enum.Enum) else ()
+        return [*value.__mro__, *members]
+    classes = _holders(kind) if kind.__flags__ & _HEAP_TYPE else []
+    if isinstance(value, tuple):
+        return [found for item in value for found in _holders(item)] + classes
+    return [value, *classes]

@@ -1,0 +1,188 @@
+"""Conversions between number types, and from abstract values to SSA values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context, NeedsConstant
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Value, zero
+from bytewarp.tracer.types import Type
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Complex, NumberType, Scalar, Static, from_ssa, number_type
+from bytewarp.tracer.values.describe import conflict_error
+from bytewarp.tracer.values.merge import Merger
+
+NEVER, ALWAYS = Constant(types.BOOL, False), Constant(types.BOOL, True)
+
+
+def working_type(type: Type) -> Type:
+    """Return the type in which arithmetic on `type` is done: floats below 32 bits use float32, as in NumPy."""
+    return types.F32 if type.is_float and type.bits < 32 else type
+
+
+def constant(value: Any, type: Type) -> Constant:
+    """Convert a Python or NumPy real number as `cast` converts at run time."""
+    if type is types.BOOL:
+        return Constant(type, bool(value))
+    exact = isinstance(value, (int, np.integer, np.bool_))
+    if type.is_float:
+        with np.errstate(all="ignore"):
+            rounded = type.dtype.type(value if exact and isinstance(value, np.generic) else float(value))
+            return Constant(type, float(rounded))
+    if exact:
+        return Constant(type, (int(value) - type.minimum) % (1 << type.bits) + type.minimum)
+    return Constant(type, 0 if math.isnan(value) else int(max(min(float(value), type.maximum), type.minimum)))
+
+
+def cast(context: Context, value: Value, type: Type) -> Value:
+    source = value.type
+    if source is type:
+        return value
+    if isinstance(value, Constant) and not (source.is_pointer or type.is_pointer):
+        return constant(np.int64(value.value) if source.kind == "signed" else value.value, type)
+    narrow = working_type(source) is not source or working_type(type) is not type
+    if narrow and types.F32 not in (source, type) and (source, type) != (types.F64, types.F16):
+        return cast(context, cast(context, value, types.F32), type)
+    if type is types.BOOL:
+        return context.compute(ops.NOT_EQUAL, value, zero(source))
+    return context.emit(ops.CONVERT, [value], [type])[0]
+
+
+def negation(context: Context, condition: Value) -> Value:
+    if isinstance(condition, Constant):
+        return NEVER if condition.value else ALWAYS
+    return context.compute(ops.XOR, condition, ALWAYS)
+
+
+def conjunction(context: Context, left: Value, right: Value) -> Value:
+    if isinstance(left, Constant):
+        return right if left.value else left
+    if isinstance(right, Constant):
+        return left if right.value else right
+    return context.compute(ops.AND, left, right)
+
+
+def check_fit(context: Context, value: Value, type: Type, name: str = "") -> None:
+    """Fail at run time unless the integer `value` is in the range of `type`."""
+    fits: Value = ALWAYS
+    if type.minimum > value.type.minimum:
+        fits = context.compute(ops.LESS_EQUAL, Constant(value.type, type.minimum), value)
+    if type.maximum < value.type.maximum:
+        fits = conjunction(context, fits, context.compute(ops.LESS_EQUAL, value, Constant(value.type, type.maximum)))
+    context.check(fits, OverflowError, f"the integer {{}} does not fit {name or type.dtype_name}", value, kind="fit")
+
+
+def to_real(context: Context, value: Abstract, type: Type | None = None) -> Value:
+    """Convert as assignment to an array of `type` does: a Python int must fit, and a NumPy integer wraps."""
+    if isinstance(value, Scalar) and (value.ssa.type is type or type is None):
+        return value.ssa
+    value = context.number(value)
+    number = number_type(value)
+    if isinstance(value, Scalar) and number is None and type is not None and (type.is_pointer or type is types.U64):
+        return cast(context, value.ssa, type)
+    if number is None or number.complex:
+        hint = "take its .real or abs()" if number else ""
+        raise CompileError(f"expected a real number, but this is {context.describe(value)}", hint)
+    type = type or number.type
+    if isinstance(value, Static):
+        if number.weak and type.is_integer and not type.minimum - 1 < value.value < type.maximum + 1:
+            hint = "use a wider type, or mask the value"
+            if type is types.I64:
+                hint = "a Python int has 64 bits at run time; for unsigned arithmetic, write np.uint64(...)"
+            raise CompileError(f"{_shown(value.value)} does not fit {type.dtype_name}", hint)
+        try:
+            return constant(value.value, type)
+        except OverflowError:
+            raise CompileError(f"{_shown(value.value)} is too large for a float") from None
+    assert isinstance(value, Scalar)
+    if number == abstract.WEAK_INT and type.is_integer:
+        check_fit(context, value.ssa, type)
+    return cast(context, value.ssa, type)
+
+
+def _shown(number: Any) -> str:
+    huge = isinstance(number, int) and number.bit_length() > 256
+    return f"an integer of {number.bit_length()} bits" if huge else repr(number)
+
+
+def to_parts(context: Context, value: Abstract, number: NumberType) -> list[Value]:
+    """Convert to the one or two SSA values that make up a `number`."""
+    if not number.complex:
+        return [to_real(context, value, number.type)]
+    return [to_real(context, part, number.type) for part in abstract.parts(context.number(value))]
+
+
+def from_parts(parts: Sequence[Value], weak: bool = False) -> Abstract:
+    """Return the real or complex number that one or two SSA values make up."""
+    if len(parts) == 1:
+        return from_ssa(parts[0], weak)
+    real, imaginary = parts
+    if isinstance(real, Constant) and isinstance(imaginary, Constant):
+        value = complex(real.value, imaginary.value)
+        return Static(value if weak else NumberType(real.type, False, True).dtype.type(value))
+    return Complex(Scalar(part, weak) for part in parts)
+
+
+def convert(context: Context, value: Abstract, number: NumberType) -> Abstract:
+    return value if number_type(value) == number else from_parts(to_parts(context, value, number), number.weak)
+
+
+def to_integer(context: Context, value: Abstract, what: str) -> Abstract:
+    """Return `operator.index(value)`: a weak int."""
+    value = context.number(value)
+    number = number_type(value)
+    if number is None and (method := context.special(value, "__index__")) is not None:
+        return to_integer(context, context.call(method), what)
+    if number is None or not (number.type.is_integer or number == abstract.WEAK_BOOL):
+        hint = "use // or int(...)" if number and number.type.is_float else ""
+        raise CompileError(f"{what} must be an integer, but this is {context.describe(value)}", hint)
+    if isinstance(value, Static):
+        return Static(int(value.value))
+    assert isinstance(value, Scalar)
+    if number.type is types.U64:
+        check_fit(context, value.ssa, types.I64, "a 64-bit Python int")
+    return value if number == abstract.WEAK_INT else Scalar(cast(context, value.ssa, types.I64), True)
+
+
+def choose(context: Context, condition: Value, if_true: Abstract, if_false: Abstract) -> Abstract:
+    """Return one of two values, without a branch."""
+    if isinstance(condition, Constant):
+        return if_true if condition.value else if_false
+    if if_true is if_false:
+        return if_true
+    if if_true.holds_references or if_false.holds_references:
+        raise NeedsConstant(
+            "cannot pick among mutable objects with a run-time value",
+            "loop over them, or make them tuples or frozen dataclasses",
+        )
+    merger = Merger(context.options.rules, [context.heap] * 2)
+    merged = merger.merge([if_true, if_false])
+    if isinstance(merged, abstract.Conflict):
+        raise conflict_error(merged)
+    selected = {}
+    for value, sides in merger.sources.items():
+        options = [zero(value.type) if side is None else to_real(context, side, value.type) for side in sides]
+        selected[value] = context.compute(ops.SELECT, condition, *options)
+    return context.map_scalars(merged, lambda leaf: selected.get(leaf, leaf))
+
+
+def pick(context: Context, index: Abstract, items: Sequence[Abstract]) -> Abstract:
+    """Return `items[index]`, for a weak int that is known to be in range."""
+    if isinstance(index, Static):
+        return items[int(index.value)]
+    position = to_real(context, index)
+    # Converting first gives all the constants the type of the whole, whatever their order.
+    number = context.options.rules.join(items)
+    if number is not None and not all(isinstance(item, Static) for item in items):
+        items = [convert(context, item, number) for item in items]
+    result = items[-1]
+    for place in reversed(range(len(items) - 1)):
+        result = choose(context, context.compute(ops.EQUAL, position, Constant(types.I64, place)), items[place], result)
+    return result

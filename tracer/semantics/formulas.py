@@ -1,0 +1,114 @@
+"""The longer arithmetic operators, written in device Python on two primitives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.semantics.conversion import cast, from_parts, to_real, working_type
+from bytewarp.tracer.values.abstract import Abstract, from_ssa, number_type
+
+
+@Primitive
+def c_math(context: Context, name: Abstract, *operands: Abstract) -> Abstract:
+    """Call one of the MIR's math functions, in the float type of the first operand."""
+    number = number_type(operands[0])
+    assert number is not None and number.type.is_float
+    function = context.static(name, "the name")
+    working = working_type(number.type)
+    values = [
+        context.index(operand, "the exponent", types.I32)
+        if function == "ldexp" and position
+        else cast(context, to_real(context, operand, number.type), working)
+        for position, operand in enumerate(operands)
+    ]
+    return from_ssa(cast(context, context.compute(ops.MATH, *values, name=function), number.type), number.weak)
+
+
+@Primitive
+def like(context: Context, model: Abstract, *parts: Abstract) -> Abstract:
+    """Make a real number of one part, or a complex one of two, with the precision of `model`."""
+    number = number_type(model)
+    assert number is not None
+    return from_parts([to_real(context, part, number.type) for part in parts], number.weak)
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    if exponent < 0:
+        raise ValueError(f"an integer cannot be raised to the negative power {exponent}; make the base a float")
+    result = like(base, 1)
+    while exponent:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def float_modulo(left: Any, right: Any) -> Any:
+    rest = c_math("fmod", left, right)
+    if rest == 0:
+        return c_math("copysign", rest, right)
+    return rest + right if (rest < 0) != (right < 0) else rest
+
+
+def float_floor_divide(left: Any, right: Any) -> Any:
+    if right == 0:
+        return left / right
+    rest = c_math("fmod", left, right)
+    # This is a whole number but for rounding, which `floor(left / right)` would get wrong.
+    quotient = (left - rest) / right
+    if rest != 0 and (rest < 0) != (right < 0):
+        quotient -= 1
+    if quotient == 0:
+        return c_math("copysign", quotient, left / right)
+    whole = c_math("floor", quotient)
+    return whole + 1 if quotient - whole > 0.5 else whole
+
+
+def _smith_terms(left: Any, right: Any) -> tuple[Any, Any, Any]:
+    """Return the numerators and denominator of a quotient, scaled by the divisor's larger part against overflow."""
+    if right == 0:
+        return left.real, left.imag, abs(right.real)
+    if abs(right.real) >= abs(right.imag):
+        ratio = right.imag / right.real
+        return left.real + left.imag * ratio, left.imag - left.real * ratio, right.real + right.imag * ratio
+    ratio = right.real / right.imag
+    return left.real * ratio + left.imag, left.imag * ratio - left.real, right.real * ratio + right.imag
+
+
+def python_complex_divide(left: Any, right: Any) -> Any:
+    real, imaginary, denominator = _smith_terms(left, right)
+    return like(left, real / denominator, imaginary / denominator)
+
+
+def numpy_complex_divide(left: Any, right: Any) -> Any:
+    real, imaginary, denominator = _smith_terms(left, right)
+    scale = 1 / denominator
+    return like(left, real * scale, imaginary * scale)
+
+
+def complex_whole_power(base: Any, exponent: int) -> Any:
+    if exponent < 0:
+        return 1 / complex_whole_power(base, -exponent)
+    if exponent < 2:
+        return base if exponent else like(base, 1, 0)
+    rest = complex_whole_power(base * base, exponent // 2)
+    return base * rest if exponent % 2 else rest
+
+
+def complex_power(base: Any, exponent: Any) -> Any:
+    if exponent == 0:
+        return like(base, 1, 0)
+    if base == 0:
+        value = 0.0 if exponent.real > 0 else float("nan")
+        return like(base, value, value)
+    size, angle = abs(base), c_math("atan2", base.imag, base.real)
+    length, turn = c_math("pow", size, exponent.real), angle * exponent.real
+    if exponent.imag != 0:
+        length /= c_math("exp", angle * exponent.imag)
+        turn += exponent.imag * c_math("log", size)
+    return like(base, length * c_math("cos", turn), length * c_math("sin", turn))

@@ -1,0 +1,90 @@
+"""The Python class of an abstract value, and its name in messages."""
+
+from __future__ import annotations
+
+import functools
+from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import NeedsConstant
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Absent, Array, Conflict, Heap, Maybe, Reference, Static
+
+_CLASSES: dict[type, type] = {
+    abstract.List: list,
+    abstract.Dict: dict,
+    abstract.Slice: slice,
+    abstract.Range: range,
+    abstract.Text: str,
+    abstract.Method: MethodType,
+    abstract.Partial: functools.partial,
+    abstract.Cell: CellType,
+    abstract.Closure: FunctionType,
+    abstract.Generator: GeneratorType,
+    abstract.Iterator: type(iter(())),
+}
+_WEAK_CLASSES = {weak: cls for cls, weak in abstract.WEAK_TYPES.items()}
+
+
+def class_of(value: Abstract, heap: Heap) -> type:
+    """Return `type(value)`."""
+    if isinstance(value, Reference):
+        value = heap[value.key].content
+    if isinstance(value, Static):
+        return type(value.value)
+    if isinstance(value, abstract.Struct):
+        return value.cls
+    if isinstance(value, (abstract.Tuple, abstract.Member)):
+        return value.tag or tuple
+    if isinstance(value, Array):
+        return np.void if value.layout.record else np.ndarray
+    number = abstract.number_type(value)
+    if number is not None:
+        return _WEAK_CLASSES[number] if number.weak else number.dtype.type
+    return _CLASSES.get(type(value), object)
+
+
+def describe(value: Abstract, heap: Heap) -> str:
+    if isinstance(value, Reference):
+        value = heap[value.key].content
+    if isinstance(value, Conflict):
+        return " or ".join(dict.fromkeys(text for text, _ in value.sides))
+    if isinstance(value, Maybe):
+        return describe(value.items[1], heap) + " or None" * (value.tag is None)
+    if isinstance(value, Array):
+        return "a record" if value.layout.record else f"a {value.ndim}-D {value.dtype} array"
+    if isinstance(value, abstract.Scalar) and value.type.is_pointer:
+        return f"a {value.type.space} pointer"
+    if isinstance(value, abstract.Closure):
+        return f"the function {value.tag.code.co_name}"
+    if isinstance(value, Static):
+        if value.value is None or isinstance(value.value, Absent):
+            return "None"
+        if isinstance(value.value, str):
+            return f"the string {value.value!r}"
+        for kind, noun in ((type, "class"), (ModuleType, "module"), (object, "function")):
+            if isinstance(value.value, kind) and hasattr(value.value, "__name__"):
+                return f"the {noun} {value.value.__name__}"
+    cls = class_of(value, heap)
+    if abstract.number_type(value) is not None:
+        return cls.__name__
+    name = "iterator" if isinstance(value, abstract.Iterator) else cls.__name__
+    size = f" of {len(value.items)}" if cls in (tuple, list, dict) and isinstance(value, abstract.Aggregate) else ""
+    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}{size}"
+
+
+def conflict_error(conflict: Conflict, what: str = "this value") -> CompileError:
+    """Explain why a value on which paths disagree cannot be used."""
+    texts = list(dict.fromkeys(text for text, _ in conflict.sides))
+    if len(texts) == 1:
+        cause = f"{what} is {texts[0]} on each path, but they differ in what must be known at compile time"
+    else:
+        cause = f"{what} is {texts[0]} on one path and {texts[1]} on another"
+    if all(text.startswith(("a list", "a dict", "a tuple")) for text in texts):
+        hint = "a container's length is fixed at compile time; for a run-time count, fill a `bw.local` array"
+    else:
+        hint = "give it one type on every path, or finish using it inside each branch"
+    related = [(f"it is {text} here", location) for text, location in conflict.sides if location is not None]
+    return NeedsConstant(cause, hint, related=related)
