@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from bytewarp.tracer.decode.graph import postorder
 from bytewarp.tracer.decode.steps import Step
 
-_NEVER_FIRST = frozenset({"BRANCH", "END_FOR", "IS_NONE", "POP_ITER", "POP_TOP", "TO_BOOL"})
+_NEVER_FIRST = frozenset({"BRANCH", "END_FOR", "IS_NONE", "NOP", "POP_ITER", "POP_TOP", "TO_BOOL"})
 """Merging from one of these would join values that the source only tests or drops."""
 _BORROWED_SPAN = _NEVER_FIRST | {"LOAD_CONST", "LOAD_FAST", "RETURN_VALUE", "STORE_FAST", "SWAP"}
 """These can take their span from a neighbour, so it may differ between copies."""

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from bytecode import UNSET, ConcreteBytecode, ConcreteInstr
+from bytecode import ConcreteBytecode, ConcreteInstr
+from bytecode.instr import UNSET
 
 from bytewarp.tracer.decode.program import Position
 
