@@ -1,6 +1,7 @@
 # Each target first creates .venv with bytewarp and the tools that it needs. ARGS goes to the command.
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= dev
 BIN := $(VENV)/bin
 FOLDERS := tracer lowering runtime
 
@@ -9,18 +10,18 @@ FOLDERS := tracer lowering runtime
 run: $(VENV)/.installed
 	$(BIN)/python -m bytewarp demo $(ARGS)
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
 
-bench: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest bench $(ARGS)
+bench: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/python -m bench $(ARGS)
 
-lint: $(VENV)/.installed-dev typing
+lint: $(VENV)/.installed-$(EXTRAS) typing
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	MYPYPATH=.typing $(BIN)/mypy -p bytewarp
 
-format: $(VENV)/.installed-dev
+format: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
@@ -40,6 +41,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+$(VENV)/.installed-$(EXTRAS): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@ $(VENV)/.installed
