@@ -1,0 +1,1 @@
+"""Questions about the MIR. An analysis changes nothing."""

@@ -1,0 +1,1 @@
+"""The GPU back end: LLVM's NVPTX target."""

@@ -1,0 +1,227 @@
+"""Walks the MIR and writes LLVM IR. A back end subclasses it to say what differs between machines."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.backends.protocol import Program
+from bytewarp.lowering.intrinsic import Expansion, Intrinsic
+from bytewarp.lowering.llvm import floats
+from bytewarp.lowering.llvm.builder import FALSE, TRUE, Builder, Label, Operand, i32, struct_of
+from bytewarp.lowering.llvm.core import CORE
+from bytewarp.lowering.llvm.reports import Reporter
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
+from bytewarp.tracer.types import Type
+
+MAXIMUM_DEPTH = 64
+"""How deep recursive calls may go."""
+
+
+class Emitter(Builder, abc.ABC):
+    """Emits one program. `emit_module` calls `emit_kernel`, which a subclass writes around `emit_body`.
+
+    A function that was not inlined takes `context`, then its depth, then its own parameters. It returns a struct:
+    whether the thread lives on, then its results.
+    """
+
+    dialect: str
+    function_attributes = "nounwind"
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+        self.function = program.module.kernel
+        self.operation: Operation
+        """The operation that is being emitted."""
+        self.context: dict[str, Operand] = {}
+        """Values that every function can see: "status" and "token" if the program has them, and a subclass's own."""
+        self.values: dict[Value, Operand] = {}
+        self.labels: dict[Block, Label] = {}
+        self.reporter = Reporter(self)
+        self._depth = i32(0)
+        self._tables: dict[tuple[bytes, Type, int], Operand] = {}
+        self._pending: list[Function] = []
+        self._requested: set[str] = set()
+
+    # What a subclass says.
+
+    @abc.abstractmethod
+    def emit_kernel(self, function: Function) -> None:
+        """Define the entry point: fill `context`, then call `emit_body` with the parameters."""
+
+    @abc.abstractmethod
+    def leave_kernel(self) -> None:
+        """End the current block, in the kernel's own body, by ending the thread."""
+
+    @abc.abstractmethod
+    def position(self) -> Sequence[Operand]:
+        """Return the block's x, y and z and then the thread's, as i32."""
+
+    @abc.abstractmethod
+    def shared(self, operation: Operation) -> Operand:
+        """Return the pointer of a `shared` operation."""
+
+    @abc.abstractmethod
+    def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
+        """Call the C function of this name (with its "f" for float), for which LLVM has no exact instruction."""
+
+    def local(self, operation: Operation) -> Operand:
+        """Return the pointer of a `local` operation."""
+        pointer = self.allocate(max(operation.attributes["size"], 1), operation.attributes["alignment"])
+        return self.cast("addrspacecast", pointer, operation.result.type)
+
+    def widen(self, bits: Operand, source: Type) -> Operand:
+        """Convert a float below 32 bits to f32. The default needs no hardware support."""
+        return floats.widen(self, bits, source)
+
+    def narrow(self, value: Operand, target: Type) -> Operand:
+        """Round f32 or f64 to a float below 32 bits. The default needs no hardware support."""
+        return floats.narrow(self, value, target)
+
+    def float_to_integer(self, value: Operand, target: Type) -> Operand:
+        """Truncate, saturating, with NaN as 0."""
+        sign, source = "s" if target.kind == "signed" else "u", "f32" if value.type == "float" else "f64"
+        return self.call(target, f"llvm.fpto{sign}i.sat.i{target.bits}.{source}", value)
+
+    def raise_abort(self) -> None:
+        """Do whatever `poll_abort` needs of a failing thread, besides the status block's abort flag."""
+
+    def poll_abort(self) -> None:
+        """End the thread if another has failed. A wait calls this each time that it has to go round again."""
+        if "status" in self.context:
+            self.end_thread_unless(self.compare("eq", self.reporter.read_abort(), 0))
+
+    def assembly(self, template: str, operation: Operation, operands: Sequence[Operand]) -> Sequence[Operand]:
+        """Emit a lowering that is a string."""
+        raise CompileError(f"{operation.opcode.name} is inline assembly, which the {self.dialect} back end cannot run")
+
+    def locate(self, operation: Operation) -> None:
+        """Note where the next instructions come from."""
+
+    # The walk.
+
+    def emit_module(self) -> None:
+        self.emit_kernel(self.program.module.kernel)
+        while self._pending:
+            self._emit_callee(self._pending.pop())
+
+    def operand(self, value: Value) -> Operand:
+        return self.constant(value.type, value.value) if isinstance(value, Constant) else self.values[value]
+
+    def emit_body(self, function: Function, arguments: Sequence[Operand]) -> None:
+        """Go on from the current block into the function's blocks. Afterwards there is no open block."""
+        self.function = function
+        blocks = reverse_postorder(function)
+        self.labels = {block: self.label(*(value.type for value in block.parameters)) for block in blocks}
+        self.jump(self.labels[blocks[0]], *arguments)
+        for block in blocks:
+            self.values.update(zip(block.parameters, self.start(self.labels[block]), strict=True))
+            for operation in block.operations:
+                self.emit_operation(operation)
+        self.reporter.finish_function()
+
+    def emit_operation(self, operation: Operation) -> None:
+        self.operation = operation
+        self.locate(operation)
+        operands = [self.operand(value) for value in operation.operands]
+        opcode = operation.opcode
+        lowering = opcode.lowerings.get(self.dialect) if isinstance(opcode, Intrinsic) else CORE.get(opcode)
+        try:
+            results: Any
+            if opcode in ops.TERMINATORS:
+                results = self._terminate(operation, operands)
+            elif lowering is None or isinstance(lowering, Expansion):
+                raise CompileError(f"{opcode.name} is not available on the {self.dialect} back end")
+            elif isinstance(lowering, str):
+                results = self.assembly(lowering, operation, operands)
+            else:
+                results = lowering(self, operation, *operands)
+            if operation.results:
+                self._bind(operation, [results] if isinstance(results, Operand) else list(results or ()))
+        except CompileError as error:
+            error.location = error.location or operation.location
+            raise
+
+    def _bind(self, operation: Operation, results: list[Operand]) -> None:
+        given, wanted = [item.type for item in results], [self.type(value.type) for value in operation.results]
+        if given != wanted:
+            raise CompileError(f"the lowering of {operation.opcode.name} gave {given} where {wanted} was expected")
+        self.values.update(zip(operation.results, results, strict=True))
+
+    def _terminate(self, operation: Operation, operands: list[Operand]) -> None:
+        if operation.opcode is ops.JUMP:
+            self.take(operation.edges[0])
+        elif operation.opcode is ops.BRANCH:
+            ways = [self.label() if edge.arguments else self.labels[edge.target] for edge in operation.edges]
+            self.branch(operands[0], *ways[:2])  # type: ignore[arg-type]
+            for way, edge in zip(ways, operation.edges, strict=True):
+                if edge.arguments:
+                    self.start(way)
+                    self.take(edge)
+        elif operation.opcode is ops.RETURN and self.function is not self.program.module.kernel:
+            self.do(f"ret {self.pack([TRUE, *operands])}")
+        else:
+            self.end_thread()
+
+    def take(self, edge: Edge) -> None:
+        self.jump(self.labels[edge.target], *map(self.operand, edge.arguments))
+
+    def end_thread(self) -> None:
+        """End the current block by ending the thread, from any function."""
+        if self.function is self.program.module.kernel:
+            self.leave_kernel()
+        else:
+            rest = [Operand(self.type(type), "undef") for type in self.function.result_types]
+            self.do(f"ret {self.pack([FALSE, *rest])}")
+
+    def end_thread_unless(self, condition: Operand) -> None:
+        onward, end = self.label(), self.label()
+        self.branch(condition, onward, end, likely=True)
+        self.start(end)
+        self.end_thread()
+        self.start(onward)
+
+    def table(self, data: bytes, pointer: Type, alignment: int) -> Operand:
+        """Return a pointer to read-only bytes. Equal tables are stored once."""
+        key = data, pointer, alignment
+        if key not in self._tables:
+            content = 'c"\\' + data.hex("\\") + '"' if data else "zeroinitializer"
+            name = f"table{len(self._tables)}"
+            self._tables[key] = self.variable(name, "internal constant", len(data), content, alignment, pointer)
+        return self._tables[key]
+
+    # Calls that were not inlined.
+
+    def call_function(self, operation: Operation, *arguments: Operand) -> list[Operand]:
+        callee = self.program.module.functions[operation.attributes["callee"]]
+        if callee.name not in self._requested:
+            self._requested.add(callee.name)
+            self._pending.append(callee)
+        depth = self._depth
+        if operation.attributes.get("recursive"):
+            message = f"maximum recursion depth exceeded: a kernel's calls can nest {MAXIMUM_DEPTH} deep"
+            self.reporter.check(self.compare("ult", depth, MAXIMUM_DEPTH), "RecursionError", message)
+            depth = self.binary("add", depth, 1)
+        passed = ", ".join(map(str, (*self.context.values(), depth, *arguments)))
+        returned = self.invoke(self._returned(callee), f"@call_{callee.name}({passed}) {self.function_attributes}")
+        alive, *results = self.unpack(returned, ["i1", *callee.result_types])
+        self.end_thread_unless(alive)
+        return results
+
+    def _returned(self, function: Function) -> str:
+        return struct_of(["i1", *map(self.type, function.result_types)])
+
+    def _emit_callee(self, function: Function) -> None:
+        self.context = {name: self.fresh(value.type) for name, value in self.context.items()}
+        self._depth = self.fresh("i32")
+        arguments = [self.fresh(value.type) for value in function.parameters]
+        parameters = ", ".join(map(str, (*self.context.values(), self._depth, *arguments)))
+        name = f"call_{function.name}"
+        header = f"internal {self._returned(function)} @{name}({parameters}) noinline {self.function_attributes}"
+        with self.define(name, header):
+            self.emit_body(function, arguments)

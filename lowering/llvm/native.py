@@ -1,0 +1,32 @@
+"""Hands IR text to LLVM, through llvmlite. Importing this module loads LLVM."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from bytewarp.errors import CompileError
+
+LOCK = threading.RLock()
+"""Held while a target machine, which threads share, is in use."""
+
+
+def parse(text: str) -> Any:
+    """Return a verified module in a context of its own, so that nothing of it outlives it or affects a later one."""
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        hint = "the fault is in the lowering of an intrinsic, or in bytewarp"
+        raise CompileError(f"LLVM rejected the generated code: {error}", hint) from None
+    return module
+
+
+def optimise(module: Any, machine: Any, level: int, vectorise: bool = False) -> None:
+    """Run LLVM's standard pipeline for a level from 0 to 3."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
+    with llvm.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as manager:
+        manager.run(module, builder)

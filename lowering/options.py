@@ -1,0 +1,65 @@
+"""What lowering is told besides the MIR."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.mir.ir import Module
+from bytewarp.tracer.options import TraceOptions
+
+if TYPE_CHECKING:
+    from bytewarp.lowering.backends.protocol import Backend
+
+Pass = Callable[[Module], None]
+"""Changes a module in place."""
+
+_LIMITS = {"opt": (0, 3), "max_threads": (1, 1024), "min_blocks": (1, 32), "max_registers": (16, 255)}
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """Everything but `verify` and `observe` changes the code, and belongs in a cache key."""
+
+    trace: TraceOptions = field(default_factory=TraceOptions)
+    """The options that the module was traced with, which hold the target and the architecture."""
+    backend: str | Backend | None = None
+    """None is the target's own: "nvptx" or "cpu"."""
+    passes: tuple[Pass, ...] | None = None
+    """None is `passes.DEFAULT_PASSES`."""
+    opt: int = 3
+    """The level of LLVM's optimiser."""
+    block: tuple[int, int, int] | None = None
+    """Every launch has this block shape. The caller enforces that."""
+    max_threads: int | None = None
+    """No launch has more threads in a block. The caller enforces that."""
+    min_blocks: int | None = None
+    """Registers are rationed so that this many blocks fit one multiprocessor."""
+    max_registers: int | None = None
+    cluster: tuple[int, int, int] | None = None
+    lineinfo: bool = False
+    """The PTX says which Python line each instruction comes from."""
+    verify: bool = False
+    """Verify the MIR after every stage, and not only after a user's pass."""
+    observe: Callable[[str, str], None] | None = field(default=None, compare=False)
+    """Is called with the name of each stage and the text that it gave."""
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _LIMITS.items():
+            value = getattr(self, name)
+            if (value is not None or name == "opt") and (type(value) is not int or not least <= value <= most):
+                raise CompileError(f"{name} must be an int from {least} to {most}, not {value!r}")
+        for name, most in (("block", 1024), ("cluster", 16)):
+            shape = getattr(self, name)
+            if shape is None:
+                continue
+            if not (isinstance(shape, tuple) and len(shape) == 3 and all(type(n) is int and n > 0 for n in shape)):
+                raise CompileError(f"{name} must be three positive ints, not {shape!r}")
+            if math.prod(shape) > most:
+                raise CompileError(f"{name} {shape} has {math.prod(shape)} members, and the most is {most}")
+        for item in self.passes or ():
+            if not callable(item):
+                raise CompileError(f"a pass is a function of a module, not {item!r}")
