@@ -1,0 +1,1 @@
+"""The GPUs and the CPU, behind one interface."""

@@ -1,0 +1,1 @@
+"""Loaded code and its launch, on either target."""

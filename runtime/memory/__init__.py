@@ -1,0 +1,1 @@
+"""Allocations, the arrays that view them, and copies."""

@@ -1,0 +1,238 @@
+"""DeviceArray: a strided view of a device's memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import Error, LaunchError
+from bytewarp.runtime.devices.device import Device
+from bytewarp.runtime.memory import layout
+from bytewarp.runtime.memory.allocation import Allocation, Borrowed, Memory
+from bytewarp.runtime.memory.layout import HostArray, Shape
+from bytewarp.runtime.streams.stream import Stream, choose_stream
+
+_SHOWN_ELEMENTS = 1000
+
+
+class DeviceArray:
+    """An n-dimensional array on a device. Made by `to_device`, `empty`, `zeros` and `asarray`.
+
+    Indexing, `T`, `reshape` and `view` give views of the same memory, as in NumPy. No attribute ever changes.
+    """
+
+    __slots__ = ("__weakref__", "binding", "device", "dtype", "memory", "pointer", "readonly", "shape", "strides")
+
+    def __init__(
+        self, memory: Memory, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], readonly: bool = False
+    ) -> None:
+        self.memory = memory
+        self.device: Device = memory.device
+        self.pointer = pointer
+        """The address of the element whose indices are all zero."""
+        self.shape = shape
+        self.strides = strides
+        """In bytes."""
+        self.dtype = dtype
+        self.readonly = readonly
+        self.binding: Any = None
+        """Where the launch path remembers what it has worked out about this array."""
+
+    @classmethod
+    def allocate(cls, shape: Shape, dtype: np.dtype[Any], stream: Stream, order: str = "C") -> DeviceArray:
+        strides = layout.dense_strides(shape, dtype.itemsize, order)
+        memory = Allocation(math.prod(shape) * dtype.itemsize, stream)
+        return cls(memory, memory.pointer, shape, strides, dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """The address of the lowest byte, and that just past the highest."""
+        return layout.byte_range(self.pointer, self.shape, self.strides, self.dtype.itemsize)
+
+    @property
+    def stream(self) -> Stream:
+        """The stream that a launch on this array takes if it is given none."""
+        producer = self.memory.producer if isinstance(self.memory, Borrowed) else None
+        return choose_stream(None, self.device, producer)[0]
+
+    def is_contiguous(self, order: str = "C") -> bool:
+        dense = layout.dense_strides(self.shape, self.dtype.itemsize, order)
+        return 0 in self.shape or layout.same_strides(self.shape, self.strides, dense)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.to_host())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.to_host()) if self.ndim == 1 else (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        description = f"shape={self.shape}, dtype={self.dtype}, device='{self.device}'"
+        if self.size > _SHOWN_ELEMENTS:
+            return f"DeviceArray({description})"
+        try:
+            values = _copies().peek(self)
+        except Error:
+            return f"DeviceArray({description})"
+        return f"DeviceArray({np.array2string(values, separator=', ', prefix='DeviceArray(')}, {description})"
+
+    # Views.
+
+    def as_strided(self, shape: Shape, strides: Shape, offset: int = 0, dtype: Any = None) -> DeviceArray:
+        """Return a view with any layout inside this array's range of bytes. `strides` and `offset` are in bytes."""
+        new = self.dtype if dtype is None else layout.as_dtype(dtype)
+        shape, strides = layout.as_shape(shape), tuple(map(operator.index, strides))
+        if len(shape) != len(strides):
+            raise LaunchError(f"the shape {shape} and the strides {strides} differ in length")
+        pointer = self.pointer + operator.index(offset)
+        (low, high), (least, most) = layout.byte_range(pointer, shape, strides, new.itemsize), self.byte_range
+        if low < high and not least <= low < high <= most:
+            raise LaunchError(f"a view of shape {shape}, strides {strides} and offset {offset} leaves the array")
+        return DeviceArray(self.memory, pointer, shape, strides, new, self.readonly)
+
+    def _restrided(self, shape: Shape, strides: Shape, offset: int = 0) -> DeviceArray:
+        return DeviceArray(self.memory, self.pointer + offset, shape, strides, self.dtype, self.readonly)
+
+    def _select(self, index: Any) -> DeviceArray:
+        offset, shape, strides = layout.select(self.shape, self.strides, index)
+        return self._restrided(shape, strides, offset)
+
+    def __getitem__(self, index: Any) -> Any:
+        """Return a view or, for one integer on each axis, the element as a NumPy scalar."""
+        view = self._select(index)
+        if view.shape or any(item is ... for item in (index if isinstance(index, tuple) else (index,))):
+            return view
+        return view.to_host()[()]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._select(index).copy_from(value)
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        listed = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable) else axes
+        order = [axis + self.ndim if axis < 0 else axis for axis in listed] or list(range(self.ndim))[::-1]
+        if sorted(order) != list(range(self.ndim)):
+            raise LaunchError(f"{tuple(listed)} is not an order of the axes of an array of shape {self.shape}")
+        return self._restrided(tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order))
+
+    @property
+    def T(self) -> DeviceArray:
+        return self.transpose()
+
+    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
+        """Return a view of a contiguous array with another shape, in which one extent may be -1."""
+        extents = list(map(operator.index, shape[0] if len(shape) == 1 and isinstance(shape[0], Iterable) else shape))
+        wanted = tuple(extents)
+        if extents.count(-1) == 1 and (known := -math.prod(extents)) > 0:
+            extents[extents.index(-1)] = self.size // known
+        if min(extents, default=0) < 0 or math.prod(extents) != self.size:
+            raise LaunchError(f"cannot reshape an array of shape {self.shape} to {wanted}")
+        if tuple(extents) == self.shape:
+            return self
+        if not self.is_contiguous(order):
+            raise LaunchError("only a contiguous array can be reshaped; call copy() first")
+        return self._restrided(tuple(extents), layout.dense_strides(tuple(extents), self.itemsize, order))
+
+    def ravel(self, order: str = "C") -> DeviceArray:
+        return self.reshape(self.size, order=order)
+
+    def view(self, dtype: Any) -> DeviceArray:
+        """Return the same bytes as another dtype. One of another size changes the last axis, which must be dense."""
+        new = layout.as_dtype(dtype)
+        shape, strides = self.shape, self.strides
+        if new.itemsize != self.itemsize:
+            if (
+                not shape
+                or (shape[-1] > 1 and strides[-1] != self.itemsize)
+                or shape[-1] * self.itemsize % new.itemsize
+            ):
+                raise LaunchError(f"a view as {new} needs a contiguous last axis that holds whole {new} elements")
+            shape, strides = (*shape[:-1], shape[-1] * self.itemsize // new.itemsize), (*strides[:-1], new.itemsize)
+        return DeviceArray(self.memory, self.pointer, shape, strides, new, self.readonly)
+
+    # Copies.
+
+    def to_host(self, out: HostArray | None = None, *, stream: object = None) -> HostArray:
+        """Return the elements as a NumPy array, or put them in `out`, and raise the error of any kernel that failed.
+
+        It waits for the copy, unless `out` is pinned and a stream is named.
+        """
+        result: HostArray = _copies().to_host(self, out, stream)
+        return result
+
+    def copy_from(self, source: Any, *, stream: object = None) -> None:
+        """Queue a copy into this array from a scalar or from an array anywhere, which is broadcast as in NumPy."""
+        _copies().assign(self, source, stream)
+
+    def fill(self, value: Any, *, stream: object = None) -> None:
+        """Set every element to `value`."""
+        self.copy_from(value, stream=stream)
+
+    def copy(self, *, stream: object = None) -> DeviceArray:
+        """Return a contiguous copy on the same device."""
+        result: DeviceArray = _copies().to_device(self, device=self.device, stream=stream)
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a DeviceArray becomes a NumPy array only by a copy")
+        return np.asarray(self.to_host(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copies().to_device, (self.to_host(),)
+
+    # Exchange.
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from bytewarp.runtime.exchange import dlpack
+
+        return dlpack.device_of(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from bytewarp.runtime.exchange import dlpack
+
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from bytewarp.runtime.exchange import cuda_interface
+
+        return cuda_interface.export(self)
+
+
+def _copies() -> ModuleType:
+    # Copies are written in terms of arrays, so that module imports this one.
+    from bytewarp.runtime.memory import copies
+
+    return copies

@@ -1,0 +1,145 @@
+"""Arithmetic on shapes and strides. Strides are in bytes, as in NumPy."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import LaunchError
+
+Shape = tuple[int, ...]
+HostArray = np.ndarray[Any, np.dtype[Any]]
+
+
+def as_shape(shape: int | Iterable[int]) -> Shape:
+    try:
+        extents = tuple(map(operator.index, shape)) if hasattr(shape, "__iter__") else (operator.index(shape),)
+    except TypeError:
+        raise LaunchError(f"a shape is an integer or a tuple of integers, not {shape!r}") from None
+    if extents and min(extents) < 0:
+        raise LaunchError(f"the shape {extents} has a negative extent")
+    return extents
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return the dtype, in the machine's byte order, that device memory holds for `dtype`."""
+    try:
+        result: np.dtype[Any] = np.dtype(dtype)
+    except TypeError:
+        raise LaunchError(f"{dtype!r} is not a NumPy dtype") from None
+    if result.hasobject or not result.itemsize or result.subdtype:
+        raise LaunchError(f"device memory cannot hold elements of dtype {result}")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def dense_strides(shape: Shape, itemsize: int, order: str = "C") -> Shape:
+    if order not in ("C", "F"):
+        raise LaunchError(f"order must be 'C' or 'F', not {order!r}")
+    step = -1 if order == "C" else 1
+    strides = []
+    for extent in shape[::step]:
+        strides.append(itemsize)
+        itemsize *= max(extent, 1)
+    return tuple(strides[::step])
+
+
+def same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
+    """Return whether two layouts put every element at the same offset."""
+    return first == second or all(extent == 1 or a == b for extent, a, b in zip(shape, first, second, strict=True))
+
+
+def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Return whether the elements fill a range of bytes exactly once, with the axes in any order and direction."""
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent != 1 and stride != itemsize:
+            return False
+        itemsize *= extent
+    return True
+
+
+def byte_range(pointer: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """Return the address of an array's lowest byte, and that just past its highest."""
+    if 0 in shape:
+        return pointer, pointer
+    low, high = pointer, pointer + itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def is_aligned(pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> bool:
+    """Return whether kernels can address the elements: each naturally aligned, and whole elements apart."""
+    itemsize = dtype.itemsize
+    alignment = dtype.alignment if dtype.names else min(itemsize & -itemsize, 16)
+    return not pointer % alignment and not any(
+        stride % itemsize for extent, stride in zip(shape, strides, strict=True) if extent > 1
+    )
+
+
+def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
+    """Return the strides with which an array of `shape` reads as one of the `target` shape."""
+    extra = len(target) - len(shape)
+    if extra < 0 or any(extent not in (1, wanted) for extent, wanted in zip(shape, target[extra:], strict=True)):
+        raise LaunchError(f"cannot copy an array of shape {shape} into one of shape {target}")
+    return (0,) * extra + tuple(0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
+
+
+def select(shape: Shape, strides: Shape, index: Any) -> tuple[int, Shape, Shape]:
+    """Apply NumPy's basic indexing, and return the view's byte offset, shape and strides."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    ellipses = [position for position, item in enumerate(items) if item is ...]
+    spare = len(shape) - sum(item is not None and item is not ... for item in items)
+    if len(ellipses) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    if spare < 0:
+        raise IndexError(f"too many indices for an array of shape {shape}")
+    rest = ellipses[0] if ellipses else len(items)
+    items[rest : rest + 1] = [slice(None)] * spare
+    offset = 0
+    axes: list[tuple[int, int]] = []
+    remaining = enumerate(zip(shape, strides, strict=True))
+    for item in items:
+        if item is None:
+            axes.append((1, 0))
+            continue
+        axis, (extent, stride) = next(remaining)
+        if isinstance(item, slice):
+            chosen = range(extent)[item]
+            offset += chosen.start * stride if chosen else 0
+            axes.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            if not -extent <= item < extent:
+                raise IndexError(f"index {item} is out of bounds for axis {axis} with size {extent}")
+            offset += int(item) % extent * stride
+        else:
+            raise IndexError(f"a DeviceArray is indexed by integers, slices, ... and None, not {type(item).__name__}")
+    return offset, tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes)
+
+
+class _Bytes:
+    """Memory described to NumPy."""
+
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__ = interface
+        self._owner = owner
+
+
+def host_view(
+    pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], owner: object, readonly: bool = False
+) -> HostArray:
+    """Return a NumPy array over the memory at `pointer`, which `owner` keeps valid."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {"shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}", "data": (pointer, readonly)}
+    return np.asarray(_Bytes({"version": 3, **interface}, owner)).view(dtype)
+
+
+def address_of(array: HostArray) -> int:
+    pointer: int = array.ctypes.data
+    return pointer

@@ -1,0 +1,1 @@
+"""Queues of work, the events between them, and recorded graphs."""

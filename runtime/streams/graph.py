@@ -1,0 +1,80 @@
+"""Graphs: launches and copies recorded once and replayed for the price of one launch."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from bytewarp.errors import Error, LaunchError
+from bytewarp.runtime.devices.device import Resource
+from bytewarp.runtime.devices.selection import DeviceLike, get_device
+from bytewarp.runtime.exchange.reading import asarray
+from bytewarp.runtime.memory.allocation import Borrowed, Memory
+from bytewarp.runtime.streams.stream import Stream, choose_stream
+
+
+class Graph(Resource):
+    """Records the launches and copies of a `with` block, without running them. `launch` runs them, at any time.
+
+    The graph keeps its arrays and kernels alive. Scalar arguments keep the values that they had when recorded.
+    """
+
+    _executable: Any = None
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self.device = get_device(device)
+        self.stream = Stream(self.device)
+        """The stream that records. Work of other libraries that is queued on it joins the graph."""
+        self._entered = False
+        self._used: list[object] = []
+        self._memories: list[Memory] = []
+        self._foreign: object = None
+
+    def _release(self) -> None:
+        if self._executable is not None:
+            self.device.destroy_graph(self._executable)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Graph belongs to one process, and cannot be pickled or copied")
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise LaunchError("a Graph records once; make a new one")
+        self._entered = True
+        self.device.begin_graph(self.stream.handle)
+        self.stream.recorded = {}
+        self.stream.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self.stream.__exit__()
+        used, self.stream.recorded = self.stream.recorded or {}, None
+        try:
+            executable = self.device.end_graph(self.stream.handle)
+        except Error:
+            if kind is None:
+                raise
+            return  # The block's own exception is the cause.
+        if kind is not None:
+            self.device.destroy_graph(executable)
+            return
+        self._executable = executable
+        self._used = list(used.values())
+        self._memories = [item for item in self._used if isinstance(item, Memory)]
+        self._foreign = next((item.owner for item in self._used if isinstance(item, Borrowed) and item.pooled), None)
+
+    def launch(self, stream: object = None) -> None:
+        """Queue the recorded work on a stream, by default the one that a launch on its arrays would take."""
+        if self._executable is None:
+            raise LaunchError("this Graph has recorded nothing: launch it after a `with graph:` block that succeeded")
+        chosen, named = choose_stream(
+            stream, self.device, None if self._foreign is None else asarray(self._foreign).stream
+        )
+        self.device.report()
+        for memory in self._memories:
+            if memory.settled is not chosen:
+                memory.use(chosen, named)
+        self.device.launch_graph(self._executable, chosen.handle)
+        if self.device.target == "cpu":
+            if chosen.recorded is not None:
+                chosen.keep(self)
+            self.device.report()
