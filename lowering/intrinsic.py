@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from bytewarp.lowering.architecture import Needs
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.mir.ir import Effect, Opcode, Operation
+from bytewarp.tracer.mir.ir import Effect, Module, Opcode, Operation
 from bytewarp.tracer.values.abstract import Abstract
 
 __all__ = ["Effect", "Example", "Expansion", "Intrinsic", "Lowering", "Needs", "intrinsic"]
@@ -65,6 +65,7 @@ class Declaration(TypedDict, total=False):
     nvptx: Lowering
     cpu: Lowering
     example: Example
+    validate: Callable[[Module], None]
 
 
 class Intrinsic(Primitive, Opcode):
@@ -93,6 +94,8 @@ class Intrinsic(Primitive, Opcode):
         """Words that reach `Compiled.traits`, such as "cooperative". With "waits", a loop whose end depends on the
         result is a spin wait, and is made to give up when another thread fails a check."""
         self.example = declared.get("example")
+        self.validate = declared.get("validate")
+        """Is called on each inlined module that uses it, to refuse a misuse that spans several operations."""
         self.lowerings: dict[str, Lowering] = {}
         """By a back end's dialect."""
         if "nvptx" in declared:

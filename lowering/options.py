@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 Pass = Callable[[Module], None]
 """Changes a module in place."""
 
-_LIMITS = {"opt": (0, 3), "max_threads": (1, 1024), "min_blocks": (1, 32), "max_registers": (16, 255)}
+_LIMITS = {
+    "opt": (0, 3),
+    "max_threads": (1, 1024),
+    "min_blocks": (1, 32),
+    "max_registers": (16, 255),
+    "max_depth": (1, 1000),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class CompileOptions:
     """Registers are rationed so that this many blocks fit one multiprocessor."""
     max_registers: int | None = None
     cluster: tuple[int, int, int] | None = None
+    max_depth: int = 64
+    """How deep recursive calls may nest. The GPU sets aside a stack for that depth for every resident thread."""
     lineinfo: bool = False
     """The PTX says which Python line each instruction comes from."""
     verify: bool = False
@@ -50,7 +58,9 @@ class CompileOptions:
     def __post_init__(self) -> None:
         for name, (least, most) in _LIMITS.items():
             value = getattr(self, name)
-            if (value is not None or name == "opt") and (type(value) is not int or not least <= value <= most):
+            if (value is not None or name in ("opt", "max_depth")) and (
+                type(value) is not int or not least <= value <= most
+            ):
                 raise CompileError(f"{name} must be an int from {least} to {most}, not {value!r}")
         for name, most in (("block", 1024), ("cluster", 16)):
             shape = getattr(self, name)

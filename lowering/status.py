@@ -27,6 +27,8 @@ CURSOR = 16
 ERROR = 64
 LOG = 4096
 MOST_VALUES = (LOG - ERROR) // 8 - 8
+RELATED = "<related>"
+"""The `exception` of a logged site that adds a line to the error, such as where another thread waits."""
 
 
 class Site(NamedTuple):
@@ -98,11 +100,16 @@ def drain(block: memoryview, sites_of: Callable[[int], Sequence[Site] | None]) -
     used = min(asked, SIZE - LOG)
     log = struct.unpack_from(f"<{used // 8}Q", block, LOG)
     printed, position = [], 0
+    related: dict[Location, str] = {}
     while position + 2 <= len(log) and log[position + 1]:
         # The second word is the record's length in words, above the site's number.
         length, number = divmod(log[position + 1], 1 << 32)
         if site := site_of(log[position], number):
-            printed.append(site.format(log[position + 2 : position + length]))
+            text = site.format(log[position + 2 : position + length])
+            if site.exception != RELATED:
+                printed.append(text)
+            elif site.location is not None:
+                related.setdefault(site.location, text)
         position += max(length, 2)
     if asked > used:
         printed.append(f"[bytewarp: kernels printed more than the {SIZE >> 20} MiB buffer holds; the rest is lost]\n")
@@ -112,6 +119,9 @@ def drain(block: memoryview, sites_of: Callable[[int], Sequence[Site] | None]) -
         token, number, *words = struct.unpack_from(f"<{8 + MOST_VALUES}Q", block, ERROR)
         site = site_of(token, number) or Site("a check failed in a kernel that has since been unloaded", ())
         cause = ": ".join(filter(None, (site.exception, site.format(words[6:]))))
-        error = KernelError(cause, site.location, (words[0], words[1], words[2]), (words[3], words[4], words[5]))
+        others = [(label, location) for location, label in related.items()]
+        error = KernelError(
+            cause, site.location, (words[0], words[1], words[2]), (words[3], words[4], words[5]), others
+        )
     block[: LOG + used] = bytes(LOG + used)
     return Report("".join(printed), error)

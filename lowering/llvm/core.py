@@ -148,7 +148,8 @@ def _check(emitter: Emitter, operation: Operation, condition: Operand, *values: 
 
 
 def _print(emitter: Emitter, operation: Operation, *values: Operand) -> None:
-    emitter.reporter.print(operation.attributes["message"], values, [value.type for value in operation.operands])
+    attributes, types = operation.attributes, [value.type for value in operation.operands]
+    emitter.reporter.print(attributes["message"], values, types, attributes.get("related", False))
 
 
 def _table(emitter: Emitter, operation: Operation) -> Operand:

@@ -18,9 +18,6 @@ from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
 from bytewarp.tracer.types import Type
 
-MAXIMUM_DEPTH = 64
-"""How deep recursive calls may go."""
-
 
 class Emitter(Builder, abc.ABC):
     """Emits one program. `emit_module` calls `emit_kernel`, which a subclass writes around `emit_body`.
@@ -43,6 +40,7 @@ class Emitter(Builder, abc.ABC):
         self.values: dict[Value, Operand] = {}
         self.labels: dict[Block, Label] = {}
         self.reporter = Reporter(self)
+        self.is_recursive = False
         self._depth = i32(0)
         self._tables: dict[tuple[bytes, Type, int], Operand] = {}
         self._pending: list[Function] = []
@@ -204,8 +202,9 @@ class Emitter(Builder, abc.ABC):
             self._pending.append(callee)
         depth = self._depth
         if operation.attributes.get("recursive"):
-            message = f"maximum recursion depth exceeded: a kernel's calls can nest {MAXIMUM_DEPTH} deep"
-            self.reporter.check(self.compare("ult", depth, MAXIMUM_DEPTH), "RecursionError", message)
+            self.is_recursive, most = True, self.program.options.max_depth
+            message = f"maximum recursion depth exceeded: the kernel was compiled with max_depth={most}"
+            self.reporter.check(self.compare("ult", depth, most), "RecursionError", message)
             depth = self.binary("add", depth, 1)
         passed = ", ".join(map(str, (*self.context.values(), depth, *arguments)))
         returned = self.invoke(self._returned(callee), f"@call_{callee.name}({passed}) {self.function_attributes}")

@@ -37,10 +37,11 @@ class Reporter:
         self._failures.append((failed, self._site(message, types, exception), values))
         emitter.start(onward)
 
-    def print(self, message: str, values: Sequence[Operand], types: Sequence[Type]) -> None:
+    def print(self, message: str, values: Sequence[Operand], types: Sequence[Type], related: bool = False) -> None:
+        """Log a message. A `related` one is not printed: it labels the current line in the error that follows."""
         emitter = self.emitter
-        length = 2 + len(values)
-        words = [emitter.context["token"], i64(length << 32 | self._site(message, types)), *map(self._word, values)]
+        length, number = 2 + len(values), self._site(message, types, status.RELATED * related)
+        words = [emitter.context["token"], i64(length << 32 | number), *map(self._word, values)]
         start = self._update("add", status.CURSOR, i64(8 * length))
         with emitter.when(emitter.compare("ule", start, status.SIZE - status.LOG - 8 * length)):
             self._write(emitter.offset(self._field(status.LOG), start), words)

@@ -88,9 +88,10 @@ def inline_assembly(
     touches_memory = bool(opcode.effects & (Effect.READ | Effect.WRITE | Effect.ORDER))
     pure = not (opcode.effects or opcode.convergent) and bool(result_types)
     carriers = [_CARRIERS.get(type, type) for type in result_types]
+    constraints += ["~{memory}"] * touches_memory
     returned = builder.invoke(
         struct_of(carriers) if len(carriers) > 1 else carriers[0] if carriers else "void",
-        f"asm {'sideeffect ' * (not pure)}{quote(text)}, {quote(','.join(constraints + ['~{memory}'] * touches_memory))}"
+        f"asm {'sideeffect ' * (not pure)}{quote(text)}, {quote(','.join(constraints))}"
         f"({', '.join(map(str, arguments))}) nounwind{' convergent' * opcode.convergent}{' readnone' * pure}",
     )
     results = builder.unpack(returned, carriers) if len(carriers) > 1 else [returned][: len(carriers)]

@@ -1,0 +1,109 @@
+"""Compiles the LLVM IR of a kernel to PTX, linking libdevice when the kernel calls it."""
+
+from __future__ import annotations
+
+import functools
+import pathlib
+import re
+from typing import Any
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.architecture import Architecture
+from bytewarp.lowering.backends.nvptx.emitter import NvptxEmitter
+from bytewarp.lowering.backends.protocol import Artifact, Program
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+_STACK_LIMIT = 512 * 1024
+
+
+class NvptxBackend:
+    name = "nvptx"
+    target = "cuda"
+    dialect = "nvptx"
+
+    def compile(self, program: Program) -> Artifact:
+        from bytewarp.lowering.llvm import native
+
+        with program.timing("emit"):
+            emitter = NvptxEmitter(program)
+            emitter.emit_module()
+        level = program.options.opt
+        with native.LOCK:
+            machine = _machine(program.architecture, level)
+            heading = [f'target datalayout = "{machine.target_data}"', f'target triple = "{_TRIPLE}"']
+            text = emitter.render(*heading, *(emitter.lines.heading() if emitter.lines else ()))
+            program.show("llvm", lambda: text)
+            with program.timing("llvm"):
+                module = native.parse(text)
+                if emitter.uses_libdevice:
+                    _link_libdevice(module, machine, emitter.entry)
+                if level:
+                    native.optimise(module, machine, level)
+            program.show("optimised llvm", lambda: str(module))
+            with program.timing("ptx"):
+                # LLVM numbers calls in its comments with a counter that outlives the module.
+                ptx = re.sub(r" // callseq .*", "", machine.emit_assembly(module))
+        program.show("ptx", lambda: ptx)
+        if unknown := re.search(r"^\.extern \.func\s*(?:\([^)]*\))?\s*(llvm[^\s(]*)", ptx, re.MULTILINE):
+            raise CompileError(f"a lowering calls {unknown[1]}, which LLVM does not have")
+        return Artifact(
+            "ptx",
+            ptx.encode(),
+            emitter.entry,
+            static_shared_bytes=0 if emitter.extra_shared_bytes else emitter.shared_bytes,
+            extra_shared_bytes=emitter.extra_shared_bytes,
+            stack_bytes=_stack_bytes(ptx, program.options.max_depth) if emitter.is_recursive else 0,
+            details={"ptx": program.architecture.ptx},
+        )
+
+
+BACKEND = NvptxBackend()
+
+
+@functools.cache
+def _machine(architecture: Architecture, level: int) -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(_TRIPLE)
+    return target.create_target_machine(cpu=str(architecture), features=f"+ptx{architecture.ptx}", opt=level)
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    try:
+        from cuda.pathfinder import find_bitcode_lib
+
+        return pathlib.Path(find_bitcode_lib("device")).read_bytes()
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = f"the kernel's math functions need NVIDIA's libdevice, which was not found ({error})"
+        raise CompileError(cause, "pip install nvidia-nvvm cuda-pathfinder") from None
+
+
+def _link_libdevice(module: Any, machine: Any, entry: str) -> None:
+    import llvmlite.binding as llvm
+
+    library = llvm.parse_bitcode(_libdevice(), module._context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    for function in library.functions:
+        if not function.is_declaration:
+            function.linkage = "linkonce_odr"  # The linker then takes only what is called.
+    module.link_in(library)
+    for function in module.functions:
+        if not function.is_declaration and function.name != entry:
+            function.linkage = "internal"
+
+
+def _stack_bytes(ptx: str, depth: int) -> int:
+    """Bound a recursive kernel's stack. A frame holds at most its local arrays and each of its virtual registers."""
+    total = 1024
+    for text in re.split(r"^(?=\.func|\.visible \.entry)", ptx, flags=re.MULTILINE):
+        frame = 32 + sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", text)))
+        registers = re.findall(r"\.reg \.[bf](\d+)\s+%\w+<(\d+)>", text)
+        frame += sum(max(int(bits) // 8, 4) * int(count) for bits, count in registers)
+        total += frame * (depth + 1 if text.startswith(".func") and registers else 1)
+    if total > _STACK_LIMIT:
+        cause = f"recursion {depth} calls deep may need {total} bytes of stack, and a thread can have {_STACK_LIMIT}"
+        raise CompileError(cause, "lower max_depth, or use smaller local arrays")
+    return total + -total % 16

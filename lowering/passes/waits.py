@@ -1,0 +1,63 @@
+"""Makes spin waits give up when another thread has failed, because that thread may be the one they wait for."""
+
+from __future__ import annotations
+
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.operations import POLL
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Module, Operation, Value
+
+
+def poll_in_waits(module: Module) -> None:
+    """Put a `poll` on the back edges of each loop that holds a waiting operation and does not end by counting."""
+    for function in module.functions.values():
+        waiting = {block for block in function.blocks if any(map(_may_wait, block.operations))}
+        if waiting:
+            _poll(function, waiting)
+
+
+def _may_wait(operation: Operation) -> bool:
+    opcode = operation.opcode
+    return opcode is ops.CALL or (isinstance(opcode, Intrinsic) and "waits" in opcode.traits)
+
+
+def _poll(function: Function, waiting: set[Block]) -> None:
+    flow = Flow(function)
+    polled = [h for h, body in flow.loops().items() if not waiting.isdisjoint(body) and not _counts(flow, body)]
+    for header in polled:
+        for source, edge in flow.back_edges(header):
+            location = source.terminator.location
+            onward = Operation(ops.JUMP, [], [], {}, location, (Edge(header, edge.arguments),))
+            edge.target, edge.arguments = Block([], [Operation(POLL, [], [], {}, location), onward]), []
+            function.blocks.append(edge.target)
+
+
+def _counts(flow: Flow, body: list[Block]) -> bool:
+    """Say whether each turn passes an exit that depends on nothing but the loop's own arithmetic."""
+    header, inside = body[0], set(body)
+    back_edges = flow.back_edges(header)
+    sources: dict[Value, list[Value] | None] = {value: None for block in body for value in block.parameters}
+    for position, value in enumerate(header.parameters):
+        sources[value] = [edge.arguments[position] for _, edge in back_edges] if len(back_edges) == 1 else None
+    for block in body:
+        for operation in block.operations:
+            known = None if operation.opcode.effects or operation.opcode.convergent else operation.operands
+            sources.update(dict.fromkeys(operation.results, known))
+
+    def is_arithmetic(condition: Value) -> bool:
+        seen, stack = set(), [condition]
+        while stack:
+            if (value := stack.pop()) in sources and value not in seen:
+                seen.add(value)
+                if (operands := sources[value]) is None:
+                    return False
+                stack += operands
+        return any(value in seen and sources[value] != [value] for value in header.parameters)
+
+    return any(
+        not inside.issuperset(block.successors)
+        and all(flow.dominates(block, source) for source, _ in back_edges)
+        and is_arithmetic(block.terminator.operands[0])
+        for block in body
+    )
