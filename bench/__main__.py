@@ -34,6 +34,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("-j", "--jobs", type=int, default=0, help="with --check, the number of processes")
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"), help="where to write (%(default)s)")
     parser.add_argument("--load", type=Path, nargs="+", metavar="JSON", help="report earlier runs and run nothing")
+    parser.add_argument("--publish", action="store_true", help="put the figures and charts in docs/performance.md")
     options = parser.parse_args(arguments)
     if unknown := set(options.suites) - set(suites):
         parser.error(f"no suite named {', '.join(sorted(unknown))}; there are {', '.join(suites)}")
@@ -62,6 +63,10 @@ def main(arguments: list[str] | None = None) -> int:
         status, measured = run(options, collector), collector.rows
     if measured:
         print(f"\n{table.report(measured)}")
+    if options.publish:
+        from bench.report import page  # Only this needs matplotlib.
+
+        page.publish(measured, FOLDER.parent / "docs" / "performance.md")
     return status
 
 

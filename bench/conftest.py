@@ -22,9 +22,10 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def compare(request):
     check_only = request.config.getoption("--check-only")
-    yield Comparison(
-        None if check_only else request.getfixturevalue("benchmark"),
-        lambda row: request.node.user_properties.append(("row", dataclasses.asdict(row))),
-        check_only,
-    )
+
+    def record(row):
+        row.suite = request.path.stem.removeprefix("bench_")
+        request.node.user_properties.append(("row", dataclasses.asdict(row)))
+
+    yield Comparison(None if check_only else request.getfixturevalue("benchmark"), record, check_only)
     machine.release_memory()

@@ -24,6 +24,7 @@ class Row:
     """The main peer's ratio to itself. Its distance from 1 is the noise."""
     work: float | None = None
     unit: str = ""
+    suite: str = ""
 
     @property
     def ours(self) -> float:

@@ -10,17 +10,17 @@ _TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 
 def duration(seconds: float) -> str:
     scale, unit = next((pair for pair in _TIME_UNITS if seconds >= pair[0]), _TIME_UNITS[-1])
-    return f"{_figure(seconds / scale)} {unit}"
+    return f"{figure(seconds / scale)} {unit}"
 
 
 def rate(row: Row) -> str:
     if not row.work:
         return ""
     scale, prefix = (1e12, "T") if row.gpu and row.unit == "FLOP" else (1e9, "G")
-    return f"{_figure(row.work / row.ours / scale)} {prefix}{row.unit}/s"
+    return f"{figure(row.work / row.ours / scale)} {prefix}{row.unit}/s"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
 
 
@@ -38,7 +38,7 @@ def _cells(row: Row) -> dict[str, str]:
         "work": row.name,
         "time": duration(row.ours),
         "rate": rate(row),
-        **{f"× {peer}": _figure(ratio) for peer, ratio in ratios.items()},
+        **{f"× {peer}": figure(ratio) for peer, ratio in ratios.items()},
         "target": ", ".join(verdicts),
         "control": f"{row.control:.3f}" if row.control else "",
     }
@@ -50,7 +50,7 @@ def _means(rows: Sequence[Row]) -> list[dict[str, str]]:
         group = [row for row in rows if row.mean_target == target]
         peers = [peer for peer in group[0].ratios if all(peer in row.ratios for row in group)]
         means = {peer: statistics.geometric_mean(row.ratios[peer] for row in group) for peer in peers}
-        cells = {f"× {peer}": _figure(mean) for peer, mean in means.items()}
+        cells = {f"× {peer}": figure(mean) for peer, mean in means.items()}
         lines.append({"work": f"geometric mean of {len(group)}", **cells, "target": _verdict(means[peers[0]], target)})
     return lines
 
