@@ -1,0 +1,83 @@
+"""Fourier transforms against cuFFT (through torch), or against NumPy without a GPU."""
+
+import pytest
+
+from bench.harness import machine
+from bytewarp import kernels
+
+POINTS = machine.choose(2**26, 2**18)
+PEER = machine.choose("cuFFT", "NumPy")
+library = machine.xp.fft
+
+
+def transform(compare, section, name, x, function="fft", axis=-1, **targets):
+    theirs = getattr(library, function)
+    reference = theirs(machine.wide(x), None, axis)
+    out = machine.empty(tuple(reference.shape), str(theirs(x, None, axis).dtype).removeprefix("torch."))
+    row = compare(
+        section,
+        name,
+        lambda: getattr(kernels, function)(x, axis=axis, out=out),
+        {PEER: lambda: theirs(x, None, axis)},
+        reference=reference,
+        tolerance=1e-14 if reference.dtype == out.dtype or "float64" in str(out.dtype) else 2e-6,
+        outputs=[out],
+        bytes_moved=x.nbytes + out.nbytes,
+        **targets,
+    )
+    if machine.gpu and row.errors[PEER]:  # In complex128 the peer is the reference.
+        assert row.errors["bytewarp"] <= 2 * row.errors[PEER]
+
+
+def lines(n, dtype="complex64"):
+    return machine.random((max(POINTS // n, 1), n), dtype)
+
+
+@pytest.mark.parametrize("n", [2**power for power in range(6, 13)])
+def bench_short(compare, n):
+    transform(compare, "FFT", f"n = {n}", lines(n), target=0.97)
+
+
+@pytest.mark.parametrize("power", range(13, 21))
+def bench_long(compare, power):
+    transform(compare, "Long FFT", f"n = 2^{power}", lines(2**power), mean_target=0.85)
+
+
+OTHERS = {
+    "mixed": ("n = 1000", 1000, "complex64", "fft", -1),
+    "mixed_long": ("n = 10^5", 10**5, "complex64", "fft", -1),
+    "prime": ("n = 1009, a prime", 1009, "complex64", "fft", -1),
+    "double": ("complex128, n = 1024", 1024, "complex128", "fft", -1),
+    "real": ("rfft, n = 1024", 1024, "float32", "rfft", -1),
+    "from_half": ("irfft, n = 1024", 513, "complex64", "irfft", -1),
+    "columns": ("axis 0, n = 256", POINTS // 256, "complex64", "fft", 0),
+}
+
+
+@pytest.mark.parametrize("case", OTHERS)
+def bench_other(compare, case):
+    name, width, dtype, function, axis = OTHERS[case]
+    transform(compare, "Other transforms", name, lines(width, dtype), function, axis)
+
+
+@pytest.mark.parametrize("n", [1024, 4096])
+def bench_convolve(compare, n):
+    x, spectrum = lines(n), machine.random(n, "complex64")
+    out, scaled = machine.empty(tuple(x.shape), "complex64"), spectrum / n
+
+    def three_kernels():
+        product = library.fft(x)
+        product *= scaled
+        return library.ifft(product, norm="forward")  # The spectrum holds the 1 / n, which would be a fourth kernel.
+
+    compare(
+        "FFT convolution",
+        f"n = {n}",
+        lambda: kernels.fft_convolve(x, spectrum, out=out),
+        {f"{PEER}, multiply, inverse": three_kernels},
+        reference=library.ifft(library.fft(machine.wide(x)) * machine.wide(spectrum)),
+        tolerance=2e-6,
+        outputs=[out],
+        bytes_moved=2 * x.nbytes,
+        target=2.0,
+    )

@@ -1,0 +1,129 @@
+"""Stand-ins for arrays that do some work as each element is read or written.
+
+They nest, and the compiler fuses them into the transform, so that padding, scaling, real data and Bluestein's chirp
+cost no pass over memory. Each is indexed by a tuple whose last item is the position along the transform.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from bytewarp.kernels.fourier.butterflies import Complex
+
+Index: TypeAlias = tuple[Any, ...]
+FINE_POWERS = 16
+
+
+@dataclass(frozen=True)
+class Access:
+    inner: Any
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes between neighbours on each axis, from which the host chooses a coalescing layout."""
+        return tuple(self.inner.strides)
+
+
+@dataclass(frozen=True)
+class Scaled(Access):
+    """Converts to `dtype` and scales each part. Negating the imaginary part on both sides inverts a transform."""
+
+    dtype: Any
+    real: Any
+    imag: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        value = self.dtype(self.inner[index])
+        return self.dtype(value.real * self.real, value.imag * self.imag)
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        self.inner[index] = self.dtype(value.real * self.real, value.imag * self.imag)
+
+
+def scaled(inner: Any, dtype: type, factor: float = 1.0, conjugate: bool = False) -> Scaled:
+    real = dtype(factor).real
+    return Scaled(inner, dtype, real, -real if conjugate else real)
+
+
+@dataclass(frozen=True)
+class Window(Access):
+    """Reads zeros and drops writes from `length` on."""
+
+    dtype: Any
+    length: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        return self.inner[index] if index[-1] < self.length else self.dtype(0)
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        if index[-1] < self.length:
+            self.inner[index] = value
+
+
+@dataclass(frozen=True)
+class Weighted(Access):
+    """Multiplies by an array of the same shape."""
+
+    weights: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        return self.inner[index] * self.weights[index]
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        self.inner[index] = value * self.weights[index]
+
+
+@dataclass(frozen=True)
+class Hermitian(Access):
+    """Reads the whole spectrum of `n` real numbers from its first half."""
+
+    n: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        k = index[-1]
+        mirror = self.n - k
+        value = self.inner[(*index[:-1], min(k, mirror))]
+        imag = 0.0 if k == 0 or k == mirror else value.imag if k < mirror else -value.imag
+        return type(value)(value.real, imag)
+
+
+@dataclass(frozen=True)
+class RealPart(Access):
+    """Writes the real part alone."""
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        self.inner[index] = value.real
+
+
+@dataclass(frozen=True)
+class Folded(Access):
+    """Shows the last axis as several, with these steps along it."""
+
+    steps: tuple[Any, ...]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        *batch, stride = self.inner.strides
+        return (*batch, *(stride * int(step) for step in self.steps))
+
+    def unfold(self, index: Index) -> Index:
+        batch = len(index) - len(self.steps)
+        position = sum([digit * step for digit, step in zip(index[batch:], self.steps, strict=True)])
+        return (*index[:batch], position)
+
+    def __getitem__(self, index: Index) -> Complex:
+        return self.inner[self.unfold(index)]
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        self.inner[self.unfold(index)] = value
+
+
+@dataclass(frozen=True)
+class Twiddled(Access):
+    """Applies the twiddle factors between two passes to what it reads. See `tables.twiddles`."""
+
+    fine: Any
+    coarse: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        k, power = index[-2:]
+        return self.inner[index] * (self.fine[power % FINE_POWERS, k] * self.coarse[power // FINE_POWERS, k])

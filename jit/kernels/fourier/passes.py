@@ -1,0 +1,115 @@
+"""Turns a transform of any length into launches: one for a short line, and several for a long one."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.kernels.arrays import Call
+from bytewarp.kernels.fourier import factors, tables, tiles
+from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weighted, Window, scaled
+
+LONGEST = 2**30
+"""Positions are 32-bit numbers in the kernel, and Bluestein's method pads a line to over twice its length."""
+MOST_LINES = 2**31 - 1
+KEPT_TABLES = 16
+
+
+@functools.lru_cache(maxsize=KEPT_TABLES)
+def _on_device(device: Any, make: Any, *arguments: Any) -> tuple[bw.DeviceArray, ...]:
+    return tuple(bw.to_device(table, device=device) for table in make(*arguments))
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The launches of one call. A source or a target is an array of shape `(*batch, n)` or a stand-in for one."""
+
+    call: Call
+    batch: tuple[int, ...]
+    dtype: type
+
+    def transform(self, source: Any, target: Any, n: int, work: bw.DeviceArray | None = None) -> None:
+        """Write the forward transform of each line.
+
+        `work` is an array that `source` does not read and that may be overwritten, such as the one behind `target`.
+        """
+        if not factors.is_smooth(n):
+            self._bluestein(source, target, n)
+        elif not self._launch(source, None, target, self.batch, n):
+            self._in_passes(source, target, n, self._scratch(n, target) if work is None else work)
+
+    def convolve(self, source: Any, spectrum: Any, target: Any, n: int, work: bw.DeviceArray | None = None) -> None:
+        """Write the inverse transform of each line's transform times `spectrum`. Here `work` may also be an input."""
+        if factors.is_smooth(n) and self._launch(source, spectrum, target, self.batch, n):
+            return
+        product = self._scratch(n, target)
+        self.transform(source, Weighted(product, spectrum), n, product)
+        self.transform(
+            scaled(product, self.dtype, conjugate=True), scaled(target, self.dtype, 1 / n, conjugate=True), n, work
+        )
+
+    def _bluestein(self, source: Any, target: Any, n: int) -> None:
+        """As jk = (j² + k² - (k - j)²) / 2, the transform is a convolution with a chirp, between two more chirps."""
+        padded = 1 << (2 * n - 2).bit_length()
+        chirp, spectrum = (
+            table.as_strided((*self.batch, len(table)), (0,) * len(self.batch) + table.strides)
+            for table in _on_device(self.call.device, tables.chirp, n, padded, self.dtype)
+        )
+        source, target = (Window(Weighted(side, chirp), self.dtype, np.uint32(n)) for side in (source, target))
+        self.convolve(source, spectrum, target, padded)
+
+    def _in_passes(self, source: Any, target: Any, n: int, work: bw.DeviceArray) -> None:
+        """Cooley and Tukey's method, with a block's transform as the butterfly.
+
+        The first pass transforms interleaved parts of a line and lays them end to end in `work`, in digit-reversed
+        order. Each later pass then joins neighbouring parts in place, and the last writes to `target`.
+        """
+        lengths = factors.pass_lengths(n, tiles.longest_across(self.dtype, self.call.device.limits.shared_bytes))
+        spans = [math.prod(lengths[:index]) for index in range(len(lengths))]
+        steps = [n // (span * length) for span, length in zip(spans, lengths, strict=True)]
+        parts = _split(work, (*lengths[1:], lengths[0]), (*spans[1:], 1))
+        self._pass(_folded(source, (*steps[1:], steps[0])), parts, parts.shape)
+        for length, span, groups in zip(lengths[1:], spans[1:], steps[1:], strict=True):
+            twiddles = _on_device(self.call.device, tables.twiddles, length, span, FINE_POWERS, self.dtype)
+            if groups > 1:
+                parts = joined = _split(work, (groups, span, length), (span * length, 1, span))
+            else:
+                parts, joined = _split(work, (span, length), (1, span)), _folded(target, (1, span))
+            self._pass(Twiddled(parts, *twiddles), joined, parts.shape)
+
+    def _pass(self, source: Any, target: Any, shape: tuple[int, ...]) -> None:
+        launched = self._launch(source, None, target, shape[:-1], shape[-1])
+        assert launched, "pass_lengths gives only lengths that fit a block"
+
+    def _launch(self, source: Any, spectrum: Any, target: Any, batch: tuple[int, ...], n: int) -> bool:
+        """Do the work in one kernel, if a block can hold a line. Return whether it could."""
+        tiling = tiles.choose_tiling(source, target, batch, n, self.dtype, self.call.device.limits.shared_bytes)
+        if tiling is None:
+            return False
+        kernel, blocks = tiles.kernel_for(tiling), math.prod(tiling.extents(batch))
+        launch = kernel[blocks, tiling.shape.threads, self.call.stream, tiling.shared_bytes]
+        launch(source, spectrum, target, tuple(map(np.uint32, batch)))
+        return True
+
+    def _scratch(self, n: int, like: Any) -> bw.DeviceArray:
+        """Return room for the lines, with its axes laid out in the same order as those of `like`."""
+        shape, strides = (*self.batch, n), like.strides
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        dense = self.call.scratch(tuple(shape[axis] for axis in order), np.dtype(self.dtype))
+        return dense.as_strided(shape, tuple(dense.strides[order.index(axis)] for axis in range(len(shape))))
+
+
+def _split(array: bw.DeviceArray, extents: Sequence[int], steps: Sequence[int]) -> bw.DeviceArray:
+    """View the last axis as several, with these steps along it."""
+    *outer, stride = array.strides
+    return array.as_strided((*array.shape[:-1], *extents), (*outer, *(stride * step for step in steps)))
+
+
+def _folded(inner: Any, steps: Sequence[int]) -> Folded:
+    return Folded(inner, tuple(map(np.uint32, steps)))

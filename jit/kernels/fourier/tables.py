@@ -1,0 +1,39 @@
+"""Tables of roots of unity, computed on the host in float64 and rounded once."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Table: TypeAlias = np.ndarray[Any, Any]
+
+
+def _roots(numerators: Table, n: int) -> Table:
+    roots: Table = np.exp(-2j * np.pi / n * ((numerators + n // 2) % n - n // 2))
+    return roots
+
+
+def _frozen(table: Table, dtype: type) -> Table:
+    """A kernel need not compare an array that can never be written at each launch."""
+    return np.frombuffer(table.astype(dtype).tobytes(), dtype).reshape(table.shape)
+
+
+def twiddles(radix: int, span: int, split: int, dtype: type) -> tuple[Table, Table]:
+    """Return the factors that join `radix` transforms of length `span`, as two small tables.
+
+    exp(-2πi power k / (radix span)) is `fine[power % split, k] * coarse[power // split, k]`. One product costs less
+    than the loads that it saves, and unlike repeated multiplication it lets no error build up.
+    """
+    fine, coarse = (
+        _frozen(_roots(np.outer(powers, np.arange(span)), radix * span), dtype)
+        for powers in (np.arange(min(split, radix)), np.arange(0, radix, split))
+    )
+    return fine, coarse
+
+
+def chirp(n: int, padded: int, dtype: type) -> tuple[Table, Table]:
+    """Return Bluestein's chirp exp(-πi k² / n), and the spectrum of its conjugate wrapped around `padded` points."""
+    weights = _roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+    wrapped = np.zeros(padded, np.complex128)
+    wrapped[:n] = weights.conj()
+    wrapped[padded - n + 1 :] = weights[:0:-1].conj()
+    return _frozen(weights, dtype), _frozen(np.fft.fft(wrapped), dtype)

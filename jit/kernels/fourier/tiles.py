@@ -1,0 +1,158 @@
+"""The kernel behind every transform: each block reads a tile of lines, transforms them and writes them back."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.kernels.fourier.access import Index
+from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, BlockFFT, Seat, default_points
+
+FEWEST_THREADS, MOST_THREADS = 128, 512
+TILE_BYTES = 64 * 1024
+"""A tile of several lines is at most this large, so that one block can compute while another waits for memory."""
+REGISTERS = 64 * 1024
+SPARE_REGISTERS = 32
+"""What a thread needs besides its values."""
+
+
+class Shape(NamedTuple):
+    """The size of a tile: `lines` lines of `n` elements, of which each thread holds `points`."""
+
+    n: int
+    dtype: type
+    points: int
+    lines: int
+
+    @classmethod
+    def choose(cls, n: int, dtype: type, across: bool, shared_limit: int) -> Shape:
+        """Choose a tile. Where neighbouring lines are adjacent in memory, it spans a cache line if it can."""
+        size = np.dtype(dtype).itemsize
+        points = default_points(n, dtype)
+        threads = n // points
+        lines = max(FEWEST_THREADS // threads, 1)
+        if across:
+            room = min(TILE_BYTES, shared_limit * 3 // 4) // (n * size)
+            lines = max(min(max(lines, BANK_ROW_BYTES // size), MOST_THREADS // threads, room), 1)
+            lines = 1 << lines.bit_length() - 1
+        return cls(n, dtype, points, lines)
+
+    @property
+    def threads(self) -> int:
+        return self.n // self.points * self.lines
+
+    @property
+    def resident_blocks(self) -> int:
+        """The blocks for which a multiprocessor should have registers."""
+        registers = self.points * np.dtype(self.dtype).itemsize // 4 + SPARE_REGISTERS
+        return max(min(REGISTERS // (registers * self.threads), 8), 1)
+
+
+class Tiling(NamedTuple):
+    """How the threads of a grid share out the lines of an array."""
+
+    shape: Shape
+    fft: BlockFFT
+    pitch: int
+    """The elements of shared memory for each line."""
+    axis: int
+    """The axis along which a tile's lines are neighbours."""
+    reads_across: bool
+    """Neighbouring threads read neighbouring lines, not neighbouring elements of one line."""
+    writes_across: bool
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.shape.lines * self.pitch * np.dtype(self.shape.dtype).itemsize
+
+    def extents(self, batch: Index) -> Index:
+        """Return the grid's extents, with the tiled axis last."""
+        tiles = (batch[self.axis] + (self.shape.lines - 1)) // self.shape.lines
+        return (*batch[: self.axis], *batch[self.axis + 1 :], tiles)
+
+    def place(self, batch: Index, across: bool) -> tuple[Seat, Index, Any]:
+        """Return this thread's seat, its line, and whether that exists. Past the end, threads get the last line."""
+        if across:
+            thread, column = divmod(bw.thread_idx.x, self.shape.lines)
+            thread %= self.fft.threads
+        else:
+            column, thread = divmod(bw.thread_idx.x, self.fft.threads)
+            column %= self.shape.lines
+        shared = bw.dynamic_shared(self.shape.dtype)
+        tile = _unravel(np.uint32(bw.block_idx.x), self.extents(batch))
+        wanted = tile[-1] * self.shape.lines + column
+        line = (*tile[: self.axis], min(wanted, batch[self.axis] - 1), *tile[self.axis : -1])
+        return Seat(thread, _Row(shared, column * self.pitch)), line, wanted < batch[self.axis]
+
+
+class _Row(NamedTuple):
+    """One line's part of shared memory."""
+
+    memory: Any
+    start: Any
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.memory[self.start + index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.memory[self.start + index] = value
+
+
+def _unravel(flat: Any, extents: Index) -> Index:
+    if len(extents) == 1:
+        return (flat,)
+    rest, last = divmod(flat, extents[-1])
+    return (*_unravel(rest, extents[:-1]), last)
+
+
+@functools.cache
+def tiling_for(shape: Shape, axis: int, reads_across: bool, writes_across: bool) -> Tiling:
+    fft = BlockFFT(shape.n, shape.dtype, points=shape.points)
+    # Threads that are served together but work on different lines must start in different banks.
+    banks = BANK_ROW_BYTES // np.dtype(shape.dtype).itemsize
+    offset = max(banks // shape.lines, 1) if reads_across or writes_across else min(fft.threads, banks)
+    return Tiling(shape, fft, fft.shared_size + (offset - fft.shared_size) % banks, axis, reads_across, writes_across)
+
+
+@functools.cache
+def kernel_for(tiling: Tiling) -> Any:
+    fft = tiling.fft
+
+    @bw.kernel(boundscheck=False, max_threads=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
+    def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index) -> None:
+        """Write the transform of each line or, given a spectrum, its circular convolution."""
+        reader, line, _ = tiling.place(batch, tiling.reads_across)
+        values = [source[(*line, reader.thread + i * fft.threads)] for i in bw.unroll(fft.points)]
+        writer, line, exists = tiling.place(batch, tiling.writes_across)
+        values = fft._forward(values, reader, writer)
+        if spectrum is not None:
+            values = [values[i] * spectrum[(*line, writer.thread + i * fft.threads)] for i in bw.unroll(fft.points)]
+            values = fft._inverse(values, writer, writer)
+        if exists:
+            for i in bw.unroll(fft.points):
+                target[(*line, writer.thread + i * fft.threads)] = values[i]
+
+    return transform_lines
+
+
+def choose_tiling(source: Any, target: Any, batch: Index, n: int, dtype: type, shared_limit: int) -> Tiling | None:
+    """Choose a tiling under which reads and writes coalesce. Return None if a line is too long for one block."""
+    axes = [axis for axis, extent in enumerate(batch) if extent > 1] or [len(batch) - 1]
+    reads, writes = ([abs(stride) or sys.maxsize for stride in side.strides] for side in (source, target))
+    axis = min(reversed(axes), key=lambda axis: min(reads[axis] / reads[-1], writes[axis] / writes[-1]))
+    reads_across, writes_across = (batch[axis] > 1 and side[axis] < side[-1] for side in (reads, writes))
+    across = reads_across or writes_across
+    shape = Shape.choose(n, dtype, across, shared_limit)
+    if shape.threads > MOST_THREADS or (across and n > longest_across(dtype, shared_limit)):
+        return None
+    tiling = tiling_for(shape, axis, reads_across, writes_across)
+    return tiling if tiling.shared_bytes <= shared_limit else None
+
+
+def longest_across(dtype: type, shared_limit: int) -> int:
+    """Return the longest line of which a tile holds enough to use all of each 32-byte sector of memory."""
+    return min(TILE_BYTES, shared_limit * 3 // 4) // 32
