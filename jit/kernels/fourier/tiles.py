@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     dtype: type
     points: int
     lines: int
+    resident_blocks: int
+    """The blocks for which a multiprocessor should have registers."""
 
     @classmethod
     def choose(cls, n: int, dtype: type, across: bool, shared_limit: int) -> Shape:
@@ -39,17 +41,12 @@ class Shape(NamedTuple):
             room = min(TILE_BYTES, shared_limit * 3 // 4) // (n * size)
             lines = max(min(max(lines, BANK_ROW_BYTES // size), MOST_THREADS // threads, room), 1)
             lines = 1 << lines.bit_length() - 1
-        return cls(n, dtype, points, lines)
+        registers = (points * size // 4 + SPARE_REGISTERS) * threads * lines
+        return cls(n, dtype, points, lines, max(min(REGISTERS // registers, 8), 1))
 
     @property
     def threads(self) -> int:
         return self.n // self.points * self.lines
-
-    @property
-    def resident_blocks(self) -> int:
-        """The blocks for which a multiprocessor should have registers."""
-        registers = self.points * np.dtype(self.dtype).itemsize // 4 + SPARE_REGISTERS
-        return max(min(REGISTERS // (registers * self.threads), 8), 1)
 
 
 class Tiling(NamedTuple):
