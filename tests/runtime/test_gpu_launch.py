@@ -42,14 +42,17 @@ SUM_TO = """
 {
     .local .align 4 .b8 frame[64];
     .reg .pred %p;
-    .reg .u32 %less, %mine;
-    st.volatile.local.u32 [frame + 60], %n;
+    .reg .u32 %less, %mine, %slot;
+    and.b32 %less, %n, 60;
+    mov.u32 %slot, frame;
+    add.u32 %slot, %slot, %less;
+    st.local.u32 [%slot], %n;
     mov.u32 %sum, 0;
     setp.eq.u32 %p, %n, 0;
     @%p ret;
     sub.u32 %less, %n, 1;
     call (%sum), sum_to, (%less);
-    ld.volatile.local.u32 %mine, [frame + 60];
+    ld.local.u32 %mine, [%slot];
     xor.b32 %sum, %sum, %mine;
     add.u32 %sum, %sum, 1;
     ret;
