@@ -49,17 +49,19 @@ class Call:
             if array.memory.settled is not self.stream:
                 array.memory.use(self.stream, self.named)
 
-    def finish(self) -> None:
-        """If there are host arrays, wait for the work, update them and raise any kernel's error.
-
-        Pinned arrays on a named stream are not waited for.
-        """
-        hand_back(self.arrays.values(), self.stream, self.named)
+    @property
+    def waits(self) -> bool:
+        """Whether `finish` waits for the work: on the CPU, or for host arrays (unless pinned, on a named stream)."""
         staging = self._staging
-        if staging is not None:
-            staging.copy_back(self._written)
-        on_cpu = self.device.target == "cpu"
-        if (on_cpu or (staging is not None and (staging.copied or not self.named))) and not self.stream.capturing:
+        needed = self.device.target == "cpu" or (staging is not None and (bool(staging.copied) or not self.named))
+        return needed and not self.stream.capturing
+
+    def finish(self) -> None:
+        """If the call `waits`, update the host arrays that were written and raise any kernel's error."""
+        hand_back(self.arrays.values(), self.stream, self.named)
+        if self._staging is not None:
+            self._staging.copy_back(self._written)
+        if self.waits:
             self.stream.synchronize()
 
 
