@@ -1,0 +1,212 @@
+"""`Kernel`: the way from `kernel[grid, block](...)` to a launch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType
+from typing import Any, NoReturn, Unpack
+
+import numpy as np
+
+from bytewarp import runtime
+from bytewarp.arguments.facts import VECTOR_BYTES, Facts, facts_of, overlapping
+from bytewarp.arguments.packing import flatten
+from bytewarp.arguments.parameters import Parameters
+from bytewarp.arguments.reader import Arguments
+from bytewarp.errors import CompileError, Error, LaunchError
+from bytewarp.launch.configuration import Configuration
+from bytewarp.launch.loading import Loaded
+from bytewarp.launch.options import Options, OptionValues, Shape
+from bytewarp.lowering.architecture import Architecture
+from bytewarp.tracer import types
+from bytewarp.tracer.signature import ArrayType
+from bytewarp.variants.listing import CompiledKernel
+from bytewarp.variants.table import CacheInfo, Signature, Table, backend_target, compiler_lock
+from bytewarp.variants.variant import Variant
+
+Launch = Callable[..., None]
+
+DEFAULT_ARCH = "sm_90"
+"""What `compile` targets on a machine with no GPU, and what the CPU stands in for."""
+_MOST_CONFIGURATIONS = 512
+_MOST_BINDERS = 8
+_NOT_A_KERNEL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Kernel:
+    """A function that runs on a grid of threads. `bytewarp.kernel` makes one.
+
+    A launch first tries the generated binders, which know one signature each and are fast. The general path reads
+    arguments of any kind, raises the errors, and installs a binder when it sees a signature for the second time.
+    """
+
+    __kernel_constant__ = True
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        if not isinstance(function, FunctionType):
+            raise CompileError(
+                f"a kernel must be a Python function, not a {type(function).__name__}",
+                "options are given by name, as in @bytewarp.kernel(boundscheck=False)",
+            )
+        if function.__code__.co_flags & _NOT_A_KERNEL:
+            raise CompileError(f"{function.__name__} yields or is async, and a kernel must be a plain function")
+        functools.update_wrapper(self, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        self.function = function
+        """The undecorated function."""
+        self._options = options
+        self._table = Table(function, options)
+        self._table.dropped = self._forget_binders
+        self._known_parameters: Parameters | None = None
+        self._forget_binders()
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.function.__qualname__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bytewarp.launch import pickling
+
+        return pickling.loads, (pickling.dumps(self),)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        name = self.function.__name__
+        raise LaunchError(
+            f"a kernel needs a launch shape: write {name}[grid, block](...) or {name}.over(threads)(...); "
+            f"{name}.function is the plain function"
+        )
+
+    def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
+        """Take `[grid, block, stream, shared_bytes]`, of which the last two are optional."""
+        try:
+            return self._launches[configuration]
+        except (KeyError, TypeError):
+            pass
+        return self._configure(self._launches, configuration, Configuration.of_subscript(configuration))
+
+    def over(self, threads: Shape, *, stream: object = None, shared_bytes: int = 0) -> Launch:
+        """Launch at least this many threads, on up to three axes, in blocks of a suitable size."""
+        key = threads, stream, shared_bytes
+        try:
+            return self._covers[key]
+        except (KeyError, TypeError):
+            pass
+        count = runtime.as_triple(threads, "number of threads")
+        return self._configure(self._covers, key, Configuration(None, None, stream, shared_bytes, count))
+
+    def with_options(self, **options: Unpack[OptionValues]) -> Kernel:
+        """Return a kernel of the same function, with these options changed."""
+        return Kernel(self.function, self._options.updated(options))
+
+    def cache_info(self) -> CacheInfo:
+        """Return how often the code was found in memory (`hits`), found on the disk, and compiled."""
+        return self._table.info()
+
+    def compile(self, /, *arguments: Any, arch: str | None = None, **keywords: Any) -> CompiledKernel:
+        """Compile for example arguments or `argument_type`s, and launch nothing. It needs no GPU.
+
+        `arch` is "sm_90", say, or "cpu". By default it is the current GPU's, and sm_90 if there is none.
+        """
+        try:
+            if arch is None:
+                on_cpu = backend_target(self._options) == "cpu"
+                arch = "cpu" if on_cpu else runtime.current_device().arch.replace("cpu", DEFAULT_ARCH)
+            target, arch = ("cpu", DEFAULT_ARCH) if arch == "cpu" else ("cuda", arch)
+            Architecture.parse(arch)
+            parameters = self._parameters
+            read = Arguments(parameters, parameters.bind(arguments, keywords), examples=True)
+            examples = {name: _example(name, value) for name, value in read.arrays.items()}
+            kinds = {name: kind for name, (kind, _) in examples.items()}
+            overlaps = list(overlapping([extent for _, extent in examples.values()]))
+            signature = Signature.of(read, kinds, target, arch, True)
+            return CompiledKernel(self._table.select(signature, overlaps, observe=True)[0])
+        except Error as error:
+            raise _without_frames(error) from error.__cause__
+
+    @property
+    def _parameters(self) -> Parameters:
+        known = self._known_parameters
+        if known is None or known.code is not self.function.__code__:
+            known = self._known_parameters = Parameters(self.function)
+        return known
+
+    def _configure(self, cache: dict[Any, Launch], key: Any, configuration: Configuration) -> Launch:
+        launch = MethodType(self._entry, configuration)
+        if len(cache) >= _MOST_CONFIGURATIONS:
+            cache.clear()
+        with contextlib.suppress(TypeError):  # A grid may be a list.
+            cache[key] = launch
+        return launch
+
+    def _forget_binders(self) -> None:
+        self._entry: Callable[..., None] = self._enter
+        self._probes: tuple[Callable[..., bool | None], ...] = ()
+        self._launches: dict[Any, Launch] = {}
+        self._covers: dict[Any, Launch] = {}
+
+    def _enter(self, configuration: Configuration, /, *arguments: Any, **keywords: Any) -> None:
+        try:
+            self._dispatch(configuration, self._parameters.bind(arguments, keywords))
+        except Error as error:
+            raise _without_frames(error) from error.__cause__
+
+    def _dispatch(self, configuration: Configuration, values: tuple[Any, ...]) -> None:
+        for probe in self._probes:
+            if not probe(configuration, values):
+                return
+        self._launch(configuration, values)
+
+    def _launch(self, configuration: Configuration, values: tuple[Any, ...]) -> None:
+        """The general path."""
+        arguments = Arguments(self._parameters, values)
+        with runtime.cpu_device if backend_target(self._options) == "cpu" else contextlib.nullcontext():
+            call = runtime.Call(arguments.arrays, configuration.stream)
+        device, arrays = call.device, call.arrays
+        facts = {name: _facts(name, array) for name, array in arrays.items()}
+        extents = [
+            (array.pointer + facts[name].low, array.pointer + facts[name].high) for name, array in arrays.items()
+        ]
+        kinds = {name: known.type for name, known in facts.items()}
+        arch = DEFAULT_ARCH if device.target == "cpu" else device.arch
+        signature = Signature.of(arguments, kinds, device.target, arch, configuration.small_grid)
+        variant, seen = self._table.select(signature, list(overlapping(extents)))
+        loaded = variant.loaded.get(device) or self._load(variant, device)
+        written = [name for name, writes in zip(arrays, variant.packing.written, strict=True) if writes]
+        loaded.run(configuration, call, written, variant.packing.pack(*flatten(arguments.leaves, arrays, facts)))
+        if seen:
+            self._install_binder(variant, loaded, arguments, facts)
+
+    def _load(self, variant: Variant, device: runtime.Device) -> Loaded:
+        with compiler_lock:
+            if device not in variant.loaded:
+                variant.loaded[device] = Loaded(variant.compiled, self._options, device, self.function.__code__)
+            return variant.loaded[device]
+
+    def _install_binder(
+        self, variant: Variant, loaded: Loaded, arguments: Arguments, facts: Mapping[str, Facts]
+    ) -> None:
+        pass
+
+
+def _facts(name: str, array: runtime.DeviceArray) -> Facts:
+    if not types.is_supported(array.dtype):
+        raise LaunchError(f"argument {name!r} has dtype {array.dtype}, which kernels cannot use")
+    return facts_of(array.dtype, array.pointer % VECTOR_BYTES, tuple(array.shape), tuple(array.strides))
+
+
+def _example(name: str, value: Any) -> tuple[ArrayType, tuple[int, int]]:
+    """Return the type of an example array, and the addresses that it spans."""
+    if isinstance(value, ArrayType):
+        return value, (0, 0)
+    array = runtime.read_array(value, f"argument {name!r}")
+    if isinstance(array, np.ndarray):
+        usable = array.dtype.isnative and array.flags.aligned
+        array = runtime.as_device_array(array if usable else np.empty(array.shape, array.dtype.newbyteorder("=")))
+    return _facts(name, array).type, array.byte_range
+
+
+def _without_frames(error: Error) -> Error:
+    """Drop the compiler's frames from an error, which says all by itself. BYTEWARP_LOG=debug keeps them."""
+    return error if os.environ.get("BYTEWARP_LOG") == "debug" else error.with_traceback(None)

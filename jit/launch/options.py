@@ -1,0 +1,89 @@
+"""The options of `bytewarp.kernel`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from bytewarp.errors import CompileError, LaunchError
+from bytewarp.lowering.options import CompileOptions, Pass
+from bytewarp.runtime import as_triple
+from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.semantics.rules import PYTHON, Rules
+
+if TYPE_CHECKING:
+    from bytewarp.lowering.backends.protocol import Backend
+
+Shape = int | tuple[int, ...]
+
+
+class OptionValues(TypedDict, total=False):
+    """The options as a user writes them."""
+
+    boundscheck: bool
+    passes: Iterable[Pass] | None
+    opt: int
+    backend: str | Backend | None
+    block: Shape | None
+    max_threads: int | None
+    min_blocks: int | None
+    max_registers: int | None
+    cluster: Shape | None
+    cooperative: bool
+    dependent: bool
+    lineinfo: bool
+    rules: Rules
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options, checked. Those that `CompileOptions` also has are described there."""
+
+    boundscheck: bool = True
+    passes: tuple[Pass, ...] | None = None
+    opt: int = 3
+    backend: str | Backend | None = None
+    block: tuple[int, int, int] | None = None
+    max_threads: int | None = None
+    min_blocks: int | None = None
+    max_registers: int | None = None
+    cluster: tuple[int, int, int] | None = None
+    cooperative: bool = False
+    """All blocks run at once. A kernel that synchronises its grid is launched so without being asked."""
+    dependent: bool = False
+    """A launch may start before the one ahead of it in the stream has ended."""
+    lineinfo: bool = False
+    rules: Rules = PYTHON
+
+    def updated(self, values: Mapping[str, Any]) -> Options:
+        """Return these options with a user's values in place. Raises CompileError for a wrong one."""
+        if not values:
+            return self
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        changes = dict(values)
+        for name, value in values.items():
+            if name not in defaults:
+                raise CompileError(f"a kernel has no option {name!r}", f"the options are {', '.join(defaults)}")
+            if type(defaults[name]) is bool and type(value) is not bool:
+                raise CompileError(f"{name} must be True or False, not {value!r}")
+            if name in ("block", "cluster") and value is not None:
+                try:
+                    changes[name] = as_triple(value, name)
+                except LaunchError as error:
+                    raise CompileError(str(error)) from None
+        if (passes := values.get("passes")) is not None:
+            if not isinstance(passes, Iterable):
+                raise CompileError(f"passes must be a list of functions, not {passes!r}")
+            changes["passes"] = tuple(passes)
+        backend = values.get("backend")
+        if not (backend is None or isinstance(backend, str) or hasattr(backend, "compile")):
+            raise CompileError(f"backend must be a name or a back end, not {backend!r}")
+        options = dataclasses.replace(self, **changes)
+        options.for_compiler("cuda", "sm_90", small_grid=True)
+        return options
+
+    def for_compiler(self, target: str, arch: str, small_grid: bool) -> CompileOptions:
+        shared = {field.name for field in dataclasses.fields(CompileOptions)} & vars(self).keys()
+        trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules)
+        return CompileOptions(trace, **{name: getattr(self, name) for name in shared})

@@ -1,0 +1,90 @@
+"""Brings what kernels leave in status blocks to the host: printed text to stdout, and failed checks as KernelError.
+
+Asynchronous launches share their device's block. A launch that is waited for borrows a block of its own, so that its
+error reaches the thread that made it, and stops no other thread's kernel.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+
+from bytewarp.lowering import status
+from bytewarp.runtime import Device, StatusBlock, Stream, set_status_hook
+
+_MOST_RETIRED = 64
+
+_tokens = itertools.count(1)
+_sites: dict[int, Sequence[status.Site]] = {}
+_retired: collections.deque[int] = collections.deque()
+_spare_blocks: collections.defaultdict[Device, list[StatusBlock]] = collections.defaultdict(list)
+_lock = threading.RLock()
+
+
+def register(owner: object, sites: Sequence[status.Site]) -> int:
+    """Return the token by which a loaded kernel's records name it."""
+    token = next(_tokens)
+    _sites[token] = sites
+    weakref.finalize(owner, _retire, token).atexit = False
+    return token
+
+
+def _retire(token: int) -> None:
+    # A kernel can be dropped before its last launch has reported.
+    _retired.append(token)
+    if len(_retired) > _MOST_RETIRED:
+        del _sites[_retired.popleft()]
+
+
+def shared_block(device: Device) -> StatusBlock:
+    return device.status_block(status.SIZE)
+
+
+def spare_blocks(device: Device) -> list[StatusBlock]:
+    """Return the list from which a launch takes a block, and to which it gives the block back once that is read."""
+    return _spare_blocks[device]
+
+
+def borrow_block(device: Device) -> StatusBlock:
+    try:
+        return _spare_blocks[device].pop()
+    except IndexError:
+        return StatusBlock(device.allocate_pinned(status.SIZE), status.SIZE)
+
+
+def deliver(block: StatusBlock) -> None:
+    """Print and raise what is in a block that no running kernel uses, and reset it."""
+    with _lock:
+        printed, error = status.drain(block.bytes, _sites.get)
+    if printed and sys.stdout is not None:
+        sys.stdout.write(printed)
+    if error is not None:
+        raise error
+
+
+def raise_pending(stream: Stream) -> None:
+    """Raise the error of an earlier asynchronous launch, if one has failed by now."""
+    if status.has_failed(shared_block(stream.device).bytes) and not stream.capturing:
+        _report(stream.device)
+
+
+def _report(device: Device) -> None:
+    block = shared_block(device)
+    if status.has_news(block.bytes):
+        device.wait_idle()
+        deliver(block)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+set_status_hook(_report)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
