@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bytewarp.arguments.facts import Facts
@@ -50,10 +50,14 @@ class Packing:
             end, position = slots[0].offset + size, position + len(slots)
         if compiled.has_status:
             layout += f"{compiled.slots[-2].offset - end}x"
-        self.format = layout
+        self._layout = layout
         self.pack = struct.Struct(layout).pack
         self.written = tuple(written)
         """For each array and blob, in order, whether the kernel may write to it."""
+
+    def with_tail(self, size: int) -> Callable[..., bytes]:
+        """Return a `pack` that takes this many more bytes at the end."""
+        return struct.Struct(f"{self._layout}{size}s").pack if size else self.pack
 
 
 def _format(kind: ArgumentType, size: int) -> str:

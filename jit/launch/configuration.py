@@ -50,8 +50,10 @@ class Configuration:
     @classmethod
     def of_subscript(cls, key: Any) -> Configuration:
         if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
-            raise LaunchError(f"a launch is written kernel[grid, block, stream, shared_bytes](...), not with [{key!r}]; "
-                              "the last two are optional")  # fmt: skip
+            raise LaunchError(
+                f"a launch is written kernel[grid, block](...), and not with [{key!r}]; "
+                "a stream and the bytes of dynamic shared memory may follow the block"
+            )
         return cls(*key, *(None, 0)[len(key) - 2 :])
 
     def shape_for(self, compiled: Compiled, function: Function) -> tuple[Triple, Triple]:

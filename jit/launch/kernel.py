@@ -6,13 +6,13 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, NoReturn, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import numpy as np
 
-from bytewarp import runtime
+import bytewarp.runtime as runtime
 from bytewarp.arguments.facts import VECTOR_BYTES, Facts, facts_of, overlapping
 from bytewarp.arguments.packing import flatten
 from bytewarp.arguments.parameters import Parameters
@@ -28,12 +28,15 @@ from bytewarp.variants.listing import CompiledKernel
 from bytewarp.variants.table import CacheInfo, Signature, Table, backend_target, compiler_lock
 from bytewarp.variants.variant import Variant
 
+if TYPE_CHECKING:
+    from bytewarp.launch.binder.generator import Probe
+
 Launch = Callable[..., None]
 
 DEFAULT_ARCH = "sm_90"
 """What `compile` targets on a machine with no GPU, and what the CPU stands in for."""
 _MOST_CONFIGURATIONS = 512
-_MOST_BINDERS = 8
+_MOST_BINDERS = 16
 _NOT_A_KERNEL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -132,7 +135,7 @@ class Kernel:
             known = self._known_parameters = Parameters(self.function)
         return known
 
-    def _configure(self, cache: dict[Any, Launch], key: Any, configuration: Configuration) -> Launch:
+    def _configure(self, cache: dict[Any, MethodType], key: Any, configuration: Configuration) -> Launch:
         launch = MethodType(self._entry, configuration)
         if len(cache) >= _MOST_CONFIGURATIONS:
             cache.clear()
@@ -142,21 +145,24 @@ class Kernel:
 
     def _forget_binders(self) -> None:
         self._entry: Callable[..., None] = self._enter
-        self._probes: tuple[Callable[..., bool | None], ...] = ()
-        self._launches: dict[Any, Launch] = {}
-        self._covers: dict[Any, Launch] = {}
+        self._probes: tuple[Probe, ...] = ()
+        self._launches: dict[Any, MethodType] = {}
+        self._covers: dict[Any, MethodType] = {}
 
     def _enter(self, configuration: Configuration, /, *arguments: Any, **keywords: Any) -> None:
+        self._dispatch(configuration, self._bind(arguments, keywords))
+
+    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        return self._parameters.bind(arguments, keywords)
+
+    def _dispatch(self, configuration: Configuration, values: tuple[Any, ...], tried: Probe | None = None) -> None:
         try:
-            self._dispatch(configuration, self._parameters.bind(arguments, keywords))
+            for probe in self._probes:
+                if probe is not tried and probe(configuration, values):
+                    return
+            self._launch(configuration, values)
         except Error as error:
             raise _without_frames(error) from error.__cause__
-
-    def _dispatch(self, configuration: Configuration, values: tuple[Any, ...]) -> None:
-        for probe in self._probes:
-            if not probe(configuration, values):
-                return
-        self._launch(configuration, values)
 
     def _launch(self, configuration: Configuration, values: tuple[Any, ...]) -> None:
         """The general path."""
@@ -184,10 +190,22 @@ class Kernel:
                 variant.loaded[device] = Loaded(variant.compiled, self._options, device, self.function.__code__)
             return variant.loaded[device]
 
-    def _install_binder(
-        self, variant: Variant, loaded: Loaded, arguments: Arguments, facts: Mapping[str, Facts]
-    ) -> None:
-        pass
+    def _install_binder(self, variant: Variant, loaded: Loaded, arguments: Arguments, facts: dict[str, Facts]) -> None:
+        from bytewarp.launch.binder import generator
+
+        key = generator.binder_key(loaded, arguments)
+        if key is None:
+            return
+        if key not in variant.binders:
+            follows = backend_target(self._options) != "cpu"
+            host = generator.Host(self._parameters, self._bind, self._dispatch, self._table, follows)
+            variant.binders[key] = generator.generate(variant, loaded, arguments, facts, host)
+        binder = variant.binders[key]
+        if binder.probe not in self._probes:
+            self._probes = (binder.probe, *self._probes[: _MOST_BINDERS - 1])
+            self._entry = binder.launch
+            for cache in (self._launches, self._covers):
+                cache.update({key: MethodType(binder.launch, launch.__self__) for key, launch in cache.copy().items()})
 
 
 def _facts(name: str, array: runtime.DeviceArray) -> Facts:
