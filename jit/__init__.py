@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bytewarp import errors as errors
+    from bytewarp import kernels as kernels
     from bytewarp.arguments.annotations import Const as Const
     from bytewarp.arguments.notation import argument_type as argument_type
     from bytewarp.errors import CompileError as CompileError
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from bytewarp.tensor_map import TensorMap as TensorMap
     from bytewarp.tracer.library.compile_time import static_assert as static_assert
     from bytewarp.tracer.library.compile_time import unroll as unroll
+    from bytewarp.tuning.tuner import autotune as autotune
 
 __version__ = "0.1.0"
 
@@ -55,6 +58,7 @@ _NAMES_BY_MODULE = {
     "get_device gpus pin pinned set_device synchronize to_device zeros",
     "tensor_map": "TensorMap",
     "tracer.library.compile_time": "static_assert unroll",
+    "tuning.tuner": "autotune",
 }
 _HOST_NAMES = {name: f"bytewarp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 _SUBPACKAGES = ("errors", "kernels")

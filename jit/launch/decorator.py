@@ -24,6 +24,7 @@ def kernel(function: Any = ..., /, **options: Unpack[OptionValues]) -> Any:
     cluster        The blocks in each cluster, on sm_90 and later.
     cooperative    All blocks of the grid run at once.
     dependent      A launch may start before the one ahead of it in the stream has ended.
+    max_depth      The deepest recursion.
     passes, opt    The MIR passes, by default `DEFAULT_PASSES`, and the level of LLVM's optimiser, from 0 to 3.
     backend        A back end, or the name of one.
     lineinfo       Profilers and compute-sanitizer see the Python lines.

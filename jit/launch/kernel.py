@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Unpack
 
 import numpy as np
 
@@ -38,6 +38,20 @@ DEFAULT_ARCH = "sm_90"
 _MOST_CONFIGURATIONS = 512
 _MOST_BINDERS = 16
 _NOT_A_KERNEL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Prepared(NamedTuple):
+    """A call whose arrays are on a device and whose code is loaded there."""
+
+    arguments: Arguments
+    facts: dict[str, Facts]
+    call: runtime.Call
+    variant: Variant
+    seen: bool
+    """The variant was in memory already."""
+    loaded: Loaded
+    written: list[str]
+    parameters: bytes
 
 
 class Kernel:
@@ -126,7 +140,7 @@ class Kernel:
             signature = Signature.of(read, kinds, target, arch, True)
             return CompiledKernel(self._table.select(signature, overlaps, observe=True)[0])
         except Error as error:
-            raise _without_frames(error) from error.__cause__
+            raise without_frames(error) from error.__cause__
 
     @property
     def _parameters(self) -> Parameters:
@@ -162,10 +176,16 @@ class Kernel:
                     return
             self._launch(configuration, values)
         except Error as error:
-            raise _without_frames(error) from error.__cause__
+            raise without_frames(error) from error.__cause__
 
     def _launch(self, configuration: Configuration, values: tuple[Any, ...]) -> None:
         """The general path."""
+        ready = self._prepare(configuration, values)
+        ready.loaded.run(configuration, ready.call, ready.written, ready.parameters)
+        if ready.seen:
+            self._install_binder(ready)
+
+    def _prepare(self, configuration: Configuration, values: tuple[Any, ...]) -> Prepared:
         arguments = Arguments(self._parameters, values)
         with runtime.cpu_device if backend_target(self._options) == "cpu" else contextlib.nullcontext():
             call = runtime.Call(arguments.arrays, configuration.stream)
@@ -180,9 +200,8 @@ class Kernel:
         variant, seen = self._table.select(signature, list(overlapping(extents)))
         loaded = variant.loaded.get(device) or self._load(variant, device)
         written = [name for name, writes in zip(arrays, variant.packing.written, strict=True) if writes]
-        loaded.run(configuration, call, written, variant.packing.pack(*flatten(arguments.leaves, arrays, facts)))
-        if seen:
-            self._install_binder(variant, loaded, arguments, facts)
+        parameters = variant.packing.pack(*flatten(arguments.leaves, arrays, facts))
+        return Prepared(arguments, facts, call, variant, seen, loaded, written, parameters)
 
     def _load(self, variant: Variant, device: runtime.Device) -> Loaded:
         with compiler_lock:
@@ -190,16 +209,16 @@ class Kernel:
                 variant.loaded[device] = Loaded(variant.compiled, self._options, device, self.function.__code__)
             return variant.loaded[device]
 
-    def _install_binder(self, variant: Variant, loaded: Loaded, arguments: Arguments, facts: dict[str, Facts]) -> None:
+    def _install_binder(self, ready: Prepared) -> None:
         from bytewarp.launch.binder import generator
 
-        key = generator.binder_key(loaded, arguments)
+        variant, key = ready.variant, generator.binder_key(ready.loaded, ready.arguments)
         if key is None:
             return
         if key not in variant.binders:
             follows = backend_target(self._options) != "cpu"
             host = generator.Host(self._parameters, self._bind, self._dispatch, self._table, follows)
-            variant.binders[key] = generator.generate(variant, loaded, arguments, facts, host)
+            variant.binders[key] = generator.generate(variant, ready.loaded, ready.arguments, ready.facts, host)
         binder = variant.binders[key]
         if binder.probe not in self._probes:
             self._probes = (binder.probe, *self._probes[: _MOST_BINDERS - 1])
@@ -225,6 +244,6 @@ def _example(name: str, value: Any) -> tuple[ArrayType, tuple[int, int]]:
     return _facts(name, array).type, array.byte_range
 
 
-def _without_frames(error: Error) -> Error:
+def without_frames(error: Error) -> Error:
     """Drop the compiler's frames from an error, which says all by itself. BYTEWARP_LOG=debug keeps them."""
     return error if os.environ.get("BYTEWARP_LOG") == "debug" else error.with_traceback(None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 import warnings
+from contextlib import nullcontext
 from types import CodeType
 
 from bytewarp.cache import keys
@@ -46,9 +47,9 @@ class Loaded:
         self._cpu_functions: dict[StatusBlock, Function] = {}
         self.function: Function
         if device.target == "cpu":
-            from bytewarp.lowering.backends.cpu import loader
+            from bytewarp.lowering.backends.cpu.backend import load
 
-            self._native = loader.load(compiled)
+            self._native = load(compiled)
             self.function = self._function_for(reports.shared_block(device))
         else:
             binary = _machine_code(compiled, device)
@@ -68,7 +69,8 @@ class Loaded:
         if block not in self._cpu_functions:
             self._cpu_functions[block] = CpuFunction(
                 self._name,
-                *self._native,
+                self._native.address,
+                self._native,
                 abort_address=block.address + status.ABORT,
                 shared_bytes=self.compiled.static_shared_bytes,
                 max_threads=self.compiled.max_threads or 1024,
@@ -93,63 +95,34 @@ class Loaded:
 
     def run(self, configuration: Configuration, call: Call, written: list[str], arguments: bytes) -> None:
         """Launch with arrays of any kind."""
-        device, stream = self.device, call.stream
+        stream = call.stream
         reports.raise_pending(stream)
         private = call.waits and self.compiled.has_status
-        block = reports.borrow_block(device) if private else reports.shared_block(device)
-        try:
+        with reports.borrowed_block(stream) if private else nullcontext(reports.shared_block(self.device)) as block:
             launch = self.bind(configuration, stream, block)
             call.begin(written)
-        except BaseException:
-            if private:
-                reports.spare_blocks(device).append(block)
-            raise
-        if stream.recorded is not None:
-            stream.keep(self)
-        try:
+            if stream.recorded is not None:
+                stream.keep(self)
             launch(arguments + self.status_parameters(block))
             call.finish()
-        except BaseException:
-            if private:
-                self._abandon(block, stream)
-            raise
-        if private:
-            self._return(block)
 
     def waiting_launcher(self, configuration: Configuration, stream: Stream) -> Launcher:
         """Return what runs a launch on the CPU, given the arguments' part of the buffer, and raises its error."""
-        device, spare = self.device, reports.spare_blocks(self.device)
         prepared: dict[StatusBlock, tuple[Launcher, bytes]] = {}
 
         def launch(arguments: bytes) -> None:
-            block = reports.borrow_block(device)
+            block = reports.take_block(self.device)
             try:
                 if block not in prepared:
                     prepared[block] = self.bind(configuration, stream, block), self.status_parameters(block)
                 run, tail = prepared[block]
                 run(arguments + tail)
             except BaseException:
-                self._abandon(block, stream)
+                reports.abandon(block, stream)
                 raise
-            if status.has_news(block.bytes):
-                self._return(block)
-            else:
-                spare.append(block)
+            reports.give_back(block, self.device)
 
         return launch
-
-    def _return(self, block: StatusBlock) -> None:
-        try:
-            if status.has_news(block.bytes):
-                reports.deliver(block)
-        finally:
-            reports.spare_blocks(self.device).append(block)
-
-    def _abandon(self, block: StatusBlock, stream: Stream) -> None:
-        """Give back the block of a launch that was interrupted, once its kernel can no longer write there."""
-        self.device.wait_stream(stream.handle)
-        status.drain(block.bytes, lambda token: None)
-        reports.spare_blocks(self.device).append(block)
 
 
 def _machine_code(compiled: Compiled, device: Device) -> Binary:

@@ -33,6 +33,7 @@ class OptionValues(TypedDict, total=False):
     cooperative: bool
     dependent: bool
     lineinfo: bool
+    max_depth: int
     rules: Rules
 
 
@@ -54,6 +55,7 @@ class Options:
     dependent: bool = False
     """A launch may start before the one ahead of it in the stream has ended."""
     lineinfo: bool = False
+    max_depth: int = CompileOptions.max_depth
     rules: Rules = PYTHON
 
     def updated(self, values: Mapping[str, Any]) -> Options:

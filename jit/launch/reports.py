@@ -7,12 +7,13 @@ error reaches the thread that made it, and stops no other thread's kernel.
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bytewarp.lowering import status
 from bytewarp.runtime import Device, StatusBlock, Stream, set_status_hook
@@ -45,23 +46,47 @@ def shared_block(device: Device) -> StatusBlock:
     return device.status_block(status.SIZE)
 
 
-def spare_blocks(device: Device) -> list[StatusBlock]:
-    """Return the list from which a launch takes a block, and to which it gives the block back once that is read."""
-    return _spare_blocks[device]
-
-
-def borrow_block(device: Device) -> StatusBlock:
+def take_block(device: Device) -> StatusBlock:
+    """Return a block that nothing else uses until it goes to `give_back`."""
     try:
         return _spare_blocks[device].pop()
     except IndexError:
         return StatusBlock(device.allocate_pinned(status.SIZE), status.SIZE)
 
 
-def deliver(block: StatusBlock) -> None:
+def give_back(block: StatusBlock, device: Device) -> None:
+    """Deliver what a finished launch left in its own block."""
+    try:
+        if status.has_news(block.bytes):
+            deliver(block)
+    finally:
+        _spare_blocks[device].append(block)
+
+
+def abandon(block: StatusBlock, stream: Stream) -> None:
+    """Give back the block of a launch that was interrupted, once its kernel can no longer write there."""
+    stream.device.wait_stream(stream.handle)
+    status.drain(block.bytes, lambda token: None)
+    _spare_blocks[stream.device].append(block)
+
+
+@contextlib.contextmanager
+def borrowed_block(stream: Stream) -> Iterator[StatusBlock]:
+    """Lend a block to launches on `stream` that have finished when the `with` block ends."""
+    block = take_block(stream.device)
+    try:
+        yield block
+    except BaseException:
+        abandon(block, stream)
+        raise
+    give_back(block, stream.device)
+
+
+def deliver(block: StatusBlock, quiet: bool = False) -> None:
     """Print and raise what is in a block that no running kernel uses, and reset it."""
     with _lock:
         printed, error = status.drain(block.bytes, _sites.get)
-    if printed and sys.stdout is not None:
+    if printed and not quiet and sys.stdout is not None:
         sys.stdout.write(printed)
     if error is not None:
         raise error

@@ -65,9 +65,9 @@ class Request:
             backend = keys.describe_extension(find_backend(backend, options.trace.target))
         machine = ""
         if options.trace.target == "cpu":
-            from bytewarp.lowering.backends.cpu import loader
+            from bytewarp.lowering.backends.cpu.machine import host
 
-            machine = loader.host()
+            machine = repr(host())
         plain = dataclasses.replace(options, passes=None, backend=None, observe=None)
         passes = None if options.passes is None else keys.describe_extension(options.passes)
         described = keys.describe((self.function.__code__, self.types, plain, self.exclusive))

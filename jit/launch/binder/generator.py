@@ -277,9 +277,8 @@ class _Writer:
     def _closure(self, kind: signature.ClosureType, variable: str) -> None:
         name = self.source.name
         self._is_a(variable, FunctionType)
-        self.source.give_up_if(
-            f"{variable}.__code__ is not {name(kind.body.code)} or {variable}.__globals__ is not {name(kind.body.globals)}"
-        )
+        self.source.give_up_if(f"{variable}.__code__ is not {name(kind.body.code)}")
+        self.source.give_up_if(f"{variable}.__globals__ is not {name(kind.body.globals)}")
         self._each(kind.defaults, f"{variable}.__defaults__ or ()")
         self._named(kind.keyword_defaults, f"{variable}.__kwdefaults__ or ()")
         if kind.cells:

@@ -1,0 +1,231 @@
+"""`bytewarp.autotune`: tries each configuration of a kernel once for each kind of problem, and keeps the fastest."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import bytewarp.runtime as runtime
+from bytewarp.arguments.reader import Arguments
+from bytewarp.cache import keys
+from bytewarp.cache.store import Entry, Store
+from bytewarp.errors import CompileError, Error, LaunchError, PerformanceWarning
+from bytewarp.launch.configuration import Configuration
+from bytewarp.launch.decorator import kernel as make_kernel
+from bytewarp.launch.kernel import Kernel, Launch, without_frames
+from bytewarp.launch.options import OptionValues
+from bytewarp.tracer.reads import Reads, roots
+from bytewarp.tuning.trial import measure
+
+Choice = Mapping[str, Any]
+"""A value for each name that is tuned."""
+Space = Mapping[str, Iterable[Any]] | Iterable[Choice]
+Key = Sequence[str] | None
+
+
+class Trial(NamedTuple):
+    """One configuration's median time, or why it was skipped."""
+
+    choice: Choice
+    seconds: float
+    error: Error | None = None
+
+
+class _Shape(NamedTuple):
+    """A launch shape in which each part may be a function of the choice."""
+
+    grid: Any = None
+    block: Any = None
+    stream: Any = None
+    shared_bytes: Any = 0
+    threads: Any = None
+
+    def resolve(self, choice: Choice) -> _Shape:
+        shape = _Shape(*(part(choice) if callable(part) else part for part in self))
+        return shape._replace(block=choice.get("block")) if shape.block is None else shape
+
+
+def autotune(
+    space: Space, *, key: Key = None, progress: bool = True
+) -> Callable[[Kernel | Callable[..., Any]], TunedKernel]:
+    """Decorate a kernel so that its first launch on each kind of problem searches `space` for the fastest choice.
+
+    `space` maps names to the values to try, in every combination, or lists the choices as dicts. A name is a `Const`
+    parameter, which callers then leave out, or an option of `kernel`, such as `block`. Problems differ by device,
+    argument types and array shapes, rounded up to powers of two. With `key`, they differ by device, argument types
+    and the exact shapes or values of the parameters that it names. Winners are kept in the disk cache.
+    """
+    if isinstance(space, Mapping):
+        for name, values in space.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise CompileError(f"autotune needs a list of the values to try for {name!r}, not {values!r}")
+        choices: list[Any] = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
+    else:
+        choices = list(space) if isinstance(space, Iterable) else []
+    if not choices or not all(isinstance(choice, Mapping) and choice.keys() == choices[0].keys() for choice in choices):
+        raise CompileError(
+            "autotune needs at least one choice, and the same names in each",
+            "write @bytewarp.autotune({'tile': [16, 32], 'block': [128, 256]})",
+        )
+    return lambda function: TunedKernel(
+        make_kernel(function), choices, (key,) if isinstance(key, str) else key, progress
+    )
+
+
+class TunedKernel:
+    """Launches as a `Kernel` does. Any part of the launch shape may be a function of the choice, which is a dict."""
+
+    def __init__(self, kernel: Kernel, choices: Sequence[Choice], key: Key, progress: bool) -> None:
+        functools.update_wrapper(self, kernel.function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+        self.kernel = kernel
+        self.best: Choice | None = None
+        """The choice of the latest launch."""
+        self.trials: list[Trial] = []
+        """The results of the latest search in this process."""
+        self._choices, self._key, self._progress = choices, key, progress
+        self._winners: dict[Any, int] = {}
+        self._lock = threading.RLock()
+
+        parameters, name = kernel._parameters, kernel.function.__name__
+        self._constants = [tuned for tuned in choices[0] if tuned in parameters.constants]
+        options = [tuned for tuned in choices[0] if tuned not in parameters.constants]
+        for tuned in options:
+            if tuned not in OptionValues.__annotations__:
+                raise CompileError(f"{tuned!r} is neither a Const parameter of {name} nor an option of a kernel")
+        for unknown in sorted(set(key or ()) - set(parameters.names)):
+            raise CompileError(f"the key names {unknown!r}, which is not a parameter of {name}")
+        self._options = [{tuned: choice[tuned] for tuned in options} for choice in choices]
+        self._kernels: dict[int, Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.function.__qualname__}, tuned over {len(self._choices)} choices>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TunedKernel, (self.kernel, self._choices, self._key, self._progress)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        self.kernel()
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        """Take `[grid, block, stream, shared_bytes]`. If `block` is tuned, it may be None here or left out."""
+        parts = configuration if isinstance(configuration, tuple) else (configuration,)
+        if not 1 <= len(parts) <= 4:
+            raise LaunchError(f"a launch is written kernel[grid, block](...), and not with [{configuration!r}]")
+        return functools.partial(self._launch, _Shape(*parts))
+
+    def over(self, threads: Any, *, stream: object = None, shared_bytes: Any = 0) -> Launch:
+        """Launch at least this many threads."""
+        return functools.partial(self._launch, _Shape(None, None, stream, shared_bytes, threads))
+
+    def _launch(self, shape: _Shape, /, *arguments: Any, **keywords: Any) -> None:
+        try:
+            for name in sorted(keywords.keys() & self._constants):
+                raise LaunchError(f"{name!r} is tuned, so leave it out; launch `.kernel` to choose it yourself")
+            device, arguments_read, sizes = self._problem(shape, arguments, keywords)
+            problem = device, arguments_read.types, sizes
+            if problem not in self._winners:
+                with self._lock:
+                    if problem not in self._winners:
+                        disk_key = self._disk_key(device, arguments_read, sizes)
+                        self._winners[problem] = self._winner(disk_key, shape, arguments, keywords)
+            index = self._winners[problem]
+            self.best = self._choices[index]
+            kernel, (grid, block, stream, shared_bytes, threads) = self._kernel(index), shape.resolve(self.best)
+            if threads is None:
+                launch = kernel[grid, block, stream, shared_bytes]
+            else:
+                launch = kernel.over(threads, stream=stream, shared_bytes=shared_bytes)
+            launch(*arguments, **keywords, **self._chosen_constants(index))
+        except Error as error:
+            raise without_frames(error) from error.__cause__
+
+    def _chosen_constants(self, index: int) -> dict[str, Any]:
+        return {name: self._choices[index][name] for name in self._constants}
+
+    def _kernel(self, index: int) -> Kernel:
+        if index not in self._kernels:
+            options: Any = self._options[index]
+            first = self._options.index(options)
+            own = self._kernel(first) if first < index else self.kernel.with_options(**options) if options else None
+            self._kernels[index] = own or self.kernel
+        return self._kernels[index]
+
+    def _problem(
+        self, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[runtime.Device, Arguments, tuple[Any, ...]]:
+        """Return what tells this problem from others: its device, its arguments' types, and its sizes."""
+        parameters = self.kernel._parameters
+        values = parameters.bind(arguments, keywords | self._chosen_constants(0))
+        read = Arguments(parameters, values)
+        arrays = {name: runtime.read_array(array, f"argument {name!r}") for name, array in read.arrays.items()}
+        devices = [array.device for array in arrays.values() if not isinstance(array, np.ndarray)]
+        if shape.stream is not None and not callable(shape.stream):
+            devices.append(runtime.as_stream(shape.stream).device)
+        sizes: list[Any] = [(array.dtype, array.ndim) for array in arrays.values()]
+        if self._key is None:
+            sizes += [max(extent - 1, 0).bit_length() for array in arrays.values() for extent in array.shape]
+        for _, name, value in read.leaves if self._key else ():
+            if name.replace("[", ".").partition(".")[0] in (self._key or ()):
+                sizes.append(tuple(arrays[name].shape) if name in arrays else value)
+        return devices[0] if devices else runtime.current_device(), read, tuple(sizes)
+
+    def _disk_key(self, device: runtime.Device, read: Arguments, sizes: tuple[Any, ...]) -> str | None:
+        function = self.kernel.function
+        try:
+            space = keys.describe_extension((self._choices, self.kernel._options))
+            described = keys.describe((function.__code__, read.types, sizes, tuple(self._key or ())))
+            reached = Reads(roots(function, read.types)).digest()
+            return keys.digest("autotune", keys.toolchain(), device.name, space, described, reached)
+        except keys.Uncacheable:
+            return None
+
+    def _winner(self, key: str | None, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+        store = Store.default()
+        if key and (entry := store.load(key)):
+            return int(entry.record)
+        self.trials = []
+        for index, choice in enumerate(self._choices):
+            self.trials.append(trial := self._try(index, shape, arguments, keywords))
+            outcome = (
+                f"skipped: {str(trial.error).splitlines()[0]}" if trial.error else f"{trial.seconds * 1e6:,.1f} us"
+            )
+            self._say(f"{index + 1}/{len(self._choices)} {_show(choice)}: {outcome}")
+        index, best = min(enumerate(self.trials), key=lambda pair: pair[1].seconds)
+        if best.error is not None:
+            best.error.add_note(
+                f"None of the {len(self.trials)} choices works. This is the error of {_show(best.choice)}."
+            )
+            raise best.error
+        self._say(f"chose {_show(best.choice)}")
+        if key:
+            store.save(key, Entry(index))
+        return index
+
+    def _try(self, index: int, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Trial:
+        choice = self._choices[index]
+        best = min((trial.seconds for trial in self.trials), default=math.inf)
+        try:
+            kernel, configuration = self._kernel(index), Configuration(*shape.resolve(choice))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", PerformanceWarning)
+                values = kernel._parameters.bind(arguments, keywords | self._chosen_constants(index))
+                ready = kernel._prepare(configuration, values)
+            return Trial(choice, measure(ready, configuration, best))
+        except (CompileError, LaunchError) as error:
+            return Trial(choice, math.inf, error.with_traceback(None))
+
+    def _say(self, message: str) -> None:
+        if self._progress:
+            print(f"tuning {self.kernel.function.__name__}: {message}", file=sys.stderr, flush=True)
+
+
+def _show(choice: Choice) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in choice.items())
