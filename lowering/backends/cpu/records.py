@@ -12,6 +12,7 @@ SHARED_WINDOW = 1 << 18
 """The distance between the shared memories of a cluster's blocks."""
 SHARED_ALIGNMENT = 1024
 RECORD_ALIGNMENT = 64
+REPORTED_POINTS = 16
 
 
 class Reason:
@@ -40,12 +41,14 @@ class Plan:
     STEP = 0
     """The address of `reason step(parameters, thread, block)`, which runs a thread up to its next wait."""
     REPORT = 1
-    """The address of a function like STEP, which records that the thread is part of a deadlock."""
+    """The address of a function like STEP, which records a deadlock of this thread and those at the STUCK points."""
     THREAD_BYTES, THREAD_CLEARED, WARP_BYTES, BLOCK_BYTES = range(2, 6)
     STATIC_SHARED = 6
     CLUSTER_X, CLUSTER_Y, CLUSTER_Z = range(7, 10)
     COOPERATIVE = 10
-    WORDS = 11
+    REFUSED = 11
+    """The scheduler sets this to the bytes that it could not allocate."""
+    WORDS = 12
 
 
 class Thread:
@@ -54,14 +57,12 @@ class Thread:
     """The address of its warp's record."""
     POINT = 5
     """Where it resumes: 0 at the start, and otherwise the number of a suspension point."""
-    ENDED = 6
-    """It has ended inside a function that was not inlined, whose callers must return too."""
-    REASON, MASK, VALUE, BARRIER, COUNT = range(7, 12)
-    GROUP, BALLOT = range(12, 14)
+    REASON, MASK, VALUE, BARRIER, COUNT = range(6, 11)
+    GROUP, BALLOT = range(11, 13)
     """The lanes that it has just met, and those of them that offered anything but 0."""
-    STALLED = 14
+    STALLED = 13
     """Set while it is BLOCKED, and cleared by the thread when its condition comes true."""
-    CLUSTER_ARRIVALS = 15
+    CLUSTER_ARRIVALS, GRID_PHASE = range(14, 16)
     WORDS = 16
 
 
@@ -94,7 +95,9 @@ class Block:
     GRID_ARRIVALS = 21
     WAITING, ARRIVED, EXPECTED, VOTES, VOTERS = range(22, 22 + 5 * BARRIERS, BARRIERS)
     """For each barrier: the set of warps that wait there, and four counts of threads."""
-    WORDS = VOTERS + BARRIERS
+    STUCK = VOTERS + BARRIERS
+    """The points at which threads wait in a deadlock."""
+    WORDS = STUCK + REPORTED_POINTS
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from bytewarp.lowering.backends.cpu.native import call_address, call_library, count_busy, is_set, lowest, view, words
 from bytewarp.lowering.backends.cpu.records import (
     BARRIERS,
+    REPORTED_POINTS,
     SHARED_ALIGNMENT,
     SHARED_WINDOW,
     WARP_SIZE,
@@ -29,11 +30,10 @@ IDLE, SPINNING, MOVED = range(3)
 
 SPIN_SECONDS = 5
 """When every thread in the process has only spun for this long, nothing is left that could end their loops."""
-REPORTED_LINES = 8
 
 
-def run_units(plan_address: Any, parameters: Any, launch_address: Any, abort: Any, first: Any, last: Any) -> Any:
-    """Run the work units from `first` up to `last`. Return the bytes that could not be allocated, or 0."""
+def run_units(plan_address: Any, parameters: Any, launch_address: Any, abort: Any, first: Any, last: Any) -> None:
+    """Run the work units from `first` up to `last`."""
     plan, launch = words(plan_address), view(launch_address, 7, np.uint32)
     threads = int(launch[3]) * int(launch[4]) * int(launch[5])
     warps = (threads + WARP_SIZE - 1) >> 5
@@ -45,7 +45,8 @@ def run_units(plan_address: Any, parameters: Any, launch_address: Any, abort: An
     size = SHARED_ALIGNMENT + blocks * (shared_stride + stride)
     memory = call_library("malloc", size)
     if not memory:
-        return size
+        plan[Plan.REFUSED] = size
+        return
     shared = round_up(memory, SHARED_ALIGNMENT)
     records = shared + blocks * shared_stride
     count_busy(1)
@@ -65,7 +66,6 @@ def run_units(plan_address: Any, parameters: Any, launch_address: Any, abort: An
             break
     count_busy(-1)
     call_library("free", memory)
-    return 0
 
 
 def place_block(plan: Any, launch: Any, block: Any, number: Any, cluster_size: Any) -> None:
@@ -91,7 +91,7 @@ def start_threads(plan: Any, block: Any, threads: Any) -> None:
         address = records + rank * plan[Plan.THREAD_BYTES]
         thread = words(address)
         thread[Thread.X], thread[Thread.Y], thread[Thread.Z], thread[Thread.RANK] = x, y, z, rank
-        thread[Thread.POINT] = thread[Thread.ENDED] = thread[Thread.STALLED] = thread[Thread.CLUSTER_ARRIVALS] = 0
+        thread[Thread.POINT] = thread[Thread.STALLED] = thread[Thread.CLUSTER_ARRIVALS] = thread[Thread.GRID_PHASE] = 0
         thread[Thread.WARP] = block[Block.WARPS] + (rank >> 5) * plan[Plan.WARP_BYTES]
         if plan[Plan.THREAD_CLEARED]:
             call_library("memset", address + 8 * Thread.WORDS, 0, plan[Plan.THREAD_CLEARED])
@@ -117,7 +117,7 @@ def lane_of(plan: Any, warp: Any, lane: Any) -> Any:
 
 def run_unit(plan: Any, parameters: Any, records: Any, stride: Any, blocks: Any, cluster_size: Any) -> bool:
     """Run resident blocks to their end. Return False if the launch must stop."""
-    spinning, deadline, finished = False, 0, False
+    spinning, finished, deadline, seen = False, False, 0, 0
     while not finished and not is_set(words(records)[Block.ABORT]):
         outcome, live, at_cluster = IDLE, 0, 0
         for number in range(blocks):
@@ -133,12 +133,13 @@ def run_unit(plan: Any, parameters: Any, records: Any, stride: Any, blocks: Any,
             for number in range(0, blocks, cluster_size):
                 outcome = max(outcome, release_cluster(plan, records + number * stride, stride, cluster_size))
         if outcome == SPINNING:
-            now = call_library("time", 0)
-            if count_busy(0 if spinning else -1) or not spinning:
+            now, busy = call_library("bytewarp_time", 0), count_busy(0 if spinning else -1)
+            if busy != seen or busy & 0xFFFFFFFF:
                 deadline = now + SPIN_SECONDS
-            spinning = True
+            spinning, seen = True, busy
             if now > deadline:
                 outcome = IDLE
+            call_library("bytewarp_yield")
         elif spinning:
             spinning = False
             count_busy(1)
@@ -281,18 +282,20 @@ def release_cluster(plan: Any, records: Any, stride: Any, blocks: Any) -> Any:
 
 
 def report_deadlock(plan: Any, parameters: Any, records: Any, stride: Any, blocks: Any) -> None:
-    """Record the first thread at each point where threads wait."""
-    previous = 0
-    for _ in range(REPORTED_LINES):
-        point, witness, home = 1 << 62, words(records), words(records)
-        for number in range(blocks):
-            block = words(records + number * stride)
-            for rank in range(thread_count(block)):
-                warp = warp_of(plan, block, rank >> 5)
+    """Record the first thread that waits, and each point where threads do."""
+    witness = home = words(records)
+    found = 0
+    for number in range(blocks):
+        block = words(records + number * stride)
+        for rank in range(thread_count(block)):
+            warp = warp_of(plan, block, rank >> 5)
+            if warp[Warp.LIVE] >> (rank & 31) & 1 and found < REPORTED_POINTS:
                 thread = lane_of(plan, warp, rank & 31)
-                if warp[Warp.LIVE] >> (rank & 31) & 1 and previous < thread[Thread.POINT] < point:
-                    point, witness, home = thread[Thread.POINT], thread, block
-        if point == 1 << 62:
-            return
-        call_address(plan[Plan.REPORT], parameters, witness, home)
-        previous = point
+                if not found:
+                    witness, home = thread, block
+                home[Block.STUCK + found] = thread[Thread.POINT]
+                first = 0
+                while home[Block.STUCK + first] != thread[Thread.POINT]:
+                    first += 1
+                found += first == found
+    call_address(plan[Plan.REPORT], parameters, witness, home)

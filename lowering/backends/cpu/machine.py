@@ -1,0 +1,79 @@
+"""The host as an LLVM target: compiles IR to object code, and loads object code. Importing this module loads LLVM."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from bytewarp.lowering.llvm import native
+
+_names = itertools.count()
+
+
+@functools.cache
+def host() -> tuple[str, str, str]:
+    """Return the triple, the processor and the features. Object code is valid only where all three are the same."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+@functools.cache
+def _machine(level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, processor, features = host()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(processor, features, opt=level, reloc="pic", codemodel="small")
+
+
+def heading() -> list[str]:
+    """Return the first lines of a module for this machine."""
+    with native.LOCK:
+        return [f'target datalayout = "{_machine(2).target_data}"', f'target triple = "{host()[0]}"']
+
+
+def compile_object(text: str, level: int, vectorise: bool, show: Callable[[str, Callable[[], str]], None]) -> bytes:
+    with native.LOCK:
+        module, machine = native.parse(text), _machine(level)
+        native.optimise(module, machine, level, vectorise)
+        show("optimised llvm", lambda: str(module))
+        code: bytes = machine.emit_object(module)
+        return code
+
+
+@functools.cache
+def _linker() -> Any:
+    _machine(2)
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+@functools.cache
+def system_functions() -> dict[str, int]:
+    """Return the functions that the scheduler calls and that C gives no one name."""
+    if sys.platform == "win32":
+        functions = ctypes.cdll.ucrtbase._time64, ctypes.windll.kernel32.SwitchToThread
+    else:
+        functions = ctypes.CDLL(None).time, ctypes.CDLL(None).sched_yield
+    addresses = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+    return dict(zip(("bytewarp_time", "bytewarp_yield"), addresses, strict=True))
+
+
+class Loaded:
+    """Native code in this process. It is unloaded when this object goes."""
+
+    def __init__(self, code: bytes, symbol: str, imports: dict[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        with native.LOCK:
+            self._library = builder.link(_linker(), f"kernel{next(_names)}")
+        self.address: int = self._library[symbol]
