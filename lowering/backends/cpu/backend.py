@@ -109,4 +109,4 @@ def _scheduler_code() -> bytes:
 
 @functools.cache
 def _load_scheduler(code: bytes) -> machine.Loaded:
-    return machine.Loaded(code, SCHEDULER, machine.system_functions())
+    return machine.Loaded(code, SCHEDULER, {})

@@ -57,14 +57,16 @@ def _linker() -> Any:
 
 
 @functools.cache
-def system_functions() -> dict[str, int]:
-    """Return the functions that the scheduler calls and that C gives no one name."""
+def _system_functions() -> dict[str, int]:
+    """Return the functions that generated code calls and that have no one name on every system."""
     if sys.platform == "win32":
-        functions = ctypes.cdll.ucrtbase._time64, ctypes.windll.kernel32.SwitchToThread
+        library = ctypes.cdll.ucrtbase
+        functions = library._time64, library._timespec64_get, ctypes.windll.kernel32.SwitchToThread
     else:
-        functions = ctypes.CDLL(None).time, ctypes.CDLL(None).sched_yield
+        library = ctypes.CDLL(None)
+        functions = library.time, library.timespec_get, library.sched_yield
     addresses = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
-    return dict(zip(("bytewarp_time", "bytewarp_yield"), addresses, strict=True))
+    return dict(zip(("bytewarp_time", "bytewarp_timespec_get", "bytewarp_yield"), addresses, strict=True))
 
 
 class Loaded:
@@ -72,7 +74,7 @@ class Loaded:
 
     def __init__(self, code: bytes, symbol: str, imports: dict[str, int]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
-        for name, address in imports.items():
+        for name, address in (_system_functions() | imports).items():
             builder.import_symbol(name, address)
         with native.LOCK:
             self._library = builder.link(_linker(), f"kernel{next(_names)}")

@@ -1,0 +1,14 @@
+"""The hardware, as kernels see it. Importing this package loads none of its modules."""
+
+_EXPORTS = {
+    "position": "thread_idx block_idx block_dim grid_dim global_id global_size",
+    "memory": "shared dynamic_shared local constant load store prefetch atomic fence",
+    "together": "sync_threads sync_any sync_all sync_count arrive warp block cluster grid",
+    "arithmetic": "fast packed bits Philox",
+    "system": "clock nanoseconds sleep inline_ptx",
+    "tensor": "Tile shared_tile MBarrier mbarrier mbarriers fence_mbarrier_init async_copy tma wgmma tcgen05 Fragment "
+    "load_matrix store_matrix mma set_max_registers",
+}
+
+PUBLIC = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names.split()}
+"""Each name that `bytewarp` exports for use in kernels, and the module that has it as an attribute."""

@@ -1,0 +1,143 @@
+"""Arrays in shared, local and constant memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.backends.cpu.records import Block
+from bytewarp.lowering.intrinsic import Intrinsic, intrinsic
+from bytewarp.lowering.intrinsics.arguments import choice, example, is_none, weak_int, whole_number
+from bytewarp.lowering.llvm.builder import Operand
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Opcode, Operation
+from bytewarp.tracer.types import I32, Type
+from bytewarp.tracer.values.abstract import Abstract, Array, Layout, List, Static, Tuple, natural_alignment
+
+_ALIGNMENTS = tuple(1 << power for power in range(4, 11))
+_LOCAL_LIMIT = 512 * 1024
+_CONSTANT_LIMIT = 64 * 1024
+
+
+def _extents(context: Context, shape: Abstract) -> list[Abstract]:
+    return context.unpack(shape) if isinstance(context.content(shape), Tuple | List) else [shape]
+
+
+def _allocate(
+    context: Context, opcode: Opcode, space: Type, shape: Abstract, dtype: Abstract, alignment: int, hint: str
+) -> Array:
+    what = f"the shape of a {space.space} array"
+    extents = [whole_number(context, extent, what, hint=hint) for extent in _extents(context, shape)]
+    element = context.dtype(dtype)
+    size = math.prod(extents) * element.itemsize
+    if size > _LOCAL_LIMIT:
+        raise CompileError(f"a {space.space} array cannot hold {size} bytes", "pass an array as an argument instead")
+    return Array.contiguous(*context.emit(opcode, [], [space], size=size, alignment=alignment), extents, element)
+
+
+@Primitive
+def shared(context: Context, shape: Abstract, dtype: Abstract, alignment: Any = 16) -> Array:
+    """Return an array that the threads of a block share. It starts with arbitrary contents.
+
+    The shape must be known at compile time. Each call names its own memory, which a loop reuses.
+    """
+    hint = "annotate the parameter that it comes from with bw.Const, or use bw.dynamic_shared"
+    boundary = choice(context, alignment, "the alignment", _ALIGNMENTS)
+    return _allocate(context, ops.SHARED, types.SHARED, shape, dtype, boundary, hint)
+
+
+@Primitive
+def local(context: Context, shape: Abstract, dtype: Abstract) -> Array:
+    """Return an array of the thread's own, with arbitrary contents.
+
+    The shape must be known at compile time. If every index is too, the array lives in registers.
+    """
+    hint = "annotate the parameter that it comes from with bw.Const"
+    return _allocate(context, ops.LOCAL, types.LOCAL, shape, dtype, 16, hint)
+
+
+def _dynamic_bytes(emitter: Any, _: Operation) -> Operand:
+    (size,) = emitter.asm("mov.u32 $size, %dynamic_smem_size;", {"size": I32})
+    asked: Operand = emitter.binary("sub", size, emitter.extra_shared_bytes)
+    return asked
+
+
+@intrinsic(
+    bounds=(0, 1 << 18),
+    traits={"scheduled"},
+    nvptx=_dynamic_bytes,
+    cpu=lambda emitter, _: emitter.field("block", Block.DYNAMIC_BYTES, I32),
+    example=example(lambda _: len(dynamic_shared(np.int32))),
+)
+def _dynamic_shared_bytes(context: Context) -> Abstract:
+    """Return the bytes of shared memory that the launch asked for."""
+    return weak_int(context, *context.emit(_dynamic_shared_bytes, [], [I32]))
+
+
+def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset: Any = 0) -> Array:
+    """Return the shared memory that the launch asked for, from `offset` bytes on. It may exceed 48 KB.
+
+    Without a shape, the array is 1-D and takes all that is left. Every call views the same memory.
+    """
+    element = context.dtype(dtype)
+    alignment = natural_alignment(element)
+    start = context.index(offset, "the offset")
+    left = context.operate("sub", context.call(_dynamic_shared_bytes), weak_int(context, start))
+    if is_none(shape):
+        extents = [context.operate("floordiv", context.call(max, [left, 0]), element.itemsize)]
+    else:
+        extents = [weak_int(context, context.index(extent, "an extent")) for extent in _extents(context, shape)]
+    strides: list[Abstract] = [Static(1)]
+    for extent in reversed(extents):
+        strides.insert(0, context.operate("mul", strides[0], extent))
+    size = context.operate("mul", strides.pop(0), element.itemsize)
+
+    least = context.call(min, [weak_int(context, start), context.operate("sub", left, size), *extents])
+    message = "an array of {} bytes at offset {} does not fit the launch's {} bytes of dynamic shared memory"
+    values = context.scalar(size), start, context.scalar(context.call(_dynamic_shared_bytes))
+    if not (is_none(shape) and isinstance(start, Constant) and start.value == 0):
+        context.check(context.truth(context.operate("ge", least, 0)), IndexError, message, *values, kind="index")
+    aligned = context.truth(context.operate("eq", context.operate("and_", weak_int(context, start), alignment - 1), 0))
+    message = f"the offset of a {element.name} array must be a multiple of {alignment}"
+    if isinstance(aligned, Constant) and not aligned.value:
+        raise CompileError(message)
+    context.check(aligned, ValueError, message + ", not {}", start, kind="alignment")
+
+    (base,) = context.emit(dynamic_shared, [], [types.SHARED])
+    first = context.compute(ops.OFFSET, base, start, scale=1)
+    return Array.of(first, extents, strides, Layout(element, element.itemsize, alignment))
+
+
+def _dynamic_start(emitter: Any, _: Operation) -> Any:
+    return emitter.dynamic_shared()
+
+
+dynamic_shared: Intrinsic = Intrinsic(
+    _dynamic_shared,
+    traits={"scheduled"},
+    nvptx=_dynamic_start,
+    cpu=_dynamic_start,
+    example=example(lambda _: dynamic_shared(np.uint32)[0]),
+)
+
+
+@Primitive
+def constant(context: Context, values: Abstract) -> Array:
+    """Return a compile-time NumPy array as a read-only array in constant memory, which holds 64 KB.
+
+    Constant memory is fastest when all lanes of a warp read the same element.
+    """
+    hint = "pass a global NumPy array, or one that the kernel's closure holds"
+    given = context.static(values, "the contents of constant memory", hint)
+    if not isinstance(given, np.ndarray) or not types.is_supported(given.dtype):
+        raise CompileError(f"constant memory cannot hold {context.describe(values)}", hint)
+    if given.nbytes > _CONSTANT_LIMIT:
+        raise CompileError(f"constant memory holds {_CONSTANT_LIMIT} bytes, and the array has {given.nbytes}")
+    (first,) = context.emit(ops.TABLE, [], [types.CONSTANT], data=given.tobytes(), alignment=16)
+    return Array.contiguous(first, given.shape, given.dtype, writable=False)
