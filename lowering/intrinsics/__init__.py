@@ -1,5 +1,15 @@
 """The hardware, as kernels see it. Importing this package loads none of its modules."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bytewarp.lowering.intrinsics.arithmetic import *  # noqa: F403
+    from bytewarp.lowering.intrinsics.memory import *  # noqa: F403
+    from bytewarp.lowering.intrinsics.position import *  # noqa: F403
+    from bytewarp.lowering.intrinsics.system import *  # noqa: F403
+    from bytewarp.lowering.intrinsics.tensor import *  # noqa: F403
+    from bytewarp.lowering.intrinsics.together import *  # noqa: F403
+
 _EXPORTS = {
     "position": "thread_idx block_idx block_dim grid_dim global_id global_size",
     "memory": "shared dynamic_shared local constant load store prefetch atomic fence",

@@ -32,11 +32,20 @@ class _Reporter(Reporter):
     def write_abort(self) -> None:
         """As on a GPU, the other threads run on after a failed check. The abort flag is left for stopping them all."""
 
+    def log(self, site: Operand) -> None:
+        """Log a site that has no values, and whose number is known only at run time."""
+        emitter = self.emitter
+        start = self._update("add", status.CURSOR, i64(16))
+        with emitter.when(emitter.compare("ule", start, status.SIZE - status.LOG - 16)):
+            words = [emitter.context["token"], emitter.binary("or", site, 2 << 32)]
+            self._write(emitter.offset(self._field(status.LOG), start), words)
+
 
 class CpuEmitter(Emitter):
     """The emitter that an intrinsic's `cpu` lowering is given. Its context has the "thread" and "block" records."""
 
     dialect = "cpu"
+    reporter: _Reporter
 
     def __init__(self, program: Program, layout: Layout) -> None:
         super().__init__(program)
@@ -94,6 +103,10 @@ class CpuEmitter(Emitter):
 
     def enter(self, parameters: Sequence[Operand], thread: Operand, block: Operand) -> None:
         self.context = {"status": parameters[-2], "token": parameters[-1], "thread": thread, "block": block}
+
+    def is_cooperative(self, launch: Operand) -> Operand:
+        """Say whether the launch has made the whole grid one work unit."""
+        return self.compare("ne", self.load("i32", self.offset(launch, 28), 4), 0)
 
     def stop_requested(self) -> Operand:
         return self.compare("ne", self.reporter.read_abort(), 0)

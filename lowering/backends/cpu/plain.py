@@ -47,13 +47,15 @@ class PlainEmitter(CpuEmitter):
             self.set_field(block, Block.GRID_X + axis, grid[axis])
             self.set_field(block, Block.SIZE_X + axis, size[axis])
 
-        with self._count(first, last) as number:
+        across, down, deep = (self.cast("zext", extent, "i64") for extent in grid)
+        blocks = self.binary("mul", self.binary("mul", across, down), deep)
+        with self._count(first, self.select(self.is_cooperative(launch), blocks, last)) as number:
             stop, onward = self.label(), self.label()
             self.branch(self.stop_requested(), stop, onward)
             self.start(stop)
             self.do("ret void")
             self.start(onward)
-            self._place_block(block, number, [self.cast("zext", extent, "i64") for extent in grid])
+            self._place_block(block, number, across, down)
             with contextlib.ExitStack() as loops:
                 for axis in (2, 1, 0):
                     self.set_field(thread, Thread.X + axis, loops.enter_context(self._count(i32(0), size[axis])))
@@ -62,11 +64,11 @@ class PlainEmitter(CpuEmitter):
                 self.start(self._next_thread)
         self.do("ret void")
 
-    def _place_block(self, block: Operand, number: Operand, grid: list[Operand]) -> None:
-        row = self.binary("udiv", number, grid[0])
-        self.set_field(block, Block.X, self.binary("urem", number, grid[0]))
-        self.set_field(block, Block.Y, self.binary("urem", row, grid[1]))
-        self.set_field(block, Block.Z, self.binary("udiv", row, grid[1]))
+    def _place_block(self, block: Operand, number: Operand, across: Operand, down: Operand) -> None:
+        row = self.binary("udiv", number, across)
+        self.set_field(block, Block.X, self.binary("urem", number, across))
+        self.set_field(block, Block.Y, self.binary("urem", row, down))
+        self.set_field(block, Block.Z, self.binary("udiv", row, down))
 
     @contextlib.contextmanager
     def _count(self, first: Operand, last: Operand) -> Iterator[Operand]:

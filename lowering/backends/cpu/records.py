@@ -12,7 +12,6 @@ SHARED_WINDOW = 1 << 18
 """The distance between the shared memories of a cluster's blocks."""
 SHARED_ALIGNMENT = 1024
 RECORD_ALIGNMENT = 64
-REPORTED_POINTS = 16
 
 
 class Reason:
@@ -41,7 +40,7 @@ class Plan:
     STEP = 0
     """The address of `reason step(parameters, thread, block)`, which runs a thread up to its next wait."""
     REPORT = 1
-    """The address of a function like STEP, which records a deadlock of this thread and those at the STUCK points."""
+    """The address of a function like STEP, which records that a thread is stuck, and says if it is the first error."""
     THREAD_BYTES, THREAD_CLEARED, WARP_BYTES, BLOCK_BYTES = range(2, 6)
     STATIC_SHARED = 6
     CLUSTER_X, CLUSTER_Y, CLUSTER_Z = range(7, 10)
@@ -95,9 +94,9 @@ class Block:
     GRID_ARRIVALS = 21
     WAITING, ARRIVED, EXPECTED, VOTES, VOTERS = range(22, 22 + 5 * BARRIERS, BARRIERS)
     """For each barrier: the set of warps that wait there, and four counts of threads."""
-    STUCK = VOTERS + BARRIERS
-    """The points at which threads wait in a deadlock."""
-    WORDS = STUCK + REPORTED_POINTS
+    REPORTED = VOTERS + BARRIERS
+    """Not 0 once a deadlock has been recorded as the launch's error."""
+    WORDS = REPORTED + 1
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import struct
+
+from bytewarp.errors import Location
 from bytewarp.lowering import status
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuEmitter
 from bytewarp.lowering.backends.cpu.records import (
     RECORD_ALIGNMENT,
-    REPORTED_POINTS,
     Block,
     Plan,
     Reason,
@@ -16,6 +18,7 @@ from bytewarp.lowering.backends.cpu.records import (
 from bytewarp.lowering.backends.cpu.resumable import DISPATCH, LEAVE, RESTORE, SAVE, make_resumable
 from bytewarp.lowering.llvm.builder import Operand, i32, i64
 from bytewarp.tracer.mir.ir import Function, Operation
+from bytewarp.tracer.types import GLOBAL
 
 SCHEDULER = "bytewarp_run_units"
 
@@ -54,7 +57,7 @@ class ScheduledEmitter(CpuEmitter):
     def _emit_entry(self, thread_bytes: int) -> None:
         buffer, launch, first, last = ENTRY_PARAMETERS
         records, plan = self.layout.records, self.allocate(8 * Plan.WORDS, 8)
-        block, token = self.read_status(buffer)
+        self.enter(self.read_status(buffer), plan, plan)
         fields: dict[int, Operand | int] = {
             Plan.STEP: Operand("i64 (i8*, i8*, i8*)*", "@step"),
             Plan.REPORT: Operand("i64 (i8*, i8*, i8*)*", "@report"),
@@ -64,41 +67,51 @@ class ScheduledEmitter(CpuEmitter):
             Plan.BLOCK_BYTES: round_up(records["block"], RECORD_ALIGNMENT),
             Plan.STATIC_SHARED: self.dynamic_offset,
             **dict(enumerate(self.program.options.cluster or (1, 1, 1), Plan.CLUSTER_X)),
-            Plan.COOPERATIVE: int("cooperative" in self.program.traits),
+            Plan.COOPERATIVE: 1 if "cooperative" in self.program.traits else self.is_cooperative(launch),
             Plan.REFUSED: 0,
         }
         for index, value in fields.items():
             self.set_field(plan, index, value)
-        addresses = (plan, buffer, launch, self.offset(block, status.ABORT))
+        addresses = (plan, buffer, launch, self.offset(self.context["status"], status.ABORT))
         self.call("void", SCHEDULER, *(self.cast("ptrtoint", pointer, "i64") for pointer in addresses), first, last)
         refused = self.load("i64", self.offset(plan, 8 * Plan.REFUSED), 8)
         with self.when(self.compare("ne", refused, 0)):
             site = i64(len(self.program.sites))
             message = "the threads that run together need {} bytes, which the host cannot allocate"
             self.program.sites.append(status.Site(message, ("i64",), "MemoryError"))
-            self._stop(block, [token, site, *[i64(0)] * 6, refused])
+            self._stop([site, *[i64(0)] * 6, refused])
         self.do("ret void")
 
     def _emit_report(self, points: list[Operation]) -> None:
-        block, token = self.read_status(_STEP_PARAMETERS[0])
-        before = len(self.program.sites) - 1
+        """Record the first thread of a deadlock as the error, and each later one as a related line."""
+        buffer, thread, block = _STEP_PARAMETERS
+        self.enter(self.read_status(buffer), thread, block)
+        sites, numbers = self.program.sites, [0]
+        firsts: dict[tuple[str, Location | None], int] = {}
         for point in points:
             waits = _WAITS_FOR.get(point.attributes["reason"], "for something that no thread will do")
-            self.program.sites.append(status.Site(f"a thread waits {waits}", (), status.DEADLOCK, point.location))
-        site = self.binary("add", self.field("thread", Thread.POINT), before)
-        others = [self.field("block", Block.STUCK + index) for index in range(REPORTED_POINTS)]
-        # A point of 0 ends the list, and so does a value of 0.
-        values = [self.select(self.compare("eq", it, 0), it, self.binary("add", it, before + 1)) for it in others]
-        self._stop(block, [token, site, *self.position(), *values, i64(0)])
-        self.do("ret i64 0")
+            if (waits, point.location) not in firsts:
+                firsts[waits, point.location] = len(sites)
+                cause = f"no thread can go on, and this one waits {waits}"
+                sites.append(status.Site(cause, (), "deadlock", point.location))
+                sites.append(status.Site(f"another waits {waits}", (), status.RELATED, point.location))
+            numbers.append(firsts[waits, point.location])
+        table = self.table(struct.pack(f"={len(numbers)}q", *numbers), GLOBAL, 8)
+        site = self.load("i64", self.offset(table, self.binary("mul", self.field("thread", Thread.POINT), 8)), 8)
+        with self.when(self.compare("ne", self.field("block", Block.REPORTED), 0)):
+            self.reporter.log(self.binary("add", site, 1))
+        self.do(f"ret {self.cast('zext', self._stop([site, *self.position()]), 'i64')}")
 
-    def _stop(self, block: Operand, record: list[Operand]) -> None:
-        """Write an error record, unless there is one, and stop the launch."""
+    def _stop(self, record: list[Operand]) -> Operand:
+        """Stop the launch, and write an error record unless there is one. Return whether it was written."""
+        block = self.context["status"]
         flag = self.pointer_to("i32", self.offset(block, status.FAILED))
-        with self.when(self.compare("eq", self.let("i32", f"atomicrmw xchg {flag}, i32 1 monotonic"), 0)):
-            for index, value in enumerate(record):
+        first = self.compare("eq", self.let("i32", f"atomicrmw xchg {flag}, i32 1 monotonic"), 0)
+        with self.when(first):
+            for index, value in enumerate([self.context["token"], *record]):
                 self.set_field(self.offset(block, status.ERROR), index, value)
         self.store(i32(1), self.offset(block, status.ABORT), 4, volatile=True)
+        return first
 
     def emit_operation(self, operation: Operation) -> None:
         opcode, attributes = operation.opcode, operation.attributes

@@ -13,7 +13,6 @@ import numpy as np
 from bytewarp.lowering.backends.cpu.native import call_address, call_library, count_busy, is_set, lowest, view, words
 from bytewarp.lowering.backends.cpu.records import (
     BARRIERS,
-    REPORTED_POINTS,
     SHARED_ALIGNMENT,
     SHARED_WINDOW,
     WARP_SIZE,
@@ -282,20 +281,15 @@ def release_cluster(plan: Any, records: Any, stride: Any, blocks: Any) -> Any:
 
 
 def report_deadlock(plan: Any, parameters: Any, records: Any, stride: Any, blocks: Any) -> None:
-    """Record the first thread that waits, and each point where threads do."""
-    witness = home = words(records)
-    found = 0
+    """Record the threads that wait, but for those that wait where the one before them does."""
+    previous = 0
     for number in range(blocks):
         block = words(records + number * stride)
         for rank in range(thread_count(block)):
             warp = warp_of(plan, block, rank >> 5)
-            if warp[Warp.LIVE] >> (rank & 31) & 1 and found < REPORTED_POINTS:
-                thread = lane_of(plan, warp, rank & 31)
-                if not found:
-                    witness, home = thread, block
-                home[Block.STUCK + found] = thread[Thread.POINT]
-                first = 0
-                while home[Block.STUCK + first] != thread[Thread.POINT]:
-                    first += 1
-                found += first == found
-    call_address(plan[Plan.REPORT], parameters, witness, home)
+            thread = lane_of(plan, warp, rank & 31)
+            if warp[Warp.LIVE] >> (rank & 31) & 1 and thread[Thread.POINT] != previous:
+                block[Block.REPORTED] = previous
+                if not call_address(plan[Plan.REPORT], parameters, thread, block) and not previous:
+                    return
+                previous = thread[Thread.POINT]

@@ -125,7 +125,9 @@ subtract = _declare("subtract", "sub", lambda a, b: _sum(a, -b), "Return `a - b`
 multiply = _declare("multiply", "mul", lambda a, b: _sum(a * b, np.float64(-0.0)), "Return `a * b` for each half.")
 fma = _declare("fma", "fma", lambda a, b, c: _sum(a * b, c), "Return `a * b + c` for each half.")
 minimum = _declare("minimum", "min", _least, "Return the lesser of each half, where a NaN loses.")
-maximum = _declare("maximum", "max", lambda a, b: -_least(-a, -b), "Return the greater of each half, where a NaN loses.")
+maximum = _declare(
+    "maximum", "max", lambda a, b: -_least(-a, -b), "Return the greater of each half, where a NaN loses."
+)
 
 
 def _convert_on_gpu(emitter: Any, operation: Operation, low: Operand, high: Operand) -> Any:

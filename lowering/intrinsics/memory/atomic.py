@@ -302,9 +302,13 @@ _OPERATIONS = {
         "Add `value`. Each part of a complex number is atomic alone. In a GPU's global memory, float32 subnormals "
         "count as 0.",
     ),
-    "sub": _Operation(lambda old, value: old - value, _NUMBERS, "add", "?sub", False, "Subtract `value`, as `add` adds."),
+    "sub": _Operation(
+        lambda old, value: old - value, _NUMBERS, "add", "?sub", False, "Subtract `value`, as `add` adds."
+    ),
     "min": _Operation(_least, _REALS, "min", "?min", True, "Keep the lesser, where a NaN loses as in `numpy.fmin`."),
-    "max": _Operation(_greatest, _REALS, "max", "?max", True, "Keep the greater, where a NaN loses as in `numpy.fmax`."),
+    "max": _Operation(
+        _greatest, _REALS, "max", "?max", True, "Keep the greater, where a NaN loses as in `numpy.fmax`."
+    ),
     "and_": _Operation(lambda old, value: old & value, _INTEGERS, "and", "and", True, "Apply `&` with `value`."),
     "or_": _Operation(lambda old, value: old | value, _INTEGERS, "or", "or", True, "Apply `|` with `value`."),
     "xor": _Operation(lambda old, value: old ^ value, _INTEGERS, "xor", "xor", False, "Apply `^` with `value`."),

@@ -76,7 +76,6 @@ def _nothing(*_: Any) -> None:
     name="grid_wait_for_dependencies",
     effects=Effect.ORDER,
     needs=Needs(90, 78),
-    traits={"dependent"},
     nvptx="griddepcontrol.wait;",
     cpu=_nothing,
     example=example(lambda _: wait_for_dependencies()),
@@ -84,7 +83,7 @@ def _nothing(*_: Any) -> None:
 def wait_for_dependencies(context: Context) -> None:
     """Wait until the kernel before this one in the stream has ended, and see all that it wrote.
 
-    A kernel that calls this may start early. Until the call, it must not touch memory that the earlier one uses.
+    A `kernel(dependent=True)` may start early. Until this call, it must not touch memory that the earlier one uses.
     """
     context.emit(wait_for_dependencies)
 
@@ -98,5 +97,5 @@ def wait_for_dependencies(context: Context) -> None:
     example=example(lambda _: launch_dependents()),
 )
 def launch_dependents(context: Context) -> None:
-    """Let the next kernel start, if it calls `wait_for_dependencies`, once each block has called this or ended."""
+    """Let the next kernel start, if it is `dependent`, once each block has called this or ended."""
     context.emit(launch_dependents)

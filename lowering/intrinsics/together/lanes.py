@@ -157,7 +157,9 @@ def _vote(name: str, outcome: Callable[[Any], Any], doc: str) -> Intrinsic:
     return declared
 
 
-ballot = _vote("ballot", lambda met: met[Thread.BALLOT], "Return the lanes in which the predicate is true, as a uint32.")
+ballot = _vote(
+    "ballot", lambda met: met[Thread.BALLOT], "Return the lanes in which the predicate is true, as a uint32."
+)
 any = _vote("any", lambda met: met[Thread.BALLOT] != 0, "Say whether the predicate is true in any lane.")
 all = _vote("all", lambda met: met[Thread.BALLOT] == met[Thread.GROUP], "Say whether it is true in every lane.")
 
