@@ -75,10 +75,8 @@ class Tiling(NamedTuple):
         """Return this thread's seat, its line, and whether that exists. Past the end, threads get the last line."""
         if across:
             thread, column = divmod(bw.thread_idx.x, self.shape.lines)
-            thread %= self.fft.threads
         else:
             column, thread = divmod(bw.thread_idx.x, self.fft.threads)
-            column %= self.shape.lines
         shared = bw.dynamic_shared(self.shape.dtype)
         tile = _unravel(np.uint32(bw.block_idx.x), self.extents(batch))
         wanted = tile[-1] * self.shape.lines + column
@@ -119,7 +117,7 @@ def tiling_for(shape: Shape, axis: int, reads_across: bool, writes_across: bool)
 def kernel_for(tiling: Tiling) -> Any:
     fft = tiling.fft
 
-    @bw.kernel(boundscheck=False, max_threads=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
+    @bw.kernel(boundscheck=False, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
     def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index) -> None:
         """Write the transform of each line or, given a spectrum, its circular convolution."""
         reader, line, _ = tiling.place(batch, tiling.reads_across)
