@@ -1,0 +1,189 @@
+"""Range analysis: bounds on each integer, from its definition, the guards and checks before it, and its loop.
+
+One walk down the dominator tree finds them. At a loop's header the walk guesses each parameter's range, and at the back
+edge it tests the guess. A wrong guess is widened and the walk repeated, so the last walk is a proof by induction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bytewarp.lowering.analysis.facts import Interval, plus
+from bytewarp.lowering.analysis.integers import LIMITS, Integers, hull, within
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Operation, Value
+from bytewarp.tracer.types import BOOL
+
+_UNREACHED, _STEP = 3 << 59, 1 << 10
+"""A counter that grows by at most `_STEP` a turn would need centuries to get this far."""
+_CEILINGS = ((1 << 32) - 1, _UNREACHED)
+_FLOORS = (0, -(1 << 31), -_UNREACHED)
+_PATIENCE = 6
+"""After this many walks, a wrong guess is given up at once."""
+_CONDITIONAL = (ops.CHECK, ops.ASSUME, ops.BRANCH)
+
+
+class Ranges:
+    """The result for one function. Code that can never run is left out of the tables."""
+
+    def __init__(self, function: Function, module: Module) -> None:
+        self.flow = Flow(function)
+        self.intervals: dict[Value, Interval] = {}
+        """The bounds of each integer, where it is defined."""
+        self.operands: dict[Operation, list[Interval]] = {}
+        """The bounds of a 64-bit operation's integer operands, where it uses them."""
+        self.equal: dict[Value, Value] = {}
+        """Results that equal a constant or an operand."""
+        self.decided: dict[Operation, bool] = {}
+        """The checks, assumptions and branches whose condition is known."""
+        facts = module.parameters if function is module.kernel else ()
+        self._nonnegative = {value for value, fact in zip(function.parameters, facts, strict=False) if fact.nonnegative}
+        self._definitions = {value: operation for operation in function.operations() for value in operation.results}
+        self._widened: dict[Value, Interval] = {}
+        self._rising: set[Value] = set()
+        """Parameters that were wrongly guessed never to exceed their first value."""
+        self._walks = 0
+        while not self._walk():
+            self._walks += 1
+
+    def _walk(self) -> bool:
+        self.intervals, self.operands, self.equal, self.decided = {}, {}, {}, {}
+        self._known = known = Integers()
+        self._arriving: dict[Block, list[Interval | None]] = {self.flow.blocks[0]: []}
+        self._guesses: dict[Value, Interval] = {}
+        self._falling: set[Value] = set()
+        self._proved = True
+        self._marks: dict[Block, int] = {}
+        for block in self.flow.preorder:
+            parent, incoming = self.flow.parent[block], self.flow.incoming[block]
+            if incoming and parent not in self._marks:
+                continue
+            back = self.flow.back_edges(block)
+            irreducible = any(not self.flow.dominates(block, source) for source, _ in back)
+            if block not in self._arriving and not irreducible:
+                continue
+            known.facts.undo(self._marks.get(parent, 0))
+            forward = [pair for pair in incoming if self.flow.rank[pair[0]] < self.flow.rank[block]]
+            if len(forward) == 1 and not irreducible:
+                self._assume_edge(*forward[0])
+            self._enter(block, [edge for _, edge in forward], [edge for _, edge in back], irreducible)
+            for operation in block.operations:
+                self._visit(operation)
+            self._marks[block] = known.facts.mark()
+            self._leave(block)
+        for block, arrived in self._arriving.items():
+            self.intervals.update(
+                (value, interval)
+                for value, interval in zip(block.parameters, arrived, strict=False)
+                if interval and value in self._guesses and within(interval, self._guesses[value])
+            )
+        return self._proved
+
+    def _assume_edge(self, source: Block, edge: Edge) -> None:
+        if (last := source.terminator).opcode is ops.BRANCH:
+            self._known.assume(last.operands[0], edge is last.edges[0])
+
+    def _enter(self, block: Block, forward: Sequence[Edge], back: Sequence[Edge], irreducible: bool) -> None:
+        known = self._known
+        for position, value in enumerate(block.parameters):
+            if value.type not in LIMITS:
+                continue
+            interval = self._arriving[block][position] if forward and not irreducible else None
+            if value in self._nonnegative:
+                interval = 0, value.type.maximum
+            if interval is None or not back:
+                known.unknown(value, interval)
+            else:
+                step = self._step(value, back[0].arguments[position])
+                guess = self._guesses[value] = self._guess(value, interval, step)
+                form = known.unknown(value, guess)
+                if step < 0 and len(forward) == 1 and value not in self._rising:
+                    self._falling.add(value)
+                    known.facts.learn(plus(form, known.form(forward[0].arguments[position]), -1), 0)
+            self.intervals[value] = known.interval(value)
+
+    def _step(self, value: Value, following: Value) -> int:
+        """Return the likely sign of a loop parameter's change."""
+        definition = self._definitions.get(following)
+        if definition is None or definition.opcode not in (ops.ADD, ops.SUBTRACT) or value not in definition.operands:
+            return 0
+        negative = any(isinstance(operand, Constant) and operand.value < 0 for operand in definition.operands)
+        return -1 if negative != (definition.opcode is ops.SUBTRACT) else 1
+
+    def _guess(self, value: Value, first: Interval, step: int) -> Interval:
+        low, high = hull(first, self._widened.get(value, first))
+        if step > 0:
+            high = max(high, _CEILINGS[0])
+        else:
+            low = min(low, _FLOORS[step < 0])
+        least, most = LIMITS[value.type]
+        return max(low, least), min(high, most)
+
+    def _visit(self, operation: Operation) -> None:
+        known, opcode, results = self._known, operation.opcode, operation.results
+        if opcode in _CONDITIONAL:
+            if (truth := known.decide(operation.operands[0])) is not None:
+                self.decided[operation] = truth
+            elif opcode is not ops.BRANCH:
+                known.assume(operation.operands[0], True)
+            return
+        if len(results) != 1:
+            for result in results:
+                if result.type in LIMITS:
+                    known.unknown(result)
+            return
+        result = results[0]
+        if operation.operands and (last := operation.operands[-1].type) in LIMITS and last.bits == 64:
+            self.operands[operation] = [known.interval(it) for it in operation.operands if it.type in LIMITS]
+        if result.type in LIMITS:
+            same = known.define(operation)
+            low, high = self.intervals[result] = known.interval(result)
+            if same is not None or (low == high and not opcode.effects and not opcode.convergent):
+                self.equal[result] = Constant(result.type, low) if same is None else same
+        elif result.type is BOOL:
+            known.define(operation)
+            if (truth := known.decide(result, 1)) is not None:
+                self.equal[result] = Constant(BOOL, truth)
+
+    def _leave(self, block: Block) -> None:
+        known, last = self._known, block.terminator
+        for edge in [last.edges[not self.decided[last]]] if last in self.decided else last.edges:
+            mark = known.facts.mark()
+            if edge.arguments:
+                self._assume_edge(block, edge)
+            sent = [known.interval(value) if value.type in LIMITS else None for value in edge.arguments]
+            for value, argument, interval in zip(edge.target.parameters, edge.arguments, sent, strict=True):
+                if interval and value in self._guesses:
+                    self._test(value, argument, interval)
+            before = self._arriving.get(edge.target, sent)
+            self._arriving[edge.target] = [a and b and hull(a, b) for a, b in zip(before, sent, strict=True)]
+            known.facts.undo(mark)
+
+    def _test(self, value: Value, argument: Value, interval: Interval) -> None:
+        """Check that a back edge keeps a parameter within the guess, and widen the next guess if not."""
+        known = self._known
+        if value in self._falling and not known.facts.at_most(plus(known.form(argument), known.form(value), -1), 0):
+            self._rising.add(value)
+            self._proved = False
+        (low, high), (least, most) = self._guesses[value], LIMITS[value.type]
+        if within(interval, (low - _STEP * (low <= -_UNREACHED), high + _STEP * (high >= _UNREACHED))):
+            return
+        self._proved = False
+        if self._walks >= _PATIENCE:
+            low, high = least, most
+        if interval[0] < low:
+            low = next((floor for floor in _FLOORS if floor <= interval[0]), least)
+        if interval[1] > high:
+            ceilings = (*self._wrap_points(value), *([interval[1]] * (value not in self._widened)), *_CEILINGS)
+            high = next((ceiling for ceiling in ceilings if ceiling >= interval[1]), most)
+        self._widened[value] = low, high
+
+    def _wrap_points(self, value: Value) -> list[int]:
+        """Return the last value of a counter that is reset by `if counter + 1 == size`."""
+        points = []
+        for operation in self._definitions.values():
+            if operation.opcode in (ops.EQUAL, ops.NOT_EQUAL) and isinstance(size := operation.operands[1], Constant):
+                if self._step(value, operation.operands[0]) > 0:
+                    points.append(size.value - 1)
+        return sorted(points)
