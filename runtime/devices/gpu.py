@@ -40,7 +40,7 @@ class _Activation:
         elif current != int(device.context):
             cuda.cuCtxPushCurrent(device.context)
             self._pushed = True
-        self._mode = ctypes.c_int(_RELAXED_CAPTURE)
+        self._mode = ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE))
         self._swap_capture_mode()
 
     def __exit__(self, *exception: object) -> None:
@@ -49,7 +49,7 @@ class _Activation:
             cuda.cuCtxPopCurrent()
 
     def _swap_capture_mode(self) -> None:
-        if status := driver.library().cuThreadExchangeStreamCaptureMode(ctypes.byref(self._mode)):
+        if status := driver.library().cuThreadExchangeStreamCaptureMode(self._mode):
             raise driver.failure(status, "cuThreadExchangeStreamCaptureMode")
 
 
@@ -161,7 +161,8 @@ class Gpu(Device):
         return pointer
 
     def reclaim(self) -> None:
-        if len(self._unordered) > _UNORDERED_COUNT or sum(size for _, size in self._unordered) > _UNORDERED_BYTES:
+        waiting = self._unordered
+        if waiting and (len(waiting) > _UNORDERED_COUNT or sum(size for _, size in waiting) > _UNORDERED_BYTES):
             self.wait_idle()
 
     def _try_allocate(self, nbytes: int, stream: int) -> int:
@@ -170,7 +171,9 @@ class Gpu(Device):
         try:
             if not self._pooled:
                 return int(cuda.cuMemAlloc(nbytes))
-            return int(cuda.cuMemAllocFromPoolAsync(nbytes, self._memory_pool(), stream))
+            return int(
+                cuda.cuMemAllocFromPoolAsync(nbytes, self._memory_pool() if self._pool is None else self._pool, stream)
+            )
         except DriverError as error:
             if error.status != driver.OUT_OF_MEMORY:
                 raise

@@ -12,7 +12,7 @@ from bytewarp.runtime.exchange.reading import read_array
 from bytewarp.runtime.exchange.staging import Staging
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.array import DeviceArray
-from bytewarp.runtime.memory.copies import hand_back, producer_of
+from bytewarp.runtime.memory.copies import hand_back
 from bytewarp.runtime.streams.stream import Stream, as_stream, choose_stream, chosen_stream
 
 
@@ -21,21 +21,33 @@ class Call:
 
     def __init__(self, arrays: Mapping[str, Any], stream: object = None) -> None:
         requested = chosen_stream.get() if stream is None else None if isinstance(stream, int) else as_stream(stream)
-        read = {name: read_array(value, f"argument {name!r}", requested) for name, value in arrays.items()}
-        resident = {name: array for name, array in read.items() if isinstance(array, DeviceArray)}
-        hosts = {name: array for name, array in read.items() if not isinstance(array, DeviceArray)}
-        device = _common_device(resident)
+        self.arrays: dict[str, DeviceArray] = {}
+        self._written: Collection[str] = ()
+        hosts = {}
+        device: Device | None = None
+        producer = None
+        for name, array in arrays.items():
+            if type(array) is not DeviceArray:
+                array = read_array(array, f"argument {name!r}", requested)
+            self.arrays[name] = array  # A host array only holds its place in the order.
+            if not isinstance(array, DeviceArray):
+                hosts[name] = array
+                continue
+            if device is None:
+                device, first = array.device, name
+            elif array.device is not device:
+                raise LaunchError(f"argument {first!r} is on {device}, but argument {name!r} is on {array.device}")
+            if not layout.is_aligned(array.pointer, array.shape, array.strides, array.dtype) and array.size:
+                raise LaunchError(f"argument {name!r} is not aligned for its dtype, {array.dtype}; pass a copy")
+            producer = producer or array.memory.producer
         if device is None:
             device = current_device() if stream is None or requested is None else requested.device
         self.device = device
-        producer = next(filter(None, map(producer_of, resident.values())), None)
         self.stream: Stream
         self.stream, self.named = choose_stream(stream, device, producer)
         self._staging = Staging(hosts, self.stream) if hosts else None
-        self._written: Collection[str] = ()
         if self._staging is not None:
-            resident.update(self._staging.views)
-        self.arrays = {name: resident[name] for name in arrays}
+            self.arrays.update(self._staging.views)
 
     def begin(self, written: Collection[str]) -> None:
         """Check that the arrays with these names may be written, and order the stream after earlier work on all."""
@@ -63,15 +75,3 @@ class Call:
             self._staging.copy_back(self._written)
         if self.waits:
             self.stream.synchronize()
-
-
-def _common_device(arrays: Mapping[str, DeviceArray]) -> Device | None:
-    device, first = None, ""
-    for name, array in arrays.items():
-        if device is None:
-            device, first = array.device, name
-        elif array.device is not device:
-            raise LaunchError(f"argument {first!r} is on {device}, but argument {name!r} is on {array.device}")
-        if 0 not in array.shape and not layout.is_aligned(array.pointer, array.shape, array.strides, array.dtype):
-            raise LaunchError(f"argument {name!r} is not aligned for its dtype, {array.dtype}; pass a copy")
-    return device

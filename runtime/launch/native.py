@@ -10,7 +10,7 @@ from typing import Any
 
 from bytewarp.runtime.devices.cpu import CpuDevice, cpu_device
 from bytewarp.runtime.launch.function import Function, Launcher, LaunchShape, Resources, as_triple
-from bytewarp.runtime.launch.pool import Pace, run_units
+from bytewarp.runtime.launch.pool import Runner
 from bytewarp.runtime.streams.stream import Stream
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
@@ -20,9 +20,10 @@ _BLOCK_SIZE = 256
 class CpuFunction(Function):
     """`void entry(const void *parameters, const uint32_t launch[8], int64_t first, int64_t last)` at `address`.
 
-    `launch` holds the grid, the block, the bytes of dynamic shared memory and a zero. The entry runs the units
-    [first, last), where a unit is a block, a cluster or a whole cooperative grid. `owner` keeps the code valid. Ctrl-C
-    sets the 32-bit word at `abort_address` to 1 until the entry has returned on every thread.
+    `launch` holds the grid, the block, the bytes of dynamic shared memory and 1 for a cooperative grid. The entry
+    runs the units [first, last), where a unit is a block, a cluster or a whole cooperative grid. `owner` keeps the code
+    valid. Ctrl-C sets the 32-bit word at `abort_address` to 1 until the entry has returned on every thread. Small
+    launches are cheaper if the kernel has no `loops` that depend on its data.
     """
 
     device: CpuDevice = cpu_device
@@ -36,13 +37,14 @@ class CpuFunction(Function):
         abort_address: int = 0,
         shared_bytes: int = 0,
         max_threads: int = 1024,
+        loops: bool = True,
     ) -> None:
         self.name = name
         self.resources = Resources(0, shared_bytes, 0, 0, max_threads)
         self._entry = _Entry(address)
         self._owner = owner
-        self._abort = ctypes.c_uint32.from_address(abort_address) if abort_address else ctypes.c_uint32()
-        self._pace = Pace()
+        abort = ctypes.c_uint32.from_address(abort_address) if abort_address else ctypes.c_uint32()
+        self._runner = Runner(abort, loops)
 
     def occupancy(self, block: Any, shared_bytes: int = 0) -> int:
         threads = math.prod(as_triple(block, "block"))
@@ -56,13 +58,13 @@ class CpuFunction(Function):
         return self.device.multiprocessors * self.occupancy(block, shared_bytes)
 
     def _launcher(self, shape: LaunchShape, stream: Stream) -> Launcher:
-        words = struct.pack("=8I", *shape.grid, *shape.block, shape.shared_bytes, 0)
+        words = struct.pack("=8I", *shape.grid, *shape.block, shape.shared_bytes, shape.cooperative)
         blocks = math.prod(shape.grid)
         units = 1 if shape.cooperative else blocks // math.prod(shape.cluster or ())
         threads = blocks * math.prod(shape.block)
 
         def run(parameters: bytes) -> None:
-            run_units(functools.partial(self._entry, parameters, words), units, threads, self._pace, self._abort, self)
+            self._runner.run(functools.partial(self._entry, parameters, words), units, threads)
 
         if stream.recorded is None:
             return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import queue
 import threading
@@ -17,24 +18,19 @@ Entry = Callable[[int, int], None]
 _INLINE_SECONDS = 1e-4  # About what it costs to wake the workers and hear back.
 _BRIEF_SECONDS = 2e-2  # How long the launching thread may be deaf to Ctrl-C.
 _CHUNK_SECONDS = 5e-5
+_CHUNK_THREADS = 1 << 22  # A kernel with no loop does not look at the abort word, so a chunk must end soon by itself.
 _STACK_BYTES = 64 << 20  # Shared memory, local arrays and recursion all live on the stack.
-
-
-class Pace:
-    """How long a kernel's last launch took for each of its threads, on one core."""
-
-    seconds_per_thread = float("inf")
 
 
 class _Job:
     """The units of one launch, handed out in ascending chunks that shrink towards the end."""
 
-    def __init__(self, entry: Entry, first: int, units: int, smallest: int, owner: object) -> None:
+    def __init__(self, entry: Entry, first: int, units: int, smallest: int, largest: int) -> None:
         self.entry = entry
         self.next = first
         self.units = units
-        self.smallest = smallest
-        self.owner = owner
+        self.smallest = max(smallest, 1)
+        self.largest = largest
         self.busy_seconds = 0.0
         self.workers: set[int] = set()
         self.lock = threading.Lock()
@@ -49,7 +45,7 @@ class _Job:
                 first = self.next
                 if first >= self.units:
                     return
-                share = (self.units - first) // (2 * cpu_device.multiprocessors)
+                share = min((self.units - first) // (2 * cpu_device.multiprocessors), self.largest)
                 last = self.next = min(first + max(share, self.smallest), self.units)
                 self.workers.add(worker)
             started = time.perf_counter()
@@ -81,8 +77,6 @@ class _Pool:
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.lock = threading.Lock()
         self.started = False
-        self.interruptions = 0
-        """Counts up as an interruption starts and again as it ends."""
 
     def offer(self, job: _Job, workers: int) -> None:
         if not self.started:
@@ -107,49 +101,68 @@ class _Pool:
 
 
 _pool = _Pool()
+# For each abort word that Ctrl-C has set: a count that goes up as it is set, and again as it is cleared.
+_interruptions: dict[int, int] = {}
 
 
-def run_units(entry: Entry, units: int, threads: int, pace: Pace, abort: ctypes.c_uint32, owner: object) -> None:
-    """Call `entry(first, last)` on ranges that cover `units`, which hold `threads` in all, and return when done."""
-    interruptions = _pool.interruptions
-    expected = pace.seconds_per_thread * threads
-    done = 0
-    if expected < _INLINE_SECONDS:
-        # The data may make this launch far longer than the last, so a part of it goes first.
-        started = time.perf_counter()
-        done = units if units < 4 else units // 4
-        entry(0, done)
-        if done < units and (time.perf_counter() - started) * 4 < 2 * _INLINE_SECONDS:
-            entry(done, units)
-            done = units
-        expected = (time.perf_counter() - started) * units / done
-        pace.seconds_per_thread = expected / threads
-    if done < units:
-        job = _Job(entry, done, units, int(units * min(_CHUNK_SECONDS / expected, 0.1)) or 1, owner)
-        helping = expected < _BRIEF_SECONDS
+class Runner:
+    """Runs one kernel's launches, each in the way that suits the time that the last one took."""
+
+    def __init__(self, abort: ctypes.c_uint32, loops: bool) -> None:
+        self._abort = abort
+        self._abort_address = ctypes.addressof(abort)
+        self._loops = loops
+        self._seconds_per_thread = math.inf
+
+    def run(self, entry: Entry, units: int, threads: int) -> None:
+        """Call `entry(first, last)` on ranges that cover `units`, which hold `threads` in all, and return when done."""
+        interruptions = _interruptions.get(self._abort_address, 0)
+        expected = self._seconds_per_thread * threads
+        # Only the main thread hears Ctrl-C, and only in Python, so it never runs what might not end.
+        here = not self._loops or threading.current_thread() is not threading.main_thread()
+        done = 0
+        if here and expected < _INLINE_SECONDS:
+            # The data may make this launch far longer than the last, so a part of it goes first.
+            started = time.perf_counter()
+            done = units // 4 if self._loops and units >= 4 else units
+            entry(0, done)
+            if done < units and time.perf_counter() - started < _INLINE_SECONDS / 2:
+                entry(done, units)
+                done = units
+            expected = (time.perf_counter() - started) * units / done
+            self._seconds_per_thread = expected / threads
+        if done < units:
+            smallest = int(units * _CHUNK_SECONDS / max(expected, 10 * _CHUNK_SECONDS))
+            job = _Job(entry, done, units, smallest, units * _CHUNK_THREADS // threads)
+            self._seconds_per_thread = math.inf
+            self._spread(job, expected, helping=here and expected < _BRIEF_SECONDS)
+            self._seconds_per_thread = job.busy_seconds * units / (units - done) / threads
+        if interruptions % 2 or interruptions != _interruptions.get(self._abort_address, 0):
+            raise LaunchError("the launch was cut short, because one in another thread was interrupted")
+
+    def _spread(self, job: _Job, expected: float, helping: bool) -> None:
+        workers = min(cpu_device.multiprocessors, job.units - job.next) - helping
+        at_once = workers if expected >= _INLINE_SECONDS else min(workers, 1)
         try:
-            _pool.offer(job, min(cpu_device.multiprocessors, units - done) - helping)
+            _pool.offer(job, at_once)
             if helping:
                 job.work()
-            while not job.finished.acquire(timeout=0.1):  # On Windows only a wait with a timeout sees Ctrl-C.
-                pass
+            if not job.finished.acquire(timeout=10 * _INLINE_SECONDS):
+                _pool.offer(job, workers - at_once)
+                while not job.finished.acquire(timeout=0.1):  # On Windows only a wait with a timeout sees Ctrl-C.
+                    pass
         except BaseException:
-            _interrupt(job, abort)
-            pace.seconds_per_thread = float("inf")
+            self._interrupt(job)
             raise
-        pace.seconds_per_thread = job.busy_seconds * units / (units - done) / threads
-    if interruptions % 2 or interruptions != _pool.interruptions:
-        raise LaunchError("the launch was cut short, because one in another thread was interrupted")
 
-
-def _interrupt(job: _Job, abort: ctypes.c_uint32) -> None:
-    _pool.interruptions += 1
-    before, abort.value = abort.value, 1
-    try:
-        job.cancel()
-    finally:
-        abort.value = before
-        _pool.interruptions += 1
+    def _interrupt(self, job: _Job) -> None:
+        _interruptions[self._abort_address] = _interruptions.get(self._abort_address, 0) + 1
+        before, self._abort.value = self._abort.value, 1
+        try:
+            job.cancel()
+        finally:
+            self._abort.value = before
+            _interruptions[self._abort_address] += 1
 
 
 def _forget_threads() -> None:

@@ -16,11 +16,13 @@ class Memory(Resource):
     those may work on different parts of the buffer at once, and ordering them is the user's business.
     """
 
-    __slots__ = ("device", "home", "settled", "visitors")
+    __slots__ = ("device", "home", "producer", "settled", "visitors")
 
     def __init__(self, home: Stream) -> None:
         self.device = home.device
         self.home = home
+        self.producer: Stream | None = None
+        """The stream, if any, where the library that owns the buffer works."""
         self.visitors: dict[Stream, bool] = {}
         """For each visitor, whether it has followed everything that `home` queued."""
         self.settled: Stream | None = home
@@ -70,7 +72,7 @@ class Allocation(Memory):
     def _release(self) -> None:
         if not self.pointer:
             return
-        ordered = not self.exported and not any(stream.capturing for stream in (self.home, *self.visitors))
+        ordered = not (self.exported or self.home.capturing or [other for other in self.visitors if other.capturing])
         if ordered:
             for visitor in self.visitors:
                 self.home.wait(visitor)
@@ -80,11 +82,10 @@ class Allocation(Memory):
 class Borrowed(Memory):
     """Memory that is valid while `owner` lives, which is until the work that we queued on it is done.
 
-    `producer` is the stream, if any, where the owner's library works. If the memory is `pooled`, the library reuses it
-    in that stream's order, so work there needs nothing kept.
+    The owner's library reuses `pooled` memory in the order of the `producer` stream, so work there needs nothing kept.
     """
 
-    __slots__ = ("owner", "pooled", "producer")
+    __slots__ = ("owner", "pooled")
 
     def __init__(self, owner: object, home: Stream, producer: Stream | None = None, pooled: bool = False) -> None:
         super().__init__(home)

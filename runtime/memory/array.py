@@ -13,7 +13,7 @@ import numpy as np
 from bytewarp.errors import Error, LaunchError
 from bytewarp.runtime.devices.device import Device
 from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.allocation import Allocation, Borrowed, Memory
+from bytewarp.runtime.memory.allocation import Allocation, Memory
 from bytewarp.runtime.memory.layout import HostArray, Shape
 from bytewarp.runtime.streams.stream import Stream, choose_stream
 
@@ -73,8 +73,7 @@ class DeviceArray:
     @property
     def stream(self) -> Stream:
         """The stream that a launch on this array takes if it is given none."""
-        producer = self.memory.producer if isinstance(self.memory, Borrowed) else None
-        return choose_stream(None, self.device, producer)[0]
+        return choose_stream(None, self.device, self.memory.producer)[0]
 
     def is_contiguous(self, order: str = "C") -> bool:
         dense = layout.dense_strides(self.shape, self.dtype.itemsize, order)

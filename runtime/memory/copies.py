@@ -27,7 +27,7 @@ def to_device(source: Any, *, device: DeviceLike = None, stream: object = None) 
     array = read_array(source, "the source", chosen) if is_array(source) else np.asarray(source)
     if isinstance(array, DeviceArray):
         if not named and array.device is chosen.device:
-            chosen = producer_of(array) or chosen
+            chosen = array.memory.producer or chosen
         result = DeviceArray.allocate(array.shape, array.dtype, chosen)
         _copy(result, array, chosen, named)
         return result
@@ -45,7 +45,7 @@ def to_device(source: Any, *, device: DeviceLike = None, stream: object = None) 
 def assign(destination: DeviceArray, source: Any, stream: object) -> None:
     if destination.readonly:
         raise LaunchError("cannot copy into a read-only array")
-    chosen, named = choose_stream(stream, destination.device, producer_of(destination))
+    chosen, named = choose_stream(stream, destination.device, destination.memory.producer)
     if not is_array(source):
         try:
             source = np.array(source, destination.dtype)
@@ -63,12 +63,12 @@ def assign(destination: DeviceArray, source: Any, stream: object) -> None:
         raise LaunchError(f"cannot copy a device array of {array.dtype} into one of {destination.dtype}")
     else:
         if not named and array.device is chosen.device:
-            chosen = producer_of(destination) or producer_of(array) or chosen
+            chosen = destination.memory.producer or array.memory.producer or chosen
         _copy(destination, array, chosen, named)
 
 
 def to_host(source: DeviceArray, out: HostArray | None, stream: object) -> HostArray:
-    chosen, named = choose_stream(stream, source.device, producer_of(source))
+    chosen, named = choose_stream(stream, source.device, source.memory.producer)
     if out is None:
         order: Any = "F" if source.is_contiguous("F") and not source.is_contiguous() else "C"
         out = np.empty(source.shape, source.dtype, order)
@@ -87,16 +87,12 @@ def to_host(source: DeviceArray, out: HostArray | None, stream: object) -> HostA
 
 def peek(source: DeviceArray) -> HostArray:
     """Return the elements, leaving any kernel's error for the next synchronisation to raise."""
-    stream = producer_of(source) or default_stream(source.device)
+    stream = source.memory.producer or default_stream(source.device)
     for involved in (stream, chosen_stream.get() or stream):
         involved.refuse_recording("reading an array")
     out = np.empty(source.shape, source.dtype)
     download(out, source, stream, False)
     return out
-
-
-def producer_of(array: DeviceArray) -> Stream | None:
-    return array.memory.producer if isinstance(array.memory, Borrowed) else None
 
 
 def borrow_host(array: HostArray, stream: Stream, pointer: int | None = None) -> DeviceArray:
@@ -201,7 +197,7 @@ def _bring(source: DeviceArray, stream: Stream, named: bool) -> DeviceArray:
     stream.refuse_recording("a copy between devices")
     if not (isinstance(source.device, Gpu) and isinstance(stream.device, Gpu)):
         return to_device(source.to_host(), stream=stream)
-    there = producer_of(source) or default_stream(source.device)
+    there = source.memory.producer or default_stream(source.device)
     dense = source if source.is_contiguous() else source.copy(stream=there)
     _use(dense, there, False)
     result = DeviceArray.allocate(dense.shape, dense.dtype, stream)
@@ -214,7 +210,7 @@ def _bring(source: DeviceArray, stream: Stream, named: bool) -> DeviceArray:
 def hand_back(arrays: Iterable[DeviceArray], stream: Stream, named: bool) -> None:
     """After work on a stream that the user did not choose, make the arrays' libraries wait for it."""
     if not named:
-        for producer in {producer_of(array) for array in arrays}:
+        for producer in {array.memory.producer for array in arrays}:
             if producer is not None and producer is not stream and not stream.capturing:
                 producer.wait(stream)
 

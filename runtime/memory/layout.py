@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -35,6 +37,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     return result if result.isnative else result.newbyteorder("=")
 
 
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, itemsize: int, order: str = "C") -> Shape:
     if order not in ("C", "F"):
         raise LaunchError(f"order must be 'C' or 'F', not {order!r}")
@@ -76,6 +79,8 @@ def byte_range(pointer: int, shape: Shape, strides: Shape, itemsize: int) -> tup
 def is_aligned(pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> bool:
     """Return whether kernels can address the elements: each naturally aligned, and whole elements apart."""
     itemsize = dtype.itemsize
+    if not math.gcd(pointer, *strides) % itemsize:
+        return True
     alignment = dtype.alignment if dtype.names else min(itemsize & -itemsize, 16)
     return not pointer % alignment and not any(
         stride % itemsize for extent, stride in zip(shape, strides, strict=True) if extent > 1

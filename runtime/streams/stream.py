@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Generator
@@ -15,35 +16,45 @@ from bytewarp.runtime.scope import Scope
 LEGACY_HANDLE = 1  # The driver's other name for the default stream, and the only one that array protocols allow.
 
 
-class Stream(Resource):
+class Stream:
     """A queue of launches and copies on one device. Inside `with stream:`, work that names no stream goes to it.
 
     A lower `priority` runs sooner. A `blocking` stream also takes turns with the default stream.
     """
 
-    __slots__ = ("__weakref__", "_owned", "_owner", "device", "handle", "recorded")
+    __slots__ = ("__weakref__", "_anchored", "_lender", "device", "handle", "recorded")
 
     device: Device
     handle: int
     recorded: dict[int, object] | None
     """While a `Graph` records this stream: what the recorded work uses, by identity."""
-    _owner: object
+    _anchored: bool
+    _lender: object
 
     def __init__(self, device: DeviceLike = None, *, priority: int = 0, blocking: bool = False) -> None:
         chosen = get_device(device)
         self._adopt(chosen, chosen.create_stream(priority, blocking))
-        self._owned = True
+        self._anchor(None)
 
     def _adopt(self, device: Device, handle: int) -> None:
         self.device = device
         self.handle = handle
-        self.recorded = self._owner = None
-        self._owned = False
+        self.recorded = self._lender = None
+        self._anchored = False
         _streams[device, handle] = self
 
-    def _release(self) -> None:
-        if getattr(self, "_owned", False):
-            self.device.destroy_stream(self.handle)
+    def _anchor(self, owner: object) -> None:
+        """Keep the handle, ours or `owner`'s, valid for a little longer than this object.
+
+        The garbage collector may finalise a stream before the buffers that must still be freed on it.
+        """
+        self._anchored = True
+        with contextlib.suppress(IndexError):
+            while True:
+                device, handle, foreign = _retired.pop()
+                if foreign is None:
+                    device.destroy_stream(handle)
+        weakref.finalize(self, _retired.append, (self.device, self.handle, owner)).atexit = False
 
     def __repr__(self) -> str:
         return f"<Stream {self.handle:#x} on {self.device}>" if self.handle else f"<default Stream on {self.device}>"
@@ -171,13 +182,14 @@ chosen_stream: Scope[Stream] = Scope("stream")
 # One object for each stream, so that the launch path can compare streams by identity.
 _streams: weakref.WeakValueDictionary[tuple[Device, int], Stream] = weakref.WeakValueDictionary()
 _defaults: dict[Device, Stream] = {}
+_retired: list[tuple[Device, int, object]] = []
 _lock = threading.RLock()
 # Nothing tells us when another library destroys its graph.
 _used_by_foreign_graphs: dict[int, object] = {}
 
 
-def stream_from_handle(device: Device, handle: int, owner: object = None) -> Stream:
-    """Return the Stream for a driver handle, which `owner` keeps valid."""
+def stream_from_handle(device: Device, handle: int, owner: object = None, lender: object = None) -> Stream:
+    """Return the Stream for a handle that belongs to the stream object `owner`, or that the array `lender` named."""
     if handle == LEGACY_HANDLE or device.target == "cpu":
         handle = 0
     stream = _streams.get((device, handle))
@@ -189,8 +201,10 @@ def stream_from_handle(device: Device, handle: int, owner: object = None) -> Str
                 stream._adopt(device, handle)
     if not handle:
         _defaults[device] = stream
-    elif stream._owner is None and not stream._owned:
-        stream._owner = owner
+    elif not stream._anchored:
+        stream._lender = lender if stream._lender is None else stream._lender
+        if owner is not None:
+            stream._anchor(owner)
     return stream
 
 
@@ -240,7 +254,7 @@ def choose_stream(stream: object, device: Device, producer: Stream | None = None
     if stream is None:
         scoped = chosen_stream.get()
         if scoped is None or (scoped.device is not device and scoped.recorded is None):
-            return producer or default_stream(device), False
+            return producer or _defaults.get(device) or default_stream(device), False
         stream = scoped
     named = as_stream(stream, device)
     if named.device is not device:

@@ -18,19 +18,22 @@ STREAM = runtime.default_stream("cpu")
     ("grid", "options", "units"),
     [(1, {}, 1), (1000, {}, 1000), ((6, 5, 4), {"cluster": (2, 1, 2)}, 30), (9, {"cooperative": True}, 1), (0, {}, 0)],
 )
-def test_every_unit_runs_once(grid, options, units):
+@pytest.mark.parametrize("loops", [False, True])
+def test_every_unit_runs_once(grid, options, units, loops):
     ran, seen = [], set()
 
     def entry(parameters, launch, first, last):
         seen.add((ctypes.string_at(parameters, 3), *launch[:8]))
         ran.extend(range(first, last))
 
-    launch = cpu_function(entry).bind(grid, (8, 2), STREAM, 64, **options)
+    launch = cpu_function(entry, loops=loops).bind(grid, (8, 2), STREAM, 64, **options)
     for _ in range(5):  # The first launch is spread, and later ones may be inline.
         ran.clear()
         launch(b"a\0c")
         assert sorted(ran) == list(range(units))
-    assert seen == ({(b"a\0c", *runtime.as_triple(grid, "grid"), 8, 2, 1, 64, 0)} if units else set())
+    assert seen == (
+        {(b"a\0c", *runtime.as_triple(grid, "grid"), 8, 2, 1, 64, "cooperative" in options)} if units else set()
+    )
 
 
 def test_a_unit_may_wait_for_earlier_ones():
@@ -65,6 +68,8 @@ def test_ctrl_c_stops_a_long_launch():
         running.remove(first)
 
     launch = cpu_function(entry, abort_address=ctypes.addressof(abort)).bind(100, 1, STREAM)
+    for _ in range(3):  # However short its earlier launches were.
+        launch(b"short")
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -26,7 +26,8 @@ def test_the_runtime_on_two_simulated_gpus():
     paths = [str(Path(__file__).with_name(name)) for name in SIMULATED]
     script = f"""
         import pytest
-        sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-p", "tests.runtime.simulated_driver", *{paths!r}]))
+        plugins = ["-p", "no:cacheprovider", "-p", "tests.runtime.simulated_driver"]
+        sys.exit(pytest.main(["-q", "-Werror", *plugins, *{paths!r}]))
     """
     environment = os.environ | {"BYTEWARP_TARGET": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = run_script(script, env=environment)

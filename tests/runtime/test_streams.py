@@ -1,6 +1,7 @@
 """Streams, events and graphs: order, lifetime and waiting."""
 
 import asyncio
+import gc
 import pickle
 
 import numpy as np
@@ -65,6 +66,17 @@ def test_a_dropped_buffer_stays_valid(source, y):
     others = [runtime.to_device(np.full(64, -1, np.float32)) for _ in range(8)]
     assert_array_equal(y.to_host(), ramp())
     assert_array_equal(others[0].to_host(), -1)
+
+
+def test_a_stream_and_its_buffer_may_be_collected_together(y):
+    cycle = [runtime.Stream()]
+    cycle += [runtime.to_device(ramp(), stream=cycle[0]), cycle]
+    axpy(1, cycle[1], y, cycle[0], delay=SLOW)
+    assert_array_equal(y.to_host(), ramp())
+    held = y.device.memory_info().allocated
+    del cycle
+    gc.collect()
+    assert y.device.memory_info().allocated <= held - ramp().nbytes
 
 
 def test_asynchronous_copies(y):
@@ -179,11 +191,11 @@ def test_a_graph_refuses_arrays_that_need_staging(y):
         lambda y: axpy(0, ramp(), ramp()),
     ],
 )
-def test_every_wait_calls_the_status_hook(wait, y):
+def test_every_wait_calls_the_status_hook(wait, y, monkeypatch):
     def hook(device):
         raise KernelError(f"reported on {device}")
 
-    y.device.status_block(1 << 20)
+    monkeypatch.setattr(y.device, "_status", y.device._status or object())
     previous = runtime.set_status_hook(hook)
     try:
         assert repr(y).startswith("DeviceArray([0.")
