@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from bytewarp.runtime import Event as Event
     from bytewarp.runtime import Graph as Graph
     from bytewarp.runtime import Stream as Stream
-    from bytewarp.runtime import as_device_array as as_device_array
+    from bytewarp.runtime import asarray as asarray
     from bytewarp.runtime import current_device as current_device
     from bytewarp.runtime import current_stream as current_stream
     from bytewarp.runtime import empty as empty
@@ -54,14 +54,15 @@ _NAMES_BY_MODULE = {
     "launch.decorator": "kernel",
     "launch.kernel": "Kernel",
     "lowering.passes": "DEFAULT_PASSES",
-    "runtime": "Call Device DeviceArray Event Graph Stream as_device_array current_device current_stream empty "
+    "runtime": "Call Device DeviceArray Event Graph Stream asarray current_device current_stream empty "
     "get_device gpus pin pinned set_device synchronize to_device zeros",
     "tensor_map": "TensorMap",
     "tracer.library.compile_time": "static_assert unroll",
     "tuning.tuner": "autotune",
 }
 _HOST_NAMES = {name: f"bytewarp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
-_SUBPACKAGES = ("errors", "kernels")
+_SUBPACKAGES = ("errors", "kernels", "torch")
+_LAYERS = ("lowering", "runtime", "tracer")
 
 
 def _public_names() -> dict[str, str]:
@@ -73,7 +74,7 @@ def _public_names() -> dict[str, str]:
 def _resolve(name: str) -> Any:
     if name == "__all__":
         return sorted(_public_names())
-    if name in _SUBPACKAGES:
+    if name in _SUBPACKAGES + _LAYERS:
         return importlib.import_module(f"bytewarp.{name}")
     home = None if name.startswith("_") else _HOST_NAMES.get(name) or _public_names().get(name)
     if home is None:
@@ -84,7 +85,7 @@ def _resolve(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*_public_names(), *_SUBPACKAGES, "__version__"})
+    return sorted({*_public_names(), "errors", "kernels", "__version__"})
 
 
 # Type checkers must not see this, or they would accept any misspelt name.

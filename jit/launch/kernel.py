@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Unpack
 
 import numpy as np
 
-import bytewarp.runtime as runtime
+from bytewarp import runtime
 from bytewarp.arguments.facts import VECTOR_BYTES, Facts, facts_of, overlapping
 from bytewarp.arguments.packing import flatten
 from bytewarp.arguments.parameters import Parameters
@@ -240,7 +240,7 @@ def _example(name: str, value: Any) -> tuple[ArrayType, tuple[int, int]]:
     array = runtime.read_array(value, f"argument {name!r}")
     if isinstance(array, np.ndarray):
         usable = array.dtype.isnative and array.flags.aligned
-        array = runtime.as_device_array(array if usable else np.empty(array.shape, array.dtype.newbyteorder("=")))
+        array = runtime.asarray(array if usable else np.empty(array.shape, array.dtype.newbyteorder("=")))
     return _facts(name, array).type, array.byte_range
 
 

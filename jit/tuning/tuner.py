@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import bytewarp.runtime as runtime
+from bytewarp import runtime
 from bytewarp.arguments.reader import Arguments
 from bytewarp.cache import keys
 from bytewarp.cache.store import Entry, Store
