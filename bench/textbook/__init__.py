@@ -1,0 +1,1 @@
+"""Eight textbook kernels, each written the same way for every compiler."""
