@@ -64,7 +64,7 @@ def _annotations(owner: Any) -> Mapping[str, Any]:
 
         return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
     else:
-        return vars(owner).get("__annotations__", {}) if isinstance(owner, type) else owner.__annotations__
+        return dict(vars(owner).get("__annotations__", {}) if isinstance(owner, type) else owner.__annotations__)
 
 
 def _parts(annotation: Any, namespace: Mapping[str, Any]) -> Iterator[Any]:

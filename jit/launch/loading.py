@@ -74,6 +74,7 @@ class Loaded:
                 abort_address=block.address + status.ABORT,
                 shared_bytes=self.compiled.static_shared_bytes,
                 max_threads=self.compiled.max_threads or 1024,
+                loops=self.compiled.details.get("loops", True),
             )
         return self._cpu_functions[block]
 

@@ -15,8 +15,8 @@ def explain(request: Request, siblings: Sequence[Variant], latest: Variant | Non
     if siblings:
         broken = [guard for guard in siblings[0].guards if not guard.holds()]
         if broken:
-            names = (repr(guard.key) if guard.key else f"a captured {type(guard.holder).__name__}" for guard in broken)
-            return f"{', '.join(dict.fromkeys(names))} changed"
+            changed = (repr(guard.key) if guard.key else f"a captured {type(guard.holder).__name__}" for guard in broken)
+            return f"{', '.join(dict.fromkeys(changed))} changed"
         return "no written array overlaps another" if request.exclusive else "a written array overlaps another"
     if latest is None:
         return "it is new to this process, and the disk cache holds no match for its code, arguments and options"
