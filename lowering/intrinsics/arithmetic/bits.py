@@ -19,8 +19,14 @@ from bytewarp.tracer.types import U32
 from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar, number_type
 
 __all__ = [
-    *("popcount", "leading_zeros", "trailing_zeros", "reverse"),
-    *("multiply_high", "funnel_shift_left", "funnel_shift_right", "permute"),
+    "popcount",
+    "leading_zeros",
+    "trailing_zeros",
+    "reverse",
+    "multiply_high",
+    "funnel_shift_left",
+    "funnel_shift_right",
+    "permute",
 ]
 
 

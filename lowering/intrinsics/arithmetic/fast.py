@@ -19,10 +19,7 @@ from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.types import F32, F64
 from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar, number_type
 
-__all__ = [
-    *("exp", "exp2", "log", "log2", "pow", "sin", "cos", "sincos", "tanh"),
-    *("sqrt", "rsqrt", "reciprocal", "divide"),
-]
+__all__ = ["exp", "exp2", "log", "log2", "pow", "sin", "cos", "sincos", "tanh", "sqrt", "rsqrt", "reciprocal", "divide"]
 
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 

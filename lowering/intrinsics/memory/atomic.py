@@ -25,8 +25,20 @@ from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Complex, NumberType, Scalar, Static
 
 __all__ = [
-    *("add", "sub", "min", "max", "and_", "or_", "xor", "inc", "dec"),
-    *("exchange", "compare_and_swap", "update", "load", "store"),
+    "add",
+    "sub",
+    "min",
+    "max",
+    "and_",
+    "or_",
+    "xor",
+    "inc",
+    "dec",
+    "exchange",
+    "compare_and_swap",
+    "update",
+    "load",
+    "store",
 ]
 
 _UPDATES = Effect.READ | Effect.WRITE | Effect.ORDER

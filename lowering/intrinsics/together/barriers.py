@@ -43,7 +43,7 @@ def _is_count(threads: int) -> bool:
 
 def _declare(rule: Any, instruction: str, behaviour: Any, shown: Any, **more: Any) -> Intrinsic:
     def on_gpu(emitter: Any, operation: Operation, *operands: Operand) -> Any:
-        outputs = {"result": result.type for result in operation.results}
+        outputs = {"result": operation.result.type} if operation.results else {}
         inputs = {f"in{position}": immediate(operand) for position, operand in enumerate(operands)}
         if outputs:
             inputs[f"in{len(operands) - 1}"] = operands[-1]

@@ -39,10 +39,27 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, number_type
 
 __all__ = [
-    *("lane", "index", "lanes_below", "active_mask", "sync", "elect"),
-    *("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor"),
-    *("ballot", "any", "all", "match_any", "match_all", "redux"),
-    *("sum", "reduce", "scan", "exclusive_scan", "Group"),
+    "lane",
+    "index",
+    "lanes_below",
+    "active_mask",
+    "sync",
+    "elect",
+    "shuffle",
+    "shuffle_up",
+    "shuffle_down",
+    "shuffle_xor",
+    "ballot",
+    "any",
+    "all",
+    "match_any",
+    "match_all",
+    "redux",
+    "sum",
+    "reduce",
+    "scan",
+    "exclusive_scan",
+    "Group",
 ]
 
 STEPS = (1, 2, 4, 8, 16)
