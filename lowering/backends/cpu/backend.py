@@ -9,7 +9,7 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.cpu import machine
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, CpuEmitter
 from bytewarp.lowering.backends.cpu.layout import Layout, lay_out_memory
-from bytewarp.lowering.backends.cpu.loops import prepare_loops
+from bytewarp.lowering.backends.cpu.loops import INTERRUPT, prepare_loops
 from bytewarp.lowering.backends.cpu.plain import PlainEmitter
 from bytewarp.lowering.backends.cpu.scheduled import SCHEDULER, ScheduledEmitter, SchedulerEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
@@ -47,7 +47,9 @@ class CpuBackend:
         scheduled = _needs_scheduler(program, layout)
         emitter = (ScheduledEmitter if scheduled else PlainEmitter)(program, layout)
         code = _object_code(emitter, vectorise=not scheduled)
-        details = {"kernel_bytes": len(code)}
+        # Without "loops", the time of a launch hardly depends on its data.
+        loops = scheduled or any(operation.opcode in (INTERRUPT, ops.CALL) for operation in module.kernel.operations())
+        details = {"kernel_bytes": len(code), "loops": loops}
         if scheduled:
             with program.timing("scheduler"):
                 code += _scheduler_code()

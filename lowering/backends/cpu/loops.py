@@ -12,7 +12,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Function, Opco
 
 INTERRUPT = Opcode("cpu_interrupt", Effect.ORDER, doc="Ends the thread if the host has asked the launch to stop.")
 
-_SHORT = 1 << 12
+_SHORT = 256
 """A loop with at most this many rounds is left alone, so that LLVM can unroll it and vectorise the threads."""
 
 
