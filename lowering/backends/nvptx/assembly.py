@@ -13,9 +13,8 @@ from bytewarp.tracer.types import Type
 
 _PLACEHOLDER = re.compile(r"\$(?:\{(\w+)\}|(\d+|\w+)|(\$?))")
 _REGISTERS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
-_SHARED_POINTER = "i8 addrspace(3)*"
-_CARRIERS = {"i8": "i16", _SHARED_POINTER: "i32"}
-"""PTX has no 8-bit registers, and its instructions take a shared address in 32 bits."""
+_CARRIERS = {"i8": "i16", "i8 addrspace(3)*": "i32", "i8 addrspace(4)*": "i64", "i8 addrspace(5)*": "i64"}
+"""PTX has no 8-bit registers. A shared address is passed in 32 bits, and any other in 64."""
 
 
 def _constraint(type: str) -> str:

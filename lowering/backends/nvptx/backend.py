@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
-import pathlib
 import re
 from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
+from bytewarp.lowering.backends.nvptx import libdevice
 from bytewarp.lowering.backends.nvptx.emitter import NvptxEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
 
 _TRIPLE = "nvptx64-nvidia-cuda"
+_SWITCHES = (
+    "-nvvm-reflect-add=__CUDA_PREC_SQRT=1",  # Or libdevice's square roots would be approximate.
+    "-nvptx-short-ptr",  # Shared, local and constant addresses take 32 bits, as they do in the hardware.
+)
 _STACK_LIMIT = 512 * 1024
 
 
@@ -35,8 +39,8 @@ class NvptxBackend:
             program.show("llvm", lambda: text)
             with program.timing("llvm"):
                 module = native.parse(text)
-                if emitter.uses_libdevice:
-                    _link_libdevice(module, machine, emitter.entry)
+                if called := [name for name in emitter.definitions if name.startswith("__nv_")]:
+                    libdevice.link(module, called)
                 if level:
                     native.optimise(module, machine, level)
             program.show("optimised llvm", lambda: str(module))
@@ -61,38 +65,20 @@ BACKEND = NvptxBackend()
 
 
 @functools.cache
-def _machine(architecture: Architecture, level: int) -> Any:
+def _target() -> Any:
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(_TRIPLE)
-    return target.create_target_machine(cpu=str(architecture), features=f"+ptx{architecture.ptx}", opt=level)
+    # These switches are global to LLVM, but only its NVPTX target reads them.
+    for switch in _SWITCHES:
+        llvm.set_option("bytewarp", switch)
+    return llvm.Target.from_triple(_TRIPLE)
 
 
 @functools.cache
-def _libdevice() -> bytes:
-    try:
-        from cuda.pathfinder import find_bitcode_lib
-
-        return pathlib.Path(find_bitcode_lib("device")).read_bytes()
-    except (ImportError, OSError, RuntimeError) as error:
-        cause = f"the kernel's math functions need NVIDIA's libdevice, which was not found ({error})"
-        raise CompileError(cause, "pip install nvidia-nvvm cuda-pathfinder") from None
-
-
-def _link_libdevice(module: Any, machine: Any, entry: str) -> None:
-    import llvmlite.binding as llvm
-
-    library = llvm.parse_bitcode(_libdevice(), module._context)
-    library.triple, library.data_layout = module.triple, module.data_layout
-    for function in library.functions:
-        if not function.is_declaration:
-            function.linkage = "linkonce_odr"  # The linker then takes only what is called.
-    module.link_in(library)
-    for function in module.functions:
-        if not function.is_declaration and function.name != entry:
-            function.linkage = "internal"
+def _machine(architecture: Architecture, level: int) -> Any:
+    return _target().create_target_machine(cpu=str(architecture), features=f"+ptx{architecture.ptx}", opt=level)
 
 
 def _stack_bytes(ptx: str, depth: int) -> int:

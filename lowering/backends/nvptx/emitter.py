@@ -37,7 +37,6 @@ class NvptxEmitter(Emitter):
         self.sm = program.architecture.sm
         # The suffix keeps the name apart from PTX's reserved words and from every other symbol.
         self.entry = re.sub(r"\W", "_", program.module.kernel.name, flags=re.ASCII).lstrip("_0123456789") + "_kernel"
-        self.uses_libdevice = False
         self.lines = LineTable(self) if program.options.lineinfo else None
         operations = [
             operation for function in program.module.functions.values() for operation in function.operations()
@@ -167,7 +166,6 @@ class NvptxEmitter(Emitter):
         return super().table(data, pointer, alignment)
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
-        self.uses_libdevice = True
         return self.call(operands[0].type, f"__nv_{name}", *operands)
 
     def _convert(self, instruction: str, value: Operand, type: Type) -> Operand:
