@@ -31,6 +31,8 @@ def fresh_key() -> int:
 class NeedsConstant(CompileError):
     """A value must be known at compile time. An enclosing loop of known length responds by unrolling."""
 
+    culprit: Abstract | None = None
+
 
 class LimitExceeded(CompileError):
     """The kernel is too large or too deep. Unlike other errors, this one stops the trace at once."""
@@ -135,6 +137,14 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def call(self, callee: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None) -> Abstract:
         """Trace a call of any callable."""
+
+    @abc.abstractmethod
+    def resume(self, generator: Abstract) -> Abstract:
+        """Run a generator to its next `yield`. The result is, or may be, `EXHAUSTED`."""
+
+    @abc.abstractmethod
+    def variable(self, name: str | int) -> Abstract | None:
+        """Return a live variable of the function being traced, by name or by position, as `super()` needs."""
 
     @abc.abstractmethod
     def operate(self, name: str, *operands: Any) -> Abstract:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import hashlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
@@ -86,6 +87,11 @@ def _is_own(holder: Any) -> bool:
     return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering"))
 
 
+def _is_shipped(holder: Any) -> bool:
+    """Say whether bytewarp defines this function, class or instance."""
+    return str(getattr(holder, "__module__", "")).startswith("bytewarp.")
+
+
 def _code_fingerprint(code: CodeType) -> str:
     parts = (
         (code.co_code, code.co_linetable, code.co_exceptiontable, code.co_filename, code.co_qualname),
@@ -136,7 +142,7 @@ def fingerprint(value: Any) -> str:
 
 def roots(function: Callable[..., Any], arguments: Iterable[ArgumentType]) -> list[Any]:
     """Return the objects from which all of a kernel's reads start."""
-    return [function, vars(builtins), *(found for argument in arguments for found in argument.objects())]
+    return [function, vars(builtins), sys.modules, *(found for argument in arguments for found in argument.objects())]
 
 
 class Reads:
@@ -154,6 +160,9 @@ class Reads:
 
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
         return self._read("entry", namespace, name)
+
+    def module(self, name: str) -> Any:
+        return self._read("entry", sys.modules, name)
 
     def attribute(self, holder: Any, name: str) -> Any:
         return self._read("attribute", holder, name)
@@ -217,7 +226,7 @@ class Reads:
             return known.value
         value = _READERS[kind](holder, key)
         number = self._numbers.get(id(holder))
-        if _is_own(holder) or (number is None and id(holder) in self._own):
+        if _is_own(holder) or (number is None and (id(holder) in self._own or _is_shipped(holder))):
             self._own.update((id(found), found) for found in _holders(value))
             return value
         self._replayable &= number is not None

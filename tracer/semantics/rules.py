@@ -10,6 +10,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import WEAK_FLOAT, WEAK_INT, Abstract, NumberType, Static, number_type
 
 _BITWISE = ("and_", "or_", "xor")
@@ -100,6 +101,12 @@ class Rules:
         from bytewarp.tracer import library  # The library is built on the rest of the tracer.
 
         return library.implementation(callee)
+
+    def attribute(self, context: Context, owner: Abstract, name: str) -> Abstract | None:
+        """Return an attribute of a number, array or built-in container, or None."""
+        from bytewarp.tracer import library
+
+        return library.attribute(context, owner, name)
 
 
 PYTHON = Rules()

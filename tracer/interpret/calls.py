@@ -1,0 +1,139 @@
+"""Calls: finds what a callable stands for, and binds its arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.interpret import generators
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics import classes, folding
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Body, Closure, Dict, Static, Tuple
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.interpret.tracer import Tracer
+
+_CACHED = type(functools.cache(len))
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def call(tracer: Tracer, callee: Abstract, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+    callee = tracer.plain(callee)
+    if isinstance(callee, Static):
+        result = _call_host(tracer, callee.value, arguments, keywords)
+        if result is not None:
+            return result
+    elif isinstance(callee, Closure):
+        return _call_closure(tracer, callee, arguments, keywords)
+    elif isinstance(callee, abstract.Method):
+        return call(tracer, callee.items[0], (callee.items[1], *arguments), keywords)
+    elif isinstance(callee, abstract.Partial):
+        count = len(callee.items) - len(callee.tag)
+        preset = dict(zip(callee.tag, callee.items[count:], strict=True))
+        return call(tracer, callee.items[0], (*callee.items[1:count], *arguments), {**preset, **keywords})
+    method = tracer.special(callee, "__call__")
+    if method is not None:
+        return call(tracer, method, arguments, keywords)
+    if isinstance(callee, Static) and callable(callee.value):
+        raise folding.unsupported(callee.value)
+    raise CompileError(f"{tracer.describe(callee)} cannot be called")
+
+
+def _call_host(
+    tracer: Tracer, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract | None:
+    reads = tracer.reads
+    if isinstance(callee, Primitive):
+        return callee.apply(tracer, arguments, keywords)
+    implementation = tracer.options.rules.implementation(callee)
+    if implementation is not None:
+        return tracer.call(implementation, arguments, keywords)
+    folded = folding.call(tracer, callee, arguments, keywords)
+    if folded is not None:
+        return folded
+    if isinstance(callee, FunctionType):
+        if folding.is_foreign(callee):
+            raise folding.unsupported(callee)
+        return _call_closure(tracer, closure_of(tracer, callee, len(arguments)), arguments, keywords)
+    if isinstance(callee, MethodType):
+        owner = tracer.adopt(reads.fixed(callee, "__self__"))
+        return tracer.call(reads.fixed(callee, "__func__"), (owner, *arguments), keywords)
+    if isinstance(callee, functools.partial):
+        preset = {name: tracer.adopt(value) for name, value in reads.contents(reads.fixed(callee, "keywords"))}
+        leading = [tracer.adopt(value) for value in reads.fixed(callee, "args")]
+        return tracer.call(reads.fixed(callee, "func"), (*leading, *arguments), {**preset, **keywords})
+    if isinstance(callee, (_CACHED, staticmethod)):
+        return tracer.call(reads.attribute(callee, "__wrapped__"), arguments, keywords)
+    if isinstance(callee, type):
+        return classes.construct(tracer, callee, arguments, keywords)
+    return None
+
+
+def closure_of(context: Context, function: Any, given: int) -> Closure:
+    """Read a host function. Its defaults are read only if `given` positional arguments may not be enough."""
+    reads = context.reads
+    code = reads.attribute(function, "__code__")
+    defaults = reads.attribute(function, "__defaults__") if given < code.co_argcount else None
+    keywords = reads.attribute(function, "__kwdefaults__") if code.co_kwonlyargcount else None
+    cells = reads.fixed(function, "__closure__") if code.co_freevars else ()
+    keyword_defaults = context.content(Static(keywords)) if keywords else Dict((), ())
+    body = Body.of(code, reads.fixed(function, "__globals__"))
+    return Closure((abstract.lift(defaults or ()), keyword_defaults, *map(Static, cells)), body)
+
+
+def _call_closure(
+    tracer: Tracer, closure: Closure, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract:
+    code = closure.tag.code
+    if code.co_flags & _ASYNCHRONOUS:
+        raise CompileError(f"kernels cannot call the async function {code.co_name}", "make it a plain function")
+    registers = _bind(tracer, closure, arguments, keywords)
+    registers.update(zip(code.co_freevars, closure.items[2:], strict=True))
+    if code.co_flags & inspect.CO_GENERATOR:
+        return generators.start(tracer, closure.tag, registers)
+    return tracer.specialiser.call(closure.tag, registers)
+
+
+def _bind(
+    context: Context, closure: Closure, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> dict[str, Abstract]:
+    """Return the value of each parameter, in order."""
+    code: CodeType = closure.tag.code
+    count = code.co_argcount
+    names = code.co_varnames[: count + code.co_kwonlyargcount]
+    values = dict(zip(names[:count], arguments, strict=False))
+    rest = {}
+    if len(arguments) > count and not code.co_flags & inspect.CO_VARARGS:
+        raise CompileError(f"{code.co_name}() takes {count} positional arguments, but got {len(arguments)}")
+    for name, value in keywords.items():
+        if name in names[code.co_posonlyargcount :]:
+            if name in values:
+                raise CompileError(f"{code.co_name}() got two values for the argument '{name}'")
+            values[name] = value
+        elif code.co_flags & inspect.CO_VARKEYWORDS:
+            rest[name] = value
+        else:
+            raise CompileError(f"{code.co_name}() got an unexpected keyword argument '{name}'")
+    if len(values) < len(names):
+        defaults, keyword_defaults = closure.items[:2]
+        assert isinstance(defaults, Tuple) and isinstance(keyword_defaults, Dict)
+        values = {
+            **dict(zip(reversed(names[:count]), reversed(defaults.items), strict=False)),
+            **dict(zip(keyword_defaults.tag, keyword_defaults.items, strict=True)),
+            **values,
+        }
+    for name in names:
+        if name not in values:
+            raise CompileError(f"{code.co_name}() is missing the argument '{name}'")
+    registers = {name: values[name] for name in names}
+    if code.co_flags & inspect.CO_VARARGS:
+        registers[code.co_varnames[len(registers)]] = Tuple(arguments[count:])
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        registers[code.co_varnames[len(registers)]] = context.allocate(Dict(rest.values(), tuple(rest)))
+    return registers

@@ -1,0 +1,208 @@
+"""Loops: retraced until the header's types are stable, or unrolled where their bodies need constants."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bytewarp.errors import PrecisionWarning
+from bytewarp.tracer import types
+from bytewarp.tracer.context import LimitExceeded, NeedsConstant
+from bytewarp.tracer.decode.program import Loop, Op
+from bytewarp.tracer.interpret import iteration, limits
+from bytewarp.tracer.interpret.findings import first_error
+from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Scalar, Static, number_type
+from bytewarp.tracer.values.flatten import with_fresh_leaves
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.interpret.frame import Frame
+
+_OPTIMISTIC_PASSES = 4
+"""Early passes forget the previous guess, so that `total = 0` can still become a uint32. Later ones only widen."""
+_ACCUMULATING = frozenset({"add", "iadd", "sub", "isub", "mul", "imul"})
+
+
+def trace_loop(frame: Frame, loop: Loop, pending: Pending) -> None:
+    """Trace a loop from the paths that wait at it, and add those that leave it to `pending`."""
+    if loop.yields:  # A resumed generator first finishes the iteration in which it stopped.
+        frame.trace_region(loop.header + 1, loop.end, pending)
+    if loop.header in pending:
+        _Loop(frame, loop).trace(join(frame.tracer, frame.function, pending.pop(loop.header)), pending)
+
+
+def _absorb(pending: Pending, more: Pending) -> None:
+    for index, paths in more.items():
+        pending.setdefault(index, []).extend(paths)
+
+
+class _Checkpoint:
+    """The point to which a failed attempt is undone."""
+
+    def __init__(self, frame: Frame, start: Path) -> None:
+        self._findings = frame.tracer.findings
+        self._lists = [(self._findings, len(self._findings)), (frame.function.blocks, len(frame.function.blocks))]
+        self._lists.append((start.block.operations, len(start.block.operations)))
+
+    def error(self) -> Exception | None:
+        return first_error(self._findings[self._lists[0][1] :])
+
+    def restore(self) -> None:
+        for items, length in self._lists:
+            del items[length:]
+
+
+class _Loop:
+    def __init__(self, frame: Frame, loop: Loop) -> None:
+        self._frame, self._loop, self._tracer = frame, loop, frame.tracer
+        last = frame.program.blocks[loop.header].instructions[-1]
+        self._iterator = last.arguments[0] if last.op is Op.NEXT else None
+        self._location = frame.location_of(last)
+
+    def trace(self, start: Path, pending: Pending) -> None:
+        rest = self._unroll(start, pending, self._loop.appends) if self._iterator else start
+        if rest is None:
+            return
+        checkpoint = _Checkpoint(self._frame, rest)
+        exits = self._roll(rest, checkpoint)
+        if isinstance(checkpoint.error(), NeedsConstant) and self._may_unroll(rest):
+            checkpoint.restore()
+            exits = {}
+            if self._unroll(rest.continued_in(rest.block), exits, True, checkpoint) is not None:
+                checkpoint.restore()
+                exits = self._roll(rest, checkpoint)
+        _absorb(pending, exits)
+
+    def _schedule(self, path: Path) -> iteration.Schedule:
+        if self._iterator is None:
+            return iteration.Schedule(None, False, True)
+        return iteration.schedule(path.registers[self._iterator], path.heap)
+
+    def _may_unroll(self, path: Path) -> bool:
+        schedule = self._schedule(path)
+        return schedule.open_ended if schedule.bound is None else schedule.bound <= limits.UNROLL
+
+    def _once(self, path: Path, exits: Pending) -> tuple[list[Path], bool]:
+        """Trace one iteration. Return the paths back to the header, and whether its test is made at run time."""
+        forked = self._frame.trace_block(self._loop.header, path, exits)
+        self._frame.trace_region(self._loop.header + 1, self._loop.end, exits)
+        return exits.pop(self._loop.header, []), forked
+
+    def _unroll(self, path: Path, exits: Pending, forced: bool, trial: _Checkpoint | None = None) -> Path | None:
+        """Trace iterations one by one while that is called for. Return the path to those that remain, if any."""
+        for _ in range(limits.UNROLL + 1):
+            schedule = self._schedule(path)
+            if not (schedule.unrolled or (forced and (schedule.bound is not None or schedule.open_ended))):
+                return path
+            if (schedule.bound or 0) > limits.UNROLL:
+                break
+            again, forked = self._once(path, exits)
+            if not again or (trial and trial.error()):
+                return None
+            path = join(self._tracer, self._frame.function, again)
+            if forked and schedule.bound is None:
+                return path
+        if trial:
+            return path
+        raise LimitExceeded(
+            f"this loop would be unrolled more than {limits.UNROLL} times",
+            "loop over `range` or a NumPy array instead",
+            self._location,
+        )
+
+    def _roll(self, start: Path, checkpoint: _Checkpoint) -> Pending:
+        tracer, frame = self._tracer, self._frame
+        counters = frame.counters.setdefault(self._loop.header, {})
+        header, sources = merge(tracer, [start] if self._loop.yields else [start, self._guess(start, counters)])
+        for attempt in range(limits.RETRACES):
+            exits: Pending = {}
+            frame.function.blocks.append(header.block)
+            again, _ = self._once(header.continued_in(header.block), exits)
+            widened, incoming = merge(tracer, [header, start, *again])
+            before, after = header.flat(), widened.flat()
+            pairs = list(zip(before.leaves, after.leaves, strict=False))
+            if before.shape == after.shape and all(old in sources or old is new for old, new in pairs):
+                self._review(start, header, again, counters)
+                parameters = {old: incoming[new][1:] for old, new in pairs if old in sources}
+                connect(tracer, [start, *again], header.block, parameters)
+                return exits
+            checkpoint.restore()
+            if any(number_type(widened.registers[name]) != number_type(guess) for name, guess in counters.items()):
+                counters.clear()
+                others = [self._guess(start, counters)]
+            else:
+                others = again if attempt < _OPTIMISTIC_PASSES else [header, *again]
+            header, sources = merge(tracer, [start, *others])
+        raise LimitExceeded(
+            "the types of this loop's variables never settle", "give each one type before the loop", self._location
+        )
+
+    def _guess(self, start: Path, counters: dict[str, Abstract]) -> Path:
+        """Imagine the state after an iteration, so that most loops are traced once."""
+        guess = start.continued_in(start.block)
+        for name, value in start.registers.items():
+            if name in counters and isinstance(value, Static) and number_type(value) == number_type(counters[name]):
+                guess.registers[name] = counters[name]
+            elif name in self._loop.assigned:
+                guess.registers[name] = with_fresh_leaves(value)
+        for key, (content, ambiguous) in start.heap.items():
+            if not isinstance(content, Iterator):
+                guess.heap[key] = Entry(with_fresh_leaves(content), ambiguous)
+        for key, counter in iteration.counters(start.registers[self._iterator], start.heap) if self._iterator else ():
+            guess.heap[key] = Entry(counter.with_item(0, Scalar(Value(types.I64), True)), start.heap[key].ambiguous)
+        return guess
+
+    def _review(self, start: Path, header: Path, again: list[Path], counters: dict[str, Abstract]) -> None:
+        """Look at what the finished loop does to each variable."""
+        tracer = self._tracer
+        for name, value in header.registers.items():
+            first, number = number_type(start.registers[name]), number_type(value)
+            if number is None or first is None or not first.weak or not isinstance(value, Scalar):
+                continue
+            if number == first and isinstance(start.registers[name], Static):
+                counters[name] = with_fresh_leaves(value)
+            elif 1 < number.type.bits < 32 and self._accumulates(name):
+                tracer.location = start.origins.get(name, self._location)
+                wide = "np.float32" if number.type.is_float else "np.int32"
+                initial = getattr(start.registers[name], "value", name)
+                advice = f"start from {wide}({initial})" if self._frame.internal else f"write `{name} = {wide}({initial})`"
+                tracer.warn(PrecisionWarning, f"this accumulator becomes {number}, and loses precision; {advice}")
+        self._refuse_escaping_arrays(header, again)
+
+    def _accumulates(self, name: str) -> bool:
+        copies, sums = {name}, set()
+        for block in self._frame.program.blocks[self._loop.header : self._loop.end]:
+            for op, targets, arguments, data, _ in block.instructions:
+                arithmetic = op is Op.OPERATOR and data in _ACCUMULATING and not (copies | sums).isdisjoint(arguments)
+                moved = op in (Op.LOAD, Op.MOVE)
+                if arithmetic or (moved and arguments[0] in sums):
+                    sums.update(targets)
+                elif moved and arguments[0] in copies:
+                    copies.update(targets)
+                else:
+                    sums.difference_update(set(targets) - {name})
+                    copies.difference_update(set(targets) - {name})
+        return name in sums
+
+    def _refuse_escaping_arrays(self, header: Path, again: list[Path]) -> None:
+        """Each iteration's `local` or `shared` array is the same memory, so an older one must not outlive it."""
+        carried = [(n, v) for path in again for n, v in path.registers.items() if isinstance(v, Array)]
+        carried = [(name, array) for name, array in carried if name in self._loop.assigned]
+        if not carried:
+            return
+        blocks = self._frame.function.blocks
+        fresh: set[Value] = set()
+        for block in blocks[blocks.index(header.block) :]:
+            for operation in block.operations:
+                derived = operation.opcode is ops.OFFSET and operation.operands[0] in fresh
+                if derived or operation.opcode in (ops.LOCAL, ops.SHARED):
+                    fresh.add(operation.result)
+        for name, array in carried:
+            if array.pointer in fresh:
+                error = NeedsConstant(
+                    f"`{name}` keeps an array from one iteration to the next, which allocates the same memory again",
+                    "allocate two arrays before the loop, and swap them",
+                    self._location,
+                )
+                self._tracer.findings.append(error)

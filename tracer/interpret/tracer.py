@@ -1,0 +1,136 @@
+"""The `Context` of one trace. It holds the state, and hands each subject to the module that knows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.interpret import calls, instructions, iteration
+from bytewarp.tracer.interpret.findings import Finding, Notice
+from bytewarp.tracer.interpret.frame import Frame
+from bytewarp.tracer.interpret.specialise import Specialiser
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.reads import Reads
+from bytewarp.tracer.semantics import arrays, attributes, conversion, folding, operators, presence
+from bytewarp.tracer.types import Type
+from bytewarp.tracer.values import abstract, flatten
+from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift
+from bytewarp.tracer.values.describe import describe
+
+
+class Tracer(Context):
+    frame: Frame
+
+    def __init__(self, options: TraceOptions, reads: Reads) -> None:
+        self.options = options
+        self.reads = reads
+        self.heap = {}
+        self.location = None
+        self.findings: list[Finding] = []
+        self.steps = 0
+        self.specialiser = Specialiser(self)
+
+    def cast(self, value: Value, type: Type) -> Value:
+        return conversion.cast(self, value, type)
+
+    def plain(self, value: Abstract) -> Abstract:
+        return presence.plain(self, value)
+
+    def content(self, value: Abstract) -> Abstract:
+        return presence.content(self, value)
+
+    def number(self, value: Abstract) -> Abstract:
+        value = self.plain(value)
+        if isinstance(value, Array) and not value.ndim and value.dtype.names is None:
+            return arrays.load(self, value)
+        if isinstance(value, abstract.Member) and issubclass(value.tag, (int, float)):
+            return self.attribute(value, "value")
+        return value
+
+    def scalar(self, value: Abstract, type: Type | None = None) -> Value:
+        return conversion.to_real(self, value, type)
+
+    def index(self, value: Abstract, what: str = "an index", type: Type = types.I64) -> Value:
+        if isinstance(value, abstract.Scalar) and value.type.is_integer and not value.weak:
+            return self.cast(value.ssa, type)
+        return self.scalar(conversion.to_integer(self, value, what), type)
+
+    def truth(self, value: Abstract) -> Value:
+        return operators.truth(self, value)
+
+    def static(self, value: Abstract, what: str, hint: str = "") -> Any:
+        return folding.static(self, value, what, hint)
+
+    def dtype(self, value: Abstract) -> np.dtype[Any]:
+        name = self.static(value, "a dtype")
+        try:
+            dtype: np.dtype[Any] = np.dtype(name)
+        except (TypeError, ValueError):
+            raise CompileError(f"{self.describe(value)} is not a dtype", "write one such as np.float32") from None
+        if name is None or not types.is_supported(dtype):
+            raise CompileError(f"kernels cannot use the dtype {name}", "use a NumPy number type, or a record of them")
+        return dtype
+
+    def array(self, value: Abstract, what: str) -> Array:
+        value = self.plain(value)
+        if not isinstance(value, Array):
+            raise CompileError(f"{what} must be an array, but this is {self.describe(value)}")
+        return value
+
+    def address(self, array: Array, index: Abstract, count: int = 1, write: bool = False) -> Value:
+        return arrays.address(self, array, index, count, write)
+
+    def unpack(self, value: Abstract) -> list[Abstract]:
+        return iteration.unpack(self, value)
+
+    def map_scalars(self, value: Abstract, function: Callable[[Value], Value]) -> Abstract:
+        (mapped,), heap = flatten.copy([value], self.heap, function)
+        self.heap.update(heap)
+        return mapped
+
+    def describe(self, value: Abstract) -> str:
+        return describe(value, self.heap)
+
+    def call(self, callee: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None) -> Abstract:
+        named = {name: lift(value) for name, value in keywords.items()} if keywords else {}
+        return calls.call(self, lift(callee), [lift(argument) for argument in arguments], named)
+
+    def resume(self, generator: Abstract) -> Abstract:
+        state = self.content(generator)
+        assert isinstance(state, abstract.Generator)
+        return self.specialiser.call(state.tag[0], {"$generator": generator}, resume=True)
+
+    def variable(self, name: str | int) -> Abstract | None:
+        code = self.frame.body.code
+        name = code.co_varnames[name] if isinstance(name, int) else name
+        value = self.frame.registers.get(name)
+        if value is None or name not in code.co_cellvars + code.co_freevars:
+            return value
+        return instructions.load_cell(self, name, value)
+
+    def operate(self, name: str, *operands: Any) -> Abstract:
+        return operators.operate(self, name, [lift(operand) for operand in operands])
+
+    def attribute(self, owner: Abstract, name: str) -> Abstract:
+        return attributes.get(self, owner, name)
+
+    def special(self, owner: Abstract, name: str) -> Abstract | None:
+        return attributes.special(self, owner, name)
+
+    def adopt(self, value: Any) -> Abstract:
+        value = lift(value)
+        if isinstance(value, Static) and isinstance(value.value, (np.ndarray, np.void)):
+            return arrays.table(self, value.value)
+        return value
+
+    def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
+        attributes.assign(self, owner, name, value)
+
+    def warn(self, category: type[Warning], message: str) -> None:
+        self.findings.append(Notice(category, message, self.location))

@@ -1,0 +1,192 @@
+"""Attribute lookup and assignment. Classes are known at compile time, so every method call is static."""
+
+from __future__ import annotations
+
+import difflib
+import enum
+import functools
+from collections import namedtuple
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.reads import MISSING
+from bytewarp.tracer.semantics import folding
+from bytewarp.tracer.semantics.conversion import pick
+from bytewarp.tracer.semantics.presence import bound
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Member, Method, Reference, Static, Struct, Tuple
+from bytewarp.tracer.values.describe import class_of
+
+_FIELD_OF_TUPLE = type(vars(namedtuple("Probe", "field"))["field"])
+_INSTANCES = (Static, Reference, Struct, Tuple, Member)
+_PLAIN_CLASSES = frozenset({bool, int, float, complex, str, tuple, list, dict, type, type(None), FunctionType})
+
+
+def special(context: Context, owner: Abstract, name: str) -> Abstract | None:
+    if not isinstance(owner, _INSTANCES):
+        return None
+    cls = class_of(owner, context.heap)
+    found = MISSING if cls in _PLAIN_CLASSES else context.reads.lookup(cls, name)
+    if not isinstance(found, (FunctionType, Primitive)):
+        return None
+    if isinstance(found, FunctionType) and (found.__module__ == "enum" or folding.is_foreign(found)):
+        return None
+    return Method((Static(found), owner))
+
+
+def get(context: Context, owner: Abstract, name: str) -> Abstract:
+    owner = context.plain(owner)
+    result = find(context, owner, name)
+    if result is not None:
+        return result
+    known = dir(owner.value if isinstance(owner, Static) else class_of(owner, context.heap))
+    if name in known:
+        raise CompileError(
+            f"kernels cannot use the attribute '{name}' of {context.describe(owner)}",
+            "write it as a loop, or with a built-in such as sum, min or max",
+        )
+    content = context.content(owner)
+    close = difflib.get_close_matches(name, [*known, *(content.fields if isinstance(content, Struct) else ())], 1)
+    hint = f"did you mean '{close[0]}'?" if close else ""
+    raise CompileError(f"{context.describe(owner)} has no attribute '{name}'", hint)
+
+
+def find(context: Context, owner: Abstract, name: str) -> Abstract | None:
+    """Return `owner.name`, or None if there is no such attribute."""
+    reads, cls = context.reads, class_of(owner, context.heap)
+    if isinstance(owner, Static) and isinstance(owner.value, ModuleType):
+        value = reads.attribute(owner.value, name)
+        return None if value is MISSING else context.adopt(value)
+    if name == "__class__":
+        return Static(cls)
+    if isinstance(owner, Static) and isinstance(owner.value, type):
+        return _of_class(context, owner.value, name)
+    if isinstance(owner, Struct) and cls is super:
+        start, instance = owner.items
+        given = instance.value if isinstance(instance, Static) and isinstance(instance.value, type) else None
+        cls = given or class_of(instance, context.heap)
+        found = reads.lookup(cls, name, after=context.static(start, "a class"))
+        return None if found is MISSING else _bind(context, found, None if given else instance, cls, name)
+    if isinstance(owner, _INSTANCES) and cls not in _PLAIN_CLASSES and not cls.__module__.startswith("numpy"):
+        result = _of_instance(context, owner, cls, name)
+        if result is not None:
+            return result
+    result = context.options.rules.attribute(context, owner, name)
+    if result is None and isinstance(owner, Static) and type(owner.value) not in (list, dict, set):
+        fixed = folding.is_immutable(owner.value)
+        value = getattr(owner.value, name, MISSING) if fixed or callable(owner.value) else MISSING
+        if value is not MISSING and not fixed:
+            value = reads.attribute(owner.value, name) if folding.is_immutable(value) else MISSING
+        return None if value is MISSING else abstract.lift(value)
+    return result
+
+
+def _of_class(context: Context, cls: type, name: str) -> Abstract | None:
+    if issubclass(cls, enum.Enum) and name in cls.__members__:
+        return Static(cls[name])
+    if name in ("__name__", "__qualname__", "__module__"):
+        return Static(getattr(cls, name))
+    found = context.reads.lookup(cls, name)
+    return None if found is MISSING else _bind(context, found, None, cls, name)
+
+
+def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abstract | None:
+    found = context.reads.lookup(cls, name)
+    if not isinstance(found, property):
+        field = _field(context, owner, name, found)
+        if field is not None:
+            return field
+    native = callable(found) and not isinstance(found, (FunctionType, Primitive, type)) and cls.__base__ is not object
+    if found is not MISSING and not isinstance(found, MemberDescriptorType) and not (native and _is_built_in(found)):
+        return _bind(context, found, owner, cls, name)
+    fallback = special(context, owner, "__getattr__")
+    return None if fallback is None else context.call(fallback, [name])
+
+
+def _is_built_in(method: Any) -> bool:
+    return getattr(method, "__objclass__", object) is not object
+
+
+def _field(context: Context, owner: Abstract, name: str, declared: Any) -> Abstract | None:
+    """Return what the instance itself holds under a name."""
+    reads, content = context.reads, context.content(owner)
+    if isinstance(content, Struct):
+        fields = content.fields
+        return context.adopt(bound(context, fields[name], name)) if name in fields else None
+    if isinstance(content, Tuple) and isinstance(declared, _FIELD_OF_TUPLE):
+        return context.adopt(content.items[reads.lookup(content.tag, "_fields").index(name)])
+    if isinstance(content, Member):
+        values = [_field(context, Static(member), name, declared) for member in abstract.members(content.tag)]
+        found = [value for value in values if value is not None]
+        return pick(context, content.items[0], found) if len(found) == len(values) else None
+    if not isinstance(content, Static):
+        return None
+    if isinstance(content.value, enum.Enum) and name in ("value", "name"):
+        return context.adopt(reads.fixed(content.value, name))
+    if isinstance(declared, MemberDescriptorType):
+        value = reads.attribute(content.value, name)
+    else:
+        namespace = reads.attribute(content.value, "__dict__")
+        value = MISSING if namespace is MISSING else reads.entry(namespace, name)
+    return None if value is MISSING else context.adopt(value)
+
+
+def _bind(context: Context, found: Any, instance: Abstract | None, cls: type, name: str) -> Abstract:
+    """Apply the descriptor protocol to a class attribute."""
+    reads = context.reads
+    if isinstance(found, staticmethod):
+        return Static(reads.fixed(found, "__func__"))
+    if isinstance(found, classmethod):
+        return Method((Static(reads.fixed(found, "__func__")), Static(cls)))
+    if instance is not None and isinstance(found, (property, functools.cached_property)):
+        return context.call(reads.fixed(found, "fget" if isinstance(found, property) else "func"), [instance])
+    if callable(found) and hasattr(type(found), "__get__") and not isinstance(found, functools.partial):
+        return Static(found) if instance is None else Method((Static(found), instance))
+    getter = special(context, Static(found), "__get__") if instance is not None else None
+    return context.adopt(found) if getter is None else context.call(getter, [instance, cls])
+
+
+def is_frozen(context: Context, cls: type) -> bool:
+    parameters = context.reads.lookup(cls, "__dataclass_params__")
+    return parameters is not MISSING and bool(context.reads.fixed(parameters, "frozen"))
+
+
+def assign(context: Context, owner: Abstract, name: str, value: Abstract) -> None:
+    owner = context.plain(owner)
+    cls = class_of(owner, context.heap)
+    if is_frozen(context, cls):
+        raise CompileError(f"cannot assign to '{name}' of the frozen {cls.__name__}", "use dataclasses.replace")
+    custom = special(context, owner, "__setattr__")
+    if custom is None:
+        store(context, owner, name, value)
+    else:
+        context.call(custom, [name, value])
+
+
+def store(context: Context, owner: Abstract, name: str, value: Abstract) -> None:
+    """Do what `object.__setattr__` does."""
+    cls, content = class_of(owner, context.heap), context.content(owner)
+    found = context.reads.lookup(cls, name)
+    setter = None if found is MISSING else special(context, Static(found), "__set__")
+    if isinstance(found, property):
+        if found.fset is None:
+            raise CompileError(f"the property '{name}' of {cls.__name__} has no setter")
+        context.call(context.reads.fixed(found, "fset"), [owner, value])
+    elif setter is not None:
+        context.call(setter, [owner, value])
+    elif isinstance(content, abstract.Array) and name in (content.dtype.names or ()):
+        context.operate("setitem", owner, name, value)
+    elif isinstance(owner, Reference) and isinstance(content, Struct):
+        if found is MISSING and not cls.__dictoffset__:
+            raise CompileError(f"{context.describe(owner)} has no slot '{name}'")
+        context.mutate(owner, Struct.of(cls, content.fields | {name: value}))
+    elif isinstance(content, (Struct, Static)) and abstract.number_type(content) is None:
+        raise CompileError(
+            f"a kernel cannot assign to '{name}' of {context.describe(owner)} that belongs to the host",
+            "the host would never see the change: keep the value in an array, or build a new object in the kernel",
+        )
+    else:
+        raise CompileError(f"cannot assign to the attribute '{name}' of {context.describe(owner)}")

@@ -1,0 +1,43 @@
+"""Building an instance of a class inside a kernel."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.semantics import attributes, folding
+from bytewarp.tracer.values.abstract import Abstract, Struct, Tuple
+from bytewarp.tracer.values.describe import class_of
+
+
+def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+    if issubclass(cls, BaseException):
+        return Struct.of(cls, {"args": Tuple(arguments)})
+    if issubclass(cls, enum.Enum):
+        return context.call(_member_with_value, [cls, *arguments], keywords)
+    new = context.reads.lookup(cls, "__new__")
+    if isinstance(new, staticmethod):
+        instance = context.call(context.reads.fixed(new, "__func__"), [cls, *arguments], keywords)
+    elif new is object.__new__ and not folding.is_foreign(cls):
+        instance = context.allocate(Struct.of(cls, {}))
+    else:
+        raise folding.unsupported(cls)
+    if not issubclass(class_of(instance, context.heap), cls):
+        return instance
+    initialiser = attributes.special(context, instance, "__init__")
+    if initialiser is not None:
+        context.call(initialiser, arguments, keywords)
+    elif (arguments or keywords) and new is object.__new__:
+        raise CompileError(f"{cls.__name__}() takes no arguments")
+    # Nothing can change a frozen instance from here on, so it needs no identity.
+    return context.content(instance) if attributes.is_frozen(context, cls) else instance
+
+
+def _member_with_value(cls: Any, value: Any) -> Any:
+    for member in cls:
+        if member.value == value or member is value:
+            return member
+    raise ValueError(f"{value} is not a valid {cls.__name__}")

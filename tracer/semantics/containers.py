@@ -1,0 +1,197 @@
+"""Tuples, lists and dicts. Their lengths and keys are known at compile time, and their items live in registers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context, LimitExceeded, NeedsConstant
+from bytewarp.tracer.interpret import limits
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Value
+from bytewarp.tracer.reads import MISSING
+from bytewarp.tracer.semantics import arrays, folding
+from bytewarp.tracer.semantics.conversion import NEVER, choose, pick, to_integer
+from bytewarp.tracer.values.abstract import Abstract, Aggregate, Dict, List, Reference, Scalar, Slice, Static, Tuple
+
+_KEY = "a dict's key"
+_NO_HEAP = "kernels have no hash tables; index an array instead"
+
+
+def replace(context: Context, owner: Abstract, content: Aggregate) -> None:
+    """Give a list or dict new contents."""
+    owner = context.plain(owner)
+    if not isinstance(owner, Reference):
+        raise CompileError(
+            f"a kernel cannot change {context.describe(owner)} that belongs to the host",
+            "copy it with list(...) or dict(...), or write to an array",
+        )
+    context.mutate(owner, content)
+
+
+def like(context: Context, model: Aggregate, items: Sequence[Abstract]) -> Abstract:
+    """Return a new tuple or list, whichever `model` is."""
+    return context.allocate(List(items)) if isinstance(model, List) else Tuple(items)
+
+
+def extend(context: Context, owner: Abstract, items: Sequence[Abstract]) -> None:
+    if isinstance(owner, Static) and isinstance(owner.value, frozenset):
+        raise CompileError("kernels cannot build this set", "use a tuple")
+    replace(context, owner, List([*context.unpack(owner), *items]))
+
+
+def new_set(context: Context, items: Sequence[Abstract]) -> Abstract:
+    return Static(frozenset(context.static(item, "a set's item", "use a tuple") for item in items))
+
+
+def as_dict(entries: dict[Any, Abstract]) -> Dict:
+    return Dict(entries.values(), tuple(entries))
+
+
+def key_of(context: Context, key: Abstract) -> Any:
+    value = context.static(key, _KEY, _NO_HEAP)
+    folding.evaluate(context, hash, value)
+    return value
+
+
+def new_dict(context: Context, pairs: Iterable[Sequence[Abstract]]) -> Abstract:
+    return context.allocate(as_dict({key_of(context, key): value for key, value in pairs}))
+
+
+def entries(context: Context, mapping: Abstract) -> dict[Any, Abstract]:
+    content = context.content(mapping)
+    if not isinstance(content, Dict):
+        raise CompileError(f"expected a dict, but this is {context.describe(mapping)}")
+    return dict(zip(content.tag, content.items, strict=True))
+
+
+def update(context: Context, owner: Abstract, mapping: Abstract, refuse_duplicates: bool = False) -> None:
+    old, new = entries(context, owner), entries(context, mapping)
+    for key in new:
+        if refuse_duplicates and key in old:
+            raise CompileError(f"two values for the keyword argument '{key}'")
+    replace(context, owner, as_dict(old | new))
+
+
+def _position(context: Context, sequence: Aggregate, index: Abstract) -> Abstract:
+    index, length = to_integer(context, index, "an index"), len(sequence.items)
+    if not length or (isinstance(index, Static) and not -length <= index.value < length):
+        shown = f" {index.value}" if isinstance(index, Static) else ""
+        raise CompileError(f"index{shown} is out of range for {context.describe(sequence)}")
+    if isinstance(index, Static):
+        return index
+    given, start, inside = arrays.position(context, index, Static(length))
+    context.check(inside, IndexError, f"index {{}} is out of range for {context.describe(sequence)}", given, kind="index")
+    return Scalar(start, True)
+
+
+def _bounds(context: Context, index: Slice) -> slice:
+    bounds: slice = context.static(index, "a slice of a tuple or list")
+    folding.evaluate(context, bounds.indices, 0)
+    return bounds
+
+
+def get(context: Context, container: Aggregate, index: Abstract) -> Abstract:
+    if isinstance(container, Dict):
+        return lookup(context, container, index, None)
+    if isinstance(index, Slice):
+        return like(context, container, container.items[_bounds(context, index)])
+    position = _position(context, container, index)
+    try:
+        return context.adopt(pick(context, position, container.items))
+    except NeedsConstant:
+        raise NeedsConstant(
+            f"a run-time index cannot choose among the items of {context.describe(container)}: "
+            "they differ in type, or are mutable objects or functions",
+            "index it with a constant, or loop over it",
+        ) from None
+
+
+def lookup(context: Context, mapping: Dict, key: Abstract, default: Abstract | None) -> Abstract:
+    """Return `mapping[key]`, or with a default `mapping.get(key, default)`. The key may be a run-time value."""
+    if isinstance(key, Static) or folding.constants(context, [key]) is not MISSING or not mapping.items:
+        name = key_of(context, key)
+        found = dict(zip(mapping.tag, mapping.items, strict=True)).get(name, default)
+        if found is None:
+            raise CompileError(f"KeyError: {name!r}", f"the keys are {list(mapping.tag)}")
+        return context.adopt(found)
+    result = default or mapping.items[-1]
+    any_match: Value = NEVER
+    for name, item in zip(mapping.tag, mapping.items, strict=True):
+        match = context.truth(context.operate("eq", key, name))
+        result, any_match = choose(context, match, item, result), context.compute(ops.OR, any_match, match)
+    if default is None:
+        context.check(any_match, KeyError, "the dict has no such key")
+    return result
+
+
+def assign(context: Context, owner: Abstract, container: Aggregate, index: Abstract, value: Abstract) -> None:
+    if isinstance(container, Dict):
+        return replace(context, owner, as_dict(entries(context, owner) | {key_of(context, index): value}))
+    items = list(container.items)
+    if isinstance(index, Slice):
+        folding.evaluate(context, operator.setitem, items, _bounds(context, index), context.unpack(value))
+    elif isinstance(position := _position(context, container, index), Static):
+        items[position.value] = value
+    else:
+        for place, item in enumerate(items):
+            here = context.compute(ops.EQUAL, context.scalar(position), Constant(types.I64, place))
+            items[place] = choose(context, here, value, item)
+    replace(context, owner, List(items))
+
+
+def delete(context: Context, owner: Abstract, container: Aggregate, index: Abstract) -> None:
+    items: Any = entries(context, owner) if isinstance(container, Dict) else list(container.items)
+    folding.evaluate(context, operator.delitem, items, context.static(index, "the index of a deleted item"))
+    replace(context, owner, as_dict(items) if isinstance(container, Dict) else List(items))
+
+
+def combine(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
+    """Apply `+`, `*` or `|` to containers. Return None if it does not take them."""
+    first, second = context.content(left), context.content(right)
+    if name == "or_" and isinstance(first, Dict) and isinstance(second, Dict):
+        return context.allocate(as_dict(entries(context, first) | entries(context, second)))
+    if name == "mul" and isinstance(second, (Tuple, List)):
+        first, second = second, first
+    if not isinstance(first, (Tuple, List)):
+        return None
+    if name == "add" and isinstance(second, type(first)):
+        return like(context, first, first.items + second.items)
+    if name != "mul":
+        return None
+    hint = "a container's length is fixed at compile time; use a bw.Const, or a `bw.local` array"
+    count = context.static(to_integer(context, second, "the count"), "the count", hint)
+    if count * len(first.items) > limits.UNROLL:
+        raise LimitExceeded(f"a tuple or list may have at most {limits.UNROLL} items", "use a `bw.local` array")
+    return like(context, first, first.items * count)
+
+
+def compare_sequences(name: str, compare: Any, left: Any, right: Any) -> Any:
+    """Device Python: the first items that differ decide, or else the lengths."""
+    if name in ("eq", "ne") and len(left) != len(right):
+        return name == "ne"
+    for first, second in zip(left, right):  # noqa: B905
+        if not first == second:
+            return name == "ne" if name in ("eq", "ne") else compare(first, second)
+    return compare(len(left), len(right))
+
+
+def contains(container: Any, wanted: Any) -> bool:
+    """Device Python."""
+    if isinstance(container, range):
+        steps, rest = divmod(wanted - container.start, container.step)
+        return bool(rest == 0 and 0 <= steps < len(container))
+    for item in container:
+        if item == wanted:
+            return True
+    return False
+
+
+def range_item(steps: range, index: int) -> int:
+    """Device Python."""
+    if not -len(steps) <= index < len(steps):
+        raise IndexError(f"index {index} is out of range for a range of {len(steps)}")
+    return steps.start + steps.step * int(index + len(steps) if index < 0 else index)

@@ -1,0 +1,143 @@
+"""Compile-time evaluation: the host runs a function that has no effects, on arguments that cannot change."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from types import BuiltinFunctionType, EllipsisType, MethodDescriptorType, MethodWrapperType, UnionType
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import Context, NeedsConstant
+from bytewarp.tracer.reads import MISSING
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Static
+
+_IMMUTABLE = (
+    *(type(None), int, float, complex, str, bytes, frozenset, type, enum.Enum, EllipsisType, UnionType),
+    *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
+)
+_BUILTINS = "ascii bin chr format frozenset hex issubclass oct ord repr sorted str".split()
+_NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
+_PURE = {id(getattr(builtins, name)) for name in _BUILTINS} | {id(getattr(np, name, None)) for name in _NUMPY}
+_FOREIGN_PACKAGES = frozenset("numpy scipy torch cupy jax random logging os time re json copy".split())
+_WAYS_OUT = {
+    **dict.fromkeys(
+        "array asarray empty zeros ones full arange linspace empty_like zeros_like ones_like bytearray".split(),
+        "kernels have no heap: use a tuple, bw.local(shape, dtype) or bw.shared(shape, dtype), or pass an array",
+    ),
+    **dict.fromkeys("set frozenset deque defaultdict".split(), "kernels have no heap: use a tuple or an array"),
+    **dict.fromkeys("str repr hex bin oct chr".split(), "run-time strings exist only inside print, assert and raise"),
+    **dict.fromkeys("random rand randn randint uniform normal".split(), "use bytewarp's Philox generator"),
+}
+
+
+def is_immutable(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):  # A list here is the copy that `static` made.
+        return all(map(is_immutable, value))
+    return isinstance(value, (*_IMMUTABLE, range, slice))
+
+
+def static(context: Context, value: Abstract, what: str, hint: str = "") -> Any:
+    """Return the Python object for a compile-time value. A container is copied."""
+    if isinstance(value, Static) and type(value.value) not in (list, dict, set):
+        return value.value
+    content = None if isinstance(value, abstract.Maybe) else context.content(value)
+    if isinstance(content, Static):
+        return content.value
+    if isinstance(content, abstract.Aggregate) and type(content) in _BUILDERS:
+        return _BUILDERS[type(content)](content.tag, [static(context, item, what, hint) for item in content.items])
+    error = NeedsConstant(
+        f"{what} must be known at compile time, but {context.describe(value)} here is a run-time value",
+        hint or "compute it from constants, globals and parameters annotated `bw.Const`",
+    )
+    error.culprit = value
+    raise error
+
+
+def _instance(tag: tuple[type, tuple[str, ...]], items: list[Any]) -> Any:
+    instance = object.__new__(tag[0])
+    for name, item in zip(tag[1], items, strict=True):
+        object.__setattr__(instance, name, item)
+    return instance
+
+
+_BUILDERS: dict[type, Any] = {
+    abstract.Tuple: lambda cls, items: tuple.__new__(cls or tuple, items),
+    abstract.List: lambda _, items: items,
+    abstract.Dict: lambda keys, items: dict(zip(keys, items, strict=True)),
+    abstract.Slice: lambda _, items: slice(*items),
+    abstract.Range: lambda _, items: range(*items),
+    abstract.Struct: _instance,
+}
+
+
+def constants(context: Context, values: Sequence[Abstract]) -> Any:
+    """Return the Python objects for values that are all known and immutable, or else MISSING."""
+    if not all(_is_constant(context, value) for value in values):
+        return MISSING
+    return [static(context, value, "a value") for value in values]
+
+
+def _is_constant(context: Context, value: Abstract) -> bool:
+    if isinstance(value, abstract.Reference) or (isinstance(value, Static) and type(value.value) in (list, set)):
+        value = context.content(value)
+    if isinstance(value, (abstract.Tuple, abstract.List, abstract.Slice, abstract.Range)):
+        return all(_is_constant(context, item) for item in value.items)
+    return isinstance(value, Static) and is_immutable(value.value)
+
+
+def evaluate(context: Context, function: Any, *arguments: Any, **keywords: Any) -> Abstract:
+    """Run a function on the host now. What it raises becomes a compile error."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            result = function(*arguments, **keywords)
+    except Exception as error:
+        raise CompileError(f"{type(error).__name__}: {error}") from None
+    if isinstance(result, list):
+        return context.allocate(abstract.List(map(abstract.lift, result)))
+    if not is_immutable(result):
+        raise unsupported(function)
+    return abstract.lift(result)
+
+
+def _is_pure(callee: Any) -> bool:
+    if id(callee) in _PURE or isinstance(callee, (np.ufunc, enum.EnumType)):
+        return True
+    if isinstance(callee, type):
+        return callee.__module__ == "ml_dtypes" and callee.__name__ in ("finfo", "iinfo")
+    if isinstance(callee, MethodDescriptorType):
+        return issubclass(callee.__objclass__, _IMMUTABLE)
+    if isinstance(callee, (BuiltinFunctionType, MethodWrapperType)):
+        owner = callee.__self__
+        return getattr(owner, "__name__", "") in ("math", "cmath") or (owner is not None and is_immutable(owner))
+    return False
+
+
+def call(context: Context, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Any:
+    """Return the abstract result of a call that can be made now, or else None."""
+    values = constants(context, [*arguments, *keywords.values()]) if _is_pure(callee) else MISSING
+    if values is MISSING:
+        return None
+    count = len(arguments)
+    return evaluate(context, callee, *values[:count], **dict(zip(keywords, values[count:], strict=True)))
+
+
+def is_foreign(function: Any) -> bool:
+    """Say whether a Python function belongs to a library that is better refused by name than traced into."""
+    return str(function.__module__).partition(".")[0] in _FOREIGN_PACKAGES
+
+
+def unsupported(callee: Any) -> CompileError:
+    name = getattr(callee, "__name__", type(callee).__name__)
+    module = getattr(callee, "__module__", None)
+    title = f"{module}.{name}" if module not in (None, "builtins") else getattr(callee, "__qualname__", name)
+    hint = _WAYS_OUT.get(name, "write it in plain Python, or call it on the host and pass the result")
+    if _is_pure(callee):
+        return NeedsConstant(f"kernels can call {title}() only with compile-time values", hint)
+    return CompileError(f"kernels cannot call {title}()", hint)

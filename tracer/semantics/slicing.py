@@ -1,0 +1,188 @@
+"""Slices with run-time bounds, and assignment to a whole view. Mostly device Python."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics.conversion import to_integer
+from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Maybe, Scalar, Slice, Static, lift
+
+
+def resolve(context: Context, bounds: Slice, extent: Abstract) -> list[Abstract]:
+    """Return the first index, the length and the step of a slice of `extent` items."""
+    items = [
+        item if isinstance(item, Maybe) or _is_none(item) else to_integer(context, item, "a slice's bound")
+        for item in bounds.items
+    ]
+    if all(map(_is_none, items)):
+        return [Static(0), extent, Static(1)]
+    if isinstance(items[2], Static) and items[2].value == 0:
+        raise CompileError("a slice's step cannot be zero")
+    return context.unpack(context.call(_resolve, [*items, extent]))
+
+
+def _is_none(value: Abstract) -> bool:
+    return isinstance(value, Static) and value.value is NONE.value
+
+
+def _clamped(bound: Any, extent: int, lowest: int, default: int) -> int:
+    if bound is None:
+        return default
+    index = int(bound)
+    return max(index + extent, lowest) if index < 0 else min(index, extent + lowest)
+
+
+def _resolve(start: Any, stop: Any, step: Any, extent: int) -> tuple[int, int, int]:
+    step = 1 if step is None else int(step)
+    if step == 0:
+        raise ValueError("a slice's step cannot be zero")
+    if step > 0:
+        first, last = _clamped(start, extent, 0, 0), _clamped(stop, extent, 0, extent)
+    else:
+        first, last = _clamped(start, extent, -1, extent - 1), _clamped(stop, extent, -1, -1)
+    return first, count_steps(first, last, step), step
+
+
+def count_steps(start: int, stop: int, step: int) -> int:
+    """Return `len(range(start, stop, step))`."""
+    span = stop - start if step > 0 else start - stop
+    return max((span - 1) // abs(step) + 1, 0)
+
+
+@Primitive
+def restrided(context: Context, array: Abstract, shape: Abstract, strides: Abstract) -> Abstract:
+    """Return a view from the same first element. Strides are in the array's own unit."""
+    view = context.array(array, "this")
+    return Array.of(view.pointer, context.unpack(shape), context.unpack(strides), view.layout)
+
+
+@Primitive
+def strides_of(context: Context, array: Abstract) -> Abstract:
+    """Return the strides in the array's own unit."""
+    return lift(context.array(array, "this").strides)
+
+
+@Primitive
+def address_of(context: Context, array: Abstract) -> Abstract:
+    """Return the generic address of the first element."""
+    pointer = context.cast(context.array(array, "this").pointer, types.GENERIC)
+    return Scalar(context.cast(context.cast(pointer, types.U64), types.I64), True)
+
+
+@Primitive
+def _may_alias(context: Context, target: Abstract, source: Abstract) -> bool:
+    views = [context.array(view, "this") for view in (target, source)]
+    spaces = {view.pointer.type for view in views}
+    return views[1].layout.writable and (len(spaces) == 1 or types.GENERIC in spaces)
+
+
+def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the index of the element at a position in C order."""
+    if len(shape) < 2:
+        return (position,) * len(shape)
+    return (*unravel(position // shape[-1], shape[:-1]), position % shape[-1])
+
+
+def _broadcast(source: Any, shape: tuple[int, ...]) -> Any:
+    if source.ndim > len(shape):
+        if len(source) != 1:
+            raise ValueError(f"cannot broadcast shape {source.shape} to {shape}")
+        return _broadcast(source[0, ...], shape)
+    added = len(shape) - source.ndim
+    strides = [0] * added
+    for have, want, stride in zip(source.shape, shape[added:], strides_of(source)):  # noqa: B905
+        if have != want and have != 1:
+            raise ValueError(f"cannot broadcast shape {source.shape} to {shape}")
+        strides.append(stride if have == want else 0)
+    return restrided(source, shape, strides)
+
+
+def _byte_range(view: Any) -> tuple[int, int]:
+    low = high = address_of(view)
+    for extent, stride in zip(view.shape, view.strides):  # noqa: B905
+        low, high = low + min((extent - 1) * stride, 0), high + max((extent - 1) * stride, 0)
+    return low, high + view.itemsize
+
+
+def _byte(view: Any, position: int) -> int:
+    address: int = address_of(view[(*unravel(position, view.shape), ...)])
+    return address
+
+
+def _goes_backwards(target: Any, source: Any) -> bool:
+    """Choose the order in which no element is overwritten before it is read."""
+    (target_low, target_high), (source_low, source_high) = _byte_range(target), _byte_range(source)
+    if target_high <= source_low or source_high <= target_low:
+        return False
+    if target.strides == source.strides and target.itemsize == source.itemsize:
+        shift: int = address_of(target) - address_of(source)
+        if target.ndim == 1 or shift == 0:
+            return bool(shift != 0 and (shift > 0) == (target.strides[0] > 0))
+    forwards = backwards = True
+    for written in range(target.size):
+        for read in range(target.size):
+            if -target.itemsize < _byte(target, written) - _byte(source, read) < source.itemsize:
+                forwards, backwards = forwards and read <= written, backwards and read >= written
+    if not (forwards or backwards):
+        raise ValueError("these views overlap in a way that needs a temporary; copy through a bw.local array")
+    return not forwards
+
+
+def _is_mirror(target: Any, source: Any) -> Any:
+    if target.ndim > 1 or target.itemsize != source.itemsize or target.dtype.names is not None:
+        return False
+    stride = target.strides[0]
+    return stride == -source.strides[0] and address_of(target) + (len(target) - 1) * stride == address_of(source)
+
+
+def _put(target: Any, index: Any, value: Any, combine: Any) -> None:
+    target[index] = value if combine is None else combine(target[index], value)
+
+
+def assign(target: Any, value: Any, combine: Any) -> None:
+    """Do `target[...] = value`, or with `combine` an in-place operator, as if `value` were copied first."""
+    size = target.size
+    if isinstance(value, (tuple, list, range)) and target.dtype.names is None:
+        _assign_sequence(target, value, combine)
+    elif not isinstance(value, np.ndarray) or value.ndim == 0:
+        value = value[()] if isinstance(value, np.ndarray) else value
+        for position in range(size):
+            _put(target, unravel(position, target.shape), value, combine)
+    else:
+        source = _broadcast(value, target.shape)
+        if _may_alias(target, source) and _is_mirror(target, source):
+            for position in range((size + 1) // 2):
+                near, far = source[position], source[size - 1 - position]
+                _put(target, position, near, combine)
+                if 2 * position + 1 < size:
+                    _put(target, size - 1 - position, far, combine)
+            return
+        backwards = _may_alias(target, source) and _goes_backwards(target, source)
+        for position in range(size):
+            index = unravel(size - 1 - position if backwards else position, target.shape)
+            _put(target, index, source[index], combine)
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, (tuple, list)):
+        return 1 + (_depth(value[0]) if value else 0)
+    return 1 if isinstance(value, range) else getattr(value, "ndim", 0)
+
+
+def _assign_sequence(target: Any, items: Any, combine: Any) -> None:
+    if _depth(items) < target.ndim:
+        for row in target:
+            assign(row, items, combine)
+    elif not isinstance(items, range) and len(items) == 1:
+        assign(target, items[0], combine)
+    elif len(items) != len(target):
+        raise ValueError(f"cannot assign {len(items)} values to shape {target.shape}")
+    else:
+        for position, item in enumerate(items):
+            assign(target[position, ...], item, combine)

@@ -1,0 +1,112 @@
+"""Strings. One that holds run-time numbers is a template, which the host fills in when it prints or raises."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.mir import messages
+from bytewarp.tracer.reads import MISSING
+from bytewarp.tracer.semantics import folding
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, Text, number_type
+from bytewarp.tracer.values.describe import class_of
+
+_CONVERSIONS = {"s": str, "r": repr, "a": ascii}
+
+
+def _literal(string: str) -> Text:
+    return Text((), messages.escaped(string))
+
+
+def _joined(pieces: Iterable[Text | str]) -> Text:
+    texts = [_literal(piece) if isinstance(piece, str) else piece for piece in pieces]
+    return Text([item for text in texts for item in text.items], "".join(text.tag for text in texts))
+
+
+def _listed(opening: str, pieces: Sequence[Text], closing: str) -> Text:
+    return _joined([opening, *[part for piece in pieces for part in (", ", piece)][1:], closing])
+
+
+def _simplest(text: Text) -> Abstract:
+    return text if text.items else Static(messages.render(text.tag, []))
+
+
+def to_text(context: Context, value: Abstract, conversion: str = "", spec: str = "") -> Text:
+    """Return `format(value, spec)`, after the conversion "s", "r" or "a" if one is given."""
+    if isinstance(value, abstract.Maybe) and value.tag is None:
+        inner = to_text(context, value.items[1], conversion, spec)
+        return Text([value.items[0], *inner.items], messages.optional(inner.tag, len(inner.items)))
+    value = context.plain(value)
+    if isinstance(value, Static) and (folding.is_immutable(value.value) or isinstance(value.value, type)):
+        shown = _CONVERSIONS[conversion](value.value) if conversion else value.value
+        return _literal(context.static(folding.evaluate(context, format, shown, spec), "text"))
+    if isinstance(value, abstract.Member):
+        names = [to_text(context, Static(member), conversion, spec) for member in abstract.members(value.tag)]
+        return Text(value.items, messages.choice([messages.render(name.tag, []) for name in names]))
+    value = context.number(value)
+    number = number_type(value)
+    if number is not None:
+        example = class_of(value, context.heap)(0)
+        folding.evaluate(context, format, str(example) if conversion else example, spec)
+        parts = abstract.parts(value)[: 1 + number.complex]
+        return Text(parts, messages.number("" if number.weak else number.dtype.name, len(parts), conversion, spec))
+    if not conversion and (method := context.special(value, "__format__")) is not None:
+        return to_text(context, context.call(method, [spec]))
+    text = _compound(context, value, conversion)
+    if spec and text.items:
+        raise CompileError(f"cannot apply the format {spec!r} to {context.describe(value)}", "format each number in it")
+    return to_text(context, _simplest(text), "", spec) if spec else text
+
+
+def _compound(context: Context, value: Abstract, conversion: str) -> Text:
+    content, cls = context.content(value), class_of(value, context.heap)
+    if isinstance(content, Text):
+        return content if conversion in ("", "s") else _joined(["'", content, "'"])
+    method = None if conversion in ("r", "a") else context.special(value, "__str__")
+    names: Sequence[str] | None = None
+    if method is None and dataclasses.is_dataclass(cls) and hasattr(cls.__repr__, "__wrapped__"):
+        names = [field.name for field in dataclasses.fields(cls) if field.repr]
+    elif method is None and isinstance(content, abstract.Tuple) and content.tag:
+        names = content.tag._fields if cls.__repr__.__module__ == "collections" else None
+    if names is not None:
+        fields = [_joined([f"{name}=", to_text(context, context.attribute(value, name), "r")]) for name in names]
+        return _listed(f"{cls.__name__ if isinstance(content, abstract.Tuple) else cls.__qualname__}(", fields, ")")
+    method = method or context.special(value, "__repr__")
+    if method is not None:
+        return to_text(context, context.call(method))
+    if isinstance(content, (abstract.Tuple, abstract.List, abstract.Dict)):
+        items = [to_text(context, item, "r") for item in content.items]
+        if isinstance(content, abstract.Dict):
+            return _listed("{", [_joined([f"{k!r}: ", v]) for k, v in zip(content.tag, items, strict=True)], "}")
+        if isinstance(content, abstract.List):
+            return _listed("[", items, "]")
+        return _listed("(", items, ",)" if len(items) == 1 else ")")
+    constant = folding.constants(context, [value])
+    if constant is not MISSING:
+        return _literal(repr(constant[0]))
+    raise CompileError(f"a kernel cannot turn {context.describe(value)} into text", "print its elements or fields")
+
+
+def formatted(context: Context, value: Abstract, spec: Abstract, conversion: str) -> Abstract:
+    return _simplest(to_text(context, value, conversion, context.static(spec, "a format spec") or ""))
+
+
+def concatenate(context: Context, pieces: Iterable[Abstract]) -> Abstract:
+    return _simplest(_joined(to_text(context, piece) for piece in pieces))
+
+
+def combine(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
+    """Apply an operator to a string. Return None if `left` is not one."""
+    if class_of(left, context.heap) is not str:
+        return None
+    if name == "add" and class_of(right, context.heap) is str:
+        return concatenate(context, (left, right))
+    values = folding.constants(context, [left, right])
+    if name == "mod" and values is not MISSING:
+        return folding.evaluate(context, str.__mod__, *values)
+    if name in ("mod", "mul") and isinstance(right, (Scalar, abstract.Tuple)):
+        raise CompileError("kernels have no run-time strings", "use an f-string, directly in print, assert or raise")
+    return None
