@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +11,6 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from bytewarp.lowering.llvm import native
-
-_names = itertools.count()
 
 
 @functools.cache
@@ -51,12 +48,6 @@ def compile_object(text: str, level: int, vectorise: bool, show: Callable[[str, 
 
 
 @functools.cache
-def _linker() -> Any:
-    _machine(2)
-    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
-
-
-@functools.cache
 def _system_functions() -> dict[str, int]:
     """Return the functions that generated code calls and that have no one name on every system."""
     if sys.platform == "win32":
@@ -77,5 +68,8 @@ class Loaded:
         for name, address in (_system_functions() | imports).items():
             builder.import_symbol(name, address)
         with native.LOCK:
-            self._library = builder.link(_linker(), f"kernel{next(_names)}")
+            _machine(2)
+            # A linker keeps something of every library that it has ever had, so each library gets its own.
+            linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+            self._library = builder.link(linker, "kernel")
         self.address: int = self._library[symbol]
