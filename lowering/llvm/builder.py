@@ -210,9 +210,10 @@ class Builder:
         target.incoming.append((self.current.name, arguments))
         self.do(f"br label %{target.name}")
 
-    def branch(self, condition: Operand, then: Label, otherwise: Label, likely: bool = False) -> None:
-        """Go to one of two blocks that have no parameters. `likely` says that the second is rare."""
-        weights = ", !prof " + self.node('!{!"branch_weights", i32 1048575, i32 1}') if likely else ""
+    def branch(self, condition: Operand, then: Label, otherwise: Label, likely: bool | None = None) -> None:
+        """Go to one of two blocks that have no parameters. `likely` is the condition's value nearly always."""
+        odds = "i32 1048575, i32 1" if likely else "i32 1, i32 1048575"
+        weights = "" if likely is None else ", !prof " + self.node(f'!{{!"branch_weights", {odds}}}')
         self.do(f"br {condition}, label %{then.name}, label %{otherwise.name}{weights}")
 
     @contextlib.contextmanager

@@ -156,7 +156,8 @@ class Emitter(Builder, abc.ABC):
             self.take(operation.edges[0])
         elif operation.opcode is ops.BRANCH:
             ways = [self.label() if edge.arguments else self.labels[edge.target] for edge in operation.edges]
-            self.branch(operands[0], *ways[:2])  # type: ignore[arg-type]
+            fails = [edge.target.terminator.opcode is ops.EXIT for edge in operation.edges]
+            self.branch(operands[0], ways[0], ways[1], likely=fails[1] if fails[0] != fails[1] else None)
             for way, edge in zip(ways, operation.edges, strict=True):
                 if edge.arguments:
                     self.start(way)

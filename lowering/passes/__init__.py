@@ -1,13 +1,14 @@
 """MIR-to-MIR passes, and the API for writing one. A pass is a function that changes a module in place."""
 
 from bytewarp.lowering.options import Pass
+from bytewarp.lowering.passes.checks import merge_checks
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import remove_dead_code
 from bytewarp.lowering.passes.fusion import fuse_multiply_add
 from bytewarp.lowering.passes.narrowing import apply_ranges
 
-DEFAULT_PASSES: tuple[Pass, ...] = (simplify, apply_ranges, simplify, fuse_multiply_add, remove_dead_code)
+DEFAULT_PASSES: tuple[Pass, ...] = (simplify, apply_ranges, simplify, fuse_multiply_add, merge_checks, remove_dead_code)
 
 __all__ = [
     "DEFAULT_PASSES",
@@ -15,6 +16,7 @@ __all__ = [
     "Pass",
     "apply_ranges",
     "fuse_multiply_add",
+    "merge_checks",
     "remove_dead_code",
     "rewrite",
     "simplify",

@@ -9,7 +9,7 @@ from typing import Any
 
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Function, Module, Opcode, Operation, Value
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.types import BOOL, Type
 
 
@@ -86,6 +86,26 @@ def substitute(operation: Operation, replacements: dict[Value, Value]) -> None:
     operation.operands = [replacements.get(value, value) for value in operation.operands]
     for edge in operation.edges:
         edge.arguments = [replacements.get(value, value) for value in edge.arguments]
+
+
+def clone(operation: Operation, copies: dict[Value, Value]) -> Operation:
+    """Return a copy that uses the `copies` of its operands, and add its results to them. Its edges lead as before."""
+    results = [Value(value.type) for value in operation.results]
+    edges = tuple(Edge(edge.target, edge.arguments) for edge in operation.edges)
+    copy = Operation(
+        operation.opcode, operation.operands, results, dict(operation.attributes), operation.location, edges
+    )
+    substitute(copy, copies)
+    copies.update(zip(operation.results, results, strict=True))
+    return copy
+
+
+def is_speculable(operation: Operation) -> bool:
+    """Say whether an operation may run where the program would not have run it."""
+    opcode = operation.opcode
+    if (opcode is ops.DIVIDE or opcode is ops.REMAINDER) and operation.results[0].type.is_integer:
+        return isinstance(divisor := operation.operands[1], Constant) and divisor.value > 0
+    return not (opcode.effects or opcode.convergent)
 
 
 def rewrite(where: Module | Function) -> Iterator[Cursor]:

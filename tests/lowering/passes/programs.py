@@ -146,7 +146,8 @@ class Generator:
             if depth and kind < 0.5:
                 (self.loop if kind < 0.22 else self.choice)(depth - 1)
             elif kind < 0.55:
-                self.effect(ops.CHECK, self.condition(), self.number(0))
+                for _ in range(self.random.randint(1, 3)):
+                    self.effect(ops.CHECK, self.condition(), self.number(1))
             elif kind < 0.8:
                 self.variables[self.random.randrange(5)] = self.number()
             else:
