@@ -48,12 +48,18 @@ class ScalarType(ArgumentType):
     """A number: one parameter, or two for a complex one. A bool takes one byte."""
 
     number: NumberType
+    small: bool = False
+    """It is a Python int from 0 to 2^31 - 1, and is passed as an i32."""
 
     def parameters(self, name: str) -> list[Parameter]:
+        if self.small:
+            return [Parameter(name, types.I32, nonnegative=True)]
         suffixes = (".real", ".imag") if self.number.complex else ("",)
         return [Parameter(name + suffix, self.number.type) for suffix in suffixes]
 
     def build(self, context: Context, values: Iterator[Value]) -> Abstract:
+        if self.small:
+            return Scalar(context.cast(next(values), types.I64), True)
         parts = [Scalar(next(values), self.number.weak) for _ in range(1 + self.number.complex)]
         return abstract.Complex(parts) if self.number.complex else parts[0]
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from bytewarp.tracer.mir.ir import Effect, Opcode
 
-_WRAPS = "Integers wrap, unless the attribute `exact` promises that they need not. Floats round once."
+_WRAPS = """Integers wrap, unless the attribute `exact` promises that they need not. `small` promises that the result
+is an element's offset, which fits i32 whenever memory is accessed through it. Floats round once."""
 
 ADD = Opcode("add", doc=f"a + b. {_WRAPS}")
 SUBTRACT = Opcode("subtract", doc=f"a - b. {_WRAPS}")

@@ -32,7 +32,7 @@ def table(context: Context, array: Any) -> Array:
     return Array(view.items, view.layout._replace(record=record))
 
 
-def _exact(context: Context, opcode: Opcode, left: Value, right: Value) -> Value:
+def _exact(context: Context, opcode: Opcode, left: Value, right: Value, **facts: bool) -> Value:
     """Add or multiply offsets, which cannot overflow."""
     neutral = 0 if opcode is ops.ADD else 1
     if isinstance(left, Constant) and isinstance(right, Constant):
@@ -40,7 +40,7 @@ def _exact(context: Context, opcode: Opcode, left: Value, right: Value) -> Value
     for constant, other in ((left, right), (right, left)):
         if isinstance(constant, Constant) and constant.value in (neutral, 0):
             return other if constant.value == neutral else constant
-    return context.compute(opcode, left, right, exact=True)
+    return context.compute(opcode, left, right, exact=True, **facts)
 
 
 def displaced(context: Context, pointer: Value, offset: Value, scale: int, small: bool = True) -> Value:
@@ -117,7 +117,8 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
             strides.append(from_ssa(_exact(context, ops.MULTIPLY, stride, context.scalar(step)), True))
         else:
             start = _checked_position(context, array, axis, item, count if axis == array.ndim - 1 else 1)
-        offset = _exact(context, ops.ADD, offset, _exact(context, ops.MULTIPLY, start, stride))
+        term = _exact(context, ops.MULTIPLY, start, stride, small=array.layout.small)
+        offset = _exact(context, ops.ADD, offset, term, small=array.layout.small)
         axis += 1
     pointer = displaced(context, array.pointer, offset, array.layout.unit, array.layout.small)
     view = Array.of(pointer, (*shape, *array.shape[axis:]), (*strides, *array.strides[axis:]), array.layout)

@@ -1,0 +1,215 @@
+"""The attributes and methods of arrays. Each gives a number or a view; none copies."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
+from bytewarp.tracer.mir.ir import Constant
+from bytewarp.tracer.semantics import arrays
+from bytewarp.tracer.semantics.slicing import address_of, restrided, strides_of, unravel
+from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift, natural_alignment
+
+_PROPERTIES = {
+    "shape": Primitive(lambda context, self: self.shape),
+    "ndim": Primitive(lambda context, self: self.ndim),
+    "dtype": Primitive(lambda context, self: self.dtype),
+    "itemsize": Primitive(lambda context, self: self.dtype.itemsize),
+    "strides": Primitive(lambda context, self: tuple(context.operate("mul", n, self.layout.unit) for n in self.strides)),
+    "size": lambda self: math.prod(self.shape),
+    "nbytes": lambda self: self.size * self.itemsize,
+    "T": lambda self: _transpose(self),
+    "mT": lambda self: _swap_axes(self, -1, -2),
+    "flat": lambda self: _Flat(self),
+}
+for _name, _property in _PROPERTIES.items():
+    member(PROPERTIES, _name, np.ndarray)(_property)
+member(PROPERTIES, "dtype", np.void)(_PROPERTIES["dtype"])
+for _name in ("shape", "ndim", "size"):
+    implements(getattr(np, _name, None))(
+        Primitive(lambda context, a, name=_name: context.attribute(a, context.static(name, "a name")))
+    )
+
+
+class _Flat:
+    """`array.flat`."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        size: int = self.array.size
+        return size
+
+    def _index(self, position: int) -> tuple[int, ...]:
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"index {position} is out of bounds for size {len(self)}")
+        return unravel(int(position + len(self) if position < 0 else position), self.array.shape)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.array[self._index(position)]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        self.array[self._index(position)] = value
+
+    def __iter__(self) -> Any:
+        return (self.array[unravel(position, self.array.shape)] for position in range(len(self)))
+
+
+def _half(index: int) -> Primitive:
+    def half(context: Context, self: Array) -> Abstract:
+        part = types.complex_part(self.dtype)
+        if part is None and index:
+            raise CompileError(f"{context.describe(self)} has no imaginary part to view")
+        return self if part is None else arrays.field(context, self, part.dtype, index * part.size)
+
+    return Primitive(half)
+
+
+member(PROPERTIES, "real", np.ndarray)(_half(0))
+member(PROPERTIES, "imag", np.ndarray)(_half(1))
+
+
+def _sequence(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Accept `f(2, 3)` and `f((2, 3))`."""
+    return tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)) else arguments
+
+
+@Primitive
+def _permuted(context: Context, self: Array, axes: Abstract) -> Abstract:
+    order = context.static(axes, "the order of the axes")
+    if sorted(axis + self.ndim * (axis < 0) for axis in order) != list(range(self.ndim)):
+        raise CompileError(f"{order} is not an order of the axes of {context.describe(self)}")
+    return Array.of(self.pointer, [self.shape[n] for n in order], [self.strides[n] for n in order], self.layout)
+
+
+@implements(getattr(np, "transpose", None))
+@member(METHODS, "transpose", np.ndarray)
+def _transpose(self: Any, *axes: Any) -> Any:
+    return _permuted(self, _sequence(axes) or tuple(range(self.ndim))[::-1])
+
+
+@implements(getattr(np, "swapaxes", None))
+@member(METHODS, "swapaxes", np.ndarray)
+def _swap_axes(self: Any, axis1: int, axis2: int) -> Any:
+    order = list(range(self.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return _permuted(self, order)
+
+
+@Primitive
+def _require(context: Context, condition: Abstract, message: Any) -> None:
+    """Refuse at compile time if that is possible, and else at run time."""
+    holds, text = context.truth(condition), context.call(str, [message])
+    if isinstance(holds, Constant) and not holds.value and isinstance(text, Static):
+        raise CompileError(text.value)
+    template = getattr(text, "tag", None) or getattr(text, "value", "")
+    context.check(holds, ValueError, template, *map(context.scalar, getattr(text, "items", ())))
+
+
+@implements(getattr(np, "reshape", None))
+@member(METHODS, "reshape", np.ndarray)
+def _reshape(self: Any, *shape: Any) -> Any:
+    wanted = tuple([operator.index(extent) for extent in _sequence(shape)])
+    known = math.prod([1 if extent == -1 else extent for extent in wanted])
+    extents = tuple([self.size // max(known, 1) if extent == -1 else extent for extent in wanted])
+    fits = (math.prod(extents) == self.size) & (min((*extents, 0)) >= 0) & (wanted.count(-1) < 2)
+    _require(fits, f"cannot reshape an array of shape {self.shape} to {wanted}")
+    return restrided(self, extents, _strides_for(self, extents))
+
+
+def _strides_for(view: Any, extents: tuple[int, ...]) -> list[int]:
+    """Lay new axes over a view whose elements are evenly spaced."""
+    step, covered, even = 1, 1, True
+    for extent, stride in zip(view.shape[::-1], strides_of(view)[::-1]):  # noqa: B905
+        step = stride if covered == 1 else step
+        even &= (extent == 1) | (stride == step * covered)
+        covered *= extent
+    _require(even | (covered == 0), f"cannot reshape a view of shape {view.shape} whose rows are not evenly spaced")
+    return [step * math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+
+
+@implements(getattr(np, "ravel", None))
+@member(METHODS, "ravel", np.ndarray)
+def _ravel(self: Any) -> Any:
+    return _reshape(self, self.size)
+
+
+@Primitive
+def _retyped(context: Context, self: Array, dtype: Abstract) -> Abstract:
+    new, old = context.dtype(dtype), self.dtype
+    layout = self.layout._replace(dtype=new, alignment=math.gcd(self.layout.alignment, natural_alignment(new)))
+    if new.itemsize == old.itemsize:
+        return Array(self.items, layout)
+    if not self.ndim:
+        raise CompileError(f"cannot view {context.describe(self)} as {new}", "the sizes must match")
+    view = arrays.with_unit(context, Array(self.items, layout), math.gcd(layout.unit, new.itemsize))
+    length = context.operate("floordiv", context.operate("mul", self.shape[-1], old.itemsize), new.itemsize)
+    step = lift(new.itemsize // view.layout.unit)
+    return Array.of(self.pointer, (*view.shape[:-1], length), (*view.strides[:-1], step), view.layout)
+
+
+@Primitive
+def _realigned(context: Context, self: Array, offsets: Abstract) -> Abstract:
+    """Give a view its dtype's full alignment, checking that each of `offsets` is a multiple of it."""
+    alignment = natural_alignment(self.dtype)
+    if self.layout.alignment < alignment and self.layout.unit > 1:
+        for offset in context.unpack(offsets):
+            aligned = context.truth(context.operate("eq", context.operate("mod", offset, alignment), 0))
+            context.check(aligned, ValueError, f"this view is not aligned for {self.dtype}", kind="alignment")
+        return Array(self.items, self.layout._replace(alignment=alignment))
+    return self
+
+
+@member(METHODS, "view", np.ndarray)
+def _view(self: Any, dtype: Any = None) -> Any:
+    if dtype is None:
+        return self
+    view = _retyped(self, dtype)
+    if view.itemsize != self.itemsize:
+        length = self.shape[-1]
+        _require((self.strides[-1] == self.itemsize) | (length <= 1), "to change its dtype, the last axis must be dense")
+        _require(length * self.itemsize % view.itemsize == 0, f"{length} elements do not make whole {view.dtype} items")
+    steps = [stride * (extent > 1) for extent, stride in zip(view.shape, view.strides)]  # noqa: B905
+    return _realigned(view, (address_of(view), *steps))
+
+
+@member(METHODS, "fill", np.ndarray)
+def _fill(self: Any, value: Any) -> None:
+    self[...] = value
+
+
+@member(METHODS, "item", np.ndarray)
+def _item(self: Any, *index: int) -> Any:
+    _require(bool(index) or self.size == 1, "only an array of one element has an item()")
+    return (self[index] if len(index) > 1 else self.flat[index[0] if index else 0]).item()
+
+
+@implements(getattr(np, "sum", None))
+@member(METHODS, "sum", np.ndarray)
+def _sum(self: Any) -> Any:
+    kind = self.dtype.kind
+    if kind in "biu":
+        return sum(self.flat, np.uint64(0) if kind == "u" else np.int64(0))
+    return self.dtype.type(sum(self.flat, np.float32(0)))
+
+
+def _fold(function: Any, array: Any) -> Any:
+    result = array.flat[0]
+    for item in array.flat:
+        result = function(result, item)
+    return result
+
+
+member(METHODS, "min", np.ndarray)(implements(getattr(np, "min", None))(lambda self: _fold(np.minimum, self)))
+member(METHODS, "max", np.ndarray)(implements(getattr(np, "max", None))(lambda self: _fold(np.maximum, self)))
+member(METHODS, "any", np.ndarray)(implements(getattr(np, "any", None))(lambda self: np.bool_(any(self.flat))))
+member(METHODS, "all", np.ndarray)(implements(getattr(np, "all", None))(lambda self: np.bool_(all(self.flat))))

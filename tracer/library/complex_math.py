@@ -1,0 +1,191 @@
+"""The `cmath` module, in device Python. The same formulas serve NumPy's ufuncs on complex numbers."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from typing import Any
+
+import numpy as np
+
+from bytewarp.tracer.library.real_math import floats, folding_first, is_close
+from bytewarp.tracer.library.registry import implements
+from bytewarp.tracer.semantics.formulas import c_math, like
+
+FORMULAS: dict[str, Any] = {}
+"""By the name in `cmath`. Each keeps the type of its complex argument."""
+
+
+def _formula(function: Any) -> Any:
+    name = function.__name__.lstrip("_")
+    FORMULAS[name] = function
+    implements(getattr(cmath, name))(folding_first(getattr(cmath, name), lambda z, /: function(_complex(z))))
+    return function
+
+
+def _complex(z: Any) -> Any:
+    real, imaginary = floats(z.real, z.imag)
+    return like(real, real, imaginary)
+
+
+def _times_i(z: Any) -> Any:
+    return like(z, -z.imag, z.real)
+
+
+def _over_i(z: Any) -> Any:
+    return like(z, z.imag, -z.real)
+
+
+def _scaled(length: Any, factor: Any) -> Any:
+    """Multiply, with infinity times zero being that zero, as C's special cases have it."""
+    return factor * c_math("copysign", like(length, 1), length) if factor == 0 else length * factor
+
+
+@_formula
+def _exp(z: Any) -> Any:
+    length = c_math("exp", z.real)
+    return like(z, length * c_math("cos", z.imag), _scaled(length, c_math("sin", z.imag)))
+
+
+def _log(z: Any) -> Any:
+    large, small = max(abs(z.real), abs(z.imag)), min(abs(z.real), abs(z.imag))
+    size = abs(z)
+    if 0.71 <= size <= 1.73:  # Near the unit circle, the logarithm of the rounded size would lose its digits.
+        real = c_math("log1p", (large - 1) * (large + 1) + small * small) / 2
+    else:
+        real = c_math("log", size) if size < math.inf else c_math("log", abs(z * 0.5)) + math.log(2)
+    return like(z, real, _phase(z))
+
+
+FORMULAS["log"] = _log
+implements(cmath.log)(
+    folding_first(cmath.log, lambda z, base=None, /: _log(_complex(z)) / (1 if base is None else _log(_complex(base))))
+)
+
+
+@_formula
+def _log10(z: Any) -> Any:
+    return _log(z) / math.log(10)
+
+
+@_formula
+def _sqrt(z: Any) -> Any:
+    if z == 0 or abs(z.imag) == math.inf:
+        return like(z, abs(z.imag), z.imag)
+    scale = like(z, 0.25 if max(abs(z.real), abs(z.imag)) > 1 else 16)
+    root = c_math("sqrt", (abs(z.real * scale) + abs(z * scale)) / 2) / c_math("sqrt", scale)
+    other = abs(z.imag) / (2 * root)
+    if z.real >= 0:
+        return like(z, root, c_math("copysign", other, z.imag))
+    return like(z, other, c_math("copysign", root, z.imag))
+
+
+@_formula
+def _sinh(z: Any) -> Any:
+    sine, cosine = c_math("sin", z.imag), c_math("cos", z.imag)
+    return like(z, c_math("sinh", z.real) * cosine, _scaled(c_math("cosh", z.real), sine))
+
+
+@_formula
+def _cosh(z: Any) -> Any:
+    sine, cosine = c_math("sin", z.imag), c_math("cos", z.imag)
+    return like(z, c_math("cosh", z.real) * cosine, _scaled(c_math("sinh", z.real), sine))
+
+
+@_formula
+def _tanh(z: Any) -> Any:
+    slope, tangent, inverse = c_math("tanh", z.real), c_math("tan", z.imag), 1 / c_math("cosh", z.real)
+    denominator = 1 + (slope * tangent) ** 2
+    return like(z, slope * (1 + tangent**2) / denominator, tangent / denominator * inverse * inverse)
+
+
+@_formula
+def _sin(z: Any) -> Any:
+    return _over_i(_sinh(_times_i(z)))
+
+
+@_formula
+def _cos(z: Any) -> Any:
+    return _cosh(_times_i(z))
+
+
+@_formula
+def _tan(z: Any) -> Any:
+    return _over_i(_tanh(_times_i(z)))
+
+
+# The inverse functions use Kahan's products of square roots, which put the branch cuts where C has them.
+
+
+@_formula
+def _asin(z: Any) -> Any:
+    below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
+    real = c_math("atan2", z.real, (below * above).real)
+    return like(z, real, c_math("asinh", (below.conjugate() * above).imag))
+
+
+@_formula
+def _acos(z: Any) -> Any:
+    below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
+    return like(z, 2 * c_math("atan2", below.real, above.real), c_math("asinh", (above.conjugate() * below).imag))
+
+
+@_formula
+def _asinh(z: Any) -> Any:
+    return _over_i(_asin(_times_i(z)))
+
+
+@_formula
+def _acosh(z: Any) -> Any:
+    below, above = _sqrt(like(z, z.real - 1, z.imag)), _sqrt(like(z, z.real + 1, z.imag))
+    return like(z, c_math("asinh", (below.conjugate() * above).real), 2 * c_math("atan2", below.imag, above.real))
+
+
+@_formula
+def _atanh(z: Any) -> Any:
+    x, y = abs(z.real), z.imag
+    real = c_math("log1p", 4 * x / ((1 - x) ** 2 + y * y)) / 4
+    return like(z, c_math("copysign", real, z.real), c_math("atan2", 2 * y, (1 - x) * (1 + x) - y * y) / 2)
+
+
+@_formula
+def _atan(z: Any) -> Any:
+    return _over_i(_atanh(_times_i(z)))
+
+
+@_formula
+def _phase(z: Any) -> Any:
+    return c_math("atan2", z.imag, z.real)
+
+
+@_formula
+def _polar(z: Any) -> Any:
+    return abs(z), _phase(z)
+
+
+@_formula
+def _isnan(z: Any) -> bool:
+    return bool(z != z)
+
+
+@_formula
+def _isinf(z: Any) -> bool:
+    return math.isinf(z.real) | math.isinf(z.imag)
+
+
+@_formula
+def _isfinite(z: Any) -> bool:
+    return math.isfinite(z.real) & math.isfinite(z.imag)
+
+
+def _rectangular(r: Any, phi: Any, /) -> Any:
+    r, phi = floats(r, phi)
+    return like(r, r * c_math("cos", phi), _scaled(r, c_math("sin", phi)))
+
+
+implements(cmath.rect)(folding_first(cmath.rect, _rectangular))
+implements(cmath.isclose)(folding_first(cmath.isclose, is_close))
+
+
+def is_complex(value: Any) -> bool:
+    return isinstance(value, (complex, np.complexfloating))
