@@ -17,7 +17,7 @@ _EXPORTS = {
     "arithmetic": "fast packed bits Philox",
     "system": "clock nanoseconds sleep inline_ptx",
     "tensor": "Tile shared_tile MBarrier mbarrier mbarriers fence_mbarrier_init async_copy tma wgmma tcgen05 Fragment "
-    "load_matrix store_matrix mma set_max_registers",
+    "load_matrix store_matrix mma warpgroup",
 }
 
 PUBLIC = {name: f"{__name__}.{module}" for module, names in _EXPORTS.items() for name in names.split()}

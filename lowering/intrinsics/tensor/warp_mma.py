@@ -1,0 +1,105 @@
+"""`mma.sync`: one warp multiplies small matrices that are in its registers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
+from bytewarp.lowering.intrinsics import emulation as cpu
+from bytewarp.lowering.intrinsics.tensor.formats import (
+    DEPTH_BYTES,
+    FORMATS,
+    SUMS_NAMES,
+    common_format,
+    factor,
+    gather,
+    sum_position,
+)
+from bytewarp.lowering.intrinsics.tensor.fragments import read_fragment
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.library.compile_time import unroll
+from bytewarp.tracer.mir.ir import Operation, Value
+from bytewarp.tracer.types import F64, Type
+from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple, number_type
+
+
+def read_sums(context: Context, sums: Abstract, count: int, type: Type) -> list[Value]:
+    """Return the running sums of a product, which must have this count and type."""
+    items = context.unpack(sums)
+    if len(items) != count:
+        raise CompileError(f"each thread holds {count} sums of this product, not {len(items)}")
+    for item in items:
+        number = number_type(context.number(item))
+        if number is None or number.complex or not (number.weak or number.type is type):
+            raise CompileError(f"the sums of this product are {type.dtype}, not {context.describe(item)}")
+    return [context.scalar(item, type) for item in items]
+
+
+def _dot(a: Any, row: Any, b: Any, column: Any) -> Any:
+    total = factor(a[row, 0], a.dtype) * factor(b[column, 0], b.dtype)
+    for k in range(1, a.shape[1]):
+        total += factor(a[row, k], a.dtype) * factor(b[column, k], b.dtype)
+    return total
+
+
+def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any) -> Any:
+    cpu.sync_warp()
+    if a_dtype == np.float64:
+        a, b = cpu.scratch("warp", "a", (8, 4), np.float64), cpu.scratch("warp", "b", (8, 4), np.float64)
+        own = divmod(cpu.lane(), 4)
+        a[own], b[own], sums = operands[0], operands[1], operands[2:]
+    else:
+        a, b, sums = gather("a", operands[:4], 2, a_dtype), gather("b", operands[4:6], 1, b_dtype), operands[6:]
+    cpu.sync_warp()
+    results = []
+    for register in unroll(len(sums)):
+        row, column = sum_position(cpu.lane(), register)
+        results.append((sums[register] + _dot(a, row, b, column)).astype(sums_type))
+    return tuple(results)
+
+
+def _cpu_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
+    a, b = (types.named(operation.attributes[name]).dtype for name in "ab")
+    return [tuple(operands), a, b, operation.operands[-1].type.dtype]
+
+
+def _needs(operation: Operation) -> Needs:
+    is_fp8 = types.named(operation.attributes["a"]) in (types.E4M3, types.E5M2)
+    return Needs(sm=89, ptx=84) if is_fp8 else Needs(sm=80, ptx=70)
+
+
+@intrinsic(convergent=True, needs=_needs, cpu=Expansion(_multiply_on_cpu, _cpu_arguments))
+def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
+    """Return `a @ b + sums`, computed by the whole warp (`mma.sync`).
+
+    A has 16 rows and B 8 columns, and K is 32 bytes. `a` is a `Fragment` of 4 registers, `b` one of 2, and `sums` are
+    4 float32 numbers, or int32 for integer operands. float32 operands are read as tf32. For float64, the shape is
+    8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums.
+    """
+    numbers = [number_type(context.number(operand)) for operand in (a, b)]
+    if all(number and number.type is F64 and not number.complex for number in numbers):
+        operands = [context.scalar(a, F64), context.scalar(b, F64), *read_sums(context, sums, 2, F64)]
+        return Tuple(map(Scalar, context.emit(mma, operands, [F64] * 2, a=F64.name, b=F64.name)))
+    (left, a_type), (right, b_type) = read_fragment(context, a, "a"), read_fragment(context, b, "b")
+    type = common_format(a_type, b_type).sums
+    if (len(left), len(right)) != (4, 2):
+        raise CompileError(f"mma takes fragments of 4 and 2 registers, not {len(left)} and {len(right)}")
+    operands = [*left, *right, *read_sums(context, sums, 4, type)]
+    return Tuple(map(Scalar, context.emit(mma, operands, [type] * 4, a=a_type.name, b=b_type.name)))
+
+
+@mma.nvptx
+def _multiply(emitter: Any, operation: Operation, *operands: Any) -> Any:
+    a, b = (types.named(operation.attributes[name]) for name in "ab")
+    if a is F64:
+        form, left, right, sums = "m8n8k4.row.col.f64.f64.f64.f64", operands[:1], operands[1:2], operands[2:]
+    else:
+        total = SUMS_NAMES[FORMATS[a].sums]
+        form = f"m16n8k{DEPTH_BYTES // a.size}.row.col.{total}.{FORMATS[a].name}.{FORMATS[b].name}.{total}"
+        left, right, sums = operands[:4], operands[4:6], operands[6:]
+    outputs = {"d": [result.type for result in operation.results]}
+    return emitter.asm(f"mma.sync.aligned.{form} $d, $a, $b, $c;", outputs, a=left, b=right, c=sums)

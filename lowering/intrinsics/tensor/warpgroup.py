@@ -1,0 +1,47 @@
+"""Warpgroups: four consecutive warps, which issue `wgmma` together and can trade registers with the others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
+from bytewarp.lowering.intrinsics.position import thread_rank
+from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING, one_of
+from bytewarp.lowering.intrinsics.together import warp
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.values.abstract import Abstract
+
+__all__ = ["index", "thread", "release_registers", "claim_registers"]
+
+THREADS = 128
+_NEEDS = Needs(ptx=80, only=(90, 100, 103, 110, 120, 121))
+_COUNTS = range(24, 257, 8)
+
+
+def index() -> Any:
+    """Return the warpgroup's place in its block. All lanes must call it, so that the compiler knows they agree."""
+    return warp.index() >> 2
+
+
+def thread() -> Any:
+    """Return the thread's place in its warpgroup."""
+    return thread_rank() % THREADS
+
+
+@intrinsic(
+    effects=Effect.ORDER, convergent=True, needs=_NEEDS, nvptx="setmaxnreg.dec.sync.aligned.u32 $count;", cpu=NOTHING
+)
+def release_registers(context: Context, count: Abstract) -> None:
+    """Keep only `count` registers for each thread of the warpgroup, and leave the rest to the block (`setmaxnreg`).
+
+    The kernel needs the options `block` or `max_threads`, and `min_blocks`, which fix the count at launch.
+    """
+    context.emit(release_registers, count=one_of(context, count, "the count of registers", _COUNTS))
+
+
+@intrinsic(
+    effects=Effect.ORDER, convergent=True, needs=_NEEDS, nvptx="setmaxnreg.inc.sync.aligned.u32 $count;", cpu=NOTHING
+)
+def claim_registers(context: Context, count: Abstract) -> None:
+    """Wait until other warpgroups have released enough registers for each thread of this one to have `count`."""
+    context.emit(claim_registers, count=one_of(context, count, "the count of registers", _COUNTS))
