@@ -34,7 +34,10 @@ def choice(context: Context, value: Abstract, what: str, choices: Collection[Any
     for option in choices:
         if isinstance(given, str | int | np.integer | None) and given == option:
             return option
-    raise CompileError(f"{what} cannot be {given!r}", f"choose one of {', '.join(map(repr, choices))}")
+    shown = list(map(repr, choices))
+    if len(shown) > 8 and all(isinstance(option, int) for option in choices):
+        shown[2:-1] = ["..."]
+    raise CompileError(f"{what} cannot be {given!r}", f"choose one of {', '.join(shown)}")
 
 
 def whole_number(context: Context, value: Abstract, what: str, least: int = 0, hint: str = "") -> int:

@@ -25,6 +25,7 @@ _PHASE = 1 << 31
 @intrinsic(
     name="grid_workspace",
     nvptx="{ .reg .b32 high, low; mov.u32 high, %envreg1; mov.u32 low, %envreg2; mov.b64 $0, {low, high}; }",
+    example=example(lambda _: sync()),
 )
 def _workspace(context: Context) -> Array:
     """Return the words that the driver gives a cooperative launch. The second is free for a barrier."""
