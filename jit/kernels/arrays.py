@@ -18,6 +18,11 @@ def ceil_divide(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
+def view(array: bw.DeviceArray, shape: Shape, strides: Shape, offset: int = 0) -> bw.DeviceArray:
+    """Do as `as_strided` does, in a tenth of the time, for a layout that is known to lie inside the array."""
+    return bw.DeviceArray(array.memory, array.pointer + offset, shape, strides, array.dtype, array.readonly)
+
+
 def overlaps(first: bw.DeviceArray, second: bw.DeviceArray) -> bool:
     """Return whether two arrays may share a byte."""
     (low, high), (other_low, other_high) = first.byte_range, second.byte_range

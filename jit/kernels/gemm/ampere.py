@@ -1,0 +1,159 @@
+"""The tensor-core kernel for float16 and bfloat16 on compute capability 8.0 and later.
+
+Asynchronous copies fill a ring of slabs in shared memory, a few slabs ahead of their use. Each warp reads its
+operands from there as fragments, and multiplies them 16 x 8 x 16 at a time into sums that stay in its registers.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.kernels.arrays import Array, ceil_divide
+from bytewarp.kernels.gemm import tiles
+from bytewarp.kernels.gemm.tiles import WARP, Epilogue
+
+RUN = 8
+"""The elements in 16 bytes: one copy, or one row of the 8 x 8 matrices that fragments are made of."""
+PIECE = 16
+"""The side of the square that one `load_matrix` reads."""
+
+
+class Tiling(NamedTuple):
+    """The sizes of a block's tile, a slab, a warp's tile and the ring."""
+
+    rows: int
+    columns: int
+    depth: int
+    warp_rows: int
+    warp_columns: int
+    stages: int
+
+    @property
+    def threads(self) -> int:
+        return (self.rows // self.warp_rows) * (self.columns // self.warp_columns) * WARP
+
+
+def ring(width: int, along_depth: bool, tiling: Tiling, dtype: np.dtype[Any]) -> Any:
+    """Allocate an operand's slabs, in the order that it has in global memory."""
+    lines, length = (width, tiling.depth) if along_depth else (tiling.depth, width)
+    return bw.shared_tile((tiling.stages, lines, length), dtype, swizzle=min(length * dtype.itemsize, 128))
+
+
+class Operand(NamedTuple):
+    """A block's rows of `a` or columns of `b`, which are both called positions here."""
+
+    matrix: Array
+    first: int
+    slabs: Any
+    along_depth: bool
+
+    def start_copy(self, stage: int, depth: int, threads: int) -> None:
+        """Start to copy the slab that begins at `depth`. What lies outside the matrix becomes zero."""
+        slab = self.slabs[stage]
+        top, left = (self.first, depth) if self.along_depth else (depth, self.first)
+        lines, length = slab.shape
+        line, offset = divmod(bw.thread_idx.x * RUN, length)
+        inside = self.matrix.shape[1] - (left + offset)
+        for step in bw.unroll(0, lines, threads * RUN // length):
+            row = top + line + step
+            valid = inside if row < self.matrix.shape[0] else 0
+            bw.async_copy.start(slab, (line + step, offset), self.matrix, (row, left + offset), RUN, valid)
+
+    def fragments(self, stage: int, depth: int, first: int, count: int) -> tuple[Any, ...]:
+        """Read pieces for `count` positions. `depth` and `first` are the corner of this lane's 8 x 8 matrix."""
+        slab, line = self.slabs[stage], bw.thread_idx.x % RUN
+        if self.along_depth:
+            return tuple([bw.load_matrix(slab, (first + n + line, depth)) for n in bw.unroll(0, count, PIECE)])
+        return tuple(
+            [bw.load_matrix(slab, (depth + line, first + n), transpose=True) for n in bw.unroll(0, count, PIECE)]
+        )
+
+
+def add_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
+    """Multiply each piece of `a` by both halves of each piece of `b`."""
+    for i in bw.unroll(len(left)):
+        for j in bw.unroll(len(right)):
+            sums[i][2 * j] = bw.mma(left[i], right[j][:2], sums[i][2 * j])
+            sums[i][2 * j + 1] = bw.mma(left[i], right[j][2:], sums[i][2 * j + 1])
+
+
+@bw.kernel
+def warp_tiled(
+    a: Array,
+    b: Array,
+    out: Array,
+    epilogue: Epilogue,
+    tiling: bw.Const[Tiling],
+    a_along_depth: bw.Const[bool],
+    b_along_depth: bw.Const[bool],
+    whole_runs: bw.Const[bool],
+) -> None:
+    rows, columns, slab, warp_rows, warp_columns, stages = tiling
+    batch, top, left = tiles.own_tile(out, rows, columns)
+    a_part = Operand(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth)
+    b_part = Operand(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth)
+
+    warp, lane = divmod(bw.thread_idx.x, WARP)
+    warp_row, warp_column = divmod(warp, columns // warp_columns)
+    row, column = warp_row * warp_rows, warp_column * warp_columns
+    zeros = (np.float32(0),) * 4
+    sums = [[zeros for _ in bw.unroll(0, warp_columns, RUN)] for _ in bw.unroll(0, warp_rows, PIECE)]
+
+    def start_copies(stage: int, index: int) -> None:
+        a_part.start_copy(stage, index * slab, tiling.threads)
+        b_part.start_copy(stage, index * slab, tiling.threads)
+        bw.async_copy.commit()
+
+    def read(stage: int, depth: int) -> tuple[Any, Any]:
+        # Each eight lanes address one quarter of a piece. `mma` takes those of `a` by rows first, of `b` by depth.
+        slow, fast = lane // PIECE * RUN, lane // RUN % 2 * RUN
+        return (
+            a_part.fragments(stage, depth + slow, row + fast, warp_rows),
+            b_part.fragments(stage, depth + fast, column + slow, warp_columns),
+        )
+
+    for index in bw.unroll(stages - 1):
+        start_copies(index, index)
+    bw.async_copy.wait(stages - 2)
+    bw.sync_threads()
+
+    stage, free = 0, stages - 1
+    following = read(stage, 0)
+    for index in range(ceil_divide(a.shape[2 if a_along_depth else 1], slab)):
+        start_copies(free, index + stages - 1)
+        for depth in bw.unroll(0, slab, PIECE):
+            if depth == slab - PIECE:  # This stage's last fragments are in registers, so move on to the next.
+                stage, free = stage + 1 if stage + 1 < stages else 0, stage
+                bw.async_copy.wait(stages - 2)
+                bw.sync_threads()
+            current, following = following, read(stage, (depth + PIECE) % slab)
+            add_products(sums, *current)
+    bw.async_copy.wait(0)
+
+    # Of each 16 x 8 sums, a lane holds two adjacent ones, and the two that lie eight rows below.
+    for i in bw.unroll(len(sums)):
+        for j in bw.unroll(len(sums[i])):
+            out_row, out_column = top + row + i * PIECE + lane // 4, left + column + j * RUN + lane % 4 * 2
+            tiles.store_run(out[batch], out_row, out_column, sums[i][j][:2], epilogue, whole_runs)
+            tiles.store_run(out[batch], out_row + RUN, out_column, sums[i][j][2:], epilogue, whole_runs)
+
+
+LARGE = Tiling(128, 128, 32, 64, 64, 3)
+SMALL = Tiling(64, 64, 32, 32, 32, 4)
+
+
+def multiply(
+    a: bw.DeviceArray,
+    b: bw.DeviceArray,
+    out: bw.DeviceArray,
+    epilogue: Epilogue,
+    stream: bw.Stream,
+    tiling: Tiling | None = None,
+) -> None:
+    """Multiply batches of matrices, none of whose extents is zero. The lines of `a` and `b` must be aligned."""
+    tiling = tiling or (LARGE if tiles.prefers(out, LARGE.rows, LARGE.columns) else SMALL)
+    a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
+    blocks = tiles.count_tiles(out, tiling.rows, tiling.columns)
+    launch = tiles.specialised(warp_tiled, tiling.threads, epilogue is not None)[blocks, tiling.threads, stream]
+    launch(a_lines, b_lines, out, epilogue, tiling, a_lines is a, b_lines is not b, tiles.has_whole_runs(out, 2))

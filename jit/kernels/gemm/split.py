@@ -1,0 +1,60 @@
+"""Splits a deep product with a small result along the depth, so that it has enough blocks to fill the device."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.kernels.arrays import Array, ceil_divide, view
+from bytewarp.kernels.gemm import tiles
+from bytewarp.kernels.gemm.tiles import Epilogue
+
+Multiply = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray, Epilogue, bw.Stream], None]
+
+THREADS = 256
+GRAIN = 64
+"""A part's depth is a multiple of this, which keeps the operands' alignment."""
+LEAST_DEPTH = 2048
+LEAST_PART = 512
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+@bw.kernel
+def add_parts(parts: Array, out: Array, epilogue: Epilogue) -> None:
+    row, column = divmod(bw.global_id(), out.shape[2])
+    if row < out.shape[1]:
+        total = parts[0, row, column]
+        for part in range(1, len(parts)):
+            total += parts[part, row, column]
+        out[0, row, column] = tiles.element(out, row, column, total, epilogue)
+
+
+def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, blocks: int, spare_bytes: int) -> int | None:
+    """Return the depth of each part, or None if a product that has that many blocks is best left whole."""
+    depth, multiprocessors = a.shape[2], out.device.multiprocessors
+    if depth < LEAST_DEPTH or out.shape[0] > 1 or blocks >= multiprocessors:
+        return None
+    affordable = spare_bytes // (out.size * np.dtype(tiles.sum_type(a.dtype)).itemsize)
+    count = min(BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks, depth // LEAST_PART, affordable)
+    return ceil_divide(depth, count * GRAIN) * GRAIN if count > 1 else None
+
+
+def multiply(
+    a: bw.DeviceArray,
+    b: bw.DeviceArray,
+    out: bw.DeviceArray,
+    epilogue: Epilogue,
+    stream: bw.Stream,
+    step: int,
+    whole: Multiply,
+) -> None:
+    """Have `whole` multiply the parts of depth `step` as a batch, then add them in a fixed order."""
+    (_, rows, depth), columns = a.shape, b.shape[2]
+    count = depth // step
+    parts = bw.empty((ceil_divide(depth, step), rows, columns), tiles.sum_type(a.dtype), stream=stream)
+    a_parts = view(a, (count, rows, step), (step * a.strides[2], *a.strides[1:]))
+    b_parts = view(b, (count, step, columns), (step * b.strides[1], *b.strides[1:]))
+    whole(a_parts, b_parts, parts[:count], None, stream)
+    if depth % step:
+        whole(a[:, :, count * step :], b[:, count * step :], parts[count:], None, stream)
+    add_parts[ceil_divide(rows * columns, THREADS), THREADS, stream](parts, out, epilogue)

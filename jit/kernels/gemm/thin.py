@@ -1,0 +1,67 @@
+"""The kernel for results too thin or too small to tile: each element is a dot product that a few threads share."""
+
+import bytewarp as bw
+from bytewarp.kernels.arrays import Array, ceil_divide
+from bytewarp.kernels.gemm import tiles
+from bytewarp.kernels.gemm.tiles import Epilogue
+
+THREADS = 256
+SIDE_BY_SIDE = 16
+"""When adjacent elements read adjacent memory, a block takes at least this many of them."""
+LEAST_WORK = 8
+"""Sharing a dot product pays while each thread has this many products."""
+
+
+@bw.kernel
+def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, parts: int, spacing: int) -> None:
+    """`parts` threads, `spacing` apart, share each element. Both numbers are powers of two."""
+    number = tiles.sum_type(a.dtype)
+    thread = bw.thread_idx.x
+    group, place = divmod(thread, parts * spacing)
+    part, offset = divmod(place, spacing)
+    line, column = divmod(bw.block_idx.x * (THREADS // parts) + group * spacing + offset, out.shape[2])
+    batch, row = divmod(line, out.shape[1])
+    inside = batch < out.shape[0]
+
+    total = number(0)
+    if inside:
+        for step in range(ceil_divide(a.shape[2] - part, parts)):
+            depth = part + step * parts
+            total += number(a[batch, row, depth]) * number(b[batch, depth, column])
+
+    totals = bw.shared(THREADS, number)
+    while parts > 1:
+        parts //= 2
+        if parts <= part < 2 * parts:
+            totals[thread] = total
+        bw.sync_threads()
+        if part < parts:
+            total += totals[thread + parts * spacing]
+    if inside and part == 0:
+        out[batch, row, column] = tiles.element(out, row, column, total, epilogue)
+
+
+def suits(out: bw.DeviceArray) -> bool:
+    """Return whether even small tiles would be nearly empty."""
+    _, rows, columns = out.shape
+    return min(rows, columns) <= 2 or rows * columns <= 128
+
+
+def _sharing(a: bw.DeviceArray, b: bw.DeviceArray) -> tuple[int, int]:
+    """Return `parts` and `spacing`, such that adjacent threads read adjacent elements of the larger operand."""
+    (_, rows, depth), columns = a.shape, b.shape[2]
+    strides, width = (a.strides[1:], rows) if rows >= columns else (b.strides[:0:-1], columns)
+    along_depth = width < SIDE_BY_SIDE or abs(strides[1]) <= abs(strides[0])
+    useful = 1 << (max(depth // LEAST_WORK, 1).bit_length() - 1)
+    parts = min(useful, THREADS if along_depth else THREADS // SIDE_BY_SIDE)
+    return parts, 1 if along_depth else THREADS // parts
+
+
+def count_blocks(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray) -> int:
+    return ceil_divide(out.size, THREADS // _sharing(a, b)[0])
+
+
+def multiply(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream) -> None:
+    """Multiply batches of matrices. The depth may be zero."""
+    parts, spacing = _sharing(a, b)
+    dot_products[ceil_divide(out.size, THREADS // parts), THREADS, stream](a, b, out, epilogue, parts, spacing)
