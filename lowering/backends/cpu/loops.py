@@ -24,6 +24,7 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
         return
     used = {value for operation in function.operations() for value in operation.operands}
     used.update(value for block in flow.blocks for edge in block.terminator.edges for value in edge.arguments)
+    additions = []
     for header, body in loops.items():
         operations = [operation for block in body for operation in block.operations]
         waits = [operation for operation in operations if _may_wait(operation) and used.intersection(operation.results)]
@@ -32,9 +33,11 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
                 continue
             if waits and can_suspend:
                 reason = Reason.SPIN if _is_steady(header, edge, operations) else Reason.PAUSE
-                _insert(function, edge, Operation(suspend, [], [], {"reason": reason}, waits[0].location))
+                additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[0].location)))
             elif not _is_short(flow, header, body):
-                _insert(function, edge, Operation(INTERRUPT, [], location=source.terminator.location))
+                additions.append((edge, Operation(INTERRUPT, [], location=source.terminator.location)))
+    for edge, operation in additions:
+        _insert(function, edge, operation)
 
 
 def _may_wait(operation: Operation) -> bool:
