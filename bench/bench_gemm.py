@@ -1,0 +1,107 @@
+"""16-bit matrix products against cuBLAS (through torch) and Triton. They need a GPU."""
+
+import math
+
+import pytest
+
+from bench.harness import machine
+from bytewarp import kernels
+
+pytestmark = pytest.mark.gpu
+
+SHAPES = {
+    "1024³": (1024, 1024, 1024),
+    "2048³": (2048, 2048, 2048),
+    "6144³": (6144, 6144, 6144),
+    "16384³": (16384, 16384, 16384),
+    "tall, 32768 × 512 × 1024": (32768, 512, 1024),
+    "tall, 65536 × 128 × 4096": (65536, 128, 4096),
+    "wide, 128 × 14336 × 4096": (128, 14336, 4096),
+    "wide, 2048 × 28672 × 512": (2048, 28672, 512),
+    "deep, 1024 × 1024 × 16384": (1024, 1024, 16384),
+    "deep, 256 × 256 × 65536": (256, 256, 65536),
+    "off the grid, 3000³": (3000, 3000, 3000),
+    "off the grid, 5000 × 4200 × 1800": (5000, 4200, 1800),
+}
+"""M, N and K."""
+TOLERANCES = {"bfloat16": 4e-3, "float16": 5e-4}
+
+
+def triton_side(a, b):
+    if machine.optional("triton") is None or a.ndim > 2:
+        return None
+    from bench.peers import triton_gemm
+
+    out = machine.empty((a.shape[0], b.shape[1]), str(a.dtype).removeprefix("torch."))
+    return lambda: triton_gemm.multiply(a, b, out)
+
+
+def product(compare, section, name, a, b, **targets):
+    dtype = str(a.dtype).removeprefix("torch.")
+    out, theirs = (machine.empty((*a.shape[:-1], b.shape[-1]), dtype) for _ in range(2))
+    compare(
+        section,
+        name,
+        lambda: kernels.matmul(a, b, out=out),
+        {"cuBLAS": lambda: machine.xp.matmul(a, b, out=theirs), "Triton": triton_side(a, b)},
+        reference=machine.wide(a) @ machine.wide(b),
+        tolerance=TOLERANCES[dtype],
+        outputs=[out, theirs],
+        flops=2 * math.prod(out.shape) * a.shape[-1],
+        **targets,
+    )
+
+
+@pytest.mark.parametrize("n", [4096, 8192])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def bench_square(compare, dtype, n):
+    a, b = machine.random((n, n), dtype), machine.random((n, n), dtype)
+    product(compare, "16-bit GEMM", f"{dtype} {n}³", a, b, target=0.98, rounds=12)
+
+
+@pytest.mark.parametrize("name", SHAPES, ids=lambda name: "x".join(map(str, SHAPES[name])))
+def bench_shapes(compare, name):
+    m, n, k = SHAPES[name]
+    a, b = machine.random((m, k), "bfloat16"), machine.random((k, n), "bfloat16")
+    product(compare, "bfloat16 GEMM, 12 shapes", name, a, b, mean_target=0.9)
+
+
+@pytest.mark.parametrize("name", ["a @ b.T", "a.T @ b", "a.T @ b.T"], ids=["nt", "tn", "tt"])
+def bench_transposed(compare, name):
+    a, b = machine.random((4096, 4096), "bfloat16"), machine.random((4096, 4096), "bfloat16")
+    a, b = a.T if "a.T" in name else a, b.T if "b.T" in name else b
+    product(compare, "bfloat16 GEMM, other layouts", f"{name}, 4096³", a, b)
+
+
+def bench_batch(compare):
+    a, b = machine.random((64, 1024, 512), "bfloat16"), machine.random((64, 512, 1024), "bfloat16")
+    product(compare, "bfloat16 GEMM, other layouts", "a batch of 64, 1024 × 1024 × 512", a, b)
+
+
+def bench_unaligned(compare):
+    a, b = machine.random((4095, 4095), "bfloat16"), machine.random((4095, 4095), "bfloat16")
+    product(compare, "bfloat16 GEMM, other layouts", "rows off 16 bytes, 4095³", a, b)
+
+
+def bench_epilogue(compare):
+    n, torch = 4096, machine.xp
+    a, b, bias = (machine.random(shape, "bfloat16") for shape in ((n, n), (n, n), n))
+    a /= math.sqrt(n)  # The sums then spread over the part where GELU bends.
+    out, gelu = machine.empty((n, n), "bfloat16"), torch.nn.functional.gelu
+
+    def bias_and_gelu(total, row, column):
+        x = total + bias[column]
+        return 0.5 * x * (1 + math.erf(x * math.sqrt(0.5)))
+
+    compare(
+        "GEMM with a Python epilogue",
+        "bfloat16 4096³, bias and GELU",
+        lambda: kernels.matmul(a, b, out=out, epilogue=bias_and_gelu),
+        {"torch.addmm, then gelu": lambda: gelu(torch.addmm(bias, a, b))},
+        reference=gelu(machine.wide(a) @ machine.wide(b) + machine.wide(bias)),
+        tolerance=TOLERANCES["bfloat16"],
+        outputs=[out],
+        flops=2 * n**3,
+        target=1.05,
+        rounds=12,
+    )

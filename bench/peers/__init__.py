@@ -1,0 +1,1 @@
+"""Other compilers' kernels that the benchmarks compare with."""

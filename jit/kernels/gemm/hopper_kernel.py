@@ -1,0 +1,213 @@
+"""The Hopper GEMM: persistent blocks in which one warp copies tiles with TMA and warpgroups multiply them with wgmma.
+
+A block has a *producer* and one to three *consumers*. They meet in a ring of stages in shared memory. Each stage has
+a `full` barrier, which the copy engine completes, and an `empty` one, at which the consumers arrive. The blocks of a
+cluster work on neighbouring tiles, so each loads only a share of their common operand and multicasts it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp import tma, warpgroup, wgmma
+from bytewarp.kernels.gemm.hopper_output import Output, Writer
+from bytewarp.kernels.gemm.hopper_plans import DEPTH, SLAB, SWIZZLE, WARPS, Plan
+
+
+@dataclass
+class Operand:
+    """A, or the transpose of B: a batch of matrices whose second axis is K."""
+
+    source: bw.TensorMap
+    transposed: bw.Const[bool]
+    """K is the first axis in memory."""
+    sharers: bw.Const[int]
+    """The blocks that need the same tile."""
+
+    def allocate(self, stages: int, extent: int) -> Any:
+        shape = (DEPTH, extent) if self.transposed else (extent, DEPTH)
+        return bw.shared_tile((stages, *shape), self.source.dtype, swizzle=SWIZZLE)
+
+    def load(self, tile: Any, batch: Any, start: Any, k: Any, full: Any) -> None:
+        """Start to copy this block's share of a tile to all the blocks that need it."""
+        batch = min(batch, self.source.shape[0] - 1)  # A single matrix serves the whole batch.
+        row, column = (k, start) if self.transposed else (start, k)
+        if self.sharers == 1:
+            tma.load(tile, self.source, (batch, row, column), full)
+        else:
+            rank = bw.cluster.rank()
+            share = tile.split(self.sharers, axis=0)[rank]
+            corner = (batch, row + rank * share.shape[0], column)
+            tma.load(share, self.source, corner, full, blocks=range(self.sharers))
+
+    def matrix(self, tile: Any) -> Any:
+        return tile.T if self.transposed else tile
+
+
+class Task(NamedTuple):
+    """One tile of the result, or of a partial sum when K is split."""
+
+    layer: Any
+    """Counts the partial sums of all the matrices in the batch."""
+    row: Any
+    column: Any
+
+
+class Schedule(NamedTuple):
+    """Deals out tiles to clusters, band by band, so that those at work together find their operands in L2."""
+
+    count: np.uint32
+    rows: np.uint32
+    columns: np.uint32
+    band: np.uint32
+    """The rows of tiles in a band."""
+    splits: np.uint32
+    """The parts into which K is cut."""
+    steps: np.uint32
+    """The stages that one task takes."""
+
+    def task(self, number: Any, plan: Plan) -> Task:
+        layer, number = divmod(number, self.rows * self.columns)
+        band, number = divmod(number, self.band * self.columns)
+        top = band * self.band
+        column, row = divmod(number, min(self.band, self.rows - top))
+        if band % 2:  # Turning back at the edge reuses the last tiles of B.
+            column = self.columns - 1 - column
+        down, across = plan.cluster
+        rank = np.uint32(bw.cluster.rank() if plan.blocks > 1 else 0)
+        row, column = (top + row) * down + rank % down, column * across + rank // down
+        return Task(layer, row * plan.rows, column * plan.columns)
+
+
+class Ring:
+    """The stages, which are used in turn. A *slot* counts the uses since the block began."""
+
+    def __init__(self, a: Operand, b: Operand, plan: Plan) -> None:
+        self.plan = plan
+        self.a = a.allocate(plan.stages, plan.rows)
+        self.b = b.allocate(plan.stages, plan.columns)
+        self.full = bw.mbarriers(plan.stages)
+        self.empty = bw.mbarriers(plan.stages)
+
+    def init(self) -> None:
+        for stage in bw.unroll(self.plan.stages):
+            self.full[stage].init(1)
+            self.empty[stage].init(WARPS * self.plan.team * self.plan.blocks)
+
+    def wait_until_empty(self, slot: Any) -> Any:
+        lap, stage = divmod(slot, self.plan.stages)
+        self.empty[stage].wait((lap + 1) % 2)  # A new barrier has completed phase -1, so the first lap does not wait.
+        return stage
+
+    def wait_until_full(self, slot: Any) -> Any:
+        lap, stage = divmod(slot, self.plan.stages)
+        self.full[stage].wait(lap % 2)
+        return stage
+
+    def release(self, slot: Any) -> None:
+        """Tell every producer in the cluster that this warp has read a stage."""
+        lane = bw.warp.lane()
+        if lane < self.plan.blocks:
+            self.empty[slot % self.plan.stages].arrive(block=lane if self.plan.blocks > 1 else None)
+
+
+def cluster_and_count(plan: Plan) -> tuple[Any, Any]:
+    return np.uint32(bw.block_idx.x // plan.blocks), np.uint32(bw.grid_dim.x // plan.blocks)
+
+
+def produce(ring: Ring, a: Operand, b: Operand, schedule: Schedule, plan: Plan) -> None:
+    number, stride = cluster_and_count(plan)
+    slot = np.uint32(0)
+    while number < schedule.count:
+        task = schedule.task(number, plan)
+        batch, part = divmod(task.layer, schedule.splits)
+        bw.grid.wait_for_dependencies()  # All the above overlaps the end of the kernel before this one.
+        for step in range(part * schedule.steps, (part + 1) * schedule.steps):
+            stage = ring.wait_until_empty(slot)
+            full = ring.full[stage]
+            full.arrive(expect_bytes=ring.a[stage].nbytes + ring.b[stage].nbytes)
+            a.load(ring.a[stage], batch, task.row, step * DEPTH, full)
+            b.load(ring.b[stage], batch, task.column, step * DEPTH, full)
+            slot += 1
+        number += stride
+    if plan.blocks > 1:  # The block must outlive the other blocks' last arrivals at its barriers.
+        for later in bw.unroll(plan.stages):
+            ring.wait_until_empty(slot + later)
+
+
+def multiply_stage(sums: Any, a_tile: Any, b_tile: Any, accumulate: Any) -> None:
+    wgmma.fence(*sums)
+    for slab, total in enumerate(sums):
+        wgmma.multiply(total, a_tile[slab * SLAB : (slab + 1) * SLAB], b_tile, accumulate=accumulate)
+    wgmma.commit()
+
+
+def consume(
+    consumer: Any, ring: Ring, turns: Any, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan
+) -> None:
+    """Multiply and write this warpgroup's rows of each tile, or all of every other tile if consumers alternate."""
+    team, member = divmod(consumer, plan.team) if plan.alternate else (0, consumer)
+    number, stride = cluster_and_count(plan)
+    number += team * stride
+    slot = team * schedule.steps
+    sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
+    finished = np.uint32(0)
+    bw.grid.wait_for_dependencies()
+    while number < schedule.count:
+        if plan.alternate:
+            turns[team].wait((finished + team + 1) % 2)
+        for step in range(schedule.steps):
+            stage = ring.wait_until_full(slot)
+            a_tile = a.matrix(ring.a[stage]).split(plan.team, axis=0)[member]
+            multiply_stage(sums, a_tile, b.matrix(ring.b[stage]).T, accumulate=step > 0)
+            wgmma.wait(1)  # One stage stays in flight, so the tensor cores never drain.
+            if step > 0:
+                ring.release(slot - 1)
+            slot += 1
+        if plan.alternate and bw.warp.lane() == 0:
+            turns[1 - team].arrive()
+        task = schedule.task(number, plan)  # Its divisions hide behind the last products.
+        wgmma.wait(0, *sums)
+        ring.release(slot - 1)
+
+        out.write(sums, task.layer, task.row + member * plan.slabs * SLAB, task.column)
+        out.call_roll(consumer, finished)
+        finished += 1
+        number += plan.teams * stride
+        slot += (plan.teams - 1) * schedule.steps
+    out.finish()
+
+
+def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
+    ring = Ring(a, b, plan)
+    turns = bw.mbarriers(2)
+    out = Writer(output, plan)
+    if bw.thread_idx.x == 0:
+        tma.prefetch(a.source)
+        tma.prefetch(b.source)
+        ring.init()
+        out.init()
+        for team in bw.unroll(2):
+            turns[team].init(WARPS)
+        bw.fence_mbarrier_init()
+    if plan.blocks > 1:
+        bw.cluster.arrive("relaxed")
+        bw.cluster.wait()
+    else:
+        bw.sync_threads()
+    bw.grid.launch_dependents()
+
+    role = np.uint32(warpgroup.index())
+    if role == 0:
+        if plan.consumers > 1:
+            warpgroup.release_registers(plan.producer_registers)
+        if bw.warp.index() == 0 and bw.warp.elect():
+            produce(ring, a, b, schedule, plan)
+    else:
+        if plan.consumers > 1:
+            warpgroup.claim_registers(plan.consumer_registers)
+        consume(role - 1, ring, turns, a, b, out, schedule, plan)
