@@ -18,7 +18,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Operation
 from bytewarp.tracer.types import I32, Type
-from bytewarp.tracer.values.abstract import Abstract, Array, Layout, List, Static, Tuple, natural_alignment
+from bytewarp.tracer.values.abstract import Abstract, Array, Layout, List, Scalar, Static, Tuple, natural_alignment
 
 _ALIGNMENTS = tuple(1 << power for power in range(4, 11))
 _LOCAL_LIMIT = 512 * 1024
@@ -129,15 +129,16 @@ dynamic_shared: Intrinsic = Intrinsic(
 
 @Primitive
 def constant(context: Context, values: Abstract) -> Array:
-    """Return a compile-time NumPy array as a read-only array in constant memory, which holds 64 KB.
+    """Return a global NumPy array as a read-only array in constant memory, which holds 64 KB.
 
     Constant memory is fastest when all lanes of a warp read the same element.
     """
-    hint = "pass a global NumPy array, or one that the kernel's closure holds"
-    given = context.static(values, "the contents of constant memory", hint)
-    if not isinstance(given, np.ndarray) or not types.is_supported(given.dtype):
-        raise CompileError(f"constant memory cannot hold {context.describe(values)}", hint)
-    if given.nbytes > _CONSTANT_LIMIT:
-        raise CompileError(f"constant memory holds {_CONSTANT_LIMIT} bytes, and the array has {given.nbytes}")
-    (first,) = context.emit(ops.TABLE, [], [types.CONSTANT], data=given.tobytes(), alignment=16)
-    return Array.contiguous(first, given.shape, given.dtype, writable=False)
+    array = context.array(values, "what goes into constant memory")
+    # The tracer has embedded the array in global memory, in a table that goes if nothing else uses it.
+    tables = (it for it in reversed(context.block.operations) if it.opcode is ops.TABLE and it.result is array.pointer)
+    if (table := next(tables, None)) is None:
+        hint = "name a global NumPy array, or one of the kernel's closure, directly in the call"
+        raise CompileError("the contents of constant memory must be known at compile time", hint)
+    if (size := len(table.attributes["data"])) > _CONSTANT_LIMIT:
+        raise CompileError(f"constant memory holds {_CONSTANT_LIMIT} bytes, and the array has {size}")
+    return array.with_item(0, Scalar(*context.emit(ops.TABLE, [], [types.CONSTANT], **table.attributes)))

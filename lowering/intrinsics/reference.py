@@ -1,0 +1,105 @@
+"""Writes the reference page from the declarations: `python -m bytewarp.lowering.intrinsics.reference`."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+from bytewarp.lowering import intrinsics
+from bytewarp.lowering.intrinsic import Effect, Intrinsic, Needs
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir.ir import Opcode
+
+_HEADING = """# Intrinsics reference
+
+`python -m bytewarp.lowering.intrinsics.reference > docs/intrinsics-reference.md` writes this page from the
+declarations. [Intrinsics](intrinsics.md) is the guide. Every name is an attribute of `bytewarp`, and works only in
+kernels unless it says otherwise."""
+
+_OPERATIONS = """## Operations
+
+These are the hardware operations beneath the names above, as the MIR calls them. Threads execute a convergent one
+together.
+
+| operation | needs | effects | convergent | on the CPU |
+|---|---|---|---|---|"""
+
+
+def declarations() -> list[Intrinsic]:
+    """Return every operation that this package declares for the GPU, by name."""
+    for module in pkgutil.walk_packages(intrinsics.__path__, f"{intrinsics.__name__}."):
+        importlib.import_module(module.name)
+    return [
+        opcode
+        for _, opcode in sorted(Opcode.registry.items())
+        if isinstance(opcode, Intrinsic)
+        and opcode.rule.__module__.startswith(intrinsics.__name__)
+        and "nvptx" in opcode.lowerings
+    ]
+
+
+def _default(value: Any) -> str:
+    if callable(value):
+        return f"{value.__module__.lstrip('_').replace('numpy', 'np')}.{value.__name__}"
+    return f"0x{value:X}" if isinstance(value, int) and value > 0xFFFF else repr(value).replace("'", '"')
+
+
+def _signature(function: Any) -> str:
+    texts, starred = [], False
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and not starred:
+            texts.append("*")
+        starred |= parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
+        stars = "*" * (parameter.kind is parameter.VAR_POSITIONAL) + "**" * (parameter.kind is parameter.VAR_KEYWORD)
+        default = "" if parameter.default is parameter.empty else f"={_default(parameter.default)}"
+        if parameter.name != "self":
+            texts.append(stars + parameter.name + default)
+    return f"({', '.join(texts)})"
+
+
+def _entries(name: str, value: Any) -> Iterator[str]:
+    """Yield the paragraphs for a public name, and for its members."""
+    doc = inspect.cleandoc(value.__doc__ or "")
+    if isinstance(value, ModuleType):
+        yield f"### `{name}`\n\n{doc}"
+        for member in value.__all__:
+            yield from _entries(f"{name}.{member}", getattr(value, member))
+        return
+    call = f"`{name}{_signature(value) if callable(value) else ''}`"
+    yield f"{'####' if '.' in name else '###'} {call}\n\n{doc}"
+    for member, item in vars(value).items() if isinstance(value, type) else ():
+        if not member.startswith("_") and isinstance(item, FunctionType | Primitive | property) and item.__doc__:
+            yield from _entries(f"{name}.{member}", item)
+
+
+def _row(declared: Intrinsic) -> str:
+    needs = declared._declared.get("needs", Needs())
+    effects = ", ".join(str(effect.name).lower() for effect in Effect if effect in declared.effects)
+    cells = (
+        f"`{declared.name}`",
+        "depends on its arguments" if callable(needs) else str(needs),
+        effects or "none",
+        "yes" if declared.convergent else "no",
+        "yes" if "cpu" in declared.lowerings else "no",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def page() -> str:
+    parts = [_HEADING]
+    for home in dict.fromkeys(intrinsics.PUBLIC.values()):
+        module = importlib.import_module(home)
+        parts.append(f"## {home.rpartition('.')[2].capitalize()}\n\n{inspect.cleandoc(module.__doc__ or '')}")
+        for name in (name for name, place in intrinsics.PUBLIC.items() if place == home):
+            parts += _entries(name, getattr(module, name))
+    parts.append("\n".join((_OPERATIONS, *map(_row, declarations()))))
+    return "\n\n".join(part.strip() for part in parts) + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(page().encode())
