@@ -48,7 +48,7 @@ def assign(destination: DeviceArray, source: Any, stream: object) -> None:
     chosen, named = choose_stream(stream, destination.device, destination.memory.producer)
     if not is_array(source):
         try:
-            source = np.array(source, destination.dtype)
+            source = np.array(int(source) if isinstance(source, np.integer) else source, destination.dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise LaunchError(f"cannot store this value in an array of {destination.dtype}: {error}") from None
         if not source.ndim and not any(source.tobytes()) and destination.size and destination.is_contiguous():
@@ -56,6 +56,8 @@ def assign(destination: DeviceArray, source: Any, stream: object) -> None:
             chosen.device.clear(destination.pointer, destination.nbytes, chosen.handle)
             return
     array = read_array(source, "the source", chosen)
+    while array.ndim > destination.ndim and len(array) == 1:
+        array = array[0, ...]
     layout.broadcast_strides(array.shape, array.strides, destination.shape)
     if isinstance(array, np.ndarray):
         _upload(destination, array, chosen, named)

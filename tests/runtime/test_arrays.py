@@ -57,7 +57,7 @@ def test_round_trip(name):
 def test_views_read_and_write_as_in_numpy(index):
     array, expected = runtime.to_device(BLOCK), BLOCK.copy()
     assert_array_equal(array[index].to_host(), BLOCK[index], strict=True)
-    for value in (-BLOCK[index], 7, 0):
+    for value in (-BLOCK[index], 7, BLOCK[index][None] * 2, 0):
         array[index] = expected[index] = value
         assert_array_equal(array.to_host(), expected)
 
@@ -95,6 +95,7 @@ def test_other_views():
         (lambda a: a.copy_from(np.zeros(5)), "float64"),
         (lambda a: a.copy_from(runtime.zeros(5)), "float64"),
         (lambda a: a.fill(2**40), "cannot store"),
+        (lambda a: a.fill(np.int64(2**40)), "cannot store"),
         (lambda a: a.to_host(np.empty(60, np.int32)), "`out` is"),
         (lambda a: runtime.empty(-1), "negative"),
         (lambda a: runtime.empty(2.5), "a shape is"),
