@@ -14,6 +14,7 @@ import numpy as np
 
 from bytewarp.errors import KernelError, Location
 from bytewarp.tracer import types
+from bytewarp.tracer.mir.messages import render
 
 SIZE = 1 << 20
 FAILED = 0
@@ -35,7 +36,7 @@ class Site(NamedTuple):
     """A check or a print in a compiled kernel."""
 
     message: str
-    """A `str.format` template for the values."""
+    """A template for the values, as `render` takes it."""
     types: tuple[str, ...]
     exception: str = ""
     location: Location | None = None
@@ -43,7 +44,7 @@ class Site(NamedTuple):
     def format(self, words: Sequence[int]) -> str:
         values = [_decode(name, word) for name, word in zip(self.types, words, strict=False)]
         try:
-            return self.message.format(*values)
+            return render(self.message, values)
         except (ValueError, TypeError, LookupError, OverflowError) as error:
             return f"{self.message} with {values} ({error})"
 

@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from bytewarp.errors import CompileError
 
@@ -30,3 +31,6 @@ def optimise(module: Any, machine: Any, level: int, vectorise: bool = False) -> 
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
     with llvm.create_pass_builder(machine, tuning) as builder, builder.getModulePassManager() as manager:
         manager.run(module, builder)
+        # llvmlite's manager inherits an empty `_dispose` ahead of the real one, and would leak its whole pipeline.
+        NewPassManager._dispose(manager)
+        manager.detach()

@@ -11,9 +11,9 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
 from bytewarp.lowering.backends.nvptx.lines import LineTable
 from bytewarp.lowering.backends.protocol import Program
+from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.llvm.builder import Operand, i32
 from bytewarp.lowering.llvm.emitter import Emitter
-from bytewarp.lowering.operations import POLL
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Function, Operation, Parameter
@@ -41,7 +41,7 @@ class NvptxEmitter(Emitter):
         operations = [
             operation for function in program.module.functions.values() for operation in function.operations()
         ]
-        self._polls = any(operation.opcode is POLL for operation in operations) or "waits" in program.traits
+        self._opcodes = {operation.opcode for operation in operations}
         self._shared_offsets: dict[Operation, int] = {}
         self.shared_bytes = 0
         arrays = [operation for operation in operations if operation.opcode is ops.SHARED]
@@ -115,13 +115,22 @@ class NvptxEmitter(Emitter):
         elif parameter.type.is_pointer:
             value = self.fresh(parameter.type)
             facts = f"align {parameter.alignment}"
-            # To LLVM, `noalias` also says that no other thread writes there, so that it could move an access across a
-            # barrier. That is true only of an array that the kernel never writes.
-            if parameter.exclusive and position not in self.program.written:
-                facts += " noalias readonly"
+            if parameter.exclusive:
+                facts += self._aliasing(position in self.program.written)
         else:
             value, facts = self.fresh("i8" if parameter.type is types.BOOL else parameter.type), ""
         return value, f"{value.type} {facts} {value.name}"
+
+    def _aliasing(self, written: bool) -> str:
+        """To LLVM, `noalias` also says that nobody else writes there, so that an access may cross a barrier."""
+        if any(opcode.name == "grid_wait_for_dependencies" for opcode in self._opcodes):
+            return ""
+        if not written:
+            return " noalias readonly"
+        synchronises = any(
+            opcode.convergent or isinstance(opcode, Intrinsic) and opcode.effects for opcode in self._opcodes
+        )
+        return "" if synchronises else " noalias"
 
     def _receive(self, value: Operand, parameter: Parameter) -> Operand:
         if parameter.type is types.BOOL:
@@ -199,7 +208,7 @@ class NvptxEmitter(Emitter):
         return self.variable("failed_before", "internal global", 4, "zeroinitializer", 4, types.GLOBAL)
 
     def raise_abort(self) -> None:
-        if self._polls:
+        if "waits" in self.program.traits:
             self.store(i32(1), self._failed_before(), 4, volatile=True)
 
     def poll_abort(self) -> None:
