@@ -4,6 +4,8 @@ Asynchronous copies fill a ring of slabs in shared memory, a few slabs ahead of 
 operands from there as fragments, and multiplies them 16 x 8 x 16 at a time into sums that stay in its registers.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,0 +1,110 @@
+"""`matmul` outside the Hopper kernel, the GEMM example's steps, and what each part of the compiler is worth."""
+
+import pytest
+
+import bytewarp as bw
+from bench.harness import machine
+from bytewarp.kernels import matmul
+from bytewarp.kernels.gemm import ampere, simt
+from bytewarp.lowering.passes import fuse_multiply_add
+from examples.gemm import STEPS, steps_for
+
+VENDOR = machine.choose("cuBLAS", "NumPy")
+SIZE = machine.choose(4096, 256)
+TOLERANCES = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
+PIPELINES = {
+    "bare: no passes, no LLVM optimiser": {"passes": (), "opt": 0},
+    "multiply-add fusion alone": {"passes": (fuse_multiply_add,), "opt": 0},
+    "everything": {},
+}
+
+if machine.gpu:
+    machine.xp.backends.cuda.matmul.allow_tf32 = False
+
+
+def into(a, b, out):
+    matmul(a, b, out=out)
+
+
+def compare_products(compare, section, name, a, b, multiply=into, **options):
+    dtype = str(a.dtype).removeprefix("torch.")
+    reference = machine.wide(a) @ machine.wide(b)
+    ours, theirs = machine.empty(reference.shape, dtype), machine.empty(reference.shape, dtype)
+    # NumPy has no fast 16-bit product to compare with.
+    has_peer = machine.gpu or a.itemsize > 2
+    if "clock" not in options:
+        options["flops"] = 2 * len(reference.ravel()) * a.shape[-1]
+    compare(
+        section,
+        name,
+        lambda: multiply(a, b, ours) or ours,
+        {VENDOR: lambda: machine.xp.matmul(a, b, out=theirs)} if has_peer else {},
+        reference=reference,
+        tolerance=TOLERANCES[dtype],
+        outputs=[ours, theirs],
+        **options,
+    )
+
+
+def squares(dtype, size=SIZE):
+    return machine.random((size, size), dtype), machine.random((size, size), dtype)
+
+
+def bench_float32(compare):
+    compare_products(compare, "GEMM", f"float32 {SIZE}³, no tf32", *squares("float32"), target=0.85)
+
+
+@pytest.mark.parametrize("transposed", ["a", "b"])
+def bench_transposed(compare, transposed):
+    a, b = squares("float32")
+    a, b = (a.T, b) if transposed == "a" else (a, b.T)
+    compare_products(compare, "Other products", f"float32 {SIZE}³, {transposed} transposed", a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "a_shape", "b_shape"),
+    [
+        ("float32", (4095, 4095), (4095, 4095)),
+        ("float32", (1024, 1024), (1024, 1024)),
+        ("float32", (256, 65536), (65536, 256)),
+        ("float32", (512, 128, 128), (512, 128, 128)),
+        ("float32", (8192, 8192), (8192, 1)),
+        ("float32", (1, 8192), (8192, 8192)),
+        ("bfloat16", (4095, 4095), (4095, 4095)),
+        ("float64", (4096, 4096), (4096, 4096)),
+    ],
+    ids=str,
+)
+def bench_shape(compare, dtype, a_shape, b_shape):
+    name = f"{dtype} " + " by ".join("×".join(map(str, shape)) for shape in (a_shape, b_shape))
+    compare_products(compare, "Other products", name, machine.random(a_shape, dtype), machine.random(b_shape, dtype))
+
+
+@pytest.mark.gpu
+def bench_ampere_kernel(compare):
+    def multiply(*matrices):
+        a, b, out = (bw.asarray(matrix)[None] for matrix in matrices)
+        ampere.multiply(a, b, out, None, out.stream)
+
+    compare_products(compare, "Other products", f"bfloat16 {SIZE}³, mma.sync kernel", *squares("bfloat16"), multiply)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def bench_host_time(compare, dtype):
+    compare_products(compare, "Other products", f"host time of a {dtype} call", *squares(dtype, 128), clock="host")
+
+
+@pytest.mark.parametrize("name", STEPS)
+def bench_step(compare, name):
+    if name not in steps_for(bw.current_device()):
+        pytest.skip("this GPU lacks the step's feature")
+    multiply, _ = STEPS[name]
+    compare_products(compare, f"The GEMM in steps, bfloat16 {SIZE}³", name, *squares("bfloat16"), multiply)
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def bench_pipeline(compare, pipeline, monkeypatch):
+    monkeypatch.setattr(simt, "register_tiled", simt.register_tiled.with_options(**PIPELINES[pipeline]))
+    compare_products(compare, "What the passes are worth", f"float32 GEMM, {pipeline}", *squares("float32"))

@@ -1,0 +1,81 @@
+"""The register-tiled and mma.sync kernels, called directly so that every target runs them with each tiling."""
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from bytewarp.kernels.gemm import ampere, simt
+from tests.jit.kernels.gemm.products import BFLOAT16, assert_product, random
+
+
+def aligned(matrices, transposed):
+    """Put a batch on the device with its lines aligned, and NaN between them."""
+    lines = matrices.mT if transposed else matrices
+    length = lines.shape[2]
+    padded = np.full((*lines.shape[:2], length + 8 - length % 8), np.nan, lines.dtype)
+    padded[:, :, :length] = lines
+    array = bw.to_device(padded)[:, :, :length]
+    return array.transpose(0, 2, 1) if transposed else array
+
+
+def check(kernel, tiling, dtype, shape, transposed, epilogue=None, expected=np.positive):
+    batches, rows, depth, columns = shape
+    a, b = random((batches, rows, depth), dtype), random((batches, depth, columns), dtype)
+    out = aligned(np.full((batches, rows, columns), np.nan, dtype), False)
+    kernel.multiply(aligned(a, transposed[0]), aligned(b, transposed[1]), out, epilogue, out.stream, tiling)
+    assert_product(out.to_host(), a, b, expected)
+
+
+def on_gpu(*values):
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "transposed", "odd"),
+    [
+        (np.float32, (False, False), 0),
+        on_gpu(np.float32, (True, True), 0),
+        on_gpu(np.float32, (True, False), 1),
+        on_gpu(np.float32, (False, True), 1),
+        on_gpu(np.float16, (False, True), 0),
+        on_gpu(np.float64, (True, False), 0),
+        on_gpu(np.float64, (False, True), 1),
+    ],
+)
+def test_large_register_tiles(dtype, transposed, odd):
+    tiling = simt.LARGE[np.float64 if dtype is np.float64 else np.float32]
+    for depth in (4, 16, 44):
+        check(simt, tiling, dtype, (2, 132 + odd, depth + odd, 260 + odd), transposed)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "dtype", "transposed", "odd"),
+    [
+        (ampere.SMALL, np.float16, (False, False), 1),
+        (ampere.SMALL, BFLOAT16, (True, True), 0),
+        on_gpu(ampere.LARGE, BFLOAT16, (False, False), 0),
+        on_gpu(ampere.LARGE, np.float16, (False, True), 1),
+        on_gpu(ampere.LARGE, BFLOAT16, (True, False), 1),
+        on_gpu(ampere.LARGE, np.float16, (True, True), 0),
+    ],
+)
+def test_tensor_core_tiles(tiling, dtype, transposed, odd):
+    for depth in (8, 168):
+        check(ampere, tiling, dtype, (2, tiling.rows + 8 + odd, depth + odd, tiling.columns + 24 + odd), transposed)
+
+
+def test_tensor_core_tiles_with_an_epilogue():
+    across, down = random(75), random(70)
+    check(
+        ampere,
+        ampere.SMALL,
+        np.float16,
+        (1, 70, 40, 75),
+        (False, True),
+        lambda total, row, column: total + (across[column] + down[row]),
+        lambda product: product + (across + down[:, None]),
+    )
+
+
+def test_tiles_are_dealt_out_once_each_across_bands():
+    check(simt, simt.SMALL, np.float32, (2, 64 * 9 + 4, 4, 132), (False, False))
