@@ -8,7 +8,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -110,7 +110,7 @@ def fingerprint(value: Any) -> str:
         return hashlib.sha256(value).hexdigest()
     if kind in (float, complex) or isinstance(value, np.generic):
         return f"{np.asarray(value).dtype!r}:{kind.__name__}:{np.asarray(value).tobytes().hex()}"
-    if kind in _ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo)):
+    if kind in _ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo, GenericAlias, UnionType)):
         return repr(value)
     if isinstance(value, tuple):
         return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"

@@ -47,7 +47,9 @@ def _global(frame: Frame, name: str) -> Abstract:
 
 def _function(frame: Frame, code: Any, defaults: Abstract, keywords: Abstract, cells: Abstract) -> Abstract:
     context = frame.tracer
-    given = [None if isinstance(value, Static) and value.value is None else value for value in (defaults, keywords, cells)]
+    given = [
+        None if isinstance(value, Static) and value.value is None else value for value in (defaults, keywords, cells)
+    ]
     return abstract.Closure(
         (
             Tuple(context.unpack(defaults) if given[0] else ()),
@@ -80,7 +82,9 @@ def load_cell(context: Context, name: str, cell: Abstract) -> Abstract:
 
 def _store_cell(context: Context, name: str, cell: Abstract, value: Abstract) -> None:
     if not isinstance(cell, Reference):
-        raise CompileError(f"a kernel cannot assign to `{name}`, which belongs to the host", "write to an array instead")
+        raise CompileError(
+            f"a kernel cannot assign to `{name}`, which belongs to the host", "write to an array instead"
+        )
     context.mutate(cell, Cell([value]))
 
 

@@ -166,7 +166,9 @@ class _Loop:
                 tracer.location = start.origins.get(name, self._location)
                 wide = "np.float32" if number.type.is_float else "np.int32"
                 initial = getattr(start.registers[name], "value", name)
-                advice = f"start from {wide}({initial})" if self._frame.internal else f"write `{name} = {wide}({initial})`"
+                advice = (
+                    f"start from {wide}({initial})" if self._frame.internal else f"write `{name} = {wide}({initial})`"
+                )
                 tracer.warn(PrecisionWarning, f"this accumulator becomes {number}, and loses precision; {advice}")
         self._refuse_escaping_arrays(header, again)
 

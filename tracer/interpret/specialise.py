@@ -110,7 +110,8 @@ class Specialiser:
         if any(isinstance(tracer.heap[key].content, Generator) for key in shared):
             private = private_to_generators([*registers.values(), *tracer.frame.registers.values()], tracer.heap)
             shared = [key for key in shared if key not in private]
-        key = body, resume, flat.shape, len(shared) < len(flat.keys) and tuple(map(flat.keys.index, shared))
+        visible = len(shared) < len(flat.keys) and tuple(map(flat.keys.index, shared))
+        key = body, resume, flat.shape, visible, tracer.options.boundscheck
         summary = self._summaries.get(key) or self._specialise(key, body, registers, shared, resume)
         summary.recursive |= not summary.finished
         tracer.findings += [called_from(finding, tracer.location) for finding in summary.findings]

@@ -23,7 +23,9 @@ _PROPERTIES = {
     "ndim": Primitive(lambda context, self: self.ndim),
     "dtype": Primitive(lambda context, self: self.dtype),
     "itemsize": Primitive(lambda context, self: self.dtype.itemsize),
-    "strides": Primitive(lambda context, self: tuple(context.operate("mul", n, self.layout.unit) for n in self.strides)),
+    "strides": Primitive(
+        lambda context, self: tuple(context.operate("mul", n, self.layout.unit) for n in self.strides)
+    ),
     "size": lambda self: math.prod(self.shape),
     "nbytes": lambda self: self.size * self.itemsize,
     "T": lambda self: _transpose(self),
@@ -176,7 +178,9 @@ def _view(self: Any, dtype: Any = None) -> Any:
     view = _retyped(self, dtype)
     if view.itemsize != self.itemsize:
         length = self.shape[-1]
-        _require((self.strides[-1] == self.itemsize) | (length <= 1), "to change its dtype, the last axis must be dense")
+        _require(
+            (self.strides[-1] == self.itemsize) | (length <= 1), "to change its dtype, the last axis must be dense"
+        )
         _require(length * self.itemsize % view.itemsize == 0, f"{length} elements do not make whole {view.dtype} items")
     steps = [stride * (extent > 1) for extent, stride in zip(view.shape, view.strides)]  # noqa: B905
     return _realigned(view, (address_of(view), *steps))

@@ -85,7 +85,11 @@ def _callable(context: Context, value: Abstract) -> bool:
 @Primitive
 def _getattr(context: Context, owner: Abstract, name: Abstract, *default: Abstract) -> Abstract:
     key = context.static(name, "an attribute's name")
-    return (attributes.find(context, context.plain(owner), key) or default[0]) if default else context.attribute(owner, key)
+    return (
+        (attributes.find(context, context.plain(owner), key) or default[0])
+        if default
+        else context.attribute(owner, key)
+    )
 
 
 @implements(hasattr)

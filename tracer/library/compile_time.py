@@ -1,7 +1,8 @@
-"""What a kernel can ask of the compiler: unrolled loops and compile-time assertions."""
+"""What a kernel can ask of the compiler: unrolled loops, compile-time assertions and checks."""
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -22,6 +23,22 @@ def static_assert(condition: Any, message: str = "") -> None:
     """Refuse to compile unless a compile-time condition holds."""
     if not condition:
         raise AssertionError(message)
+
+
+def checked(function: Any, /, *arguments: Any) -> Any:
+    """Call a function with bounds checks on, even in a kernel that has them off."""
+    return function(*arguments)
+
+
+@implements(checked)
+@Primitive
+def _checked(context: Context, function: Abstract, /, *arguments: Abstract) -> Abstract:
+    options = context.options
+    context.options = dataclasses.replace(options, boundscheck=True)
+    try:
+        return context.call(function, arguments)
+    finally:
+        context.options = options
 
 
 @implements(unroll)

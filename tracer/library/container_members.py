@@ -12,7 +12,9 @@ from bytewarp.tracer.semantics import containers
 from bytewarp.tracer.values.abstract import Abstract, Dict
 
 member(METHODS, "append", list)(Primitive(lambda context, self, item: containers.extend(context, self, [item])))
-member(METHODS, "extend", list)(Primitive(lambda context, self, new: containers.extend(context, self, context.unpack(new))))
+member(METHODS, "extend", list)(
+    Primitive(lambda context, self, new: containers.extend(context, self, context.unpack(new)))
+)
 member(METHODS, "copy", list)(lambda self: list(self))
 member(METHODS, "count", list, tuple)(lambda self, wanted: sum([int(item == wanted) for item in self]))
 member(METHODS, "keys", dict)(lambda self: tuple(self))

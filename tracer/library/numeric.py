@@ -178,7 +178,9 @@ def _count_bits(opcode: Any) -> Primitive:
             return Static((int.bit_count if opcode is ops.POPCOUNT else int.bit_length)(int(self.value)))
         size = context.scalar(context.operate("abs", self))
         unsigned = types.integer(max(size.type.bits, 32), False)
-        counted = context.compute(opcode, context.cast(context.cast(size, types.integer(size.type.bits, False)), unsigned))
+        counted = context.compute(
+            opcode, context.cast(context.cast(size, types.integer(size.type.bits, False)), unsigned)
+        )
         result = Scalar(context.cast(counted, types.I64), True)
         return result if opcode is ops.POPCOUNT else context.operate("sub", unsigned.bits, result)
 

@@ -14,14 +14,16 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.numeric import fused, operand
 from bytewarp.tracer.library.registry import implements
+from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import folding
 from bytewarp.tracer.semantics.conversion import convert
 from bytewarp.tracer.semantics.formulas import c_math, like
-from bytewarp.tracer.values.abstract import WEAK_FLOAT, Abstract, NumberType, Static, lift
+from bytewarp.tracer.values.abstract import WEAK_FLOAT, Abstract, Array, NumberType, Static, lift
 
 _SINGLE = NumberType(types.F32)
+_MOST_PIECES = 128
 
 
 @Primitive
@@ -182,6 +184,42 @@ def is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool
     a, b = a * 1.0, b * 1.0
     gap = abs(a - b)
     return bool(a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))
+
+
+@Primitive
+def _scratch(context: Context, count: Any) -> Abstract:
+    (pointer,) = context.emit(ops.LOCAL, [], [types.LOCAL], size=8 * count.value, alignment=8)
+    return Array.contiguous(pointer, [count.value], types.F64.dtype)
+
+
+@_math("fsum")
+def _exact_sum(iterable: Any, /) -> float:
+    """Keep the sum as floats that share no bits, in rising order, and round once at the end."""
+    pieces, count, special = _scratch(_MOST_PIECES), 0, 0.0
+    for item in iterable:
+        carry, kept = float(item), 0
+        if not math.isfinite(carry):
+            special += carry
+            continue
+        for piece in pieces[:count]:
+            carry, lost = _two_sum(carry, float(piece))
+            if lost:
+                pieces[kept], kept = lost, kept + 1
+        pieces[kept], count = carry, kept + 1
+    total = lost = 0.0
+    while count and not lost:
+        count -= 1
+        total, lost = _two_sum(total, float(pieces[count]))
+    # What was lost may be exactly half a unit; the next piece then says which way the tie goes.
+    if count and (lost < 0) == (pieces[count - 1] < 0) and (total + 2 * lost) - total == 2 * lost:
+        total += 2 * lost
+    return special or total
+
+
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def euclid(a: Any, b: Any) -> Any:

@@ -63,7 +63,14 @@ def _componentwise(name: str) -> Any:
 
 
 _SAME_NAME = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt fabs floor ceil trunc"
-_COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"}
+_COMPARISONS = {
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+}
 _OPERATORS = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},
     **{"remainder": "mod", "power": "pow", "float_power": "pow", "negative": "neg", "positive": "pos"},
@@ -132,7 +139,9 @@ def _number_type(dtype: np.dtype[Any]) -> NumberType:
 def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
     def rule(context: Context, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         if len(arguments) != ufunc.nin or keywords:
-            raise CompileError(f"in a kernel, np.{name}() takes {ufunc.nin} numbers and nothing else", "assign its result")
+            raise CompileError(
+                f"in a kernel, np.{name}() takes {ufunc.nin} numbers and nothing else", "assign its result"
+            )
         values, numbers = zip(*(operand(context, value, f"np.{name}") for value in arguments), strict=True)
         exact = name in _COMPARISONS and not any(number.type.is_float for number in numbers)
         if name in _OPERATORS and len(numbers) == 2 and not exact:
@@ -152,7 +161,9 @@ def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
         known = folding.constants(context, values)
         if known is not MISSING:
             return folding.evaluate(context, ufunc, *known)
-        result = context.call(_FOR_COMPLEX.get(name, _FORMULAS[name]) if numbers[0].complex else _FORMULAS[name], values)
+        result = context.call(
+            _FOR_COMPLEX.get(name, _FORMULAS[name]) if numbers[0].complex else _FORMULAS[name], values
+        )
         if ufunc.nout == 1:
             return convert(context, result, _number_type(dtypes[-1]))
         pairs = zip(context.unpack(result), dtypes[ufunc.nin :], strict=True)

@@ -27,7 +27,9 @@ SHIFT_RIGHT = Opcode("shift_right", doc="a >> b. The result is unspecified unles
 MINIMUM = Opcode("minimum", doc="The lesser of two integers.")
 MAXIMUM = Opcode("maximum", doc="The greater of two integers.")
 POPCOUNT = Opcode("popcount", doc="The number of set bits, in the operand's type.")
-LEADING_ZEROS = Opcode("leading_zeros", doc="The number of clear bits above the highest set one, in the operand's type.")
+LEADING_ZEROS = Opcode(
+    "leading_zeros", doc="The number of clear bits above the highest set one, in the operand's type."
+)
 MATH = Opcode("math", doc="The C library's function `name`, one of MATH_FUNCTIONS, on f32 or f64.")
 
 EQUAL = Opcode("equal", doc="a == b, as a bool. Also for bools.")
@@ -51,7 +53,9 @@ OFFSET = Opcode(
     promises that the index fits i32 whenever memory is accessed through the result.""",
 )
 LOAD = Opcode("load", Effect.READ, doc="Consecutive elements of one type, a result each, from an `alignment` address.")
-STORE = Opcode("store", Effect.WRITE, doc="Writes the operands after the pointer as `load` reads them. A bool is a byte.")
+STORE = Opcode(
+    "store", Effect.WRITE, doc="Writes the operands after the pointer as `load` reads them. A bool is a byte."
+)
 SHARED = Opcode("shared", Effect.ALLOCATE, doc="A pointer to `size` bytes at `alignment`, for each block.")
 LOCAL = Opcode("local", Effect.ALLOCATE, doc="A pointer to `size` bytes at `alignment`, for each thread.")
 TABLE = Opcode("table", doc="A global or constant pointer to the read-only bytes `data`, at `alignment`.")

@@ -24,7 +24,9 @@ _ZERO = zero(types.I64)
 def table(context: Context, array: Any) -> Array:
     """Embed a host array in the kernel."""
     if type(array) not in (np.ndarray, np.void, np.recarray) or not types.is_supported(array.dtype):
-        raise CompileError(f"kernels cannot read a global {type(array).__name__} of {array.dtype}", "pass it as an argument")
+        raise CompileError(
+            f"kernels cannot read a global {type(array).__name__} of {array.dtype}", "pass it as an argument"
+        )
     record = isinstance(array, np.void)
     data = array.tobytes() if record else context.reads.array(array)
     (pointer,) = context.emit(ops.TABLE, [], [types.GLOBAL], data=data, alignment=16)
@@ -163,7 +165,9 @@ def field(context: Context, array: Array, dtype: np.dtype[Any], offset: int) -> 
     if not dtype.shape:
         return view
     view = with_unit(context, view, math.gcd(layout.unit, base.itemsize) if view.ndim else base.itemsize)
-    inner = [Static(math.prod(dtype.shape[axis + 1 :]) * base.itemsize // view.layout.unit) for axis in range(dtype.ndim)]
+    inner = [
+        Static(math.prod(dtype.shape[axis + 1 :]) * base.itemsize // view.layout.unit) for axis in range(dtype.ndim)
+    ]
     return Array.of(pointer, (*view.shape, *map(Static, dtype.shape)), (*view.strides, *inner), view.layout)
 
 
@@ -185,7 +189,9 @@ def _named(context: Context, array: Array, index: Abstract) -> Array | None:
     if isinstance(key, int) and names and -len(names) <= key < len(names):
         key = names[key]
     if array.dtype.fields is None or key not in array.dtype.fields:
-        raise CompileError(f"{context.describe(array)} has no field {key!r}", f"its fields are {names}" if names else "")
+        raise CompileError(
+            f"{context.describe(array)} has no field {key!r}", f"its fields are {names}" if names else ""
+        )
     return field(context, array, *array.dtype.fields[key][:2])
 
 

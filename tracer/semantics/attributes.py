@@ -30,7 +30,7 @@ def special(context: Context, owner: Abstract, name: str) -> Abstract | None:
         return None
     cls = class_of(owner, context.heap)
     found = MISSING if cls in _PLAIN_CLASSES else context.reads.lookup(cls, name)
-    if not isinstance(found, (FunctionType, Primitive)):
+    if not isinstance(found, (FunctionType, Primitive)) or cls.__module__ == "typing":
         return None
     if isinstance(found, FunctionType) and (found.__module__ == "enum" or folding.is_foreign(found)):
         return None

@@ -84,7 +84,9 @@ def _position(context: Context, sequence: Aggregate, index: Abstract) -> Abstrac
     if isinstance(index, Static):
         return index
     given, start, inside = arrays.position(context, index, Static(length))
-    context.check(inside, IndexError, f"index {{}} is out of range for {context.describe(sequence)}", given, kind="index")
+    context.check(
+        inside, IndexError, f"index {{}} is out of range for {context.describe(sequence)}", given, kind="index"
+    )
     return Scalar(start, True)
 
 

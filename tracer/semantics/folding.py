@@ -7,7 +7,7 @@ import enum
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from types import BuiltinFunctionType, EllipsisType, MethodDescriptorType, MethodWrapperType, UnionType
+from types import BuiltinFunctionType, EllipsisType, GenericAlias, MethodDescriptorType, MethodWrapperType, UnionType
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ _WAYS_OUT = {
 def is_immutable(value: Any) -> bool:
     if isinstance(value, (tuple, list)):  # A list here is the copy that `static` made.
         return all(map(is_immutable, value))
-    return isinstance(value, (*_IMMUTABLE, range, slice))
+    return isinstance(value, (*_IMMUTABLE, range, slice, GenericAlias)) or type(value).__module__ == "typing"
 
 
 def static(context: Context, value: Abstract, what: str, hint: str = "") -> Any:

@@ -27,7 +27,9 @@ def bound(context: Context, value: Abstract, name: str) -> Abstract:
 
 def plain(context: Context, value: Abstract) -> Abstract:
     while isinstance(value, Maybe):
-        exception, message = (TypeError, "this value is None") if value.tag is None else (StopIteration, "no more items")
+        exception, message = (
+            (TypeError, "this value is None") if value.tag is None else (StopIteration, "no more items")
+        )
         context.check(context.truth(value.items[0]), exception, message)
         value = value.items[1]
     if isinstance(value, Conflict):

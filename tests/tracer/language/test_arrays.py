@@ -33,7 +33,12 @@ def test_indexing_and_views():
 def test_slices_with_run_time_bounds():
     def f(out, x, bounds):
         for row, (start, stop, step) in enumerate(bounds):
-            out[row] = digest(x[start:stop:step]), len(x[start:stop:step]), digest(x[start::step]), digest(x[:stop:step])
+            out[row] = (
+                digest(x[start:stop:step]),
+                len(x[start:stop:step]),
+                digest(x[start::step]),
+                digest(x[:stop:step]),
+            )
 
     bounds = np.array(list(itertools.product([-9, -7, -2, 0, 3, 7, 9], [-9, -1, 0, 4, 8], [-3, -1, 1, 2])))
     same(f, np.zeros((len(bounds), 4)), np.arange(1.0, 8.0), bounds)
@@ -54,7 +59,13 @@ def test_slice_assignment():
 
 @pytest.mark.parametrize(
     "statement",
-    ["m[0, 1:] = m[0, :-1]", "m[0, :-1] += m[0, 1:]", "m[0] = m[0, ::-1]", "m[1:, 1:] = m[:-1, :-1]", "m[0, :4] = m[:, 0]"],
+    [
+        "m[0, 1:] = m[0, :-1]",
+        "m[0, :-1] += m[0, 1:]",
+        "m[0] = m[0, ::-1]",
+        "m[1:, 1:] = m[:-1, :-1]",
+        "m[0, :4] = m[:, 0]",
+    ],
 )
 def test_overlapping_assignment(statement):
     namespace = {}

@@ -161,7 +161,15 @@ def test_optional_values():
     def f(x, wanted):
         at = find(x, wanted)
         pair = (at, 1.5) if at is not None else None
-        return -1 if at is None else at, at == 2, at != 2, bool(at), at or 11, pair[1] if pair else 0, isinstance(at, int)
+        return (
+            -1 if at is None else at,
+            at == 2,
+            at != 2,
+            bool(at),
+            at or 11,
+            pair[1] if pair else 0,
+            isinstance(at, int),
+        )
 
     for wanted in (3, 4, 77):
         agrees(f, X, wanted)

@@ -33,7 +33,14 @@ def test_math(dtype):
         return (
             *[function(x) for function in unary],
             *[function(y, x) for function in binary],
-            *(math.acosh(y), math.ldexp(x, 3), *math.frexp(y), *math.modf(-y), math.hypot(x, y, 2), math.nextafter(x, y)),
+            *(
+                math.acosh(y),
+                math.ldexp(x, 3),
+                *math.frexp(y),
+                *math.modf(-y),
+                math.hypot(x, y, 2),
+                math.nextafter(x, y),
+            ),
             *(math.dist((x, y), (1, 2)), math.fsum((x, y, -x)), math.sqrt(2) * x, math.floor(-y)),
         )
 
@@ -64,7 +71,13 @@ def test_cmath():
     functions = tuple(getattr(cmath, name) for name in names.split())
 
     def f(z):
-        return *[g(z) for g in functions], *cmath.polar(z), cmath.rect(z.real, z.imag), cmath.log(z, 3), cmath.isclose(z, z)
+        return (
+            *[g(z) for g in functions],
+            *cmath.polar(z),
+            cmath.rect(z.real, z.imag),
+            cmath.log(z, 3),
+            cmath.isclose(z, z),
+        )
 
     for z in (0.3 + 0.9j, -2.5 - 0.1j, complex(-4, 0.0), complex(-4, -0.0), 1e-9 + 3j):
         agrees(f, z, dtype=complex, rtol=1e-13, atol=1e-15)
@@ -114,7 +127,14 @@ def test_ufuncs(dtype):
 def test_numpy_functions_and_limits():
     def f(x, n):
         return (
-            *(np.where(x > 0, x, 0), np.clip(x, -1, 1), np.round(x, 1), np.isclose(x, 2.75), np.sinc(x), np.ldexp(x, n)),
+            *(
+                np.where(x > 0, x, 0),
+                np.clip(x, -1, 1),
+                np.round(x, 1),
+                np.isclose(x, 2.75),
+                np.sinc(x),
+                np.ldexp(x, n),
+            ),
             *(np.int8(x), np.uint8(np.int32(-n)), np.float16(x), np.bool_(n), x.astype(np.int32), x.item(), np.sqrt(n)),
             *(np.finfo(x.dtype).eps, np.finfo(np.float16).max, np.iinfo(np.int16).min, np.pi, x.dtype == np.float32),
         )

@@ -25,7 +25,9 @@ def test_print(capsys):
     def f(x, n):
         print("plain", n, n / 3, n > 1, x[0], None, sep=", ", end="!\n")
         print(f"{n:04d} {n:#x} {x[1]:8.3f} {{{n / 7:.2e}}} {n=} {x[0]!r} {n * 1j} {np.complex64(x[1], 1):.1f}")
-        print((n,), [n, 1.5], {"k": n}, Pair(n, "s"), Point(n, 2.0), Mode.FAST if n else Mode.SAFE, n if n > 9 else None)
+        print(
+            (n,), [n, 1.5], {"k": n}, Pair(n, "s"), Point(n, 2.0), Mode.FAST if n else Mode.SAFE, n if n > 9 else None
+        )
         print()
 
     f(X, 7)

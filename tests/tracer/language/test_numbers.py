@@ -36,7 +36,13 @@ def table(operations, left, right, dtype):
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integer_operators(dtype):
     others = operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, min, max
-    unary = lambda a, b: -a, lambda a, b: ~a, lambda a, b: abs(a), lambda a, b: a ** (b & 7), lambda a, b: a // 7 + a % 8
+    unary = (
+        lambda a, b: -a,
+        lambda a, b: ~a,
+        lambda a, b: abs(a),
+        lambda a, b: a ** (b & 7),
+        lambda a, b: a // 7 + a % 8,
+    )
     table((*ARITHMETIC, *COMPARISONS, *others, *unary), samples(dtype), samples(dtype), dtype)
 
 
@@ -46,7 +52,9 @@ def test_float_operators(dtype):
     table((*exact, operator.truediv, *COMPARISONS, min, max), samples(dtype), samples(dtype), dtype)
 
 
-@pytest.mark.parametrize("pair", [(np.uint64, np.int64), (np.int8, np.uint32), (np.uint8, np.int8), (np.int32, np.float32)])
+@pytest.mark.parametrize(
+    "pair", [(np.uint64, np.int64), (np.int8, np.uint32), (np.uint8, np.int8), (np.int32, np.float32)]
+)
 def test_mixed_comparisons(pair):
     table(COMPARISONS, samples(pair[0]), samples(pair[1]), bool)
 
