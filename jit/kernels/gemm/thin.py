@@ -1,5 +1,7 @@
 """The kernel for results too thin or too small to tile: each element is a dot product that a few threads share."""
 
+import numpy as np
+
 import bytewarp as bw
 from bytewarp.kernels.arrays import Array, ceil_divide
 from bytewarp.kernels.gemm import tiles
@@ -8,13 +10,15 @@ from bytewarp.kernels.gemm.tiles import Epilogue
 THREADS = 256
 SIDE_BY_SIDE = 16
 """When adjacent elements read adjacent memory, a block takes at least this many of them."""
+LOADS_IN_FLIGHT = 8
 LEAST_WORK = 8
 """Sharing a dot product pays while each thread has this many products."""
 
 
 @bw.kernel
-def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, parts: int, spacing: int) -> None:
-    """`parts` threads, `spacing` apart, share each element. Both numbers are powers of two."""
+def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, sharing: tuple[np.uint16, np.uint16]) -> None:
+    """`parts` threads, `spacing` apart, share each element. Both are powers of two, in a type that shows them small."""
+    parts, spacing = int(sharing[0]), int(sharing[1])
     number = tiles.sum_type(a.dtype)
     thread = bw.thread_idx.x
     group, place = divmod(thread, parts * spacing)
@@ -25,9 +29,12 @@ def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, parts: int,
 
     total = number(0)
     if inside:
-        for step in range(ceil_divide(a.shape[2] - part, parts)):
-            depth = part + step * parts
-            total += number(a[batch, row, depth]) * number(b[batch, depth, column])
+        left, right, depth = a[batch, row], b[batch, :, column], part
+        for count in (LOADS_IN_FLIGHT, 1):
+            while depth + (count - 1) * parts < len(left):
+                for _ in bw.unroll(count):
+                    total += number(left[depth]) * number(right[depth])
+                    depth += parts
 
     totals = bw.shared(THREADS, number)
     while parts > 1:
@@ -64,4 +71,6 @@ def count_blocks(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray) -> i
 def multiply(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream) -> None:
     """Multiply batches of matrices. The depth may be zero."""
     parts, spacing = _sharing(a, b)
-    dot_products[ceil_divide(out.size, THREADS // parts), THREADS, stream](a, b, out, epilogue, parts, spacing)
+    kernel = tiles.specialised(dot_products, THREADS, epilogue is not None)
+    launch = kernel[ceil_divide(out.size, THREADS // parts), THREADS, stream]
+    launch(a, b, out, epilogue, (np.uint16(parts), np.uint16(spacing)))

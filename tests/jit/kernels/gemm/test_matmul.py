@@ -147,7 +147,8 @@ def test_the_epilogue_is_bounds_checked(dtype):
 
 def test_new_sizes_compile_nothing_more():
     def compiles():
-        kernels = tiles.specialised(simt.register_tiled, simt.SMALL.threads, False), thin.dot_products
+        used = (simt.register_tiled, simt.SMALL.threads), (thin.dot_products, thin.THREADS)
+        kernels = [tiles.specialised(kernel, threads, False) for kernel, threads in used]
         return sum(kernel.cache_info().compiles + kernel.cache_info().disk_hits for kernel in kernels)
 
     def multiply(sizes):
