@@ -29,7 +29,7 @@ def argument_type(text: str) -> ArgumentType:
     if match is None or dtype is None or number is None or axes.count("::1") > 1:
         raise LaunchError(f"{text!r} is not an argument type such as 'int', 'float32' or 'float32[:, ::1]'")
     if not match[3]:
-        return ScalarType(_PYTHON_NUMBERS.get(match[1], number))
+        return ScalarType(_PYTHON_NUMBERS.get(match[1], number), small=match[1] == "int")
     unit_axis = axes.index("::1") if "::1" in axes else None
     return ArrayType(dtype, len(axes), unit_axis, aligned=unit_axis is not None or not axes)
 

@@ -63,9 +63,11 @@ class Packing:
 def _format(kind: ArgumentType, size: int) -> str:
     if isinstance(kind, ArrayType):
         return f"Q{size - 8}s"
+    if isinstance(kind, EnumType) or (isinstance(kind, ScalarType) and kind.small):
+        return "i"
     if isinstance(kind, ScalarType) and not goes_as_bytes(kind):
         return _FORMATS[kind.number.type] * (1 + kind.number.complex)
-    return "i" if isinstance(kind, EnumType) else f"{size}s"
+    return f"{size}s"
 
 
 def encode_blob(blob: Any, pointer: int, shape: Any, strides: Any, dtype: Any, target: str) -> bytes:

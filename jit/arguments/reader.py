@@ -50,19 +50,6 @@ class SomeArray(ArgumentType):
         raise AssertionError("arrays get their types before tracing")
 
 
-@dataclasses.dataclass(frozen=True)
-class KeywordsType(ArgumentType):
-    """What `**kwargs` collects."""
-
-    items: tuple[tuple[str, ArgumentType], ...]
-
-    def children(self) -> tuple[tuple[str, ArgumentType], ...]:
-        return tuple((f"[{name!r}]", item) for name, item in self.items)
-
-    def build(self, context: Context, values: Iterator[Value]) -> abstract.Abstract:
-        return abstract.Dict(self._build_children(context, values), tuple(name for name, _ in self.items))
-
-
 class Leaf(NamedTuple):
     """A part of an argument that is passed at run time: a number, an enum's member, an array or a blob."""
 
@@ -79,17 +66,25 @@ class Arguments:
     """
 
     def __init__(self, parameters: Parameters, values: Sequence[Any], examples: bool = False) -> None:
-        self.leaves: list[Leaf] = []
-        self.arrays: dict[str, Any] = {}
         self._examples = examples
         self._open: list[int] = []
-        self._instances = 0
-        self.types = tuple(self._parameter(parameters, *pair) for pair in zip(parameters.names, values, strict=True))
+        # One flag for all the ints, so that their values select one of just two variants.
+        for self._small in (True, False):
+            self.leaves: list[Leaf] = []
+            self.arrays: dict[str, Any] = {}
+            self.counts: list[str] = []
+            """The names of the ints that go as 32 bits if all lie in [0, 2^31). Those that an object holds never do."""
+            self._instances, self._all_small = 0, True
+            pairs = zip(parameters.names, values, strict=True)
+            self.types = tuple(self._parameter(parameters, name, value) for name, value in pairs)
+            if self._all_small:
+                break
 
     def _parameter(self, parameters: Parameters, name: str, value: Any) -> ArgumentType:
         constants = parameters.constants
         if name == parameters.keywords:
-            return KeywordsType(tuple(zip(value, self._each(value.items(), constants, "{}"), strict=True)))
+            items = self._each(value.items(), constants, "{}")
+            return signature.StructType(dict, tuple(zip(value, items, strict=True)))
         if name == parameters.variadic and name not in constants:
             names = (*parameters.forwarded, *(f"{name}[{at}]" for at in range(len(parameters.forwarded), len(value))))
             return signature.TupleType(self._each(zip(names, value, strict=False), constants, "{}"))
@@ -133,7 +128,11 @@ class Arguments:
             problem = f"is {shown}, which does not fit a signed 64-bit int; pass an np.uint64 or a float"
             return self._refuse(value, name, problem)
         number = next(weak for cls, weak in abstract.WEAK_TYPES.items() if isinstance(value, cls))
-        return self._leaf(ScalarType(number), name, value)
+        if number != abstract.WEAK_INT or self._open:
+            return self._leaf(ScalarType(number), name, value)
+        self.counts.append(name)
+        self._all_small &= 0 <= value <= types.I32.maximum
+        return self._leaf(ScalarType(number, self._small), name, value)
 
     def _numpy_number(self, value: Any, name: str) -> ArgumentType:
         number = abstract.NumberType.of_dtype(value.dtype)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterator, Sequence
+from types import CellType
 
 from bytewarp.arguments.parameters import Parameters
+from bytewarp.tracer.reads import Guard
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ClosureType, ConstantType, ScalarType
 from bytewarp.variants.variant import Request, Variant
 
@@ -15,8 +17,10 @@ def explain(request: Request, siblings: Sequence[Variant], latest: Variant | Non
     if siblings:
         broken = [guard for guard in siblings[0].guards if not guard.holds()]
         if broken:
-            changed = (repr(guard.key) if guard.key else f"a captured {type(guard.holder).__name__}" for guard in broken)
-            return f"{', '.join(dict.fromkeys(changed))} changed"
+            cells = dict(
+                zip(map(id, request.function.__closure__ or ()), request.function.__code__.co_freevars, strict=True)
+            )
+            return f"{', '.join(dict.fromkeys(_name(guard, cells) for guard in broken))} changed"
         return "no written array overlaps another" if request.exclusive else "a written array overlaps another"
     if latest is None:
         return "it is new to this process, and the disk cache holds no match for its code, arguments and options"
@@ -30,6 +34,12 @@ def explain(request: Request, siblings: Sequence[Variant], latest: Variant | Non
     if before.small_grid != now.small_grid:
         reasons.append(f"the launch has {'under' if now.small_grid else 'at least'} 2^31 threads on an axis")
     return "; ".join(reasons) or "the target differs"
+
+
+def _name(guard: Guard, cells: dict[int, str]) -> str:
+    if isinstance(guard.holder, CellType):
+        return repr(cells[id(guard.holder)]) if id(guard.holder) in cells else "a variable that a helper captures"
+    return repr(guard.key) if guard.key else f"a captured {type(guard.holder).__name__}"
 
 
 def _changes(name: str, before: ArgumentType, now: ArgumentType) -> Iterator[str]:
@@ -47,7 +57,7 @@ def _show(kind: ArgumentType) -> str:
         axes = ", ".join("::1" if axis == kind.unit_axis else ":" for axis in range(kind.ndim))
         return f"{'' if kind.aligned else 'unaligned '}{'' if kind.small else 'large '}{kind.dtype}[{axes}]"
     if isinstance(kind, ScalarType):
-        return str(kind.number)
+        return "an int from 0 to 2^31 - 1" if kind.small else str(kind.number)
     if isinstance(kind, ConstantType):
         return f"the constant {reprlib.repr(kind.value)}"
     if isinstance(kind, ClosureType):

@@ -24,7 +24,7 @@ from bytewarp.launch.configuration import Configuration
 from bytewarp.launch.loading import Loaded
 from bytewarp.lowering import status
 from bytewarp.runtime import Launcher, Stream, as_stream, chosen_stream, current_device, default_stream
-from bytewarp.tracer import signature
+from bytewarp.tracer import signature, types
 from bytewarp.tracer.reads import MISSING, Guard
 from bytewarp.tracer.values.abstract import constant_key, members
 from bytewarp.variants.variant import Variant
@@ -136,10 +136,13 @@ class _Writer:
         self._leaves = iter(call.leaves)
         self._readings: list[arrays.Reading] = []
         self._packed: list[str] = []
+        self._wide_counts: list[str] = []
 
     def write(self, follows_current_device: bool) -> None:
         source, loaded, packing = self.source, self._loaded, self._variant.packing
         self._each(self._call.types, "values")
+        if self._wide_counts:
+            source.give_up_if(" and ".join(f"0 <= {count} <= {types.I32.maximum}" for count in self._wide_counts))
         for guard in self._variant.guards:
             self._guard(guard)
         self._writes()
@@ -223,7 +226,11 @@ class _Writer:
         return leaf
 
     def _scalar(self, kind: signature.ScalarType, variable: str) -> None:
-        self._leaf(variable)
+        name = self._leaf(variable).name
+        if kind.small:
+            self.source.give_up_if(f"{variable} < 0")  # Packing refuses one that is too large.
+        elif name in self._call.counts:
+            self._wide_counts.append(variable)
         parts = [".tobytes()"] if goes_as_bytes(kind) else [".real", ".imag"] if kind.number.complex else [""]
         self._packed += [variable + part for part in parts]
 
@@ -267,12 +274,11 @@ class _Writer:
         self._is_a(variable, kind.cls)
         name = self.source.name
         fields = f"{name(reader.fields_of)}({variable})"
-        if kind.fields and not reader.slot_names(kind.cls):  # The usual instance holds its fields and no more.
+        if kind.cls is dict:  # What `**kwargs` collects.
+            fields = variable
+        elif kind.fields and not reader.slot_names(kind.cls):  # The usual instance holds its fields and no more.
             fields = f"{variable}.__dict__ if len({variable}.__dict__) == {len(kind.fields)} else {fields}"
         self._named(kind.fields, fields)
-
-    def _keywords(self, kind: reader.KeywordsType, variable: str) -> None:
-        self._named(kind.items, variable)
 
     def _closure(self, kind: signature.ClosureType, variable: str) -> None:
         name = self.source.name
@@ -308,5 +314,4 @@ _WRITERS: dict[type, Callable[[_Writer, Any, str], None]] = {
     signature.MethodType: _Writer._method,
     signature.PartialType: _Writer._partial,
     reader.SomeArray: _Writer._array,
-    reader.KeywordsType: _Writer._keywords,
 }

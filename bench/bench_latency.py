@@ -1,0 +1,311 @@
+"""What bytewarp costs on the host: launching, compiling, loading from the disk and importing."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from bench.harness import machine
+from bench.harness.clocks import Timed
+
+SIZE = 1024
+SIDE = 64
+GAIN = 2.0
+_salts = itertools.count(time.time_ns() % 10**6 * 10)
+
+# One text for both compilers. `salt` changes the code, so that no cache, not even the driver's, has seen it.
+DIALECTS = {
+    "bytewarp": {
+        "setup": "import bytewarp as api; jit = api.kernel; fetch = lambda array: array.to_host()",
+        "index": "api.global_id()",
+        "thread": "api.thread_idx",
+        "block": "api.block_idx",
+        "shared": "api.shared",
+        "barrier": "api.sync_threads()",
+    },
+    "numba": {
+        "setup": "np.row_stack = np.vstack; from numba import cuda as api; jit = api.jit; "
+        "fetch = lambda array: array.copy_to_host(); warnings.simplefilter('ignore')",
+        "index": "api.grid(1)",
+        "thread": "api.threadIdx",
+        "block": "api.blockIdx",
+        "shared": "api.shared.array",
+        "barrier": "api.syncthreads()",
+    },
+}
+KERNELS = {
+    "vector add": """
+        @jit
+        def kernel(x, y, out):
+            i = {index}
+            if i < len(out) and i != {salt}:
+                out[i] = x[i] + y[i]
+
+        shape, launch_shape, expect = {size}, ({size} // 256, 256), np.add
+    """,
+    "textbook GEMM": """
+        @jit
+        def kernel(a, b, c):
+            tile_a = {shared}((16, 16), np.float32)
+            tile_b = {shared}((16, 16), np.float32)
+            tx, ty = {thread}.x, {thread}.y
+            row, column = {block}.y * 16 + ty, {block}.x * 16 + tx
+            total = np.float32(0)
+            for start in range(0, a.shape[1], 16):
+                tile_a[ty, tx] = a[row, start + tx]
+                tile_b[ty, tx] = b[start + ty, column]
+                {barrier}
+                for k in range(16):
+                    total += tile_a[ty, k] * tile_b[k, tx]
+                {barrier}
+            if row != {salt}:
+                c[row, column] = total
+
+        shape, launch_shape, expect = ({side}, {side}), (({side} // 16, {side} // 16), (16, 16)), np.matmul
+    """,
+}
+FIRST_LAUNCH = """
+x, y = np.random.default_rng(0).random((2, *np.atleast_1d(shape)), np.float32)
+arrays = [api.to_device(array) for array in (x, y, np.zeros_like(x))]
+api.synchronize()
+
+def measure():
+    start = time.perf_counter()
+    kernel[launch_shape](*arrays)
+    api.synchronize()
+    return time.perf_counter() - start, float(np.abs(fetch(arrays[2]) / expect(x, y) - 1).max())
+"""
+
+
+def program(dialect, kernel, salt=None, side=SIDE):
+    """Return a script that defines `measure`, which times a kernel's first launch and gives its relative error."""
+    words = DIALECTS[dialect] | {"size": SIZE, "side": side, "salt": salt or SIZE + next(_salts)}
+    definition = textwrap.dedent(KERNELS[kernel]).format(**words)
+    return f"import time, warnings\nimport numpy as np\n{words['setup']}\n{definition}{FIRST_LAUNCH}"
+
+
+def in_this_process(dialect, kernel):
+    def side():
+        exec(program(dialect, kernel), namespace := {"__name__": "program"})
+        return Timed(*namespace["measure"]())
+
+    return side
+
+
+@contextlib.contextmanager
+def in_new_processes(write, count, **environment):
+    """Give a side that measures in a fresh process each time. They all import and start CUDA before any measures."""
+    ending = "\nprint(flush=True)\ninput()\nprint(*measure(), flush=True)\ninput()"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | environment}
+    started = []
+
+    def start(count):
+        processes = [subprocess.Popen([sys.executable, "-c", write() + ending], **options) for _ in range(count)]
+        started.extend(processes)
+        return [process for process in processes if process.stdout.readline()]
+
+    ready = start(count)
+
+    def side():
+        process = (ready or start(1)).pop()
+        print(file=process.stdin, flush=True)
+        return Timed(*map(float, process.stdout.readline().split()))
+
+    try:
+        yield side
+    finally:
+        for process in started:
+            process.kill()
+        for process in started:
+            process.communicate()
+
+
+def is_accurate(error):
+    assert error < 1e-5
+
+
+def has_numba_cuda():
+    return machine.gpu and machine.optional("numba.cuda") is not None
+
+
+@bw.kernel
+def scaled_add(x, y, out):
+    i = bw.global_id()
+    if i < len(out):
+        out[i] = GAIN * x[i] + y[i]
+
+
+def cupy_launch(x, y, out):
+    if (cupy := machine.optional("cupy")) is None:
+        return None
+    source = """extern "C" __global__ void scaled_add(const float *x, const float *y, float *out) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        out[i] = 2 * x[i] + y[i];
+    }"""
+    kernel, (x, y, out) = cupy.RawKernel(source, "scaled_add"), map(cupy.from_dlpack, (x, y, out))
+    return lambda: kernel((4,), (256,), (x, y, out)) or out
+
+
+def triton_launch(x, y, out):
+    if (triton := machine.optional("triton")) is None:
+        return None
+    global tl
+    import triton.language as tl
+
+    @triton.jit
+    def kernel(x, y, out):
+        i = tl.program_id(0) * 256 + tl.arange(0, 256)
+        tl.store(out + i, 2 * tl.load(x + i) + tl.load(y + i))
+
+    return lambda: kernel[(4,)](x, y, out) and out
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["own arrays", "torch tensors", "CuPy arrays"])
+def bench_launch(compare, kind):
+    tensors = machine.random(SIZE), machine.random(SIZE), machine.empty(SIZE)
+    reference = GAIN * machine.wide(tensors[0]) + machine.wide(tensors[1])
+    peers = {"CuPy RawKernel": cupy_launch(*tensors), "Triton": triton_launch(*tensors)}
+    if kind == "torch tensors":
+        (x, y, out), peers, target = tensors, dict(reversed(peers.items())), 2.0
+    elif kind == "own arrays":
+        (x, y, out), target = map(bw.to_device, tensors), 1.0
+    else:
+        (x, y, out), target = map(pytest.importorskip("cupy").from_dlpack, tensors), None
+    for _ in range(3):
+        scaled_add[4, 256](x, y, out)
+    compare(
+        "Latency",
+        f"launch with 3 {kind}",
+        lambda: scaled_add[4, 256](x, y, out) or out,
+        peers,
+        reference=reference,
+        outputs=[out, tensors[2]],
+        target=target,
+        clock="host",
+        rounds=30,
+    )
+
+
+def bench_first_compile(compare):
+    with contextlib.ExitStack() as stack:
+        ours = stack.enter_context(in_new_processes(lambda: program("bytewarp", "vector add"), 4))
+        peer = has_numba_cuda() and stack.enter_context(in_new_processes(lambda: program("numba", "vector add"), 6))
+        name, peers = "compile and launch vector add, first in the process", {"numba-cuda": peer or None}
+        compare("Latency", name, ours, peers, check=is_accurate, target=1 / 0.6, clock="own", rounds=1)
+
+
+@pytest.mark.parametrize(("kernel", "share"), [("vector add", 0.6), ("textbook GEMM", 0.4)])
+def bench_later_compile(compare, kernel, share):
+    ours, peers = in_this_process("bytewarp", kernel), {"numba-cuda": None}
+    if has_numba_cuda():
+        peers["numba-cuda"] = in_this_process("numba", kernel)
+    name = f"compile and launch {kernel}"
+    compare("Latency", name, ours, peers, check=is_accurate, target=1 / share, clock="own", rounds=2)
+
+
+def bench_disk_hit(compare):
+    script = program("bytewarp", "textbook GEMM", salt=SIZE)
+    with in_new_processes(lambda: script, 5) as ours:
+        ours()
+        peers = {"numba-cuda": in_this_process("numba", "textbook GEMM") if has_numba_cuda() else None}
+        name = "load textbook GEMM from the disk in a new process (numba-cuda compiles it)"
+        compare("Latency", name, ours, peers, check=is_accurate, target=10, clock="own", rounds=1)
+
+
+def bench_import(compare):
+    def importing(*modules):
+        script = f"import time; start = time.perf_counter(); import {', '.join(modules)}; "
+        script += "print(time.perf_counter() - start, numpy.__name__)"
+
+        def side():
+            seconds, name = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+            return Timed(float(seconds), name)
+
+        return side
+
+    def imported(name):
+        assert name == "numpy"
+
+    ours, peers = importing("numpy", "bytewarp"), {"NumPy alone": importing("numpy")}
+    compare("Latency", "import NumPy and bytewarp", ours, peers, check=imported, target=1 / 1.3, clock="own", rounds=2)
+
+
+@bw.kernel
+def saxpy(a, x, y, out):
+    i = bw.global_id()
+    if i < len(out):
+        out[i] = a * x[i] + y[i]
+
+
+@bw.kernel
+def polynomial(a, x, y, out):
+    i = bw.global_id()
+    if i < len(out):
+        total = y[i]
+        for _ in range(16):
+            total = total * x[i] + a
+        out[i] = total
+
+
+def numba_loops():
+    numba = machine.optional("numba")
+    if numba is None:
+        return {}
+
+    @numba.njit(parallel=True)
+    def saxpy(a, x, y, out):
+        for i in numba.prange(len(out)):
+            out[i] = a * x[i] + y[i]
+
+    @numba.njit(parallel=True)
+    def polynomial(a, x, y, out):
+        for i in numba.prange(len(out)):
+            total = y[i]
+            for _ in range(16):
+                total = total * x[i] + a
+            out[i] = total
+
+    return {"saxpy": saxpy, "polynomial": polynomial}
+
+
+@pytest.mark.parametrize("kernel", [saxpy, polynomial], ids=lambda kernel: kernel.__name__)
+def bench_cpu_loop(compare, kernel):
+    a, (x, y, out) = np.float32(0.5), np.random.default_rng(0).random((3, 1 << 23), np.float32)
+    reference = a * x + y if kernel is saxpy else y * x**16 + a * np.polyval(np.ones(16, np.float32), x)
+    loop, cpu = numba_loops().get(kernel.__name__), bw.get_device("cpu")
+
+    def ours():
+        with cpu:
+            kernel.over(len(out))(a, x, y, out)
+        return out
+
+    def check(result):
+        np.testing.assert_allclose(result, reference, rtol=1e-4)
+
+    peers = {"numba.njit(parallel=True)": loop and (lambda: loop(a, x, y, out) or out)}
+    name = f"{kernel.__name__} of 2^23 float32"
+    compare("CPU target", name, ours, peers, check=check, reset=lambda: out.fill(0), target=1 / 1.5, clock="host")
+
+
+def bench_cpu_gemm(compare):
+    script = program("bytewarp", "textbook GEMM", salt=SIZE, side=32)
+    with bw.get_device("cpu"), contextlib.ExitStack() as stack:
+        exec(script, namespace := {"__name__": "program"})
+        peer = None
+        if machine.optional("numba") is not None:
+            script = program("numba", "textbook GEMM", salt=SIZE, side=32)
+            peer = stack.enter_context(in_new_processes(lambda: script, 6, NUMBA_ENABLE_CUDASIM="1"))
+
+        def ours():
+            return Timed(*namespace["measure"]())
+
+        peers = {"Numba's simulator": peer}
+        compare("CPU target", "textbook GEMM 32³", ours, peers, check=is_accurate, target=1000, clock="own", rounds=1)
