@@ -139,10 +139,10 @@ def produce(ring: Ring, a: Operand, b: Operand, schedule: Schedule, plan: Plan) 
             ring.wait_until_empty(slot + later)
 
 
-def multiply_stage(sums: Any, a_tile: Any, b_tile: Any, accumulate: Any) -> None:
+def multiply_stage(sums: Any, a_tile: Any, b_tile: Any) -> None:
     wgmma.fence(*sums)
     for slab, total in enumerate(sums):
-        wgmma.multiply(total, a_tile[slab * SLAB : (slab + 1) * SLAB], b_tile, accumulate=accumulate)
+        wgmma.multiply(total, a_tile[slab * SLAB : (slab + 1) * SLAB], b_tile)
     wgmma.commit()
 
 
@@ -154,16 +154,16 @@ def consume(
     number, stride = cluster_and_count(plan)
     number += team * stride
     slot = team * schedule.steps
-    sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
     finished = np.uint32(0)
     bw.grid.wait_for_dependencies()
     while number < schedule.count:
+        sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
         if plan.alternate:
             turns[team].wait((finished + team + 1) % 2)
         for step in range(schedule.steps):
             stage = ring.wait_until_full(slot)
             a_tile = a.matrix(ring.a[stage]).split(plan.team, axis=0)[member]
-            multiply_stage(sums, a_tile, b.matrix(ring.b[stage]).T, accumulate=step > 0)
+            multiply_stage(sums, a_tile, b.matrix(ring.b[stage]).T)
             wgmma.wait(1)  # One stage stays in flight, so the tensor cores never drain.
             if step > 0:
                 ring.release(slot - 1)
