@@ -23,12 +23,12 @@ def transpose_tiles(a, out):
         tile[y + k, x] = values[k // ROWS]
     bw.sync_threads()
     for k in bw.unroll(0, TILE, ROWS):
-        if left + y + k < width and top + x < height:
+        if left + y + k < out.shape[0] and top + x < out.shape[1]:
             out[left + y + k, top + x] = tile[x, y + k]
 
 
 def transpose(a, out):
-    """Write the transpose of `a`, which is not empty, to `out`."""
+    """Write the transpose of `a`, which is not empty, to `out`, which has the reverse shape."""
     grid = tuple(-(-extent // TILE) for extent in a.shape)
     transpose_tiles[grid, (TILE, ROWS)](a, out)
     return out

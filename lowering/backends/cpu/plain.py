@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuEmitter
+from bytewarp.lowering.backends.cpu.interior import Interior, find_interior
 from bytewarp.lowering.backends.cpu.records import Block, Thread
-from bytewarp.lowering.llvm.builder import Label, Operand, i32
-from bytewarp.tracer.mir.ir import Function
+from bytewarp.lowering.llvm.builder import FALSE, TRUE, Label, Operand, i32, i64
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Function, Operation, Value
+from bytewarp.tracer.types import I64
+
+_INSTRUCTIONS = {ops.ADD: "add", ops.SUBTRACT: "sub", ops.MULTIPLY: "mul"}
+_PREDICATES = {ops.LESS: ("sge", "slt"), ops.LESS_EQUAL: ("sgt", "sle")}
+"""What holds when a comparison is false, and when it is true."""
 
 
 class PlainEmitter(CpuEmitter):
     """The records lie on the stack, where LLVM turns them into registers."""
 
     _next_thread: Label
+    _outcomes: Mapping[Operation, bool] = {}
 
     def emit_kernel(self, function: Function) -> None:
         with self.define(ENTRY, f"void @{ENTRY}({', '.join(map(str, ENTRY_PARAMETERS))}) nounwind"):
@@ -56,13 +65,74 @@ class PlainEmitter(CpuEmitter):
             self.do("ret void")
             self.start(onward)
             self._place_block(block, number, across, down)
-            with contextlib.ExitStack() as loops:
-                for axis in (2, 1, 0):
-                    self.set_field(thread, Thread.X + axis, loops.enter_context(self._count(i32(0), size[axis])))
-                self._next_thread = self.label()
-                self.emit_body(function, parameters[: len(function.parameters)])
-                self.start(self._next_thread)
+            with self._count(i32(0), size[2]) as z, self._count(i32(0), size[1]) as y:
+                self.set_field(thread, Thread.Z, z)
+                self.set_field(thread, Thread.Y, y)
+                self._emit_row(function, parameters[: len(function.parameters)], size[0])
         self.do("ret void")
+
+    def _emit_row(self, function: Function, arguments: list[Operand], width: Operand) -> None:
+        interior = find_interior(function) if self.program.options.opt else None
+        if interior is None:
+            self._emit_threads(function, arguments, width)
+            return
+        inside, edge, after = self.label(), self.label(), self.label()
+        self.values.update(zip(function.parameters, arguments, strict=True))
+        first, last = (self._is_interior(interior, x) for x in (i32(0), self.binary("sub", width, 1)))
+        self.branch(self.binary("and", first, last), inside, edge)
+        for label in (inside, edge):
+            self._outcomes = interior.outcomes if label is inside else {}
+            self.start(label)
+            self._emit_threads(function, arguments, width)
+            if label is edge:
+                self._keep_scalar()
+            self.jump(after)
+        self.start(after)
+
+    def _emit_threads(self, function: Function, arguments: list[Operand], width: Operand) -> None:
+        with self._count(i32(0), width) as x:
+            self.set_field(self.context["thread"], Thread.X, x)
+            self._next_thread = self.label()
+            self.emit_body(function, arguments)
+            self.start(self._next_thread)
+
+    def _keep_scalar(self) -> None:
+        """Spare LLVM the work of vectorising or unrolling the loop that has just ended."""
+        hints = ('!{!"llvm.loop.isvectorized", i32 1}', '!{!"llvm.loop.unroll.disable"}')
+        members = ", ".join(map(self.node, hints))
+        self._next_thread.lines[-1] += f", !llvm.loop {self.node(f'distinct !{{!{len(self.metadata)}, {members}}}')}"
+
+    def _is_interior(self, interior: Interior, x: Operand) -> Operand:
+        """Say whether, in this thread, each comparison goes the usual way and nothing that leads to one wraps."""
+        self.set_field(self.context["thread"], Thread.X, x)
+        conditions = []
+
+        @functools.cache
+        def exact(value: Value) -> Operand:
+            source = interior.sources.get(value)
+            if isinstance(value, Constant):
+                return i64(value.value)
+            if source is None or not source.operands:
+                if source is not None:
+                    self.emit_operation(source)
+                return self.cast("sext", self.values[value], "i64")
+            result, *others = map(exact, source.operands)
+            if others:
+                result = self.binary(_INSTRUCTIONS[source.opcode], result, others[0])
+            conditions.append(self.compare("sge", result, value.type.minimum))
+            conditions.append(self.compare("sle", result, min(value.type.maximum, I64.maximum)))
+            return result
+
+        for comparison, outcome in interior.outcomes.items():
+            predicate = _PREDICATES[comparison.opcode][outcome]
+            conditions.append(self.compare(predicate, *map(exact, comparison.operands)))
+        return functools.reduce(functools.partial(self.binary, "and"), conditions)
+
+    def emit_operation(self, operation: Operation) -> None:
+        if operation in self._outcomes:
+            self.values[operation.result] = TRUE if self._outcomes[operation] else FALSE
+        else:
+            super().emit_operation(operation)
 
     def _place_block(self, block: Operand, number: Operand, across: Operand, down: Operand) -> None:
         row = self.binary("udiv", number, across)

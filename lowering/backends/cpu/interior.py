@@ -1,0 +1,113 @@
+"""Finds the guards and bounds checks that hold for a whole row of threads if they hold at its two ends.
+
+Such a comparison is between linear functions of the thread's x. A row in which all of them go the usual way can run a
+copy of the kernel that has none of them, and that is a loop which LLVM can vectorise.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Operation, Value
+from bytewarp.tracer.types import BOOL
+
+_POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
+_MOST_OPERATIONS = 400
+"""A larger kernel would take long to compile twice, and spends little of its time on guards."""
+
+
+class _Linear(NamedTuple):
+    bits: int
+    """Its mathematical value fits a signed integer of this width, even where its own type would wrap."""
+    varies: bool
+
+
+class Interior(NamedTuple):
+    outcomes: dict[Operation, bool]
+    """Each comparison, and the way that it usually goes."""
+    sources: dict[Value, Operation]
+
+
+def find_interior(function: Function) -> Interior | None:
+    """Return the comparisons to decide once for each row, or None if that would gain nothing."""
+    blocks = reverse_postorder(function)
+    operations = [operation for block in blocks for operation in block.operations]
+    if len(operations) > _MOST_OPERATIONS or not all(map(_can_vectorise, operations)):
+        return None
+    sources = {result: operation for operation in operations for result in operation.results}
+    linear = _linear_values(function, operations)
+    outcomes: dict[Operation, bool] = {}
+
+    def expect(condition: Value, outcome: bool) -> None:
+        if (source := sources.get(condition)) is None:
+            return
+        if source.opcode in (ops.LESS, ops.LESS_EQUAL) and all(value in linear for value in source.operands):
+            outcomes.setdefault(source, outcome)
+        for part, wanted in _implied(source, outcome):
+            expect(part, wanted)
+
+    writing = _writing_blocks(blocks)
+    for operation in operations:
+        if operation.opcode is ops.CHECK:
+            expect(operation.operands[0], True)
+        elif operation.opcode is ops.BRANCH:
+            first, second = (edge.target in writing for edge in operation.edges)
+            if first != second:
+                expect(operation.operands[0], first)
+    varies = any(linear[value].varies for comparison in outcomes for value in comparison.operands)
+    return Interior(outcomes, sources) if varies else None
+
+
+def _can_vectorise(operation: Operation) -> bool:
+    return operation.opcode in ops.TERMINATORS or Effect.ORDER not in operation.opcode.effects
+
+
+def _linear_values(function: Function, operations: list[Operation]) -> dict[Value, _Linear]:
+    linear = {value: _Linear(value.type.bits, False) for value in function.parameters if value.type.kind == "signed"}
+    for operation in operations:
+        for value in operation.operands:
+            if isinstance(value, Constant) and value.type.is_integer and abs(value.value) < 1 << 63:
+                linear[value] = _Linear(value.value.bit_length() + 1, False)
+        opcode, parts = operation.opcode, [linear[value] for value in operation.operands if value in linear]
+        if len(parts) < len(operation.operands) or not (operation.results and operation.results[0].type.is_integer):
+            continue
+        varying = sum(part.varies for part in parts)
+        if isinstance(opcode, Intrinsic) and opcode.name in _POSITIONS:
+            along_x = opcode.name in ("thread_idx", "global_id") and operation.attributes["axis"] == 0
+            found = _Linear(min(operation.result.type.bits, 43), along_x)
+        elif opcode in (ops.ADD, ops.SUBTRACT, ops.CONVERT):
+            found = _Linear(max(part.bits for part in parts) + len(parts) - 1, varying > 0)
+        elif opcode is ops.MULTIPLY and varying < 2:
+            found = _Linear(sum(part.bits for part in parts), varying > 0)
+        else:
+            continue
+        if found.bits <= 64:
+            linear[operation.result] = found
+    return linear
+
+
+def _implied(source: Operation, outcome: bool) -> list[tuple[Value, bool]]:
+    """Return what an outcome of a logical operation says about its operands."""
+    opcode, operands = source.opcode, source.operands
+    if source.results[0].type is not BOOL:
+        return []
+    known = [value.value if isinstance(value, Constant) else None for value in operands]
+    if opcode is (ops.AND if outcome else ops.OR):
+        return [(value, outcome) for value in operands]
+    if opcode is ops.XOR and known[1] is not None:
+        return [(operands[0], outcome != known[1])]
+    if opcode is ops.SELECT and (not outcome) in known[1:]:
+        first = known[2] is not None and known[2] != outcome
+        return [(operands[0], first), (operands[1 if first else 2], outcome)]
+    return []
+
+
+def _writing_blocks(blocks: list[Block]) -> set[Block]:
+    """Return the blocks from which a store can still be reached."""
+    writing = {block for block in blocks if any(Effect.WRITE in it.opcode.effects for it in block.operations)}
+    while more := [block for block in blocks if block not in writing and not writing.isdisjoint(block.successors)]:
+        writing.update(more)
+    return writing
