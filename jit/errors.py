@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -36,7 +37,11 @@ class Location(NamedTuple):
 
     def render(self) -> str:
         """Format the chain of calls as Python formats a traceback."""
-        return "\n".join(location._render_line() for location in reversed(self.visible()))
+        lines = []
+        for text, group in itertools.groupby(location._render_line() for location in reversed(self.visible())):
+            repeats = len(list(group)) - 1
+            lines += [text, f"  [the same call {repeats} more times]"] if repeats > 1 else [text] * (repeats + 1)
+        return "\n".join(lines)
 
     def _render_line(self) -> str:
         heading = f'  File "{self.file}", line {self.line}' + (f", in {self.function}" if self.function else "")

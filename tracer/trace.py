@@ -12,7 +12,7 @@ from typing import Any
 
 from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import reads as host
-from bytewarp.tracer.context import Unreachable
+from bytewarp.tracer.context import LimitExceeded, Unreachable
 from bytewarp.tracer.interpret.calls import closure_of
 from bytewarp.tracer.interpret.findings import Notice, condensed, first_error
 from bytewarp.tracer.interpret.frame import RESULT, SHARED, Frame
@@ -48,6 +48,8 @@ def _room_to_recurse() -> Iterator[None]:
         sys.setrecursionlimit(_stack_limits[0] + _STACK_NEEDED)
     try:
         yield
+    except LimitExceeded as error:
+        raise CompileError(error.cause, error.hint, error.location) from None
     except RecursionError:
         raise CompileError("the kernel's values or calls are nested too deeply", "flatten them") from None
     finally:

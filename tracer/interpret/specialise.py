@@ -22,9 +22,12 @@ from bytewarp.tracer.mir.ir import Block, Function, Operation, Value
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.values.abstract import (
     Abstract,
+    Aggregate,
     Body,
     Complex,
+    Entry,
     Generator,
+    Heap,
     Reference,
     Scalar,
     Static,
@@ -64,7 +67,7 @@ class Specialiser:
         self.functions: dict[str, Function] = {}
         self._tracer = tracer
         self._summaries: dict[Hashable, _Summary] = {}
-        self._active: list[tuple[Body, Mapping[str, Abstract]]] = []
+        self._active: list[tuple[Body, Path]] = []
         self._runaways: set[Body] = set()
 
     def new_function(self, body: Body) -> Function:
@@ -76,9 +79,10 @@ class Specialiser:
 
     def call(self, body: Body, registers: Mapping[str, Abstract], resume: bool = False) -> Abstract:
         """Call a function whose parameters and cells are `registers`, or resume the generator that is the only one."""
-        outer = [arguments for active, arguments in self._active if active == body]
+        outer = [entry for active, entry in self._active if active == body]
         if outer and body in self._runaways:
-            registers = {name: self._generalised(value, outer[-1][name]) for name, value in registers.items()}
+            before, heap = outer[-1].registers, outer[-1].heap
+            registers = {name: self._generalised(value, before[name], heap, set()) for name, value in registers.items()}
         if len(self._active) >= limits.CALL_DEPTH:
             if outer and body not in self._runaways:
                 raise _Runaway(body)
@@ -94,13 +98,24 @@ class Specialiser:
             self._runaways.add(body)
             return self._call(body, registers, resume)
 
-    def _generalised(self, value: Abstract, previous: Abstract) -> Abstract:
+    def _generalised(self, value: Abstract, previous: Abstract, heap: Heap, seen: set[int]) -> Abstract:
+        """Turn each constant number that differs from the previous activation's into a run-time value."""
+        tracer = self._tracer
+        if isinstance(value, Reference) and isinstance(previous, Reference) and value.key not in seen:
+            seen.add(value.key)
+            content, ambiguous = tracer.heap[value.key]
+            tracer.heap[value.key] = Entry(
+                self._generalised(content, heap[previous.key].content, heap, seen), ambiguous
+            )
+        if isinstance(value, Aggregate) and isinstance(previous, Aggregate) and len(value.items) == len(previous.items):
+            pairs = zip(value.items, previous.items, strict=True)
+            return value.with_items([self._generalised(item, before, heap, seen) for item, before in pairs])
         number = number_type(value)
         if not isinstance(value, Static) or number is None:
             return value
         if isinstance(previous, Static) and constant_key(previous.value) == constant_key(value.value):
             return value
-        parts = [Scalar(part, number.weak) for part in to_parts(self._tracer, value, number)]
+        parts = [Scalar(part, number.weak) for part in to_parts(tracer, value, number)]
         return Complex(parts) if number.complex else parts[0]
 
     def _call(self, body: Body, registers: Mapping[str, Abstract], resume: bool) -> Abstract:
@@ -145,7 +160,7 @@ class Specialiser:
 
         values, heap = copy([*registers.values(), Tuple(map(Reference, shared))], tracer.heap, parameter)
         entry = Path(Block(), dict(zip((*registers, SHARED), values, strict=True)), heap)
-        self._active.append((body, registers))
+        self._active.append((body, entry))
         try:
             for _ in range(limits.RETRACES):
                 summary.function.blocks = [Block(parameters)]

@@ -58,6 +58,11 @@ def _log_of_sum(x: Any, y: Any, base: str, scale: float) -> Any:
     return np.maximum(x, y) + c_math("log1p", c_math(base, -abs(x - y))) * scale
 
 
+def _ordered(low: Any, high: Any) -> Any:
+    """NumPy orders complex numbers by their real parts first."""
+    return (low.real, low.imag) <= (high.real, high.imag) if is_complex(low) else low <= high
+
+
 def _componentwise(name: str) -> Any:
     return lambda x: like(x, c_math(name, x.real), c_math(name, x.imag)) if is_complex(x) else c_math(name, x)
 
@@ -89,10 +94,10 @@ _FORMULAS: dict[str, Any] = {
     "conjugate": conjugate,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x if _is_float(x) else x * (abs(x) == 1),
-    "maximum": lambda x, y: x if x >= y or x != x else y,
-    "minimum": lambda x, y: x if x <= y or x != x else y,
-    "fmax": lambda x, y: x if x >= y or y != y else y,
-    "fmin": lambda x, y: x if x <= y or y != y else y,
+    "maximum": lambda x, y: x if _ordered(y, x) or x != x else y,
+    "minimum": lambda x, y: x if _ordered(x, y) or x != x else y,
+    "fmax": lambda x, y: x if _ordered(y, x) or y != y else y,
+    "fmin": lambda x, y: x if _ordered(x, y) or y != y else y,
     "heaviside": lambda x, middle: middle if x == 0 else like(x, x > 0) if x == x else x,
     "logical_and": lambda x, y: bool(x) & bool(y),
     "logical_or": lambda x, y: bool(x) | bool(y),
@@ -102,7 +107,7 @@ _FORMULAS: dict[str, Any] = {
     "isinf": FORMULAS["isinf"],
     "isfinite": FORMULAS["isfinite"],
     "signbit": lambda x: c_math("copysign", like(x, 1), x) < 0,
-    "spacing": lambda x: np.nextafter(x, like(x, -math.inf if x < 0 else math.inf)) - x,
+    "spacing": lambda x: np.nextafter(x, like(x, -math.inf if x < 0 and x.dtype != np.float16 else math.inf)) - x,
     "degrees": math.degrees,
     "rad2deg": math.degrees,
     "radians": math.radians,
@@ -118,6 +123,8 @@ _FORMULAS: dict[str, Any] = {
 }
 _FOR_COMPLEX = {"exp2": lambda z: np.exp(z * math.log(2)), "log2": lambda z: np.log(z) / math.log(2)}
 _FOR_COMPLEX |= {"expm1": lambda z: np.exp(z) - 1, "log1p": lambda z: np.log(1 + z)}
+_FOR_COMPLEX |= {"less_equal": _ordered, "less": lambda z, w: _ordered(z, w) and z != w}
+_FOR_COMPLEX |= {"greater_equal": lambda z, w: _ordered(w, z), "greater": lambda z, w: _ordered(w, z) and z != w}
 
 
 def _next_half(x: Any, y: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import NeedsConstant
 from bytewarp.tracer.values import abstract
-from bytewarp.tracer.values.abstract import Abstract, Absent, Array, Conflict, Heap, Maybe, Reference, Static
+from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Conflict, Heap, Maybe, Reference, Static
 
 _CLASSES: dict[type, type] = {
     abstract.List: list,
