@@ -59,12 +59,12 @@ def _odd_dft(values: Sequence[Complex]) -> list[Complex]:
     differences = [rotate(values[j] - values[n - j], 1, 4) for j in bw.unroll(1, half + 1)]
     result = [values[0]] * n
     for k in bw.unroll(1, half + 1):
-        angle = math.tau * k / n
-        even = values[0] + scale(sums[0], math.cos(angle))
-        odd = scale(differences[0], math.sin(angle))
+        angles = [math.tau * ((j * k + half) % n - half) / n for j in bw.unroll(1, half + 1)]
+        even = values[0] + scale(sums[0], math.cos(angles[0]))
+        odd = scale(differences[0], math.sin(angles[0]))
         for j in bw.unroll(1, half):
-            even += scale(sums[j], math.cos(angle * (j + 1)))
-            odd += scale(differences[j], math.sin(angle * (j + 1)))
+            even += scale(sums[j], math.cos(angles[j]))
+            odd += scale(differences[j], math.sin(angles[j]))
         result[0] += sums[k - 1]
         result[k], result[n - k] = even + odd, even - odd
     return result

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import Call, merge_axes, overlaps
+from bytewarp.kernels.arrays import Call, merge_axes
 from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
 from bytewarp.kernels.fourier.passes import LONGEST, MOST_LINES, Passes
 
@@ -79,7 +79,7 @@ def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inv
     shape = (*signal.shape[:axis], half if to_half else n, *signal.shape[axis + 1 :])
     result = call.output(shape, np.finfo(dtype).dtype if from_half else np.dtype(dtype), in_place=True)
     if result.size:
-        work = not real and not overlaps(signal, result)
+        work = not real and signal.pointer != result.pointer
         signal, result = _as_lines(call, axis, signal, result)
         source: Any = scaled(signal, dtype, conjugate=inverse)
         if given < (half if from_half else n):
@@ -130,6 +130,8 @@ def _broadcast(array: bw.DeviceArray, shape: tuple[int, ...]) -> bw.DeviceArray:
 
 def _as_lines(call: Call, axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
     """View arrays with `axis` last, after one or more axes into which the others are merged as far as they can be."""
+    if arrays[0].ndim == 2 and axis == 1 and len(arrays[0]) <= MOST_LINES:
+        return list(arrays)
     others = [other for other in range(arrays[0].ndim) if other != axis]
     batch, *strides = merge_axes(
         tuple(arrays[0].shape[other] for other in others),

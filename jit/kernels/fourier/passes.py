@@ -77,6 +77,7 @@ class Passes:
         self._pass(_folded(source, (*steps[1:], steps[0])), parts, parts.shape)
         for length, span, groups in zip(lengths[1:], spans[1:], steps[1:], strict=True):
             twiddles = _on_device(self.call.device, tables.twiddles, length, span, FINE_POWERS, self.dtype)
+            joined: Any
             if groups > 1:
                 parts = joined = _split(work, (groups, span, length), (span * length, 1, span))
             else:
@@ -89,7 +90,8 @@ class Passes:
 
     def _launch(self, source: Any, spectrum: Any, target: Any, batch: tuple[int, ...], n: int) -> bool:
         """Do the work in one kernel, if a block can hold a line. Return whether it could."""
-        tiling = tiles.choose_tiling(source, target, batch, n, self.dtype, self.call.device.limits.shared_bytes)
+        shared_limit = self.call.device.limits.shared_bytes
+        tiling = tiles.choose_tiling(source.strides, target.strides, batch, n, self.dtype, shared_limit)
         if tiling is None:
             return False
         kernel, blocks = tiles.kernel_for(tiling), math.prod(tiling.extents(batch))

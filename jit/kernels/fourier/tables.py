@@ -8,7 +8,9 @@ Table: TypeAlias = np.ndarray[Any, Any]
 
 
 def _roots(numerators: Table, n: int) -> Table:
-    roots: Table = np.exp(-2j * np.pi / n * ((numerators + n // 2) % n - n // 2))
+    """Return exp(-2πi numerators / n). Quarter turns are exact, and leave a small angle with a small rounding error."""
+    quarters, rest = np.divmod(4 * (numerators % n) + n // 2, n)
+    roots: Table = np.array([1, -1j, -1, 1j])[quarters % 4] * np.exp(-0.5j * np.pi * ((rest - n // 2) / n))
     return roots
 
 

@@ -134,10 +134,11 @@ def kernel_for(tiling: Tiling) -> Any:
     return transform_lines
 
 
-def choose_tiling(source: Any, target: Any, batch: Index, n: int, dtype: type, shared_limit: int) -> Tiling | None:
-    """Choose a tiling under which reads and writes coalesce. Return None if a line is too long for one block."""
+@functools.lru_cache(maxsize=256)
+def choose_tiling(source: Index, target: Index, batch: Index, n: int, dtype: type, shared_limit: int) -> Tiling | None:
+    """Choose a tiling under which accesses with these strides coalesce. Return None if no block can hold a line."""
     axes = [axis for axis, extent in enumerate(batch) if extent > 1] or [len(batch) - 1]
-    reads, writes = ([abs(stride) or sys.maxsize for stride in side.strides] for side in (source, target))
+    reads, writes = ([abs(stride) or sys.maxsize for stride in side] for side in (source, target))
     axis = min(reversed(axes), key=lambda axis: min(reads[axis] / reads[-1], writes[axis] / writes[-1]))
     reads_across, writes_across = (batch[axis] > 1 and side[axis] < side[-1] for side in (reads, writes))
     across = reads_across or writes_across

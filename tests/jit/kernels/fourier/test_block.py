@@ -66,7 +66,7 @@ def test_butterflies_under_cpython(n):
 def test_every_pass_fits_a_block(dtype, shared_kib):
     limit = tiles.longest_across(dtype, shared_kib * 1024)
     for n in filter(factors.is_smooth, range(2, limit + 1)):
-        columns = np.empty((n, 2), dtype).T
+        columns = np.empty((n, 2), dtype).T.strides
         assert tiles.choose_tiling(columns, columns, (2,), n, dtype, shared_kib * 1024), n
 
 

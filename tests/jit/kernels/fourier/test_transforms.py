@@ -52,7 +52,7 @@ def test_any_axis(axis):
 )
 def test_any_strides(view):
     x = signal((16, 16))
-    assert_close(fft(view(bw.to_device(x).to_host())), np.fft.fft(wide(view(x))))
+    assert_close(fft(view(x)), np.fft.fft(wide(view(x))))
 
 
 @pytest.mark.parametrize("given", [5, 16, 40])
@@ -164,7 +164,7 @@ def test_convolve_is_one_launch(monkeypatch):
 def test_new_batches_directions_and_norms_compile_nothing():
     x = signal((3, 64))
     fft(x)
-    tiling = tiles.choose_tiling(x, x, (3,), 64, np.complex64, 48 * 1024)
+    tiling = tiles.choose_tiling(x.strides, x.strides, (3,), 64, np.complex64, 48 * 1024)
     before = tiles.kernel_for(tiling).cache_info()
     for lines in (2, 17, 100):
         check("ifft", signal((lines, 2, 64)), norm="ortho")
