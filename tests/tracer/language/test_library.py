@@ -9,7 +9,7 @@ from bytewarp.tracer import library
 from tests.tracer.language.oracle import agrees, launch
 
 UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc"
-UNARY += " gamma lgamma fabs floor ceil trunc degrees radians isnan isinf isfinite"
+UNARY += " gamma lgamma fabs floor ceil degrees radians isnan isinf isfinite"
 BINARY = "atan2 pow hypot fmod remainder copysign log isclose"
 UFUNCS = sorted({ufunc for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc)}, key=lambda u: u.__name__)
 UFUNCS = [ufunc for ufunc in UFUNCS if ufunc.signature is None and ufunc.__name__ != "isnat"]
@@ -41,7 +41,13 @@ def test_math(dtype):
                 math.hypot(x, y, 2),
                 math.nextafter(x, y),
             ),
-            *(math.dist((x, y), (1, 2)), math.fsum((x, y, -x)), math.sqrt(2) * x, math.floor(-y)),
+            *(
+                math.dist((x, y), (1, 2)),
+                math.fsum((x, y, -x)),
+                math.sqrt(2) * x,
+                math.floor(-y),
+                math.trunc(float(-y)),
+            ),
         )
 
     agrees(f, dtype(0.3), dtype(2.7), rtol=1e-14 if dtype is float else 2e-6)

@@ -94,7 +94,7 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = x.shap", "did you mean 'shape'"),
         ("global GAIN\n GAIN = n", "global"),
         ("return n", "returns nothing"),
-        ("yield n", "generator"),
+        ("yield n", "yields"),
         ("x[0] = n + 2**64", "does not fit"),
         ("x[0] = 2**10**10", "bits"),
         ("for i in bw.unroll(n): x[0] = i", "Const"),
