@@ -86,6 +86,9 @@ class Emitter(Builder, abc.ABC):
         sign, source = "s" if target.kind == "signed" else "u", "f32" if value.type == "float" else "f64"
         return self.call(target, f"llvm.fpto{sign}i.sat.i{target.bits}.{source}", value)
 
+    def break_off(self) -> None:
+        """Do what must come first on a path that ends the thread early."""
+
     def raise_abort(self) -> None:
         """Do whatever `poll_abort` needs of a failing thread, besides the status block's abort flag."""
 
@@ -182,6 +185,7 @@ class Emitter(Builder, abc.ABC):
         onward, end = self.label(), self.label()
         self.branch(condition, onward, end, likely=True)
         self.start(end)
+        self.break_off()
         self.end_thread()
         self.start(onward)
 

@@ -207,6 +207,11 @@ class NvptxEmitter(Emitter):
     def _failed_before(self) -> Operand:
         return self.variable("failed_before", "internal global", 4, "zeroinitializer", 4, types.GLOBAL)
 
+    def break_off(self) -> None:
+        # If a thread might end with a wgmma in flight, ptxas serialises every wgmma in the kernel.
+        if "wgmma" in self.program.traits:
+            inline_assembly(self, ops.CALL, "wgmma.wait_group.sync.aligned 0;", {}, {}, {})
+
     def raise_abort(self) -> None:
         if "waits" in self.program.traits:
             self.store(i32(1), self._failed_before(), 4, volatile=True)
