@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from bytewarp.runtime import to_device as to_device
     from bytewarp.runtime import zeros as zeros
     from bytewarp.tensor_map import TensorMap as TensorMap
+    from bytewarp.tracer.library.compile_time import checked as checked
     from bytewarp.tracer.library.compile_time import static_assert as static_assert
     from bytewarp.tracer.library.compile_time import unroll as unroll
     from bytewarp.tuning.tuner import autotune as autotune
@@ -57,7 +58,7 @@ _NAMES_BY_MODULE = {
     "runtime": "Call Device DeviceArray Event Graph Stream asarray current_device current_stream empty "
     "get_device gpus pin pinned set_device synchronize to_device zeros",
     "tensor_map": "TensorMap",
-    "tracer.library.compile_time": "static_assert unroll",
+    "tracer.library.compile_time": "checked static_assert unroll",
     "tuning.tuner": "autotune",
 }
 _HOST_NAMES = {name: f"bytewarp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
