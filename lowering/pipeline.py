@@ -17,7 +17,7 @@ from bytewarp.lowering.options import CompileOptions, Pass
 from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
-from bytewarp.lowering.passes.launch import bound_positions
+from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.passes.waits import poll_in_waits
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation
@@ -45,8 +45,7 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
         # What the CPU does in an instruction's stead is not bound by the architecture that it stands in for.
         if expand(module, backend.dialect, options.trace) and backend.target != "cpu":
             _admit_intrinsics(program)
-        if options.block or options.max_threads:
-            bound_positions(module, options)
+        apply_launch_facts(module, options)
     passes = DEFAULT_PASSES if options.passes is None else options.passes
     for item in passes:
         _run_pass(program, item)

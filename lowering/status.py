@@ -28,6 +28,8 @@ CURSOR = 16
 ERROR = 64
 LOG = 4096
 MOST_VALUES = (LOG - ERROR) // 8 - 8
+WIDENED = ">i64"
+"""Follows the name of a type that carries a Python int in fewer bits."""
 RELATED = "<related>"
 """The `exception` of a logged site that adds a line to the error, such as where another thread waits."""
 
@@ -62,11 +64,11 @@ class Site(NamedTuple):
 
 
 def _decode(name: str, word: int) -> Any:
-    type = types.named(name)
+    type = types.named(name.removesuffix(WIDENED))
     if type.is_pointer:
         return word
     value = np.frombuffer(word.to_bytes(8, "little"), type.dtype, 1)[0]
-    return value.item() if type in (types.BOOL, types.I64, types.F64) else value
+    return value.item() if type in (types.BOOL, types.I64, types.F64) or name.endswith(WIDENED) else value
 
 
 class Report(NamedTuple):

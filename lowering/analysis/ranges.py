@@ -32,7 +32,7 @@ class Ranges:
         self.intervals: dict[Value, Interval] = {}
         """The bounds of each integer, where it is defined."""
         self.operands: dict[Operation, list[Interval]] = {}
-        """The bounds of a 64-bit operation's integer operands, where it uses them."""
+        """The bounds of a check's or a 64-bit operation's integer operands, where it uses them."""
         self.equal: dict[Value, Value] = {}
         """Results that equal a constant or an operand."""
         self.decided: dict[Operation, bool] = {}
@@ -123,6 +123,8 @@ class Ranges:
     def _visit(self, operation: Operation) -> None:
         known, opcode, results = self._known, operation.opcode, operation.results
         if opcode in _CONDITIONAL:
+            if len(operation.operands) > 1:
+                self.operands[operation] = [known.interval(it) for it in operation.operands if it.type in LIMITS]
             if (truth := known.decide(operation.operands[0])) is not None:
                 self.decided[operation] = truth
             elif opcode is not ops.BRANCH:

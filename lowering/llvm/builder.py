@@ -206,9 +206,10 @@ class Builder:
         self.current = label
         return label.parameters
 
-    def jump(self, target: Label, *arguments: Operand) -> None:
+    def jump(self, target: Label, *arguments: Operand, loop: str = "") -> None:
+        """Go to a block. On a back edge, `loop` may name the loop's metadata."""
         target.incoming.append((self.current.name, arguments))
-        self.do(f"br label %{target.name}")
+        self.do(f"br label %{target.name}" + (f", !llvm.loop {loop}" if loop else ""))
 
     def branch(self, condition: Operand, then: Label, otherwise: Label, likely: bool | None = None) -> None:
         """Go to one of two blocks that have no parameters. `likely` is the condition's value nearly always."""

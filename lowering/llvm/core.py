@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bytewarp.lowering.llvm.builder import FALSE, Operand
 from bytewarp.lowering.operations import POLL
+from bytewarp.lowering.status import WIDENED
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Opcode, Operation
 from bytewarp.tracer.types import BOOL, F32, Type
@@ -143,12 +144,14 @@ def _store(emitter: Emitter, operation: Operation, pointer: Operand, *operands: 
 
 
 def _check(emitter: Emitter, operation: Operation, condition: Operand, *values: Operand) -> None:
-    attributes, types = operation.attributes, [value.type for value in operation.operands[1:]]
+    attributes = operation.attributes
+    widened = attributes.get("widened", ())
+    types = [value.type.name + WIDENED * (place in widened) for place, value in enumerate(operation.operands)][1:]
     emitter.reporter.check(condition, attributes["exception"], attributes["message"], values, types)
 
 
 def _print(emitter: Emitter, operation: Operation, *values: Operand) -> None:
-    attributes, types = operation.attributes, [value.type for value in operation.operands]
+    attributes, types = operation.attributes, [value.type.name for value in operation.operands]
     emitter.reporter.print(attributes["message"], values, types, attributes.get("related", False))
 
 

@@ -28,7 +28,7 @@ class Reporter:
         exception: str,
         message: str,
         values: Sequence[Operand] = (),
-        types: Sequence[Type] = (),
+        types: Sequence[Type | str] = (),
     ) -> None:
         """End the thread with an error record at the current operation's line, unless the condition holds."""
         emitter = self.emitter
@@ -37,11 +37,13 @@ class Reporter:
         self._failures.append((failed, self._site(message, types, exception), values))
         emitter.start(onward)
 
-    def print(self, message: str, values: Sequence[Operand], types: Sequence[Type], related: bool = False) -> None:
+    def print(
+        self, message: str, values: Sequence[Operand], types: Sequence[Type | str], related: bool = False
+    ) -> None:
         """Log a message. A `related` one is not printed: it labels the current line in the error that follows."""
         emitter = self.emitter
         length, number = 2 + len(values), self._site(message, types, status.RELATED * related)
-        words = [emitter.context["token"], i64(length << 32 | number), *map(self._word, values)]
+        words = [emitter.context["token"], i64(length << 32 | number), *values]
         start = self._update("add", status.CURSOR, i64(8 * length))
         with emitter.when(emitter.compare("ule", start, status.SIZE - status.LOG - 8 * length)):
             self._write(emitter.offset(self._field(status.LOG), start), words)
@@ -77,10 +79,10 @@ class Reporter:
         emitter.raise_abort()
         emitter.end_thread()
 
-    def _site(self, message: str, types: Sequence[Type], exception: str = "") -> int:
+    def _site(self, message: str, types: Sequence[Type | str], exception: str = "") -> int:
         if len(types) > status.MOST_VALUES:
             raise CompileError(f"a message can show {status.MOST_VALUES} numbers, and this one has {len(types)}")
-        site = status.Site(message, tuple(type.name for type in types), exception, self.emitter.operation.location)
+        site = status.Site(message, tuple(map(str, types)), exception, self.emitter.operation.location)
         sites = self.emitter.program.sites
         if site not in self._numbers:
             self._numbers[site] = len(sites)
@@ -95,10 +97,12 @@ class Reporter:
         return self.emitter.let(value.type, f"atomicrmw {how} {pointer}, {value} monotonic")
 
     def _write(self, record: Operand, values: Sequence[Operand]) -> None:
+        # The block is zeroed, so a short value needs no upper half, nor a register for it.
         for index, value in enumerate(values):
-            self.emitter.store(self._word(value), self.emitter.offset(record, 8 * index), 8, volatile=True)
+            word = self._word(value, "i64" if _bits(value) > 32 else "i32")
+            self.emitter.store(word, self.emitter.offset(record, 8 * index), 8, volatile=True)
 
-    def _word(self, value: Operand, type: str = "i64") -> Operand:
+    def _word(self, value: Operand, type: str) -> Operand:
         """Return a value's bits, extended with zeros."""
         bits = self.emitter.cast("ptrtoint" if value.type.endswith("*") else "bitcast", value, f"i{_bits(value)}")
         return self.emitter.cast("zext", bits, type)

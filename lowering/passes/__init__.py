@@ -3,12 +3,21 @@
 from bytewarp.lowering.options import Pass
 from bytewarp.lowering.passes.checks import merge_checks
 from bytewarp.lowering.passes.cleanup import simplify
+from bytewarp.lowering.passes.conditions import merge_conditions
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import remove_dead_code
 from bytewarp.lowering.passes.fusion import fuse_multiply_add
 from bytewarp.lowering.passes.narrowing import apply_ranges
 
-DEFAULT_PASSES: tuple[Pass, ...] = (simplify, apply_ranges, simplify, fuse_multiply_add, merge_checks, remove_dead_code)
+DEFAULT_PASSES: tuple[Pass, ...] = (
+    simplify,
+    apply_ranges,
+    simplify,
+    fuse_multiply_add,
+    merge_conditions,
+    merge_checks,
+    remove_dead_code,
+)
 
 __all__ = [
     "DEFAULT_PASSES",
@@ -17,6 +26,7 @@ __all__ = [
     "apply_ranges",
     "fuse_multiply_add",
     "merge_checks",
+    "merge_conditions",
     "remove_dead_code",
     "rewrite",
     "simplify",

@@ -45,8 +45,8 @@ def _find_run(operations: list[Operation]) -> tuple[int, int, set[Value]] | None
 def _split(block: Block, first: int, last: int, late: set[Value]) -> list[Block]:
     run, location = block.operations[first : last + 1], block.operations[first].location
     early, later = [], []
-    passes: Value = Constant(BOOL, True)
-    for operation in run:
+    passes = run[0].operands[0]
+    for operation in run[1:]:
         if operation.opcode is ops.CHECK:
             # A select, unlike `and`, ignores a condition that is meaningless once an earlier check has failed.
             operands = [passes, operation.operands[0], Constant(BOOL, False)]

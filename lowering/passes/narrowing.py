@@ -12,7 +12,7 @@ from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Operation, Value
-from bytewarp.tracer.types import I32, SHARED, U32, Type
+from bytewarp.tracer.types import I32, I64, SHARED, U32, Type
 
 _CAN_WRAP = frozenset({ops.ADD, ops.SUBTRACT, ops.MULTIPLY})
 _LOW_BITS = _CAN_WRAP | {ops.AND, ops.OR, ops.XOR, ops.SELECT}
@@ -56,6 +56,10 @@ class _Narrower:
                     choose_edge(operation, truth)
                 elif truth:
                     at.replace()
+                    continue
+            if operation.opcode is ops.CHECK and operation in ranges.operands:
+                self._narrow_message(at, operation)
+                continue
             if operation.results and (same := ranges.equal.get(operation.results[0])) is not None:
                 at.replace(at.current(same))
             elif operation in ranges.operands:
@@ -70,6 +74,17 @@ class _Narrower:
             if interval and value.type.bits == 64 and (type := _narrow_type([interval])):
                 block.parameters[position] = narrow = Value(type)
                 block.operations.insert(0, Operation(ops.CONVERT, [narrow], [value], {}, block.operations[0].location))
+
+    def _narrow_message(self, at: Cursor, check: Operation) -> None:
+        """A number that a message shows stays in a register until its check, so it should take just one."""
+        intervals = iter(self._ranges.operands[check])
+        widened = list(check.attributes.get("widened", ()))
+        for position, value in enumerate(check.operands):
+            if value.type in LIMITS and (type := _narrow_type([next(intervals)])) and value.type is I64:
+                check.operands[position] = _convert(at, value, type)
+                widened.append(position)
+        if widened:
+            check.attributes["widened"] = tuple(widened)
 
     def _narrow(self, at: Cursor, operation: Operation, operands: list[Interval]) -> None:
         opcode, result = operation.opcode, operation.result

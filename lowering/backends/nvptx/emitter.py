@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
 from bytewarp.lowering.backends.nvptx.lines import LineTable
+from bytewarp.lowering.backends.nvptx.unrolling import FULLY, choose_unrolling
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.llvm.builder import Operand, i32
 from bytewarp.lowering.llvm.emitter import Emitter
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Function, Operation, Parameter
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Parameter
 from bytewarp.tracer.types import Type
 
 STATIC_SHARED_LIMIT = 48 * 1024
@@ -61,6 +62,8 @@ class NvptxEmitter(Emitter):
         if self.shared_bytes > STATIC_SHARED_LIMIT:
             self.extra_shared_bytes = self.shared_bytes + -self.shared_bytes % 128
         self._constant_tables: set[bytes] = set()
+        self._unrolling = choose_unrolling(program.module.kernel) if program.options.opt >= 2 else {}
+        self._loop_nodes: dict[Block, str] = {}
 
     # For intrinsics.
 
@@ -151,6 +154,19 @@ class NvptxEmitter(Emitter):
         }
         given = {name: value if isinstance(value, tuple) else (value,) for name, value in settings.items() if value}
         return self.function_attributes + "".join(f' "nvvm.{k}"="{",".join(map(str, v))}"' for k, v in given.items())
+
+    def take(self, edge: Edge) -> None:
+        target = self.labels[edge.target]
+        if edge.target not in self._unrolling or not target.lines:
+            super().take(edge)
+            return
+        count = self._unrolling[edge.target]
+        wish = self.node(
+            '!{!"llvm.loop.unroll.full"}' if count == FULLY else f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
+        )
+        if edge.target not in self._loop_nodes:
+            self._loop_nodes[edge.target] = self.node(f"distinct !{{!{len(self.metadata)}, {wish}}}")
+        self.jump(target, *map(self.operand, edge.arguments), loop=self._loop_nodes[edge.target])
 
     def leave_kernel(self) -> None:
         self.do("ret void")
