@@ -63,16 +63,16 @@ def _kernel(threads: int, blocks: int, checked: bool) -> bw.Kernel:
     return bw.kernel(hopper_gemm, block=threads, min_blocks=1, cluster=cluster, boundscheck=checked, dependent=True)
 
 
-def launch(
-    a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: Any, choice: Choice
-) -> None:
-    """Run one choice. `out` has a matrix for each part of K."""
+def prepare(
+    a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, choice: Choice
+) -> tuple[bw.Kernel, int, tuple[Any, ...]]:
+    """Return the kernel, the number of blocks and the arguments. `out` has a matrix for each part of K."""
     plan = choice.plan
     down, across = plan.cluster
-    schedule, grid = _schedule(choice, *out.shape, a.shape[2], out.device.multiprocessors)
+    schedule, blocks = _schedule(choice, *out.shape, a.shape[2], out.device.multiprocessors)
     operands = _operand(a, plan.rows, across), _operand(b.transpose(0, 2, 1), plan.columns, down)
     kernel = _kernel(plan.threads, plan.blocks, epilogue is not None)
-    kernel[grid, plan.threads, stream](*operands, _output(out, epilogue, plan), schedule, plan)
+    return kernel, blocks, (*operands, _output(out, epilogue, plan), schedule, plan)
 
 
 def multiply(
@@ -88,8 +88,8 @@ def multiply(
     batches, m, n = out.shape
     most_splits = min(max(scratch_bytes // (4 * m * n), 1), 128) if batches == 1 else 1
     choice = choice or choose(batches, m, n, a.shape[2], out.device.multiprocessors, most_splits, epilogue is not None)
-    if choice.splits == 1:
-        return launch(a, b, out, epilogue, stream, choice)
-    parts = bw.empty((choice.splits, m, n), np.float32, stream=stream)
-    launch(a, b, parts, None, stream, choice)
-    split.add_parts[ceil_divide(m * n, split.THREADS), split.THREADS, stream](parts, out, epilogue)
+    parts = out if choice.splits == 1 else bw.empty((choice.splits, m, n), np.float32, stream=stream)
+    kernel, blocks, arguments = prepare(a, b, parts, epilogue if parts is out else None, choice)
+    kernel[blocks, choice.plan.threads, stream](*arguments)
+    if parts is not out:
+        split.add_parts[ceil_divide(m * n, split.THREADS), split.THREADS, stream](parts, out, epilogue)

@@ -150,7 +150,7 @@ def consume(
     consumer: Any, ring: Ring, turns: Any, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan
 ) -> None:
     """Multiply and write this warpgroup's rows of each tile, or all of every other tile if consumers alternate."""
-    team, member = divmod(consumer, plan.team) if plan.alternate else (0, consumer)
+    team, member = (consumer % plan.teams, consumer % plan.team)
     number, stride = cluster_and_count(plan)
     number += team * stride
     slot = team * schedule.steps

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -44,17 +43,6 @@ def fields_of(context: Context, value: Abstract, cls: type, what: str, hint: str
 def ssa_of(value: Abstract) -> Value:
     assert isinstance(value, Scalar)
     return value.ssa
-
-
-def one_of(context: Context, value: Abstract, what: str, choices: Collection[Any]) -> Any:
-    """Return a compile-time value that is among `choices`."""
-    chosen = context.static(value, what)
-    if not isinstance(chosen, int | np.integer | str | None) or chosen not in choices:
-        listed = [repr(choice) for choice in choices]
-        if len(listed) > 8:
-            listed[2:-1] = ["..."]
-        raise CompileError(f"{what} must be one of {', '.join(listed)}, not {chosen!r}")
-    return next(choice for choice in choices if choice == chosen)
 
 
 def element_type(dtype: np.dtype[Any], what: str) -> Type:

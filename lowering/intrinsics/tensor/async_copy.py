@@ -9,7 +9,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import is_none
+from bytewarp.lowering.intrinsics.arguments import choice, is_none
 from bytewarp.lowering.intrinsics.tensor import arguments, barriers, tiles
 from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING, SYNCHRONISES, calculate
 from bytewarp.lowering.intrinsics.tensor.state import check_states
@@ -78,7 +78,7 @@ def start(
     if array.dtype != type.dtype:
         raise CompileError(f"a copy cannot convert {array.dtype} to {type.dtype}")
     counts = [size // type.size for size in (4, 8, 16) if size >= type.size]
-    number = arguments.one_of(context, count, f"the count of {type.dtype} elements", counts)
+    number = choice(context, count, f"the count of {type.dtype} elements", counts)
     size = number * type.size
     into, _ = tiles.shared_run(context, destination, destination_index, size, "the destination", write=True)
     if is_none(valid):
@@ -111,7 +111,7 @@ def commit(context: Context) -> None:
 )
 def wait(context: Context, pending: Any = 0) -> None:
     """Wait for all of this thread's groups but the latest `pending`. Other threads see the data after a barrier."""
-    context.emit(wait, pending=arguments.one_of(context, pending, "pending", range(64)))
+    context.emit(wait, pending=choice(context, pending, "pending", range(64)))
 
 
 def _arrive_on_cpu(pointer: Any) -> None:

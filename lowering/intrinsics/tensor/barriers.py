@@ -8,7 +8,7 @@ import numpy as np
 
 from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import is_none
+from bytewarp.lowering.intrinsics.arguments import choice, is_none
 from bytewarp.lowering.intrinsics.tensor.arguments import (
     NOTHING,
     SYNCHRONISES,
@@ -16,7 +16,6 @@ from bytewarp.lowering.intrinsics.tensor.arguments import (
     bounded,
     fields_of,
     in_range,
-    one_of,
     ssa_of,
 )
 from bytewarp.lowering.intrinsics.tensor.state import check_states
@@ -133,7 +132,7 @@ def arrive(
 
 
 def _scope(context: Context, scope: Abstract) -> str:
-    return _SCOPES[one_of(context, scope, "the scope", _SCOPES)]
+    return _SCOPES[choice(context, scope, "the scope", _SCOPES)]
 
 
 @arrive.nvptx
@@ -238,7 +237,7 @@ def mbarrier(context: Context) -> Abstract:
 @Primitive
 def mbarriers(context: Context, count: Abstract) -> Abstract:
     """Return a row of uninitialised `MBarrier`s, which a run-time index may choose among."""
-    number = one_of(context, count, "the number of mbarriers", range(1, 1025))
+    number = choice(context, count, "the number of mbarriers", range(1, 1025))
     return Struct.of(MBarriers, {"_pointer": _allocate(context, number), "count": Static(number)})
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Effect, Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import is_none, reinterpret
-from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES, calculate, element_type, fields_of, one_of
+from bytewarp.lowering.intrinsics.arguments import choice, is_none, reinterpret
+from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES, calculate, element_type, fields_of
 from bytewarp.lowering.intrinsics.tensor.tiles import CHUNK, shared_run
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
@@ -109,7 +109,7 @@ class Fragment:
 
 
 def _transposing(context: Context, transpose: Abstract, type: Type) -> bool:
-    chosen = bool(one_of(context, transpose, "transpose", (False, True)))
+    chosen = bool(choice(context, transpose, "transpose", (False, True)))
     if chosen and type.size != 2:
         raise CompileError(f"only matrices of 16-bit elements can be transposed, and these are {type.dtype}")
     return chosen
@@ -145,7 +145,7 @@ def load_matrix(context: Context, source: Abstract, index: Abstract, count: Any 
     four bytes at `4 * (l % 4)` in row `l // 4` of that matrix, or of its transpose.
     """
     pointer, type = shared_run(context, source, index, CHUNK, "the source")
-    number, transposing = one_of(context, count, "count", _COUNTS), _transposing(context, transpose, type)
+    number, transposing = choice(context, count, "count", _COUNTS), _transposing(context, transpose, type)
     return _fragment(context.emit(load_matrix, [pointer], [U32] * number, count=number, transpose=transposing), type)
 
 

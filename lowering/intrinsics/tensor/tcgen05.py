@@ -8,8 +8,9 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Needs, intrinsic
+from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.tensor import arguments, barriers, descriptors, formats
-from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES, one_of
+from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES
 from bytewarp.lowering.intrinsics.tensor.state import check_states
 from bytewarp.lowering.intrinsics.together import warp
 from bytewarp.tracer import types
@@ -83,7 +84,7 @@ def free(context: Context, memory: Abstract) -> None:
 def load(context: Context, memory: Abstract, column: Abstract, count: Abstract) -> Abstract:
     """Return `count` adjacent elements, a power of two, of row `warpgroup.thread()`. The whole warp calls it."""
     slot, columns, type = _memory(context, memory)
-    number = one_of(context, count, "count", _COUNTS)
+    number = choice(context, count, "count", _COUNTS)
     offset = _own_rows(context, _column(context, column, number, columns))
     return Tuple(map(Scalar, context.emit(load, [slot, offset], [type] * number)))
 
@@ -100,7 +101,7 @@ def store(context: Context, memory: Abstract, column: Abstract, values: Abstract
     """Write the elements that `load` would return."""
     slot, columns, type = _memory(context, memory)
     given = [context.scalar(value, type) for value in context.unpack(values)]
-    one_of(context, Static(len(given)), "the number of values", _COUNTS)
+    choice(context, Static(len(given)), "the number of values", _COUNTS)
     context.emit(store, [slot, _own_rows(context, _column(context, column, len(given), columns)), *given])
 
 
@@ -125,7 +126,7 @@ class TensorMemory:
 @Primitive
 def tensor_memory(context: Context, columns: Abstract, dtype: Any = np.float32) -> Abstract:
     """Return an unallocated `TensorMemory` of float32 or int32, one for each block."""
-    count, element = one_of(context, columns, "the columns", (32, 64, 128, 256, 512)), context.dtype(dtype)
+    count, element = choice(context, columns, "the columns", (32, 64, 128, 256, 512)), context.dtype(dtype)
     if types.from_dtype(element) not in _SUMS_CODES:
         raise CompileError(f"tensor memory holds float32 or int32, not {element}")
     slot = Scalar(*context.emit(ops.SHARED, [], [SHARED], size=4, alignment=4))

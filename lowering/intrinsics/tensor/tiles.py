@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.tensor.arguments import (
     advance,
     bounded,
     calculate,
     element_type,
     fields_of,
-    one_of,
     require_multiple,
     several,
     ssa_of,
@@ -226,9 +226,9 @@ class Tile:
         """Cut an axis into equal parts. The result has a new first axis, which chooses a part."""
         view = View.of(context, tile, "the tile")
         rank = len(view.geometry.shape)
-        stored = view.geometry.stored_axis(one_of(context, axis, "the axis", range(-rank, rank)) % rank)
+        stored = view.geometry.stored_axis(choice(context, axis, "the axis", range(-rank, rank)) % rank)
         extent = view.geometry.shape[stored]
-        count = one_of(context, parts, "the number of parts", [n for n in range(1, extent + 1) if extent % n == 0])
+        count = choice(context, parts, "the number of parts", [n for n in range(1, extent + 1) if extent % n == 0])
         stride = view.distance(stored, extent // count) if count > 1 else 0
         view = view.resized(stored, extent // count)
         return view.changed(shape=(count, *view.geometry.shape), strides=(stride, *view.geometry.strides)).abstract()
@@ -275,7 +275,7 @@ def shared_tile(context: Context, shape: Abstract, dtype: Abstract, swizzle: Any
     if not extents or not all(isinstance(extent, int | np.integer) and extent > 0 for extent in extents):
         raise CompileError(f"the shape of a tile must be positive integers, not {extents}")
     type = element_type(context.dtype(dtype), "a tile")
-    geometry = lay_out(type, tuple(map(int, extents)), one_of(context, swizzle, "the swizzle", SWIZZLES))
+    geometry = lay_out(type, tuple(map(int, extents)), choice(context, swizzle, "the swizzle", SWIZZLES))
     size = math.prod(geometry.shape) * type.size
     (pointer,) = context.emit(ops.SHARED, [], [SHARED], size=size, alignment=geometry.alignment)
     return View(pointer, geometry).abstract()

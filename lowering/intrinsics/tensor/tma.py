@@ -12,10 +12,10 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Effect, Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import is_none
+from bytewarp.lowering.intrinsics.arguments import choice, is_none
 from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.intrinsics.tensor import arguments, barriers, descriptors, tiles
-from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING, SYNCHRONISES, calculate, one_of
+from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING, SYNCHRONISES, calculate
 from bytewarp.lowering.intrinsics.tensor.state import check_states
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
@@ -198,7 +198,7 @@ def load(
     barrier in each of those blocks of the cluster. `cache` is "evict_first" or "evict_last".
     """
     rest = [barriers.barrier_pointer(context, barrier), _mask(context, blocks)]
-    options = {"multicast": not is_none(blocks), "cache": one_of(context, cache, "cache", _CACHES)}
+    options = {"multicast": not is_none(blocks), "cache": choice(context, cache, "cache", _CACHES)}
     for operands, attributes in _panels(context, tile, tensor_map, corner, storing=False):
         context.emit(load, operands + rest, **attributes, **options)
 
@@ -254,13 +254,13 @@ def store(context: Context, tensor_map: Abstract, corner: Abstract, tile: Abstra
     Each thread that wrote the tile must have called `fence`, before a barrier. `commit` and `wait` follow.
     """
     for operands, attributes in _panels(context, tile, tensor_map, corner, storing=True):
-        context.emit(store, operands, **attributes, cache=one_of(context, cache, "cache", _CACHES))
+        context.emit(store, operands, **attributes, cache=choice(context, cache, "cache", _CACHES))
 
 
 @intrinsic(name="tma_reduce", **_STORES)
 def reduce(context: Context, tensor_map: Abstract, corner: Abstract, tile: Abstract, operation: Any = "add") -> None:
     """Like `store`, but combine each element atomically: "add", "min", "max", "and", "or", "xor", "inc" or "dec"."""
-    name = one_of(context, operation, "the operation", _REDUCTIONS)
+    name = choice(context, operation, "the operation", _REDUCTIONS)
     for operands, attributes in _panels(context, tile, tensor_map, corner, storing=True):
         if (type := types.named(attributes["element"])) not in _REDUCTIONS[name][1]:
             known = ", ".join(known.dtype_name for known in _REDUCTIONS[name][1])
@@ -283,8 +283,8 @@ def commit(context: Context) -> None:
 )
 def wait(context: Context, pending: Any = 0, *, until: Any = "written") -> None:
     """Wait until all of this thread's groups but the latest `pending` are "written", or their tiles are "read"."""
-    only_read = one_of(context, until, "until", ("written", "read")) == "read"
-    context.emit(wait, pending=one_of(context, pending, "pending", range(64)), until=".read" * only_read)
+    only_read = choice(context, until, "until", ("written", "read")) == "read"
+    context.emit(wait, pending=choice(context, pending, "pending", range(64)), until=".read" * only_read)
 
 
 @intrinsic(name="tma_fence", effects=SYNCHRONISES, needs=_HOPPER, nvptx="fence.proxy.async.shared::cta;", cpu=NOTHING)

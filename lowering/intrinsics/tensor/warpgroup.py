@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
+from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.position import thread_rank
-from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING, one_of
+from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING
 from bytewarp.lowering.intrinsics.together import warp
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import Abstract
@@ -36,7 +37,7 @@ def release_registers(context: Context, count: Abstract) -> None:
 
     The kernel needs the options `block` or `max_threads`, and `min_blocks`, which fix the count at launch.
     """
-    context.emit(release_registers, count=one_of(context, count, "the count of registers", _COUNTS))
+    context.emit(release_registers, count=choice(context, count, "the count of registers", _COUNTS))
 
 
 @intrinsic(
@@ -44,4 +45,4 @@ def release_registers(context: Context, count: Abstract) -> None:
 )
 def claim_registers(context: Context, count: Abstract) -> None:
     """Wait until other warpgroups have released enough registers for each thread of this one to have `count`."""
-    context.emit(claim_registers, count=one_of(context, count, "the count of registers", _COUNTS))
+    context.emit(claim_registers, count=choice(context, count, "the count of registers", _COUNTS))

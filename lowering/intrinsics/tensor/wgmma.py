@@ -10,6 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
+from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.tensor import arguments, descriptors, formats, warpgroup
 from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES
 from bytewarp.lowering.intrinsics.tensor.fragments import Fragment, read_fragment
@@ -35,7 +36,7 @@ def _zeros(context: Context, columns: Abstract, dtype: Abstract) -> Any:
     type = types.from_dtype(context.dtype(dtype))
     if type not in _COLUMNS:
         raise CompileError(f"an accumulator holds float32 or int32, not {context.dtype(dtype)}")
-    count = arguments.one_of(context, columns, f"the columns of a {type.dtype} accumulator", _COLUMNS[type])
+    count = choice(context, columns, f"the columns of a {type.dtype} accumulator", _COLUMNS[type])
     return (_ROWS, count), type.dtype, (type.dtype.type(0),) * (count // 2)
 
 
@@ -117,7 +118,7 @@ def _wait_on_cpu(*sums: Any, pending: int) -> Any:
 @intrinsic(name="wgmma_wait", effects=SYNCHRONISES, convergent=True, needs=_HOPPER, cpu=Expansion(_wait_on_cpu))
 def wait(context: Context, pending: Any = 0, *accumulators: Abstract) -> None:
     """Wait for all groups but the latest `pending`. Name the accumulators that are to be read afterwards."""
-    _pin(context, wait, accumulators, pending=arguments.one_of(context, pending, "pending", range(8)))
+    _pin(context, wait, accumulators, pending=choice(context, pending, "pending", range(8)))
 
 
 @wait.nvptx
