@@ -65,7 +65,7 @@ def pointer(context: Context, array: Abstract) -> Scalar:
 def record(context: Context, scope: Abstract) -> Array:
     """Return the words of the scheduler's record for this "thread", "warp" or "block"."""
     name = choice(context, scope, "the scope", _RECORDS)
-    return Array.contiguous(*context.emit(record, [], [GENERIC], scope=name), (_RECORDS[name],), np.dtype(np.int64))
+    return Array.contiguous(context.emit(record, [], [GENERIC], scope=name)[0], (_RECORDS[name],), np.dtype(np.int64))
 
 
 @intrinsic(

@@ -44,7 +44,7 @@ def _coordinates(name: str, least: int, limits: tuple[int, int, int], doc: str) 
     """Return an object whose `x`, `y` and `z` read a register."""
 
     def rule(context: Context, axis: Abstract) -> Abstract:
-        return weak_int(context, *context.emit(register, [], [I32], axis=_axis(context, axis)))
+        return weak_int(context, context.emit(register, [], [I32], axis=_axis(context, axis))[0])
 
     def lower(emitter: Any, operation: Operation) -> Operand:
         return _read(emitter, name, operation.attributes["axis"])
@@ -83,7 +83,7 @@ def _global(name: str, blocks: str, threads: str | None, doc: str) -> Intrinsic:
 
     def rule(context: Context, axis: Any = 0) -> Abstract:
         type = I32 if context.options.small_grid else I64
-        return weak_int(context, *context.emit(declared, [], [type], axis=_axis(context, axis)))
+        return weak_int(context, context.emit(declared, [], [type], axis=_axis(context, axis))[0])
 
     def lower(emitter: Any, operation: Operation) -> Operand:
         def read(register: str) -> Operand:

@@ -29,29 +29,31 @@ def _time_on_cpu(emitter: Any, _: Operation) -> Any:
     return emitter.binary("add", emitter.binary("mul", seconds, 10**9), emitter.cast("zext", rest, "i64"))
 
 
-@intrinsic(
-    effects=Effect.ORDER, nvptx="mov.u64 $0, %clock64;", cpu=_time_on_cpu, example=example(lambda _: clock(), "int64")
-)
+@intrinsic(effects=Effect.ORDER, nvptx="mov.u64 $0, %clock64;", cpu=_time_on_cpu)
 def clock(context: Context) -> Scalar:
     """Return the cycle count of the multiprocessor that runs this thread. On the CPU, a cycle is a nanosecond."""
-    return Scalar(*context.emit(clock, [], [I64]), weak=True)
+    return Scalar(context.emit(clock, [], [I64])[0], weak=True)
 
 
-@intrinsic(
-    effects=Effect.ORDER,
-    nvptx="mov.u64 $0, %globaltimer;",
-    cpu=_time_on_cpu,
-    example=example(lambda _: nanoseconds(), "int64"),
-)
+clock.example = example(lambda _: clock(), "int64")
+
+
+@intrinsic(effects=Effect.ORDER, nvptx="mov.u64 $0, %globaltimer;", cpu=_time_on_cpu)
 def nanoseconds(context: Context) -> Scalar:
     """Return the time on a clock that all threads share. It may tick as seldom as once a microsecond."""
-    return Scalar(*context.emit(nanoseconds, [], [I64]), weak=True)
+    return Scalar(context.emit(nanoseconds, [], [I64])[0], weak=True)
 
 
-@intrinsic(effects=Effect.ORDER, nvptx="nanosleep.u32 $0;", cpu=lambda *_: None, example=example(lambda _: sleep(20)))
+nanoseconds.example = example(lambda _: nanoseconds(), "int64")
+
+
+@intrinsic(effects=Effect.ORDER, nvptx="nanosleep.u32 $0;", cpu=lambda *_: None)
 def sleep(context: Context, nanoseconds: Abstract) -> None:
     """Give way to other warps for up to twice this long, and at most a millisecond. The CPU does not wait."""
     context.emit(sleep, [word(context, nanoseconds, "the time")], steady=True)
+
+
+sleep.example = example(lambda _: sleep(20))
 
 
 def _result_type(context: Context, dtype: Abstract) -> Type:
@@ -80,7 +82,6 @@ def _operand(context: Context, value: Abstract) -> Value:
     writes=lambda operation: operation.attributes["writes"],
     traits={"inline_ptx"},
     nvptx=lambda emitter, operation, *operands: emitter.assembly(operation.attributes["text"], operation, operands),
-    example=example(lambda x: inline_ptx("brev.b32 $0, $1;", np.uint32, x[0])),
 )
 def inline_ptx(
     context: Context, text: Abstract, returns: Any = None, *operands: Abstract, sm: Any = 0, ptx: Any = 0
@@ -113,3 +114,6 @@ def inline_ptx(
         writes=tuple(place for place, it in enumerate(operands) if isinstance(it, Array) and it.layout.writable),
     )
     return None if nothing else Tuple(map(Scalar, results)) if isinstance(returns, Tuple) else Scalar(results[0])
+
+
+inline_ptx.example = example(lambda x: inline_ptx("brev.b32 $0, $1;", np.uint32, x[0]))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.cpu import machine
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, CpuEmitter
+from bytewarp.lowering.backends.cpu.interior import reads_x
 from bytewarp.lowering.backends.cpu.layout import Layout, lay_out_memory
 from bytewarp.lowering.backends.cpu.loops import INTERRUPT, prepare_loops
 from bytewarp.lowering.backends.cpu.plain import PlainEmitter
@@ -46,7 +47,7 @@ class CpuBackend:
         layout = lay_out_memory(program)
         scheduled = _needs_scheduler(program, layout)
         emitter = (ScheduledEmitter if scheduled else PlainEmitter)(program, layout)
-        code = _object_code(emitter, vectorise=not scheduled)
+        code = _object_code(emitter, vectorise=not scheduled and any(map(reads_x, module.kernel.operations())))
         # Without "loops", the time of a launch hardly depends on its data.
         loops = scheduled or any(operation.opcode in (INTERRUPT, ops.CALL) for operation in module.kernel.operations())
         details = {"kernel_bytes": len(code), "loops": loops}
@@ -85,7 +86,7 @@ def _object_code(emitter: CpuEmitter, vectorise: bool) -> bytes:
         text = emitter.render(*machine.heading())
     program.show("llvm", lambda: text)
     with program.timing("llvm"):
-        # The highest level costs compile time and gains little here.
+        # Higher levels cost compile time, and gain little but for the vectoriser.
         return machine.compile_object(text, min(program.options.opt, 2 if vectorise else 1), vectorise, program.show)
 
 

@@ -61,6 +61,11 @@ def find_interior(function: Function) -> Interior | None:
     return Interior(outcomes, sources) if varies else None
 
 
+def reads_x(operation: Operation) -> bool:
+    """Say whether an operation tells the threads of a row apart."""
+    return operation.opcode.name in ("thread_idx", "global_id") and operation.attributes["axis"] == 0
+
+
 def _can_vectorise(operation: Operation) -> bool:
     return operation.opcode in ops.TERMINATORS or Effect.ORDER not in operation.opcode.effects
 
@@ -76,8 +81,7 @@ def _linear_values(function: Function, operations: list[Operation]) -> dict[Valu
             continue
         varying = sum(part.varies for part in parts)
         if isinstance(opcode, Intrinsic) and opcode.name in _POSITIONS:
-            along_x = opcode.name in ("thread_idx", "global_id") and operation.attributes["axis"] == 0
-            found = _Linear(min(operation.result.type.bits, 43), along_x)
+            found = _Linear(min(operation.result.type.bits, 43), reads_x(operation))
         elif opcode in (ops.ADD, ops.SUBTRACT, ops.CONVERT):
             found = _Linear(max(part.bits for part in parts) + len(parts) - 1, varying > 0)
         elif opcode is ops.MULTIPLY and varying < 2:

@@ -42,7 +42,7 @@ def _call_library(emitter: Emitter, operation: Operation, *arguments: Operand) -
 def call_library(context: Context, name: Abstract, *arguments: Abstract) -> Any:
     """Call a C function whose parameters and result each fit a register."""
     operands = [_word(context, argument) for argument in arguments]
-    return Scalar(*context.emit(call_library, operands, [I64], name=context.static(name, "a name")), weak=True)
+    return Scalar(context.emit(call_library, operands, [I64], name=context.static(name, "a name"))[0], weak=True)
 
 
 def _call_address(emitter: Emitter, _: Operation, address: Operand, *arguments: Operand) -> Operand:
@@ -54,7 +54,7 @@ def _call_address(emitter: Emitter, _: Operation, address: Operand, *arguments: 
 @intrinsic(name="cpu_call_address", effects=_ANYTHING, cpu=_call_address)
 def call_address(context: Context, *operands: Abstract) -> Any:
     """Call the function at an address with pointers, given as addresses or records."""
-    return Scalar(*context.emit(call_address, [_word(context, operand) for operand in operands], [I64]), weak=True)
+    return Scalar(context.emit(call_address, [_word(context, operand) for operand in operands], [I64])[0], weak=True)
 
 
 def _count_busy(emitter: Emitter, _: Operation, change: Operand) -> Operand:
@@ -67,7 +67,7 @@ def _count_busy(emitter: Emitter, _: Operation, change: Operand) -> Operand:
 @intrinsic(name="cpu_count_busy", effects=_ANYTHING, cpu=_count_busy)
 def count_busy(context: Context, change: Abstract) -> Any:
     """Change the process's count of workers that make progress. Return it, below 2^32 times the number of changes."""
-    return Scalar(*context.emit(count_busy, [context.index(change)], [I64]), weak=True)
+    return Scalar(context.emit(count_busy, [context.index(change)], [I64])[0], weak=True)
 
 
 def _is_set(emitter: Emitter, _: Operation, address: Operand) -> Operand:
@@ -77,7 +77,7 @@ def _is_set(emitter: Emitter, _: Operation, address: Operand) -> Operand:
 @intrinsic(name="cpu_is_set", effects=_ANYTHING, cpu=_is_set)
 def is_set(context: Context, address: Abstract) -> Any:
     """Read a 32-bit flag that another worker may write."""
-    return Scalar(*context.emit(is_set, [context.index(address)], [I64]), weak=True)
+    return Scalar(context.emit(is_set, [context.index(address)], [I64])[0], weak=True)
 
 
 @intrinsic(
@@ -87,4 +87,4 @@ def is_set(context: Context, address: Abstract) -> Any:
 )
 def lowest(context: Context, bits: Abstract) -> Any:
     """Return the least member of a set that is not empty."""
-    return Scalar(*context.emit(lowest, [context.index(bits)], [I64]), weak=True)
+    return Scalar(context.emit(lowest, [context.index(bits)], [I64])[0], weak=True)

@@ -74,11 +74,14 @@ def _reverse(emitter: Any, _: Operation, value: Operand) -> Any:
     return emitter.call(value.type, f"llvm.bitreverse.{value.type}", value)
 
 
-@intrinsic(name="bits_reverse", nvptx=_reverse, cpu=_reverse, example=example(lambda x: reverse(x[0])))
+@intrinsic(name="bits_reverse", nvptx=_reverse, cpu=_reverse)
 def reverse(context: Context, value: Abstract) -> Scalar:
     """Return the bits in the opposite order."""
     operands, weak = _integers(context, value)
-    return Scalar(*context.emit(reverse, operands, [operands[0].type]), weak)
+    return Scalar(context.emit(reverse, operands, [operands[0].type])[0], weak)
+
+
+reverse.example = example(lambda x: reverse(x[0]))
 
 
 def _multiply_high(emitter: Any, operation: Operation, *factors: Operand) -> Any:
@@ -89,22 +92,20 @@ def _multiply_high(emitter: Any, operation: Operation, *factors: Operand) -> Any
     return emitter.cast("trunc", emitter.binary("lshr", emitter.binary("mul", *wide), type.bits), type)
 
 
-@intrinsic(
-    name="bits_multiply_high",
-    nvptx=_multiply_high,
-    cpu=_multiply_high,
-    example=example(lambda x: multiply_high(x[0], x[1])),
-)
+@intrinsic(name="bits_multiply_high", nvptx=_multiply_high, cpu=_multiply_high)
 def multiply_high(context: Context, a: Abstract, b: Abstract) -> Scalar:
     """Return the upper half of the full product."""
     operands, weak = _integers(context, a, b)
-    return Scalar(*context.emit(multiply_high, operands, [operands[0].type]), weak)
+    return Scalar(context.emit(multiply_high, operands, [operands[0].type])[0], weak)
+
+
+multiply_high.example = example(lambda x: multiply_high(x[0], x[1]))
 
 
 def _funnel(side: str, behaviour: Any, doc: str) -> Intrinsic:
     def rule(context: Context, high: Abstract, low: Abstract, count: Abstract) -> Scalar:
         operands = [word(context, value, "an operand of a funnel shift") for value in (low, high, count)]
-        return Scalar(*context.emit(declared, operands, [U32]))
+        return Scalar(context.emit(declared, operands, [U32])[0])
 
     rule.__name__, rule.__doc__ = f"funnel_shift_{side}", doc
     declared: Intrinsic = Intrinsic(
@@ -142,16 +143,14 @@ def _permute(low: Any, high: Any, selector: Any) -> Any:
     return result
 
 
-@intrinsic(
-    name="bits_permute",
-    nvptx="prmt.b32 $0, $1, $2, $3;",
-    cpu=Expansion(_permute),
-    example=example(lambda x: permute(x[0], x[1], 0x5140)),
-)
+@intrinsic(name="bits_permute", nvptx="prmt.b32 $0, $1, $2, $3;", cpu=Expansion(_permute))
 def permute(context: Context, high: Abstract, low: Abstract, selector: Abstract) -> Scalar:
     """Pick four bytes from two joined 32-bit words, one for each hexadecimal digit of `selector`.
 
     Digits 0 to 3 name the bytes of `low`, and 4 to 7 those of `high`. Adding 8 fills the byte with its sign.
     """
     operands = [word(context, value, "an operand of permute") for value in (low, high, selector)]
-    return Scalar(*context.emit(permute, operands, [U32]))
+    return Scalar(context.emit(permute, operands, [U32])[0])
+
+
+permute.example = example(lambda x: permute(x[0], x[1], 0x5140))

@@ -42,7 +42,7 @@ def _library(context: Context, name: Abstract, value: Abstract) -> Scalar:
 
 def _declare(name: str, instruction: str, behaviour: Callable[[Any], Any] | None, doc: str) -> Intrinsic:
     def rule(context: Context, x: Abstract) -> Scalar:
-        return Scalar(*context.emit(declared, [_single(context, x)], [F32]))
+        return Scalar(context.emit(declared, [_single(context, x)], [F32])[0])
 
     rule.__name__, rule.__doc__ = name, doc
     declared: Intrinsic = Intrinsic(
@@ -65,15 +65,13 @@ rsqrt = _declare("rsqrt", "rsqrt.approx.ftz", lambda x: 1 / _library("sqrt", x),
 reciprocal = _declare("reciprocal", "rcp.approx.ftz", lambda x: 1 / x, "Return `1 / x`.")
 
 
-@intrinsic(
-    name="fast_divide",
-    nvptx="div.approx.ftz.f32 $0, $1, $2;",
-    cpu=Expansion(lambda x, y: x / y),
-    example=example(lambda x: divide(x[0], x[1]), "float32"),
-)
+@intrinsic(name="fast_divide", nvptx="div.approx.ftz.f32 $0, $1, $2;", cpu=Expansion(lambda x, y: x / y))
 def divide(context: Context, x: Abstract, y: Abstract) -> Scalar:
     """Return `x / y`, for `abs(y)` up to `2 ** 126`."""
-    return Scalar(*context.emit(divide, [_single(context, x), _single(context, y)], [F32]))
+    return Scalar(context.emit(divide, [_single(context, x), _single(context, y)], [F32])[0])
+
+
+divide.example = example(lambda x: divide(x[0], x[1]), "float32")
 
 
 def exp(x: Any) -> Any:

@@ -26,7 +26,7 @@ from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple, number_type
 __all__ = ["add", "subtract", "multiply", "fma", "minimum", "maximum", "convert"]
 
 _BFLOAT_ONES, _BFLOAT_MINUS_ONES, _MINUS_ZEROS = 0x3F803F80, 0xBF80BF80, 0x80008000
-_AS_FMA = {
+_AS_FMA: dict[str, Callable[..., tuple[Any, ...]]] = {
     "add": lambda a, b: (a, _BFLOAT_ONES, b),
     "sub": lambda a, b: (b, _BFLOAT_MINUS_ONES, a),
     "mul": lambda a, b: (a, b, _MINUS_ZEROS),
@@ -135,13 +135,7 @@ def _convert_on_gpu(emitter: Any, operation: Operation, low: Operand, high: Oper
     return _split(emitter, operation, *emitter.asm(template, {"result": U32}, high=high, low=low))
 
 
-@intrinsic(
-    name="packed_convert",
-    needs=_needs,
-    nvptx=_convert_on_gpu,
-    cpu=Expansion(lambda low, high: (low, high)),
-    example=example(lambda x: convert(load(x, 0, 2), np.float16)[0], "float32"),
-)
+@intrinsic(name="packed_convert", needs=_needs, nvptx=_convert_on_gpu, cpu=Expansion(lambda low, high: (low, high)))
 def convert(context: Context, pair: Abstract, dtype: Abstract) -> Tuple:
     """Round two float32 numbers to float16 or bfloat16."""
     type = types.from_dtype(context.dtype(dtype))
@@ -149,3 +143,6 @@ def convert(context: Context, pair: Abstract, dtype: Abstract) -> Tuple:
         raise CompileError(f"packed.convert gives float16 or bfloat16, not {context.dtype(dtype)}")
     operands = [context.scalar(half, F32) for half in _halves(context, pair)]
     return Tuple(map(Scalar, context.emit(convert, operands, [type, type])))
+
+
+convert.example = example(lambda x: convert(load(x, 0, 2), np.float16)[0], "float32")

@@ -104,13 +104,7 @@ def _hinted_store(emitter: Any, operation: Operation, pointer: Operand, *values:
         emitter.asm(template, place=place, words=stored if len(stored) > 1 else stored[0])
 
 
-@intrinsic(
-    name="hinted_load",
-    effects=Effect.READ,
-    nvptx=_hinted_load,
-    cpu=CORE[ops.LOAD],
-    example=example(lambda x: sum(load(x, 0, 4, "streaming"))),
-)
+@intrinsic(name="hinted_load", effects=Effect.READ, nvptx=_hinted_load, cpu=CORE[ops.LOAD])
 def load(context: Context, array: Abstract, index: Abstract, count: Any = 1, cache: Any = None) -> Tuple:
     """Return a tuple of `count` elements, from `array[index]` on along the last axis.
 
@@ -132,14 +126,10 @@ def load(context: Context, array: Abstract, index: Abstract, count: Any = 1, cac
     return Tuple(map(Complex, zip(parts[::2], parts[1::2], strict=True)) if element.complex else parts)
 
 
-@intrinsic(
-    name="hinted_store",
-    effects=Effect.WRITE,
-    writes=[0],
-    nvptx=_hinted_store,
-    cpu=CORE[ops.STORE],
-    example=example(lambda x: store(x, 0, (1, 2, 3, 4), "streaming")),
-)
+load.example = example(lambda x: sum(load(x, 0, 4, "streaming")))
+
+
+@intrinsic(name="hinted_store", effects=Effect.WRITE, writes=[0], nvptx=_hinted_store, cpu=CORE[ops.STORE])
 def store(context: Context, array: Abstract, index: Abstract, values: Abstract, cache: Any = None) -> None:
     """Write a sequence of values, from `array[index]` on along the last axis, aligned as for `load`.
 
@@ -154,18 +144,19 @@ def store(context: Context, array: Abstract, index: Abstract, values: Abstract, 
     parts = [part for item in items for part in parts_of(context, item, element)]
     for number, run in enumerate(_runs(context, target, index, len(items), element, write=True)):
         stored = parts[number * run.length : (number + 1) * run.length]
-        context.emit(opcode, [run.pointer, *stored], alignment=run.alignment, **attributes)
+        context.emit(opcode, [run.pointer, *stored], [], alignment=run.alignment, **attributes)
 
 
-@intrinsic(
-    effects=Effect.ORDER,
-    nvptx="prefetch.global.L2 [$0];",
-    cpu=lambda *_: None,
-    example=example(lambda x: prefetch(x, 0)),
-)
+store.example = example(lambda x: store(x, 0, (1, 2, 3, 4), "streaming"))
+
+
+@intrinsic(effects=Effect.ORDER, nvptx="prefetch.global.L2 [$0];", cpu=lambda *_: None)
 def prefetch(context: Context, array: Abstract, index: Abstract) -> None:
     """Start to bring the cache line that holds `array[index]` into the L2 cache."""
     source = context.array(array, "what is prefetched")
     if source.pointer.type is not types.GLOBAL:
         raise CompileError(f"prefetch needs an array in global memory, not in {source.pointer.type.space} memory")
     context.emit(prefetch, [context.address(source, index)])
+
+
+prefetch.example = example(lambda x: prefetch(x, 0))

@@ -89,17 +89,14 @@ def _ordering(operation: Operation) -> str:
     return ORDERS[operation.attributes["order"]]
 
 
-@intrinsic(
-    name="atomic_load",
-    effects=Effect.READ | Effect.ORDER,
-    needs=needs_of_scope,
-    traits=_TRAITS,
-    example=example(lambda x: load(x, 0, "acquire")),
-)
+@intrinsic(name="atomic_load", effects=Effect.READ | Effect.ORDER, needs=needs_of_scope, traits=_TRAITS)
 def load(context: Context, array: Abstract, index: Abstract, order: Any = "relaxed", scope: Any = "device") -> Scalar:
     """Return `array[index]`, read in one piece and afresh each time. The order cannot release."""
     place = _place(context, "load", (array, index, order, scope), orders=("relaxed", "acquire", "seq_cst"))
-    return Scalar(*context.emit(load, [place.pointer], [place.element.type], **place.attributes, steady=True))
+    return Scalar(context.emit(load, [place.pointer], [place.element.type], **place.attributes, steady=True)[0])
+
+
+load.example = example(lambda x: load(x, 0, "acquire"))
 
 
 @load.nvptx
@@ -116,12 +113,7 @@ def _load_on_cpu(emitter: Any, operation: Operation, pointer: Operand) -> Any:
 
 
 @intrinsic(
-    name="atomic_store",
-    effects=Effect.WRITE | Effect.ORDER,
-    needs=needs_of_scope,
-    writes=[0],
-    traits={"atomic"},
-    example=example(lambda x: store(x, 0, 1, "release")),
+    name="atomic_store", effects=Effect.WRITE | Effect.ORDER, needs=needs_of_scope, writes=[0], traits={"atomic"}
 )
 def store(
     context: Context, array: Abstract, index: Abstract, value: Abstract, order: Any = "relaxed", scope: Any = "device"
@@ -129,6 +121,9 @@ def store(
     """Write `array[index]` in one piece. The order cannot acquire."""
     place = _place(context, "store", (array, index, order, scope), orders=("relaxed", "release", "seq_cst"))
     context.emit(store, [place.pointer, context.scalar(value, place.element.type)], **place.attributes)
+
+
+store.example = example(lambda x: store(x, 0, 1, "release"))
 
 
 @store.nvptx
@@ -143,14 +138,7 @@ def _store_on_cpu(emitter: Any, operation: Operation, pointer: Operand, value: O
     emitter.do(f"store atomic volatile {value}, {target} {_ordering(operation)}, align {size}")
 
 
-@intrinsic(
-    name="atomic_compare_and_swap",
-    effects=_UPDATES,
-    needs=needs_of_scope,
-    writes=[0],
-    traits=_TRAITS,
-    example=example(lambda x: compare_and_swap(x, 0, 1, 2, "acq_rel")),
-)
+@intrinsic(name="atomic_compare_and_swap", effects=_UPDATES, needs=needs_of_scope, writes=[0], traits=_TRAITS)
 def compare_and_swap(
     context: Context,
     array: Abstract,
@@ -167,6 +155,9 @@ def compare_and_swap(
     operands = [place.pointer, *(reinterpret(context, context.scalar(it, type), raw) for it in (expected, value))]
     (old,) = context.emit(compare_and_swap, operands, [raw], **place.attributes, steady=True)
     return Scalar(reinterpret(context, old, type))
+
+
+compare_and_swap.example = example(lambda x: compare_and_swap(x, 0, 1, 2, "acq_rel"))
 
 
 @compare_and_swap.nvptx
@@ -227,7 +218,7 @@ def _declare(name: str, row: _Operation) -> Intrinsic:
         type, on_cpu = value.type, context.options.target == "cpu"
         if _ptx_type(name, type, Architecture.parse(context.options.arch).sm) and not (on_cpu and type.bits < 32):
             steady = row.steady or (isinstance(value, Constant) and value.value == 0)
-            return Scalar(*context.emit(declared, [pointer, value], [type], **attributes, steady=steady))
+            return Scalar(context.emit(declared, [pointer, value], [type], **attributes, steady=steady)[0])
         cell = Array.contiguous(pointer, (1,), type.dtype)
         old = context.call(_update_with, [cell, Static(row.combine), Scalar(value)], attributes)
         return Scalar(context.scalar(old))

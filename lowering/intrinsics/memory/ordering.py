@@ -28,14 +28,7 @@ def _fence_on_cpu(emitter: Any, operation: Operation) -> None:
     emitter.do(f"fence {alone}{operation.attributes['order']}")
 
 
-@intrinsic(
-    effects=Effect.ORDER,
-    needs=needs_of_scope,
-    traits={"fence"},
-    nvptx=_fence_on_gpu,
-    cpu=_fence_on_cpu,
-    example=example(lambda _: fence()),
-)
+@intrinsic(effects=Effect.ORDER, needs=needs_of_scope, traits={"fence"}, nvptx=_fence_on_gpu, cpu=_fence_on_cpu)
 def fence(context: Context, scope: Any = "device", order: Any = "seq_cst") -> None:
     """Order this thread's earlier accesses before its later ones, as the threads of a scope see them.
 
@@ -43,3 +36,6 @@ def fence(context: Context, scope: Any = "device", order: Any = "seq_cst") -> No
     """
     scope, order = choice(context, scope, "the scope", SCOPES), choice(context, order, "the order", list(ORDERS)[3:])
     context.emit(fence, scope=scope, order=order, steady=True)
+
+
+fence.example = example(lambda _: fence())

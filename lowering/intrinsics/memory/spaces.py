@@ -38,7 +38,7 @@ def _allocate(
     size = math.prod(extents) * element.itemsize
     if size > _LOCAL_LIMIT:
         raise CompileError(f"a {space.space} array cannot hold {size} bytes", "pass an array as an argument instead")
-    return Array.contiguous(*context.emit(opcode, [], [space], size=size, alignment=alignment), extents, element)
+    return Array.contiguous(context.emit(opcode, [], [space], size=size, alignment=alignment)[0], extents, element)
 
 
 @Primitive
@@ -77,7 +77,7 @@ def _dynamic_bytes(emitter: Any, _: Operation) -> Operand:
 )
 def _dynamic_shared_bytes(context: Context) -> Abstract:
     """Return the bytes of shared memory that the launch asked for."""
-    return weak_int(context, *context.emit(_dynamic_shared_bytes, [], [I32]))
+    return weak_int(context, context.emit(_dynamic_shared_bytes, [], [I32])[0])
 
 
 def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset: Any = 0) -> Array:
@@ -141,4 +141,4 @@ def constant(context: Context, values: Abstract) -> Array:
         raise CompileError("the contents of constant memory must be known at compile time", hint)
     if (size := len(table.attributes["data"])) > _CONSTANT_LIMIT:
         raise CompileError(f"constant memory holds {_CONSTANT_LIMIT} bytes, and the array has {size}")
-    return array.with_item(0, Scalar(*context.emit(ops.TABLE, [], [types.CONSTANT], **table.attributes)))
+    return array.with_item(0, Scalar(context.emit(ops.TABLE, [], [types.CONSTANT], **table.attributes)[0]))

@@ -47,7 +47,7 @@ def _slot(context: Context, column: Abstract, index: Abstract, leaf: Value) -> V
 def _allocate(context: Context, like: Abstract) -> Tuple:
     """Return shared memory for one such value from each warp: a column for each number in it."""
     sizes = [leaf.type.size for leaf in _leaves(context, like)]
-    return Tuple(Scalar(*context.emit(ops.SHARED, [], [types.SHARED], size=32 * n, alignment=n)) for n in sizes)
+    return Tuple(Scalar(context.emit(ops.SHARED, [], [types.SHARED], size=32 * n, alignment=n)[0]) for n in sizes)
 
 
 @Primitive

@@ -26,11 +26,11 @@ _HOPPER = Needs(90, 78)
 
 def _register(name: str, register: str, bounds: tuple[int, int], behaviour: Any, doc: str) -> Intrinsic:
     def whole(context: Context) -> Abstract:
-        return weak_int(context, *context.emit(declared, [], [I32]))
+        return weak_int(context, context.emit(declared, [], [I32])[0])
 
     def by_axis(context: Context, axis: Any = 0) -> Abstract:
         letter = "xyz"[choice(context, axis, "the axis", (0, 1, 2))]
-        return weak_int(context, *context.emit(declared, [], [I32], axis=letter))
+        return weak_int(context, context.emit(declared, [], [I32], axis=letter)[0])
 
     rule: Any = by_axis if "$axis" in register else whole
     rule.__name__, rule.__doc__ = name, doc
@@ -126,11 +126,7 @@ def _map_on_gpu(emitter: Any, _: Operation, pointer: Operand, peer: Operand) -> 
 
 
 @intrinsic(
-    name="cluster_map",
-    needs=_HOPPER,
-    nvptx=_map_on_gpu,
-    cpu=Expansion(lambda pointer, rank: cpu.peer(pointer, rank)),
-    example=example(lambda _: map(shared(4, np.uint32), 0)[0], cluster=1),
+    name="cluster_map", needs=_HOPPER, nvptx=_map_on_gpu, cpu=Expansion(lambda pointer, rank: cpu.peer(pointer, rank))
 )
 def map(context: Context, array: Abstract, rank: Abstract) -> Array:
     """Return a shared array as the block of this rank has it.
@@ -144,7 +140,10 @@ def map(context: Context, array: Abstract, rank: Abstract) -> Array:
     valid = context.call(_is_rank, [weak_int(context, peer), blocks])
     message = "rank {} is out of range for a cluster of {} blocks"
     context.check(context.truth(valid), IndexError, message, peer, context.scalar(blocks), kind="index")
-    return own.with_item(0, Scalar(*context.emit(map, [own.pointer, context.cast(peer, I32)], [types.GENERIC])))
+    return own.with_item(0, Scalar(context.emit(map, [own.pointer, context.cast(peer, I32)], [types.GENERIC])[0]))
+
+
+map.example = example(lambda _: map(shared(4, np.uint32), 0)[0], cluster=1)
 
 
 def _is_rank(rank: int, blocks: int) -> bool:

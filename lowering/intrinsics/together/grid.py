@@ -25,11 +25,10 @@ _PHASE = 1 << 31
 @intrinsic(
     name="grid_workspace",
     nvptx="{ .reg .b32 high, low; mov.u32 high, %envreg1; mov.u32 low, %envreg2; mov.b64 $0, {low, high}; }",
-    example=example(lambda _: sync()),
 )
 def _workspace(context: Context) -> Array:
     """Return the words that the driver gives a cooperative launch. The second is free for a barrier."""
-    return Array.contiguous(*context.emit(_workspace, [], [types.GENERIC]), (2,), np.dtype(np.uint32))
+    return Array.contiguous(context.emit(_workspace, [], [types.GENERIC])[0], (2,), np.dtype(np.uint32))
 
 
 def _sync_on_gpu() -> None:
@@ -59,7 +58,6 @@ def _sync_on_cpu() -> None:
     traits={"cooperative", "grid_barrier"},
     nvptx=Expansion(_sync_on_gpu),
     cpu=Expansion(_sync_on_cpu),
-    example=example(lambda _: sync()),
 )
 def sync(context: Context) -> None:
     """Wait for every thread of the launch, and see all that they wrote before. None may have returned.
@@ -67,6 +65,9 @@ def sync(context: Context) -> None:
     The launch becomes cooperative, so all its blocks must fit the device at once.
     """
     context.emit(sync)
+
+
+sync.example = _workspace.example = example(lambda _: sync())
 
 
 def _nothing(*_: Any) -> None:
@@ -79,7 +80,6 @@ def _nothing(*_: Any) -> None:
     needs=Needs(90, 78),
     nvptx="griddepcontrol.wait;",
     cpu=_nothing,
-    example=example(lambda _: wait_for_dependencies()),
 )
 def wait_for_dependencies(context: Context) -> None:
     """Wait until the kernel before this one in the stream has ended, and see all that it wrote.
@@ -89,14 +89,19 @@ def wait_for_dependencies(context: Context) -> None:
     context.emit(wait_for_dependencies)
 
 
+wait_for_dependencies.example = example(lambda _: wait_for_dependencies())
+
+
 @intrinsic(
     name="grid_launch_dependents",
     effects=Effect.ORDER,
     needs=Needs(90, 78),
     nvptx="griddepcontrol.launch_dependents;",
     cpu=_nothing,
-    example=example(lambda _: launch_dependents()),
 )
 def launch_dependents(context: Context) -> None:
     """Let the next kernel start, if it is `dependent`, once each block has called this or ended."""
     context.emit(launch_dependents)
+
+
+launch_dependents.example = example(lambda _: launch_dependents())

@@ -55,11 +55,13 @@ def _holds_own_lane(mask: Any) -> Any:
     bounds=(0, 31),
     nvptx=lambda emitter, _: emitter.special_register("laneid"),
     cpu=Expansion(cpu.lane),
-    example=example(lambda _: lane()),
 )
 def lane(context: Context) -> Abstract:
     """Return the thread's place in its warp, from 0 to 31."""
-    return weak_int(context, *context.emit(lane, [], [I32]))
+    return weak_int(context, context.emit(lane, [], [I32])[0])
+
+
+lane.example = example(lambda _: lane())
 
 
 def _shuffle(name: str, mode: str, source_of: Callable[[int, int, int], int], doc: str) -> Intrinsic:
@@ -140,7 +142,7 @@ def _vote(name: str, outcome: Callable[[Any], Any], doc: str) -> Intrinsic:
     type = U32 if name == "ballot" else BOOL
 
     def rule(context: Context, predicate: Abstract, mask: Any = ALL_LANES) -> Scalar:
-        return Scalar(*context.emit(declared, [context.truth(predicate), _mask(context, mask)], [type]), type is BOOL)
+        return Scalar(context.emit(declared, [context.truth(predicate), _mask(context, mask)], [type])[0], type is BOOL)
 
     def on_gpu(emitter: Any, _: Operation, predicate: Operand, mask: Operand) -> Any:
         return emitter.call(type, f"llvm.nvvm.vote.{name}.sync", mask, predicate, attributes="convergent")
@@ -179,13 +181,14 @@ def _match_on_cpu(bits: Any, mask: Any) -> Any:
 @intrinsic(
     name="warp_match_any",
     nvptx=_match_on_gpu,
-    cpu=Expansion(_match_on_cpu),
-    example=example(lambda x: match_any(x[lane()])),
-    **_COLLECTIVE,
+    cpu=Expansion(_match_on_cpu) ** _COLLECTIVE,
 )
 def match_any(context: Context, value: Abstract, mask: Any = ALL_LANES) -> Scalar:
     """Return the lanes in which a real number has the same bits as in this one, as a uint32."""
-    return Scalar(*context.emit(match_any, [to_bits(context, context.scalar(value)), _mask(context, mask)], [U32]))
+    return Scalar(context.emit(match_any, [to_bits(context, context.scalar(value)), _mask(context, mask)], [U32])[0])
+
+
+match_any.example = example(lambda x: match_any(x[lane()]))
 
 
 REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -217,16 +220,17 @@ def _redux_on_cpu(value: Any, mask: Any, operator: str) -> Any:
     name="warp_redux",
     needs=Needs(80, 70),
     nvptx=_redux_on_gpu,
-    cpu=Expansion(_redux_on_cpu),
-    example=example(lambda x: redux(x[lane()], "add")),
-    **_COLLECTIVE,
+    cpu=Expansion(_redux_on_cpu) ** _COLLECTIVE,
 )
 def redux(context: Context, value: Abstract, operator: Abstract, mask: Any = ALL_LANES) -> Scalar:
     """Combine an int32 or uint32 over the lanes in one instruction: "add", "min", "max", "and", "or" or "xor"."""
     own, name = context.scalar(value), choice(context, operator, "the operator", REDUCTIONS)
     if own.type not in (I32, U32):
         raise CompileError(f"redux takes an int32 or a uint32, not {context.describe(value)}", "use warp.reduce")
-    return Scalar(*context.emit(redux, [own, _mask(context, mask)], [own.type], operator=name))
+    return Scalar(context.emit(redux, [own, _mask(context, mask)], [own.type], operator=name)[0])
+
+
+redux.example = example(lambda x: redux(x[lane()], "add"))
 
 
 def _elect_on_gpu(emitter: Any, _: Operation, mask: Operand) -> Any:
@@ -240,26 +244,28 @@ def _elect_on_gpu(emitter: Any, _: Operation, mask: Operand) -> Any:
     name="warp_elect",
     needs=lambda operation: Needs(90, 80) if operation.attributes["native"] else Needs(),
     nvptx=_elect_on_gpu,
-    cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0),
-    example=example(lambda _: elect()),
-    **_COLLECTIVE,
+    cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0) ** _COLLECTIVE,
 )
 def elect(context: Context, mask: Any = ALL_LANES) -> Scalar:
     """Return True in exactly one lane, the same one each time for one mask."""
     native = Architecture.parse(context.options.arch).sm >= 90
-    return Scalar(*context.emit(elect, [_mask(context, mask)], [BOOL], native=native), weak=True)
+    return Scalar(context.emit(elect, [_mask(context, mask)], [BOOL], native=native)[0], weak=True)
+
+
+elect.example = example(lambda _: elect())
 
 
 @intrinsic(
     name="warp_sync",
     nvptx="bar.warp.sync $0;",
-    cpu=Expansion(cpu.sync_warp),
-    example=example(lambda _: sync()),
-    **_COLLECTIVE,
+    cpu=Expansion(cpu.sync_warp) ** _COLLECTIVE,
 )
 def sync(context: Context, mask: Any = ALL_LANES) -> None:
     """Wait for the other lanes, and see all that they wrote before."""
     context.emit(sync, [_mask(context, mask)])
+
+
+sync.example = example(lambda _: sync())
 
 
 @intrinsic(
@@ -268,8 +274,10 @@ def sync(context: Context, mask: Any = ALL_LANES) -> None:
     convergent=True,
     nvptx="activemask.b32 $0;",
     cpu=Expansion(lambda: cpu.meet(0)[Thread.GROUP]),
-    example=example(lambda _: active_mask()),
 )
 def active_mask(context: Context) -> Scalar:
     """Return the lanes that happen to run this line together with this one, as a uint32."""
-    return Scalar(*context.emit(active_mask, [], [U32]))
+    return Scalar(context.emit(active_mask, [], [U32])[0])
+
+
+active_mask.example = example(lambda _: active_mask())
