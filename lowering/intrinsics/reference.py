@@ -21,6 +21,8 @@ _HEADING = """# Intrinsics reference
 declarations. [Intrinsics](intrinsics.md) is the guide. Every name is an attribute of `bytewarp`, and works only in
 kernels unless it says otherwise."""
 
+_CONSTRUCTORS = ("of",)
+
 _OPERATIONS = """## Operations
 
 These are the hardware operations beneath the names above, as the MIR calls them. Threads execute a convergent one
@@ -49,20 +51,19 @@ def _default(value: Any) -> str:
     return f"0x{value:X}" if isinstance(value, int) and value > 0xFFFF else repr(value).replace("'", '"')
 
 
-def _signature(function: Any) -> str:
+def _signature(function: Any, is_method: bool) -> str:
     texts, starred = [], False
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in list(inspect.signature(function).parameters.values())[is_method:]:
         if parameter.kind is parameter.KEYWORD_ONLY and not starred:
             texts.append("*")
         starred |= parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
         stars = "*" * (parameter.kind is parameter.VAR_POSITIONAL) + "**" * (parameter.kind is parameter.VAR_KEYWORD)
         default = "" if parameter.default is parameter.empty else f"={_default(parameter.default)}"
-        if parameter.name != "self":
-            texts.append(stars + parameter.name + default)
+        texts.append(stars + parameter.name + default)
     return f"({', '.join(texts)})"
 
 
-def _entries(name: str, value: Any) -> Iterator[str]:
+def _entries(name: str, value: Any, is_method: bool = False) -> Iterator[str]:
     """Yield the paragraphs for a public name, and for its members."""
     doc = inspect.cleandoc(value.__doc__ or "")
     if isinstance(value, ModuleType):
@@ -70,11 +71,13 @@ def _entries(name: str, value: Any) -> Iterator[str]:
         for member in value.__all__:
             yield from _entries(f"{name}.{member}", getattr(value, member))
         return
-    call = f"`{name}{_signature(value) if callable(value) else ''}`"
+    can_call = "__init__" in vars(value) if isinstance(value, type) else callable(value)
+    call = f"`{name}{_signature(value, is_method) if can_call else ''}`"
     yield f"{'####' if '.' in name else '###'} {call}\n\n{doc}"
     for member, item in vars(value).items() if isinstance(value, type) else ():
         if not member.startswith("_") and isinstance(item, FunctionType | Primitive | property) and item.__doc__:
-            yield from _entries(f"{name}.{member}", item)
+            # A primitive's first parameter names its instance, unless it builds one and is called on the class.
+            yield from _entries(f"{name}.{member}", item, is_method=member not in _CONSTRUCTORS)
 
 
 def _row(declared: Intrinsic) -> str:

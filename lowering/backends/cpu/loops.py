@@ -28,11 +28,16 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
     for header, body in loops.items():
         operations = [operation for block in body for operation in block.operations]
         waits = [operation for operation in operations if _may_wait(operation) and used.intersection(operation.results)]
+        steady = all(edge.arguments == header.parameters for _, edge in flow.back_edges(header))
+        steady = steady and all(map(_is_steady, operations))
+        for operation in operations:
+            if steady and operation.opcode is suspend:
+                operation.attributes = {"reason": Reason.SPIN}
         for source, edge in flow.back_edges(header):
             if any(_ends_the_turn(operation) for operation in source.operations):
                 continue
             if waits and can_suspend:
-                reason = Reason.SPIN if _is_steady(header, edge, operations) else Reason.PAUSE
+                reason = Reason.SPIN if steady else Reason.PAUSE
                 additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[0].location)))
             elif not _is_short(flow, header, body):
                 additions.append((edge, Operation(INTERRUPT, [], location=source.terminator.location)))
@@ -48,14 +53,12 @@ def _ends_the_turn(operation: Operation) -> bool:
     return operation.opcode is suspend and operation.attributes["reason"] != Reason.WARP
 
 
-def _is_steady(header: Block, edge: Edge, operations: list[Operation]) -> bool:
-    """Say whether a round leaves the thread and the memory as the round before did."""
-    return edge.arguments == header.parameters and all(
-        not operation.opcode.effects & (Effect.WRITE | Effect.ORDER)
-        or operation.opcode in (*ops.TERMINATORS, POLL)
-        or operation.attributes.get("steady")
-        for operation in operations
-    )
+def _is_steady(operation: Operation) -> bool:
+    """Say whether doing it again, with the same operands, changes nothing."""
+    if operation.opcode is suspend:
+        return operation.attributes["reason"] in (Reason.PAUSE, Reason.SPIN)
+    harmless = not operation.opcode.effects & (Effect.WRITE | Effect.ORDER)
+    return harmless or operation.opcode in (*ops.TERMINATORS, POLL) or bool(operation.attributes.get("steady"))
 
 
 def _is_short(flow: Flow, header: Block, body: list[Block]) -> bool:

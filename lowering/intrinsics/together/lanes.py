@@ -181,7 +181,8 @@ def _match_on_cpu(bits: Any, mask: Any) -> Any:
 @intrinsic(
     name="warp_match_any",
     nvptx=_match_on_gpu,
-    cpu=Expansion(_match_on_cpu) ** _COLLECTIVE,
+    cpu=Expansion(_match_on_cpu),
+    **_COLLECTIVE,
 )
 def match_any(context: Context, value: Abstract, mask: Any = ALL_LANES) -> Scalar:
     """Return the lanes in which a real number has the same bits as in this one, as a uint32."""
@@ -220,7 +221,8 @@ def _redux_on_cpu(value: Any, mask: Any, operator: str) -> Any:
     name="warp_redux",
     needs=Needs(80, 70),
     nvptx=_redux_on_gpu,
-    cpu=Expansion(_redux_on_cpu) ** _COLLECTIVE,
+    cpu=Expansion(_redux_on_cpu),
+    **_COLLECTIVE,
 )
 def redux(context: Context, value: Abstract, operator: Abstract, mask: Any = ALL_LANES) -> Scalar:
     """Combine an int32 or uint32 over the lanes in one instruction: "add", "min", "max", "and", "or" or "xor"."""
@@ -244,7 +246,8 @@ def _elect_on_gpu(emitter: Any, _: Operation, mask: Operand) -> Any:
     name="warp_elect",
     needs=lambda operation: Needs(90, 80) if operation.attributes["native"] else Needs(),
     nvptx=_elect_on_gpu,
-    cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0) ** _COLLECTIVE,
+    cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0),
+    **_COLLECTIVE,
 )
 def elect(context: Context, mask: Any = ALL_LANES) -> Scalar:
     """Return True in exactly one lane, the same one each time for one mask."""
@@ -258,7 +261,8 @@ elect.example = example(lambda _: elect())
 @intrinsic(
     name="warp_sync",
     nvptx="bar.warp.sync $0;",
-    cpu=Expansion(cpu.sync_warp) ** _COLLECTIVE,
+    cpu=Expansion(cpu.sync_warp),
+    **_COLLECTIVE,
 )
 def sync(context: Context, mask: Any = ALL_LANES) -> None:
     """Wait for the other lanes, and see all that they wrote before."""
