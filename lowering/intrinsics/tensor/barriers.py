@@ -150,7 +150,7 @@ def _arrive(emitter: Any, operation: Operation, pointer: Any, amount: Any, block
 
 
 def _completed(pointer: Any, parity: Any) -> bool:
-    return _read(pointer)[0] != parity
+    return _read(pointer)[0] != int(parity)
 
 
 def _test_on_cpu(pointer: Any, parity: Any, scope: str, patient: bool) -> bool:
@@ -164,7 +164,7 @@ def _test_on_cpu(pointer: Any, parity: Any, scope: str, patient: bool) -> bool:
 
 def _emit_test(context: Context, barrier: Abstract, parity: Abstract, scope: Abstract, patient: bool) -> Abstract:
     operands = [barrier_pointer(context, barrier), in_range(context, parity, 0, 1, "the parity")]
-    return Scalar(*context.emit(test, operands, [BOOL], scope=_scope(context, scope), patient=patient), True)
+    return Scalar(context.emit(test, operands, [BOOL], scope=_scope(context, scope), patient=patient)[0], True)
 
 
 @intrinsic(
@@ -225,7 +225,7 @@ class MBarriers:
 
 
 def _allocate(context: Context, count: int) -> Scalar:
-    return Scalar(*context.emit(ops.SHARED, [], [SHARED], size=count * _SIZE, alignment=_SIZE))
+    return Scalar(context.emit(ops.SHARED, [], [SHARED], size=count * _SIZE, alignment=_SIZE)[0])
 
 
 @Primitive

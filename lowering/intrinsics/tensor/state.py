@@ -103,7 +103,7 @@ def _youngest(first: _Flights, second: _Flights) -> _Flights:
 
 def _check_accumulators(function: Function) -> None:
     if any(operation.opcode.name == "wgmma_multiply" for operation in function.operations()):
-        _solve(function, {}, _fly, _carry, _youngest)
+        _solve(function, _Flights(), _fly, _carry, _youngest)
 
 
 # mbarriers and tensor memory.

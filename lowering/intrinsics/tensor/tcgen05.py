@@ -129,7 +129,7 @@ def tensor_memory(context: Context, columns: Abstract, dtype: Any = np.float32) 
     count, element = choice(context, columns, "the columns", (32, 64, 128, 256, 512)), context.dtype(dtype)
     if types.from_dtype(element) not in _SUMS_CODES:
         raise CompileError(f"tensor memory holds float32 or int32, not {element}")
-    slot = Scalar(*context.emit(ops.SHARED, [], [SHARED], size=4, alignment=4))
+    slot = Scalar(context.emit(ops.SHARED, [], [SHARED], size=4, alignment=4)[0])
     shape = Tuple([Static(_ROWS), Static(count)])
     return Struct.of(TensorMemory, {"_slot": slot, "shape": shape, "dtype": Static(element)})
 

@@ -198,7 +198,7 @@ class Tile:
         geometry = view.geometry
         if len(items) >= len(geometry.shape) and not any(isinstance(item, Slice) for item in items):
             pointer = view.address(context, index)
-            return Scalar(*context.emit(ops.LOAD, [pointer], [geometry.type], alignment=geometry.type.size))
+            return Scalar(context.emit(ops.LOAD, [pointer], [geometry.type], alignment=geometry.type.size)[0])
         if len(items) > len(geometry.shape):
             raise CompileError(f"{geometry} takes at most {len(geometry.shape)} indices, not {len(items)}")
         for axis, item in reversed(list(enumerate(items))):

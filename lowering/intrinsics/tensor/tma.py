@@ -121,7 +121,7 @@ def _copy(emitter: Any, operation: Operation, name: str, rest: str, coordinates:
 
 
 def _each_element(
-    tile: Any, descriptor: Any, corner: Any, box: Any, swizzle: int, dtype: Any, visit: Callable[..., Any]
+    visit: Callable[..., Any], tile: Any, descriptor: Any, corner: Any, box: Any, swizzle: int, dtype: Any
 ) -> None:
     """Call `visit` with each element's shared address, its place in the array, and whether it lies inside that."""
     words = cpu.view(descriptor, 1 + 2 * _MOST_AXES, np.int64)
@@ -142,7 +142,7 @@ def _load_into(block: Any, barrier: Any, *copy: Any) -> None:
     def visit(own: Any, element: Any, inside: bool) -> None:
         cpu.view(cpu.shared_pointer(cpu.peer(own, block)), 1, dtype)[0] = element[0] if inside else dtype.type(0)
 
-    _each_element(*copy, visit)
+    _each_element(visit, *copy)
     barriers.account(cpu.peer(barrier, block), 0, -math.prod(box) * dtype.itemsize)
 
 
@@ -223,7 +223,7 @@ def _store_on_cpu(combine: Any, *copy: Any) -> None:
         elif inside and combine is not None:
             combine(element, 0, value)
 
-    _each_element(*copy, visit)
+    _each_element(visit, *copy)
 
 
 def _store_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
