@@ -13,6 +13,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import platformdirs
+
 DEFAULT_CAPACITY = 1 << 30
 _MAGIC = b"bytewarp cache 1"
 _LENGTH = struct.Struct("<Q")
@@ -47,11 +49,7 @@ class Store:
     @classmethod
     def default(cls) -> Store:
         """Return the store that BYTEWARP_CACHE_DIR and BYTEWARP_CACHE_SIZE describe."""
-        folder = os.environ.get("BYTEWARP_CACHE_DIR")
-        if not folder:
-            import platformdirs
-
-            folder = platformdirs.user_cache_dir("bytewarp", appauthor=False)
+        folder = os.environ.get("BYTEWARP_CACHE_DIR") or platformdirs.user_cache_dir("bytewarp", appauthor=False)
         return cls(os.path.abspath(os.path.expanduser(folder)), _capacity(os.environ.get("BYTEWARP_CACHE_SIZE")))
 
     def load(self, key: str) -> Entry | None:

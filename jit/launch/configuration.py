@@ -6,6 +6,8 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import Function, Launcher, Stream, as_triple
@@ -22,10 +24,12 @@ _PREFERRED_BLOCK = 256
 class Configuration:
     """A launch's shape and stream. `threads` is set, and `grid` and `block` are not, when bytewarp is to choose."""
 
-    __slots__ = ("block", "grid", "launchers", "shared_bytes", "small_grid", "stream", "threads")
+    __slots__ = ("block", "grid", "is_fixed", "launchers", "shared_bytes", "small_grid", "stream", "threads")
 
     def __init__(self, grid: Any, block: Any, stream: Any, shared_bytes: Any, threads: Any = None) -> None:
         self.stream = stream
+        self.is_fixed = _is_fixed((grid, block, shared_bytes, threads))
+        """The same objects always mean this launch, as is not so of a list or a tensor."""
         try:
             self.shared_bytes = operator.index(shared_bytes)
         except TypeError:
@@ -71,6 +75,13 @@ class Configuration:
                 f"{math.prod(self.block)} threads"
             )
         return self.grid, self.block
+
+
+def _is_fixed(items: tuple[Any, ...]) -> bool:
+    for item in items:
+        if not (item is None or isinstance(item, (int, np.integer)) or (type(item) is tuple and _is_fixed(item))):
+            return False
+    return True
 
 
 def _choose_block(threads: Triple, limit: int) -> Triple:

@@ -110,8 +110,9 @@ class Kernel:
             return self._covers[key]
         except (KeyError, TypeError):
             pass
-        count = runtime.as_triple(threads, "number of threads")
-        return self._configure(self._covers, key, Configuration(None, None, stream, shared_bytes, count))
+        if threads is None:
+            raise LaunchError("over() needs a number of threads, not None")
+        return self._configure(self._covers, key, Configuration(None, None, stream, shared_bytes, threads))
 
     def with_options(self, **options: Unpack[OptionValues]) -> Kernel:
         """Return a kernel of the same function, with these options changed."""
@@ -153,8 +154,9 @@ class Kernel:
         launch = MethodType(self._entry, configuration)
         if len(cache) >= _MOST_CONFIGURATIONS:
             cache.clear()
-        with contextlib.suppress(TypeError):  # A grid may be a list.
-            cache[key] = launch
+        if configuration.is_fixed:
+            with contextlib.suppress(TypeError):  # Another library's stream may have no hash.
+                cache[key] = launch
         return launch
 
     def _forget_binders(self) -> None:
@@ -186,7 +188,10 @@ class Kernel:
             self._install_binder(ready)
 
     def _prepare(self, configuration: Configuration, values: tuple[Any, ...]) -> Prepared:
-        arguments = Arguments(self._parameters, values)
+        parameters = self._parameters
+        if len(values) != len(parameters.names):  # A binder knew the function before its code was replaced.
+            values = parameters.bind(values, {})
+        arguments = Arguments(parameters, values)
         with runtime.cpu_device if backend_target(self._options) == "cpu" else contextlib.nullcontext():
             call = runtime.Call(arguments.arrays, configuration.stream)
         device, arrays = call.device, call.arrays
@@ -200,8 +205,8 @@ class Kernel:
         variant, seen = self._table.select(signature, list(overlapping(extents)))
         loaded = variant.loaded.get(device) or self._load(variant, device)
         written = [name for name, writes in zip(arrays, variant.packing.written, strict=True) if writes]
-        parameters = variant.packing.pack(*flatten(arguments.leaves, arrays, facts))
-        return Prepared(arguments, facts, call, variant, seen, loaded, written, parameters)
+        packed = variant.packing.pack(*flatten(arguments.leaves, arrays, facts))
+        return Prepared(arguments, facts, call, variant, seen, loaded, written, packed)
 
     def _load(self, variant: Variant, device: runtime.Device) -> Loaded:
         with compiler_lock:

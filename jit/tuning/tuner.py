@@ -23,12 +23,16 @@ from bytewarp.launch.decorator import kernel as make_kernel
 from bytewarp.launch.kernel import Kernel, Launch, without_frames
 from bytewarp.launch.options import OptionValues
 from bytewarp.tracer.reads import Reads, roots
+from bytewarp.tracer.values.abstract import constant_key
 from bytewarp.tuning.trial import measure
 
 Choice = Mapping[str, Any]
 """A value for each name that is tuned."""
 Space = Mapping[str, Iterable[Any]] | Iterable[Choice]
 Key = Sequence[str] | None
+
+_PLAIN = frozenset({bool, int, float, np.float32, np.int32, type(None)})
+_MOST_GLANCES = 1024
 
 
 class Trial(NamedTuple):
@@ -92,6 +96,7 @@ class TunedKernel:
         """The results of the latest search in this process."""
         self._choices, self._key, self._progress = choices, key, progress
         self._winners: dict[Any, int] = {}
+        self._glances: dict[Any, int] = {}
         self._lock = threading.RLock()
 
         parameters, name = kernel._parameters, kernel.function.__name__
@@ -104,6 +109,8 @@ class TunedKernel:
             raise CompileError(f"the key names {unknown!r}, which is not a parameter of {name}")
         self._options = [{tuned: choice[tuned] for tuned in options} for choice in choices]
         self._kernels: dict[int, Kernel] = {}
+        self._positional = parameters.names[: parameters.code.co_argcount]
+        self._exact = {*parameters.constants, *(key or ())}
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.function.__qualname__}, tuned over {len(self._choices)} choices>"
@@ -127,16 +134,14 @@ class TunedKernel:
 
     def _launch(self, shape: _Shape, /, *arguments: Any, **keywords: Any) -> None:
         try:
-            for name in sorted(keywords.keys() & self._constants):
-                raise LaunchError(f"{name!r} is tuned, so leave it out; launch `.kernel` to choose it yourself")
-            device, arguments_read, sizes = self._problem(shape, arguments, keywords)
-            problem = device, arguments_read.types, sizes
-            if problem not in self._winners:
-                with self._lock:
-                    if problem not in self._winners:
-                        disk_key = self._disk_key(device, arguments_read, sizes)
-                        self._winners[problem] = self._winner(disk_key, shape, arguments, keywords)
-            index = self._winners[problem]
+            glance = self._glance(arguments, keywords)
+            index = self._glances.get(glance)
+            if index is None:
+                index = self._choose(shape, arguments, keywords)
+                if len(self._glances) >= _MOST_GLANCES:
+                    self._glances.clear()
+                if glance is not None:
+                    self._glances[glance] = index
             self.best = self._choices[index]
             kernel, (grid, block, stream, shared_bytes, threads) = self._kernel(index), shape.resolve(self.best)
             if threads is None:
@@ -146,6 +151,30 @@ class TunedKernel:
             launch(*arguments, **keywords, **self._chosen_constants(index))
         except Error as error:
             raise without_frames(error) from error.__cause__
+
+    def _glance(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+        """Describe a call of plain arrays and numbers cheaply, and at least as finely as `_problem` does."""
+        parts: list[Any] = [*keywords]
+        names = itertools.chain(self._positional, itertools.repeat("*"))
+        for name, value in (*zip(names, arguments, strict=False), *keywords.items()):
+            kind = type(value)
+            if kind in _PLAIN:
+                parts.append(constant_key(value) if name in self._exact or name == "*" else kind)
+            elif kind is runtime.DeviceArray or kind is getattr(sys.modules.get("torch"), "Tensor", None):
+                parts.append((kind, value.shape, value.dtype, value.device))
+            else:
+                return None
+        return tuple(parts)
+
+    def _choose(self, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+        for name in sorted(keywords.keys() & self._constants):
+            raise LaunchError(f"{name!r} is tuned, so leave it out; launch `.kernel` to choose it yourself")
+        device, read, sizes = self._problem(shape, arguments, keywords)
+        problem = device, read.types, sizes
+        with self._lock:
+            if problem not in self._winners:
+                self._winners[problem] = self._winner(self._disk_key(device, read, sizes), shape, arguments, keywords)
+            return self._winners[problem]
 
     def _chosen_constants(self, index: int) -> dict[str, Any]:
         return {name: self._choices[index][name] for name in self._constants}

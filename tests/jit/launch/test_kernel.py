@@ -56,6 +56,16 @@ def test_forms_of_a_shape():
     assert shape_of(shape[[2], np.int64(7), None, 0]) == ([2, 1, 1], [7, 1, 1])
 
 
+def test_a_mutable_extent_is_read_at_each_launch():
+    class Count:
+        def __index__(self):
+            return self.value
+
+    count = Count()
+    for count.value in (2, 3):
+        assert shape_of(shape[count, 1])[0] == [count.value, 1, 1]
+
+
 @pytest.mark.parametrize("threads", [1, 33, 1000, (100, 100), (3, 500), (5, 6, 7), (1, 1, 300)])
 def test_over_covers_every_axis_with_whole_warps(threads):
     grid, block = shape_of(shape.over(threads))

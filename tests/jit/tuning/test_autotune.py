@@ -50,7 +50,7 @@ def test_the_winner_is_remembered_for_its_kind_of_problem(cache):
 def test_a_key_says_which_problems_differ(cache, capsys, key, searches):
     kernel = tuned([{"items": 1, "block": 64}], key=key)
     for n in (60, 61, 60):
-        kernel[lambda choice: 64 // choice["block"]](np.zeros(n))
+        kernel[lambda choice: 64 // choice["block"]](bw.zeros(n, np.float64))
     assert capsys.readouterr().err.count("chose") == searches
 
 
