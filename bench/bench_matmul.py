@@ -26,6 +26,16 @@ def into(a, b, out):
     matmul(a, b, out=out)
 
 
+def through(kernel):
+    """Return a function that multiplies with one kernel, whichever `matmul` would choose."""
+
+    def multiply(*matrices):
+        a, b, out = (bw.asarray(matrix)[None] for matrix in matrices)
+        kernel.plan(a, b, out)(a, b, out, None, out.stream)
+
+    return multiply
+
+
 def compare_products(compare, section, name, a, b, multiply=into, **options):
     dtype = str(a.dtype).removeprefix("torch.")
     reference = machine.wide(a) @ machine.wide(b)
@@ -83,11 +93,8 @@ def bench_shape(compare, dtype, a_shape, b_shape):
 
 @pytest.mark.gpu
 def bench_ampere_kernel(compare):
-    def multiply(*matrices):
-        a, b, out = (bw.asarray(matrix)[None] for matrix in matrices)
-        ampere.multiply(a, b, out, None, out.stream)
-
-    compare_products(compare, "Other products", f"bfloat16 {SIZE}³, mma.sync kernel", *squares("bfloat16"), multiply)
+    name = f"bfloat16 {SIZE}³, mma.sync kernel"
+    compare_products(compare, "Other products", name, *squares("bfloat16"), through(ampere))
 
 
 @pytest.mark.gpu
@@ -107,4 +114,5 @@ def bench_step(compare, name):
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def bench_pipeline(compare, pipeline, monkeypatch):
     monkeypatch.setattr(simt, "register_tiled", simt.register_tiled.with_options(**PIPELINES[pipeline]))
-    compare_products(compare, "What the passes are worth", f"float32 GEMM, {pipeline}", *squares("float32"))
+    name = f"float32 GEMM, {pipeline}"
+    compare_products(compare, "What the passes are worth", name, *squares("float32"), through(simt))

@@ -4,8 +4,6 @@ Asynchronous copies fill a ring of slabs in shared memory, a few slabs ahead of 
 operands from there as fragments, and multiplies them 16 x 8 x 16 at a time into sums that stay in its registers.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +78,7 @@ def add_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any,
             sums[i][2 * j + 1] = bw.mma(left[i], right[j][2:], sums[i][2 * j + 1])
 
 
-@bw.kernel
+@bw.kernel(boundscheck=False)
 def warp_tiled(
     a: Array,
     b: Array,
@@ -145,17 +143,15 @@ LARGE = Tiling(128, 128, 32, 64, 64, 3)
 SMALL = Tiling(64, 64, 32, 32, 32, 4)
 
 
-def multiply(
-    a: bw.DeviceArray,
-    b: bw.DeviceArray,
-    out: bw.DeviceArray,
-    epilogue: Epilogue,
-    stream: bw.Stream,
-    tiling: Tiling | None = None,
-) -> None:
-    """Multiply batches of matrices, none of whose extents is zero. The lines of `a` and `b` must be aligned."""
+def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
+    """Plan a product of batches of matrices, none of whose extents is zero. The operands' lines must be aligned."""
     tiling = tiling or (LARGE if tiles.prefers(out, LARGE.rows, LARGE.columns) else SMALL)
-    a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
-    blocks = tiles.count_tiles(out, tiling.rows, tiling.columns)
-    launch = tiles.specialised(warp_tiled, tiling.threads, epilogue is not None)[blocks, tiling.threads, stream]
-    launch(a_lines, b_lines, out, epilogue, tiling, a_lines is a, b_lines is not b, tiles.has_whole_runs(out, 2))
+    transpose_a, transpose_b = tiles.in_memory_order(a) is not a, tiles.in_memory_order(b) is not b
+    return tiles.Launch(
+        tiles.with_block(warp_tiled, tiling.threads),
+        tiles.count_tiles(out, tiling.rows, tiling.columns),
+        tiling.threads,
+        (tiling, not transpose_a, transpose_b, tiles.has_whole_runs(out, 2)),
+        transpose_a,
+        transpose_b,
+    )

@@ -1,5 +1,6 @@
 """`matmul`: checks a call, reduces it to batches of matrices and picks a kernel for them."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,9 @@ from bytewarp.kernels.gemm.tiles import Epilogue
 HALVES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 DTYPES = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
 AMPERE, HOPPER = (8, 0), (9, 0)
+MOST_PLANS = 1024
+
+_plans: dict[tuple[Any, ...], tiles.Multiply] = {}
 
 
 def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any:
@@ -48,9 +52,9 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
         epilogue = _in_views(epilogue, batches.rows, batches.swapped)
     if batches.swapped:
         a, b = b, a
-    for a_offset, b_offset, out_offset in batches.offsets():
+    for a_offset, b_offset, out_offset in batches.offsets() if batches.outer else [(0, 0, 0)]:
         views = view(a, *batches.a, a_offset), view(b, *batches.b, b_offset)
-        _multiply(call, *views, view(out, *batches.out, out_offset), epilogue)
+        _multiply(*views, view(out, *batches.out, out_offset), epilogue, call.stream, call.scratch_bytes)
     return call.finish()
 
 
@@ -60,25 +64,40 @@ def _in_views(epilogue: Any, rows: int | None, swapped: bool) -> Epilogue:
     return (lambda total, row, column: unstacked(total, column, row)) if swapped else unstacked
 
 
-def _multiply(call: Call, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue) -> None:
-    """Multiply batches of matrices, in no more scratch memory than one copy of the three would take."""
-    device, stream = call.device, call.stream
-    spare = _distinct(a).nbytes + _distinct(b).nbytes + out.nbytes - call.scratch_bytes
-    multiply: split.Multiply = simt.multiply
-    blocks = tiles.count_tiles(out, simt.SMALL.rows, simt.SMALL.columns)
+def _multiply(
+    a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream, spent: int
+) -> None:
+    """Multiply batches of matrices, when `spent` bytes of scratch memory are in use already."""
+    alignments = a.pointer % 16, b.pointer % 16, out.pointer % 16
+    key = a.shape, out.shape, a.strides, b.strides, out.strides, alignments, a.dtype, out.dtype, a.device, spent
+    multiply = _plans.get(key)
+    if multiply is None:
+        if len(_plans) >= MOST_PLANS:
+            _plans.clear()
+        multiply = _plans[key] = _plan(a, b, out, spent)
+    multiply(a, b, out, epilogue, stream)
+
+
+def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int) -> tiles.Multiply:
+    """Choose a kernel. Scratch memory stays within what one copy of the three arrays would take."""
+    device = a.device
+    spare = _distinct(a).nbytes + _distinct(b).nbytes + out.nbytes - spent
+    plan: split.Planner = simt.plan
     if thin.suits(out) or a.shape[2] == 0:
-        multiply, blocks = thin.multiply, thin.count_blocks(a, b, out)
+        plan = thin.plan
     elif a.dtype in HALVES and device.target == "cuda" and device.compute_capability >= AMPERE:
         needed = _bytes_to_align(a) + _bytes_to_align(b)
-        if needed <= max(spare, 0):
-            a, b, spare = _aligned(a, stream), _aligned(b, stream), spare - needed
+        if 0 < needed <= spare:
+            return lambda a, b, out, epilogue, stream: _multiply(
+                _aligned(a, stream), _aligned(b, stream), out, epilogue, stream, spent + needed
+            )
+        if not needed:
             if device.compute_capability == HOPPER and hopper.accepts(a, b, out):
-                return hopper.multiply(a, b, out, epilogue, stream, scratch_bytes=spare)
-            multiply = ampere.multiply
-    step = split.part_depth(a, out, blocks, spare)
-    if step is None:
-        return multiply(a, b, out, epilogue, stream)
-    return split.multiply(a, b, out, epilogue, stream, step, multiply)
+                return functools.partial(hopper.multiply, scratch_bytes=spare)
+            plan = ampere.plan
+    launch = plan(a, b, out)
+    step = split.part_depth(a, out, launch.blocks, spare)
+    return launch if step is None else functools.partial(split.multiply, step=step, plan=plan)
 
 
 def _distinct(operand: bw.DeviceArray) -> bw.DeviceArray:
@@ -103,4 +122,4 @@ def _aligned(operand: bw.DeviceArray, stream: bw.Stream) -> bw.DeviceArray:
     copy = bw.empty(_padded_shape(lines), lines.dtype, stream=stream)[:, :, : lines.shape[2]]
     copy.copy_from(_distinct(lines), stream=stream)
     copy = view(copy, lines.shape, (copy.strides[0] if len(copy) > 1 else 0, *copy.strides[1:]))
-    return copy if lines is operand else copy.transpose(0, 2, 1)
+    return copy if lines is operand else tiles.transposed(copy)

@@ -5,6 +5,7 @@ along the depth (the K of M x K times K x N) a slab at a time. Three things over
 the reads from shared memory for the next step, and the reads from global memory for a later slab.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +112,7 @@ def add_outer_product(sums: list[list[Any]], left: tuple[Any, ...], right: tuple
             sums[i][j] += left[i] * right[j]
 
 
-@bw.kernel
+@bw.kernel(boundscheck=False)
 def register_tiled(
     a: Array,
     b: Array,
@@ -172,24 +173,26 @@ def register_tiled(
 
 
 LARGE = {np.float32: Tiling(128, 128, 8, 16, 8), np.float64: Tiling(128, 64, 8, 8, 8)}
-SMALL = Tiling(64, 64, 16, 8, 4)
+SMALL = Tiling(64, 64, 8, 8, 4)
 
 
-def multiply(
-    a: bw.DeviceArray,
-    b: bw.DeviceArray,
-    out: bw.DeviceArray,
-    epilogue: Epilogue,
-    stream: bw.Stream,
-    tiling: Tiling | None = None,
-) -> None:
-    """Multiply batches of matrices, none of whose extents is zero."""
-    large = LARGE[tiles.sum_type(a.dtype)]
+# A launch recognises a constant soonest when it is the very object that was compiled for.
+_reading = functools.cache(Reading)
+
+
+def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
+    """Plan a product of batches of matrices, none of whose extents is zero."""
+    number = tiles.sum_type(a.dtype)
+    vector, large = 16 // np.dtype(number).itemsize, LARGE[number]
     tiling = tiling or (large if tiles.prefers(out, large.rows, large.columns) else SMALL)
-    vector = 16 // np.dtype(tiles.sum_type(a.dtype)).itemsize
     a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
-    blocks = tiles.count_tiles(out, tiling.rows, tiling.columns)
-    a_reading = Reading(a_lines is a, vector if tiles.has_whole_runs(a_lines, vector) else 1)
-    b_reading = Reading(b_lines is not b, vector if tiles.has_whole_runs(b_lines, vector) else 1)
-    launch = tiles.specialised(register_tiled, tiling.threads, epilogue is not None)[blocks, tiling.threads, stream]
-    launch(a_lines, b_lines, out, epilogue, tiling, a_reading, b_reading, tiles.has_whole_runs(out, vector))
+    a_reading = _reading(a_lines is a, vector if tiles.has_whole_runs(a_lines, vector) else 1)
+    b_reading = _reading(b_lines is not b, vector if tiles.has_whole_runs(b_lines, vector) else 1)
+    return tiles.Launch(
+        tiles.with_block(register_tiled, tiling.threads),
+        tiles.count_tiles(out, tiling.rows, tiling.columns),
+        tiling.threads,
+        (tiling, a_reading, b_reading, tiles.has_whole_runs(out, vector)),
+        transpose_a=a_lines is not a,
+        transpose_b=b_lines is not b,
+    )

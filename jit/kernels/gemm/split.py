@@ -9,7 +9,7 @@ from bytewarp.kernels.arrays import Array, ceil_divide, view
 from bytewarp.kernels.gemm import tiles
 from bytewarp.kernels.gemm.tiles import Epilogue
 
-Multiply = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray, Epilogue, bw.Stream], None]
+Planner = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray], tiles.Launch]
 
 THREADS = 256
 GRAIN = 64
@@ -19,7 +19,7 @@ LEAST_PART = 512
 BLOCKS_PER_MULTIPROCESSOR = 4
 
 
-@bw.kernel
+@bw.kernel(boundscheck=False, block=THREADS)
 def add_parts(parts: Array, out: Array, epilogue: Epilogue) -> None:
     row, column = divmod(bw.global_id(), out.shape[2])
     if row < out.shape[1]:
@@ -45,16 +45,19 @@ def multiply(
     out: bw.DeviceArray,
     epilogue: Epilogue,
     stream: bw.Stream,
+    *,
     step: int,
-    whole: Multiply,
+    plan: Planner,
 ) -> None:
-    """Have `whole` multiply the parts of depth `step` as a batch, then add them in a fixed order."""
+    """Multiply the parts of depth `step` as a batch, then add them in a fixed order."""
     (_, rows, depth), columns = a.shape, b.shape[2]
     count = depth // step
     parts = bw.empty((ceil_divide(depth, step), rows, columns), tiles.sum_type(a.dtype), stream=stream)
     a_parts = view(a, (count, rows, step), (step * a.strides[2], *a.strides[1:]))
     b_parts = view(b, (count, step, columns), (step * b.strides[1], *b.strides[1:]))
-    whole(a_parts, b_parts, parts[:count], None, stream)
+    products = [(a_parts, b_parts, parts[:count])]
     if depth % step:
-        whole(a[:, :, count * step :], b[:, count * step :], parts[count:], None, stream)
+        products.append((a[:, :, count * step :], b[:, count * step :], parts[count:]))
+    for product in products:
+        plan(*product)(*product, None, stream)
     add_parts[ceil_divide(rows * columns, THREADS), THREADS, stream](parts, out, epilogue)

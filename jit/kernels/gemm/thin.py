@@ -11,11 +11,10 @@ THREADS = 256
 SIDE_BY_SIDE = 16
 """When adjacent elements read adjacent memory, a block takes at least this many of them."""
 LOADS_IN_FLIGHT = 8
-LEAST_WORK = 8
-"""Sharing a dot product pays while each thread has this many products."""
+"""From each operand, for each thread. A dot product is shared only so far that each thread has this many."""
 
 
-@bw.kernel
+@bw.kernel(boundscheck=False, block=THREADS)
 def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, sharing: tuple[np.uint16, np.uint16]) -> None:
     """`parts` threads, `spacing` apart, share each element. Both are powers of two, in a type that shows them small."""
     parts, spacing = int(sharing[0]), int(sharing[1])
@@ -54,23 +53,12 @@ def suits(out: bw.DeviceArray) -> bool:
     return min(rows, columns) <= 2 or rows * columns <= 128
 
 
-def _sharing(a: bw.DeviceArray, b: bw.DeviceArray) -> tuple[int, int]:
-    """Return `parts` and `spacing`, such that adjacent threads read adjacent elements of the larger operand."""
+def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray) -> tiles.Launch:
+    """Plan a product of any depth, such that adjacent threads read adjacent elements of the larger operand."""
     (_, rows, depth), columns = a.shape, b.shape[2]
     strides, width = (a.strides[1:], rows) if rows >= columns else (b.strides[:0:-1], columns)
     along_depth = width < SIDE_BY_SIDE or abs(strides[1]) <= abs(strides[0])
-    useful = 1 << (max(depth // LEAST_WORK, 1).bit_length() - 1)
+    useful = 1 << (max(depth // LOADS_IN_FLIGHT, 1).bit_length() - 1)
     parts = min(useful, THREADS if along_depth else THREADS // SIDE_BY_SIDE)
-    return parts, 1 if along_depth else THREADS // parts
-
-
-def count_blocks(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray) -> int:
-    return ceil_divide(out.size, THREADS // _sharing(a, b)[0])
-
-
-def multiply(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream) -> None:
-    """Multiply batches of matrices. The depth may be zero."""
-    parts, spacing = _sharing(a, b)
-    kernel = tiles.specialised(dot_products, THREADS, epilogue is not None)
-    launch = kernel[ceil_divide(out.size, THREADS // parts), THREADS, stream]
-    launch(a, b, out, epilogue, (np.uint16(parts), np.uint16(spacing)))
+    sharing = np.uint16(parts), np.uint16(1 if along_depth else THREADS // parts)
+    return tiles.Launch(dot_products, ceil_divide(out.size, THREADS // parts), THREADS, (sharing,))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from bytewarp.kernels.arrays import Array, ceil_divide, view
 
 Epilogue = Callable[[Any, int, int], Any] | None
 """`epilogue(sum, row, column)` gives the element to store."""
+Multiply = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray, Epilogue, bw.Stream], None]
+"""Queues the product of two batches of matrices into a third."""
 
 WARP = 32
 BAND = 8
@@ -45,8 +47,8 @@ def own_tile(out: Array, rows: int, columns: int) -> tuple[int, int, int]:
 
 
 def element(out: Array, row: int, column: int, total: Any, epilogue: Epilogue) -> Any:
-    """Return what a finished sum is stored as."""
-    return out.dtype.type(total if epilogue is None else epilogue(total, row, column))
+    """Return what a finished sum is stored as. The kernels' own indices need no checks, but a user's do."""
+    return out.dtype.type(total if epilogue is None else bw.checked(epilogue, total, row, column))
 
 
 def store_run(out: Array, row: int, column: int, sums: Sequence[Any], epilogue: Epilogue, whole: bool) -> None:
@@ -63,13 +65,17 @@ def store_run(out: Array, row: int, column: int, sums: Sequence[Any], epilogue: 
 
 def in_memory_order(operand: bw.DeviceArray) -> bw.DeviceArray:
     """Return a batch of matrices itself or transposed, so that it is read fastest along its last axis."""
-    batches, rows, columns = operand.shape
-    batch_stride, row_stride, column_stride = operand.strides
+    _, row_stride, column_stride = operand.strides
     if column_stride == operand.dtype.itemsize and row_stride % 16 == 0:
         return operand
     if row_stride != operand.dtype.itemsize and abs(column_stride) <= abs(row_stride):
         return operand
-    return view(operand, (batches, columns, rows), (batch_stride, column_stride, row_stride))
+    return transposed(operand)
+
+
+def transposed(matrices: bw.DeviceArray) -> bw.DeviceArray:
+    (batches, rows, columns), (batch_stride, row_stride, column_stride) = matrices.shape, matrices.strides
+    return view(matrices, (batches, columns, rows), (batch_stride, column_stride, row_stride))
 
 
 def is_aligned(array: bw.DeviceArray) -> bool:
@@ -84,6 +90,24 @@ def has_whole_runs(array: bw.DeviceArray, length: int) -> bool:
 
 
 @functools.cache
-def specialised(kernel: bw.Kernel, threads: int, checked: bool) -> bw.Kernel:
-    """Return a kernel for one block size. Its own indices need no checks, but those of a user's epilogue do."""
-    return kernel.with_options(block=threads, boundscheck=checked)
+def with_block(kernel: bw.Kernel, threads: int) -> bw.Kernel:
+    """Return a kernel that is compiled for one block size."""
+    return kernel.with_options(block=threads)
+
+
+class Launch(NamedTuple):
+    """A `Multiply` for all arrays of the layouts and alignments that it was planned for."""
+
+    kernel: bw.Kernel
+    blocks: int
+    threads: int
+    settings: tuple[Any, ...]
+    """The kernel's arguments after the epilogue."""
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def __call__(
+        self, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream
+    ) -> None:
+        a, b = transposed(a) if self.transpose_a else a, transposed(b) if self.transpose_b else b
+        self.kernel[self.blocks, self.threads, stream](a, b, out, epilogue, *self.settings)

@@ -111,12 +111,11 @@ def test_half_operands_may_give_float32():
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 20001, 1), (20, 2500, 24)])
-def test_a_deep_product_is_split(rows, depth, columns, monkeypatch):
-    steps, multiply = [], split.multiply
-    monkeypatch.setattr(split, "multiply", lambda *arguments: steps.append(arguments[-2]) or multiply(*arguments))
+def test_a_deep_product_is_split(rows, depth, columns):
     a, b = random((rows, depth)), random((depth, columns))
+    before = sum(split.add_parts.cache_info())
     assert_product(matmul(a, b, epilogue=lambda total, row, column: -total), a, b, np.negative)
-    assert len(steps) == 1 and steps[0] < depth
+    assert sum(split.add_parts.cache_info()) == before + 1
 
 
 @pytest.mark.parametrize(
@@ -147,8 +146,7 @@ def test_the_epilogue_is_bounds_checked(dtype):
 
 def test_new_sizes_compile_nothing_more():
     def compiles():
-        used = (simt.register_tiled, simt.SMALL.threads), (thin.dot_products, thin.THREADS)
-        kernels = [tiles.specialised(kernel, threads, False) for kernel, threads in used]
+        kernels = tiles.with_block(simt.register_tiled, simt.SMALL.threads), thin.dot_products
         return sum(kernel.cache_info().compiles + kernel.cache_info().disk_hits for kernel in kernels)
 
     def multiply(sizes):

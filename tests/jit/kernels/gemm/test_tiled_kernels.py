@@ -22,7 +22,8 @@ def check(kernel, tiling, dtype, shape, transposed, epilogue=None, expected=np.p
     batches, rows, depth, columns = shape
     a, b = random((batches, rows, depth), dtype), random((batches, depth, columns), dtype)
     out = aligned(np.full((batches, rows, columns), np.nan, dtype), False)
-    kernel.multiply(aligned(a, transposed[0]), aligned(b, transposed[1]), out, epilogue, out.stream, tiling)
+    arrays = aligned(a, transposed[0]), aligned(b, transposed[1]), out
+    kernel.plan(*arrays, tiling)(*arrays, epilogue, out.stream)
     assert_product(out.to_host(), a, b, expected)
 
 
@@ -52,7 +53,7 @@ def test_large_register_tiles(dtype, transposed, odd):
     ("tiling", "dtype", "transposed", "odd"),
     [
         (ampere.SMALL, np.float16, (False, False), 1),
-        (ampere.SMALL, BFLOAT16, (True, True), 0),
+        on_gpu(ampere.SMALL, BFLOAT16, (True, True), 0),
         on_gpu(ampere.LARGE, BFLOAT16, (False, False), 0),
         on_gpu(ampere.LARGE, np.float16, (False, True), 1),
         on_gpu(ampere.LARGE, BFLOAT16, (True, False), 1),
@@ -64,6 +65,7 @@ def test_tensor_core_tiles(tiling, dtype, transposed, odd):
         check(ampere, tiling, dtype, (2, tiling.rows + 8 + odd, depth + odd, tiling.columns + 24 + odd), transposed)
 
 
+@pytest.mark.gpu
 def test_tensor_core_tiles_with_an_epilogue():
     across, down = random(75), random(70)
     check(
