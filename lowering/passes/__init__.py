@@ -1,6 +1,7 @@
 """MIR-to-MIR passes, and the API for writing one. A pass is a function that changes a module in place."""
 
 from bytewarp.lowering.options import Pass
+from bytewarp.lowering.passes.batching import batch_loops
 from bytewarp.lowering.passes.checks import merge_checks
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.conditions import merge_conditions
@@ -15,6 +16,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     simplify,
     fuse_multiply_add,
     merge_conditions,
+    batch_loops,
     merge_checks,
     remove_dead_code,
 )
@@ -24,6 +26,7 @@ __all__ = [
     "Cursor",
     "Pass",
     "apply_ranges",
+    "batch_loops",
     "fuse_multiply_add",
     "merge_checks",
     "merge_conditions",

@@ -155,6 +155,16 @@ class NvptxEmitter(Emitter):
         given = {name: value if isinstance(value, tuple) else (value,) for name, value in settings.items() if value}
         return self.function_attributes + "".join(f' "nvvm.{k}"="{",".join(map(str, v))}"' for k, v in given.items())
 
+    def emit_operation(self, operation: Operation) -> None:
+        super().emit_operation(operation)
+        if operation.opcode.name == "global_size" and self._unrolling:
+            # Seeing a product, LLVM would multiply it out in a loop that it strides, at a cost of many registers.
+            size = self.values[operation.result]
+            self.values[operation.result] = size = self._convert(
+                f"mov.b{operation.result.type.bits}", size, operation.result.type
+            )
+            self.call("void", "llvm.assume", self.compare("sgt", size, 0))
+
     def take(self, edge: Edge) -> None:
         target = self.labels[edge.target]
         if edge.target not in self._unrolling or not target.lines:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bytewarp.lowering.analysis.loops import Counter, find_counter
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
-from bytewarp.tracer.mir.ir import Block, Function, Operation
+from bytewarp.tracer.mir.ir import Block, Constant, Function, Operation
 from bytewarp.tracer.types import LOCAL
 
 FULLY = 0
@@ -27,6 +27,9 @@ def choose_unrolling(function: Function) -> dict[Block, int]:
     copies = dict.fromkeys(flow.blocks, 1)
     chosen: dict[Block, int] = {}
     for header, body in reversed(loops.items()):
+        if header.terminator.attributes.get("unroll") is False:
+            chosen[header] = 1
+            continue
         if (counter := find_counter(flow, body, definitions)) is None:
             continue
         operations = [operation for block in body for operation in block.operations]
@@ -67,4 +70,4 @@ def _gains_from_overlap(
     if any(not inside.issuperset(block.successors) for block in inside if block is not header):
         return False
     # Within another loop, the turns may become a constant when that is unrolled, and a count would stand in the way.
-    return counter.turns is not None or not counter.may_become_constant
+    return counter.turns is not None or (isinstance(counter.step, Constant) and not counter.may_become_constant)

@@ -34,8 +34,8 @@ def evaluate(operation, operands):
         return POISON if operands[0] is POISON else operands[2 - operands[0]]
     if POISON in operands:
         return POISON
-    if opcode in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT):
-        assert 0 <= operands[1] < type.bits
+    if opcode in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and not 0 <= operands[1] < type.bits:
+        return POISON
     if opcode in (ops.DIVIDE, ops.REMAINDER):
         assert wrap(type, truncated(*operands)) == truncated(*operands)
     exact = MEANINGS[opcode](*operands)
@@ -49,6 +49,10 @@ def interpret(module, arguments, most=60):
         values.update(zip(block.parameters, arguments, strict=True))
         for operation in block.operations:
             operands = [it.value if isinstance(it, Constant) else values[it] for it in operation.operands]
+            if operation.opcode is ops.LOAD:
+                assert POISON not in operands
+                values[operation.result] = operands[0] % 7
+                continue
             if operation.results:
                 values[operation.result] = evaluate(operation, operands)
                 continue
@@ -157,6 +161,10 @@ class Generator:
     def choice(self, depth):
         ways, join = [self.new_block(), self.new_block()], self.new_block()
         self.end(ops.BRANCH, [self.condition()], ways)
+        if self.random.random() < 0.4:
+            self.start(ways[side := self.random.randrange(2)])
+            ways[side] = self.new_block()
+            self.end(ops.BRANCH, [self.condition()], ways)
         for way in ways:
             self.start(way)
             if self.random.random() < 0.8:
@@ -174,7 +182,13 @@ class Generator:
         self.end(ops.BRANCH, [self.emit(ops.LESS, *(sides if rising else sides[::-1]))], [body, after])
         self.start(body)
         self.effect(ops.PRINT, self.variables[index], self.condition())
-        self.statements(depth)
+        if self.random.random() < 0.5:
+            self.statements(depth)
+        else:
+            self.effect(ops.CHECK, self.emit(ops.LESS, self.variables[index], self.number(0)))
+            address = self.emit(ops.OFFSET, Constant(GLOBAL, 0), self.variables[index], type=GLOBAL, scale=1)
+            self.variables[index - 1] = self.emit(ops.LOAD, address, type=I64, alignment=8)
+            self.effect(ops.CHECK, self.condition(), self.variables[index - 1])
         step = self.random.choice([Constant(I64, 1), Constant(I64, 32), self.number(0)])
         self.variables[index] = self.emit(ops.ADD if rising else ops.SUBTRACT, self.variables[index], step)
         self.end(ops.JUMP, targets=[header])

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.lowering.passes import DEFAULT_PASSES, fuse_multiply_add
 from bytewarp.tracer.mir.parser import parse_module
 from bytewarp.tracer.mir.printer import format_module
 from bytewarp.tracer.mir.verifier import verify
@@ -26,3 +26,15 @@ def test_passes_keep_the_meaning(part):
         for _ in range(12):
             arguments = generator.arguments()
             assert interpret(module, arguments) == interpret(generator.module, arguments), (seed, arguments)
+
+
+def test_the_programs_exercise_every_pass():
+    changed = set()
+    for seed in range(30):
+        module = Generator(seed).module
+        for item in DEFAULT_PASSES:
+            before = format_module(module)
+            item(module)
+            if format_module(module) != before:
+                changed.add(item)
+    assert changed == set(DEFAULT_PASSES) - {fuse_multiply_add}
