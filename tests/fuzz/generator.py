@@ -1,0 +1,287 @@
+"""Writes random programs in which every expression has one type on every path, so that CPython is their oracle."""
+
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.fuzz.operators import DTYPES, FLOATS, INTEGERS, SIGNED, WEAK, is_float, is_integer, operations, spelling
+
+INT_LITERALS = (1, 0, 2, 3, 5, 7, 8, 31, 100, 127)
+WIDE_LITERALS = (-1, -2, -7, 255, 256, 1000, 65535, 2**31 - 1, 2**31, -(2**31), 2**32 + 1, 2**40)
+FLOAT_LITERALS = (0.5, 0.0, 1.0, -0.0, 0.1, -2.5, 3.0, 1e-3, 1e10, 16777217.0, 1e-42)
+OUTPUTS = {"signed": np.int64, "unsigned": np.uint64, "floats": np.float64}
+"""Each holds a value of any narrower type exactly, so a result that was computed in the wrong type shows."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Source with guards. It defines `row(i, n, s, x0, x1, ..., signed, unsigned, floats)` for one thread `i`."""
+
+    text: str
+    dtypes: tuple
+    columns: int
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the code at one point may read, assign and jump to."""
+
+    readable: dict
+    assignable: tuple = ()
+    result: type | None = None
+    """What the enclosing helper returns. It is None in `row`."""
+    in_loop: bool = False
+
+    def with_variable(self, name, kind, assignable=False):
+        return Scope(self.readable | {name: kind}, self.assignable + (name,) * assignable, self.result, self.in_loop)
+
+    def looping(self):
+        return Scope(self.readable, self.assignable, self.result, True)
+
+
+def indented(text):
+    return textwrap.indent(text, "    ")
+
+
+class Generator:
+    """The first of each set of choices is the simplest, which is where hypothesis shrinks to."""
+
+    def __init__(self, random):
+        self.random = random
+        self.dtypes = tuple(self.pick(DTYPES) for _ in range(self.number(1, 3)))
+        self.palette = tuple(dict.fromkeys((*self.dtypes, *WEAK)))
+        self.operations = operations(self.palette)
+        self.helpers = []
+        self.names = 0
+        self.columns = 0
+
+    def number(self, low, high):
+        return self.random.randint(low, high)
+
+    def pick(self, options):
+        return options[self.number(0, len(options) - 1)]
+
+    def name(self, prefix):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def kind(self):
+        return self.pick((*self.dtypes, *self.dtypes, int, int, float, bool))
+
+    def program(self):
+        definitions = [self.helper() for _ in range(self.number(0, 2))]
+        arrays = [f"x{index}" for index in range(len(self.dtypes))]
+        scope = Scope({"i": int, "n": int, "len(x0)": int, "s": float})
+        lines = []
+        for array, dtype in zip(arrays, self.dtypes, strict=True):
+            scope = scope.with_variable(f"{array}[-1 - i]", dtype)
+            name = self.name("v")
+            lines.append(f"{name} = {array}[i]")
+            scope = scope.with_variable(name, dtype, assignable=True)
+        body, scope = self.block(scope, depth=2, size=self.number(3, 7))
+        lines += [body, *(self.store(name, scope.readable[name]) for name in scope.assignable)]
+        head = f"def row({', '.join(['i', 'n', 's', *arrays, *OUTPUTS])}):\n"
+        return Program("\n\n".join([*definitions, head + indented("\n".join(lines))]), self.dtypes, self.columns)
+
+    def helper(self):
+        name, result, scope = self.name("helper"), self.kind(), Scope({})
+        for _ in range(self.number(1, 3)):
+            scope = scope.with_variable(self.name("p"), self.kind(), assignable=True)
+        parameters = scope.readable
+        body, scope = self.block(Scope(parameters, scope.assignable, result), depth=2, size=self.number(1, 2))
+        body += f"\nreturn {self.expression(scope, result)}"
+        self.helpers.append((name, parameters, result))
+        return f"def {name}({', '.join(parameters)}):\n{indented(body)}"
+
+    # Expressions.
+
+    def literal(self, kind):
+        if kind in (bool, np.bool_):
+            value = self.pick((True, False))
+        elif is_float(kind):
+            value = self.pick(FLOAT_LITERALS)
+        elif kind is int:
+            value = self.pick(INT_LITERALS + WIDE_LITERALS)
+        else:
+            value = self.pick((*INT_LITERALS, np.iinfo(kind).max, np.iinfo(kind).min, *[-1] * (kind in SIGNED)))
+        return f"({value})" if kind in WEAK else f"{spelling(kind)}({value})"
+
+    def leaf(self, scope, kind):
+        names = [name for name, other in scope.readable.items() if other is kind]
+        return self.pick(names[::-1]) if names and self.number(0, 5) < 5 else self.literal(kind)
+
+    def expression(self, scope, kind, depth=3):
+        if depth <= 0:
+            return self.leaf(scope, kind)
+        forms = (self.leaf_form, *[self.binary] * 8, *[self.unary] * 4, self.conditional, self.call, self.special)
+        return self.pick(forms)(scope, kind, depth - 1) or self.leaf(scope, kind)
+
+    def leaf_form(self, scope, kind, depth):
+        return self.leaf(scope, kind)
+
+    def unary(self, scope, kind, depth):
+        return self.apply(scope, self.operations[kind, 1], depth)
+
+    def binary(self, scope, kind, depth):
+        return self.apply(scope, self.operations[kind, 2], depth)
+
+    def apply(self, scope, rows, depth):
+        if not rows:
+            return None
+        template, kinds = self.pick(rows)
+        operands = [self.expression(scope, kind, depth - self.number(0, 1)) for kind in kinds]
+        typed = [kind for kind in kinds if kind in INTEGERS]
+        if (
+            int in kinds
+            and typed
+            and not any(f" {symbol} " in template for symbol in ("<", "<=", "==", "!=", ">", ">="))
+        ):
+            # A Python int must fit the integer that it meets. Mostly see to it, and sometimes test the check.
+            place = kinds.index(int)
+            fitting = (f"({operands[place]} & {np.iinfo(typed[0]).max >> 1})", str(self.pick(INT_LITERALS)))
+            operands[place] = self.pick((*fitting * 8, operands[place]))
+        return template.format(*operands)
+
+    def condition(self, scope, depth=2):
+        form = self.pick(("test",) * 4 + ("truth", "({} and {})", "({} or {})", "(not {})", "chain"))
+        if form == "truth":
+            return self.expression(scope, self.kind(), depth - 1)
+        if form == "chain":
+            kind = self.kind()
+            return "({} < {} <= {})".format(*(self.expression(scope, kind, depth - 1) for _ in range(3)))
+        if form != "test" and depth > 0:
+            return form.format(*(self.condition(scope, depth - 1) for _ in range(form.count("{}"))))
+        return self.binary(scope, self.pick((np.bool_, np.bool_, bool)), depth - 1)
+
+    def conditional(self, scope, kind, depth):
+        """Its arms may differ in type where the join loses nothing and a conversion follows at once."""
+        mixable = {
+            int: [each for each in self.palette if is_integer(each) and each is not np.uint64],
+            float: [each for each in self.palette if each in FLOATS],
+        }.get(kind)
+        mixed = mixable and self.number(0, 1)
+        first, second = (self.expression(scope, self.pick(mixable) if mixed else kind, depth) for _ in range(2))
+        return f"{spelling(kind) if mixed else ''}({first} if {self.condition(scope, depth)} else {second})"
+
+    def call(self, scope, kind, depth):
+        helpers = [helper for helper in self.helpers if helper[2] is kind]
+        if helpers:
+            return self.call_of(scope, self.pick(helpers), depth)
+        parameter, parameter_kind = self.name("q"), self.kind()
+        body = self.expression(scope.with_variable(parameter, parameter_kind), kind, depth)
+        return f"(lambda {parameter}: {body})({self.expression(scope, parameter_kind, depth)})"
+
+    def call_of(self, scope, helper, depth):
+        name, parameters, _ = helper
+        positional = len(parameters) - self.number(0, 1)
+        arguments = [
+            (f"{parameter}=" if index >= positional else "") + self.expression(scope, kind, depth)
+            for index, (parameter, kind) in enumerate(parameters.items())
+        ]
+        return f"{name}({', '.join(arguments)})"
+
+    def special(self, scope, kind, depth):
+        index, form = self.expression(scope, int, depth), self.number(0, 2)
+        if form == 0 and scope.result is None and kind in self.dtypes:
+            return f"x{self.dtypes.index(kind)}[{index} % len(x0) - {self.pick((0, 'len(x0)'))}]"
+        if form == 1 and (kind in INTEGERS or kind in FLOATS):
+            variable = self.name("j")
+            term = self.expression(scope.with_variable(variable, int), kind, depth)
+            return self.pick(("sum({} for {} in range(1 + ({} & 3)))", "sum([{} for {} in range(3)])")).format(
+                term, variable, index
+            )
+        return f"({', '.join(self.expression(scope, kind, depth - 1) for _ in range(3))})[{index} % 3]"
+
+    # Statements. Each returns its text and the scope after it.
+
+    def block(self, scope, depth, size):
+        lines = []
+        for _ in range(size):
+            simple = (self.define, self.define, self.assign, self.augment, self.swap, self.call_statement, self.leave)
+            compound = (self.branch, self.branch, self.for_loop, self.while_loop, self.accumulate) * (depth > 0)
+            text, scope = self.pick(simple + compound)(scope, depth - 1)
+            lines.append(text)
+        return "\n".join(lines), scope
+
+    def suite(self, head, scope, depth):
+        body, inner = self.block(scope, depth, self.number(1, 3))
+        if scope.result is None:
+            stores = [self.store(name, inner.readable[name]) for name in inner.assignable[len(scope.assignable) :]]
+            body = "\n".join([body, *stores])
+        return f"{head}\n{indented(body)}"
+
+    def store(self, text, kind):
+        self.columns += 1
+        array = "floats" if is_float(kind) else "unsigned" if kind is np.uint64 else "signed"
+        return f"{array}[i, {self.columns - 1}] = {text}"
+
+    def define(self, scope, depth):
+        name, kind = self.name("v"), self.kind()
+        return f"{name} = {self.expression(scope, kind)}", scope.with_variable(name, kind, assignable=True)
+
+    def call_statement(self, scope, depth):
+        if not self.helpers:
+            return self.define(scope, depth)
+        name, helper = self.name("v"), self.pick(self.helpers)
+        return f"{name} = {self.call_of(scope, helper, 1)}", scope.with_variable(name, helper[2], assignable=True)
+
+    def assign(self, scope, depth):
+        name = self.pick(scope.assignable)
+        return f"{name} = {self.expression(scope, scope.readable[name])}", scope
+
+    def augment(self, scope, depth):
+        name = self.pick(scope.assignable)
+        kind = scope.readable[name]
+        if kind in (bool, np.bool_):
+            symbol = self.pick("^&|")
+        else:
+            symbol = self.pick("+-*" + "^&|" * is_integer(kind))
+        check = f"\nfits«{name}»" if kind is int else ""
+        return f"{name} {symbol}= {self.expression(scope, kind, 2)}{check}", scope
+
+    def swap(self, scope, depth):
+        first = self.pick(scope.assignable)
+        kind = scope.readable[first]
+        second = self.pick([name for name in scope.assignable if scope.readable[name] is kind])
+        return f"{first}, {second} = {second}, {self.expression(scope, kind, 1)}", scope
+
+    def leave(self, scope, depth):
+        result = "return" if scope.result is None else f"return {self.expression(scope, scope.result, 2)}"
+        way_out = self.pick(("break", "continue", "break", "continue", result)) if scope.in_loop else result
+        return f"if {self.condition(scope, 1)} and {self.condition(scope, 1)}:\n    {way_out}", scope
+
+    def branch(self, scope, depth):
+        heads = [f"{word} {self.condition(scope)}:" for word in ("if", "elif")[: self.pick((1, 1, 2))]]
+        return "\n".join(self.suite(head, scope, depth) for head in heads + ["else:"] * self.number(0, 1)), scope
+
+    def iterable(self, scope):
+        count, start = f"{self.expression(scope, int, 1)} % 5", f"{self.expression(scope, int, 1)} % 9 - 4"
+        ranges = (f"range({count})", "range(3)", f"range({start}, {count}, 2)", f"range({count}, {start}, -3)")
+        return self.pick((*ranges, f"reversed(range({count}))", "(2, -1, 9)", f"range(0, 6, 1 + {count})"))
+
+    def with_else(self, text, scope, depth):
+        return text + ("\n" + self.suite("else:", scope, depth) if self.number(0, 4) == 4 else ""), scope
+
+    def for_loop(self, scope, depth):
+        name = self.name("j")
+        inner = scope.looping().with_variable(name, int)
+        return self.with_else(self.suite(f"for {name} in {self.iterable(scope)}:", inner, depth), scope, depth)
+
+    def while_loop(self, scope, depth):
+        name = self.name("k")
+        after = scope.with_variable(name, int)
+        test = f"{name} < {self.number(1, 4)}" + (f" and {self.condition(after)}" if self.number(0, 1) else "")
+        head = f"{name} = 0\nwhile {test}:\n    {name} += 1"
+        return self.with_else(self.suite(head, after.looping(), depth), after, depth)
+
+    def accumulate(self, scope, depth):
+        """A sum that starts as a Python number and takes its type from its terms."""
+        kinds = [kind for kind in self.dtypes if kind in INTEGERS or kind in FLOATS]
+        if not kinds:
+            return self.define(scope, depth)
+        name, variable, kind = self.name("v"), self.name("j"), self.pick(kinds)
+        term = self.expression(scope.with_variable(variable, int), kind, 2)
+        loop = f"for {variable} in {self.iterable(scope)}:\n    {name} += {term}"
+        text = f"{name} = {self.pick((0, 0.1)) if is_float(kind) else 1}\n{loop}\n{name} = {spelling(kind)}({name})"
+        return text, scope.with_variable(name, kind, assignable=True)

@@ -1,0 +1,53 @@
+"""Random programs give CPython's and NumPy's results, bit for bit, when multiply-add is not fused.
+
+BYTEWARP_FUZZ_PROGRAMS sets how many programs each pipeline gets, and BYTEWARP_FUZZ_SEED which ones.
+"""
+
+import os
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies
+
+import bytewarp as bw
+from bytewarp.lowering.passes import fuse_multiply_add
+from tests.fuzz.comparison import compare, source
+from tests.fuzz.generator import Generator, Program
+
+PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 25))
+SEED = int(os.environ.get("BYTEWARP_FUZZ_SEED", 0))
+UNFUSED = [each for each in bw.DEFAULT_PASSES if each is not fuse_multiply_add]
+PIPELINES = {
+    "optimised": lambda function: bw.kernel(function, passes=UNFUSED),
+    "bare": lambda function: bw.kernel(function, passes=[], opt=0),
+}
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_random_programs_agree_with_cpython(pipeline):
+    agreed = set()
+
+    @hypothesis.seed(f"{pipeline} {SEED}")
+    @hypothesis.settings(
+        max_examples=PROGRAMS, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    @hypothesis.given(strategies.randoms(note_method_calls=False), strategies.integers(0, 255))
+    def check(random, input_seed):
+        program = Generator(random).program()
+        hypothesis.note(f"x0, x1, ... are {program.dtypes}\n\n{source(program)}")
+        hypothesis.assume(program not in agreed)
+        hypothesis.assume(compare(program, input_seed, PIPELINES[pipeline]))
+        agreed.add(program)
+
+    check()
+    print(f"{len(agreed)} different programs agreed")
+    assert len(agreed) == PROGRAMS
+
+
+def test_the_comparison_sees_the_last_bit():
+    text = "def row(i, n, s, x0, signed, unsigned, floats):\n    floats[i, 0] = x0[i] * x0[-1 - i] + x0[i]"
+    program = Program(text, (np.float32,), 1)
+    assert compare(program, 0, PIPELINES["optimised"])
+    with pytest.raises(AssertionError, match=r"floats\[\d+, 0\] is"):
+        compare(program, 0, bw.kernel)
