@@ -64,35 +64,44 @@ def _is_steady(operation: Operation) -> bool:
 def _is_short(flow: Flow, header: Block, body: list[Block]) -> bool:
     """Say whether a counter goes up from one small constant to another, and every round tests it."""
     made = {result: operation for block in body for operation in block.operations for result in operation.results}
-    back_edges = flow.back_edges(header)
 
     def small(value: Value) -> bool:
-        return isinstance(value, Constant) and value.type.bits >= 32 and abs(value.value) <= _SHORT
+        wide = value.type.is_integer and value.type.bits >= 32
+        return isinstance(value, Constant) and wide and abs(value.value) <= _SHORT
 
-    def steps(value: Value, counter: Value) -> bool:
-        step = made.get(value)
-        if step is None or step.opcode is not ops.ADD or counter not in step.operands:
+    def source_of(value: Value) -> Value:
+        """Look through conversions, which leave a small count as it is."""
+        while value in made and made[value].opcode is ops.CONVERT and value.type.is_integer and value.type.bits >= 32:
+            value = made[value].operands[0]
+        return value
+
+    def advances(value: Value, counter: Value, limit: int) -> bool:
+        if isinstance(value, Constant):
+            return small(value) and value.value >= limit
+        step = made.get(source_of(value))
+        if step is None or step.opcode is not ops.ADD or counter not in map(source_of, step.operands):
             return False
         return any(isinstance(amount, Constant) and 0 < amount.value <= _SHORT for amount in step.operands)
 
-    counters = {
-        counter
-        for index, counter in enumerate(header.parameters)
-        if counter.type.is_integer
-        and all(
-            steps(edge.arguments[index], counter) if source in body else small(edge.arguments[index])
+    def counts(test: Operation | None) -> bool:
+        if test is None or test.opcode not in (ops.LESS, ops.LESS_EQUAL):
+            return False
+        counter, bound = source_of(test.operands[0]), test.operands[1]
+        if counter not in header.parameters or not (isinstance(bound, Constant) and small(bound)):
+            return False
+        index, limit = header.parameters.index(counter), bound.value + (test.opcode is ops.LESS_EQUAL)
+        return all(
+            advances(edge.arguments[index], counter, limit) if source in body else small(edge.arguments[index])
             for source, edge in flow.incoming[header]
         )
-    }
-    for block in body:
-        branch = block.terminator
-        if branch.opcode is ops.BRANCH and branch.edges[1].target not in body and branch.operands[0] in made:
-            test = made[branch.operands[0]]
-            if test.opcode in (ops.LESS, ops.LESS_EQUAL) and small(test.operands[1]):
-                counts = any(test.operands[0] is counter or steps(test.operands[0], counter) for counter in counters)
-                if counts and all(flow.dominates(block, source) for source, _ in back_edges):
-                    return True
-    return False
+
+    return any(
+        block.terminator.opcode is ops.BRANCH
+        and block.successors[1] not in body
+        and counts(made.get(block.terminator.operands[0]))
+        and all(flow.dominates(block, source) for source, _ in flow.back_edges(header))
+        for block in body
+    )
 
 
 def _insert(function: Function, edge: Edge, operation: Operation) -> None:

@@ -20,16 +20,18 @@ def waiting_lines(kernel, error):
     return sorted({place.visible()[0].line - kernel.__wrapped__.__code__.co_firstlineno for place in places})
 
 
-def test_a_kernel_that_never_waits_is_a_vectorised_loop():
+@pytest.mark.parametrize("rounds", [1, 16])
+def test_a_kernel_that_never_waits_is_a_vectorised_loop(rounds):
     @bw.kernel
     def saxpy(a, x, y):
         i = bw.global_id()
         if i < len(y):
-            y[i] += a * x[i]
+            for _ in range(rounds):
+                y[i] += a * x[i]
 
     x, y = np.arange(1000, dtype=np.float32), np.ones(1000, np.float32)
     saxpy[4, 256](2.0, x, y)
-    np.testing.assert_array_equal(y, 2 * x + 1)
+    np.testing.assert_array_equal(y, 2 * rounds * x + 1)
     text = saxpy.compile(2.0, x, y, arch="cpu").stages["optimised llvm"]
     assert "bytewarp_run_units" not in text and re.search(r"<\d+ x float>", text)
 
