@@ -58,9 +58,11 @@ def _schedule(choice: Choice, layers: int, m: int, n: int, k: int, processors: i
 
 
 @functools.cache
-def _kernel(threads: int, blocks: int, checked: bool) -> bw.Kernel:
-    cluster: Any = blocks if blocks > 1 else None
-    return bw.kernel(hopper_gemm, block=threads, min_blocks=1, cluster=cluster, boundscheck=checked, dependent=True)
+def _kernel(plan: Plan, checked: bool) -> bw.Kernel:
+    cluster: Any = plan.blocks if plan.blocks > 1 else None
+    return bw.kernel(
+        hopper_gemm, block=plan.threads, min_blocks=1, cluster=cluster, boundscheck=checked, dependent=True
+    )
 
 
 def prepare(
@@ -71,7 +73,7 @@ def prepare(
     down, across = plan.cluster
     schedule, blocks = _schedule(choice, *out.shape, a.shape[2], out.device.multiprocessors)
     operands = _operand(a, plan.rows, across), _operand(b.transpose(0, 2, 1), plan.columns, down)
-    kernel = _kernel(plan.threads, plan.blocks, epilogue is not None)
+    kernel = _kernel(plan, epilogue is not None)
     return kernel, blocks, (*operands, _output(out, epilogue, plan), schedule, plan)
 
 
