@@ -24,6 +24,9 @@ _PORTABLE_CLUSTER = 8
 _CONFIGURATION = struct.Struct("=7I4xQQI4x")
 _ATTRIBUTE = struct.Struct("=I4x3I52x")
 _COOPERATIVE, _CLUSTER, _DEPENDENT = 2, 4, 6
+# Only the driver's linker hands out a cubin, but it assembles relocatable code, which is slower where there are calls
+# or registers move between warps. Such kernels stay PTX, whose machine code the driver keeps in a cache of its own.
+_NEEDS_WHOLE_PROGRAM = re.compile(r"setmaxnreg|wgmma|\.func\b")
 # The first driver that reads each PTX version.
 _DRIVERS = {
     "8.0": 525, "8.1": 530, "8.2": 535, "8.3": 545, "8.4": 550, "8.5": 555,
@@ -32,7 +35,7 @@ _DRIVERS = {
 
 
 class Binary(NamedTuple):
-    """Machine code, and what ptxas said as it assembled it."""
+    """What `Module` loads without running ptxas, and what ptxas said. For some kernels, `cubin` is still PTX."""
 
     cubin: bytes
     log: str
@@ -45,7 +48,7 @@ def _as_gpu(device: Device) -> Gpu:
 
 
 def assemble(device: Device, ptx: str) -> Binary:
-    """Turn PTX into machine code for a GPU, with the assembler in its driver."""
+    """Prepare PTX for a GPU, with the assembler in its driver."""
     information, errors = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES)
     options = {
         cuda.CUjit_option.CU_JIT_INFO_LOG_BUFFER: information,
@@ -54,17 +57,28 @@ def assemble(device: Device, ptx: str) -> Binary:
         cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
         cuda.CUjit_option.CU_JIT_LOG_VERBOSE: 1,
     }
-    text = ptx.encode() + b"\0"
+    build = _whole_program if _NEEDS_WHOLE_PROGRAM.search(ptx) else _linked
     with _as_gpu(device).activated():
-        linker = cuda.cuLinkCreate(len(options), list(options), list(options.values()))
         try:
-            cuda.cuLinkAddData(linker, cuda.CUjitInputType.CU_JIT_INPUT_PTX, text, len(text), b"kernel", 0, None, None)
-            address, nbytes = cuda.cuLinkComplete(linker)
-            return Binary(ctypes.string_at(int(address), nbytes), _logged(information, errors))
+            image = build(ptx.encode() + b"\0", len(options), list(options), list(options.values()))
         except DriverError as error:
             raise _rejection(error, ptx, _logged(errors)) from None
-        finally:
-            cuda.cuLinkDestroy(linker)
+    return Binary(image, _logged(information, errors))
+
+
+def _linked(text: bytes, *options: Any) -> bytes:
+    linker = cuda.cuLinkCreate(*options)
+    try:
+        cuda.cuLinkAddData(linker, cuda.CUjitInputType.CU_JIT_INPUT_PTX, text, len(text), b"kernel", 0, None, None)
+        address, nbytes = cuda.cuLinkComplete(linker)
+        return ctypes.string_at(int(address), nbytes)
+    finally:
+        cuda.cuLinkDestroy(linker)
+
+
+def _whole_program(text: bytes, *options: Any) -> bytes:
+    cuda.cuModuleUnload(cuda.cuModuleLoadDataEx(text, *options))
+    return text
 
 
 def _logged(*buffers: bytearray) -> str:

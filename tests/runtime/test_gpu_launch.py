@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import uuid
 
 import numpy as np
 import pytest
@@ -125,6 +126,16 @@ def test_all_the_dynamic_shared_memory():
 def test_clusters(size, hopper):
     assert per_block("mov.u32 %value, %cluster_ctarank;", 2 * size, cluster=size) == [*range(size)] * 2
     assert axpy_function(runtime.current_device()).resident_clusters(32, size) > 0
+
+
+def test_registers_can_move_between_warps():
+    device = runtime.current_device()
+    if device.arch != "sm_90":
+        pytest.skip("needs sm_90")
+    kernel = ".visible .entry k() .maxntid 384 .minnctapersm 1 { setmaxnreg.dec.sync.aligned.u32 40; ret; }"
+    binary = runtime.assemble(device, kernels.HEADER.format(arch="sm_90a") + f"// {uuid.uuid4()}\n" + kernel)
+    assert "registers" in binary.log and "C7504" not in binary.log
+    assert runtime.Module(device, binary.cubin).function("k", [], 0).resources.max_threads == 384
 
 
 def test_dependent_launch(hopper):
