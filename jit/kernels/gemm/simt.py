@@ -172,7 +172,7 @@ def register_tiled(
             tiles.store_run(out[batch], out_row, left + column + j * LANES_ACROSS, run, epilogue, whole_runs)
 
 
-LARGE = {np.float32: Tiling(128, 128, 8, 16, 8), np.float64: Tiling(128, 64, 8, 8, 8)}
+LARGE = {np.float32: Tiling(128, 256, 8, 16, 8), np.float64: Tiling(128, 64, 8, 8, 8)}
 SMALL = Tiling(64, 64, 8, 8, 4)
 
 
