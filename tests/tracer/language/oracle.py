@@ -11,6 +11,7 @@ import bytewarp as bw
 
 def launch(function, *arguments, **options):
     bw.kernel(**options)(function)[1, 1](*arguments)
+    bw.synchronize()
 
 
 def same(function, *arguments, rtol=0.0, atol=0.0):
