@@ -118,7 +118,7 @@ def _run_pass(program: Program, item: Pass) -> None:
 
 def _admit_intrinsics(program: Program) -> list[Intrinsic]:
     """Refuse what the architecture lacks before LLVM sees it, since LLVM would abort the process."""
-    used = {}
+    used: dict[Intrinsic, None] = {}
     for operation in _operations(program.module):
         if isinstance(opcode := operation.opcode, Intrinsic):
             _require(program, opcode.name, opcode.needs(operation), operation)

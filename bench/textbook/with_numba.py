@@ -9,14 +9,14 @@ from bench.textbook.with_bytewarp import BINS, RATE, ROWS, SOFTENING, THREADS, T
 PADDED = TILE + 1
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def saxpy(a, x, y):
     i = cuda.grid(1)
     if i < y.size:
         y[i] += a * x[i]
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def reduction(x, sums):
     partial = cuda.shared.array(THREADS, float32)
     t = cuda.threadIdx.x
@@ -35,7 +35,7 @@ def reduction(x, sums):
         sums[cuda.blockIdx.x] = partial[0]
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def transpose(x, out):
     tile = cuda.shared.array((TILE, PADDED), float32)
     tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
@@ -49,14 +49,14 @@ def transpose(x, out):
             out[left + ty + j, top + tx] = tile[tx, ty + j]
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def stencil(x, out):
     j, i = cuda.grid(2)
     if 0 < i < x.shape[0] - 1 and 0 < j < x.shape[1] - 1:
         out[i - 1, j - 1] = float32(0.2) * (x[i, j] + x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1])
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def gemm(a, b, c):
     a_tile = cuda.shared.array((TILE, TILE), float32)
     b_tile = cuda.shared.array((TILE, TILE), float32)
@@ -75,7 +75,7 @@ def gemm(a, b, c):
         c[row, column] = total
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def histogram(x, counts):
     mine = cuda.shared.array(BINS, int32)
     t = cuda.threadIdx.x
@@ -87,7 +87,7 @@ def histogram(x, counts):
     cuda.atomic.add(counts, t, mine[t])
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def n_body(bodies, out):
     tile = cuda.shared.array((THREADS, 4), float32)
     i, t = cuda.grid(1), cuda.threadIdx.x
@@ -113,7 +113,7 @@ def normal_cdf(d):
     return float32(0.5) * (float32(1) + math.erf(d * float32(0.7071067811865476)))
 
 
-@cuda.jit
+@cuda.jit(cache=True)
 def black_scholes(price, strike, years, call, put):
     i, one = cuda.grid(1), float32(1)
     if i < price.size:

@@ -133,9 +133,9 @@ class Emitter(Builder, abc.ABC):
         opcode = operation.opcode
         lowering = opcode.lowerings.get(self.dialect) if isinstance(opcode, Intrinsic) else CORE.get(opcode)
         try:
-            results: Any
+            results: Any = None
             if opcode in ops.TERMINATORS:
-                results = self._terminate(operation, operands)
+                self._terminate(operation, operands)
             elif lowering is None or isinstance(lowering, Expansion):
                 raise CompileError(f"{opcode.name} is not available on the {self.dialect} back end")
             elif isinstance(lowering, str):

@@ -76,7 +76,7 @@ def _thread_jumps(function: Function) -> bool:
         and all(rank[s] < rank[block] for s, _ in incoming[block])
     ]
     parameters = {parameter: block for block in empty for parameter in block.parameters}
-    needed = set()
+    needed: set[Block] = set()
     for block in blocks if parameters else ():
         for operation in block.operations:
             for values in (operation.operands, *(edge.arguments for edge in operation.edges)):
@@ -88,9 +88,9 @@ def _thread_jumps(function: Function) -> bool:
         if block in needed or len(incoming[block]) > 1 and any(rank[e.target] <= rank[block] for e in last.edges):
             continue
         for source, edge in incoming[block]:
-            values = dict(zip(block.parameters, edge.arguments, strict=True))
-            onward = [Edge(way.target, [values.get(value, value) for value in way.arguments]) for way in last.edges]
-            condition = values.get(last.operands[0]) if last.operands else None
+            given = dict(zip(block.parameters, edge.arguments, strict=True))
+            onward = [Edge(way.target, [given.get(value, value) for value in way.arguments]) for way in last.edges]
+            condition = given.get(last.operands[0]) if last.operands else None
             if last.opcode is ops.JUMP or isinstance(condition, Constant):
                 way = onward[isinstance(condition, Constant) and not condition.value]
                 edge.target, edge.arguments, onward = way.target, way.arguments, [edge]

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
+from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Function, Module, Operation, Value
@@ -14,6 +15,9 @@ from bytewarp.tracer.types import BOOL
 from bytewarp.tracer.values.abstract import Abstract, Scalar, lift
 
 _MOST_ROUNDS = 32
+_MOST_REMEMBERED = 512
+_remembered: dict[Hashable, Module] = {}
+"""Expansions that later kernels can reuse. Each is one function, which inlining copies and never changes."""
 
 
 def expand(module: Module, dialect: str, options: TraceOptions) -> bool:
@@ -29,14 +33,23 @@ def expand(module: Module, dialect: str, options: TraceOptions) -> bool:
             ):
                 continue
             types = tuple(tuple(value.type for value in values) for values in (operation.operands, operation.results))
-            key = opcode, types, repr(operation.attributes)
+            key = opcode, dialect, types, repr(operation.attributes)
             if key not in traced:
-                traced[key] = _adopt(module, _trace(expansion, operation, options), f"_{round}_{len(traced)}")
+                expanded = _remembered.get((key, options)) or _trace(expansion, operation, options)
+                if _is_reusable(expansion, expanded) and len(_remembered) < _MOST_REMEMBERED:
+                    _remembered[key, options] = expanded
+                traced[key] = _adopt(module, expanded, f"_{round}_{len(traced)}")
             operation.opcode, operation.attributes = ops.CALL, {"callee": traced[key].name}
         if not traced:
             return round > 0
         inline(module)
     raise CompileError(f"the lowering of {opcode.name} never ends: an expansion uses itself", "", operation.location)
+
+
+def _is_reusable(expansion: Expansion, module: Module) -> bool:
+    """A user's function may read a global that changes, and a call is renamed each time."""
+    ours = str(getattr(expansion.function, "__module__", "")).startswith("bytewarp.")
+    return ours and all(operation.opcode is not ops.CALL for operation in module.kernel.operations())
 
 
 def _trace(expansion: Expansion, operation: Operation, options: TraceOptions) -> Module:
@@ -54,6 +67,8 @@ def _trace(expansion: Expansion, operation: Operation, options: TraceOptions) ->
         error.location = error.location.called_from(operation.location) if error.location else operation.location
         raise
     _match(module.kernel, operation)
+    inline(module)
+    simplify(module)
     return module
 
 
@@ -81,10 +96,9 @@ def _adopt(module: Module, other: Module, suffix: str) -> Function:
     """Move another module's functions into this one, under new names."""
     while any(name + suffix in module.functions for name in other.functions):
         suffix += "_"
-    for function in other.functions.values():
-        function.name += suffix
-        module.functions[function.name] = function
+    for name, function in other.functions.items():
+        module.functions[name + suffix] = Function(name + suffix, function.blocks, function.result_types)
         for operation in function.operations():
             if operation.opcode is ops.CALL:
                 operation.attributes["callee"] += suffix
-    return other.kernel
+    return module.functions[other.kernel.name + suffix]

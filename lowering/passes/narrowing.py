@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from bytewarp.lowering.analysis.facts import Interval
 from bytewarp.lowering.analysis.integers import LIMITS, within
@@ -100,7 +101,7 @@ class _Narrower:
         outcome = [self._ranges.intervals[result]] if result.type in LIMITS else []
         # Division is cheaper without a sign.
         type = _narrow_type(operands + outcome, (U32, I32) if opcode in (ops.DIVIDE, ops.REMAINDER) else (I32, U32))
-        attributes = {"exact": True} if type and opcode in _CAN_WRAP else {}
+        attributes: dict[str, Any] = {"exact": True} if type and opcode in _CAN_WRAP else {}
         if opcode in _LOW_BITS and outcome:
             type = type or _narrow_type(outcome)
         elif opcode not in _WHOLE or opcode in _SHIFTS and not within(operands[1], (0, 31)):
@@ -128,4 +129,4 @@ class _Narrower:
             self._low_half(at, it, flag, depth - 1) for it, flag in zip(definition.operands, known, strict=True)
         ]
         exact = fits and (all(known) or opcode is ops.MULTIPLY)
-        return at.emit(opcode, *operands, **({"exact": True} if exact else {}))
+        return at.emit(opcode, *operands, exact=True) if exact else at.emit(opcode, *operands)

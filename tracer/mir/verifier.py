@@ -76,7 +76,7 @@ _RULES: dict[Opcode, _Rule] = {
         len(a) == 2 and a[0].space and a[1].kind == "signed" and r == a[:1] and it["scale"] >= 0
     ),
     ops.LOAD: lambda a, r, it: len(a) == 1 and a[0].space and len(set(r)) == 1 and _aligned(it),
-    ops.STORE: lambda a, r, it: not r and a[0].space and len(set(a[1:])) == 1 and _aligned(it),
+    ops.STORE: lambda a, r, it: not r and a[0].space not in ("", "constant") and len(set(a[1:])) == 1 and _aligned(it),
     ops.SHARED: _allocation(types.SHARED),
     ops.LOCAL: _allocation(types.LOCAL),
     ops.TABLE: lambda a, r, it: r in ([types.GLOBAL], [types.CONSTANT]) and type(it["data"]) is bytes and _aligned(it),

@@ -7,17 +7,18 @@ import re
 from typing import Any
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.architecture import Architecture
+from bytewarp.lowering.architecture import Architecture, Needs
 from bytewarp.lowering.backends.nvptx import libdevice
-from bytewarp.lowering.backends.nvptx.emitter import NvptxEmitter
+from bytewarp.lowering.backends.nvptx.emitter import STACK_LIMIT, NvptxEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
+from bytewarp.lowering.compiled import lay_out
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _SWITCHES = (
     "-nvvm-reflect-add=__CUDA_PREC_SQRT=1",  # Or libdevice's square roots would be approximate.
     "-nvptx-short-ptr",  # Shared, local and constant addresses take 32 bits, as they do in the hardware.
 )
-_STACK_LIMIT = 512 * 1024
+_USUAL_PARAMETER_BYTES, _MOST_PARAMETER_BYTES = 4096, 32764
 
 
 class NvptxBackend:
@@ -28,6 +29,7 @@ class NvptxBackend:
     def compile(self, program: Program) -> Artifact:
         from bytewarp.lowering.llvm import native
 
+        _admit_parameters(program)
         with program.timing("emit"):
             emitter = NvptxEmitter(program)
             emitter.emit_module()
@@ -64,6 +66,15 @@ class NvptxBackend:
 BACKEND = NvptxBackend()
 
 
+def _admit_parameters(program: Program) -> None:
+    size = max((slot.offset + slot.size for slot in lay_out(program.parameters)), default=0)
+    if size > _MOST_PARAMETER_BYTES:
+        cause = f"the kernel's arguments take {size} bytes, and a launch can pass {_MOST_PARAMETER_BYTES}"
+        raise CompileError(cause, "pass a long tuple as an array")
+    if size > _USUAL_PARAMETER_BYTES:
+        program.architecture = program.architecture.granting(Needs(ptx=81))
+
+
 @functools.cache
 def _target() -> Any:
     import llvmlite.binding as llvm
@@ -89,7 +100,7 @@ def _stack_bytes(ptx: str, depth: int) -> int:
         registers = re.findall(r"\.reg \.[bf](\d+)\s+%\w+<(\d+)>", text)
         frame += sum(max(int(bits) // 8, 4) * int(count) for bits, count in registers)
         total += frame * (depth + 1 if text.startswith(".func") and registers else 1)
-    if total > _STACK_LIMIT:
-        cause = f"recursion {depth} calls deep may need {total} bytes of stack, and a thread can have {_STACK_LIMIT}"
+    if total > STACK_LIMIT:
+        cause = f"recursion {depth} calls deep may need {total} bytes of stack, and a thread can have {STACK_LIMIT}"
         raise CompileError(cause, "lower max_depth, or use smaller local arrays")
     return total + -total % 16

@@ -21,6 +21,7 @@ from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Parameter
 from bytewarp.tracer.types import Type
 
 STATIC_SHARED_LIMIT = 48 * 1024
+STACK_LIMIT = 512 * 1024
 _CONSTANT_LIMIT = 64 * 1024
 _DYNAMIC_ALIGNMENT = 1024
 """Enough for the widest swizzle pattern."""
@@ -61,6 +62,7 @@ class NvptxEmitter(Emitter):
         """CUDA allows 48 KB of static shared memory. Above that, the arrays go at the start of the dynamic part."""
         if self.shared_bytes > STATIC_SHARED_LIMIT:
             self.extra_shared_bytes = self.shared_bytes + -self.shared_bytes % 128
+        self._local_bytes = 0
         self._constant_tables: set[bytes] = set()
         self._unrolling = choose_unrolling(program.module.kernel) if program.options.opt >= 2 else {}
         self._loop_nodes: dict[Block, str] = {}
@@ -192,6 +194,13 @@ class NvptxEmitter(Emitter):
         # Wider alignment lets neighbouring accesses merge, and is free when the size is a multiple of it.
         alignment = max(attributes["alignment"], min(size & -size, 16))
         return self.variable(name, "internal global", size, "undef", alignment, types.SHARED)
+
+    def local(self, operation: Operation) -> Operand:
+        self._local_bytes += operation.attributes["size"]
+        if self._local_bytes > STACK_LIMIT:
+            cause = f"the kernel's local arrays take {self._local_bytes} bytes, and a thread can have {STACK_LIMIT}"
+            raise CompileError(cause, "pass an array with a row for each thread instead")
+        return super().local(operation)
 
     def table(self, data: bytes, pointer: Type, alignment: int) -> Operand:
         if pointer is types.CONSTANT:

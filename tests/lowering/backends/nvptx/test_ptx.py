@@ -182,3 +182,62 @@ def test_a_faulty_lowering_is_an_error(lowering, complaint):
 def test_an_unknown_architecture_is_an_error(arch):
     with pytest.raises(bw.CompileError, match="not a supported architecture"):
         ptx(axpy, 2.0, floats(1), floats(1), arch=arch)
+
+
+@pytest.mark.parametrize(
+    "sm", [75, 80, 86, 87, 88, 89, 90, "90a", 100, "100a", 103, "103a", 110, "110a", 120, 121, 130]
+)
+def test_every_architecture_compiles_quietly(sm, capfd):
+    assert f".target sm_{120 if sm == 130 else sm}\n" in ptx(axpy, 2.0, floats(1), floats(1), arch=f"sm_{sm}")
+    assert capfd.readouterr().err == ""
+
+
+def test_long_parameter_lists(tmp_path):
+    def kernel(x, numbers):
+        x[0] = numbers[-1]
+
+    assemble(ptx(kernel, floats(1), (1.0,) * 600), tmp_path)
+    with pytest.raises(bw.Error, match="32764"):
+        ptx(kernel, floats(1), (1.0,) * 4200)
+
+
+def test_a_huge_local_array_is_refused():
+    def kernel(x):
+        scratch = bw.local(2**20, np.float32)
+        scratch[len(x)] = 1
+        x[0] = scratch[bw.thread_idx.x]
+
+    with pytest.raises(bw.CompileError, match="(?i)local"):
+        ptx(kernel, floats(1))
+
+
+@pytest.mark.parametrize("boundscheck", [False, True])
+def test_local_arrays_in_constant_loops_live_in_registers(boundscheck, capfd):
+    def kernel(a, b, out):
+        sums = bw.local((12, 12), np.float32)
+        for i in range(12):
+            for j in range(12):
+                sums[i, j] = 0
+        for k in range(len(a)):
+            for i in range(12):
+                for j in range(i, 12):
+                    sums[i, j] += a[k, i] * b[k, j]
+        for i in range(12):
+            for j in range(12):
+                out[i, j] = sums[i, j]
+
+    assert ".local" not in ptx(kernel, floats(1, 1), floats(1, 1), floats(1, 1), boundscheck=boundscheck)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("boundscheck", [False, True])
+def test_a_strided_loop_has_four_loads_in_flight(boundscheck):
+    def kernel(x, y, out):
+        total = 0.0
+        for i in range(bw.block_idx.x * bw.block_dim.x + bw.thread_idx.x, len(x), bw.global_size()):
+            total += y[i]
+        out[0] = total
+
+    text = ptx(kernel, floats(1), floats(1), floats(1), boundscheck=boundscheck)
+    assert max(run.count("ld.global.nc") for run in text.split("bra")) == 4
+    assert not re.search(r"setp\.\w+\.[sub]64", text)
