@@ -49,7 +49,7 @@ def _coordinates(name: str, least: int, limits: tuple[int, int, int], doc: str) 
     def lower(emitter: Any, operation: Operation) -> Operand:
         return _read(emitter, name, operation.attributes["axis"])
 
-    rule.__doc__ = doc
+    rule.__name__, rule.__doc__ = name, doc
     register: Intrinsic = Intrinsic(
         rule,
         name=name,

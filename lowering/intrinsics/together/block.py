@@ -2,6 +2,7 @@
 
 Every thread that has not returned must make the same call. A value may be a number, or a tuple or struct of numbers.
 An operator must be associative, and is applied in the order of the threads' ranks. Each call waits at barrier 0.
+A result has the type that the operator gives, except that bools and integers below 32 bits are added as ints.
 """
 
 from __future__ import annotations
@@ -107,8 +108,8 @@ def reduce(value: Any, operator: Any) -> Any:
 
 
 def sum(value: Any) -> Any:
-    """Give each thread the sum of the threads' values. Bools count as ints."""
-    return reduce(warp.countable(value), operators.add)
+    """Give each thread the sum of the threads' values."""
+    return reduce(value, operators.add)
 
 
 def scan(value: Any, operator: Any = operators.add) -> Any:

@@ -2,7 +2,8 @@
 
 `mask` is the set of lanes that take part. Each of them must make the same call with the same mask, unless it has
 returned or lies beyond the end of the block. A shuffle from a lane that does not take part gives an arbitrary value.
-An operator must be associative, and is applied in the order of the lanes.
+An operator must be associative, and is applied in the order of the lanes. A result has the type that the operator
+gives, except that bools and integers below 32 bits are added as ints.
 """
 
 from __future__ import annotations
@@ -101,10 +102,11 @@ def _commutes(context: Context, value: Abstract, operator: Abstract) -> bool:
 
 
 @Primitive
-def countable(context: Context, value: Abstract) -> Abstract:
-    """Return a bool as an int, so that a sum counts, and any other value as it is."""
-    type = number_type(value)
-    return context.call(int, [value]) if type is not None and type.type is types.BOOL else value
+def _widened(context: Context, value: Abstract, operator: Abstract) -> Abstract:
+    """Return a bool or a narrow integer that is to be added as an int, and any other value as it is."""
+    kind, adds = number_type(value), isinstance(operator, Static) and operator.value is operators.add
+    narrow = kind is not None and not kind.type.is_float and kind.type.bits < 32
+    return context.call(int, [value]) if adds and narrow else value
 
 
 def scan_present(value: Any, operator: Any, present: Any) -> Any:
@@ -132,12 +134,14 @@ def _segment(width: int) -> Any:
 
 
 def _scan(value: Any, operator: Any, mask: Any, present: Any, width: int) -> Any:
+    value = _widened(value, operator)
     if present == _segment(width):
         return scan_whole(value, operator, mask, width)
     return scan_present(value, operator, present)
 
 
 def _reduce(value: Any, operator: Any, mask: Any, width: int) -> Any:
+    value = _widened(value, operator)
     if name := _redux_name(value, operator):
         return redux(value, name, mask)
     present = ballot(True, mask)
@@ -167,8 +171,8 @@ def reduce(value: Any, operator: Any, mask: Any = ALL_LANES) -> Any:
 
 
 def sum(value: Any, mask: Any = ALL_LANES) -> Any:
-    """Give each lane the sum of the lanes' values. Bools count as ints."""
-    return _reduce(countable(value), operators.add, mask, 32)
+    """Give each lane the sum of the lanes' values."""
+    return _reduce(value, operators.add, mask, 32)
 
 
 def scan(value: Any, operator: Any = operators.add, mask: Any = ALL_LANES) -> Any:
@@ -227,7 +231,7 @@ class Group:
         return _reduce(value, operator, self.mask, self.size)
 
     def sum(self, value: Any) -> Any:
-        return self.reduce(countable(value), operators.add)
+        return self.reduce(value, operators.add)
 
     def scan(self, value: Any, operator: Any = operators.add) -> Any:
         return _scan(value, operator, self.mask, ballot(True, self.mask), self.size)

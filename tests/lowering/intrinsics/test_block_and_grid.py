@@ -95,7 +95,7 @@ def test_reduce_and_scan_keep_the_order_of_the_threads_that_remain(block, keep):
     np.testing.assert_array_equal(out[:, present], expected_combinations(x[present]))
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int32, np.float32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float32, np.complex64])
 def test_sum_in_a_loop(dtype):
     @bw.kernel
     def sums(x, out):
@@ -106,6 +106,20 @@ def test_sum_in_a_loop(dtype):
     out = np.zeros(x.shape, np.complex128)
     sums[1, 160](x, out)
     assert (out == x.sum(1)[:, None]).all()
+
+
+def test_a_scan_of_bools_counts():
+    @bw.kernel
+    def compact(x, keep, out):
+        t = bw.thread_idx.x
+        place = bw.block.exclusive_scan(keep[t])
+        if keep[t]:
+            out[place] = x[t]
+
+    x = np.arange(100)
+    keep, out = x % 3 == 1, np.zeros(33, np.int64)
+    compact[1, 100](x, keep, out)
+    np.testing.assert_array_equal(out, x[keep])
 
 
 def test_sum_of_a_constant_counts_the_threads():

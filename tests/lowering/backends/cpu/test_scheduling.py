@@ -175,3 +175,21 @@ def test_large_local_arrays_do_not_need_the_stack():
     out = np.full(3, 59_999)
     fill[1, 3](out)
     assert list(out) == [0, 59_999, 119_998]
+
+
+def fibonacci(n, wait):
+    wait()
+    return n if n < 2 else fibonacci(n - 1, wait) + fibonacci(n - 2, wait)
+
+
+def test_recursion_works_beside_barriers_but_cannot_hold_one():
+    @bw.kernel
+    def recur(out, wait: bw.Const):
+        out[bw.thread_idx.x] = fibonacci(bw.thread_idx.x, wait)
+        bw.sync_threads()
+
+    out = np.zeros(8, np.int64)
+    recur[1, 8](out, bw.global_id)
+    assert list(out) == [0, 1, 1, 2, 3, 5, 8, 13]
+    with pytest.raises(bw.CompileError, match="recursive function cannot wait"):
+        recur[1, 8](out, bw.sync_threads)
