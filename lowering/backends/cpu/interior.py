@@ -46,7 +46,7 @@ def find_interior(function: Function) -> Interior | None:
             return
         if source.opcode in (ops.LESS, ops.LESS_EQUAL) and all(value in linear for value in source.operands):
             outcomes.setdefault(source, outcome)
-        for part, wanted in _implied(source, outcome):
+        for part, wanted in implied(source, outcome):
             expect(part, wanted)
 
     writing = _writing_blocks(blocks)
@@ -55,8 +55,10 @@ def find_interior(function: Function) -> Interior | None:
             expect(operation.operands[0], True)
         elif operation.opcode is ops.BRANCH:
             first, second = (edge.target in writing for edge in operation.edges)
-            if first != second:
-                expect(operation.operands[0], first)
+            condition = operation.operands[0]
+            # Where both ways do work, several conditions joined by `and` tend to guard the faster one.
+            if first != second or (first and condition in sources and implied(sources[condition], True)):
+                expect(condition, first)
     varies = any(linear[value].varies for comparison in outcomes for value in comparison.operands)
     return Interior(outcomes, sources) if varies else None
 
@@ -93,7 +95,7 @@ def _linear_values(function: Function, operations: list[Operation]) -> dict[Valu
     return linear
 
 
-def _implied(source: Operation, outcome: bool) -> list[tuple[Value, bool]]:
+def implied(source: Operation, outcome: bool) -> list[tuple[Value, bool]]:
     """Return what an outcome of a logical operation says about its operands."""
     opcode, operands = source.opcode, source.operands
     if source.results[0].type is not BOOL:

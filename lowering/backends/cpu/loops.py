@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bytewarp.lowering.backends.cpu.interior import implied
 from bytewarp.lowering.backends.cpu.records import Reason
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.emulation import suspend
@@ -25,9 +26,11 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
     used = {value for operation in function.operations() for value in operation.operands}
     used.update(value for block in flow.blocks for edge in block.terminator.edges for value in edge.arguments)
     additions = []
+    counters: set[Value] = set()
     for header, body in loops.items():
         operations = [operation for block in body for operation in block.operations]
         waits = [operation for operation in operations if _may_wait(operation) and used.intersection(operation.results)]
+        counters |= (own_counters := _short_counters(flow, body, counters))
         steady = all(edge.arguments == header.parameters for _, edge in flow.back_edges(header))
         steady = steady and all(map(_is_steady, operations))
         for operation in operations:
@@ -39,7 +42,7 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
             if waits and can_suspend:
                 reason = Reason.SPIN if steady else Reason.PAUSE
                 additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[0].location)))
-            elif not _is_short(flow, header, body):
+            elif not own_counters:
                 additions.append((edge, Operation(INTERRUPT, [], location=source.terminator.location)))
     for edge, operation in additions:
         _insert(function, edge, operation)
@@ -61,47 +64,53 @@ def _is_steady(operation: Operation) -> bool:
     return harmless or operation.opcode in (*ops.TERMINATORS, POLL) or bool(operation.attributes.get("steady"))
 
 
-def _is_short(flow: Flow, header: Block, body: list[Block]) -> bool:
-    """Say whether a counter goes up from one small constant to another, and every round tests it."""
+def _short_counters(flow: Flow, body: list[Block], known: set[Value]) -> set[Value]:
+    """Return the counters that every round tests, and that go up from a small or `known` start to a small constant."""
+    header = body[0]
     made = {result: operation for block in body for operation in block.operations for result in operation.results}
 
-    def small(value: Value) -> bool:
+    def small(value: Value) -> int | None:
         wide = value.type.is_integer and value.type.bits >= 32
-        return isinstance(value, Constant) and wide and abs(value.value) <= _SHORT
+        return value.value if isinstance(value, Constant) and wide and abs(value.value) <= _SHORT else None
 
-    def source_of(value: Value) -> Value:
-        """Look through conversions, which leave a small count as it is."""
-        while value in made and made[value].opcode is ops.CONVERT and value.type.is_integer and value.type.bits >= 32:
-            value = made[value].operands[0]
-        return value
+    def split(value: Value) -> tuple[Value, int]:
+        """Return a value as another plus a constant. Conversions leave a small count as it is."""
+        source = made.get(value)
+        if source is not None and value.type.is_integer and value.type.bits >= 32:
+            step = small(source.operands[1]) if source.opcode is ops.ADD else None
+            if step is not None or source.opcode is ops.CONVERT:
+                base, amount = split(source.operands[0])
+                return base, amount + (step or 0)
+        return value, 0
 
-    def advances(value: Value, counter: Value, limit: int) -> bool:
-        if isinstance(value, Constant):
-            return small(value) and value.value >= limit
-        step = made.get(source_of(value))
-        if step is None or step.opcode is not ops.ADD or counter not in map(source_of, step.operands):
-            return False
-        return any(isinstance(amount, Constant) and 0 < amount.value <= _SHORT for amount in step.operands)
+    def goes_up(counter: Value, limit: int) -> bool:
+        def suits(value: Value, again: bool) -> bool:
+            constant, (base, amount) = small(value), split(value)
+            if not again:
+                return constant is not None or value in known
+            return base is counter and amount > 0 if constant is None else constant >= limit
 
-    def counts(test: Operation | None) -> bool:
-        if test is None or test.opcode not in (ops.LESS, ops.LESS_EQUAL):
-            return False
-        counter, bound = source_of(test.operands[0]), test.operands[1]
-        if counter not in header.parameters or not (isinstance(bound, Constant) and small(bound)):
-            return False
-        index, limit = header.parameters.index(counter), bound.value + (test.opcode is ops.LESS_EQUAL)
-        return all(
-            advances(edge.arguments[index], counter, limit) if source in body else small(edge.arguments[index])
-            for source, edge in flow.incoming[header]
-        )
+        index = header.parameters.index(counter)
+        return all(suits(edge.arguments[index], source in body) for source, edge in flow.incoming[header])
 
-    return any(
-        block.terminator.opcode is ops.BRANCH
-        and block.successors[1] not in body
-        and counts(made.get(block.terminator.operands[0]))
-        and all(flow.dominates(block, source) for source, _ in flow.back_edges(header))
+    conditions = [
+        (block.terminator.operands[0], True)
         for block in body
-    )
+        if block.terminator.opcode is ops.BRANCH
+        and block.successors[1] not in body
+        and all(flow.dominates(block, source) for source, _ in flow.back_edges(header))
+    ]
+    counters = set()
+    while conditions:
+        condition, outcome = conditions.pop()
+        if (test := made.get(condition)) is None:
+            continue
+        conditions += implied(test, outcome)
+        if outcome and test.opcode in (ops.LESS, ops.LESS_EQUAL) and (bound := small(test.operands[1])) is not None:
+            counter, amount = split(test.operands[0])
+            if counter in header.parameters and goes_up(counter, bound - amount + (test.opcode is ops.LESS_EQUAL)):
+                counters.add(counter)
+    return counters
 
 
 def _insert(function: Function, edge: Edge, operation: Operation) -> None:

@@ -28,8 +28,7 @@ def assemble(ptx, folder):
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 @pytest.mark.parametrize("declared", DECLARATIONS, ids=str)
 def test_it_assembles_wherever_it_is_not_refused(declared, tmp_path):
-    if (example := declared.example) is None:
-        pytest.xfail("it has no example")
+    example = declared.example
     kernel, accepted = bw.kernel(example.kernel, **dict(example.options)), []
     for arch in ARCHITECTURES:
         try:
