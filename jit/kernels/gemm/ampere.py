@@ -139,13 +139,13 @@ def warp_tiled(
             tiles.store_run(out[batch], out_row + RUN, out_column, sums[i][j][2:], epilogue, whole_runs)
 
 
-LARGE = Tiling(128, 128, 32, 64, 64, 3)
-SMALL = Tiling(64, 64, 32, 32, 32, 4)
+TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 0.6}
+"""With their relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
 
 
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
     """Plan a product of batches of matrices, none of whose extents is zero. The operands' lines must be aligned."""
-    tiling = tiling or (LARGE if tiles.prefers(out, LARGE.rows, LARGE.columns) else SMALL)
+    tiling = tiling or tiles.fastest(TILINGS, out)
     transpose_a, transpose_b = tiles.in_memory_order(a) is not a, tiles.in_memory_order(b) is not b
     return tiles.Launch(
         tiles.with_block(warp_tiled, tiling.threads),

@@ -172,8 +172,11 @@ def register_tiled(
             tiles.store_run(out[batch], out_row, left + column + j * LANES_ACROSS, run, epilogue, whole_runs)
 
 
-LARGE = {np.float32: Tiling(128, 256, 8, 16, 8), np.float64: Tiling(128, 64, 8, 8, 8)}
-SMALL = Tiling(64, 64, 8, 8, 4)
+TILINGS = {
+    np.float32: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
+    np.float64: {Tiling(128, 64, 8, 8, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
+}
+"""For each type of sum, the tilings with their relative speeds on Hopper."""
 
 
 # A launch recognises a constant soonest when it is the very object that was compiled for.
@@ -183,8 +186,8 @@ _reading = functools.cache(Reading)
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
     """Plan a product of batches of matrices, none of whose extents is zero."""
     number = tiles.sum_type(a.dtype)
-    vector, large = 16 // np.dtype(number).itemsize, LARGE[number]
-    tiling = tiling or (large if tiles.prefers(out, large.rows, large.columns) else SMALL)
+    vector = 16 // np.dtype(number).itemsize
+    tiling = tiling or tiles.fastest(TILINGS[number], out)
     a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
     a_reading = _reading(a_lines is a, vector if tiles.has_whole_runs(a_lines, vector) else 1)
     b_reading = _reading(b_lines is not b, vector if tiles.has_whole_runs(b_lines, vector) else 1)

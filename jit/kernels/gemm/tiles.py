@@ -1,8 +1,9 @@
 """What the tiled kernels share: which tile a block computes, and how sums become elements of the result."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ Epilogue = Callable[[Any, int, int], Any] | None
 """`epilogue(sum, row, column)` gives the element to store."""
 Multiply = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray, Epilogue, bw.Stream], None]
 """Queues the product of two batches of matrices into a third."""
+AnyTiling = TypeVar("AnyTiling", bound=tuple[int, ...])
 
 WARP = 32
 BAND = 8
@@ -30,10 +32,16 @@ def count_tiles(out: Array, rows: int, columns: int) -> int:
     return int(batches * ceil_divide(height, rows) * ceil_divide(width, columns))
 
 
-def prefers(out: bw.DeviceArray, rows: int, columns: int) -> bool:
-    """Return whether tiles of that size would fill the device, and the matrices would fill more than half a tile."""
-    fills = count_tiles(out, rows, columns) >= out.device.multiprocessors
-    return fills and out.shape[1] > rows // 2 and out.shape[2] > columns // 2
+def fastest(speeds: Mapping[AnyTiling, float], out: bw.DeviceArray) -> AnyTiling:
+    """Return the tiling whose busiest multiprocessor finishes first, given their speeds on a full device."""
+
+    def cost(tiling: AnyTiling) -> float:
+        rows, columns = tiling[:2]
+        return (
+            ceil_divide(count_tiles(out, rows, columns), out.device.multiprocessors) * rows * columns / speeds[tiling]
+        )
+
+    return min(speeds, key=cost)
 
 
 def own_tile(out: Array, rows: int, columns: int) -> tuple[int, int, int]:
@@ -95,7 +103,8 @@ def with_block(kernel: bw.Kernel, threads: int) -> bw.Kernel:
     return kernel.with_options(block=threads)
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True)
+class Launch:
     """A `Multiply` for all arrays of the layouts and alignments that it was planned for."""
 
     kernel: bw.Kernel

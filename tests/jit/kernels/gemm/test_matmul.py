@@ -146,7 +146,8 @@ def test_the_epilogue_is_bounds_checked(dtype):
 
 def test_new_sizes_compile_nothing_more():
     def compiles():
-        kernels = tiles.with_block(simt.register_tiled, simt.SMALL.threads), thin.dot_products
+        sizes = {tiling.threads for tiling in simt.TILINGS[np.float32]}
+        kernels = thin.dot_products, *(tiles.with_block(simt.register_tiled, threads) for threads in sizes)
         return sum(kernel.cache_info().compiles + kernel.cache_info().disk_hits for kernel in kernels)
 
     def multiply(sizes):
@@ -222,6 +223,18 @@ def test_cupy_arrays_give_a_cupy_array():
 def test_large_products(dtype, rows, depth, columns):
     a, b = random((rows, depth), dtype), random((depth, columns), dtype)
     assert_product(matmul(a, b), a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "columns"), [("float32", 16), ("float16", 16), ("float16", 1)])
+def test_an_operand_may_have_over_two_billion_elements(dtype, columns):
+    if bw.current_device().memory_info().free < 2**34:
+        pytest.skip("needs 16 GB")
+    a, last, b = bw.zeros((2**21 + 8, 1024), dtype), random((8, 1024), dtype), random((1024, columns), dtype)
+    a[-8:] = last
+    result = matmul(a, bw.to_device(b))
+    assert_product(result[-8:].to_host(), last, b)
+    assert not result[:8].to_host().any()
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(33, 3, 35), (67, 45, 131), (20, 2501, 24)])

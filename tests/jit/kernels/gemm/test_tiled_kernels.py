@@ -7,6 +7,8 @@ import bytewarp as bw
 from bytewarp.kernels.gemm import ampere, simt
 from tests.jit.kernels.gemm.products import BFLOAT16, assert_product, random
 
+LARGE, SMALL = ampere.TILINGS
+
 
 def aligned(matrices, transposed):
     """Put a batch on the device with its lines aligned, and NaN between them."""
@@ -44,7 +46,7 @@ def on_gpu(*values):
     ],
 )
 def test_large_register_tiles(dtype, transposed, odd):
-    tiling = simt.LARGE[np.float64 if dtype is np.float64 else np.float32]
+    tiling, *_ = simt.TILINGS[np.float64 if dtype is np.float64 else np.float32]
     for depth in (4, 16, 44):
         check(simt, tiling, dtype, (2, 132 + odd, depth + odd, 260 + odd), transposed)
 
@@ -52,12 +54,12 @@ def test_large_register_tiles(dtype, transposed, odd):
 @pytest.mark.parametrize(
     ("tiling", "dtype", "transposed", "odd"),
     [
-        (ampere.SMALL, np.float16, (False, False), 1),
-        on_gpu(ampere.SMALL, BFLOAT16, (True, True), 0),
-        on_gpu(ampere.LARGE, BFLOAT16, (False, False), 0),
-        on_gpu(ampere.LARGE, np.float16, (False, True), 1),
-        on_gpu(ampere.LARGE, BFLOAT16, (True, False), 1),
-        on_gpu(ampere.LARGE, np.float16, (True, True), 0),
+        (SMALL, np.float16, (False, False), 1),
+        on_gpu(SMALL, BFLOAT16, (True, True), 0),
+        on_gpu(LARGE, BFLOAT16, (False, False), 0),
+        on_gpu(LARGE, np.float16, (False, True), 1),
+        on_gpu(LARGE, BFLOAT16, (True, False), 1),
+        on_gpu(LARGE, np.float16, (True, True), 0),
     ],
 )
 def test_tensor_core_tiles(tiling, dtype, transposed, odd):
@@ -70,7 +72,7 @@ def test_tensor_core_tiles_with_an_epilogue():
     across, down = random(75), random(70)
     check(
         ampere,
-        ampere.SMALL,
+        SMALL,
         np.float16,
         (1, 70, 40, 75),
         (False, True),
@@ -80,4 +82,4 @@ def test_tensor_core_tiles_with_an_epilogue():
 
 
 def test_tiles_are_dealt_out_once_each_across_bands():
-    check(simt, simt.SMALL, np.float32, (2, 64 * 9 + 4, 4, 132), (False, False))
+    check(simt, [*simt.TILINGS[np.float32]][-1], np.float32, (2, 64 * 9 + 4, 4, 132), (False, False))
