@@ -6,7 +6,7 @@ from bytewarp.runtime.devices.driver import version as driver_version
 from bytewarp.runtime.devices.selection import current_device, get_device, gpus, set_device, synchronize, target
 from bytewarp.runtime.exchange.reading import asarray, is_array, read_array, torch_dtype, torch_stream
 from bytewarp.runtime.launch.call import Call
-from bytewarp.runtime.launch.function import Function, Launcher, Resources, as_triple
+from bytewarp.runtime.launch.function import Function, Launcher, as_triple
 from bytewarp.runtime.launch.module import Binary, Module, assemble
 from bytewarp.runtime.launch.native import CpuFunction
 from bytewarp.runtime.launch.tensor_map import encode_tensor_map
@@ -18,7 +18,7 @@ from bytewarp.runtime.streams.stream import Event, Stream, as_stream, chosen_str
 
 __all__ = [
     "Binary", "Call", "CpuFunction", "Device", "DeviceArray", "Event", "Function", "Graph", "Launcher", "Module",
-    "Resources", "StatusBlock", "Stream", "asarray", "as_stream", "as_triple", "assemble", "chosen_stream",
+    "StatusBlock", "Stream", "asarray", "as_stream", "as_triple", "assemble", "chosen_stream",
     "cpu_device", "current_device", "current_stream", "default_stream", "driver_version", "empty", "encode_tensor_map",
     "get_device", "gpus", "is_array", "pin", "pinned", "read_array", "set_device", "set_status_hook", "synchronize",
     "target", "to_device", "torch_dtype", "torch_stream", "zeros",
