@@ -119,11 +119,16 @@ class Folded(Access):
 
 @dataclass(frozen=True)
 class Twiddled(Access):
-    """Applies the twiddle factors between two passes to what it reads. See `tables.twiddles`."""
+    """Applies the twiddle factors between two passes to what it reads."""
 
     fine: Any
     coarse: Any
 
     def __getitem__(self, index: Index) -> Complex:
         k, power = index[-2:]
-        return self.inner[index] * (self.fine[power % FINE_POWERS, k] * self.coarse[power // FINE_POWERS, k])
+        return self.inner[index] * twiddle(self.fine, self.coarse, power, k)
+
+
+def twiddle(fine: Any, coarse: Any, power: Any, k: Any) -> Complex:
+    """Look up a factor between two passes, in the tables that `tables.twiddles` makes."""
+    return fine[power % FINE_POWERS, k] * coarse[power // FINE_POWERS, k]

@@ -151,7 +151,7 @@ class BlockFFT:
 
 def default_points(n: int, dtype: type) -> int:
     """Choose how many values a thread holds: more mean fewer exchanges, but more registers and fewer threads."""
-    points = factors.largest_divisor(n, 4 if n <= 32 and n % 4 == 0 else 8 if n <= 128 else 16)
+    points = factors.largest_divisor(n, 4 if n in (4, 8, 16, 32, 64) else 8 if n <= 128 else 16)
     if points == 1:
         return factors.largest_divisor(n, PRIMES[-1])
     return factors.largest_divisor(n, 32) if n // points > 512 and dtype is np.complex64 else points

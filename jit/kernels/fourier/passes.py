@@ -12,7 +12,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.kernels.arrays import Call
-from bytewarp.kernels.fourier import factors, tables, tiles
+from bytewarp.kernels.fourier import clusters, factors, tables, tiles
 from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weighted, Window, scaled
 
 LONGEST = 2**30
@@ -41,7 +41,7 @@ class Passes:
         """
         if not factors.is_smooth(n):
             self._bluestein(source, target, n)
-        elif not self._launch(source, None, target, self.batch, n):
+        elif not (self._launch(source, None, target, self.batch, n) or self._in_clusters(source, target, n)):
             self._in_passes(source, target, n, self._scratch(n, target) if work is None else work)
 
     def convolve(self, source: Any, spectrum: Any, target: Any, n: int, work: bw.DeviceArray | None = None) -> None:
@@ -63,6 +63,18 @@ class Passes:
         )
         source, target = (Window(Weighted(side, chirp), self.dtype, np.uint32(n)) for side in (source, target))
         self.convolve(source, spectrum, target, padded)
+
+    def _in_clusters(self, source: Any, target: Any, n: int) -> bool:
+        """Do the work in one kernel, if a cluster of blocks can hold a line. Return whether it could."""
+        plan = clusters.choose_plan(source.strides, target.strides, n, self.dtype, self.call.device)
+        if plan is None:
+            return False
+        first, second = plan.first.shape, plan.second.shape
+        twiddles = _on_device(self.call.device, tables.twiddles, first.n, second.n, FINE_POWERS, self.dtype)
+        blocks = math.prod(self.batch) * plan.blocks
+        launch = clusters.kernel_for(plan)[blocks, first.threads, self.call.stream, plan.shared_bytes]
+        launch(source, target, *twiddles, tuple(map(np.uint32, self.batch)))
+        return True
 
     def _in_passes(self, source: Any, target: Any, n: int, work: bw.DeviceArray) -> None:
         """Cooley and Tukey's method, with a block's transform as the butterfly.
@@ -90,8 +102,8 @@ class Passes:
 
     def _launch(self, source: Any, spectrum: Any, target: Any, batch: tuple[int, ...], n: int) -> bool:
         """Do the work in one kernel, if a block can hold a line. Return whether it could."""
-        shared_limit = self.call.device.limits.shared_bytes
-        tiling = tiles.choose_tiling(source.strides, target.strides, batch, n, self.dtype, shared_limit)
+        convolves, shared_limit = spectrum is not None, self.call.device.limits.shared_bytes
+        tiling = tiles.choose_tiling(source.strides, target.strides, batch, n, self.dtype, convolves, shared_limit)
         if tiling is None:
             return False
         kernel, blocks = tiles.kernel_for(tiling), math.prod(tiling.extents(batch))

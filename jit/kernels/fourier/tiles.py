@@ -15,9 +15,11 @@ from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, BlockFFT, Seat, defau
 FEWEST_THREADS, MOST_THREADS = 128, 512
 TILE_BYTES = 64 * 1024
 """A tile of several lines is at most this large, so that one block can compute while another waits for memory."""
+WIDE_LENGTHS = (1024, 8192)
+"""With 32 values for each thread, these need one exchange fewer."""
 REGISTERS = 64 * 1024
-SPARE_REGISTERS = 32
-"""What a thread needs besides its values."""
+RESIDENT_THREADS = 1536
+"""The fewest threads that a multiprocessor of a current GPU can hold."""
 
 
 class Shape(NamedTuple):
@@ -31,18 +33,25 @@ class Shape(NamedTuple):
     """The blocks for which a multiprocessor should have registers."""
 
     @classmethod
-    def choose(cls, n: int, dtype: type, across: bool, shared_limit: int) -> Shape:
+    def choose(cls, n: int, dtype: type, across: bool, convolves: bool, shared_limit: int) -> Shape:
         """Choose a tile. Where neighbouring lines are adjacent in memory, it spans a cache line if it can."""
         size = np.dtype(dtype).itemsize
         points = default_points(n, dtype)
+        if not across and dtype is np.complex64 and n in WIDE_LENGTHS:
+            points = 32
         threads = n // points
         lines = max(FEWEST_THREADS // threads, 1)
         if across:
             room = min(TILE_BYTES, shared_limit * 3 // 4) // (n * size)
             lines = max(min(max(lines, BANK_ROW_BYTES // size), MOST_THREADS // threads, room), 1)
             lines = 1 << lines.bit_length() - 1
-        registers = (points * size // 4 + SPARE_REGISTERS) * threads * lines
-        return cls(n, dtype, points, lines, max(min(REGISTERS // registers, 8), 1))
+        # A thread needs about as many registers again as its values take, and more to keep its twiddle factors
+        # for a convolution's way back, or to share out butterflies unevenly.
+        registers = max(points * size // 2, 40)
+        if convolves or n.bit_count() > 1:
+            registers = max(2 * registers, 128)
+        resident = min(REGISTERS // registers, RESIDENT_THREADS) // (threads * lines)
+        return cls(n, dtype, points, lines, min(max(resident, 1), 16))
 
     @property
     def threads(self) -> int:
@@ -71,17 +80,21 @@ class Tiling(NamedTuple):
         tiles = (batch[self.axis] + (self.shape.lines - 1)) // self.shape.lines
         return (*batch[: self.axis], *batch[self.axis + 1 :], tiles)
 
-    def place(self, batch: Index, across: bool) -> tuple[Seat, Index, Any]:
-        """Return this thread's seat, its line, and whether that exists. Past the end, threads get the last line."""
+    def seat(self, across: bool) -> tuple[Seat, Any]:
+        """Return this thread's seat, and which of the tile's lines it works on."""
         if across:
             thread, column = divmod(bw.thread_idx.x, self.shape.lines)
         else:
             column, thread = divmod(bw.thread_idx.x, self.fft.threads)
-        shared = bw.dynamic_shared(self.shape.dtype)
-        tile = _unravel(np.uint32(bw.block_idx.x), self.extents(batch))
+        return Seat(thread, _Row(bw.dynamic_shared(self.shape.dtype), column * self.pitch)), column
+
+    def place(self, batch: Index, across: bool) -> tuple[Seat, Index, Any]:
+        """Return this thread's seat, its line, and whether that exists. Past the end, threads get the last line."""
+        seat, column = self.seat(across)
+        tile = unravel(np.uint32(bw.block_idx.x), self.extents(batch))
         wanted = tile[-1] * self.shape.lines + column
         line = (*tile[: self.axis], min(wanted, batch[self.axis] - 1), *tile[self.axis : -1])
-        return Seat(thread, _Row(shared, column * self.pitch)), line, wanted < batch[self.axis]
+        return seat, line, wanted < batch[self.axis]
 
 
 class _Row(NamedTuple):
@@ -97,11 +110,11 @@ class _Row(NamedTuple):
         self.memory[self.start + index] = value
 
 
-def _unravel(flat: Any, extents: Index) -> Index:
+def unravel(flat: Any, extents: Index) -> Index:
     if len(extents) == 1:
         return (flat,)
     rest, last = divmod(flat, extents[-1])
-    return (*_unravel(rest, extents[:-1]), last)
+    return (*unravel(rest, extents[:-1]), last)
 
 
 @functools.cache
@@ -135,14 +148,16 @@ def kernel_for(tiling: Tiling) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def choose_tiling(source: Index, target: Index, batch: Index, n: int, dtype: type, shared_limit: int) -> Tiling | None:
+def choose_tiling(
+    source: Index, target: Index, batch: Index, n: int, dtype: type, convolves: bool, shared_limit: int
+) -> Tiling | None:
     """Choose a tiling under which accesses with these strides coalesce. Return None if no block can hold a line."""
     axes = [axis for axis, extent in enumerate(batch) if extent > 1] or [len(batch) - 1]
     reads, writes = ([abs(stride) or sys.maxsize for stride in side] for side in (source, target))
     axis = min(reversed(axes), key=lambda axis: min(reads[axis] / reads[-1], writes[axis] / writes[-1]))
     reads_across, writes_across = (batch[axis] > 1 and side[axis] < side[-1] for side in (reads, writes))
     across = reads_across or writes_across
-    shape = Shape.choose(n, dtype, across, shared_limit)
+    shape = Shape.choose(n, dtype, across, convolves, shared_limit)
     if shape.threads > MOST_THREADS or (across and n > longest_across(dtype, shared_limit)):
         return None
     tiling = tiling_for(shape, axis, reads_across, writes_across)

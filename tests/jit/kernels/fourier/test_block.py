@@ -67,7 +67,7 @@ def test_every_pass_fits_a_block(dtype, shared_kib):
     limit = tiles.longest_across(dtype, shared_kib * 1024)
     for n in filter(factors.is_smooth, range(2, limit + 1)):
         columns = np.empty((n, 2), dtype).T.strides
-        assert tiles.choose_tiling(columns, columns, (2,), n, dtype, shared_kib * 1024), n
+        assert tiles.choose_tiling(columns, columns, (2,), n, dtype, False, shared_kib * 1024), n
 
 
 @pytest.mark.parametrize("n", [2**13, 2**22, 2**23, 2**30, 13**8, 3**18, 2 * 13**3, 10**9, 30030**2])

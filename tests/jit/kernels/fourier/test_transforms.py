@@ -10,10 +10,10 @@ from bytewarp.kernels.arrays import Call
 from bytewarp.kernels.fourier import passes, tiles
 from tests.jit.kernels.fourier.signals import assert_close, check, convolution, signal, wide
 
-LONG = 2**16
+CLUSTERED, LONG = 2**15, 30_000
 
 
-@pytest.mark.parametrize("n", [1, 2, 16, 64, 1024, 4096, 13, 360, 2310, 17, 1009, LONG, 30_000])
+@pytest.mark.parametrize("n", [1, 2, 16, 64, 1024, 4096, 13, 360, 2310, 17, 1009, CLUSTERED, LONG])
 def test_lengths(n):
     x = signal((3, n))
     assert check("fft", x).dtype == np.complex64
@@ -21,12 +21,12 @@ def test_lengths(n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [4, 8, 32, 128, 256, 512, 2048, 3125, 2**13, 2**14, 2**15, 2**20, 2**23, 10**6, 100_003])
+@pytest.mark.parametrize("n", [4, 8, 32, 128, 256, 512, 2048, 3125, 2**13, 2**14, 2**16, 2**17, 2**20, 2**23, 10**6, 100_003])
 def test_more_lengths(n):
     check("fft", signal((2 + 20_000 // n, n)))
 
 
-@pytest.mark.parametrize("n", [64, 17, LONG])
+@pytest.mark.parametrize("n", [64, 17, 2**14, pytest.param(2**18, marks=pytest.mark.gpu)])
 def test_complex128(n):
     assert check("fft", signal((2, n), np.complex128)).dtype == np.complex128
 
@@ -66,7 +66,7 @@ def test_norm(name, norm):
     check(name, signal((3, 16)), norm=norm)
 
 
-@pytest.mark.parametrize("n", [16, 15, 17, 30_000])
+@pytest.mark.parametrize("n", [16, 15, 17, LONG])
 def test_real_transforms(n):
     assert check("rfft", signal((3, n), np.float32)).dtype == np.complex64
     # Random terms have imaginary parts at zero frequency and at n / 2, which NumPy ignores.
@@ -104,7 +104,7 @@ def test_a_nan_stays_in_its_line():
     assert np.isnan(fft(x)).all(axis=1).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("n", [64, 17, LONG])
+@pytest.mark.parametrize("n", [64, 17, CLUSTERED, LONG])
 def test_in_place(n):
     x = signal((3, n))
     array = bw.to_device(x)
@@ -164,7 +164,7 @@ def test_convolve_is_one_launch(monkeypatch):
 def test_new_batches_directions_and_norms_compile_nothing():
     x = signal((3, 64))
     fft(x)
-    tiling = tiles.choose_tiling(x.strides, x.strides, (3,), 64, np.complex64, 48 * 1024)
+    tiling = tiles.choose_tiling(x.strides, x.strides, (3,), 64, np.complex64, False, 48 * 1024)
     before = tiles.kernel_for(tiling).cache_info()
     for lines in (2, 17, 100):
         check("ifft", signal((lines, 2, 64)), norm="ortho")
