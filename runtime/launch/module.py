@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import re
 import struct
@@ -205,6 +206,24 @@ class GpuFunction(Function):
         table = (ctypes.c_void_p * len(self._offsets))(*(ctypes.addressof(memory) + at for at in self._offsets))
         return memoryview(memory).cast("B"), ctypes.byref(table)
 
+    @functools.cached_property
+    def _takes_whole_buffer(self) -> bool:
+        """Whether the driver lays the parameters out as the packed buffer does. It may not, around a tensor map."""
+        library = driver.library()
+        if not isinstance(library, ctypes.CDLL) or not hasattr(library, "cuFuncGetParamInfo"):
+            return False
+        handle, offset, size = ctypes.c_void_p(int(self.handle)), ctypes.c_size_t(), ctypes.c_size_t()
+        with self.device.activated():
+            for index, expected in enumerate(self._offsets):
+                status = library.cuFuncGetParamInfo(
+                    handle, ctypes.c_size_t(index), ctypes.byref(offset), ctypes.byref(size)
+                )
+                if status:
+                    raise driver.failure(status, "cuFuncGetParamInfo")
+                if offset.value != expected:
+                    return False
+        return offset.value + size.value == self._nbytes
+
     def _launcher(self, shape: LaunchShape, stream: Stream) -> Launcher:
         if shape.cooperative:
             resident = self.occupancy(shape.block, shape.shared_bytes) * self.device.multiprocessors
@@ -243,4 +262,7 @@ class GpuFunction(Function):
             memory[:] = parameters
             launch_activated(table)
 
+        if not shape.cooperative and self._takes_whole_buffer:
+            # With these, native code that keeps `launch` alive can call the driver itself.
+            vars(launch)["native"] = ctypes.cast(launch_kernel, ctypes.c_void_p).value, configuration, int(self.handle)
         return launch if stream.recorded is None else record

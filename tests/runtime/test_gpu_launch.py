@@ -108,6 +108,19 @@ def test_a_cubin_loads_without_its_ptx():
     assert binary.cubin.startswith(b"\x7fELF") and f"{function.resources.registers} registers" in binary.log
 
 
+def test_native_code_can_make_the_launch():
+    if runtime.driver_version() < (12, 4):
+        pytest.skip("the driver does not tell its parameter layout")
+    x = runtime.to_device(ramp())
+    launch = axpy_function(x.device).bind(2, 32, x.stream)
+    address, configuration, handle = launch.native
+    parameters = ctypes.create_string_buffer(kernels.pack_axpy(1, x, x))
+    size = ctypes.c_size_t(kernels.AXPY_LAYOUT.size)
+    extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(parameters), 2, ctypes.addressof(size), 0)
+    assert ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)(configuration, handle, None, extra) == 0
+    assert_array_equal(x.to_host(), 2 * ramp())
+
+
 def test_bad_code_is_an_error():
     with pytest.raises(CompileError, match="nonsense"):
         per_block("nonsense.u32 %value;", 1)
