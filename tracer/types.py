@@ -58,7 +58,8 @@ class Type:
         if self.is_float and self.bits < 32 and self is not F16:
             import ml_dtypes  # Slow to import, and most programs never need it.
 
-            return np.dtype(getattr(ml_dtypes, self.dtype_name))
+            small: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.dtype_name))
+            return small
         return np.dtype(self.dtype_name)
 
 

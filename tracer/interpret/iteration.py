@@ -46,7 +46,7 @@ def iterate(context: Context, iterable: Abstract) -> Abstract:
     if isinstance(content, abstract.Dict):
         iterable = abstract.lift(content.tag)
     elif isinstance(content, Static) and isinstance(content.value, (str, bytes, frozenset, enum.EnumType)):
-        items = list(content.value)  # type: ignore[call-overload]
+        items = list(content.value)
         # The order of a set of strings changes from run to run.
         shuffled = isinstance(content.value, frozenset) and not all(isinstance(item, int) for item in items)
         iterable = abstract.lift(tuple(sorted(items, key=repr) if shuffled else items))
@@ -150,6 +150,7 @@ def schedule(iterator: Abstract, heap: Heap) -> Schedule:
         inner = [schedule(item, heap) for item in state.items]
         bound = min((found.bound for found in inner if found.bound is not None), default=None)
         return Schedule(bound, any(found.unrolled for found in inner), all(found.open_ended for found in inner))
+    ends: tuple[Abstract, ...]
     if state.tag == "sequence":
         sequence = _state(state.items[1], heap)
         if isinstance(sequence, Array):
@@ -158,7 +159,7 @@ def schedule(iterator: Abstract, heap: Heap) -> Schedule:
             length = Static(len(sequence.value if isinstance(sequence, Static) else getattr(sequence, "items", ())))
         ends, unrolled = (state.items[0], length, Static(1)), not isinstance(sequence, Array)
     else:
-        ends, unrolled = (state.items[0], state.items[1], state.items[2]), state.tag == "unroll"
+        ends, unrolled = state.items, state.tag == "unroll"
     values = [end.value for end in ends if isinstance(end, Static)]
     if len(values) < 3:
         return Schedule(None, False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bytewarp.errors import PrecisionWarning
 from bytewarp.tracer import types
@@ -42,8 +42,8 @@ class _Checkpoint:
 
     def __init__(self, frame: Frame, start: Path) -> None:
         self._findings = frame.tracer.findings
-        self._lists = [(self._findings, len(self._findings)), (frame.function.blocks, len(frame.function.blocks))]
-        self._lists.append((start.block.operations, len(start.block.operations)))
+        growing: list[list[Any]] = [self._findings, frame.function.blocks, start.block.operations]
+        self._lists = [(items, len(items)) for items in growing]
 
     def error(self) -> Exception | None:
         return first_error(self._findings[self._lists[0][1] :])
@@ -173,7 +173,8 @@ class _Loop:
         self._refuse_escaping_arrays(header, again)
 
     def _accumulates(self, name: str) -> bool:
-        copies, sums = {name}, set()
+        copies = {name}
+        sums: set[str] = set()
         for block in self._frame.program.blocks[self._loop.header : self._loop.end]:
             for op, targets, arguments, data, _ in block.instructions:
                 arithmetic = op is Op.OPERATOR and data in _ACCUMULATING and not (copies | sums).isdisjoint(arguments)

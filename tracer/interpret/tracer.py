@@ -124,10 +124,10 @@ class Tracer(Context):
         return attributes.special(self, owner, name)
 
     def adopt(self, value: Any) -> Abstract:
-        value = lift(value)
-        if isinstance(value, Static) and isinstance(value.value, (np.ndarray, np.void)):
-            return arrays.table(self, value.value)
-        return value
+        lifted = lift(value)
+        if isinstance(lifted, Static) and isinstance(lifted.value, (np.ndarray, np.void)):
+            return arrays.table(self, lifted.value)
+        return lifted
 
     def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
         attributes.assign(self, owner, name, value)

@@ -28,8 +28,8 @@ _PROPERTIES = {
     ),
     "size": lambda self: math.prod(self.shape),
     "nbytes": lambda self: self.size * self.itemsize,
-    "T": lambda self: _transpose(self),
-    "mT": lambda self: _swap_axes(self, -1, -2),
+    "T": lambda self: self.transpose(),
+    "mT": lambda self: self.swapaxes(-1, -2),
     "flat": lambda self: _Flat(self),
 }
 for _name, _property in _PROPERTIES.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def _in_precision_of(arguments: list[Any], result: Any) -> Abstract:
     return Static(result)
 
 
-def _math(*names: str) -> Any:
+def _math(*names: str) -> Callable[[Any], Any]:
     def register(device: Any) -> Any:
         for name in names:
             if hasattr(math, name):

@@ -121,7 +121,7 @@ _FORMULAS: dict[str, Any] = {
     "lcm": lambda x, y: abs(x // max(real_math.euclid(x, y), 1) * y),
     "bitwise_count": lambda x: x.bit_count(),
 }
-_FOR_COMPLEX = {"exp2": lambda z: np.exp(z * math.log(2)), "log2": lambda z: np.log(z) / math.log(2)}
+_FOR_COMPLEX: dict[str, Any] = {"exp2": lambda z: np.exp(z * math.log(2)), "log2": lambda z: np.log(z) / math.log(2)}
 _FOR_COMPLEX |= {"expm1": lambda z: np.exp(z) - 1, "log1p": lambda z: np.log(1 + z)}
 _FOR_COMPLEX |= {"less_equal": _ordered, "less": lambda z, w: _ordered(z, w) and z != w}
 _FOR_COMPLEX |= {"greater_equal": lambda z, w: _ordered(w, z), "greater": lambda z, w: _ordered(w, z) and z != w}

@@ -65,7 +65,8 @@ def _divide_integers(context: Context, left: Value, right: Value, weak: bool, re
             return compute(ops.AND, left, Constant(type, right.value - 1))
         return compute(ops.SHIFT_RIGHT, left, Constant(type, right.value.bit_length() - 1))
     # The hardware must see neither 0 nor -1. It divides by 1 in their place, which leaves the right remainder.
-    divisor, quotients = right, []
+    divisor = right
+    quotients: list[tuple[Value, Value]] = []
     if not positive:
         if weak:
             context.check(compute(ops.NOT_EQUAL, right, nothing), ZeroDivisionError, "integer division by zero")

@@ -61,7 +61,7 @@ def static(context: Context, value: Abstract, what: str, hint: str = "") -> Any:
 
 
 def _instance(tag: tuple[type, tuple[str, ...]], items: list[Any]) -> Any:
-    instance = object.__new__(tag[0])
+    instance: Any = object.__new__(tag[0])
     for name, item in zip(tag[1], items, strict=True):
         object.__setattr__(instance, name, item)
     return instance
@@ -119,7 +119,9 @@ def _is_pure(callee: Any) -> bool:
     return False
 
 
-def call(context: Context, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Any:
+def call(
+    context: Context, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract | None:
     """Return the abstract result of a call that can be made now, or else None."""
     values = constants(context, [*arguments, *keywords.values()]) if _is_pure(callee) else MISSING
     if values is MISSING:

@@ -7,7 +7,7 @@ the tracer carries along each path, so its fields change type and merge just as 
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, Self
 
@@ -359,7 +359,7 @@ def from_ssa(ssa: Value, weak: bool = False) -> Abstract:
     return Scalar(ssa, weak)
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> Any:
     """Return a key under which constants are equal only in type and bits, and mutable objects only to themselves."""
     kind = type(value)
     if value is None or kind in (bool, int, str, bytes):

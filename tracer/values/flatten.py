@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bytewarp.tracer.context import fresh_key
 from bytewarp.tracer.mir.ir import Value
@@ -29,7 +29,7 @@ class Flat(NamedTuple):
 
 
 def flatten(roots: Iterable[Abstract], heap: Heap) -> Flat:
-    shape: list[Hashable] = []
+    shape: list[Any] = []
     leaves: list[Value] = []
     numbers: dict[int, int] = {}
 
