@@ -1,22 +1,16 @@
-"""`matmul` outside the Hopper kernel, the GEMM example's steps, and what each part of the compiler is worth."""
+"""`matmul` outside the Hopper kernel, and the GEMM example's steps."""
 
 import pytest
 
 import bytewarp as bw
 from bench.harness import machine
 from bytewarp.kernels import matmul
-from bytewarp.kernels.gemm import ampere, simt
-from bytewarp.lowering.passes import fuse_multiply_add
+from bytewarp.kernels.gemm import ampere
 from examples.gemm import STEPS, steps_for
 
 VENDOR = machine.choose("cuBLAS", "NumPy")
 SIZE = machine.choose(4096, 256)
 TOLERANCES = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
-PIPELINES = {
-    "bare: no passes, no LLVM optimiser": {"passes": (), "opt": 0},
-    "multiply-add fusion alone": {"passes": (fuse_multiply_add,), "opt": 0},
-    "everything": {},
-}
 
 if machine.gpu:
     machine.xp.backends.cuda.matmul.allow_tf32 = False
@@ -26,14 +20,9 @@ def into(a, b, out):
     matmul(a, b, out=out)
 
 
-def through(kernel):
-    """Return a function that multiplies with one kernel, whichever `matmul` would choose."""
-
-    def multiply(*matrices):
-        a, b, out = (bw.asarray(matrix)[None] for matrix in matrices)
-        kernel.plan(a, b, out)(a, b, out, None, out.stream)
-
-    return multiply
+def with_ampere_kernel(*matrices):
+    a, b, out = (bw.asarray(matrix)[None] for matrix in matrices)
+    ampere.plan(a, b, out)(a, b, out, None, out.stream)
 
 
 def compare_products(compare, section, name, a, b, multiply=into, **options):
@@ -61,7 +50,7 @@ def squares(dtype, size=SIZE):
 
 
 def bench_float32(compare):
-    compare_products(compare, "GEMM", f"float32 {SIZE}³, no tf32", *squares("float32"), target=0.85)
+    compare_products(compare, "float32 GEMM", f"float32 {SIZE}³, no tf32", *squares("float32"), target=0.85)
 
 
 @pytest.mark.parametrize("transposed", ["a", "b"])
@@ -81,7 +70,6 @@ def bench_transposed(compare, transposed):
         ("float32", (512, 128, 128), (512, 128, 128)),
         ("float32", (8192, 8192), (8192, 1)),
         ("float32", (1, 8192), (8192, 8192)),
-        ("bfloat16", (4095, 4095), (4095, 4095)),
         ("float64", (4096, 4096), (4096, 4096)),
     ],
     ids=str,
@@ -94,7 +82,7 @@ def bench_shape(compare, dtype, a_shape, b_shape):
 @pytest.mark.gpu
 def bench_ampere_kernel(compare):
     name = f"bfloat16 {SIZE}³, mma.sync kernel"
-    compare_products(compare, "Other products", name, *squares("bfloat16"), through(ampere))
+    compare_products(compare, "Other products", name, *squares("bfloat16"), with_ampere_kernel)
 
 
 @pytest.mark.gpu
@@ -109,10 +97,3 @@ def bench_step(compare, name):
         pytest.skip("this GPU lacks the step's feature")
     multiply, _ = STEPS[name]
     compare_products(compare, f"The GEMM in steps, bfloat16 {SIZE}³", name, *squares("bfloat16"), multiply)
-
-
-@pytest.mark.parametrize("pipeline", PIPELINES)
-def bench_pipeline(compare, pipeline, monkeypatch):
-    monkeypatch.setattr(simt, "register_tiled", simt.register_tiled.with_options(**PIPELINES[pipeline]))
-    name = f"float32 GEMM, {pipeline}"
-    compare_products(compare, "What the passes are worth", name, *squares("float32"), through(simt))
