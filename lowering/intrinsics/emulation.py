@@ -21,11 +21,9 @@ from bytewarp.lowering.backends.cpu.records import (
     Warp,
 )
 from bytewarp.lowering.intrinsic import Effect, intrinsic
-from bytewarp.lowering.intrinsics.arguments import ALL_LANES, choice, from_bits, to_bits
-from bytewarp.tracer import types
+from bytewarp.lowering.intrinsics.arguments import ALL_LANES, choice
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.types import GENERIC, SHARED, U32, U64
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, from_ssa
 
@@ -53,12 +51,6 @@ def view(context: Context, start: Abstract, shape: Abstract, dtype: Abstract) ->
     else:
         first = context.cast(context.cast(context.scalar(start), U64), GENERIC)
     return Array.contiguous(first, _shape(context, shape), context.dtype(dtype))
-
-
-@Primitive
-def pointer(context: Context, array: Abstract) -> Scalar:
-    """Return the pointer to an array's first element."""
-    return Scalar(context.array(array, "the argument").pointer)
 
 
 @intrinsic(name="cpu_record", traits={"scheduled"}, cpu=lambda emitter, it: emitter.record(it.attributes["scope"]))
@@ -175,20 +167,3 @@ def barrier(number: Any, count: Any, vote: Any = 0, reason: int = Reason.BARRIER
 
 def sync_warpgroup() -> None:
     barrier(USER_BARRIERS + (thread_rank() >> 7), 128)
-
-
-def _exchange(bits: Any, source: Any, mask: Any) -> Any:
-    meet(mask, bits)
-    return offered(source)
-
-
-@Primitive
-def shuffle(context: Context, value: Abstract, source: Abstract, mask: Any = ALL_LANES) -> Abstract:
-    """Return the value that lane `source` has."""
-
-    def move(leaf: Value) -> Value:
-        bits = context.cast(to_bits(context, leaf), types.I64)
-        moved = context.scalar(context.call(_exchange, [Scalar(bits), source, mask]))
-        return from_bits(context, moved, leaf.type)
-
-    return context.map_scalars(value, move)
