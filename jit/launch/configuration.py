@@ -24,7 +24,19 @@ _PREFERRED_BLOCK = 256
 class Configuration:
     """A launch's shape and stream. `threads` is set, and `grid` and `block` are not, when bytewarp is to choose."""
 
-    __slots__ = ("block", "grid", "is_fixed", "launchers", "shared_bytes", "small_grid", "stream", "threads")
+    __slots__ = (
+        "block",
+        "grid",
+        "is_fixed",
+        "launchers",
+        "patience",
+        "place",
+        "plans",
+        "shared_bytes",
+        "small_grid",
+        "stream",
+        "threads",
+    )
 
     def __init__(self, grid: Any, block: Any, stream: Any, shared_bytes: Any, threads: Any = None) -> None:
         self.stream = stream
@@ -50,6 +62,11 @@ class Configuration:
             self.small_grid = max(self.threads) + _LARGEST_ROUNDING <= _LARGEST_SMALL_AXIS
         self.launchers: dict[object, dict[Stream, Launcher]] = {}
         """What generated binders have prepared, by loaded kernel and stream."""
+        self.place: tuple[dict[Any, Any], Any] | None = None
+        """Where its kernel keeps the function that launches it."""
+        self.patience = 0
+        """How many more times a binder launches it before the native launcher gets a plan for the call."""
+        self.plans = 0
 
     @classmethod
     def of_subscript(cls, key: Any) -> Configuration:

@@ -37,6 +37,8 @@ DEFAULT_ARCH = "sm_90"
 """What `compile` targets on a machine with no GPU, and what the CPU stands in for."""
 _MOST_CONFIGURATIONS = 512
 _MOST_BINDERS = 16
+_MOST_PLANS = 4
+_PATIENCE = 4
 _NOT_A_KERNEL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -57,8 +59,9 @@ class Prepared(NamedTuple):
 class Kernel:
     """A function that runs on a grid of threads. `bytewarp.kernel` makes one.
 
-    A launch first tries the generated binders, which know one signature each and are fast. The general path reads
-    arguments of any kind, raises the errors, and installs a binder when it sees a signature for the second time.
+    A launch falls through three tiers. A native plan repeats one earlier launch on a GPU with new addresses and
+    numbers. A generated binder knows one signature, and writes plans. The general path reads arguments of any kind,
+    raises the errors, and installs a binder when it sees a signature for the second time.
     """
 
     __kernel_constant__ = True
@@ -150,20 +153,26 @@ class Kernel:
             known = self._known_parameters = Parameters(self.function)
         return known
 
-    def _configure(self, cache: dict[Any, MethodType], key: Any, configuration: Configuration) -> Launch:
+    def _configure(self, cache: dict[Any, Launch], key: Any, configuration: Configuration) -> Launch:
         launch = MethodType(self._entry, configuration)
-        if len(cache) >= _MOST_CONFIGURATIONS:
-            cache.clear()
+        if len(self._configurations) >= _MOST_CONFIGURATIONS:
+            for kept in (self._launches, self._covers, self._configurations):
+                kept.clear()
+        # A plan takes a few launches' time to write, which a shape that is used once would not repay.
+        configuration.patience = _PATIENCE if self._configurations else 0
         if configuration.is_fixed:
             with contextlib.suppress(TypeError):  # Another library's stream may have no hash.
                 cache[key] = launch
+                configuration.place = cache, key
+                self._configurations.append(configuration)
         return launch
 
     def _forget_binders(self) -> None:
         self._entry: Callable[..., None] = self._enter
         self._probes: tuple[Probe, ...] = ()
-        self._launches: dict[Any, MethodType] = {}
-        self._covers: dict[Any, MethodType] = {}
+        self._launches: dict[Any, Launch] = {}
+        self._covers: dict[Any, Launch] = {}
+        self._configurations: list[Configuration] = []
 
     def _enter(self, configuration: Configuration, /, *arguments: Any, **keywords: Any) -> None:
         self._dispatch(configuration, self._bind(arguments, keywords))
@@ -222,14 +231,34 @@ class Kernel:
             return
         if key not in variant.binders:
             follows = backend_target(self._options) != "cpu"
-            host = generator.Host(self._parameters, self._bind, self._dispatch, self._table, follows)
+            host = generator.Host(self._parameters, self._bind, self._dispatch, self._promote, self._table, follows)
             variant.binders[key] = generator.generate(variant, ready.loaded, ready.arguments, ready.facts, host)
         binder = variant.binders[key]
         if binder.probe not in self._probes:
             self._probes = (binder.probe, *self._probes[: _MOST_BINDERS - 1])
             self._entry = binder.launch
-            for cache in (self._launches, self._covers):
-                cache.update({key: MethodType(binder.launch, launch.__self__) for key, launch in cache.copy().items()})
+            for configuration in self._configurations.copy():
+                if configuration.place is not None:
+                    cache, subscript = configuration.place
+                    cache[subscript] = MethodType(binder.launch, configuration)
+                    configuration.plans, configuration.patience = 0, min(configuration.patience, _PATIENCE)
+
+    def _promote(self, variant: Variant, types: Any, configuration: Configuration, *launched: Any) -> None:
+        """Put a native plan for the call that a binder has just launched in front of that binder."""
+        # A launch that keeps missing its plans gets new ones ever more rarely.
+        configuration.plans += 1
+        configuration.patience = _PATIENCE ** min(configuration.plans, _MOST_PLANS + 1)
+        if configuration.place is None or not self._parameters.all_positional:
+            return
+        from bytewarp.launch.native.writer import Example, write_plan
+
+        cache, subscript = configuration.place
+        fallback = cache.get(subscript)
+        if fallback is None or configuration.plans % _MOST_PLANS == 1:
+            fallback = MethodType(self._entry, configuration)
+        launch = write_plan(variant, types, Example(configuration, *launched), self._table.native_hits, fallback)
+        if launch is not None and subscript in cache:
+            cache[subscript] = launch
 
 
 def _facts(name: str, array: runtime.DeviceArray) -> Facts:

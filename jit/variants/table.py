@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import logging
 import os
@@ -68,9 +69,10 @@ class Table:
         self._latest: Variant | None = None
         self.dropped: Callable[[], None] = lambda: None
         self.hits = self.disk_hits = self.compiles = 0
+        self.native_hits = ctypes.c_int64()
 
     def info(self) -> CacheInfo:
-        return CacheInfo(self.hits, self.disk_hits, self.compiles)
+        return CacheInfo(self.hits + self.native_hits.value, self.disk_hits, self.compiles)
 
     def select(self, signature: Signature, overlaps: Overlaps, observe: bool = False) -> tuple[Variant, bool]:
         """Return the variant for a call whose arrays at these positions overlap, and whether it was in memory."""

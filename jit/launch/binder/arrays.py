@@ -12,7 +12,6 @@ import numpy as np
 from bytewarp.arguments.facts import VECTOR_BYTES, facts_of
 from bytewarp.launch.binder.source import Source
 from bytewarp.runtime import Device, DeviceArray, torch_dtype, torch_stream
-from bytewarp.runtime.memory.allocation import Allocation
 from bytewarp.runtime.streams.stream import stream_from_handle
 from bytewarp.tracer.signature import ArrayType
 
@@ -38,9 +37,7 @@ class Reading(NamedTuple):
 def _bind_own(array: DeviceArray) -> tuple[Any, ...]:
     pointer = array.pointer
     kind, dimensions, low, high = facts_of(array.dtype, pointer % VECTOR_BYTES, array.shape, array.strides)
-    # Another library's memory comes with that library's stream, which the general path sees to.
-    ours = type(array.memory) is Allocation
-    binding = array.binding = kind if ours else None, pointer, dimensions, pointer + low, pointer + high, array.memory
+    binding = array.binding = kind, pointer, dimensions, pointer + low, pointer + high, array.memory
     return binding
 
 
@@ -101,7 +98,7 @@ def reader_for(array: Any, device: Device) -> Reader | None:
     """Return the reader for an array that a launch on `device` uses where it is, if there is one."""
     kind, on_cpu = type(array), device.target == "cpu"
     if kind is DeviceArray:
-        return _own if type(array.memory) is Allocation else None
+        return _own
     if kind is np.ndarray:
         return _numpy if on_cpu else None
     if kind is getattr(sys.modules.get("cupy"), "ndarray", None):

@@ -24,6 +24,7 @@ from bytewarp.launch.configuration import Configuration
 from bytewarp.launch.loading import Loaded
 from bytewarp.lowering import status
 from bytewarp.runtime import Launcher, Stream, as_stream, chosen_stream, current_device, default_stream
+from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.tracer import signature, types
 from bytewarp.tracer.reads import MISSING, Guard
 from bytewarp.tracer.values.abstract import constant_key, members
@@ -39,17 +40,21 @@ def launch(configuration, /, *values, **keywords):
 {attempt}
     if run is None:
         return retry(configuration, values, probe)
-    counts.hits += 1
-    run(parameters)
+{finish}
 
 def probe(configuration, values):
 {attempt}
     if run is None:
         return False
-    counts.hits += 1
-    run(parameters)
+{finish}
     return True
 """
+_FINISH = """\
+    counts.hits += 1
+    run(parameters)
+    configuration.patience -= 1
+    if configuration.patience < 0:
+        promote(configuration, values, stream, parameters, run)"""
 _ATTEMPT = """\
     run = None
     try:
@@ -78,6 +83,7 @@ class Host(NamedTuple):
     parameters: Parameters
     bind: Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
     retry: Callable[[Configuration, tuple[Any, ...], Probe], None]
+    promote: Callable[..., None]
     counts: Any
     follows_current_device: bool
 
@@ -97,6 +103,7 @@ def generate(variant: Variant, loaded: Loaded, call: reader.Arguments, facts: di
     count = len(host.parameters.names)
     text = _TEMPLATE.format(
         needs_binding=f"keywords or len(values) != {count}" if host.parameters.all_positional else "True",
+        finish=_FINISH,
         attempt=_ATTEMPT.format(body="\n            ".join(writer.source.lines)),
     )
     small_grid, device = variant.request.options.trace.small_grid, loaded.device
@@ -116,6 +123,7 @@ def generate(variant: Variant, loaded: Loaded, call: reader.Arguments, facts: di
 
     namespace = writer.source.namespace
     namespace.update(bind=host.bind, retry=host.retry, counts=host.counts, loaded=loaded, prepare=prepare)
+    namespace.update(promote=functools.partial(host.promote, variant, call.types))
     exec(compile(text, f"<launch of {host.parameters.code.co_name}>", "exec"), namespace)
     return Binder(namespace["launch"], namespace["probe"], text)
 
@@ -194,6 +202,9 @@ class _Writer:
         lines.append(f"    stream = {producers[0] if producers else name(default_stream(device))}")
         for condition in (*(f"{memory}.settled" for memory in memories), *producers[1:]):
             source.give_up_if(f"{condition} is not stream", 1)
+        for memory in memories:
+            borrowed = f"type({memory}) is {name(Borrowed)}"
+            source.give_up_if(f"{borrowed} and {memory}.producer is not None and {memory}.producer is not stream", 1)
         lines += [
             "else:",
             f"    if type(stream) is not {name(Stream)}: stream = {name(as_stream)}(stream, {name(device)})",

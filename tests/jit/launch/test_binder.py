@@ -59,6 +59,30 @@ def test_nested_arguments_stay_fast(monkeypatch):
     assert (run(Mode.ON, 3.0), run(Mode.OFF, 3.0)) == (12, -1)
 
 
+def test_views_of_another_librarys_memory_stay_fast(monkeypatch):
+    kernel, x, out = bw.kernel(accumulate), bw.to_device(np.ones(8)), bw.zeros(8, np.float64)
+
+    def run():
+        call = bw.Call({"x": Foreign(x), "out": Foreign(out)})
+        kernel[1, 8, call.stream](*call.arrays.values())
+
+    class Foreign:
+        def __init__(self, array):
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+    for launches in range(8):
+        if launches == 2:
+            forbid_general_path(monkeypatch)
+        run()
+    assert out.to_host().tolist() == [8] * 8
+
+
 def test_streams_and_graphs():
     kernel, stream = bw.kernel(accumulate), bw.Stream()
     x, out = bw.to_device(np.ones(1 << 16)), bw.zeros(1 << 16, np.float64)

@@ -1,0 +1,1 @@
+"""Plans for the native launcher, which repeats a launch on the GPU with no Python frame."""
