@@ -15,6 +15,10 @@ from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, scale
 BANK_ROW_BYTES = 128
 """Shared memory serves this many bytes at once, if they lie in different banks."""
 MOST_THREADS = 1024
+ROOMY_THREADS = 512
+"""In a larger block, a thread has too few registers."""
+VALUE_BYTES = 256
+"""What a thread holds by default at most: half of its registers in such a block."""
 MOST_POINTS = 64
 TWIDDLE_SPLIT = 4
 
@@ -103,9 +107,7 @@ class BlockFFT:
                 f"a BlockFFT of length {n} needs {self.threads} threads, and a block has at most {MOST_THREADS}",
                 "give each thread more points, or call bytewarp.kernels.fft",
             )
-        radices = [self.points, *factors.radices(self.threads, self.points)]
-        if self.points % radices[-1]:
-            radices.append(1)  # Computes nothing, but hands each thread the elements that it is promised.
+        radices = _radices(self.n, self.points)
         self._stages = tuple(self._stage(radix, math.prod(radices[:index])) for index, radix in enumerate(radices))
         self.shared_size: int = max(stage.padded(self.n) for stage in self._stages[:-1]) if self.threads > 1 else 1
 
@@ -149,9 +151,21 @@ class BlockFFT:
         return [scale(value.conjugate(), 1 / self.n) for value in mirrored]
 
 
+def _radices(n: int, points: int) -> list[int]:
+    radices = [points, *factors.radices(n // points, points)]
+    # A radix of 1 computes nothing, but hands each thread the elements that it is promised.
+    return [*radices, 1] if points % radices[-1] else radices
+
+
 def default_points(n: int, dtype: type) -> int:
     """Choose how many values a thread holds: more mean fewer exchanges, but more registers and fewer threads."""
-    points = factors.largest_divisor(n, 4 if n in (4, 8, 16, 32, 64) else 8 if n <= 128 else 16)
-    if points == 1:
-        return factors.largest_divisor(n, PRIMES[-1])
-    return factors.largest_divisor(n, 32) if n // points > 512 and dtype is np.complex64 else points
+    most = VALUE_BYTES // np.dtype(dtype).itemsize
+    if n.bit_count() == 1:
+        return min(n, 4 if n <= 64 else 8 if n == 128 else 16 if n <= 4096 else most)
+
+    def cost(points: int) -> tuple[bool, bool, float]:
+        handled = sum(math.ceil(points / radix) * radix for radix in _radices(n, points))
+        threads = n // points  # With fewer than four, neighbouring threads do not fill a sector of memory.
+        return threads > ROOMY_THREADS, threads < 4, handled / points + points / most
+
+    return min((points for points in range(2, most + 1) if n % points == 0), key=cost)

@@ -14,15 +14,12 @@ def is_smooth(n: int) -> bool:
     return n == 1
 
 
-def largest_divisor(n: int, limit: int) -> int:
-    return next(divisor for divisor in range(min(n, limit), 0, -1) if n % divisor == 0)
-
-
 def radices(n: int, limit: int) -> list[int]:
     """Split a smooth `n` greedily into factors of at most `limit`. A larger prime stands alone."""
     if n == 1:
         return []
-    radix = max(largest_divisor(n, limit), next(prime for prime in PRIMES if n % prime == 0))
+    largest = next(divisor for divisor in range(limit, 0, -1) if n % divisor == 0)
+    radix = max(largest, next(prime for prime in PRIMES if n % prime == 0))
     return [radix, *radices(n // radix, limit)]
 
 

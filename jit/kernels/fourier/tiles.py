@@ -10,13 +10,11 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.kernels.fourier.access import Index
-from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, BlockFFT, Seat, default_points
+from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, ROOMY_THREADS, BlockFFT, Seat, default_points
 
-FEWEST_THREADS, MOST_THREADS = 128, 512
+FEWEST_THREADS = 128
 TILE_BYTES = 64 * 1024
 """A tile of several lines is at most this large, so that one block can compute while another waits for memory."""
-WIDE_LENGTHS = (1024, 8192)
-"""With 32 values for each thread, these need one exchange fewer."""
 REGISTERS = 64 * 1024
 RESIDENT_THREADS = 1536
 """The fewest threads that a multiprocessor of a current GPU can hold."""
@@ -37,13 +35,13 @@ class Shape(NamedTuple):
         """Choose a tile. Where neighbouring lines are adjacent in memory, it spans a cache line if it can."""
         size = np.dtype(dtype).itemsize
         points = default_points(n, dtype)
-        if not across and dtype is np.complex64 and n in WIDE_LENGTHS:
-            points = 32
+        if not across and dtype is np.complex64 and n == 32 * 32:
+            points = 32  # Saves an exchange, but leaves too few threads to read across lines quickly.
         threads = n // points
         lines = max(FEWEST_THREADS // threads, 1)
         if across:
             room = min(TILE_BYTES, shared_limit * 3 // 4) // (n * size)
-            lines = max(min(max(lines, BANK_ROW_BYTES // size), MOST_THREADS // threads, room), 1)
+            lines = max(min(max(lines, BANK_ROW_BYTES // size), ROOMY_THREADS // threads, room), 1)
             lines = 1 << lines.bit_length() - 1
         # A thread needs about as many registers again as its values take, and more to keep its twiddle factors
         # for a convolution's way back, or to share out butterflies unevenly.
@@ -158,7 +156,7 @@ def choose_tiling(
     reads_across, writes_across = (batch[axis] > 1 and side[axis] < side[-1] for side in (reads, writes))
     across = reads_across or writes_across
     shape = Shape.choose(n, dtype, across, convolves, shared_limit)
-    if shape.threads > MOST_THREADS or (across and n > longest_across(dtype, shared_limit)):
+    if shape.threads > ROOMY_THREADS or (across and n > longest_across(dtype, shared_limit)):
         return None
     tiling = tiling_for(shape, axis, reads_across, writes_across)
     return tiling if tiling.shared_bytes <= shared_limit else None
