@@ -250,7 +250,7 @@ class Reads:
 def _holders(value: Any) -> list[Any]:
     """Return the objects that the tracer may go on to read, once it has `value`."""
     kind = type(value)
-    if kind in _ATOMS or kind is CodeType or isinstance(value, (np.generic, np.dtype)):
+    if kind in _ATOMS or kind is CodeType or (isinstance(value, (np.generic, np.dtype)) and kind is not np.void):
         return []
     if isinstance(value, type):
         members = value.__members__.values() if issubclass(value, enum.Enum) else ()

@@ -4,7 +4,9 @@ UNROLL = 4096
 """Iterations of one unrolled loop."""
 CALL_DEPTH = 64
 """Nested calls at compile time. Run-time recursion counts once."""
-STEPS = 400_000
+GENERATOR_DEPTH = 8
+"""Activations of one generator function within each other. Each level's frame is held in registers."""
+STEPS = 250_000
 """Decoded instructions traced for one kernel, counting each unrolled iteration."""
 RETRACES = 48
 """Passes over a loop or a recursive function before its types settle."""

@@ -80,6 +80,11 @@ class Specialiser:
     def call(self, body: Body, registers: Mapping[str, Abstract], resume: bool = False) -> Abstract:
         """Call a function whose parameters and cells are `registers`, or resume the generator that is the only one."""
         outer = [entry for active, entry in self._active if active == body]
+        if resume and len(outer) >= limits.GENERATOR_DEPTH:
+            raise LimitExceeded(
+                f"the generator {body.code.co_name} recurses more than {limits.GENERATOR_DEPTH} deep",
+                "use a recursive function that calls back, or a loop with a stack in a `bw.local` array",
+            )
         if outer and body in self._runaways:
             before, heap = outer[-1].registers, outer[-1].heap
             registers = {name: self._generalised(value, before[name], heap, set()) for name, value in registers.items()}
@@ -121,6 +126,7 @@ class Specialiser:
     def _call(self, body: Body, registers: Mapping[str, Abstract], resume: bool) -> Abstract:
         tracer = self._tracer
         flat = flatten(registers.values(), tracer.heap)
+        tracer.steps += len(flat.shape) // 32
         shared = flat.keys
         if any(isinstance(tracer.heap[key].content, Generator) for key in shared):
             private = private_to_generators([*registers.values(), *tracer.frame.registers.values()], tracer.heap)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -10,7 +11,7 @@ from typing import Any
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.library.registry import implements
+from bytewarp.tracer.library.registry import METHODS, implements, member
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import attributes, folding, patterns, text
@@ -51,6 +52,7 @@ implements(type)(Primitive(lambda context, value: class_of(context.plain(value),
 implements(str)(Primitive(lambda context, value="": text.formatted(context, value, Static(""), "s")))
 implements(repr)(Primitive(lambda context, value: text.formatted(context, value, Static(""), "r")))
 implements(format)(Primitive(lambda context, value, spec="": text.formatted(context, value, spec, "")))
+member(METHODS, "format", str)(Primitive(text.fill))
 implements(object.__init__, object.__init_subclass__)(lambda self: None)
 implements(functools.wraps)(lambda wrapped: lambda wrapper: wrapper)
 
@@ -67,6 +69,21 @@ def _attribute_getter(*names: str) -> Any:
         return values[0] if len(values) == 1 else tuple(values)
 
     return get
+
+
+@implements(getattr(contextlib, "_GeneratorContextManager", None))
+class _GeneratorBlock:
+    """What a function decorated with `contextlib.contextmanager` returns."""
+
+    def __init__(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.generator = function(*arguments, **keywords)
+
+    def __enter__(self) -> Any:
+        return next(self.generator)
+
+    def __exit__(self, *exception: None) -> None:
+        for _ in self.generator:
+            raise RuntimeError("the generator of a context manager yields twice")
 
 
 @implements(isinstance)

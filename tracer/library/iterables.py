@@ -9,6 +9,8 @@ from collections.abc import Iterator as Lazy
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import iteration
@@ -151,7 +153,7 @@ def _search(comparison: Any, iterable: Any, key: Any, default: Any) -> Any:
         best_score = best if key is None else key(best)
         for item in items:
             score = item if key is None else key(item)
-            if item_beats(comparison, score, best_score):
+            if _beats(comparison, score, best_score):
                 best, best_score = item, score
         return best
     if default is _NOTHING:
@@ -160,7 +162,7 @@ def _search(comparison: Any, iterable: Any, key: Any, default: Any) -> Any:
 
 
 @Primitive
-def item_beats(context: Context, comparison: Abstract, left: Abstract, right: Abstract) -> Abstract:
+def _beats(context: Context, comparison: Abstract, left: Abstract, right: Abstract) -> Abstract:
     return context.operate(context.static(comparison, "a comparison"), left, right)
 
 
@@ -209,10 +211,38 @@ def _count(start: Any = 0, step: Any = 1) -> Lazy[Any]:
 
 
 @implements(itertools.chain)
-def _chain(first: Any = (), *rest: Any) -> Lazy[Any]:
-    yield from first
-    if rest:
-        yield from _chain(*rest)
+def _chain(*iterables: Any) -> Lazy[Any]:
+    if len(iterables) > 1:
+        yield from _chain(*iterables[: len(iterables) // 2])
+        yield from _chain(*iterables[len(iterables) // 2 :])
+    elif iterables:
+        yield from iterables[0]
+
+
+@implements(itertools.repeat)
+def _repeat(item: Any, times: Any = None) -> Any:
+    return (item for _ in (_count() if times is None else range(times)))
+
+
+@implements(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Any:
+    start, stop, step = slice(*bounds).start or 0, slice(*bounds).stop, slice(*bounds).step or 1
+    numbered = zip(_count() if stop is None else range(max(start, stop)), iterable)  # noqa: B905
+    return (item for position, item in numbered if position >= start and (position - start) % step == 0)
+
+
+@implements(itertools.pairwise)
+def _pairwise(iterable: Any) -> Lazy[Any]:
+    items = iter(iterable)
+    for previous in items:
+        for item in items:
+            yield previous, item
+            previous = item
+
+
+implements(getattr(np, "ndindex", None))(
+    lambda *shape: _cartesian(*[range(n) for n in (shape[0] if isinstance(shape[0], tuple) else shape)])
+)
 
 
 @implements(itertools.product)

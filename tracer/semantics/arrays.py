@@ -28,7 +28,7 @@ def table(context: Context, array: Any) -> Array:
             f"kernels cannot read a global {type(array).__name__} of {array.dtype}", "pass it as an argument"
         )
     record = isinstance(array, np.void)
-    data = array.tobytes() if record else context.reads.array(array)
+    data = context.reads.array(array)
     (pointer,) = context.emit(ops.TABLE, [], [types.GLOBAL], data=data, alignment=16)
     view = Array.contiguous(pointer, array.shape, array.dtype, writable=False)
     return Array(view.items, view.layout._replace(record=record))

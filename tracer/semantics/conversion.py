@@ -140,7 +140,7 @@ def to_integer(context: Context, value: Abstract, what: str) -> Abstract:
     number = number_type(value)
     if number is None and (method := context.special(value, "__index__")) is not None:
         return to_integer(context, context.call(method), what)
-    if number is None or not (number.type.is_integer or number == abstract.WEAK_BOOL):
+    if number is None or not (number.type.is_integer or number.type is types.BOOL):
         hint = "use // or int(...)" if number and number.type.is_float else ""
         raise CompileError(f"{what} must be an integer, but this is {context.describe(value)}", hint)
     if isinstance(value, Static):

@@ -40,6 +40,8 @@ _WAYS_OUT = {
 def is_immutable(value: Any) -> bool:
     if isinstance(value, (tuple, list)):  # A list here is the copy that `static` made.
         return all(map(is_immutable, value))
+    if isinstance(value, np.void):  # A view of a record.
+        return False
     return isinstance(value, (*_IMMUTABLE, range, slice, GenericAlias)) or type(value).__module__ == "typing"
 
 

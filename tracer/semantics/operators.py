@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import arithmetic, arrays, containers, folding, slicing, text
 from bytewarp.tracer.semantics.arithmetic import SYMBOLS
 from bytewarp.tracer.semantics.comparison import REFLECTED, compare
-from bytewarp.tracer.semantics.conversion import ALWAYS, negation
+from bytewarp.tracer.semantics.conversion import ALWAYS, negation, pick
 from bytewarp.tracer.semantics.presence import present
 from bytewarp.tracer.semantics.rules import category
 from bytewarp.tracer.values import abstract
@@ -114,6 +115,12 @@ def _built_in(context: Context, name: str, left: Abstract, right: Abstract) -> A
         return None
     if isinstance(left, Static) and isinstance(right, Static) and folding.is_immutable((left.value, right.value)):
         return folding.evaluate(context, getattr(operator, name, divmod), left.value, right.value)
+    if isinstance(left, Member) != isinstance(right, Member) or _compares_by_value(context, left, right):
+        for position, side in enumerate((left, right)):
+            if isinstance(side, Member):
+                cases = [(Static(m), right) if position == 0 else (left, Static(m)) for m in abstract.members(side.tag)]
+                return pick(context, side.items[0], [context.operate(name, *case) for case in cases])
+        return None
     kinds = {type(context.content(side)) for side in (left, right)}
     if name in REFLECTED and kinds in ({Tuple}, {List}):
         return context.call(containers.compare_sequences, [name, getattr(operator, name), left, right])
@@ -123,6 +130,17 @@ def _built_in(context: Context, name: str, left: Abstract, right: Abstract) -> A
             return folding.evaluate(context, getattr(operator, name), *values)
         return context.operate("is_" if name == "eq" else "is_not", left, right)
     return text.combine(context, name, left, right) or containers.combine(context, name, left, right)
+
+
+def _compares_by_value(context: Context, *sides: Abstract) -> bool:
+    """Say whether a side is a host object, or a string's or flag's enum, whose own `==` cannot be traced."""
+    for side in map(context.content, sides):
+        if isinstance(side, Member) and issubclass(side.tag, (str, enum.Flag)):
+            return True
+        if isinstance(side, Static) and not folding.is_immutable(side.value) and not callable(side.value):
+            if context.special(side, "__eq__") is None and type(side.value).__eq__ is not object.__eq__:
+                return True
+    return False
 
 
 def _unary(context: Context, name: str, operand: Abstract) -> Abstract:
@@ -162,7 +180,12 @@ def truth(context: Context, value: Abstract) -> Value:
         return truth(context, result or value)
     content = context.content(value)
     if isinstance(content, Static):
-        return Constant(types.BOOL, bool(content.value) if folding.is_immutable(content.value) else True)
+        if folding.is_immutable(content.value):
+            return Constant(types.BOOL, bool(content.value))
+        if hasattr(type(content.value), "__bool__") or hasattr(type(content.value), "__len__"):
+            raise CompileError(f"a kernel cannot test {context.describe(value)}", "test it on the host")
+    if isinstance(content, Member):
+        return truth(context, pick(context, content.items[0], [Static(bool(m)) for m in abstract.members(content.tag)]))
     if isinstance(content, abstract.Complex):
         return truth(context, context.operate("ne", content, 0))
     if isinstance(content, (Tuple, List, Dict, abstract.Range)):

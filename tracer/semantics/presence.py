@@ -34,7 +34,9 @@ def plain(context: Context, value: Abstract) -> Abstract:
         value = value.items[1]
     if isinstance(value, Conflict):
         raise conflict_error(value)
-    return context.adopt(value) if isinstance(value, Static) and isinstance(value.value, np.ndarray) else value
+    return (
+        context.adopt(value) if isinstance(value, Static) and isinstance(value.value, (np.ndarray, np.void)) else value
+    )
 
 
 def content(context: Context, value: Abstract) -> Abstract:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
+from string import Formatter
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
@@ -96,6 +98,24 @@ def formatted(context: Context, value: Abstract, spec: Abstract, conversion: str
 
 def concatenate(context: Context, pieces: Iterable[Abstract]) -> Abstract:
     return _simplest(_joined(to_text(context, piece) for piece in pieces))
+
+
+def fill(context: Context, template: Abstract, /, *values: Abstract, **named: Abstract) -> Abstract:
+    """Do `str.format`."""
+    pieces: list[Abstract] = []
+    fields: dict[str, Abstract] = {**{str(position): value for position, value in enumerate(values)}, **named}
+    automatic = itertools.count()
+    parsed = folding.evaluate(
+        context, lambda text: tuple(Formatter().parse(text)), context.static(template, "a format")
+    )
+    for literal, name, spec, conversion in context.static(parsed, "a format"):
+        pieces.append(Static(literal))
+        if name is not None:
+            value = fields.get(name or str(next(automatic)))
+            if value is None:
+                raise CompileError(f"format() has no value for the field {{{name}}}", "use an f-string")
+            pieces.append(formatted(context, value, Static(spec), conversion or ""))
+    return concatenate(context, pieces)
 
 
 def combine(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:

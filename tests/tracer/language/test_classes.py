@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import enum
 import functools
@@ -235,6 +236,23 @@ def test_enums(colour):
 
     agrees(f, colour, 7)
     fails(lambda n: print(Level(n)), 3, match="3 is not a valid Level")
+
+
+def test_enums_that_are_strings_or_flags():
+    side, access = enum.StrEnum("Side", "left right"), enum.Flag("Access", {"NONE": 0, "READ": 1})
+
+    def f(n):
+        chosen, allowed = (side.left, access.NONE) if n else (side.right, access.READ)
+        return chosen == "left", "right" == chosen, chosen == side.left, bool(allowed)
+
+    agrees(f, 0)
+    agrees(f, 1)
+
+
+def test_opaque_host_objects_are_not_guessed_at():
+    queue = collections.deque()
+    refused(lambda: print(1 if queue else 0), match="cannot test a deque")
+    refused(lambda: print(queue == 0), match="cannot be applied to a deque")
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 5, 9])

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import itertools
 import math
@@ -228,7 +229,9 @@ def test_reducers():
             digest(map(operator.mul, x, reversed(x))),
             digest(filter(lambda v: v % 2, x)),
             digest(i * j for i, j in itertools.product(range(len(x)), x)),
-            digest(itertools.chain(x, range(3))),
+            digest(itertools.chain(x, range(3), itertools.repeat(4, 2))),
+            digest(a - b for a, b in itertools.pairwise(itertools.islice(x, 1, 7, 2))),
+            digest(i * 3 + j for i, j in np.ndindex(len(x), 2)),
         )
 
     agrees(f, X)
@@ -265,6 +268,45 @@ def test_comprehensions_lists_and_dicts():
         )
 
     agrees(f, X, 2)
+
+
+def test_objects_shared_through_generators():
+    def f(x):
+        state, items = [0], iter(x)
+
+        def running():
+            for v in x:
+                state[0] += v
+                yield state
+
+        for seen in running():
+            seen[0] += 1
+        return state[0], digest(a * b for a, b in zip(items, (10 * v for v in items), strict=False))
+
+    agrees(f, X)
+
+
+def test_generator_as_context_manager():
+    @contextlib.contextmanager
+    def bracket(x):
+        x[0] += 1
+        yield 3
+        x[0] *= 2
+
+    def f(x):
+        with bracket(x) as three:
+            x[0] += three
+
+    same(f, X)
+
+
+def test_recursive_generator_is_refused():
+    def walk(x, node):
+        if node < len(x):
+            yield x[node]
+            yield from walk(x, 2 * node + 1)
+
+    refused(lambda x: print(sum(walk(x, 0))), X, match="generator walk recurses")
 
 
 def test_user_iterator():

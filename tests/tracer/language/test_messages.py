@@ -28,6 +28,7 @@ def test_print(capsys):
         print(
             (n,), [n, 1.5], {"k": n}, Pair(n, "s"), Point(n, 2.0), Mode.FAST if n else Mode.SAFE, n if n > 9 else None
         )
+        print("{} {k:>3} {!r}".format(n, x[1], k=n), end="")  # noqa: UP032
         print()
 
     f(X, 7)
@@ -94,7 +95,6 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = x.shap", "did you mean 'shape'"),
         ("global GAIN\n GAIN = n", "global"),
         ("return n", "returns nothing"),
-        ("yield n", "yields"),
         ("x[0] = n + 2**64", "does not fit"),
         ("x[0] = 2**10**10", "bits"),
         ("for i in bw.unroll(n): x[0] = i", "Const"),
