@@ -12,6 +12,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, V
 
 def tidy_branches(function: Function) -> None:
     """Remove needless block parameters, thread jumps, and join blocks that always follow one another."""
+    _join_latches(function)
     _remove_copies(function)
     if _thread_jumps(function):
         _remove_copies(function)
@@ -28,6 +29,20 @@ def identity(value: Value) -> object:
     if isinstance(value, Constant):
         return value.type, repr(value.value) if value.type.is_float else value.value
     return value
+
+
+def _join_latches(function: Function) -> None:
+    """Give each loop one back edge, where threads that part within the loop meet again."""
+    blocks = reverse_postorder(function)
+    rank = {block: index for index, block in enumerate(blocks)}
+    for header, edges in incoming_edges(blocks).items():
+        back = [(source, edge) for source, edge in edges if rank[source] >= rank[header]]
+        if len(back) > 1:
+            latch = Block([Value(parameter.type) for parameter in header.parameters])
+            onward = Edge(header, list(latch.parameters))
+            latch.operations.append(Operation(ops.JUMP, [], [], {}, back[-1][0].terminator.location, (onward,)))
+            for _, edge in back:
+                edge.target = latch
 
 
 def _remove_copies(function: Function) -> None:
@@ -84,7 +99,7 @@ def _thread_jumps(function: Function) -> bool:
     changed = False
     for block in empty:
         last = block.terminator
-        # A loop's latch stays one block, so that threads which part within the loop meet again at each turn.
+        # A loop keeps its one back edge.
         if block in needed or len(incoming[block]) > 1 and any(rank[e.target] <= rank[block] for e in last.edges):
             continue
         for source, edge in incoming[block]:

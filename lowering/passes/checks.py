@@ -2,47 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from bytewarp.lowering.passes.cursor import clone, is_speculable
+from bytewarp.lowering.passes.cursor import clone, conjunction, is_speculable
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Module, Operation, Value
-from bytewarp.tracer.types import BOOL
+from bytewarp.tracer.mir.ir import Block, Edge, Effect, Module, Operation, Value
 
 _MOST_CHECKS = 32
 _MOST_COPIED = 64
 """How many operations a run may go on for after its first write, since its slow path must repeat them."""
-
-
-class Hoisted(NamedTuple):
-    """Straight-line code, split so that its checks come first."""
-
-    early: list[Operation]
-    """Has no effects, and computes `passes`."""
-    passes: Value
-    later: list[Operation]
-    """The rest, which may run once `passes` is true. It keeps the checks that depend on it."""
-
-
-def hoist_checks(operations: Sequence[Operation]) -> Hoisted:
-    early, later = [], []
-    late: set[Value] = set()
-    conditions: list[Value] = []
-    for operation in operations:
-        if operation.opcode is ops.CHECK and operation.operands[0] not in late:
-            conditions.append(operation.operands[0])
-            if len(conditions) > 1:
-                # A select, unlike `and`, ignores a condition that is meaningless once an earlier check has failed.
-                operands = [*conditions[-2:], Constant(BOOL, False)]
-                conditions.append(Value(BOOL))
-                early.append(Operation(ops.SELECT, operands, conditions[-1:], {}, operation.location))
-        elif is_speculable(operation) and operation.results and late.isdisjoint(operation.operands):
-            early.append(operation)
-        else:
-            late.update(operation.results)
-            later.append(operation)
-    return Hoisted(early, conditions[-1] if conditions else Constant(BOOL, True), later)
 
 
 def merge_checks(module: Module) -> None:
@@ -50,11 +16,11 @@ def merge_checks(module: Module) -> None:
     for function in module.functions.values():
         for block in function.blocks:  # The list grows by the rest of each block that is split.
             if block.terminator.opcode is not ops.EXIT and (run := _find_run(block.operations)):
-                function.blocks += _split(block, run)
+                function.blocks += _split(block, *run)
 
 
-def _find_run(operations: list[Operation]) -> slice | None:
-    """Return the first stretch, from a check to a check, whose conditions can all be computed at its start."""
+def _find_run(operations: list[Operation]) -> tuple[int, int, set[Value]] | None:
+    """Return the first and last check of a run, and the values between them that cannot be computed early."""
     first = last = count = 0
     late: set[Value] = set()
     end = len(operations)
@@ -64,7 +30,7 @@ def _find_run(operations: list[Operation]) -> slice | None:
         stops = opcode.convergent or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not is_check)
         if stops or position > end or (is_check and (operation.operands[0] in late or count == _MOST_CHECKS)):
             if count > 1:
-                return slice(first, last + 1)
+                return first, last, late
             count, late, end = 0, set(), len(operations)
         if is_check:
             first, last, count = first if count else position, position, count + 1
@@ -75,14 +41,16 @@ def _find_run(operations: list[Operation]) -> slice | None:
     return None
 
 
-def _split(block: Block, where: slice) -> list[Block]:
-    run, location = block.operations[where], block.operations[where.start].location
-    early, passes, later = hoist_checks(run)
+def _split(block: Block, first: int, last: int, late: set[Value]) -> list[Block]:
+    run, location = block.operations[first : last + 1], block.operations[first].location
+    hoisted = {it for it in run if it.results and late.isdisjoint(it.results)}
     copies: dict[Value, Value] = {}
-    hoisted = set(early)
     slow = Block([], [clone(operation, copies) for operation in run if operation not in hoisted])
     slow.operations.append(Operation(ops.EXIT, [], [], {}, location))
-    fast = Block([], later + block.operations[where.stop :])
-    branch = Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow)))
-    block.operations[where.start :] = [*early, branch]
+    fast = Block(
+        [], [it for it in run if it not in hoisted and it.opcode is not ops.CHECK] + block.operations[last + 1 :]
+    )
+    block.operations[first:] = [operation for operation in run if operation in hoisted]
+    passes = conjunction([it.operands[0] for it in run if it.opcode is ops.CHECK], block.operations, location)
+    block.operations.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow))))
     return [fast, slow]

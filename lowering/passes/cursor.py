@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from bytewarp.errors import Location
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Opcode, Operation, Value
@@ -98,6 +99,15 @@ def clone(operation: Operation, copies: dict[Value, Value]) -> Operation:
     substitute(copy, copies)
     copies.update(zip(operation.results, results, strict=True))
     return copy
+
+
+def conjunction(conditions: Sequence[Value], operations: list[Operation], location: Location | None) -> Value:
+    """Append `and` of the conditions, as selects: these ignore a condition that is meaningless after a false one."""
+    total = conditions[0]
+    for condition in conditions[1:]:
+        operations.append(Operation(ops.SELECT, [total, condition, Constant(BOOL, False)], [Value(BOOL)], {}, location))
+        total = operations[-1].result
+    return total
 
 
 def is_speculable(operation: Operation) -> bool:

@@ -188,6 +188,8 @@ class Generator:
             self.effect(ops.CHECK, self.emit(ops.LESS, self.variables[index], self.number(0)))
             address = self.emit(ops.OFFSET, Constant(GLOBAL, 0), self.variables[index], type=GLOBAL, scale=1)
             self.variables[index - 1] = self.emit(ops.LOAD, address, type=I64, alignment=8)
+            if self.random.random() < 0.5:
+                self.choice(0)
             self.effect(ops.CHECK, self.condition(), self.variables[index - 1])
         step = self.random.choice([Constant(I64, 1), Constant(I64, 32), self.number(0)])
         self.variables[index] = self.emit(ops.ADD if rising else ops.SUBTRACT, self.variables[index], step)
