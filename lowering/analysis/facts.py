@@ -39,11 +39,14 @@ class Facts:
         self._upper: dict[Terms, int] = {}
         self._lower: dict[Terms, int] = {}
         self._about: dict[tuple[int, bool], tuple[Terms, ...]] = {}
+        self._choices: dict[int, tuple[Linear, ...]] = {}
         self._log: list[tuple[dict[Any, Any], Any, Any]] = []
 
-    def atom(self, interval: Interval) -> Linear:
-        """Return a new unknown within the interval."""
+    def atom(self, interval: Interval, choices: tuple[Linear, ...] = ()) -> Linear:
+        """Return a new unknown within the interval. If there are `choices`, it equals one of them."""
         number = len(self._intervals)
+        if choices:
+            self._choices[number] = choices
         self._intervals[number] = interval
         return ((number, 1),), 0
 
@@ -79,8 +82,8 @@ class Facts:
                 low, high = bounds
         return low + constant, high + constant
 
-    def at_most(self, linear: Linear, limit: int) -> bool:
-        """Try to prove `linear <= limit`, from up to two facts."""
+    def at_most(self, linear: Linear, limit: int, depth: int = 2) -> bool:
+        """Try to prove `linear <= limit`, from up to two facts, or for each choice of an atom."""
         low, high = self.interval(linear)
         terms, constant = linear
         if high <= limit or low > limit or len(terms) < 2:
@@ -91,6 +94,10 @@ class Facts:
                 rest = combine(terms, fact, -factor), constant + factor * self._upper[fact]
                 if factor and self.interval(rest)[1] <= limit:
                     return True
+        for atom, coefficient in terms if depth else ():
+            if atom in self._choices:
+                others = combine(terms, ((atom, 1),), -coefficient), constant
+                return all(self.at_most(plus(others, it, coefficient), limit, depth - 1) for it in self._choices[atom])
         return False
 
     def learn(self, linear: Linear, limit: int) -> None:

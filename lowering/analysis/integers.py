@@ -66,10 +66,12 @@ class Integers:
         least, most = LIMITS[value.type]
         return min(max(low, least), most), max(min(high, most), least)
 
-    def unknown(self, value: Value, interval: Interval | None = None) -> Linear:
+    def unknown(self, value: Value, interval: Interval | None = None, choices: tuple[Linear, ...] = ()) -> Linear:
         """Know no more of a value than an interval, and not even that if it exceeds the type."""
         limits = LIMITS[value.type]
-        form = self.forms[value] = self.facts.atom(interval if interval and within(interval, limits) else limits)
+        form = self.forms[value] = self.facts.atom(
+            interval if interval and within(interval, limits) else limits, choices
+        )
         return form
 
     # Operations.
@@ -110,7 +112,7 @@ class Integers:
             self.assume(condition, truth)
             sides.append(self.interval(side))
             self.facts.undo(mark)
-        self.unknown(result, hull(*sides))
+        self.unknown(result, hull(*sides), (self.form(chosen), self.form(other)))
         return None
 
     def _binary(self, opcode: Opcode, result: Value, left: Value, right: Value) -> Value | None:
@@ -141,16 +143,16 @@ class Integers:
         if same is not None:
             self.forms[result] = self.form(same)
             return same
-        form = self.unknown(result, _interval_of(opcode, x, y, result.type.bits))
-        if opcode is ops.MINIMUM or opcode is ops.MAXIMUM:
+        picks = opcode is ops.MINIMUM or opcode is ops.MAXIMUM
+        form = self.unknown(result, _interval_of(opcode, x, y, result.type.bits), (a, b) if picks else ())
+        if picks:
             for side in (a, b):
                 facts.learn(plus(form, side, -1) if opcode is ops.MINIMUM else plus(side, form, -1), 0)
         elif opcode is ops.REMAINDER and y[0] > 0:
             facts.learn(plus(form, b, -1), -1)
-        elif opcode is ops.DIVIDE and min(x[0], y[0]) >= 0:
-            facts.learn(plus(plus(_ZERO, form, max(y[0], 1)), a, -1), 0)
-        elif opcode is ops.SHIFT_RIGHT and x[0] >= 0 and within(y, (0, result.type.bits - 1)):
-            facts.learn(plus(plus(_ZERO, form, 1 << y[0]), a, -1), 0)
+        elif min(x[0], y[0]) >= 0 and (opcode is ops.DIVIDE or opcode is ops.SHIFT_RIGHT and y[1] < result.type.bits):
+            for factor in {1, max(y[0], 1) if opcode is ops.DIVIDE else 1 << y[0]}:
+                facts.learn(plus(plus(_ZERO, form, factor), a, -1), 0)
         return None
 
     # Conditions.
