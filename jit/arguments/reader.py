@@ -7,19 +7,20 @@ import enum
 import functools
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bytewarp.arguments.annotations import constant_fields, constant_parameters
+from bytewarp.arguments.constants import cell_contents, constant_type
 from bytewarp.arguments.parameters import Parameters
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import is_array
 from bytewarp.tracer import signature, types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.signature import ArgumentType, ConstantType, ScalarType
+from bytewarp.tracer.signature import ArgumentType, ScalarType
 from bytewarp.tracer.values import abstract
 
 if TYPE_CHECKING:
@@ -88,13 +89,19 @@ class Arguments:
         if name == parameters.variadic and name not in constants:
             names = (*parameters.forwarded, *(f"{name}[{at}]" for at in range(len(parameters.forwarded), len(value))))
             return signature.TupleType(self._each(zip(names, value, strict=False), constants, "{}"))
-        return ConstantType(value) if name in constants else self._read(value, name)
+        if name not in constants:
+            return self._read(value, name)
+        if is_array(value) and not isinstance(value, np.ndarray):
+            raise LaunchError(
+                f"argument {name!r} is Const, so it can be a NumPy array but not a {type(value).__name__}"
+            )
+        return constant_type(value)
 
     def _each(
         self, items: Iterable[tuple[Any, Any]], constants: Collection[str], name: str
     ) -> tuple[ArgumentType, ...]:
         return tuple(
-            ConstantType(value) if key in constants else self._read(value, name.replace("{}", str(key)))
+            constant_type(value) if key in constants else self._read(value, name.replace("{}", str(key)))
             for key, value in items
         )
 
@@ -111,11 +118,11 @@ class Arguments:
         return kind
 
     def _constant(self, value: Any, name: str) -> ArgumentType:
-        return ConstantType(value)
+        return constant_type(value)
 
     def _refuse(self, value: Any, name: str, problem: str = "") -> ArgumentType:
         if self._open:
-            return ConstantType(value)
+            return constant_type(value)
         if not problem:
             hint = _HINTS.get(type(value), "pass numbers, arrays, or tuples and instances that hold them")
             problem = f"is a {type(value).__name__}, which a kernel cannot be given at run time; {hint}"
@@ -140,7 +147,7 @@ class Arguments:
 
     def _member(self, value: Any, name: str) -> ArgumentType:
         if type(value).__members__.get(value._name_) is not value:  # Several flags at once.
-            return ConstantType(value)
+            return constant_type(value)
         return self._leaf(signature.EnumType(type(value)), name, value)
 
     def _array(self, value: Any, name: str) -> ArgumentType:
@@ -171,7 +178,7 @@ class Arguments:
         """Read the inside of an object, unless it holds itself or is part of a whole web of objects."""
         self._instances += bool(self._open)
         if id(value) in self._open or len(self._open) >= _DEEPEST or (self._open and self._instances > _MOST_INSTANCES):
-            return ConstantType(value)
+            return constant_type(value)
         self._open.append(id(value))
         kind = read()
         self._open.pop()
@@ -192,7 +199,7 @@ class Arguments:
         code = value.__code__
         # A function that is made afresh for each launch must be known by its code, or each launch would compile.
         if not value.__closure__ and ("<" not in code.co_qualname or value.__dict__.keys() - {"__wrapped__"}):
-            return ConstantType(value)
+            return constant_type(value)
 
         def read() -> ArgumentType:
             defaults, keywords = value.__defaults__ or (), value.__kwdefaults__ or {}
@@ -204,7 +211,7 @@ class Arguments:
                 self._each(zip(names, defaults, strict=True), constants, name + ".{}"),
                 tuple(zip(keywords, self._each(keywords.items(), constants, name + ".{}"), strict=True)),
                 tuple(
-                    ConstantType(content)
+                    constant_type(content)
                     if content is abstract.Absent.UNBOUND
                     else self._read(content, f"{name}.{key}")
                     for key, content in cells
@@ -271,13 +278,6 @@ def _is_written_in_python(cls: type) -> bool:
 @functools.lru_cache(maxsize=256)
 def _is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 0 and types.is_supported(dtype if dtype.isnative else dtype.newbyteorder("="))
-
-
-def cell_contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return abstract.Absent.UNBOUND
 
 
 def slot_names(cls: type) -> list[str]:

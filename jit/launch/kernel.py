@@ -23,6 +23,7 @@ from bytewarp.launch.loading import Loaded
 from bytewarp.launch.options import Options, OptionValues, Shape
 from bytewarp.lowering.architecture import Architecture
 from bytewarp.tracer import types
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.signature import ArrayType
 from bytewarp.variants.listing import CompiledKernel
 from bytewarp.variants.table import CacheInfo, Signature, Table, backend_target, compiler_lock
@@ -54,6 +55,17 @@ class Prepared(NamedTuple):
     loaded: Loaded
     written: list[str]
     parameters: bytes
+
+
+class _Refusal(Primitive):
+    """`Kernel.__call__`. Its rule answers a call in a kernel, and this a call on the host."""
+
+    def __call__(self, kernel: Kernel, /, *arguments: Any, **keywords: Any) -> NoReturn:
+        name = kernel.function.__name__
+        raise LaunchError(
+            f"a kernel needs a launch shape: write {name}[grid, block](...) or {name}.over(threads)(...); "
+            f"{name}.function is the plain function"
+        )
 
 
 class Kernel:
@@ -91,12 +103,9 @@ class Kernel:
 
         return pickling.loads, (pickling.dumps(self),)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        name = self.function.__name__
-        raise LaunchError(
-            f"a kernel needs a launch shape: write {name}[grid, block](...) or {name}.over(threads)(...); "
-            f"{name}.function is the plain function"
-        )
+    @_Refusal
+    def __call__(context: Any, /, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise CompileError("a kernel cannot call a kernel", "call its `.function`; device functions need no decorator")
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
         """Take `[grid, block, stream, shared_bytes]`, of which the last two are optional."""
@@ -220,7 +229,7 @@ class Kernel:
     def _load(self, variant: Variant, device: runtime.Device) -> Loaded:
         with compiler_lock:
             if device not in variant.loaded:
-                variant.loaded[device] = Loaded(variant.compiled, self._options, device, self.function.__code__)
+                variant.loaded[device] = Loaded(variant.compiled, self._options, device, self.function)
             return variant.loaded[device]
 
     def _install_binder(self, ready: Prepared) -> None:

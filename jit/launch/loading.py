@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import struct
 import warnings
 from contextlib import nullcontext
-from types import CodeType
+from types import FunctionType
 
 from bytewarp.cache import keys
 from bytewarp.cache.store import Entry, Store
@@ -38,10 +39,11 @@ _SPILLS = re.compile(r"([1-9]\d*) bytes spill stores, (\d+) bytes spill loads")
 class Loaded:
     """Code that is ready to run on `device`. It is unloaded when this is dropped."""
 
-    def __init__(self, compiled: Compiled, options: Options, device: Device, code: CodeType) -> None:
+    def __init__(self, compiled: Compiled, options: Options, device: Device, function: FunctionType) -> None:
         self.compiled = compiled
         self.device = device
         self._options = options
+        code = function.__code__
         self._name = code.co_name
         self._token = reports.register(self, compiled.sites)
         self._cpu_functions: dict[StatusBlock, Function] = {}
@@ -54,9 +56,11 @@ class Loaded:
         else:
             binary = _machine_code(compiled, device)
             for message in assembler_warnings(binary.log):
-                warnings.warn_explicit(
-                    f"{self._name}: {message}", PerformanceWarning, code.co_filename, code.co_firstlineno
-                )
+                text = f"{self._name}: {message}"
+                if str(function.__module__).startswith("bytewarp."):  # A user can do nothing about the library's code.
+                    logging.getLogger("bytewarp").info(text)
+                else:
+                    warnings.warn_explicit(text, PerformanceWarning, code.co_filename, code.co_firstlineno)
             offsets = [slot.offset for slot in compiled.slots]
             self.function = Module(device, binary.cubin).function(
                 compiled.entry, offsets, compiled.parameter_bytes, stack_bytes=compiled.stack_bytes

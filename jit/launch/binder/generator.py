@@ -14,6 +14,7 @@ from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 from bytewarp.arguments import reader
+from bytewarp.arguments.constants import constants_of, key_of
 from bytewarp.arguments.facts import Facts
 from bytewarp.arguments.packing import encode_blob, goes_as_bytes
 from bytewarp.arguments.parameters import Parameters
@@ -27,7 +28,7 @@ from bytewarp.runtime import Launcher, Stream, as_stream, chosen_stream, current
 from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.tracer import signature, types
 from bytewarp.tracer.reads import MISSING, Guard
-from bytewarp.tracer.values.abstract import constant_key, members
+from bytewarp.tracer.values.abstract import members
 from bytewarp.variants.variant import Variant
 
 _MOST_STREAMS = 64
@@ -142,6 +143,7 @@ class _Writer:
         self._call = call
         self._facts = facts
         self._leaves = iter(call.leaves)
+        self._constants = constants_of(variant.request.types)
         self._readings: list[arrays.Reading] = []
         self._packed: list[str] = []
         self._wide_counts: list[str] = []
@@ -252,8 +254,10 @@ class _Writer:
 
     def _constant(self, kind: signature.ConstantType, variable: str) -> None:
         name = self.source.name
+        # The variant's guards watch the object that it was compiled for, which may not be this call's.
+        compiled_for = next(self._constants)
         self.source.give_up_if(
-            f"{variable} is not {name(kind.value)} and {name(constant_key)}({variable}) != {name(kind.key)}"
+            f"{variable} is not {name(compiled_for.value)} and {name(key_of)}({variable}) != {name(kind.key)}"
         )
 
     def _read_array(self, name: str, variable: str) -> arrays.Reading:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytewarp.arguments.constants import constants_of
 from bytewarp.arguments.facts import VECTOR_BYTES
 from bytewarp.arguments.packing import leaves_of
 from bytewarp.arguments.reader import SomeArray
@@ -104,6 +105,7 @@ class _Writer:
         self._plan = Plan(fallback)
         self._buffer = self._plan.reserve(example.parameters + bytes(WORD))
         self._leaves = leaves_of(variant.request.types)
+        self._constants = constants_of(variant.request.types)
         self._position = 0
         self._arrays: list[_Array] = []
         self._libraries: set[str] = set()
@@ -198,7 +200,7 @@ class _Writer:
         if isinstance(kind, SomeArray):
             self._array(value, register)
         elif isinstance(kind, signature.ConstantType):
-            (plan.expect_equal if type(value) in (int, str) else plan.expect_object)(register, value)
+            self._constant(value, register)
         elif isinstance(value, (bool, enum.Enum)):
             plan.expect_object(register, value)
             self._put(None)
@@ -209,6 +211,15 @@ class _Writer:
             for index, (item_kind, item) in enumerate(zip(kind.items, value, strict=True)):
                 self._argument(item_kind, item, plan.call("PyTuple_GetItem", register, plan.number(index)))
         else:
+            raise Unplannable
+
+    def _constant(self, value: Any, register: int) -> None:
+        compiled_for = next(self._constants)
+        if type(value) in (int, str):
+            self._plan.expect_equal(register, value)
+        elif value is compiled_for.value or constant_key(value) == compiled_for.key:
+            self._plan.expect_object(register, value)
+        else:  # It is equal in content only, and no guard would notice it change.
             raise Unplannable
 
     def _number(self, kind: signature.ScalarType, value: Any, register: int) -> None:
@@ -274,7 +285,7 @@ class _Writer:
         return plan.integer(plan.attribute(data, "ptr"))
 
     def _torch(self, tensor: Any, register: int) -> int:
-        plan, stream, table = self._plan, self._example.stream, _exchange_table(type(tensor))
+        plan, stream, table = self._plan, self._example.stream, _exchange_table(tensor.__class__)
         if table is None:
             raise Unplannable
         seen = dlpack.Tensor()

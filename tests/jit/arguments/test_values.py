@@ -96,6 +96,27 @@ def test_constants_differ_by_type_and_bits():
     assert builds(kind) == 5
 
 
+def test_fresh_constants_of_equal_content_share_a_variant():
+    @dataclasses.dataclass(frozen=True)
+    class Plan:
+        size: float
+        function: object
+
+    @bw.kernel
+    def use(out, plan: bw.Const):
+        out[0] = plan.function(plan.size)
+
+    def make(size, k):
+        return Plan(size, lambda v: v * k)
+
+    first, twin = make(2.0, 3), make(2.0, 3)
+    assert [evaluate(use, plan) for plan in (first, twin, make(2.0, 4), make(2.0, 3))] == [6, 6, 8, 6]
+    assert builds(use) == 2
+    twin.function.__closure__[0].cell_contents = 5
+    first.function.__closure__[0].cell_contents = 7
+    assert [evaluate(use, plan) for plan in (twin, make(2.0, 3), first)] == [10, 6, 14]
+
+
 def test_none_strings_and_dtypes_are_constants():
     @bw.kernel
     def choose(out, mode, dtype, extra):

@@ -117,6 +117,9 @@ def test_launch_bounds_are_enforced(options):
 def test_a_call_needs_a_shape():
     with pytest.raises(bw.LaunchError, match=r"shape\[grid, block\]"):
         shape(np.zeros(6))
+    with pytest.raises(bw.CompileError, match="cannot call a kernel"):
+        bw.kernel(lambda out: shape(out))[1, 1](np.zeros(6))
+    assert shape_of(bw.kernel(lambda out: shape.function(out))[2, 3]) == ([2, 1, 1], [3, 1, 1])
 
 
 @pytest.mark.parametrize(
