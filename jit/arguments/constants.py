@@ -23,7 +23,8 @@ def key_of(value: Any, depth: int = _DEEPEST) -> Hashable:
 
     A variant's guards watch the object that it was compiled for, so it is dropped if that one changes.
     """
-    kind, parts = type(value), None
+    kind: Any = type(value)
+    parts: tuple[Any, ...] | None = None
     if depth and isinstance(value, tuple):
         parts = value
     elif depth and kind is FunctionType and "<" in value.__code__.co_qualname:
