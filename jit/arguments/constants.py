@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType
 from typing import Any
 
@@ -18,7 +18,7 @@ def constant_type(value: Any) -> ConstantType:
     return kind
 
 
-def key_of(value: Any, depth: int = _DEEPEST) -> Hashable:
+def key_of(value: Any, depth: int = _DEEPEST) -> Any:
     """Know frozen dataclasses and local functions by content, since programs make those afresh for each launch.
 
     A variant's guards watch the object that it was compiled for, so it is dropped if that one changes.
