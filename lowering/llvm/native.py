@@ -10,6 +10,9 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from bytewarp.errors import CompileError
 
+# Without a limit, LLVM's analysis of a long chain of integer arithmetic takes quadratic time.
+llvm.set_option("bytewarp", "-scalar-evolution-huge-expr-threshold=256")
+
 LOCK = threading.RLock()
 """Held while a target machine, which threads share, is in use."""
 

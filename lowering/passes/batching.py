@@ -24,7 +24,8 @@ def batch_loops(module: Module) -> None:
         loops = flow.loops()
         definitions = {value: it for it in function.operations() for value in it.results} if loops else {}
         for header, blocks in loops.items():
-            if any(block in loops or not set(blocks).issuperset(block.successors) for block in blocks[1:]):
+            inside = set(blocks)
+            if any(block in loops or not inside.issuperset(block.successors) for block in blocks[1:]):
                 continue
             counter = find_counter(flow, blocks, definitions)
             if counter is None or [source for source, _ in flow.back_edges(header)] != blocks[-1:]:
