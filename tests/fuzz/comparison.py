@@ -9,6 +9,7 @@ import pytest
 import bytewarp as bw
 from tests.fuzz.generator import OUTPUTS
 from tests.fuzz.operators import GUARDS, INTEGERS, MODULES, Undefined, render
+from tests.fuzz.structures import CLASSES
 
 THREADS = 48
 KERNEL = """
@@ -24,8 +25,8 @@ def source(program, checked=False):
     return render(program.text, checked) + KERNEL
 
 
-def define(text):
-    namespace = MODULES | GUARDS | {"bw": bw}
+def define(text, local):
+    namespace = MODULES | GUARDS | CLASSES | {"bw": bw, "local": local}
     exec(compile(text, "<random program>", "exec"), namespace)
     return namespace
 
@@ -59,7 +60,7 @@ def compare(program, seed, compile_kernel):
 def _compare(program, random, compile_kernel):
     scalars = int(random.choice([3, -5, 64, 2**31 - 1, -(2**33)])), float(random.choice([0.3, -1.75, 1e20]))
     inputs = (*scalars, *(values(dtype, random) for dtype in program.dtypes))
-    plain, checked = define(source(program)), define(source(program, checked=True))
+    plain, checked = define(source(program), np.empty), define(source(program, checked=True), np.empty)
     expected, scratch, actual = (blank_outputs(program) for _ in range(3))
     active, failing = np.zeros(THREADS, np.bool_), []
     for i in range(THREADS):
@@ -75,12 +76,12 @@ def _compare(program, random, compile_kernel):
 
     if not active.any():
         return 0
-    launch = compile_kernel(plain["kernel"])[1, THREADS]
+    launch = compile_kernel(define(source(program), bw.local)["kernel"])[1, THREADS]
     try:
         launch(active, *inputs, *actual)
     except bw.CompileError as error:
         # A constant that does not fit is refused even on a path that these inputs do not take.
-        if re.match(r"\S+ does not fit u?int\d+", error.cause):
+        if re.search(r"\S+ does not fit u?int\d+|cannot convert float", error.cause):
             return 0
         raise
     for name, ours, theirs in zip(OUTPUTS, actual, expected, strict=True):

@@ -1,7 +1,7 @@
 """Writes random programs in which every expression has one type on every path, so that CPython is their oracle."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,12 +32,14 @@ class Scope:
     result: type | None = None
     """What the enclosing helper returns. It is None in `row`."""
     in_loop: bool = False
+    actions: tuple = ()
+    """Further statements that are valid here: a template, and the type of each expression in it."""
 
     def with_variable(self, name, kind, assignable=False):
-        return Scope(self.readable | {name: kind}, self.assignable + (name,) * assignable, self.result, self.in_loop)
+        return replace(self, readable=self.readable | {name: kind}, assignable=self.assignable + (name,) * assignable)
 
     def looping(self):
-        return Scope(self.readable, self.assignable, self.result, True)
+        return replace(self, in_loop=True)
 
 
 def indented(text):
@@ -195,12 +197,14 @@ class Generator:
 
     # Statements. Each returns its text and the scope after it.
 
+    def statements(self, depth):
+        simple = (self.define, self.define, self.assign, self.augment, self.swap, self.call_statement, self.leave)
+        return simple + (self.branch, self.branch, self.for_loop, self.while_loop, self.accumulate) * (depth > 0)
+
     def block(self, scope, depth, size):
         lines = []
         for _ in range(size):
-            simple = (self.define, self.define, self.assign, self.augment, self.swap, self.call_statement, self.leave)
-            compound = (self.branch, self.branch, self.for_loop, self.while_loop, self.accumulate) * (depth > 0)
-            text, scope = self.pick(simple + compound)(scope, depth - 1)
+            text, scope = self.pick(self.statements(depth))(scope, depth - 1)
             lines.append(text)
         return "\n".join(lines), scope
 

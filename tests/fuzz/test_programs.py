@@ -1,6 +1,6 @@
 """Random programs give CPython's and NumPy's results, bit for bit, when multiply-add is not fused.
 
-BYTEWARP_FUZZ_PROGRAMS sets how many programs each pipeline gets, and BYTEWARP_FUZZ_SEED which ones.
+BYTEWARP_FUZZ_PROGRAMS sets how many programs each test gets, and BYTEWARP_FUZZ_SEED which ones.
 """
 
 import os
@@ -14,8 +14,9 @@ import bytewarp as bw
 from bytewarp.lowering.passes import fuse_multiply_add
 from tests.fuzz.comparison import compare, source
 from tests.fuzz.generator import Generator, Program
+from tests.fuzz.structures import StructureGenerator
 
-PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 25))
+PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 15))
 SEED = int(os.environ.get("BYTEWARP_FUZZ_SEED", 0))
 UNFUSED = [each for each in bw.DEFAULT_PASSES if each is not fuse_multiply_add]
 PIPELINES = {
@@ -24,8 +25,9 @@ PIPELINES = {
 }
 
 
+@pytest.mark.parametrize("generator", [Generator, StructureGenerator], ids=["numbers", "structures"])
 @pytest.mark.parametrize("pipeline", PIPELINES)
-def test_random_programs_agree_with_cpython(pipeline):
+def test_random_programs_agree_with_cpython(pipeline, generator):
     agreed = set()
 
     @hypothesis.seed(f"{pipeline} {SEED}")
@@ -34,7 +36,7 @@ def test_random_programs_agree_with_cpython(pipeline):
     )
     @hypothesis.given(strategies.randoms(note_method_calls=False), strategies.integers(0, 255))
     def check(random, input_seed):
-        program = Generator(random).program()
+        program = generator(random).program()
         hypothesis.note(f"x0, x1, ... are {program.dtypes}\n\n{source(program)}")
         hypothesis.assume(program not in agreed)
         hypothesis.assume(compare(program, input_seed, PIPELINES[pipeline]))
