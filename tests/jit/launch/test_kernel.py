@@ -302,12 +302,14 @@ def test_what_ptxas_says_of_speed_is_found():
 
 @pytest.mark.gpu
 def test_spills_are_warned_of():
+    salt = np.random.default_rng().random()  # The driver says nothing of code that is in its own cache.
+
     @bw.kernel(max_registers=24)
     def hungry(x):
         values = [x[i] for i in range(64)]
         bw.sync_threads()
         for i in bw.unroll(64):
-            x[i] = values[63 - i] * x[i + 64]
+            x[i] = values[63 - i] * x[i + 64] + salt
 
     with pytest.warns(bw.PerformanceWarning, match="spill"):
         hungry[1, 1](np.zeros(128))
