@@ -12,7 +12,7 @@ import bytewarp as bw
 from bytewarp.lowering.intrinsic import Needs, intrinsic
 from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
 from bytewarp.tracer.semantics.formulas import c_math
-from bytewarp.tracer.types import I32
+from bytewarp.tracer.types import I32, NUMBERS
 from bytewarp.tracer.values.abstract import Scalar
 
 
@@ -241,3 +241,16 @@ def test_a_strided_loop_has_four_loads_in_flight(boundscheck):
     text = ptx(kernel, floats(1), floats(1), floats(1), boundscheck=boundscheck)
     assert max(run.count("ld.global.nc") for run in text.split("bra")) == 4
     assert not re.search(r"setp\.\w+\.[sub]64", text)
+
+
+@pytest.mark.parametrize("options", [{"opt": 0, "passes": []}, {}])
+def test_every_conversion_assembles(options, tmp_path):
+    def kernel(arrays):
+        for row, source in enumerate(arrays):
+            for target in arrays:
+                target[row] = target.dtype.type(source[bw.thread_idx.x])
+
+    arrays = tuple(np.zeros(16, type.dtype) for type in NUMBERS)
+    text = ptx(kernel, arrays, boundscheck=False, **options)
+    assert ".extern .func" not in text
+    assemble(text, tmp_path)
