@@ -8,6 +8,7 @@ from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
 import numpy as np
 
 from bytewarp.errors import CompileError
+from bytewarp.tracer import types
 from bytewarp.tracer.context import NeedsConstant
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Conflict, Heap, Maybe, Reference, Static
@@ -68,6 +69,8 @@ def describe(value: Abstract, heap: Heap) -> str:
             if isinstance(value.value, kind) and hasattr(value.value, "__name__"):
                 return f"the {noun} {value.value.__name__}"
     cls = class_of(value, heap)
+    if isinstance(value, Static) and cls is int and not types.I64.minimum <= value.value <= types.I64.maximum:
+        return f"an int of {value.value.bit_length()} bits, which does not fit int64,"
     if abstract.number_type(value) is not None:
         return cls.__name__
     name = "iterator" if isinstance(value, abstract.Iterator) else cls.__name__

@@ -96,6 +96,7 @@ def test_run_time_shape_is_pointed_at():
         ("global GAIN\n GAIN = n", "global"),
         ("return n", "returns nothing"),
         ("x[0] = n + 2**64", "does not fit"),
+        ("v = 2**70 if n else 0\n x[0] = v", "does not fit int64"),
         ("x[0] = 2**10**10", "bits"),
         ("for i in bw.unroll(n): x[0] = i", "Const"),
         ("for i in bw.unroll(10**9): x[0] = i", "4096"),
