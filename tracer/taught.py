@@ -1,0 +1,49 @@
+"""What users have said that their own or a library's functions do in kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.reads import Reads
+
+_Implementation = TypeVar("_Implementation")
+
+TAUGHT: dict[str, tuple[tuple[Any, Any], ...]] = {}
+"""Pairs of a function and what stands for it, by the function's name. It is a root of every trace's reads, so both
+caches notice a change."""
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def teach(function: Callable[..., Any]) -> Callable[[_Implementation], _Implementation]:
+    """Return a decorator for the device function or intrinsic that kernels are to call in place of `function`."""
+    from bytewarp.tracer import library
+
+    if not callable(function):
+        raise TypeError(f"teach() takes the function that kernels are to call, not {function!r}")
+    if library.implementation(function) is not None or _is_ours(function):
+        raise ValueError(f"kernels can call {_name(function)}() already, and its meaning cannot be changed")
+
+    def register(implementation: _Implementation) -> _Implementation:
+        if not callable(implementation) or implementation is function:
+            raise TypeError(f"{_name(function)}() must be taught as another function, not as {implementation!r}")
+        others = [pair for pair in TAUGHT.get(_name(function), ()) if pair[0] is not function]
+        TAUGHT[_name(function)] = (*others, (function, implementation))
+        return implementation
+
+    return register
+
+
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("bytewarp.")
+
+
+def lookup(reads: Reads, function: Any) -> Any:
+    """Return what stands for a function, or None."""
+    pairs = None if _is_ours(function) else reads.entry(TAUGHT, _name(function))
+    return next((pair[1] for pair in pairs if pair[0] is function), None) if isinstance(pairs, tuple) else None
