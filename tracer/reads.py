@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.taught import TAUGHT
 from bytewarp.tracer.values.abstract import constant_key
 
 if TYPE_CHECKING:
@@ -142,7 +143,8 @@ def fingerprint(value: Any) -> str:
 
 def roots(function: Callable[..., Any], arguments: Iterable[ArgumentType]) -> list[Any]:
     """Return the objects from which all of a kernel's reads start."""
-    return [function, vars(builtins), sys.modules, *(found for argument in arguments for found in argument.objects())]
+    given = [found for argument in arguments for found in argument.objects()]
+    return [function, vars(builtins), sys.modules, TAUGHT, *given]
 
 
 class Reads:

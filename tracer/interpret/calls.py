@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from bytewarp.errors import CompileError
+from bytewarp.tracer import taught
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import generators
 from bytewarp.tracer.intrinsic import Primitive
@@ -52,6 +53,8 @@ def _call_host(
     if isinstance(callee, Primitive):
         return callee.apply(tracer, arguments, keywords)
     implementation = tracer.options.rules.implementation(callee)
+    if implementation is None:
+        implementation = taught.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)
     folded = folding.call(tracer, callee, arguments, keywords)
