@@ -140,7 +140,7 @@ def warp_tiled(
 
 
 TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 0.6}
-"""With their relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
+"""With their rough relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
 
 
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:

@@ -176,7 +176,7 @@ TILINGS = {
     np.float32: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
     np.float64: {Tiling(128, 64, 8, 8, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
 }
-"""For each type of sum, the tilings with their relative speeds on Hopper."""
+"""For each type of sum, the tilings with their rough relative speeds on Hopper."""
 
 
 # A launch recognises a constant soonest when it is the very object that was compiled for.
