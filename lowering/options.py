@@ -50,6 +50,12 @@ class CompileOptions:
     """How deep recursive calls may nest. The GPU sets aside a stack for that depth for every resident thread."""
     lineinfo: bool = False
     """The PTX says which Python line each instruction comes from."""
+    safe: bool = False
+    """Refuse a kernel that may race, or diverge at a collective."""
+    shapes: tuple[tuple[str, str], ...] = ()
+    """The names of arguments, and the shapes that they have in every launch. The caller enforces that."""
+    sanitize: bool = False
+    """On the CPU, look for races while the kernel runs."""
     verify: bool = False
     """Verify the MIR after every stage, and not only after a user's pass."""
     observe: Callable[[str, str], None] | None = field(default=None, compare=False)

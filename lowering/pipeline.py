@@ -19,6 +19,8 @@ from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.passes.waits import poll_in_waits
+from bytewarp.lowering.safety.checker import enforce
+from bytewarp.lowering.safety.contracts import apply_shapes
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation
 from bytewarp.tracer.mir.printer import format_module
@@ -36,11 +38,13 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
     with _stage(program, "inline"):
         inline(module)
     with program.timing("analyses"):
+        apply_shapes(module, options.shapes)
+        enforce(program)
         if options.cluster and options.cluster != (1, 1, 1):
             _require(program, "a cluster", Needs(90, 78), None)
         for validate in dict.fromkeys(used.validate for used in _admit_intrinsics(program) if used.validate):
             validate(module)
-        program.written = written_parameters(module)
+        program.written = tuple(sorted({*program.written, *written_parameters(module)}))
     with _stage(program, "expand"):
         # What the CPU does in an instruction's stead is not bound by the architecture that it stands in for.
         if expand(module, backend.dialect, options.trace) and backend.target != "cpu":

@@ -26,7 +26,7 @@ def written_parameters(module: Module) -> tuple[int, ...]:
             elif isinstance(opcode, Intrinsic):
                 stack += [operation.operands[position] for position in opcode.writes(operation)]
             if operation.edges or opcode is ops.CALL:
-                for target, source in _transfers(operation, module):
+                for target, source in transfers(operation, module):
                     sources[target].append(source)
                 continue
             for result in operation.results:
@@ -40,7 +40,8 @@ def written_parameters(module: Module) -> tuple[int, ...]:
     return tuple(index for index, value in enumerate(module.kernel.parameters) if value.type.space and value in reached)
 
 
-def _transfers(operation: Operation, module: Module) -> Iterator[tuple[Value, Value]]:
+def transfers(operation: Operation, module: Module) -> Iterator[tuple[Value, Value]]:
+    """Yield each parameter or result that a jump or a call gives a value to, and that value."""
     for edge in operation.edges:
         yield from zip(edge.target.parameters, edge.arguments, strict=True)
     if operation.opcode is ops.CALL:

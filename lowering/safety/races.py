@@ -1,0 +1,170 @@
+"""Proves that no two threads of a block meet in shared memory, or in a tile, without a barrier between them.
+
+Every barrier is uniform, so at any time all threads are in the interval that follows one barrier. For each two
+accesses in such an interval, the solver must refute that different threads reach them with overlapping addresses.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from bytewarp.errors import SafetyError
+from bytewarp.lowering.analysis.facts import plus
+from bytewarp.lowering.safety import markers
+from bytewarp.lowering.safety.accesses import Access
+from bytewarp.lowering.safety.solver import All, Formula, constant, equal, is_impossible, less
+from bytewarp.lowering.safety.symbols import BlockShape, Pair, Subject, Thread
+from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, reachable
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
+
+_MOST_CHECKS = 8
+
+
+class Contested(NamedTuple):
+    """An access to memory that other threads of the block can reach."""
+
+    access: Access
+    arrays: frozenset[Hashable]
+
+
+def end_blocks_at_barriers(function: Function) -> None:
+    for block in function.blocks:  # The list grows by the rest of each block that is cut.
+        for position, operation in enumerate(block.operations, 1):
+            if is_block_barrier(operation):
+                function.blocks.append(rest := Block([], block.operations[position:]))
+                block.operations[position:] = [
+                    Operation(ops.JUMP, [], location=operation.location, edges=(Edge(rest),))
+                ]
+                break
+
+
+def _ends_in_barrier(block: Block) -> bool:
+    return len(block.operations) > 1 and is_block_barrier(block.operations[-2])
+
+
+def check_races(
+    subject: Subject, uniformity: Uniformity, shape: BlockShape, contested: Mapping[Operation, Contested]
+) -> None:
+    blocks = subject.flow.blocks
+    for start in (blocks[0], *(block.successors[0] for block in blocks if _ends_in_barrier(block))):
+        interval = _Interval(subject, uniformity, start)
+        found = [
+            (block, contested[operation])
+            for block in blocks
+            if block in interval.blocks
+            for operation in block.operations
+            if operation in contested
+        ]
+        for (block, one), (other_block, other) in itertools.combinations_with_replacement(found, 2):
+            a, b = one.access, other.access
+            if (a.writes or b.writes) and not one.arrays.isdisjoint(other.arrays):
+                if not (
+                    a.atomic and b.atomic and a.size == b.size or interval.apart(shape, (block, a), (other_block, b))
+                ):
+                    raise _race(a, b, shape)
+
+
+def _race(one: Access, other: Access, shape: BlockShape) -> SafetyError:
+    memory = "shared memory" if one.operation.operands[0].type.space == "shared" else "a tile"
+    cause = f"two threads may race in {memory}: nothing shows that one {one.verb} other elements here than"
+    hint = "give each thread places of its own, such as by its thread_idx, or use bw.atomic"
+    related = []
+    if one is other:
+        cause += " the other does"
+    else:
+        cause += f" the other {other.verb}, and no barrier separates them"
+        hint = f"put bw.sync_threads() between them, also where a loop goes round; or {hint}"
+        related = [(f"the other {other.verb} here", other.operation.location)] if other.operation.location else []
+    if None in shape:
+        hint += ". If it depends on the block's shape, state that with kernel(block=...)"
+    return SafetyError(cause, hint, one.operation.location, related)
+
+
+class _Interval:
+    """The blocks that threads can reach from one barrier, up to the next."""
+
+    def __init__(self, subject: Subject, uniformity: Uniformity, start: Block) -> None:
+        self._subject, self._uniformity, self._start = subject, uniformity, start
+        self.blocks = reachable([start], _ends_in_barrier)
+        self._paths: dict[Block, tuple[dict[Block, None], dict[Block, None]]] = {}
+
+    def _around(self, home: Block) -> tuple[dict[Block, None], dict[Block, None]]:
+        """Return the blocks that a thread can reach in the interval before it has left a block, and after."""
+        if home not in self._paths:
+            before = reachable([self._start], lambda block: block is home or _ends_in_barrier(block))
+            self._paths[home] = before, reachable(() if _ends_in_barrier(home) else home.successors, _ends_in_barrier)
+        return self._paths[home]
+
+    def _instance(self, at: Block, value: Value | None, home: Block) -> str | None:
+        """Say which run of its definition a uniform value comes from: the last before the barrier, or the only since."""
+        if not self._uniformity.is_uniform(value, home):
+            return None
+        if home not in self.blocks:
+            return "before"
+        before, after = self._around(home)
+        if at is not home and at in before:
+            return None if at in after else "before"
+        repeated = [home, *(header for header, body in self._subject.loops.items() if home in body)]
+        return None if any(it in self.blocks and it in self._around(it)[1] for it in repeated) else "since"
+
+    def apart(self, shape: BlockShape, *sides: tuple[Block, Access]) -> bool:
+        pair = Pair(self._subject, shape)
+        threads = [Thread(pair, functools.partial(self._instance, block)) for block, _ in sides]
+        question = [self._overlap(threads, [access for _, access in sides]), threads[0].differs_from(threads[1])]
+        # Most accesses are apart wherever they stand, and every condition that is left out makes the question smaller.
+        if is_impossible([*pair.facts, *question]):
+            return True
+        question = [*pair.facts, *question]
+        for with_checks in (False, True):
+            for thread, (block, access) in zip(threads, sides, strict=True):
+                conditions = self._checks(block, access.operation) if with_checks else self._branches(block)
+                question += [thread.holds(*condition) for condition in conditions]
+            if is_impossible(list({id(formula): formula for formula in (*question, *pair.facts)}.values())):
+                return True
+        return False
+
+    def _overlap(self, threads: list[Thread], accesses: list[Access]) -> Formula:
+        pointers = [access.operation.operands[0] for access in accesses]
+        if pointers[0].type.space == "shared":
+            a, b = (thread.form(pointer) for thread, pointer in zip(threads, pointers, strict=True))
+            return All([less(a, plus(b, constant(accesses[1].size))), less(b, plus(a, constant(accesses[0].size)))])
+        first, second = map(self._place_in_tile, pointers)
+        if first is None or second is None:
+            return All([])
+        places = zip(first.operands[1:], second.operands[1:], strict=False)
+        same = [equal(threads[0].form(a), threads[1].form(b)) for a, b in places]
+        return All(
+            [*same, equal(threads[0].warp(), threads[1].warp())] if first.attributes["owner"] == "warp" else same
+        )
+
+    def _place_in_tile(self, pointer: Value) -> Operation | None:
+        """Return the marker that holds the element's coordinates, unless the pointer has come through a join."""
+        made = self._subject.origins.definitions.get(pointer)
+        if made is not None and made.opcode is ops.OFFSET:
+            return self._place_in_tile(made.operands[0])
+        return made if made is not None and made.opcode is markers.OWN else None
+
+    def _dominators(self, block: Block) -> Iterator[Block]:
+        yield block
+        while block is not (block := self._subject.flow.parent[block]):
+            yield block
+
+    def _branches(self, block: Block) -> Iterator[tuple[Value, bool]]:
+        for above in self._dominators(block):
+            incoming = self._subject.flow.incoming[above]
+            if len(incoming) == 1 and (last := incoming[0][0].terminator).opcode is ops.BRANCH:
+                yield last.operands[0], incoming[0][1] is last.edges[0]
+
+    def _checks(self, block: Block, operation: Operation) -> Iterator[tuple[Value, bool]]:
+        """Yield the nearest checks and assertions that a thread has passed on its way to an operation."""
+        earlier = (
+            it
+            for above in self._dominators(block)
+            for it in reversed(above.operations[: above.operations.index(operation) if above is block else None])
+        )
+        for check in itertools.islice((it for it in earlier if it.opcode is ops.CHECK), _MOST_CHECKS):
+            yield check.operands[0], True
