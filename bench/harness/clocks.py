@@ -10,7 +10,8 @@ Side = Callable[[], Any]
 Clock = Callable[[Side, int], float]
 
 _GPU_CYCLES_PER_SECOND = 2e9
-_LONGEST_HOLD = 0.02
+_LONGEST_HOLD = 0.1
+_ATTEMPTS = 2
 
 
 class Timed(NamedTuple):
@@ -35,13 +36,18 @@ def events(side: Side, calls: int) -> float:
     """Time the calls on the GPU. It is held busy until they are all queued, so that no side's host code counts."""
     cuda = machine.xp.cuda
     start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
-    hold = min(2 * calls * host(side, 1), _LONGEST_HOLD)
-    cuda._sleep(int(hold * _GPU_CYCLES_PER_SECOND))
-    start.record()
-    for _ in range(calls):
-        side()
-    end.record()
-    end.synchronize()
+    hold = 1.5 * calls * host(side, 1) + 1e-4
+    for _ in range(_ATTEMPTS):
+        cuda._sleep(int(min(hold, _LONGEST_HOLD) * _GPU_CYCLES_PER_SECOND))
+        start.record()
+        for _ in range(calls):
+            side()
+        end.record()
+        queued_in_time = not start.query()
+        end.synchronize()
+        if queued_in_time:
+            break
+        hold *= 3
     return start.elapsed_time(end) / 1e3 / calls
 
 

@@ -2,19 +2,21 @@
 
 import dataclasses
 import statistics
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bench.harness import machine
-from bench.harness.clocks import CLOCKS, Clock, Side, Timed
+from bench.harness.clocks import CLOCKS, Clock, Side, Timed, events, own
 from bench.harness.rows import Row
 
 OURS = "bytewarp"
 CONTROL = "the main peer again"
 SAMPLE_SECONDS = 0.002
-ROW_SECONDS = 0.1
+ROW_SECONDS = 0.2
 MOST_CALLS = 200  # More would fill the driver's launch queue, and the host would then wait for the GPU.
+MOST_HELD_CALLS = 25  # The GPU is held for as long as the host takes to queue these.
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
 
 
@@ -107,13 +109,13 @@ class Comparison:
 
     def _time(self, row: Row, sides: dict[str, Side], clock: Clock, rounds: int | None) -> None:
         main = next((label for label in sides if label != OURS), None)
-        estimates = {label: max(clock(side, 1), 1e-9) for label, side in sides.items()}
+        calls, costs = {}, {}
+        for label, side in sides.items():
+            calls[label], costs[label] = _size_sample(side, clock)
         if main is not None:
-            sides[CONTROL], estimates[CONTROL] = sides[main], estimates[main]
-        calls = {label: min(max(round(SAMPLE_SECONDS / once), 1), MOST_CALLS) for label, once in estimates.items()}
+            sides[CONTROL], calls[CONTROL], costs[CONTROL] = sides[main], calls[main], costs[main]
         if rounds is None:
-            round_seconds = 2 * sum(calls[label] * estimates[label] for label in sides)
-            rounds = min(max(round(ROW_SECONDS / round_seconds), FEWEST_ROUNDS), MOST_ROUNDS)
+            rounds = min(max(round(ROW_SECONDS / (2 * sum(costs.values()))), FEWEST_ROUNDS), MOST_ROUNDS)
         samples: dict[str, list[float]] = {label: [] for label in sides}
 
         def one_round() -> None:
@@ -125,6 +127,16 @@ class Comparison:
         row.seconds = {label: statistics.median(taken) for label, taken in samples.items()}
         if main is not None:
             row.control = row.seconds[main] / row.seconds.pop(CONTROL)
+
+
+def _size_sample(side: Side, clock: Clock) -> tuple[int, float]:
+    """Return how many calls make a sample, and about how many seconds it takes to get one."""
+    if clock is not own:
+        side()  # The second call of a kernel or a library still sets things up.
+    start = time.perf_counter()
+    once = max(clock(side, 1), 1e-9)
+    calls = min(max(round(SAMPLE_SECONDS / once), 1), MOST_HELD_CALLS if clock is events else MOST_CALLS)
+    return calls, calls * (time.perf_counter() - start)
 
 
 def _run_afresh(side: Side, outputs: Sequence[Any], reset: Callable[[], Any] | None) -> Any:
