@@ -46,13 +46,15 @@ def scaled(inner: Any, dtype: type, factor: float = 1.0, conjugate: bool = False
 
 @dataclass(frozen=True)
 class Window(Access):
-    """Reads zeros and drops writes from `length` on."""
+    """Reads zeros and drops writes from `length` on, which is at least 1."""
 
     dtype: Any
     length: Any
 
     def __getitem__(self, index: Index) -> Complex:
-        return self.inner[index] if index[-1] < self.length else self.dtype(0)
+        # Loads that no branch guards are all in flight at once.
+        value = self.inner[(*index[:-1], min(index[-1], self.length - 1))]
+        return value if index[-1] < self.length else self.dtype(0)
 
     def __setitem__(self, index: Index, value: Complex) -> None:
         if index[-1] < self.length:

@@ -78,7 +78,9 @@ def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inv
     half = n // 2 + 1
     shape = (*signal.shape[:axis], half if to_half else n, *signal.shape[axis + 1 :])
     result = call.output(shape, np.finfo(dtype).dtype if from_half else np.dtype(dtype), in_place=True)
-    if result.size:
+    if not given:
+        result.fill(0, stream=call.stream)
+    elif result.size:
         work = not real and signal.pointer != result.pointer
         signal, result = _as_lines(call, axis, signal, result)
         source: Any = scaled(signal, dtype, conjugate=inverse)

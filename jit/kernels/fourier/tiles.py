@@ -47,7 +47,7 @@ class Shape(NamedTuple):
         # for a convolution's way back, or to share out butterflies unevenly.
         registers = max(points * size // 2, 40)
         if convolves or n.bit_count() > 1:
-            registers = max(2 * registers, 128)
+            registers = max(registers, 16 * size)
         resident = min(REGISTERS // registers, RESIDENT_THREADS) // (threads * lines)
         return cls(n, dtype, points, lines, min(max(resident, 1), 16))
 
