@@ -62,7 +62,7 @@ _NAMES_BY_MODULE = {
     "tuning.tuner": "autotune",
 }
 _HOST_NAMES = {name: f"bytewarp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
-_SUBPACKAGES = ("errors", "kernels", "torch")
+_SUBPACKAGES = ("cpp", "errors", "extend", "kernels", "torch")
 _LAYERS = ("lowering", "runtime", "tracer")
 
 

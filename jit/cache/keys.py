@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.reads import fingerprint
 from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.types import Type
@@ -78,11 +79,13 @@ def _within(value: Any, description: str) -> Iterator[Any]:
             yield _stamp(getattr(value, "__file__", None))
     elif isinstance(value, FunctionType):
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
-        yield from (cell.cell_contents for cell in value.__closure__ or ())
-        yield from (value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__)
+        yield from _named_by(value)
+    elif isinstance(value, Primitive) and not _is_ours(value.rule):
+        raise Uncacheable(f"it reaches the custom intrinsic {value.rule.__name__}")
     elif isinstance(value, type):
         yield from (item for base in value.__mro__[1:-1] for item in _within(base, ""))
-        yield from (item for name, item in vars(value).items() if name == "__call__" or not name.startswith("__"))
+        members = vars(value).items()
+        yield from (item for name, item in members if isinstance(item, FunctionType) or not name.startswith("__"))
     elif isinstance(value, (tuple, list)):
         yield from value
     elif isinstance(value, dict):
@@ -106,14 +109,36 @@ def _within(value: Any, description: str) -> Iterator[Any]:
             raise Uncacheable(f"the state of a {type(value).__name__} cannot be read")
 
 
+def _named_by(function: FunctionType) -> list[Any]:
+    """Return a function's cells and globals, and the attributes that it may read from the user's own modules."""
+    names = dict.fromkeys(_names(function.__code__))
+    found = [cell.cell_contents for cell in function.__closure__ or ()]
+    found += [function.__globals__[name] for name in names if name in function.__globals__]
+    followed = set()
+    for value in found:
+        if isinstance(value, ModuleType) and value not in followed and not _is_installed(value):
+            followed.add(value)
+            found += [vars(value)[name] for name in names if name in vars(value)]
+    return found
+
+
+def _is_installed(module: ModuleType) -> bool:
+    package = module.__name__.partition(".")[0]
+    return package == "bytewarp" or package in sys.stdlib_module_names or "-packages" in repr(module)
+
+
 def _names(code: Any) -> Iterator[str]:
+    from bytewarp.tracer.decode import Op, decode
+
+    if any(step.op is Op.IMPORT for block in decode(code).blocks for step in block.instructions):
+        raise Uncacheable(f"{code.co_name} imports a module when it runs")
     yield from code.co_names
     for constant in code.co_consts:
         if hasattr(constant, "co_names"):
             yield from _names(constant)
 
 
-def _is_ours(value: type | FunctionType) -> bool:
+def _is_ours(value: Any) -> bool:
     return str(value.__module__).partition(".")[0] == "bytewarp"
 
 

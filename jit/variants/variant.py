@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bytewarp.runtime import Device
 
 _MOST_RECIPES = 8
-_OWN_BACKENDS = (None, "nvptx", "nvvm", "cpu")
+_OWN_BACKENDS = (None, "nvptx", "cpu")
 
 
 class Notice(NamedTuple):
