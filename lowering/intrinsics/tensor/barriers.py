@@ -29,7 +29,8 @@ from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, Struct
 _SIZE = 8
 _COUNT_BITS = 20
 _MOST = (1 << _COUNT_BITS) - 1
-_PATIENCE = 4096
+_PATIENCE = 1_000_000
+"""In nanoseconds."""
 _AMPERE, _HOPPER = Needs(sm=80, ptx=71), Needs(sm=90, ptx=80)
 _SCOPES = {"block": "cta", "cluster": "cluster"}
 
@@ -191,9 +192,12 @@ def _test(emitter: Any, operation: Operation, pointer: Any, parity: Any) -> Any:
     if attributes["patient"] and emitter.program.has_status:
         # A wait may end its thread if another has failed. It does so only once it is truly stuck: by then the rest of
         # its warpgroup is stuck too, and not in a wgmma, and no other block is still writing to this one.
-        again = f"add.u32 tries, tries, 1; setp.lt.u32 more, tries, {_PATIENCE}; @more bra again;"
-        start = ".reg .b32 tries; .reg .pred more; mov.u32 tries, 0;"
-        text = f"{{ {start} again: {text} @$done bra over; {again} over: }}"
+        attempt = f"{text} @$done bra over;"
+        text = (
+            f"{{ .reg .b32 start, time; .reg .pred early; {attempt} mov.u32 start, %globaltimer_lo; again: {attempt} "
+            f"mov.u32 time, %globaltimer_lo; sub.u32 time, time, start; setp.lt.u32 early, time, {_PATIENCE}; "
+            "@early bra again; over: }"
+        )
     return emitter.asm(text, {"done": BOOL}, barrier=pointer, parity=parity)
 
 

@@ -20,7 +20,7 @@ def _array() -> tuple[Any]:
 
 
 def _tensor_map() -> tuple[Any]:
-    constants = {"box": (8, 32), "swizzle": 128, "dtype": np.dtype(np.float32)}
+    constants = {"shape": (24, 32), "box": (8, 32), "swizzle": 128, "dtype": np.dtype(np.float32)}
     fields = (("descriptor", BlobType(128, 64)), *((name, ConstantType(value)) for name, value in constants.items()))
     return (StructType(object, fields),)
 

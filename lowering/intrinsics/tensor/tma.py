@@ -52,7 +52,7 @@ def encode_for_cpu(address: int, shape: Sequence[int], strides: Sequence[int], s
 
 def _read_map(context: Context, tensor_map: Abstract) -> dict[str, Abstract]:
     content = context.content(tensor_map)
-    if not (isinstance(content, Struct) and {"descriptor", "box", "swizzle", "dtype"} <= content.fields.keys()):
+    if not (isinstance(content, Struct) and {"descriptor", "shape", "box", "swizzle", "dtype"} <= content.fields.keys()):
         raise CompileError(
             f"TMA needs a tensor map, not {context.describe(tensor_map)}",
             "pass bw.TensorMap(array, box, swizzle) as an argument of the kernel",
@@ -104,6 +104,9 @@ def _panels(
     run = tiles.CHUNK // geometry.type.size
     rule = f"a box must start at a multiple of {tiles.CHUNK} bytes, or {run} elements, in its rows, not at {{}}"
     arguments.require_multiple(context, coordinates[-1], run, rule)
+    if storing:  # The hardware clips a row only to the next multiple of 16 bytes.
+        rule = f"the rows of an array that TMA writes must be a multiple of {run} elements long, not {{}}"
+        arguments.require_multiple(context, context.index(context.unpack(fields["shape"])[-1]), run, rule)
     width = swizzle // geometry.type.size if swizzle else box[-1]
     attributes = {"box": (*box[:-1], width), "swizzle": swizzle or tiles.CHUNK, "element": geometry.type.name}
     for panel in range(box[-1] // width):

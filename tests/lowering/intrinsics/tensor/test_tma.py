@@ -79,12 +79,14 @@ def write(target, x, operation: bw.Const):
         bw.tma.wait(until="read")
 
 
-@pytest.mark.parametrize("columns", [72, 75])
-def test_a_store_stays_inside_a_view(columns):
+def test_a_store_stays_inside_a_view():
     x, whole = np.arange(1, 1025, dtype=np.int16).reshape(1, 8, 128), bw.zeros((8, 128), np.int16)
-    write[1, 32](bw.TensorMap(whole[:5, :columns], (8, 128), 128), bw.to_device(x), None)
+    write[1, 32](bw.TensorMap(whole[:5, :72], (8, 128), 128), bw.to_device(x), None)
+    with pytest.raises(bw.KernelError, match="multiple of 8 elements long, not 75"):
+        write[1, 32](bw.TensorMap(whole[:5, :75], (8, 128), 128), bw.to_device(x), None)
+        bw.synchronize()
     expected = np.zeros((8, 128))
-    expected[:5, :columns] = x[0, :5, :columns]
+    expected[:5, :72] = x[0, :5, :72]
     np.testing.assert_array_equal(whole.to_host(), expected)
 
 
