@@ -94,7 +94,7 @@ class Comparison:
                     raise
                 warnings.warn(f"{name}: {label} is left out: {error!r}", stacklevel=2)
 
-        row = Row(section, name, machine.name(), machine.gpu, {}, errors)
+        row = Row(section, name, machine.name(with_host=clock != "device"), machine.gpu, {}, errors)
         if machine.gpu:
             targets = target if isinstance(target, Mapping) else {} if target is None else {main: target}
             row.targets = {peer: ratio for peer, ratio in targets.items() if peer in sides}

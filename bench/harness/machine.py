@@ -4,10 +4,12 @@ import functools
 import importlib
 import importlib.util
 import os
+import platform
+import re
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-import cpuinfo
 import ml_dtypes
 import numpy as np
 
@@ -41,9 +43,12 @@ _generator = np.random.default_rng()
 
 
 @functools.cache
-def name() -> str:
-    """Return the card's name, or the processor's."""
-    return xp.cuda.get_device_name() if gpu else cpuinfo.get_cpu_info().get("brand_raw", "unknown processor")
+def name(with_host: bool) -> str:
+    """Return the card's name, and the processor's if that is timed too."""
+    listing = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.+)", listing.read_text() if listing.exists() else "", re.MULTILINE)
+    processor = f"{model[1] if model else platform.processor() or platform.machine()}, {os.cpu_count()} threads"
+    return xp.cuda.get_device_name() + (f" (host: {processor})" if with_host else "") if gpu else processor
 
 
 def choose(on_gpu: T, on_cpu: T) -> T:

@@ -43,6 +43,6 @@ def draw(title: str, rows: Sequence[Row], path: Path) -> None:
     axes.margins(x=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("the peer's time over bytewarp's (longer is faster)")
-    axes.set_title(f"{title} on {table.machines(rows)}", loc="left", fontsize=10)
+    axes.set_title(f"{title} on {table.machines(rows[:1])}", loc="left", fontsize=10)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, metadata={"Date": None})

@@ -30,7 +30,7 @@ def publish(measured: Sequence[rows.Row], page: Path) -> None:
 
     def fill(place: re.Match[str]) -> str:
         if place[1] == "*":
-            parts = [f"### {title}\n\n{_figures(sections[title], folder)}" for title in sections if title not in placed]
+            parts = [f"## {title}\n\n{_figures(sections[title], folder)}" for title in sections if title not in placed]
         else:
             parts = [_figures(sections[place[1]], folder) if place[1] in sections else "Not measured."]
         return "\n\n".join((f"<!-- figures: {place[1]} -->", *parts, "<!-- end -->"))

@@ -16,9 +16,8 @@ pytestmark = pytest.mark.cpu
 def compare(monkeypatch):
     monkeypatch.setitem(os.environ, "BYTEWARP_TARGET", "cpu")
     pytest.importorskip("pytest_benchmark")
-    from bench.harness import comparison, machine
+    from bench.harness import comparison
 
-    monkeypatch.setattr(machine, "name", lambda: "a processor")
     benchmark = SimpleNamespace(extra_info={}, pedantic=lambda run, rounds: [run() for _ in range(rounds)])
     return comparison.Comparison(benchmark, lambda row: None)
 
@@ -82,5 +81,5 @@ def test_publishing_replaces_rows_and_keeps_prose(tmp_path):
     page.publish([row("a", 5.0), row("b", 9.0, gpu=False)], path)
     sums, others = path.read_text(encoding="utf-8").split("between")
     assert [ratio in sums for ratio in ("7.00", "5.00", "2.00", "9.00")] == [False, True, True, False]
-    assert "### Others" in others
+    assert "## Others" in others
     assert "against peer" in (tmp_path / "performance" / "sums.svg").read_text(encoding="utf-8")
