@@ -28,10 +28,10 @@ def _verdict(ratio: float, target: float) -> str:
     return f"{target:.2f} {'met' if ratio >= target else 'MISSED'}"
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: Row, first_peer: str | None) -> dict[str, str]:
     ratios = row.ratios
     verdicts = [
-        _verdict(ratios[peer], target) + ("" if peer == next(iter(ratios)) else f" ({peer})")
+        _verdict(ratios[peer], target) + ("" if peer == first_peer else f" ({peer})")
         for peer, target in row.targets.items()
     ]
     return {
@@ -57,9 +57,9 @@ def _means(rows: Sequence[Row]) -> list[dict[str, str]]:
 
 def section(rows: Sequence[Row]) -> str:
     """Return the table of one section, without the columns that would be empty."""
-    lines = [_cells(row) for row in rows] + _means(rows)
-    peers = dict.fromkeys(f"× {peer}" for row in rows for peer in row.ratios)
-    columns = ("work", "time", "rate", *peers, "target", "control")
+    peers = dict.fromkeys(peer for row in rows for peer in row.ratios)
+    lines = [_cells(row, next(iter(peers), None)) for row in rows] + _means(rows)
+    columns = ("work", "time", "rate", *(f"× {peer}" for peer in peers), "target", "control")
     columns = [column for column in columns if any(line.get(column) for line in lines)]
     grid = [columns, *([line.get(column, "") for column in columns] for line in lines)]
     widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
