@@ -88,22 +88,37 @@ class Choice(NamedTuple):
 
 PLANS = (
     Plan(128, 256, 4, cluster=(2, 1)),
+    Plan(128, 192, 5, cluster=(2, 1)),
+    Plan(128, 128, 6, cluster=(2, 1)),
     Plan(128, 256, 4),
     Plan(128, 128, 6),
-    Plan(128, 64, 8),
+    Plan(128, 64, 8, cluster=(1, 2)),
+    Plan(64, 128, 8, consumers=1),
     Plan(64, 64, 8, consumers=1),
 )
+
+# The model's constants, in cycles of a multiprocessor.
+_PRODUCTS_PER_CYCLE = 2048
+_LOADED_BYTES_PER_CYCLE = 45
+_WRITTEN_SUMS_PER_CYCLE = 32
+_TASK_CYCLES = 300
+_SECOND_KERNEL_CYCLES = 5000
+_ADDED_SUMS_PER_CYCLE = 400
+"""By all the multiprocessors together, when K is split."""
 
 
 def _cycles(choice: Choice, batch: int, m: int, n: int, k: int, processors: int) -> float:
     plan = choice.plan
     down, across = plan.cluster
     tasks = batch * choice.splits * ceil_divide(m, plan.rows * down) * ceil_divide(n, plan.columns * across)
-    waves = ceil_divide(tasks, max(processors // plan.blocks, 1))
-    multiplying = plan.rows * plan.columns / 32
-    loading = (plan.rows / across + plan.columns / down) * SWIZZLE / 45
-    steps = ceil_divide(ceil_divide(k, DEPTH), choice.splits)
-    return waves * (steps * max(multiplying, loading) + 2 * multiplying) + 6000 * (choice.splits > 1)
+    rounds = ceil_divide(tasks, max(processors // plan.blocks, 1))
+    multiplying = plan.rows * plan.columns * DEPTH / _PRODUCTS_PER_CYCLE
+    loading = (plan.rows / across + plan.columns / down) * SWIZZLE / _LOADED_BYTES_PER_CYCLE
+    # The two overlap, but the card runs at its power limit, where every byte that is moved costs some speed.
+    step = max(multiplying, loading) + loading / 4
+    writing = _TASK_CYCLES + plan.rows * plan.columns / _WRITTEN_SUMS_PER_CYCLE
+    adding = _SECOND_KERNEL_CYCLES + choice.splits * m * n / _ADDED_SUMS_PER_CYCLE if choice.splits > 1 else 0
+    return rounds * (ceil_divide(k, DEPTH * choice.splits) * step + writing) + adding
 
 
 @functools.lru_cache(maxsize=1024)

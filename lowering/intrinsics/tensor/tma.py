@@ -28,6 +28,8 @@ from bytewarp.tracer.values.abstract import Abstract, Struct, number_type
 __all__ = ["load", "store", "reduce", "commit", "wait", "fence", "prefetch"]
 
 _HOPPER = Needs(sm=90, ptx=80)
+_MULTICAST = Needs(ptx=80, only=(90, 100, 103, 110, 120, 121))
+"""Multicast is fast only in code for one architecture."""
 _MOST_AXES = 5
 _MOST_BLOCKS = 16
 _CACHES = (None, "evict_first", "evict_last")
@@ -52,7 +54,9 @@ def encode_for_cpu(address: int, shape: Sequence[int], strides: Sequence[int], s
 
 def _read_map(context: Context, tensor_map: Abstract) -> dict[str, Abstract]:
     content = context.content(tensor_map)
-    if not (isinstance(content, Struct) and {"descriptor", "shape", "box", "swizzle", "dtype"} <= content.fields.keys()):
+    if not (
+        isinstance(content, Struct) and {"descriptor", "shape", "box", "swizzle", "dtype"} <= content.fields.keys()
+    ):
         raise CompileError(
             f"TMA needs a tensor map, not {context.describe(tensor_map)}",
             "pass bw.TensorMap(array, box, swizzle) as an argument of the kernel",
@@ -180,7 +184,7 @@ def _mask(context: Context, blocks: Abstract) -> Value:
 @intrinsic(
     name="tma_load",
     effects=SYNCHRONISES,
-    needs=_HOPPER,
+    needs=lambda operation: _MULTICAST if operation.attributes["multicast"] else _HOPPER,
     writes=(0,),
     validate=check_states,
     cpu=Expansion(_load_on_cpu, _load_arguments),

@@ -171,7 +171,6 @@ def _needs(operation: Operation) -> Needs:
     effects=SYNCHRONISES,
     convergent=True,
     needs=_needs,
-    traits={"wgmma"},
     validate=check_states,
     cpu=Expansion(_multiply_on_cpu, _cpu_arguments),
 )

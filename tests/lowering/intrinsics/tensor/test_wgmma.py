@@ -77,7 +77,7 @@ def test_each_width(n):
 
 
 def test_slices_groups_and_overwriting():
-    @bw.kernel(block=256, min_blocks=2)
+    @bw.kernel(boundscheck=False)
     def halves(a, b, c):
         left, right = staged(a, (128, 64), 128, False), staged(b, (64, 32), 128, True)
         bw.tma.fence()
