@@ -66,7 +66,6 @@ class Reporter:
         report = emitter.label("i32", *("i64" if flag else "i32" for flag in wide))
         for label, number, values in failures:
             emitter.start(label)
-            emitter.break_off()
             words = [self._word(value, slot.type) for value, slot in zip(values, report.parameters[1:], strict=False)]
             unused = [Operand(slot.type, "undef") for slot in report.parameters[1 + len(words) :]]
             emitter.jump(report, i32(number), *words, *unused)

@@ -25,12 +25,33 @@ def _may_wait(operation: Operation) -> bool:
 def _poll(function: Function, waiting: set[Block]) -> None:
     flow = Flow(function)
     polled = [h for h, body in flow.loops().items() if not waiting.isdisjoint(body) and not _counts(flow, body)]
+    in_flight = _reached_in_flight(flow)
     for header in polled:
         for source, edge in flow.back_edges(header):
             location = source.terminator.location
+            poll = Operation(POLL, [], [], {"in_flight": True} if source in in_flight else {}, location)
             onward = Operation(ops.JUMP, [], [], {}, location, (Edge(header, edge.arguments),))
-            edge.target, edge.arguments = Block([], [Operation(POLL, [], [], {}, location), onward]), []
+            edge.target, edge.arguments = Block([], [poll, onward]), []
             function.blocks.append(edge.target)
+
+
+def _reached_in_flight(flow: Flow) -> set[Block]:
+    """Return the blocks at whose end a wgmma may still be running."""
+
+    def last_word(block: Block) -> bool | None:
+        for operation in reversed(block.operations):
+            if operation.opcode.name == "wgmma_multiply":
+                return True
+            if operation.opcode.name == "wgmma_wait" and not operation.attributes["pending"]:
+                return False
+        return None
+
+    found, stack = set(), [block for block in flow.blocks if last_word(block)]
+    while stack:
+        if (block := stack.pop()) not in found:
+            found.add(block)
+            stack += [successor for successor in block.successors if last_word(successor) is None]
+    return found
 
 
 def _counts(flow: Flow, body: list[Block]) -> bool:

@@ -244,7 +244,8 @@ class NvptxEmitter(Emitter):
 
     def break_off(self) -> None:
         # If a thread might end with a wgmma in flight, ptxas serialises every wgmma in the kernel.
-        if "wgmma" in self.program.traits:
+        # The wait joins the warp, so it is safe only where all lanes leave together, and not after a check.
+        if self.operation.attributes.get("in_flight"):
             inline_assembly(self, ops.CALL, "wgmma.wait_group.sync.aligned 0;", {}, {}, {})
 
     def raise_abort(self) -> None:
