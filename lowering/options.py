@@ -54,6 +54,9 @@ class CompileOptions:
     """Refuse a kernel that may race, or diverge at a collective."""
     shapes: tuple[tuple[str, str], ...] = ()
     """The names of arguments, and the shapes that they have in every launch. The caller enforces that."""
+    axes: tuple[int, int] | None = (3, 3)
+    """Beyond this many axes, every launch has one block, and every block one thread. The caller enforces that.
+    None stands for as many as the kernel reads."""
     sanitize: bool = False
     """On the CPU, look for races while the kernel runs."""
     verify: bool = False

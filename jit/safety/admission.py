@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bytewarp.errors import LaunchError
-from bytewarp.lowering.safety.contracts import FLAT_BLOCKS, Shapes, extents_of
+from bytewarp.lowering.safety.contracts import Shapes, extents_of
 
 if TYPE_CHECKING:
     from bytewarp.arguments.facts import Facts
     from bytewarp.arguments.reader import Arguments
-    from bytewarp.lowering.compiled import Compiled
     from bytewarp.runtime import DeviceArray
     from bytewarp.tracer.signature import ArrayType
     from bytewarp.variants.variant import Variant
@@ -93,18 +91,6 @@ def _check_overlaps(arrays: Mapping[str, DeviceArray], disjoint: list[str], upda
         if name != other and _share_memory(arrays[name], arrays[other]):
             role = "a DisjointSlice" if name in disjoint else "updated by a safe kernel"
             raise LaunchError(f"argument {name!r} is {role}, but overlaps argument {other!r}; pass a copy of one")
-
-
-def check_grid(compiled: Compiled, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
-    for axis, trait in FLAT_BLOCKS.items():
-        if trait in compiled.traits and block[axis] > 1:
-            letter = "xyz"[axis]
-            raise LaunchError(
-                f"the kernel never reads thread_idx.{letter}, so it is safe only in blocks with one thread along "
-                f"{letter}, but is launched with the block {block}"
-            )
-    if math.prod(grid) * math.prod(block) >= 1 << 62:
-        raise LaunchError(f"a launch must have fewer than 2^62 threads, but the grid is {grid} and the block {block}")
 
 
 def _overlaps_itself(array: DeviceArray) -> bool:

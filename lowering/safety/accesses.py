@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 
 def is_ours(operation: Operation) -> bool:
-    """Say whether an operation is a core one or one of bytewarp's own intrinsics, so that its name tells what it does."""
+    """Say whether an operation is bytewarp's own, so that its name tells what it does."""
     return not isinstance(operation.opcode, Intrinsic) or operation.opcode.rule.__module__.startswith("bytewarp.")
 
 

@@ -8,14 +8,13 @@ from bytewarp.errors import SafetyError
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.intrinsics import position
 from bytewarp.lowering.intrinsics.together import block as block_library
 from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.launch import apply_launch_facts
-from bytewarp.lowering.safety import markers, ownership
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours, made_in
-from bytewarp.lowering.safety.contracts import FLAT_BLOCKS
+from bytewarp.lowering.safety import markers
+from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
+from bytewarp.lowering.safety.axes import apply_axes
 from bytewarp.lowering.safety.races import Contested, check_races, end_blocks_at_barriers
 from bytewarp.lowering.safety.symbols import BlockShape, Subject
 from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, is_warp_collective
@@ -27,13 +26,13 @@ _VOUCH = "or vouch for it in `with bw.unsafe():`"
 
 
 def enforce(program: Program) -> None:
-    """Raise `SafetyError`, or else remove the markers and note what launches must guarantee."""
+    """Raise `SafetyError`, or else remove the markers."""
     module, options = program.module, program.options
     disjoint = [it.operands[0] for it in module.kernel.operations() if it.opcode is markers.DISJOINT]
     # A launch treats each as an output, and so keeps other arguments off it.
     program.written = tuple(map(module.kernel.parameters.index, disjoint))
     if options.safe or disjoint:
-        shapes = [options.block] if options.block else list(_block_shapes(module))
+        shape = apply_axes(module, options)
         simplify(module)
         apply_launch_facts(module, options)
         end_blocks_at_barriers(module.kernel)
@@ -41,8 +40,7 @@ def enforce(program: Program) -> None:
         checker.check_ownership()
         if options.safe:
             _check_options(program)
-            shape = checker.check_all(shapes)
-            program.traits |= {trait for axis, trait in FLAT_BLOCKS.items() if shape[axis] and not options.block}
+            checker.check_all(shape)
     if any(it.opcode in markers.MARKERS for function in module.functions.values() for it in function.operations()):
         markers.remove_markers(module)
 
@@ -54,18 +52,6 @@ def _check_options(program: Program) -> None:
         if item not in DEFAULT_PASSES:
             cause = f"a safe kernel cannot take the pass {getattr(item, '__name__', item)}, which could undo the proof"
             raise SafetyError(cause, "choose among bw.DEFAULT_PASSES, or leave out safe=True")
-
-
-def _block_shapes(module: Module) -> Iterator[BlockShape]:
-    """Yield what may be assumed of a block, the least first: it has no depth along axes that the kernel ignores."""
-    used = [
-        it.attributes["axis"]
-        for it in module.kernel.operations()
-        if it.opcode.name in ("thread_idx", "global_id") and "axis" in it.attributes
-        if not made_in(it, ownership.__file__) and not made_in(it, position.__file__, "thread_rank")
-    ]
-    for axes in range(3, max(used, default=0), -1):
-        yield (None,) * axes + (1,) * (3 - axes)
 
 
 def _refusal(
@@ -114,9 +100,7 @@ class _Checker:
         if not any(all((axis, axes) in claims for axis in range(axes)) for axes in (1, 2, 3)):
             cause = "a DisjointSlice is indexed by a plain int, which another thread may have too"
             if any(claims):
-                cause = (
-                    "a DisjointSlice is indexed by only some coordinates of a ThreadIndex, which other threads share"
-                )
+                cause = "a DisjointSlice is indexed by only some coordinates of a ThreadIndex"
             hint = f"use bw.thread_index(), .indices() or .tile(), with no arithmetic on the index; {_VOUCH}"
             raise _refusal(cause, hint, own)
         names = (
@@ -144,8 +128,7 @@ class _Checker:
 
     # The rest.
 
-    def check_all(self, shapes: list[BlockShape]) -> BlockShape:
-        """Return the first of the shapes for which the kernel is safe."""
+    def check_all(self, shape: BlockShape) -> None:
         inlined = set(self._module.kernel.operations())
         contested: dict[Operation, Contested] = {}
         arguments: dict[Value, list[Access]] = {}
@@ -158,7 +141,7 @@ class _Checker:
                 cause = f"{operation.opcode.name} is a raw operation here, whose effect on other threads is not checked"
                 raise _refusal(cause, "vouch for it in `with bw.unsafe():`", operation)
             if operation not in inlined and (collective or operation in contested):
-                cause = "barriers and shared memory cannot be checked in a function that is recursive or too large to inline"
+                cause = "barriers and shared memory cannot be checked in a function that is not inlined"
                 raise _refusal(cause, f"write it as a loop, {_VOUCH}", operation)
         for array, accesses in arguments.items():
             self._check_argument(self._names[array], accesses)
@@ -168,15 +151,9 @@ class _Checker:
         _forget_false_promises(subject)
         uniformity = Uniformity(subject, written)
         self._check_collectives(subject, uniformity, "block")
-        for shape in shapes:
-            try:
-                if any(map(is_warp_collective, self._operations)):
-                    self._check_collectives(subject, Uniformity(subject, written, shape), "warp")
-                check_races(subject, uniformity, shape, contested)
-                return shape
-            except SafetyError as error:
-                refusal = error
-        raise refusal
+        if any(map(is_warp_collective, self._operations)):
+            self._check_collectives(subject, Uniformity(subject, written, shape), "warp")
+        check_races(subject, uniformity, shape, contested)
 
     def _contested_by(self, access: Access, arguments: dict[Value, list[Access]]) -> Iterator[Hashable]:
         """Yield the arrays of its block that an access may touch, and list it under the plain arguments that it may."""

@@ -11,9 +11,6 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Opcode, Operation, Value
 from bytewarp.tracer.types import I64
 
-FLAT_BLOCKS = {1: "one_thread_along_y", 2: "one_thread_along_z"}
-"""By axis, the trait of a kernel that is safe only in blocks with no depth along it."""
-
 _EXTENT = re.compile(r"(?:([1-9]\d{0,8})\*)?([A-Za-z]\w*)([+-]\d{1,9})?|(\d{1,9})|_", re.ASCII)
 
 Shapes = tuple[tuple[str, str], ...]

@@ -100,7 +100,7 @@ class _Interval:
         return self._paths[home]
 
     def _instance(self, at: Block, value: Value | None, home: Block) -> str | None:
-        """Say which run of its definition a uniform value comes from: the last before the barrier, or the only since."""
+        """Say when a uniform value was made: last before the barrier, or just once since."""
         if not self._uniformity.is_uniform(value, home):
             return None
         if home not in self.blocks:
