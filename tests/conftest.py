@@ -10,6 +10,8 @@ import tempfile
 
 import pytest
 
+from tests.pipelines import other_pipeline, pytest_addoption  # noqa: F401
+
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 PROBE = f"""
 import ctypes
