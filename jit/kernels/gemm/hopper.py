@@ -58,11 +58,9 @@ def _schedule(choice: Choice, layers: int, m: int, n: int, k: int, processors: i
 
 
 @functools.cache
-def _kernel(plan: Plan, checked: bool) -> bw.Kernel:
+def _kernel(plan: Plan) -> bw.Kernel:
     cluster: Any = plan.blocks if plan.blocks > 1 else None
-    return bw.kernel(
-        hopper_gemm, block=plan.threads, min_blocks=1, cluster=cluster, boundscheck=checked, dependent=True
-    )
+    return bw.kernel(hopper_gemm, block=plan.threads, min_blocks=1, cluster=cluster, boundscheck=False, dependent=True)
 
 
 def prepare(
@@ -72,8 +70,8 @@ def prepare(
     plan = choice.plan
     down, across = plan.cluster
     schedule, blocks = _schedule(choice, *out.shape, a.shape[2], out.device.multiprocessors)
-    operands = _operand(a, plan.rows, across), _operand(b.transpose(0, 2, 1), plan.columns, down)
-    kernel = _kernel(plan, epilogue is not None)
+    operands = _operand(a, plan.rows, across), _operand(tiles.transposed(b), plan.columns, down)
+    kernel = _kernel(plan)
     return kernel, blocks, (*operands, _output(out, epilogue, plan), schedule, plan)
 
 

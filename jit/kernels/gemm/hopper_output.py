@@ -48,7 +48,7 @@ class Writer:
 
     def apply(self, value: Any, row: int, column: int) -> Any:
         if self.epilogue is not None and self.holds(row, column):
-            return np.float32(self.epilogue(value, row, column))
+            return np.float32(bw.checked(self.epilogue, value, row, column))
         return value
 
     def write(self, sums: Any, layer: Any, top: Any, left: Any) -> None:
