@@ -124,7 +124,7 @@ def _linked(inputs: Sequence[Input], options: Sequence[str]) -> Iterator[tuple[A
         handle = linker.create(len(options), list(options))
         for format, name, code in inputs:
             code += b"\0" * (format == "ptx")
-            linker.add_data(handle, linker.InputType[format.upper()], code, len(code), name)
+            linker.add_data(handle, getattr(linker.InputType, format.upper()), code, len(code), name)
         linker.complete(handle)
         yield linker, handle
     except linker.nvJitLinkError as error:

@@ -23,7 +23,7 @@ class NvvmBackend:
     def compile(self, program: Program) -> Artifact:
         admit_parameters(program)
         emitter = NvvmEmitter(program)
-        code = translate(emitter, to_lto=False)
+        code = translate(emitter)
         artifact = Artifact(
             "ptx",
             code,
@@ -31,7 +31,7 @@ class NvvmBackend:
             static_shared_bytes=0 if emitter.extra_shared_bytes else emitter.shared_bytes,
             extra_shared_bytes=emitter.extra_shared_bytes,
         )
-        if emitter.links:
+        if emitter.to_lto:
             return _link(emitter, artifact)
         program.show("ptx", code.decode)
         depth = program.options.max_depth
@@ -41,21 +41,19 @@ class NvvmBackend:
 BACKEND = NvvmBackend()
 
 
-def translate(emitter: NvvmEmitter, to_lto: bool) -> bytes:
-    """Emit a program, and return its PTX, or its LTO-IR if that is asked for or it has code to link with."""
+def translate(emitter: NvvmEmitter) -> bytes:
+    """Emit a program, and return its PTX or LTO-IR."""
     program = emitter.program
     with program.timing("emit"):
         emitter.emit_module()
         text = emitter.text()
     program.show("llvm", lambda: text)
-    to_lto = to_lto or bool(emitter.links)
-    # Whether to fuse multiply-add is for a pass to decide.
-    options = [f"-arch={str(program.architecture).replace('sm', 'compute')}", "-fma=0"]
-    options += ["-gen-lto"] if to_lto else [f"-opt={3 if program.options.opt else 0}"]
+    options = [f"-arch={str(program.architecture).replace('sm', 'compute')}"]
+    options += ["-gen-lto"] if emitter.to_lto else ["-fma=0", f"-opt={3 if program.options.opt else 0}"]
     libraries = [libdevice.bitcode()] if any(name.startswith("__nv_") for name in emitter.definitions) else []
     with program.timing("nvvm"):
         code = toolkit.compile_nvvm(text, options, libraries)
-    return code if to_lto else code.rstrip(b"\0")
+    return code if emitter.to_lto else code.rstrip(b"\0")
 
 
 def _link(emitter: NvvmEmitter, artifact: Artifact) -> Artifact:
@@ -63,6 +61,7 @@ def _link(emitter: NvvmEmitter, artifact: Artifact) -> Artifact:
     arch = str(program.architecture)
     with program.timing("c++"):
         inputs += [item for build, pieces in emitter.links.items() for item in build(arch, tuple(pieces))]
+    inputs = list(dict.fromkeys(inputs))
     options = ["-lineinfo"] * program.options.lineinfo
     with program.timing("link"):
         cubin, log = toolkit.link(inputs, arch, options)

@@ -35,6 +35,8 @@ class NvvmEmitter(NvptxEmitter):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
+        self.to_lto = "links" in program.traits
+        """The result is LTO-IR, and not PTX."""
         self.links: dict[Builder, dict[str, None]] = {}
         self._annotations: list[str] = []
         self._parameter_types: list[str] = []
@@ -43,9 +45,15 @@ class NvvmEmitter(NvptxEmitter):
         """Have the kernel linked with other code. Each builder is called once, with all of its pieces."""
         self.links.setdefault(builder, {})[piece] = None
 
-    def annotate(self, signature: str, *properties: str) -> None:
-        """Give the entry point, whose LLVM type is `signature`, properties such as `!"kernel", i32 1`."""
-        self._annotations += [self.node(f"!{{{signature}* @{self.entry}, {text}}}") for text in properties]
+    def put(self, value: Operand, type: Type, frame: Operand, offset: int) -> None:
+        """Store a scalar in a struct, as C++ would."""
+        stored = self.cast("zext", value, "i8") if type is types.BOOL else value
+        self.store(stored, self.offset(frame, offset), type.size)
+
+    def get(self, type: Type, frame: Operand, offset: int) -> Operand:
+        """Load a scalar from a struct."""
+        value = self.load("i8" if type is types.BOOL else type, self.offset(frame, offset), type.size)
+        return self.compare("ne", value, 0) if type is types.BOOL else value
 
     def text(self) -> str:
         """Return the whole module."""
@@ -70,7 +78,11 @@ class NvvmEmitter(NvptxEmitter):
         blobs = [f"i32 {place}" for place, parameter in enumerate(self.program.parameters, 1) if parameter.blob_size]
         if blobs:
             properties.append('!"grid_constant", ' + self.node(f"!{{{', '.join(blobs)}}}"))
-        self.annotate(f"void ({', '.join(self._parameter_types)})", *properties)
+        signature = f"void ({', '.join(self._parameter_types)})"
+        self._annotations = [self.node(f"!{{{signature}* @{self.entry}, {text}}}") for text in properties]
+        # Or link-time optimisation would remove the kernel, which nothing calls.
+        used = f"[1 x i8*] [i8* bitcast ({signature}* @{self.entry} to i8*)]"
+        self.definitions["llvm.used"] = f'@llvm.used = appending global {used}, section "llvm.metadata"'
 
     def _kernel_attributes(self) -> str:
         return self.function_attributes
@@ -78,11 +90,16 @@ class NvvmEmitter(NvptxEmitter):
     def _declare(self, position: int, parameter: Parameter) -> tuple[Operand, str]:
         value, text = super()._declare(position, parameter)
         self._parameter_types.append(value.type)
-        return value, f"{self.by_value(value.type, parameter.alignment)} {value.name}" if parameter.blob_size else text
+        if parameter.blob_size:
+            pointee = f"({value.type[:-1]})" * (self.sm >= _OPAQUE_FROM)
+            text = f"{value.type} byval{pointee} align {parameter.alignment} {value.name}"
+        return value, text
 
-    def by_value(self, pointer: str, alignment: int) -> str:
-        """Declare a parameter that is passed as the bytes to which a pointer of this type points."""
-        return f"{pointer} byval{f'({pointer[:-1]})' * (self.sm >= _OPAQUE_FROM)} align {alignment}"
+    def binary(self, instruction: str, left: Operand, right: Operand | int) -> Operand:
+        if instruction == "fmul" and self.to_lto and isinstance(right, Operand):
+            # The linker fuses plain products as C++ wants, but here that is for a pass to decide.
+            return self.call(left.type, f"llvm.nvvm.mul.rn.{left.type[0]}", left, right)
+        return super().binary(instruction, left, right)
 
     def let(self, type: Type | str, instruction: str) -> Operand:
         if instruction.startswith("fneg "):

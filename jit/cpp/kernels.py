@@ -1,0 +1,167 @@
+"""Exports a whole kernel as PTX or a cubin, with a C header that launches it through the driver."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from bytewarp.cpp.exports import Export, checked_name, use_cuda_assertions
+from bytewarp.cpp.layout import identifier, number
+from bytewarp.errors import CompileError
+from bytewarp.launch.kernel import Kernel
+from bytewarp.lowering.backends import toolkit
+from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.tracer import types
+from bytewarp.tracer.mir.ir import Parameter
+from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType
+from bytewarp.variants.table import backend_target
+from bytewarp.variants.variant import Variant
+
+_HEADER = """\
+/* The kernel {title}, compiled by bytewarp for {arch} into {name}.{format}.{overlap} */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <cuda.h>
+
+#define {capitals}_ENTRY "{entry}"
+
+typedef struct {{
+{fields}
+}} {name}_parameters;
+
+/* Returns CUDA_ERROR_INVALID_VALUE for a launch that breaks what the code assumes. */
+static inline CUresult {name}_launch(CUfunction function, const unsigned grid[3], const unsigned block[3],
+                                     unsigned shared_bytes, CUstream stream, const {name}_parameters* p) {{
+    const void* arguments[] = {{{arguments}}};
+{checks}
+    shared_bytes += {extra_shared_bytes};
+    CUresult status = CUDA_SUCCESS;
+    if (shared_bytes > {free_shared_bytes})
+        status = cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes);
+{large_cluster}    if (status != CUDA_SUCCESS) return status;
+    return {launch}(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, stream,
+        (void**)arguments{extra});
+}}
+"""
+_LARGE_CLUSTER = """\
+    if (status == CUDA_SUCCESS)
+        status = cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+"""
+_PORTABLE_CLUSTER = 8
+_SHARED_WITHOUT_ASKING = 48 * 1024
+
+
+def export_kernel(
+    kernel: Kernel,
+    /,
+    *arguments: Any,
+    format: str = "ptx",
+    name: str | None = None,
+    arch: str | None = None,
+    **keywords: Any,
+) -> Export:
+    """Compile a kernel, as `Kernel.compile` does, into "ptx" or a "cubin" that needs only CUDA's driver."""
+    if not isinstance(kernel, Kernel):
+        raise CompileError(
+            f"export_kernel() takes a kernel, not {kernel!r}", "for a device function, use export_function()"
+        )
+    if format not in ("ptx", "cubin"):
+        raise CompileError(f"a kernel is exported as 'ptx' or 'cubin', not {format!r}")
+    if arch == "cpu" or backend_target(kernel._options) == "cpu":
+        raise CompileError("a kernel is exported for a GPU", "give an architecture such as arch='sm_90'")
+    name, passes = checked_name(name or kernel.function.__name__), kernel._options.passes
+    standalone = kernel.with_options(passes=(*(DEFAULT_PASSES if passes is None else passes), use_cuda_assertions))
+    listing = standalone.compile(*arguments, arch=arch, **keywords)
+    compiled = listing._variant.compiled
+    code = compiled.code
+    if format == "ptx":
+        code = listing.ptx.encode()
+        if re.search(
+            rb"^\.extern \.func(?!\s*(\([^)]*\))?\s*(__assertfail|vprintf|malloc|free)\b)", code, re.MULTILINE
+        ):
+            raise CompileError("the kernel calls a function that is itself PTX", "export it with format='cubin'")
+    elif compiled.format == "ptx":
+        code, _ = toolkit.assemble(code.decode(), compiled.arch)
+    return Export(name, format, code, _header(listing._variant, name, format, kernel._options.cooperative))
+
+
+def _header(variant: Variant, name: str, format: str, cooperative: bool) -> str:
+    compiled, request = variant.compiled, variant.request
+    names = request.function.__code__.co_varnames
+    leaves = [leaf for title, kind in zip(names, request.types, strict=False) for leaf in _leaves(title, kind)]
+    fields: dict[str, str] = {}
+    conditions = [f"(uint64_t)grid[{axis}] * block[{axis}] > INT32_MAX" for axis in range(3)]
+    if compiled.block:
+        conditions += [f"block[{axis}] != {extent}" for axis, extent in enumerate(compiled.block)]
+    for title, kind in leaves:
+        for parameter in kind.parameters(title):
+            field = identifier(parameter.name)
+            while field in fields:
+                field += "_"
+            fields[field] = _field(field, parameter, kind, len(fields) in compiled.written)
+            conditions += _violations(f"p->{field}", parameter, kind)
+    cooperative |= "cooperative" in compiled.traits
+    return _HEADER.format(
+        title=request.function.__qualname__,
+        arch=compiled.arch,
+        name=name,
+        format=format,
+        overlap="\n   An array that it writes must overlap no other." if request.exclusive else "",
+        capitals=name.upper(),
+        entry=compiled.entry,
+        fields="\n".join(f"    {field}" for field in fields.values()) or "    char unused;",
+        arguments=", ".join(f"&p->{field}" for field in fields) or "p",
+        checks="\n".join(f"    if ({condition}) return CUDA_ERROR_INVALID_VALUE;" for condition in conditions),
+        extra_shared_bytes=compiled.extra_shared_bytes,
+        free_shared_bytes=_SHARED_WITHOUT_ASKING - compiled.static_shared_bytes,
+        large_cluster=_LARGE_CLUSTER * (math.prod(compiled.cluster or ()) > _PORTABLE_CLUSTER),
+        launch="cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel",
+        extra="" if cooperative else ", 0",
+    )
+
+
+def _leaves(name: str, kind: ArgumentType) -> Iterator[tuple[str, ArgumentType]]:
+    for suffix, child in kind.children():
+        yield from _leaves(name + suffix, child)
+    if not kind.children() and not isinstance(kind, ConstantType):
+        yield name, kind
+
+
+def _c_name(dtype: Any) -> str | None:
+    """Return a dtype's name in plain C, if it has one."""
+    return number(dtype).name if dtype.kind in "biu" or dtype.name in ("float32", "float64") else None
+
+
+def _field(field: str, parameter: Parameter, kind: ArgumentType, written: bool) -> str:
+    if parameter.blob_size:
+        is_map = (parameter.blob_size, parameter.alignment) == (128, 64)
+        return f"CUtensorMap {field};" if is_map else f"unsigned char {field}[{parameter.blob_size}];"
+    if not isinstance(kind, ArrayType):
+        name = _c_name(parameter.type.dtype)
+        bits = f"uint{parameter.type.bits}_t {field}; /* the bits of a {parameter.type.dtype_name} */"
+        return f"{name} {field};" if name else bits
+    if parameter.type.is_pointer:
+        axes = ", ".join("::1" if axis == kind.unit_axis else ":" for axis in range(kind.ndim))
+        limit = "; each element's offset is below 2^31" * kind.small
+        element = f"{'const ' * (not written)}{_c_name(kind.dtype) or 'void'}"
+        return f"{element}* {field}; /* {kind.dtype}[{axes}]{limit} */"
+    unit = f" /* in {'bytes' if kind.packed else 'elements'} */" * _is_stride(parameter)
+    return f"{'int32_t' if parameter.type is types.I32 else 'int64_t'} {field};{unit}"
+
+
+def _is_stride(parameter: Parameter) -> bool:
+    return not (parameter.type.is_pointer or parameter.nonnegative)
+
+
+def _violations(field: str, parameter: Parameter, kind: ArgumentType) -> Iterator[str]:
+    if parameter.nonnegative:
+        yield f"{field} < 0"
+    if isinstance(kind, ArrayType):
+        multiple = 16 // math.gcd(16, 1 if kind.packed else kind.dtype.itemsize) if kind.aligned else 1
+        if parameter.type.is_pointer and parameter.alignment > 1:
+            yield f"(uintptr_t){field} % {parameter.alignment}"
+        elif _is_stride(parameter) and multiple > 1:
+            yield f"{field} % {multiple}"
