@@ -79,6 +79,7 @@ class Backend(Protocol):
 
 _BACKENDS: dict[str, Backend | str] = {
     "nvptx": "bytewarp.lowering.backends.nvptx.backend:BACKEND",
+    "nvvm": "bytewarp.lowering.backends.nvvm.backend:BACKEND",
     "cpu": "bytewarp.lowering.backends.cpu.backend:BACKEND",
 }
 
@@ -102,5 +103,8 @@ def find_backend(choice: str | Backend | None, target: str) -> Backend:
             raise CompileError(f"there is no back end {choice!r}", f"choose one of {sorted(_BACKENDS | installed)}")
         _BACKENDS[choice] = installed[choice]
     found = _BACKENDS[choice]
-    backend: Backend = pkgutil.resolve_name(found) if isinstance(found, str) else found
+    try:
+        backend: Backend = pkgutil.resolve_name(found) if isinstance(found, str) else found
+    except (ImportError, AttributeError) as error:
+        raise CompileError(f"the back end {choice!r} cannot be loaded from {found}: {error}") from error
     return backend

@@ -10,7 +10,7 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture, Needs
 from bytewarp.lowering.backends.nvptx import libdevice
 from bytewarp.lowering.backends.nvptx.emitter import STACK_LIMIT, NvptxEmitter
-from bytewarp.lowering.backends.protocol import Artifact, Program
+from bytewarp.lowering.backends.protocol import Artifact, Program, find_backend
 from bytewarp.lowering.compiled import lay_out
 
 _TRIPLE = "nvptx64-nvidia-cuda"
@@ -29,7 +29,9 @@ class NvptxBackend:
     def compile(self, program: Program) -> Artifact:
         from bytewarp.lowering.llvm import native
 
-        _admit_parameters(program)
+        if "links" in program.traits and program.options.backend is None:
+            return find_backend("nvvm", self.target).compile(program)  # Only its output can be optimised with C++.
+        admit_parameters(program)
         with program.timing("emit"):
             emitter = NvptxEmitter(program)
             emitter.emit_module()
@@ -58,7 +60,7 @@ class NvptxBackend:
             emitter.entry,
             static_shared_bytes=0 if emitter.extra_shared_bytes else emitter.shared_bytes,
             extra_shared_bytes=emitter.extra_shared_bytes,
-            stack_bytes=_stack_bytes(ptx, program.options.max_depth) if emitter.is_recursive else 0,
+            stack_bytes=bound_stack(ptx, program.options.max_depth) if emitter.is_recursive else 0,
             details={"ptx": program.architecture.ptx},
         )
 
@@ -66,7 +68,7 @@ class NvptxBackend:
 BACKEND = NvptxBackend()
 
 
-def _admit_parameters(program: Program) -> None:
+def admit_parameters(program: Program) -> None:
     size = max((slot.offset + slot.size for slot in lay_out(program.parameters)), default=0)
     if size > _MOST_PARAMETER_BYTES:
         cause = f"the kernel's arguments take {size} bytes, and a launch can pass {_MOST_PARAMETER_BYTES}"
@@ -92,7 +94,7 @@ def _machine(architecture: Architecture, level: int) -> Any:
     return _target().create_target_machine(cpu=str(architecture), features=f"+ptx{architecture.ptx}", opt=level)
 
 
-def _stack_bytes(ptx: str, depth: int) -> int:
+def bound_stack(ptx: str, depth: int) -> int:
     """Bound a recursive kernel's stack. A frame holds at most its local arrays and each of its virtual registers."""
     total = 1024
     for text in re.split(r"^(?=\.func|\.visible \.entry)", ptx, flags=re.MULTILINE):

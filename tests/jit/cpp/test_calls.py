@@ -44,7 +44,8 @@ struct Outer { bool flag; double mass; Inner inner; float2 phase; short count; }
 struct Span { int* data; int size; };
 extern "C" __device__ Outer turn(signed char by, Outer o) {
     return {!o.flag, o.mass * by, {(unsigned char)(o.inner.tag + 1),
-            {o.inner.weights[2], o.inner.weights[0], o.inner.weights[1]}}, {o.phase.y, o.phase.x}, (short)(o.count * by)};
+            {o.inner.weights[2], o.inner.weights[0], o.inner.weights[1]}}, {o.phase.y, o.phase.x},
+            (short)(o.count * by)};
 }
 extern "C" __device__ float blend(float a, const float* __restrict__ b) { return a * b[0] + b[1]; }
 __device__ void fill(const Span& span, long first) { for (int i = 0; i < span.size; ++i) span.data[i] = first + i; }
