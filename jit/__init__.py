@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from bytewarp.launch.kernel import Kernel as Kernel
     from bytewarp.lowering.intrinsics import *  # noqa: F403
     from bytewarp.lowering.passes import DEFAULT_PASSES as DEFAULT_PASSES
+    from bytewarp.lowering.safety.ownership import DisjointSlice as DisjointSlice
+    from bytewarp.lowering.safety.ownership import ThreadIndex as ThreadIndex
+    from bytewarp.lowering.safety.ownership import thread_index as thread_index
+    from bytewarp.lowering.safety.ownership import unsafe as unsafe
     from bytewarp.runtime import Call as Call
     from bytewarp.runtime import Device as Device
     from bytewarp.runtime import DeviceArray as DeviceArray
@@ -55,6 +59,7 @@ _NAMES_BY_MODULE = {
     "launch.decorator": "kernel",
     "launch.kernel": "Kernel",
     "lowering.passes": "DEFAULT_PASSES",
+    "lowering.safety.ownership": "DisjointSlice ThreadIndex thread_index unsafe",
     "runtime": "Call Device DeviceArray Event Graph Stream asarray current_device current_stream empty "
     "get_device gpus pin pinned set_device synchronize to_device zeros",
     "tensor_map": "TensorMap",

@@ -39,6 +39,15 @@ def constant_parameters(function: FunctionType) -> frozenset[str]:
     return annotated_with(function, function.__globals__, Const)
 
 
+def disjoint_parameters(function: FunctionType) -> frozenset[str]:
+    """Return the names of a function's parameters that are annotated `DisjointSlice`."""
+    if not _annotations(function):
+        return frozenset()
+    from bytewarp.lowering.safety.ownership import DisjointSlice
+
+    return annotated_with(function, function.__globals__, DisjointSlice)
+
+
 def constant_fields(cls: type) -> frozenset[str]:
     """Return the names of the fields that a class or one of its bases annotates `Const`."""
     if cls not in _constant_fields:

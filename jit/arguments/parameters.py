@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from bytewarp.arguments.annotations import constant_parameters
+from bytewarp.arguments.annotations import constant_parameters, disjoint_parameters
 from bytewarp.errors import LaunchError
 
 
@@ -29,6 +29,7 @@ class Parameters:
         inner = inspect.unwrap(function)
         inner = inner if isinstance(inner, FunctionType) else function
         self.constants = constant_parameters(function) | constant_parameters(inner)
+        self.disjoint = disjoint_parameters(function) | disjoint_parameters(inner)
         self.forwarded = inner.__code__.co_varnames[code.co_argcount : inner.__code__.co_argcount]
         """The names by which a wrapped function knows the items of `*args`."""
 

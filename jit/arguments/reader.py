@@ -68,6 +68,7 @@ class Arguments:
 
     def __init__(self, parameters: Parameters, values: Sequence[Any], examples: bool = False) -> None:
         self._examples = examples
+        self.disjoint = parameters.disjoint
         self._open: list[int] = []
         # One flag for all the ints, so that their values select one of just two variants.
         for self._small in (True, False):

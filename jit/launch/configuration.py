@@ -17,6 +17,8 @@ Triple = tuple[int, int, int]
 _LARGEST_SMALL_AXIS = 2**31 - 1
 _LARGEST_ROUNDING = 16 * 1024
 """The most threads that `over` adds to an axis: a cluster of the largest blocks."""
+_MOST_THREADS = 1 << 62
+"""`thread_index` numbers threads below this."""
 _WARP = 32
 _PREFERRED_BLOCK = 256
 
@@ -25,6 +27,7 @@ class Configuration:
     """A launch's shape and stream. `threads` is set, and `grid` and `block` are not, when bytewarp is to choose."""
 
     __slots__ = (
+        "axes",
         "block",
         "grid",
         "is_fixed",
@@ -54,11 +57,17 @@ class Configuration:
             if min(self.grid) < 1 or min(self.block) < 1:
                 hint = "; kernel.over(0) is the way to launch nothing" if 0 in self.grid else ""
                 raise LaunchError(f"every extent must be positive, but the grid is {grid} and the block {block}{hint}")
+            if math.prod(self.grid) * math.prod(self.block) >= _MOST_THREADS:
+                raise LaunchError(f"the grid {grid} of blocks {block} has 2^62 threads or more, which is too many")
+            self.axes = _axes(self.grid), _axes(self.block)
             self.small_grid = max(map(operator.mul, self.grid, self.block)) <= _LARGEST_SMALL_AXIS
         else:
             self.threads = as_triple(threads, "number of threads")
             if min(self.threads) < 0:
                 raise LaunchError(f"the number of threads cannot be negative, but it is {threads}")
+            if math.prod(self.threads) >= _MOST_THREADS // 2:
+                raise LaunchError(f"{threads} threads are too many for one launch")
+            self.axes = _axes(self.threads), _axes(self.threads)
             self.small_grid = max(self.threads) + _LARGEST_ROUNDING <= _LARGEST_SMALL_AXIS
         self.launchers: dict[object, dict[Stream, Launcher]] = {}
         """What generated binders have prepared, by loaded kernel and stream."""
@@ -92,6 +101,10 @@ class Configuration:
                 f"{math.prod(self.block)} threads"
             )
         return self.grid, self.block
+
+
+def _axes(shape: Triple) -> int:
+    return 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
 
 
 def _is_fixed(items: tuple[Any, ...]) -> bool:

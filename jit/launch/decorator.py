@@ -17,6 +17,8 @@ def kernel(function: Any = ..., /, **options: Unpack[OptionValues]) -> Any:
     """Make a function a kernel, which is compiled when it is first launched.
 
     boundscheck    False removes the checks of indices and of integers that must fit a type.
+    safe           Compile only if no threads can race or diverge at a barrier. Otherwise raise `SafetyError`.
+    shapes         The shapes of arguments, as in {"a": "m k", "x": "k"}. Each launch checks them.
     block          The block shape of every launch, which the compiler may then assume.
     max_threads    No launch has more threads in a block.
     min_blocks     Ration registers so that this many blocks fit one multiprocessor.

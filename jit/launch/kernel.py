@@ -22,6 +22,7 @@ from bytewarp.launch.configuration import Configuration
 from bytewarp.launch.loading import Loaded
 from bytewarp.launch.options import Options, OptionValues, Shape
 from bytewarp.lowering.architecture import Architecture
+from bytewarp.safety import admission
 from bytewarp.tracer import types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.signature import ArrayType
@@ -151,6 +152,8 @@ class Kernel:
             kinds = {name: kind for name, (kind, _) in examples.items()}
             overlaps = list(overlapping([extent for _, extent in examples.values()]))
             signature = Signature.of(read, kinds, target, arch, True)
+            if self._options.safe or parameters.disjoint:
+                signature = signature._replace(axes=None)
             return CompiledKernel(self._table.select(signature, overlaps, observe=True)[0])
         except Error as error:
             raise without_frames(error) from error.__cause__
@@ -220,9 +223,12 @@ class Kernel:
         kinds = {name: known.type for name, known in facts.items()}
         arch = DEFAULT_ARCH if device.target == "cpu" else device.arch
         signature = Signature.of(arguments, kinds, device.target, arch, configuration.small_grid)
+        if self._options.safe or parameters.disjoint:
+            signature = signature._replace(axes=configuration.axes)
         variant, seen = self._table.select(signature, list(overlapping(extents)))
         loaded = variant.loaded.get(device) or self._load(variant, device)
         written = [name for name, writes in zip(arrays, variant.packing.written, strict=True) if writes]
+        admission.admit(variant, arguments, arrays, facts, written)
         packed = variant.packing.pack(*flatten(arguments.leaves, arrays, facts))
         return Prepared(arguments, facts, call, variant, seen, loaded, written, packed)
 
@@ -236,7 +242,8 @@ class Kernel:
         from bytewarp.launch.binder import generator
 
         variant, key = ready.variant, generator.binder_key(ready.loaded, ready.arguments)
-        if key is None:
+        # A binder cannot tell interleaved views from ones that overlap.
+        if key is None or (variant.admitted and not variant.request.exclusive):
             return
         if key not in variant.binders:
             follows = backend_target(self._options) != "cpu"

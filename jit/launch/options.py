@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from bytewarp.errors import CompileError, LaunchError
+from bytewarp.errors import CompileError, LaunchError, SafetyError
 from bytewarp.lowering.options import CompileOptions, Pass
+from bytewarp.lowering.safety.contracts import Shapes, as_shapes
 from bytewarp.runtime import as_triple
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.semantics.rules import PYTHON, Rules
@@ -16,12 +18,15 @@ if TYPE_CHECKING:
     from bytewarp.lowering.backends.protocol import Backend
 
 Shape = int | tuple[int, ...]
+SANITIZE = "BYTEWARP_SANITIZE"
 
 
 class OptionValues(TypedDict, total=False):
     """The options as a user writes them."""
 
     boundscheck: bool
+    safe: bool
+    shapes: Mapping[str, str]
     passes: Iterable[Pass] | None
     opt: int
     backend: str | Backend | None
@@ -42,6 +47,8 @@ class Options:
     """The options, checked. Those that `CompileOptions` also has are described there."""
 
     boundscheck: bool = True
+    safe: bool = False
+    shapes: Shapes = ()
     passes: tuple[Pass, ...] | None = None
     opt: int = 3
     backend: str | Backend | None = None
@@ -78,14 +85,21 @@ class Options:
             if not isinstance(passes, Iterable):
                 raise CompileError(f"passes must be a list of functions, not {passes!r}")
             changes["passes"] = tuple(passes)
+        if "shapes" in values:
+            changes["shapes"] = as_shapes(values["shapes"])
         backend = values.get("backend")
         if not (backend is None or isinstance(backend, str) or hasattr(backend, "compile")):
             raise CompileError(f"backend must be a name or a back end, not {backend!r}")
         options = dataclasses.replace(self, **changes)
+        if options.safe and options.dependent:
+            raise SafetyError("a safe kernel cannot be dependent, since it could race with the one ahead of it")
         options.for_compiler("cuda", "sm_90", small_grid=True)
         return options
 
     def for_compiler(self, target: str, arch: str, small_grid: bool) -> CompileOptions:
         shared = {field.name for field in dataclasses.fields(CompileOptions)} & vars(self).keys()
         trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules)
-        return CompileOptions(trace, **{name: getattr(self, name) for name in shared})
+        values = {name: getattr(self, name) for name in shared}
+        if os.environ.get(SANITIZE, "0") not in ("", "0"):
+            values["sanitize" if target == "cpu" else "lineinfo"] = True
+        return CompileOptions(trace, **values)

@@ -19,6 +19,7 @@ from bytewarp.arguments.reader import Arguments, SomeArray, with_arrays
 from bytewarp.cache.keys import Uncacheable
 from bytewarp.cache.store import Store
 from bytewarp.launch.options import Options
+from bytewarp.safety import admission
 from bytewarp.tracer.signature import ArgumentType, ArrayType
 from bytewarp.variants.explanation import explain
 from bytewarp.variants.variant import Request, Variant, compile_variant, load_variant, save_variant
@@ -48,11 +49,12 @@ class Signature(NamedTuple):
     target: str
     arch: str
     small_grid: bool
+    axes: tuple[int, int] | None = (3, 3)
 
     @classmethod
     def of(cls, arguments: Arguments, types: dict[str, ArrayType], target: str, arch: str, small: bool) -> Signature:
         arrays = tuple(
-            RecordType(**vars(types[name])) if kind.record else types[name]
+            RecordType(**vars(types[name])) if kind.record else admission.annotated(types[name], name, arguments)
             for kind, name, _ in arguments.leaves
             if isinstance(kind, SomeArray)
         )
@@ -93,6 +95,7 @@ class Table:
 
     def _create(self, signature: Signature, overlaps: Overlaps, observe: bool) -> Variant:
         options = self._options.for_compiler(signature.target, signature.arch, signature.small_grid)
+        options = dataclasses.replace(options, axes=signature.axes)
         if options.backend is not None and backend_target(self._options) != signature.target:
             options = dataclasses.replace(options, backend=None)
         types = with_arrays(signature.types, iter(signature.arrays))

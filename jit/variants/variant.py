@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
+import os
 from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,9 +14,10 @@ from bytewarp import errors
 from bytewarp.arguments.packing import Packing
 from bytewarp.cache import keys
 from bytewarp.cache.store import Entry, Store
+from bytewarp.launch.options import SANITIZE
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.lowering.options import CompileOptions
-from bytewarp.tracer.reads import Reads, roots
+from bytewarp.tracer.reads import MISSING, Guard, Reads, roots
 from bytewarp.tracer.signature import ArgumentType
 
 if TYPE_CHECKING:
@@ -81,6 +83,10 @@ class Variant:
         self.request = request
         self.compiled = compiled
         self.guards = reads.guards()
+        if compiled.target == "cpu":
+            self.guards.append(Guard("entry", os.environ, SANITIZE, os.environ.get(SANITIZE, MISSING)))
+        self.admitted: set[tuple[bytes, ...]] = set()
+        """If its launches must meet conditions: the arrays' dimensions in some that have."""
         self.notices = notices
         self.packing = Packing(request.types, compiled)
         self.loaded: dict[Device, Loaded] = {}

@@ -110,7 +110,7 @@ def generate(variant: Variant, loaded: Loaded, call: reader.Arguments, facts: di
     small_grid, device = variant.request.options.trace.small_grid, loaded.device
 
     def prepare(configuration: Configuration, stream: Stream) -> Launcher | None:
-        if configuration.small_grid != small_grid:
+        if configuration.small_grid != small_grid or variant.request.options.axes not in ((3, 3), configuration.axes):
             return None
         if device.target == "cpu":
             run = loaded.waiting_launcher(configuration, stream)
@@ -156,6 +156,9 @@ class _Writer:
         for guard in self._variant.guards:
             self._guard(guard)
         self._writes()
+        if self._variant.admitted:
+            dimensions = "".join(f"{reading.dimensions}, " for reading in self._readings)
+            source.give_up_if(f"({dimensions}) not in {source.name(self._variant.admitted)}")
         self._stream(follows_current_device)
         block = reports.shared_block(loaded.device)
         source.give_up_if(f"{source.name(block.words)}[{status.FAILED // 4}]")
