@@ -15,7 +15,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics import arrays
-from bytewarp.tracer.semantics.slicing import address_of, restrided, strides_of, unravel
+from bytewarp.tracer.semantics.slicing import address_of, is_countable, restrided, strides_of, unravel
 from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift, natural_alignment
 
 _PROPERTIES = {
@@ -123,7 +123,9 @@ def _reshape(self: Any, *shape: Any) -> Any:
     wanted = tuple([operator.index(extent) for extent in _sequence(shape)])
     known = math.prod([1 if extent == -1 else extent for extent in wanted])
     extents = tuple([self.size // max(known, 1) if extent == -1 else extent for extent in wanted])
-    fits = (math.prod(extents) == self.size) & (min((*extents, 0)) >= 0) & (wanted.count(-1) < 2)
+    fits = (
+        (math.prod(extents) == self.size) & (min((*extents, 0)) >= 0) & (wanted.count(-1) < 2) & is_countable(extents)
+    )
     _require(fits, f"cannot reshape an array of shape {self.shape} to {wanted}")
     return restrided(self, extents, _strides_for(self, extents))
 

@@ -217,6 +217,8 @@ def _is(context: Context, left: Abstract, right: Abstract) -> Abstract:
             return Static(left.key == right.key)
     elif isinstance(left, Reference) or isinstance(right, Reference):
         return abstract.FALSE
+    if context.location and context.location.internal and context.location.function == "__eq__":
+        return abstract.FALSE  # A dataclass's `==` asks only as a shortcut.
     raise CompileError(
         f"a kernel cannot tell whether {context.describe(left)} is the same object as another", "compare their values"
     )

@@ -55,6 +55,14 @@ def count_steps(start: int, stop: int, step: int) -> int:
     return max((span - 1) // abs(step) + 1, 0)
 
 
+def is_countable(extents: tuple[int, ...]) -> bool:
+    """Say whether the bytes in an array of this shape are few enough to be counted without wrapping."""
+    count = np.float32(1)
+    for extent in extents:
+        count *= np.float32(extent)
+    return bool(count < 2.0**48)
+
+
 @Primitive
 def restrided(context: Context, array: Abstract, shape: Abstract, strides: Abstract) -> Abstract:
     """Return a view from the same first element. Strides are in the array's own unit."""

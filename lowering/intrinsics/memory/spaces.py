@@ -17,6 +17,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Operation
+from bytewarp.tracer.semantics.slicing import is_countable
 from bytewarp.tracer.types import I32, Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Layout, List, Scalar, Static, Tuple, natural_alignment
 
@@ -80,6 +81,10 @@ def _dynamic_shared_bytes(context: Context) -> Abstract:
     return weak_int(context, context.emit(_dynamic_shared_bytes, [], [I32])[0])
 
 
+def _room(left: int, size: int, extents: tuple[int, ...]) -> int:
+    return left - size if is_countable(extents) else -1
+
+
 def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset: Any = 0) -> Array:
     """Return the shared memory that the launch asked for, from `offset` bytes on. It may exceed 48 KB.
 
@@ -98,7 +103,8 @@ def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset
         strides.insert(0, context.operate("mul", strides[0], extent))
     size = context.operate("mul", strides.pop(0), element.itemsize)
 
-    least = context.call(min, [weak_int(context, start), context.operate("sub", left, size), *extents])
+    room = context.call(_room, [left, size, tuple(extents)])
+    least = context.call(min, [weak_int(context, start), room, *extents])
     message = "an array of {} bytes at offset {} does not fit the launch's {} bytes of dynamic shared memory"
     values = context.scalar(size), start, context.scalar(context.call(_dynamic_shared_bytes))
     if not (is_none(shape) and isinstance(start, Constant) and start.value == 0):

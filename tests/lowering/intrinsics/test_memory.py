@@ -100,3 +100,12 @@ def test_a_strided_array_is_read_element_by_element():
 def test_a_wide_access_is_checked(start, message):
     with pytest.raises(bw.KernelError, match=message):
         copy_four[1, 1](np.zeros(10, np.float32), start, np.zeros(4, np.float32))
+
+
+def test_dynamic_shared_extents_cannot_wrap():
+    @bw.kernel
+    def carve(out, n):
+        out[0] = bw.dynamic_shared(np.int32, (n, n))[5, 5]
+
+    with pytest.raises(bw.KernelError, match="does not fit"):
+        carve[1, 1, None, 64](np.zeros(1), 2**32)
