@@ -19,6 +19,7 @@ from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Entry, H
 if TYPE_CHECKING:
     from bytewarp.tracer.options import TraceOptions
     from bytewarp.tracer.reads import Reads
+    from bytewarp.tracer.semantics.rules import Rules
 
 _keys = itertools.count()
 
@@ -53,6 +54,11 @@ class Context(abc.ABC):
     block: Block
     heap: Heap
     location: Location | None
+
+    @property
+    @abc.abstractmethod
+    def rules(self) -> Rules:
+        """The typing rules of the function being traced."""
 
     # SSA values.
 

@@ -85,7 +85,7 @@ def _is_own(holder: Any) -> bool:
         name = holder.get("__name__", "")
     else:
         return False
-    return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering"))
+    return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering", "bytewarp.cuda"))
 
 
 def _is_shipped(holder: Any) -> bool:

@@ -52,7 +52,7 @@ def _call_host(
     reads = tracer.reads
     if isinstance(callee, Primitive):
         return callee.apply(tracer, arguments, keywords)
-    implementation = tracer.options.rules.implementation(callee)
+    implementation = tracer.rules.implementation(callee)
     if implementation is None:
         implementation = taught.lookup(reads, callee)
     if implementation is not None:

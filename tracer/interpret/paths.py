@@ -38,7 +38,7 @@ Pending = dict[int, list[Path]]
 
 def merge(context: Context, paths: Sequence[Path]) -> tuple[Path, dict[Value, Sides]]:
     """Return the state that covers all of `paths`, in a new block, and what each path gives its new SSA values."""
-    merger = Merger(context.options.rules, [path.heap for path in paths])
+    merger = Merger(context.rules, [path.heap for path in paths])
     registers = {}
     for name, first in paths[0].registers.items():
         sides = [path.registers[name] for path in paths]

@@ -18,6 +18,7 @@ from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.reads import Reads
 from bytewarp.tracer.semantics import arrays, attributes, conversion, folding, operators, presence
+from bytewarp.tracer.semantics.rules import PYTHON, Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values import abstract, flatten
 from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift
@@ -35,6 +36,11 @@ class Tracer(Context):
         self.findings: list[Finding] = []
         self.steps = 0
         self.specialiser = Specialiser(self)
+
+    @property
+    def rules(self) -> Rules:
+        rules = self.options.rules
+        return rules if rules.types_own_code or not self.frame.internal else PYTHON
 
     def cast(self, value: Value, type: Type) -> Value:
         return conversion.cast(self, value, type)
@@ -115,7 +121,8 @@ class Tracer(Context):
         return instructions.load_cell(self, name, value)
 
     def operate(self, name: str, *operands: Any) -> Abstract:
-        return operators.operate(self, name, [lift(operand) for operand in operands])
+        values = [lift(operand) for operand in operands]
+        return self.rules.operate(self, name, values) or operators.operate(self, name, values)
 
     def attribute(self, owner: Abstract, name: str) -> Abstract:
         return attributes.get(self, owner, name)

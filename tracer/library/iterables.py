@@ -176,7 +176,7 @@ def _extreme(comparison: str, opcode: Any) -> Primitive:
             return context.call(_search, [comparison, Tuple(values) if len(values) > 1 else values[0], key, default])
         best = items[0]
         for item in items[1:]:
-            number = context.options.rules.join([best, item])
+            number = context.rules.join([best, item])
             if number and number.type.is_integer and not (isinstance(best, Static) and isinstance(item, Static)):
                 operands = (context.scalar(side, number.type) for side in (best, item))
                 best = Scalar(context.compute(opcode, *operands), number.weak)

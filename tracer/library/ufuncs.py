@@ -152,7 +152,7 @@ def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
         values, numbers = zip(*(operand(context, value, f"np.{name}") for value in arguments), strict=True)
         exact = name in _COMPARISONS and not any(number.type.is_float for number in numbers)
         if name in _OPERATORS and len(numbers) == 2 and not exact:
-            context.options.rules.operand_type(_OPERATORS[name], *numbers)  # Refuses uint64 with int64.
+            context.rules.operand_type(_OPERATORS[name], *numbers)  # Refuses uint64 with int64.
         # Python's own classes stand for weak operands.
         weak = [number.weak and number.type is not types.BOOL for number in numbers]
         given = [class_of(v, context.heap) if w else n.dtype for v, n, w in zip(values, numbers, weak, strict=True)]
@@ -182,7 +182,7 @@ def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
 @Primitive
 def _where(context: Context, condition: Abstract, x: Abstract, y: Abstract) -> Abstract:
     (x, left), (y, right) = operand(context, x, "np.where"), operand(context, y, "np.where")
-    number = context.options.rules.operand_type("or_", left, right)._replace(weak=False)
+    number = context.rules.operand_type("or_", left, right)._replace(weak=False)
     return choose(context, context.truth(condition), convert(context, x, number), convert(context, y, number))
 
 

@@ -166,7 +166,7 @@ def binary(context: Context, name: str, left: Abstract, right: Abstract) -> Abst
     if name == "divmod":
         halves = [binary(context, half, left, right) for half in ("floordiv", "mod")]
         return None if halves[0] is None else abstract.lift(tuple(halves))
-    number = context.options.rules.operand_type(name, type_of(left), type_of(right))
+    number = context.rules.operand_type(name, type_of(left), type_of(right))
     if name == "pow" and number == abstract.WEAK_INT and isinstance(right, Static) and right.value < 0:
         number = abstract.WEAK_FLOAT
     if name not in (("add", "sub", "mul", "truediv", "pow") if number.complex else _REAL[number.type.kind]):
@@ -248,7 +248,7 @@ def _complex(context: Context, name: str, left: Abstract, right: Abstract, numbe
 
 def unary(context: Context, name: str, operand: Abstract) -> Abstract | None:
     """Apply `neg`, `pos`, `abs` or `invert` to a number. Return None if it does not take it."""
-    number = context.options.rules.unary_type(name, type_of(operand))
+    number = context.rules.unary_type(name, type_of(operand))
     type, compute = number.type, context.compute
     if (name == "invert" and type.is_float) or (name in ("neg", "pos") and type is types.BOOL):
         return None

@@ -34,7 +34,7 @@ def compare(context: Context, name: str, left: Abstract, right: Abstract) -> Abs
         swap = categories[0] == 2
         result = _int_with_float(context, *((REFLECTED[name], right, left) if swap else (name, left, right)))
         return from_ssa(result, weak)
-    number = context.options.rules.operand_type(name, left_type, right_type)
+    number = context.rules.operand_type(name, left_type, right_type)
     a, b = ([cast(context, x, working_type(x.type)) for x in to_parts(context, s, number)] for s in (left, right))
     if not number.complex:
         return from_ssa(_emit(context, name, a[0], b[0]), weak)

@@ -162,7 +162,7 @@ def choose(context: Context, condition: Value, if_true: Abstract, if_false: Abst
             "cannot pick among mutable objects with a run-time value",
             "loop over them, or make them tuples or frozen dataclasses",
         )
-    merger = Merger(context.options.rules, [context.heap] * 2)
+    merger = Merger(context.rules, [context.heap] * 2)
     merged = merger.merge([if_true, if_false])
     if isinstance(merged, abstract.Conflict):
         raise conflict_error(merged)
@@ -179,7 +179,7 @@ def pick(context: Context, index: Abstract, items: Sequence[Abstract]) -> Abstra
         return items[int(index.value)]
     position = to_real(context, index)
     # Converting first gives all the constants the type of the whole, whatever their order.
-    number = context.options.rules.join(items)
+    number = context.rules.join(items)
     if number is not None and not all(isinstance(item, Static) for item in items):
         items = [convert(context, item, number) for item in items]
     result = items[-1]

@@ -91,7 +91,7 @@ def _in_place(context: Context, name: str, left: Abstract, right: Abstract) -> A
     if isinstance(left, Array) and name != "imatmul":
         own, other = abstract.NumberType.of_dtype(left.dtype), number_type(right)
         other = abstract.NumberType.of_dtype(right.dtype) if isinstance(right, Array) else other
-        if own and other and category(context.options.rules.operand_type(_IN_PLACE[name], own, other)) > category(own):
+        if own and other and category(context.rules.operand_type(_IN_PLACE[name], own, other)) > category(own):
             raise CompileError(f"the result of `{SYMBOLS[_IN_PLACE[name]]}=` does not fit {context.describe(left)}")
         context.call(slicing.assign, [left, right, getattr(operator, _IN_PLACE[name])])
         return left

@@ -15,7 +15,7 @@ from bytewarp.tracer.values.describe import conflict_error
 def bound(context: Context, value: Abstract, name: str) -> Abstract:
     """Return the value of a variable or field, which some paths may not have assigned."""
     if isinstance(value, Maybe) and value.tag is Absent.UNBOUND:
-        if context.options.rules.checks_unassigned:
+        if context.rules.checks_unassigned:
             context.check(context.truth(value.items[0]), UnboundLocalError, f"`{name}` is read before it is assigned")
         value = value.items[1]
     if isinstance(value, Static) and value.value is Absent.UNBOUND:

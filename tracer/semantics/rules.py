@@ -48,6 +48,9 @@ class Rules:
     checks_unassigned = True
     """Reading a variable that no branch has assigned fails. Otherwise it gives zero."""
 
+    types_own_code = True
+    """Otherwise bytewarp's own device code keeps Python's rules, for which it is written."""
+
     def __repr__(self) -> str:
         return f"Rules({self.name})"
 
@@ -70,6 +73,10 @@ class Rules:
     def unary_type(self, operator: str, operand: NumberType) -> NumberType:
         """Return the type in which `neg`, `pos`, `abs` or `invert` works."""
         return WEAK_INT if operand.weak and operand.type is types.BOOL else operand
+
+    def operate(self, context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
+        """Return the result of an operator that does not mean what it does in Python, or None."""
+        return None
 
     def join(self, values: Sequence[Abstract]) -> NumberType | None:
         """Return the type of a variable that may hold any of `values`, or None if they are not all numbers."""

@@ -97,7 +97,7 @@ Reader = Callable[[Source, str, ArrayType, Device], Reading]
 def reader_for(array: Any, device: Device) -> Reader | None:
     """Return the reader for an array that a launch on `device` uses where it is, if there is one."""
     kind, on_cpu = type(array), device.target == "cpu"
-    if kind is DeviceArray:
+    if issubclass(kind, DeviceArray):
         return _own
     if kind is np.ndarray:
         return _numpy if on_cpu else None
