@@ -93,6 +93,17 @@ def _is_shipped(holder: Any) -> bool:
     return str(getattr(holder, "__module__", "")).startswith("bytewarp.")
 
 
+def _is_opaque(value: Any) -> bool:
+    """Say whether one of bytewarp's factories made this object, so that neither its type nor reads tell it apart."""
+    maker = value.rule if isinstance(value, Primitive) else type(value)
+    return "<" in maker.__qualname__ and _is_shipped(maker)
+
+
+def _exported_name(value: Any) -> str | None:
+    module = (value.rule if isinstance(value, Primitive) else type(value)).__module__
+    return next((f"{module}.{name}" for name, found in vars(sys.modules[module]).items() if found is value), None)
+
+
 def _code_fingerprint(code: CodeType) -> str:
     parts = (
         (code.co_code, code.co_linetable, code.co_exceptiontable, code.co_filename, code.co_qualname),
@@ -130,6 +141,8 @@ def fingerprint(value: Any) -> str:
         return f"<{names}>"
     if isinstance(value, ModuleType):
         return f"module {value.__name__}"
+    if _is_opaque(value):
+        return f"built-in {_exported_name(value)}"
     if isinstance(value, Primitive):
         return f"primitive {value.rule.__module__}.{value.rule.__qualname__} {getattr(value, 'name', '')}"
     for base in (int, float, complex, str):
@@ -244,6 +257,8 @@ class Reads:
                 self._objects.append(found)
                 if isinstance(found, Primitive) and not found.rule.__module__.startswith("bytewarp."):
                     self._replayable = False  # It runs at compile time, so what it reads is not recorded.
+                if _is_opaque(found) and _exported_name(found) is None:
+                    self._replayable = False
 
     def _identities(self, value: Any) -> list[int]:
         return [self._numbers[id(found)] for found in _holders(value)]
