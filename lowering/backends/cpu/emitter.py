@@ -136,7 +136,9 @@ class CpuEmitter(Emitter):
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
         # Kernels cannot see errno, so the call is as good as pure.
-        return self.call(operands[0].type, name, *operands, attributes="nounwind readnone willreturn")
+        # LLVM turns an `fmod` that cannot set errno into `frem nnan`, which is poison when an operand is NaN.
+        attributes = "nounwind readnone willreturn" + " nobuiltin" * name.startswith("fmod")
+        return self.call(operands[0].type, name, *operands, attributes=attributes)
 
     def poll_abort(self) -> None:
         failed = self.load("i32", self.offset(self.context["status"], status.FAILED), 4, volatile=True)
