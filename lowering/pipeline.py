@@ -46,10 +46,16 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
             validate(module)
         program.written = tuple(sorted({*program.written, *written_parameters(module)}))
     with _stage(program, "expand"):
+        if options.sanitize:
+            from bytewarp.lowering.sanitizer import probes
+
+            probes.probe_intrinsics(program)
         # What the CPU does in an instruction's stead is not bound by the architecture that it stands in for.
         if expand(module, backend.dialect, options.trace) and backend.target != "cpu":
             _admit_intrinsics(program)
         apply_launch_facts(module, options)
+        if options.sanitize:
+            probes.probe_expanded(program)
     passes = DEFAULT_PASSES if options.passes is None else options.passes
     for item in passes:
         _run_pass(program, item)

@@ -25,6 +25,7 @@ from bytewarp.tracer.values.abstract import Scalar
 
 if TYPE_CHECKING:
     from bytewarp.lowering.compiled import Compiled
+    from bytewarp.lowering.sanitizer.entry import Sanitized
 
 _STACK_BYTES = 1 << 16
 """Local arrays above this size go on the heap, because a worker's stack may be small."""
@@ -50,7 +51,7 @@ class CpuBackend:
         code = _object_code(emitter, vectorise=not scheduled and any(map(reads_x, module.kernel.operations())))
         # Without "loops", the time of a launch hardly depends on its data.
         loops = scheduled or any(operation.opcode in (INTERRUPT, ops.CALL) for operation in module.kernel.operations())
-        details = {"kernel_bytes": len(code), "loops": loops}
+        details = {"kernel_bytes": len(code), "loops": loops, "sanitized": program.options.sanitize}
         if scheduled:
             with program.timing("scheduler"):
                 code += _scheduler_code()
@@ -60,11 +61,16 @@ class CpuBackend:
 BACKEND = CpuBackend()
 
 
-def load(compiled: Compiled) -> machine.Loaded:
+def load(compiled: Compiled) -> machine.Loaded | Sanitized:
     """Make a kernel callable. Its entry is at `.address` for as long as the result lives."""
     size = compiled.details["kernel_bytes"]
     kernel, scheduler = compiled.code[:size], compiled.code[size:]
-    return machine.Loaded(kernel, compiled.entry, {SCHEDULER: _load_scheduler(scheduler).address} if scheduler else {})
+    imports = {SCHEDULER: _load_scheduler(scheduler).address} if scheduler else {}
+    if compiled.details["sanitized"]:
+        from bytewarp.lowering.sanitizer.entry import Sanitized
+
+        return Sanitized(compiled, lambda more: machine.Loaded(kernel, compiled.entry, imports | more))
+    return machine.Loaded(kernel, compiled.entry, imports)
 
 
 def _needs_scheduler(program: Program, layout: Layout) -> bool:
