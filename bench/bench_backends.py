@@ -1,4 +1,4 @@
-"""The library's GEMM and FFT compiled through libNVVM, beside the default back end and NVIDIA's libraries."""
+"""What extensions are worth: GEMM and FFT through libNVVM beside the default back end, and a pass from outside."""
 
 import functools
 from unittest import mock
@@ -8,6 +8,7 @@ import pytest
 import bytewarp as bw
 from bench.harness import machine
 from bytewarp import kernels
+from examples.extending import factor_pass
 
 pytestmark = pytest.mark.gpu
 SECTION = "The libNVVM back end"
@@ -63,4 +64,25 @@ def bench_fft(compare, n):
         tolerance=2e-6,
         outputs=[out],
         bytes_moved=2 * x.nbytes,
+    )
+
+
+@pytest.mark.parametrize("repeats", [1, 33])
+def bench_a_users_pass(compare, repeats):
+    """Four unitary transforms are the identity, so 33 have the result of one."""
+    shape = (2**14 if repeats == 1 else 2**11, factor_pass.PLAN.n)
+    x, out = machine.random(shape, "complex64"), machine.empty(shape, "complex64")
+
+    def side(kernel):
+        return lambda: (kernel[len(x), factor_pass.PLAN.threads](x, out, repeats), out)[1]
+
+    compare(
+        "A pass from outside",
+        f"FFT n = 4096, {repeats} in a row",
+        side(factor_pass.factored),
+        {"without the pass": side(factor_pass.transform)},
+        reference=machine.xp.fft.fft(machine.wide(x), norm="ortho"),
+        tolerance=1e-5,
+        outputs=[out],
+        flops=5 * 12 * shape[0] * shape[1] * repeats,
     )

@@ -9,6 +9,13 @@ import dataclasses
 
 import pytest
 
+ABOUT_THE_DEFAULT_PIPELINE = {
+    "test_a_kernel_that_never_waits_is_a_vectorised_loop",
+    "test_options_and_the_toolchain_are_in_the_key",
+    "test_the_comparison_sees_the_last_bit",
+}
+"""These tests launch a kernel to see that it was optimised, so the switches leave them alone."""
+
 _compiling = contextvars.ContextVar("compiling", default=False)
 
 
@@ -17,14 +24,14 @@ def pytest_addoption(parser):
     parser.addoption("--backend", metavar="NAME", help="launch kernels with this back end, such as nvvm")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def other_pipeline(pytestconfig):
-    """The options that the switches change."""
-    changes = {"passes": (), "opt": 0} if pytestconfig.getoption("bare") else {}
-    if backend := pytestconfig.getoption("backend"):
+@pytest.fixture(autouse=True)
+def other_pipeline(request):
+    """The options that the switches change in this test."""
+    changes = {"passes": (), "opt": 0} if request.config.getoption("bare") else {}
+    if backend := request.config.getoption("backend"):
         changes["backend"] = backend
     with pytest.MonkeyPatch.context() as patch:
-        if changes:
+        if changes and request.node.originalname not in ABOUT_THE_DEFAULT_PIPELINE:
             _apply(patch, changes)
         yield changes
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,13 +12,22 @@ import bytewarp
 from bytewarp.errors import Error
 
 _COMMANDS = {
+    "run": "run a script on a chosen target, or under the sanitizer",
+    "inspect": "show what each stage of the compiler makes of a kernel",
+    "export": "write a kernel or a device function, and its header, for C++",
+    "doctor": "check the driver, the GPUs and NVIDIA's libraries",
+    "cache": "show or clear the disk cache",
     "demo": "compile a GEMM and an FFT, check them against NumPy and time them",
 }
 _INTERRUPTED = 130
 
 
+class UsageError(Error):
+    """The command line names something that does not exist, or cannot be read."""
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Return 0 for success, 1 for a failure and 130 for Ctrl-C. Wrong usage exits with 2."""
+    """Return 0 for success, 1 for a failure, 2 for wrong usage and 130 for Ctrl-C."""
     parser = argparse.ArgumentParser(prog="bytewarp", description="Compile Python functions into CUDA kernels.")
     parser.add_argument("--version", action="version", version=f"bytewarp {bytewarp.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -29,8 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
-    except Error as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would fail again.
         return 1
+    except (Error, OSError) as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED

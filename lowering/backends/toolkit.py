@@ -17,6 +17,7 @@ from bytewarp.errors import CompileError
 
 PACKAGES = {"nvvm": "nvidia-nvvm", "nvrtc": "nvidia-cuda-nvrtc", "nvJitLink": "nvidia-nvjitlink"}
 """The package that holds each library."""
+HEADERS_HINT = "pip install nvidia-cuda-cccl nvidia-cuda-runtime nvidia-cuda-crt"
 _CUDA_12_HINT = "with CUDA 12, pip install 'bytewarp[cu12]'"
 
 
@@ -94,7 +95,7 @@ def header_folders() -> tuple[str, ...]:
     """Return the folders of CUDA's own headers and of CUB, Thrust and libcu++, as far as they are installed."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    return tuple(filter(None, map(find_nvidia_header_directory, ("cccl", "cudart", "nvcc"))))
+    return tuple(dict.fromkeys(filter(None, map(find_nvidia_header_directory, ("cccl", "cudart", "nvcc")))))
 
 
 def compile_cpp(source: str, name: str, arch: str, options: Sequence[str] = ()) -> Input:
@@ -107,7 +108,7 @@ def compile_cpp(source: str, name: str, arch: str, options: Sequence[str] = ()) 
         if status:
             log = _text(_fetch(lambda it: nvrtc.nvrtcGetProgramLogSize(it)[1], nvrtc.nvrtcGetProgramLog, program))
             lacks_headers = re.search(r'open source file "(cub/|thrust/|cuda|crt/|nv/|cooperative)', log)
-            hint = "pip install nvidia-cuda-cccl nvidia-cuda-runtime nvidia-cuda-crt" if lacks_headers else ""
+            hint = HEADERS_HINT if lacks_headers else ""
             raise CompileError(f"the C++ compiler reports:\n{log}", hint)
         code = _fetch(lambda it: nvrtc.nvrtcGetLTOIRSize(it)[1], nvrtc.nvrtcGetLTOIR, program)
         return Input("ltoir", name, code)

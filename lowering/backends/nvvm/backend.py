@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 
 from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.backends.nvptx import libdevice
@@ -53,7 +54,11 @@ def translate(emitter: NvvmEmitter) -> bytes:
     libraries = [libdevice.bitcode()] if any(name.startswith("__nv_") for name in emitter.definitions) else []
     with program.timing("nvvm"):
         code = toolkit.compile_nvvm(text, options, libraries)
-    return code if emitter.to_lto else code.rstrip(b"\0")
+    if emitter.to_lto:
+        return code
+    # libNVVM claims the newest PTX that it knows, which would shut out every driver that is older than the library.
+    needed = max(program.architecture.ptx - 90, 0)
+    return re.sub(rb"(?m)^\.version 9\.\d+", b".version 9.%d" % needed, code.rstrip(b"\0"), count=1)
 
 
 def _link(emitter: NvvmEmitter, artifact: Artifact) -> Artifact:

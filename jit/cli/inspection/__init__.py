@@ -1,0 +1,1 @@
+"""What `bytewarp inspect` finds out about a kernel, and the page that shows it."""
