@@ -15,13 +15,26 @@ from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Operation, Value
 from bytewarp.tracer.types import BOOL
 
-_UNREACHED, _STEP = 3 << 59, 1 << 10
-"""A counter that grows by at most `_STEP` a turn would need centuries to get this far."""
+_UNREACHED, _STEP = 3**38, 1 << 10
+"""A small counter that grows by at most `_STEP` a turn would need years to get this far.
+
+It is not a round number, so that a bound near it marks such a counter, and not a mask or a clamp in the program.
+"""
+_NEAR = 1 << 20
 _CEILINGS = ((1 << 32) - 1, _UNREACHED)
 _FLOORS = (0, -(1 << 31), -_UNREACHED)
 _PATIENCE = 6
 """After this many walks, a wrong guess is given up at once."""
 _CONDITIONAL = (ops.CHECK, ops.ASSUME, ops.BRANCH)
+
+
+def _slack(start: int, bound: int) -> int:
+    """Return how far one turn may pass the guessed bound of a counter that starts at `start` or below.
+
+    Only a counter that starts small, or where another such counter stands, never gets there.
+    """
+    is_counter = start <= _UNREACHED // 2 or start >= _UNREACHED - _NEAR
+    return _STEP if is_counter and _UNREACHED <= bound <= _UNREACHED + _NEAR else 0
 
 
 class Ranges:
@@ -52,6 +65,7 @@ class Ranges:
         self._known = known = Integers()
         self._arriving: dict[Block, list[Interval | None]] = {self.flow.blocks[0]: []}
         self._guesses: dict[Value, Interval] = {}
+        self._allowed: dict[Value, Interval] = {}
         self._falling: set[Value] = set()
         self._proved = True
         self._marks: dict[Block, int] = {}
@@ -97,6 +111,10 @@ class Ranges:
             else:
                 step = self._step(value, back[0].arguments[position])
                 guess = self._guesses[value] = self._guess(value, interval, step)
+                self._allowed[value] = (
+                    guess[0] - _slack(-interval[0], -guess[0]),
+                    guess[1] + _slack(interval[1], guess[1]),
+                )
                 form = known.unknown(value, guess)
                 if step < 0 and len(forward) == 1 and value not in self._rising:
                     self._falling.add(value)
@@ -169,7 +187,7 @@ class Ranges:
             self._rising.add(value)
             self._proved = False
         (low, high), (least, most) = self._guesses[value], LIMITS[value.type]
-        if within(interval, (low - _STEP * (low <= -_UNREACHED), high + _STEP * (high >= _UNREACHED))):
+        if within(interval, self._allowed[value]):
             return
         self._proved = False
         if self._walks >= _PATIENCE:

@@ -76,3 +76,44 @@ def test_merged_checks_keep_the_order_of_writes_and_failures():
         scatter[1, 1](x, -1, -7, 9)
         bw.synchronize()
     assert x.to_host().tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("start", [2**62, -(2**62), (3 << 59) - 1, 3**38 - 2**30, np.uint64(0x9E3779B97F4A7C15)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_counter_that_starts_huge_still_counts(start, sign):
+    def count(out):
+        counter = start
+        for turn in range(len(out)):
+            out[turn] = counter % 1000
+            counter = counter + 3 if sign > 0 else counter - 3
+
+    expected, found = np.zeros((2, 5), np.int64)
+    count(expected)
+    bw.kernel(count)[1, 1](found)
+    assert found.tolist() == expected.tolist()
+
+
+def test_a_counter_that_starts_at_a_huge_clamped_value_still_counts():
+    @bw.kernel
+    def count(out, seed):
+        counter = min(max(seed, 0), 2**62)
+        for turn in range(len(out)):
+            out[turn] = counter > 2**62
+            counter += 1
+
+    out = np.zeros(3, np.int64)
+    count[1, 1](out, 2**63 - 1)
+    assert out.tolist() == [0, 1, 1]
+
+
+def test_a_counter_of_nested_loops_is_known_not_to_be_negative():
+    @bw.kernel
+    def flatten(table, out):
+        place = 0
+        for row in table:
+            for item in row:
+                if place < len(out):
+                    out[place] = item
+                place += 1
+
+    assert "IndexError" not in flatten.compile(np.zeros((2, 2)), np.zeros(4), arch="sm_90").mir
