@@ -13,7 +13,11 @@ from bytewarp.cli import UsageError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", choices=("cuda", "cpu"), help="by default, the GPU if there is one")
-    parser.add_argument("--sanitize", action="store_true", help="check every kernel for races and other misuse")
+    parser.add_argument(
+        "--sanitize",
+        action="store_true",
+        help="check kernels for races, on the CPU; with --target cuda, give compute-sanitizer the Python lines",
+    )
     parser.add_argument("script", help="a Python file")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
 
@@ -22,8 +26,8 @@ def run(options: argparse.Namespace) -> int:
     if not os.path.exists(options.script):
         raise UsageError(f"there is no file {options.script}")
     # The script's child processes inherit these.
-    if options.target:
-        os.environ["BYTEWARP_TARGET"] = options.target
+    if options.target or options.sanitize:
+        os.environ["BYTEWARP_TARGET"] = options.target or "cpu"
     if options.sanitize:
         os.environ["BYTEWARP_SANITIZE"] = "1"
     sys.argv = [options.script, *options.arguments]

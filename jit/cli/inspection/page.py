@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import html
 import linecache
+import os
 from collections.abc import Iterable, Iterator, Mapping
 
+from bytewarp import lowering, tracer
 from bytewarp.cli.inspection.lines import Place
 from bytewarp.cli.inspection.report import Report
 
+_OWN_FOLDERS = tuple(os.path.join(folder, "") for folder in (*tracer.__path__, *lowering.__path__))
 _SHOWN_AT_FIRST = ("bytecode", "mir", "ptx")
 _STYLE = """
 :root { color-scheme: light dark; font: 14px system-ui, sans-serif; }
@@ -19,6 +22,7 @@ header pre { margin: 4px 0; max-height: 25vh; overflow: auto; }
 label { margin-right: 12px; white-space: nowrap; display: inline-block; }
 main { flex: 1; display: flex; min-height: 0; overflow-x: auto; }
 section { flex: 1 0 330px; min-width: 0; display: flex; flex-direction: column; border-right: 1px solid #8886; }
+section:first-child { flex-grow: 3; }
 section[hidden] { display: none; }
 h2 { font-size: 14px; margin: 0; padding: 4px 8px; background: #8882; }
 output, .file { font-weight: normal; opacity: .7; }
@@ -58,7 +62,7 @@ document.addEventListener("change", ({target}) => {
 
 def render(report: Report, summary: str, stages: Mapping[str, Iterable[tuple[str, Place | None]]]) -> str:
     """Return the page. All text in it is escaped."""
-    listed = {name: list(lines) for name, lines in stages.items()}
+    listed = {name: [(text, _users(place)) for text, place in lines] for name, lines in stages.items()}
     places = {place for lines in listed.values() for _, place in lines if place}
     files = list(dict.fromkeys(place[0] for lines in listed.values() for _, place in lines if place))
     # Debug information spells a path in ASCII.
@@ -72,8 +76,7 @@ def render(report: Report, summary: str, stages: Mapping[str, Iterable[tuple[str
         wide = {(line["file"], line["line"]) for line in report.float64}
         for file in (file for number, file in enumerate(files) if numbers[_ascii(file)] == number):
             yield row(file, None, ' class="file"')
-            used = {line for name, line in places if _ascii(name) == _ascii(file) and line > 0}
-            # The lines between those that were used are shown too, unless there are many.
+            used = {line for name, line in places if _ascii(name) == _ascii(file)}
             shown = sorted({near for line in used for near in range(line - 2, line + 3) if near > 0})
             for previous, line in zip([0, *shown], shown, strict=False):
                 text = linecache.getline(file, line)
@@ -101,6 +104,11 @@ def render(report: Report, summary: str, stages: Mapping[str, Iterable[tuple[str
         f"<header><h1>{title}</h1><pre>{html.escape(summary)}</pre>Pick a line to see what it became. Show: "
         f"{''.join(switches)}</header>\n<main>{''.join(sections)}</main>\n<script>{_SCRIPT}</script></html>\n"
     )
+
+
+def _users(place: Place | None) -> Place | None:
+    """Until they are inlined, the compiler's own device functions have only their own lines."""
+    return place if place and place[1] and not place[0].startswith(_OWN_FOLDERS) else None
 
 
 def _ascii(path: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp import cpp
+from bytewarp import cpp, runtime
 from bytewarp.lowering.backends import toolkit
 from tests.jit.cpp.test_calls import Outer, turn_in_python
 from tests.jit.cpp.toolchain import needs_linking, needs_nvcc
@@ -27,35 +27,45 @@ def execute(folder, *command, succeeds=True):
     return done.stdout if succeeds else done.stdout + done.stderr
 
 
-def linked_with(export, caller):
-    """Return the PTX of a C++ kernel that is linked with an exported function."""
-    theirs = toolkit.compile_cpp(export.header.replace("#pragma once", "") + caller, "caller.cu", "sm_90")
-    return toolkit.link_to_ptx([theirs, toolkit.Input("ltoir", export.name, export.code)], "sm_90")
+def inputs_of(export, caller):
+    """Return a C++ kernel and the exported function that it calls, for the linker."""
+    theirs = toolkit.compile_cpp(export.header.replace("#pragma once", "") + caller, "caller.cu", "sm_75")
+    return [theirs, toolkit.Input("ltoir", export.name, export.code)]
 
 
-def test_a_cpp_kernel_inlines_an_exported_function():
-    ptx = linked_with(
-        cpp.export_function(EXAMPLE["step"]),
-        (FOLDER / "call_function.cu").read_text().split('"')[2].split("int main")[0],
-    )
-    assert "simulate" in ptx and not re.search(r"\bcall\b", ptx)
+def simulated():
+    particles = [EXAMPLE["Particle"](1.0, speed, 0) for speed in (1.0, 2.0, 3.0, 4.0)]
+    for _ in range(40):
+        particles = [EXAMPLE["step"](particle, (0.0, 10.0), 0.5) for particle in particles]
+    return particles
+
+
+def test_a_cpp_kernel_inlines_and_runs_an_exported_function(target):
+    caller = re.search(r"(?s)__global__.*?\n}", (FOLDER / "call_function.cu").read_text())[0]
+    inputs = inputs_of(cpp.export_function(EXAMPLE["step"]), f'extern "C" {caller}')
+    ptx = toolkit.link_to_ptx(inputs, "sm_90")
+    assert ".entry simulate" in ptx and not re.search(r"\bcall\b|\.local", ptx)
+    if target == "cuda":
+        device, particles = bw.current_device(), bw.zeros(4, cpp.dtype(EXAMPLE["Particle"]))
+        function = runtime.Module(device, toolkit.link(inputs, device.arch)[0]).function("simulate", [0], 8)
+        function.bind(1, 4, bw.current_stream(), 0)(particles.pointer.to_bytes(8, "little"))
+        assert particles.to_host().tolist() == simulated()
 
 
 @needs_nvcc
-@pytest.mark.gpu
-def test_a_program_built_by_nvcc_calls_an_exported_function(tmp_path):
+def test_a_program_built_by_nvcc_calls_an_exported_function(tmp_path, target):
     cpp.export_function(EXAMPLE["step"]).write(tmp_path)
-    lto = "nvcc", f"-arch={bw.current_device().arch}", "-dlto"
+    lto = "nvcc", f"-arch={bw.current_device().arch.replace('cpu', 'sm_90')}", "-dlto"
+    link = *lto, "-dlink", "call_function.o", "step.ltoir", "-o", "device.o"
+    plan = subprocess.run([*link, "--dryrun"], cwd=tmp_path, capture_output=True, text=True).stderr
+    if not any(Path(folder, "lib64").exists() for folder in re.findall(r'-nvvmpath="(.*?)"', plan)):
+        pytest.skip("this nvcc has no libNVVM where its linker looks for one")
     execute(tmp_path, *lto, "-dc", "-I.", FOLDER / "call_function.cu")
-    execute(tmp_path, *lto, "-dlink", "call_function.o", "step.ltoir", "-o", "device.o")
+    execute(tmp_path, *link)
     execute(tmp_path, "nvcc", "call_function.o", "device.o", "-o", "program")
-    expected = []
-    for speed in (1.0, 2.0, 3.0, 4.0):
-        particle = EXAMPLE["Particle"](1.0, speed, 0)
-        for _ in range(40):
-            particle = EXAMPLE["step"](particle, (0.0, 10.0), 0.5)
-        expected += particle
-    assert list(map(float, execute(tmp_path, tmp_path / "program").split())) == expected
+    if target == "cuda":
+        lines = execute(tmp_path, tmp_path / "program").splitlines()
+        assert [tuple(map(float, line.split())) for line in lines] == simulated()
 
 
 def turn(by: np.int8, o: Outer) -> Outer:
@@ -107,9 +117,8 @@ def test_a_failed_check_in_an_exported_function_is_a_cuda_assertion():
         assert b > 0, "no denominator"
         return a // b
 
-    assert "__assertfail" in linked_with(
-        cpp.export_function(ratio), "__global__ void k(int* x) { *x = ratio(x[1], x[2]); }"
-    )
+    inputs = inputs_of(cpp.export_function(ratio), "__global__ void k(int* x) { *x = ratio(x[1], x[2]); }")
+    assert "__assertfail" in toolkit.link_to_ptx(inputs, "sm_90") and toolkit.link(inputs, "sm_90")
 
 
 @needs_nvcc
