@@ -15,6 +15,7 @@ from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.safety import markers
 from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
 from bytewarp.lowering.safety.axes import apply_axes
+from bytewarp.lowering.safety.clearing import clear_arrays
 from bytewarp.lowering.safety.races import Contested, check_races, end_blocks_at_barriers
 from bytewarp.lowering.safety.symbols import BlockShape, Subject
 from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, is_warp_collective
@@ -154,6 +155,8 @@ class _Checker:
         if any(map(is_warp_collective, self._operations)):
             self._check_collectives(subject, Uniformity(subject, written, shape), "warp")
         check_races(subject, uniformity, shape, contested)
+        read = (it.arrays for it in contested.values() if it.access.operation.results)
+        clear_arrays(self._module, frozenset().union(*read))
 
     def _contested_by(self, access: Access, arguments: dict[Value, list[Access]]) -> Iterator[Hashable]:
         """Yield the arrays of its block that an access may touch, and list it under the plain arguments that it may."""
@@ -175,24 +178,21 @@ class _Checker:
                 raise _refusal(cause, f"exchange indices and not arrays, {_VOUCH}", operation)
 
     def _check_argument(self, name: str, accesses: list[Access]) -> None:
-        update = next((access for access in accesses if access.writes), None)
-        for access in accesses if update else ():
-            assert update is not None
-            operation = access.operation
-            if access.writes and not access.atomic:
-                hint = f"annotate it with bw.DisjointSlice, use bw.atomic, {_VOUCH}"
-                raise _refusal(
-                    f"{name!r} is written, but nothing shows that threads write different elements", hint, operation
-                )
-            if access.atomic and operation.attributes["scope"] in ("block", "cluster"):
-                cause = (
-                    f"this is atomic only within a {operation.attributes['scope']}, but every block can reach {name!r}"
-                )
-                raise _refusal(cause, f"use the scope 'device', {_VOUCH}", operation)
-            if not access.atomic or access.size != update.size:
-                cause = f"{name!r} is {'accessed with another width' if access.atomic else 'read'} while it is being updated"
+        """An argument that is not a `DisjointSlice` is only read, or only touched by atomics of one width."""
+        update = min((access for access in accesses if access.writes), key=lambda it: it.atomic, default=None)
+        if update is None:
+            return
+        if not update.atomic:
+            cause = f"{name!r} is written, but nothing shows that threads write different elements"
+            raise _refusal(cause, f"annotate it with bw.DisjointSlice, use bw.atomic, {_VOUCH}", update.operation)
+        for operation, size, _, atomic in accesses:
+            if not atomic or size != update.size:
+                cause = f"{name!r} is {'used with another width' if atomic else 'read'} while it is being updated"
                 hint = "use bw.atomic.load on the same dtype, or read it in a later launch"
                 raise _refusal(cause, hint, operation, "another thread may update it here", update.operation)
+            if (scope := operation.attributes["scope"]) in ("block", "cluster"):
+                cause = f"this is atomic only within a {scope}, but every block can reach {name!r}"
+                raise _refusal(cause, f"use the scope 'device', {_VOUCH}", operation)
 
     def _check_collectives(self, subject: Subject, uniformity: Uniformity, scope: str) -> None:
         what, selects = ("barrier", is_block_barrier) if scope == "block" else ("warp operation", is_warp_collective)

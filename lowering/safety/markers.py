@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from bytewarp.errors import Location
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.tracer.mir.flow import Flow
@@ -19,6 +21,8 @@ ENTER = Opcode("unsafe_enter", Effect.ORDER, doc="Begins the body of `with unsaf
 LEAVE = Opcode("unsafe_leave", Effect.ORDER, doc="Ends it.")
 
 MARKERS = frozenset({DISJOINT, CLAIM, STRIDE, OWN, ENTER, LEAVE})
+_Stack = tuple[Location, ...]
+"""The frames that are inside a `with unsafe()`, outermost first."""
 
 
 def remove_markers(module: Module) -> None:
@@ -32,26 +36,34 @@ def vouched_for(function: Function) -> set[Operation]:
 
     So a generator that yields inside one does not vouch for the loop that it feeds.
     """
+    if not any(operation.opcode is ENTER for operation in function.operations()):
+        return set()
     flow, found = Flow(function), set()
-    leaving: dict[Block, tuple[Location | None, ...]] = {}
+    entering: dict[Block, _Stack] = {flow.blocks[0]: ()}
     changed = True
     while changed:
         changed, found = False, set()
         for block in flow.blocks:
-            stacks = [leaving[source] for source, _ in flow.incoming[block] if source in leaving] or [()]
-            levels = enumerate(zip(*stacks, strict=False))
-            stack = stacks[0][: next((n for n, level in levels if len(set(level)) > 1), min(map(len, stacks)))]
+            stack = entering[block]
             for operation in block.operations:
+                frames = [_frame(link) for link in operation.location.visible()] if operation.location else []
                 if operation.opcode is ENTER:
-                    stack += (_frame(operation.location and operation.location.visible()[0]),)
+                    stack += tuple(frames[:1])
                 elif operation.opcode is LEAVE:
-                    stack = stack[:-1]
-                elif stack and operation.location and any(_frame(it) in stack for it in operation.location.chain()):
+                    # A generator that was abandoned inside a `with` has left its entry above this one.
+                    stack = stack[: max((n for n, frame in enumerate(stack) if frame in frames[:1]), default=None)]
+                elif any(frame in stack for frame in frames):
                     found.add(operation)
-            changed |= leaving.get(block) != stack
-            leaving[block] = stack
+            for successor in block.successors:
+                common = _common_start(stack, entering.get(successor, stack))
+                changed |= common != entering.get(successor, common)
+                entering[successor] = common
     return found
 
 
-def _frame(location: Location | None) -> Location | None:
-    return location and Location(location.file, 0, location.function, caller=location.caller)
+def _common_start(one: _Stack, other: _Stack) -> _Stack:
+    return tuple(a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def _frame(location: Location) -> Location:
+    return Location(location.file, 0, location.function, caller=location.caller)

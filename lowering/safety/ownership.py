@@ -18,7 +18,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.mir.ir import Value, zero
 from bytewarp.tracer.semantics import arrays
-from bytewarp.tracer.semantics.conversion import ALWAYS, choose, conjunction
+from bytewarp.tracer.semantics.conversion import ALWAYS, choose, conjunction, to_integer
 from bytewarp.tracer.signature import ArrayType
 from bytewarp.tracer.types import I64
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Maybe, Scalar, Static, Struct, Tuple, lift
@@ -140,16 +140,16 @@ def _tile_of(array: Any, shape: tuple[int, ...], owner: str) -> tuple[Any, tuple
     return array[tuple([slice(corner[axis], corner[axis] + size) for axis, size in enumerate(shape)])], corner
 
 
-def _fields(context: Context, value: Abstract) -> dict[str, Any]:
+def _fields(context: Context, value: Abstract, *classes: type) -> dict[str, Any]:
     value = context.plain(value)
-    if not (isinstance(value, Struct) and value.cls in (DisjointSlice, DisjointTile) and "_array" in value.fields):
+    if not (isinstance(value, Struct) and value.cls in classes and "_array" in value.fields):
         raise SafetyError("this is not a kernel's own DisjointSlice", "annotate a parameter, and pass an array")
     return value.fields
 
 
-def _through_proof(context: Context, value: Abstract, index: Abstract) -> Array:
-    """Return the array, with a pointer that records what it is indexed by."""
-    fields, index = _fields(context, value), context.plain(index)
+def _through_proof(context: Context, value: Abstract, index: Abstract) -> tuple[Array, Abstract]:
+    """Return the array, with a pointer that records what it is indexed by, and the index to use."""
+    fields, index = _fields(context, value, DisjointSlice, DisjointTile), context.plain(index)
     array: Array = fields["_array"]
     items = [context.plain(item) for item in index.items] if isinstance(index, Tuple) else [index]
     if any(isinstance(item, Static) and (item.value in (None, ...) or type(item.value) is str) for item in items):
@@ -159,11 +159,15 @@ def _through_proof(context: Context, value: Abstract, index: Abstract) -> Array:
     if owner in ("warp", "block"):
         if len(items) != array.ndim:
             raise CompileError(f"a {owner}'s tile takes an integer for each of its {array.ndim} axes")
+        # An object's `__index__` must run once, or the element used need not be the element recorded.
+        items = [to_integer(context, item, f"an index into a {owner}'s tile") for item in items]
+        index = Tuple(items)
         places = [arrays.position(context, item, extent)[1] for item, extent in zip(items, array.shape, strict=True)]
     elif not tile:
         places = [item.ssa if isinstance(item, Scalar) else zero(I64) for item in items]
         places += [zero(I64)] * (array.ndim - len(items))
-    return array.with_item(0, Scalar(context.compute(markers.OWN, array.pointer, *places, tile=tile, owner=owner)))
+    pointer = context.compute(markers.OWN, array.pointer, *places, tile=tile, owner=owner)
+    return array.with_item(0, Scalar(pointer)), index
 
 
 class _Owned:
@@ -187,11 +191,11 @@ class _Owned:
 
     @Primitive
     def __getitem__(context: Any, self: Abstract, index: Abstract) -> Any:
-        return context.operate("getitem", _through_proof(context, self, index), index)
+        return context.operate("getitem", *_through_proof(context, self, index))
 
     @Primitive
     def __setitem__(context: Any, self: Abstract, index: Abstract, value: Abstract) -> None:
-        context.operate("setitem", _through_proof(context, self, index), index, value)
+        context.operate("setitem", *_through_proof(context, self, index), value)
 
 
 class DisjointTile(_Owned):
@@ -219,7 +223,7 @@ class DisjointSlice(_Owned):
     @Primitive
     def tile(context: Any, self: Abstract, shape: Abstract, owner: Any = "thread") -> Struct:
         """Cut the leading axes into tiles of a constant shape, and return that of this "thread", "warp" or "block"."""
-        array, given = _fields(context, self)["_array"], context.plain(shape)
+        array, given = _fields(context, self, DisjointSlice)["_array"], context.plain(shape)
         extents = given.items if isinstance(given, Tuple) else [given]
         sizes = tuple(whole_number(context, extent, "the shape of a tile", 1) for extent in extents)
         if not 0 < len(sizes) <= min(array.ndim, 3) or max(sizes) >= 1 << 31:

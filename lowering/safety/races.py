@@ -70,18 +70,15 @@ def check_races(
 
 def _race(one: Access, other: Access, shape: BlockShape) -> SafetyError:
     memory = "shared memory" if one.operation.operands[0].type.space == "shared" else "a tile"
-    cause = f"two threads may race in {memory}: nothing shows that one {one.verb} other elements here than"
     hint = "give each thread places of its own, such as by its thread_idx, or use bw.atomic"
-    related = []
-    if one is other:
-        cause += " the other does"
-    else:
-        cause += f" the other {other.verb}, and no barrier separates them"
+    how, related = "nothing shows that they write different elements here", []
+    if one is not other:
+        how = f"one {one.verb} here and another {other.verb}, perhaps the same element, with no barrier between"
         hint = f"put bw.sync_threads() between them, also where a loop goes round; or {hint}"
         related = [(f"the other {other.verb} here", other.operation.location)] if other.operation.location else []
     if None in shape:
         hint += ". If it depends on the block's shape, state that with kernel(block=...)"
-    return SafetyError(cause, hint, one.operation.location, related)
+    return SafetyError(f"two threads may race in {memory}: {how}", hint, one.operation.location, related)
 
 
 class _Interval:
@@ -114,16 +111,14 @@ class _Interval:
     def apart(self, shape: BlockShape, *sides: tuple[Block, Access]) -> bool:
         pair = Pair(self._subject, shape)
         threads = [Thread(pair, functools.partial(self._instance, block)) for block, _ in sides]
-        question = [self._overlap(threads, [access for _, access in sides]), threads[0].differs_from(threads[1])]
-        # Most accesses are apart wherever they stand, and every condition that is left out makes the question smaller.
-        if is_impossible([*pair.facts, *question]):
+        question = [threads[0].differs_from(threads[1]), self._overlap(threads, [access for _, access in sides])]
+        # Most accesses are apart wherever they stand, and each condition that is left out makes the question smaller.
+        if is_impossible([*question, *pair.facts]):
             return True
-        question = [*pair.facts, *question]
-        for with_checks in (False, True):
+        for conditions in (self._branches, self._checks):
             for thread, (block, access) in zip(threads, sides, strict=True):
-                conditions = self._checks(block, access.operation) if with_checks else self._branches(block)
-                question += [thread.holds(*condition) for condition in conditions]
-            if is_impossible(list({id(formula): formula for formula in (*question, *pair.facts)}.values())):
+                question += [thread.holds(*condition) for condition in conditions(block, access.operation)]
+            if is_impossible([*question[:2], *pair.facts, *question[2:]]):
                 return True
         return False
 
@@ -153,9 +148,11 @@ class _Interval:
         while block is not (block := self._subject.flow.parent[block]):
             yield block
 
-    def _branches(self, block: Block) -> Iterator[tuple[Value, bool]]:
+    def _branches(self, block: Block, operation: Operation) -> Iterator[tuple[Value, bool]]:
+        """Yield the outcome of each branch that a thread must have taken on its way to an operation."""
+        flow = self._subject.flow
         for above in self._dominators(block):
-            incoming = self._subject.flow.incoming[above]
+            incoming = [(source, edge) for source, edge in flow.incoming[above] if not flow.dominates(above, source)]
             if len(incoming) == 1 and (last := incoming[0][0].terminator).opcode is ops.BRANCH:
                 yield last.operands[0], incoming[0][1] is last.edges[0]
 

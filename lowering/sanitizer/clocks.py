@@ -28,7 +28,6 @@ class Block:
         self.cluster: int = self.record[records.Block.CLUSTER_SHARED]
         """Tells its cluster from the others that run at the same time."""
         self.threads: dict[int, Thread] = {}
-        self.returned: list[Thread] = []
 
     def current_position(self) -> tuple[int, ...]:
         """Return the position in its record, which a later block takes over."""

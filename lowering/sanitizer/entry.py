@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import struct
 import threading
@@ -23,9 +24,10 @@ _Observer = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 
 class _Launch:
     def __init__(self, block: int, token: int) -> None:
-        self.monitor: Monitor | None = Monitor()
         self._block = (ctypes.c_char * status.SIZE).from_address(block)
         self._token = token
+        self._has_failed = functools.partial(status.has_failed, memoryview(self._block).cast("B"))
+        self.monitor: Monitor | None = Monitor(self._has_failed)
 
     def observe(self, event: int, site: int, thread: int, address: int, number: int) -> None:
         monitor = self.monitor
@@ -35,16 +37,21 @@ class _Launch:
             elif monitor is not None:
                 monitor.start(thread, address)
         except Fault as fault:
-            self.report(fault)
+            if self._has_failed() and monitor is not None and monitor.unwritten is None:
+                self.monitor = None  # The failed check came first.
+            else:
+                self.report(fault)
 
     def report(self, fault: Fault) -> None:
-        """Stop the launch. The fault takes the place of a failed check, which it may well have caused."""
+        """Stop the launch. The fault replaces any later failed check, which it may well have caused."""
         self.monitor, block, other = None, self._block, fault.other or fault.thread
         place, values = (*fault.thread.block.position, *fault.thread.position), (*other.position, *other.block.position)
         struct.pack_into("<14Q", block, status.ERROR, self._token, fault.site, *place, *values)
         (cursor,) = struct.unpack_from("<Q", block, status.CURSOR)
         if fault.other is not None and status.LOG + cursor + 64 <= status.SIZE:
-            struct.pack_into("<8Q", block, status.LOG + cursor, self._token, 8 << 32 | fault.other_site + OTHER_SIDE, *values)
+            struct.pack_into(
+                "<8Q", block, status.LOG + cursor, self._token, 8 << 32 | fault.other_site + OTHER_SIDE, *values
+            )
             struct.pack_into("<Q", block, status.CURSOR, cursor + 64)
         for flag in (status.FAILED, status.ABORT):
             struct.pack_into("<I", block, flag, 1)

@@ -11,7 +11,6 @@ OBSERVER = "bytewarp_observe"
 class Event(enum.IntEnum):
     START = 0
     """The address is that of the block's record."""
-    END = enum.auto()
     READ = enum.auto()
     """The number is the size in bytes."""
     WRITE = enum.auto()

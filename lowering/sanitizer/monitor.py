@@ -43,10 +43,11 @@ class _Memory:
 class Monitor:
     """`handlers[event](site, thread, address, number)` raises `Fault` for a race or a divergent barrier."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_failed: Callable[[], bool]) -> None:
+        self._has_failed = has_failed
         self.threads: dict[int, Thread] = {}
         self.unwritten: Fault | None = None
-        """The first read of unwritten shared memory. It waits, since the write may yet come and show it to be a race."""
+        """The first read of unwritten shared memory. It waits, since a later write would make it a race."""
         self.handlers: dict[int, Callable[[int, Thread, int, int], None]] = {
             event.value: getattr(self, f"_{event.name.lower()}") for event in Event if event is not Event.START
         }
@@ -73,16 +74,14 @@ class Monitor:
             self._blocks[address] = block
         self.threads[thread] = Thread(thread, block)
 
-    def _end(self, site: int, thread: Thread, address: int, number: int) -> None:
-        thread.block.returned.append(thread)
-
     # Memory.
 
     def _access(self, site: int, thread: Thread, address: int, size: int, reads: bool, writes: bool, kind: int) -> None:
         if address not in self._shared_addresses:
             self._global.shadow.access(thread, site, address, size, writes, kind)
         elif not self._shared.shadow.access(thread, site, address, size, writes, kind and ATOMIC) and reads:
-            self.unwritten = self.unwritten or Fault(site + ALONE, thread)
+            if self.unwritten is None and not self._has_failed():
+                self.unwritten = Fault(site + ALONE, thread)
 
     def _read(self, site: int, thread: Thread, address: int, size: int) -> None:
         self._access(site, thread, address, size, True, False, PLAIN)
@@ -135,7 +134,8 @@ class Monitor:
 
     def _release(self, key: tuple[object, ...], block: Block) -> None:
         meeting = self._meetings.pop(key)
-        for other in () if meeting.count else block.returned:
+        # Whoever is missing from the whole block's barrier has ended, and counts as arrived.
+        for other in () if meeting.count else [it for it in block.threads.values() if not it.waiting]:
             if meeting.site in other.passed:
                 raise Fault(meeting.site + ALONE, meeting.waiters[0], other.passed[meeting.site], other)
             meeting.stamps.append(other.stamp())

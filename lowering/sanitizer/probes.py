@@ -47,7 +47,9 @@ def _call_monitor(emitter: Any, operation: Operation, address: Operand, number: 
 _OBSERVE = Intrinsic(_call_monitor, name="cpu_observe", effects=Effect.ORDER, traits={"scheduled"}, cpu=_call_monitor)
 
 
-def _probe(at: Operation, event: Event, site: int = 0, address: Value | None = None, number: Value | int = 0) -> Operation:
+def _probe(
+    at: Operation, event: Event, site: int = 0, address: Value | None = None, number: Value | int = 0
+) -> Operation:
     operands = [address or Constant(GENERIC, 0), Constant(I64, number) if isinstance(number, int) else number]
     # A spin loop that only looks at the monitor is still one.
     return Operation(_OBSERVE, operands, [], {"event": int(event), "site": site, "steady": True}, at.location)
@@ -70,16 +72,18 @@ def probe_intrinsics(program: Program) -> None:
             if wide or name == "cluster_wait":
                 block.operations.append(_probe(operation, Event.WIDE_WAIT, number=wide))
             elif name == "mbarrier_test":
-                block.operations.append(_probe(operation, Event.MBARRIER_TEST, 0, operation.operands[0], operation.result))
+                block.operations.append(
+                    _probe(operation, Event.MBARRIER_TEST, 0, operation.operands[0], operation.result)
+                )
 
 
 def probe_expanded(program: Program) -> None:
-    """Observe accesses, fences and barriers, and where each thread starts and ends."""
+    """Observe accesses, fences and barriers, and where each thread starts."""
     prober, module = _Prober(program), program.module
     prober.mark_ways_past_barriers()
     for function in module.functions.values():
         for block in function.blocks:
-            block.operations = [it for old in block.operations for it in prober.around(old, function is module.kernel)]
+            block.operations = [it for old in block.operations for it in prober.around(old)]
     start = module.kernel.blocks[0].operations
     start.insert(0, _probe(start[0], Event.START))
 
@@ -94,7 +98,9 @@ class _Prober:
         self._sites: dict[tuple[str, Location | None], int] = {}
         parameters = enumerate(zip(program.module.kernel.parameters, program.module.parameters, strict=True))
         self._constant = {
-            value for at, (value, facts) in parameters if facts.blob_size or facts.exclusive and at not in program.written
+            value
+            for at, (value, facts) in parameters
+            if facts.blob_size or facts.exclusive and at not in program.written
         }
 
     def _site(self, operation: Operation, verb: str, exception: str, conflict: str, alone: tuple[str, str]) -> int:
@@ -127,7 +133,9 @@ class _Prober:
                     accesses = (access_of(it) for each in flow.blocks if each in onward for it in each.operations)
                     if write := next((it for it in accesses if it and it.writes and self._is_visible(it)), None):
                         site = self._barrier_site(write.operation, "goes on")
-                        later.operations.insert(0, _probe(barrier, Event.PASS, site, number=self._barrier_site(barrier)))
+                        later.operations.insert(
+                            0, _probe(barrier, Event.PASS, site, number=self._barrier_site(barrier))
+                        )
                     break
 
     def _is_visible(self, access: Access) -> bool:
@@ -137,21 +145,22 @@ class _Prober:
             return False
         return not all(it in self._constant or origins.kind(it) in _PRIVATE for it in origins.of(operation.operands[0]))
 
-    def around(self, operation: Operation, in_kernel: bool) -> Iterator[Operation]:
+    def around(self, operation: Operation) -> Iterator[Operation]:
         """Yield an operation with its probes."""
         opcode, access, after = operation.opcode, access_of(operation), []
         if access is not None and self._is_visible(access):
             event, number = Event.WRITE if access.writes else Event.READ, access.size
             if access.atomic:
                 loads = bool(operation.results)
-                event, number = Event.ATOMIC, number | _flags(operation) | events.LOADS * loads | events.STORES * access.writes
+                event, number = (
+                    Event.ATOMIC,
+                    number | _flags(operation) | events.LOADS * loads | events.STORES * access.writes,
+                )
             yield _probe(operation, event, self._access_site(access), operation.operands[0], number)
         elif opcode is ops.STORE and made_in(operation, mbarriers.__file__, "account"):
             after = [_probe(operation, Event.MBARRIER_UPDATE, 0, operation.operands[0])]
         elif opcode.name == "fence":
             yield _probe(operation, Event.FENCE, number=_flags(operation))
-        elif opcode is ops.RETURN and in_kernel:
-            yield _probe(operation, Event.END)
         elif opcode is emulation.suspend and operation.attributes["reason"] in (Reason.BARRIER, Reason.ARRIVAL):
             waits = _waits_at_barrier(operation)
             yield _probe(operation, Event.ARRIVE, self._barrier_site(operation), number=int(waits))

@@ -20,13 +20,14 @@ class Fault(Exception):
 
 
 class _Word:
-    __slots__ = ("narrow", "reads", "updates", "writes", "written")
+    __slots__ = ("narrow", "peeks", "reads", "updates", "writes", "written")
 
     def __init__(self) -> None:
         self.writes: list[Record] = []
         self.reads: dict[tuple[Thread, int, int], Record] = {}
         self.updates: dict[tuple[Thread, int, int], Record] = {}
-        """The atomic writes, of which any number may be unordered."""
+        self.peeks: dict[tuple[Thread, int, int], Record] = {}
+        """The atomic writes and the atomic reads, which are kept apart since they seldom need comparing."""
         self.narrow = False
         """Some access was atomic only within its block."""
         self.written = 0
@@ -48,10 +49,13 @@ class Shadow:
             defined &= word.written & mask == mask
             word.narrow |= kind == ATOMIC_IN_BLOCK
             _compare(record, word.writes)
-            if word.updates and (kind == PLAIN or word.narrow):
-                _compare(record, word.updates.values())
+            if kind == PLAIN or word.narrow:
+                if word.updates:
+                    _compare(record, word.updates.values())
+                if word.peeks and writes:
+                    _compare(record, word.peeks.values())
             if not writes:
-                word.reads[thread, mask, kind] = record
+                (word.reads if kind == PLAIN else word.peeks)[thread, mask, kind] = record
             else:
                 _compare(record, word.reads.values())
                 word.written |= mask
@@ -61,7 +65,7 @@ class Shadow:
                     # All that it covers came before it, so whatever races with those races with this too.
                     word.writes = [record, *[old for old in word.writes if old[3] & ~mask]]
                     if mask == 15:
-                        word.reads, word.updates = {}, {}
+                        word.reads, word.updates, word.peeks = {}, {}, {}
             rest, index = rest >> 4, index + 1
         return defined
 

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def sanitized(monkeypatch):
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
