@@ -72,6 +72,9 @@ def export_kernel(
         raise CompileError(f"a kernel is exported as 'ptx' or 'cubin', not {format!r}")
     if arch == "cpu" or backend_target(kernel._options) == "cpu":
         raise CompileError("a kernel is exported for a GPU", "give an architecture such as arch='sm_90'")
+    if kernel._options.safe or kernel._options.shapes:
+        cause = "the options safe and shapes rest on checks that bytewarp makes at each launch"
+        raise CompileError(cause, "export kernel.with_options(safe=False, shapes={})")
     name, passes = checked_name(name or kernel.function.__name__), kernel._options.passes
     standalone = kernel.with_options(passes=(*(DEFAULT_PASSES if passes is None else passes), use_cuda_assertions))
     listing = standalone.compile(*arguments, arch=arch, **keywords)

@@ -130,7 +130,7 @@ def _linked(inputs: Sequence[Input], options: Sequence[str]) -> Iterator[tuple[A
         yield linker, handle
     except linker.nvJitLinkError as error:
         log = _text(_fetch(linker.get_error_log_size, linker.get_error_log, handle)) if handle else ""
-        mismatched = handle is None or re.search(r"version|newer|nvvmAddNVVMContainerToProgram", log, re.IGNORECASE)
+        mismatched = handle is None or re.search(r"newer|Unsupported \.version|nvvmAddNVVMContainerToProgram", log)
         hint = "this is nvJitLink {}.{}, and it must be as new as each compiler of its input: ".format(
             *found.version or ()
         )

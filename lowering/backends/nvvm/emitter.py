@@ -27,6 +27,10 @@ _LIBDEVICE = {name: name for name in ("fabs", "floor", "ceil", "trunc", "rint", 
     "maxnum": "fmax",
 }
 """LLVM's float intrinsics that NVVM IR lacks, and the functions that do the same."""
+_METADATA = {
+    "spFlags: DISPFlagDefinition | DISPFlagOptimized": "isDefinition: true, isOptimized: true",
+    'i32 2, !"Debug Info Version"': 'i32 1, !"Debug Info Version"',  # As NVRTC has it, or the two would not link.
+}
 _ANNOTATIONS = {"reqntid": "reqntid{}", "maxntid": "maxntid{}", "cluster_dim": "cluster_dim_{}"}
 
 
@@ -64,8 +68,9 @@ class NvvmEmitter(NvptxEmitter):
         return self.render(*heading)
 
     def node(self, text: str) -> str:
-        flags = "spFlags: DISPFlagDefinition | DISPFlagOptimized"
-        return super().node(text.replace(flags, "isDefinition: true, isOptimized: true"))
+        for modern, older in _METADATA.items():
+            text = text.replace(modern, older)
+        return super().node(text)
 
     def emit_kernel(self, function: Function) -> None:
         super().emit_kernel(function)

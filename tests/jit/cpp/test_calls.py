@@ -206,6 +206,12 @@ def test_the_disk_cache_follows_headers(tmp_path, cache):
     assert seen == [(0, False), (1, False), (0, True)]
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100"])
+def test_line_information_survives_linking(arch):
+    x = np.ones(2, np.float32)
+    assert "test_calls.py" in blending(LIBRARY, lineinfo=True).compile(x, x.copy(), arch=arch).ptx
+
+
 def test_a_kernel_that_calls_cpp_pickles():
     kernel, out = pickle.loads(pickle.dumps(blending(LIBRARY))), np.zeros(1, np.float32)
     kernel[1, 1](np.float32([2, 1]), out)

@@ -177,6 +177,8 @@ def test_what_cannot_be_exported_is_refused():
         "not a name in C": lambda: cpp.export_function(lambda: None),
         "use export_kernel": lambda: cpp.export_function(EXAMPLE["saxpy"]),
         "use export_function": lambda: cpp.export_kernel(silent),
+        "safe=False": lambda: cpp.export_kernel(EXAMPLE["saxpy"].with_options(safe=True), 1.0, VECTOR, VECTOR),
+        "shapes rest on": lambda: cpp.export_kernel(EXAMPLE["saxpy"].with_options(shapes={"x": "n", "y": "n"})),
         "for a GPU": lambda: cpp.export_kernel(EXAMPLE["saxpy"], 1.0, VECTOR, VECTOR, arch="cpu"),
         "'ptx' or 'cubin'": lambda: cpp.export_kernel(EXAMPLE["saxpy"], 1.0, VECTOR, VECTOR, format="exe"),
     }.items():
