@@ -1,0 +1,1 @@
+"""`install` puts this folder on PYTHONPATH, so that each child process runs its `sitecustomize`."""

@@ -1,0 +1,60 @@
+"""`shared.array`, `local.array` and `const.array_like`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytewarp.cuda.semantics.numbers import dtype_of, primitive
+from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsics.memory import spaces
+from bytewarp.tracer.context import Context, NeedsConstant
+from bytewarp.tracer.values.abstract import Abstract
+
+
+def _shape(context: Context, shape: Abstract) -> Any:
+    try:
+        return context.static(shape, "the shape of a shared or local array")
+    except NeedsConstant as error:
+        error.hint = "use literals, globals or closure variables; cuda.shared.array(0, dtype) is sized by the launch"
+        raise
+
+
+@primitive("shared.array")
+def _shared_array(context: Context, shape: Abstract, dtype: Abstract, alignment: Any = None) -> Abstract:
+    """Return an array that a block shares. With the shape 0, it is the launch's dynamic shared memory."""
+    if _shape(context, shape) in (0, (0,)):
+        return context.call(spaces.dynamic_shared, [dtype_of(context, dtype)])
+    boundary = max(context.static(alignment, "the alignment") or 0, 16)
+    return context.call(spaces.shared, [shape, dtype_of(context, dtype), boundary])
+
+
+@primitive("local.array")
+def _local_array(context: Context, shape: Abstract, dtype: Abstract, alignment: Any = None) -> Abstract:
+    """Return an array of the thread's own."""
+    if (context.static(alignment, "the alignment") or 0) > 16:
+        raise CompileError("bytewarp.cuda does not support a local array's alignment above 16")
+    return context.call(spaces.local, [_shape(context, shape), dtype_of(context, dtype)])
+
+
+@primitive("const.array_like")
+def _array_like(context: Context, ndarray: Abstract) -> Abstract:
+    """Return a global NumPy array as a read-only array in constant memory."""
+    array = context.array(ndarray, "the argument of const.array_like")
+    if array.layout.writable:
+        raise CompileError("const.array_like needs a global NumPy array, or one of the kernel's closure")
+    try:
+        return context.call(spaces.constant, [array])
+    except CompileError:
+        return array  # It is already a read-only table in global memory, which gives the same values.
+
+
+class shared:
+    array = _shared_array
+
+
+class local:
+    array = _local_array
+
+
+class const:
+    array_like = _array_like

@@ -1,0 +1,255 @@
+"""`jit`, and the object that it makes of a function: a kernel on the host, and a device function in a kernel."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
+
+from bytewarp import runtime
+from bytewarp.cuda import types
+from bytewarp.cuda.cudadrv.driver import native_stream
+from bytewarp.cuda.overloads import Overload, Overloads, example
+from bytewarp.cuda.semantics import signatures
+from bytewarp.cuda.semantics.rules import NumbaRules
+from bytewarp.errors import CompileError, KernelError
+from bytewarp.launch.kernel import Kernel, Launch
+from bytewarp.launch.options import Options
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.values.abstract import Abstract
+
+_HINTS = {"device", "inline", "forceinline", "cache", "lto", "nrt", "shared_memory_carveout", "nopython", "nogil"}
+"""Options that change no result: helpers are inlined and kernels cached without being asked."""
+_OPTIONS = {"fastmath", "debug", "boundscheck", "opt", "lineinfo", "max_registers", "launch_bounds", "link"}
+
+
+def jit(func_or_sig: Any = None, device: bool = False, inline: Any = "never", **options: Any) -> Any:
+    """Make a function a kernel or a device function, with Numba's types. It is compiled when it is first launched.
+
+    `func_or_sig` may be a signature or a list of them, to which calls are then converted.
+    """
+    for name, value in options.items():
+        if name not in _HINTS | _OPTIONS and value not in (None, (), []):
+            raise NotImplementedError(f"bytewarp.cuda does not support the option {name!r} of jit")
+    if isinstance(func_or_sig, FunctionType) or hasattr(func_or_sig, "py_func"):
+        return Dispatcher(func_or_sig, (), {**options, "device": device})
+    listed = func_or_sig if isinstance(func_or_sig, list) else [] if func_or_sig is None else [func_or_sig]
+    declared = tuple(map(types.as_signature, listed))
+    return lambda function: Dispatcher(function, declared, {**options, "device": device})
+
+
+class _Call(Primitive):
+    """`Dispatcher.__call__`. Its rule answers a call in a kernel, and this a call on the host."""
+
+    def __call__(self, dispatcher: Dispatcher, /, *arguments: Any, **keywords: Any) -> NoReturn:
+        name = dispatcher.py_func.__name__
+        raise ValueError(
+            f"the launch configuration was not specified: write {name}[blocks, threads](...); "
+            f"{name}.py_func is the plain function"
+        )
+
+
+class Dispatcher:
+    """A function decorated with `jit`."""
+
+    __kernel_constant__ = True
+
+    def __init__(self, function: Any, declared: Sequence[types.Signature], options: Mapping[str, Any]) -> None:
+        function = getattr(function, "py_func", function)
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"jit takes a Python function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self.targetoptions = dict(options)
+        self._declared = tuple(declared)
+        self._fastmath, self._debug = bool(options.get("fastmath")), bool(options.get("debug"))
+        self._link = _linking().libraries(options["link"]) if options.get("link") else ()
+
+    @property
+    def _identity(self) -> str:
+        """What the disk cache must know of this object, besides its function."""
+        return repr((self._declared, self._fastmath, self._link and _linking().digest(self._link)))
+
+    def __repr__(self) -> str:
+        return f"<cuda.jit function {self.py_func.__qualname__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bytewarp.launch import pickling
+
+        return _restored, (pickling.dumps(self.py_func), self._declared, self.targetoptions)  # type: ignore[arg-type]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Dispatcher:
+        return self
+
+    @_Call
+    def __call__(context: Any, self: Any, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        dispatcher: Dispatcher = self.value
+        return dispatcher._trace(context, arguments, keywords)
+
+    def _trace(self, context: Context, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+        context.reads.fixed(self, "_identity")
+        function, result_type = context.reads.fixed(self, "py_func"), None
+        if self._declared:
+            names = function.__code__.co_varnames[len(arguments) : function.__code__.co_argcount]
+            named = {name: value for name, value in keywords.items() if name in names}
+            arguments = [*arguments, *(named[name] for name in names if name in named)]
+            keywords = {name: value for name, value in keywords.items() if name not in named}
+            chosen = signatures.choose(context, function.__name__, self._declared, arguments)
+            arguments = [signatures.converted(context, *pair) for pair in zip(arguments, chosen.args, strict=True)]
+            result_type = chosen.return_type
+        outer = context.options
+        inherited = outer.rules if isinstance(outer.rules, NumbaRules) else NumbaRules()
+        rules = NumbaRules(self._fastmath, inherited.debug, tuple(dict.fromkeys((*inherited.link, *self._link))))
+        context.options = dataclasses.replace(outer, rules=rules)
+        try:
+            return signatures.converted(context, context.call(function, arguments, keywords), result_type)
+        finally:
+            context.options = outer
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """The bytewarp kernel that a launch runs."""
+        given = self.targetoptions.get
+        bounds = given("launch_bounds")
+        max_threads, min_blocks, *_ = (*bounds, None) if isinstance(bounds, tuple) else (bounds, None)
+        options = {
+            "rules": NumbaRules(self._fastmath, self._debug),
+            "boundscheck": bool(given("boundscheck") or self._debug or os.environ.get("NUMBA_BOUNDSCHECK") == "1"),
+            "opt": 1 if given("opt") is False else 3,
+            "lineinfo": bool(given("lineinfo") or self._debug),
+            "max_registers": given("max_registers") and max(given("max_registers", 0), 16) or None,
+            "max_threads": max_threads,
+            "min_blocks": min_blocks,
+        }
+        return Kernel(_converting(self) if self._declared or self._link else self.py_func, Options().updated(options))
+
+    def __getitem__(self, configuration: Any) -> Launch:
+        """Take `[blocks, threads, stream, shared_bytes]`, of which the last two are optional."""
+        if type(configuration) is tuple and len(configuration) > 2:
+            configuration = *configuration[:2], native_stream(configuration[2]), *configuration[3:]
+        return functools.partial(_debugged, self.kernel[configuration]) if self._debug else self.kernel[configuration]
+
+    def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        return self[griddim, blockdim, stream, sharedmem]
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        """Launch at least `ntasks` threads, in blocks of `tpb` or of a suitable size."""
+        if ntasks < 0:
+            raise ValueError(f"forall() cannot launch {ntasks} tasks")
+        if tpb and ntasks:
+            return self[-(-ntasks // tpb), tpb, stream, sharedmem]
+        launch = self.kernel.over(ntasks, stream=native_stream(stream), shared_bytes=sharedmem)
+        return functools.partial(_debugged, launch) if self._debug else launch
+
+    def specialize(self, *arguments: Any) -> Dispatcher:
+        """Compile for some arguments, and return this object: launches are as fast without it."""
+        self.kernel.compile(*arguments, arch=runtime.current_device().arch)
+        return self
+
+    def compile(self, sig: Any) -> Overload:
+        return self.overloads[sig]
+
+    @property
+    def overloads(self) -> Overloads:
+        """The compiled kernels, by their argument types."""
+        return Overloads(self.kernel, [signature.args for signature in self._declared])
+
+    @property
+    def signatures(self) -> list[tuple[types.Type, ...]]:
+        return list(self.overloads)
+
+    def _ask(self, question: Callable[[Overload], Any], signature: Any) -> Any:
+        if signature is not None:
+            return question(self.overloads[signature])
+        return {key: question(overload) for key, overload in self.overloads.items()}
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.listing.ptx, signature)
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.listing.llvm, signature)
+
+    def inspect_types(self, file: Any = None) -> None:
+        """Print the typed MIR of each signature."""
+        print(*self._ask(lambda overload: overload.listing.mir, None).values(), sep="\n", file=file)
+
+    def get_regs_per_thread(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.function.resources.registers, signature)
+
+    def get_shared_mem_per_block(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.function.resources.shared_bytes, signature)
+
+    def get_local_mem_per_thread(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.function.resources.local_bytes, signature)
+
+    def get_const_mem_size(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.function.resources.constant_bytes, signature)
+
+    def get_max_threads_per_block(self, signature: Any = None) -> Any:
+        return self._ask(lambda overload: overload.function.resources.max_threads, signature)
+
+
+def _linking() -> Any:
+    from bytewarp.cuda import linking  # Few programs need the C++ tools.
+
+    return linking
+
+
+def _restored(pickled: bytes, declared: Sequence[types.Signature], options: Mapping[str, Any]) -> Dispatcher:
+    from bytewarp.launch import pickling
+
+    return Dispatcher(pickling.loads(pickled), declared, options)
+
+
+def _converting(dispatcher: Dispatcher) -> FunctionType:
+    """Return a function with the same parameters that calls the dispatcher.
+
+    Arguments are thus converted on the device, and a launch costs the host no more than one without a signature.
+    """
+    original = dispatcher.py_func
+    code = original.__code__
+    names = ", ".join(code.co_varnames[: code.co_argcount])
+    names = "*arguments" if code.co_flags & inspect.CO_VARARGS else names
+    entry: FunctionType = eval(f"lambda _bw_target: lambda {names}: _bw_target({names})", globals())(dispatcher)
+    place = {name: getattr(code, name) for name in ("co_name", "co_qualname", "co_filename", "co_firstlineno")}
+    entry.__code__ = entry.__code__.replace(**place)
+    for name in ("__name__", "__qualname__", "__module__", "__defaults__"):
+        setattr(entry, name, getattr(original, name))
+    return entry
+
+
+def _debugged(launch: Launch, *arguments: Any) -> None:
+    """Wait for a launch, and raise a failure as the class that the kernel raised."""
+    try:
+        launch(*arguments)
+        runtime.synchronize()
+    except KernelError as error:
+        cls = getattr(builtins, error.cause.partition(":")[0], None)
+        if isinstance(cls, type) and issubclass(cls, Exception):
+            raise cls(str(error).partition(":")[2].lstrip()) from None
+        raise
+
+
+def compile_ptx(pyfunc: Any, sig: Any, *, cc: Any = None, device: bool = False, **options: Any) -> tuple[str, Any]:
+    """Return a kernel's PTX, and its result type. It needs no GPU, and its parameters are laid out as bytewarp's."""
+    if device or options.pop("abi", "numba") != "numba" or options.pop("output", "ptx") != "ptx":
+        raise CompileError(
+            "bytewarp.cuda does not support compile_ptx for a device function, another ABI or another output",
+            "use bytewarp.cpp.export_function",
+        )
+    signature = types.as_signature(sig)
+    kernel = jit(signature, **options)(pyfunc).kernel
+    arch = None if cc is None else "sm_" + "".join(map(str, cc))
+    return kernel.compile(*map(example, signature.args), arch=arch or "sm_75").ptx, types.void
+
+
+def compile_ptx_for_current_device(pyfunc: Any, sig: Any, **options: Any) -> tuple[str, Any]:
+    return compile_ptx(
+        pyfunc, sig, cc=runtime.current_device().compute_capability if runtime.gpus() else (9, 0), **options
+    )

@@ -1,0 +1,164 @@
+"""The built-in and `math` functions whose types or values in Numba differ from Python's."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bytewarp.cuda import types as numba_types
+from bytewarp.cuda.semantics.numbers import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    cast,
+    common_type,
+    dtype_of,
+    primitive,
+    type_of,
+    typed,
+)
+from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsics.arithmetic import fast
+from bytewarp.tracer import library, types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
+from bytewarp.tracer.semantics.formulas import c_math
+from bytewarp.tracer.values.abstract import Abstract, Method, NumberType, Static, Tuple
+
+APPROXIMATE: dict[str, Any] = {
+    **{name: getattr(fast, name) for name in "exp exp2 log log2 pow sin cos tanh sqrt".split()},
+    "log10": lambda x: fast.log2(x) * math.log10(2),
+    "tan": lambda x: fast.divide(fast.sin(x), fast.cos(x)),
+}
+"""What `fastmath` makes of float32 functions."""
+
+_FUNCTIONS: dict[Any, Any] = {}
+
+
+def _replaces(function: Any) -> Callable[[Callable[..., Any]], Any]:
+    return lambda rule: _FUNCTIONS.setdefault(function, primitive(function.__name__)(rule))
+
+
+def _as_python(context: Context, function: Any, *arguments: Abstract) -> Abstract:
+    return context.call(library.implementation(function), arguments)
+
+
+def _number(context: Context, value: Abstract) -> NumberType | None:
+    return type_of(context.number(value))
+
+
+@_replaces(int)
+def _int(context: Context, value: Any = 0) -> Abstract:
+    number = _number(context, value)
+    if number is None or isinstance(value, Static):
+        return _as_python(context, int, value)
+    return context.number(value) if number.type.is_integer else cast(context, value, INT64)
+
+
+@_replaces(float)
+def _float(context: Context, value: Any = 0.0) -> Abstract:
+    number = _number(context, value)
+    keeps = number is not None and number.type.is_float and not number.complex
+    return context.number(value) if keeps else _as_python(context, float, value)
+
+
+@_replaces(complex)
+def _complex(context: Context, *parts: Abstract) -> Abstract:
+    single = parts and all((_number(context, part) or FLOAT64).type is types.F32 for part in parts)
+    return _as_python(context, np.complex64 if single else complex, *parts)
+
+
+@_replaces(round)
+def _round(context: Context, value: Abstract, ndigits: Any = None) -> Abstract:
+    number = common_type(context, [value], "round")
+    if not (isinstance(ndigits, Static) and ndigits.value is None):
+        return _as_python(context, round, value if number.type.is_float else cast(context, value, FLOAT64), ndigits)
+    if number.type.is_float and not isinstance(value, Static):
+        return cast(context, context.call(c_math, ["rint", context.number(value)]), INT64)
+    return _as_python(context, round, value)
+
+
+@_replaces(range)
+def _range(context: Context, *bounds: Abstract) -> Abstract:
+    """Floats are truncated, so `range(math.ceil(n / 32))` works although `ceil` gives a float."""
+    whole = [cast(context, bound, INT64) if _number(context, bound) else bound for bound in bounds]
+    return _as_python(context, range, *whole)
+
+
+def _extreme(function: Any) -> None:
+    @_replaces(function)
+    def rule(context: Context, *values: Abstract) -> Abstract:
+        items = values[0].items if len(values) == 1 and isinstance(values[0], Tuple) else values
+        if len(items) < 2 or not all(_number(context, item) for item in items):
+            return _as_python(context, function, *values)
+        number = common_type(context, items, function.__name__)
+        converted = [cast(context, item, number) for item in items]
+        if not number.type.is_float or number.complex:
+            return _as_python(context, function, *converted)
+        # The hardware's minimum and maximum, in which a NaN loses.
+        return functools.reduce(lambda a, b: context.call(c_math, [f"f{function.__name__}", a, b]), converted)
+
+
+_extreme(min)
+_extreme(max)
+
+
+@functools.cache
+def _math(function: Any, fastmath: bool) -> Any:
+    name = function.__name__
+
+    @primitive(name)
+    def rule(context: Context, *arguments: Abstract) -> Abstract:
+        if not arguments:
+            raise CompileError(f"math.{name}() needs an argument")
+        number = common_type(context, arguments, name)
+        if name == "pow" and (_number(context, arguments[0]), _number(context, arguments[-1])) == (FLOAT32, INT32):
+            return context.operate("pow", *arguments)
+        if number.complex:
+            raise CompileError(f"math.{name}() needs a real number", "use cmath")
+        number = number if number.type.is_float else FLOAT64
+        values = [cast(context, value, number) for value in arguments]
+        if fastmath and number == FLOAT32 and name in APPROXIMATE:
+            return context.call(APPROXIMATE[name], values)
+        if name in ("floor", "ceil", "trunc"):
+            return context.call(c_math, [name, *values])
+        return cast(context, _as_python(context, function, *values), number)
+
+    return rule
+
+
+_MATH = {getattr(math, name) for name in (*MATH_FUNCTIONS, "gamma") if hasattr(math, name) and name != "ldexp"}
+
+
+@primitive("cast")
+def _cast(context: Context, type: Abstract, value: Any = 0, *imaginary: Abstract) -> Abstract:
+    number = NumberType.of_dtype(dtype := dtype_of(context, type))
+    if number is None:
+        raise CompileError(f"a kernel cannot build a record of {dtype}")
+    if imaginary or number == BOOL or _number(context, value) is None:
+        return _as_python(context, dtype.type, value, *imaginary)
+    return cast(context, value, number)
+
+
+@primitive("ufunc")
+def _with_typed_arguments(context: Context, function: Abstract, *arguments: Abstract) -> Abstract:
+    return _as_python(context, context.static(function, "a function"), *map(typed, arguments))
+
+
+def implementation(callee: Any, fastmath: bool) -> Any:
+    """Return what stands for a function in a Numba kernel, or None if it is as in any other kernel."""
+    if numba_types.is_type(callee):
+        return Method((Static(_cast), Static(callee)))
+    if library.implementation(callee) is None:
+        return None
+    if isinstance(callee, type) and issubclass(callee, np.generic):
+        return Method((Static(_cast), Static(callee)))
+    if isinstance(callee, np.ufunc):
+        return Method((Static(_with_typed_arguments), Static(callee)))
+    return _math(callee, fastmath) if callee in _MATH else _FUNCTIONS.get(callee)
