@@ -67,7 +67,7 @@ _NAMES_BY_MODULE = {
     "tuning.tuner": "autotune",
 }
 _HOST_NAMES = {name: f"bytewarp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
-_SUBPACKAGES = ("cpp", "errors", "extend", "kernels", "torch")
+_SUBPACKAGES = ("cuda", "cpp", "errors", "extend", "kernels", "torch")
 _LAYERS = ("lowering", "runtime", "tracer")
 
 

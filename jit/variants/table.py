@@ -76,6 +76,9 @@ class Table:
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits + self.native_hits.value, self.disk_hits, self.compiles)
 
+    def variants(self) -> list[Variant]:
+        return [variant for variants in self._variants.values() for variant in variants]
+
     def select(self, signature: Signature, overlaps: Overlaps, observe: bool = False) -> tuple[Variant, bool]:
         """Return the variant for a call whose arrays at these positions overlap, and whether it was in memory."""
         variant = self._find(signature, overlaps)

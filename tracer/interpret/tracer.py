@@ -134,6 +134,8 @@ class Tracer(Context):
         lifted = lift(value)
         if isinstance(lifted, Static) and isinstance(lifted.value, (np.ndarray, np.void)):
             return arrays.table(self, lifted.value)
+        if hasattr(type(value), "__kernel_value__"):  # It stands for a run-time value, as `numba.cuda.laneid` does.
+            return self.call(type(value).__kernel_value__, [lifted])
         return lifted
 
     def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
