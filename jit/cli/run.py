@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="check kernels for races, on the CPU; with --target cuda, give compute-sanitizer the Python lines",
     )
+    parser.add_argument("--as-numba", action="store_true", help="make bytewarp.cuda answer for numba.cuda")
     parser.add_argument("script", help="a Python file")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
 
@@ -30,6 +31,10 @@ def run(options: argparse.Namespace) -> int:
         os.environ["BYTEWARP_TARGET"] = options.target or "cpu"
     if options.sanitize:
         os.environ["BYTEWARP_SANITIZE"] = "1"
+    if options.as_numba:
+        from bytewarp import cuda
+
+        cuda.install()
     sys.argv = [options.script, *options.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(options.script)))
     try:
