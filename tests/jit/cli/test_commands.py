@@ -88,6 +88,14 @@ def test_run_sanitize_finds_a_race(tmp_path):
     assert done.returncode == 1 and "race" in done.stderr.lower()
 
 
+def test_run_as_numba(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "from numba import cuda\nimport bytewarp.cuda\nassert cuda.jit is bytewarp.cuda.jit"
+    )
+    done = command("run", "--as-numba", "main.py")
+    assert done.returncode == 0, done.stderr
+
+
 def test_inspect_reports_every_stage(capsys, cache):
     report = as_json(capsys, "módule.py:scale", VECTOR, "n=64", "--arch", "sm_80")
     stages = list(report["stages"])
