@@ -213,7 +213,7 @@ def build(cuda, random, types):
 
     @cuda.jit
     def locked_counts(x, locks, out):
-        count = cuda.syncthreads_count(x[cuda.grid(1)] > 0)
+        count = cuda.syncthreads_count(types.int32(x[cuda.grid(1)] > 0))
         if cuda.threadIdx.x == 0:
             slot = cuda.blockIdx.x % len(locks)
             while cuda.atomic.cas(locks, slot, 0, 1) != 0:

@@ -25,7 +25,7 @@ def per_thread_default_stream() -> Stream:
 
 def external_stream(ptr: int) -> Stream:
     """Wrap another library's stream, which must outlive the arrays used on it."""
-    return Stream(runtime.as_stream(ptr))
+    return Stream(runtime.as_stream(ptr)) if runtime.gpus() else default_stream()
 
 
 def event(timing: bool = True) -> Event:
