@@ -9,6 +9,7 @@ from bench.textbook import problems, with_bytewarp
 from bench.textbook.with_bytewarp import THREADS, TILE
 
 TARGET = 1 / 1.02
+TILED = {"block": (TILE, TILE), "min_blocks": 2}
 
 
 def raw_add(x, y, out):
@@ -24,7 +25,7 @@ def safe_add(x, y, out: bw.DisjointSlice):
         out[i] = x[i] + y[i]
 
 
-@bw.kernel(safe=True, block=(TILE, TILE), shapes={"a": "m k", "b": "k n", "c": "m n"})
+@bw.kernel(safe=True, shapes={"a": "m k", "b": "k n", "c": "m n"}, **TILED)
 def safe_gemm(a, b, c: bw.DisjointSlice):
     a_tile, b_tile = bw.shared((TILE, TILE), np.float32), bw.shared((TILE, TILE), np.float32)
     (m, depth), n = a.shape, b.shape[1]
@@ -56,5 +57,5 @@ def bench_vector_add(compare):
 
 
 def bench_tiled_gemm(compare):
-    raw = bw.kernel(with_bytewarp.gemm, boundscheck=False, block=(TILE, TILE))
+    raw = bw.kernel(with_bytewarp.gemm, boundscheck=False, **TILED)
     against_raw(compare, problems.gemm(), safe_gemm, raw)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+import collections
+import math
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,12 @@ from bytewarp.lowering.intrinsics.emulation import view
 from bytewarp.lowering.intrinsics.memory import dynamic_shared
 from bytewarp.lowering.intrinsics.position import block_size, thread_rank
 from bytewarp.lowering.intrinsics.together.barriers import sync_threads
+from bytewarp.lowering.safety.races import Contested
+from bytewarp.lowering.safety.symbols import BlockShape, Subject
+from bytewarp.lowering.safety.uniformity import Uniformity
 from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Module, Operation
+from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
 from bytewarp.tracer.types import I32
 
 _WORD = 4
@@ -40,6 +45,27 @@ def _clear(*pointers: Any, words: int = 0, together: bool = True) -> None:
 
 
 _CLEAR = Intrinsic(_clear, name="clear", effects=Effect.WRITE, nvptx=Expansion(_clear), cpu=Expansion(_clear))
+
+
+def maybe_unwritten(
+    subject: Subject, uniformity: Uniformity, shape: BlockShape, contested: Mapping[Operation, Contested]
+) -> set[Hashable]:
+    """Return the arrays that a race-free kernel may read before it has written them.
+
+    Threads store to different places. So one store by them all, of as many bytes as the array has, fills it.
+    """
+    flow, threads, found = subject.flow, math.prod(extent or 0 for extent in shape), set()
+    filled: dict[Hashable, list[Block]] = collections.defaultdict(list)
+    for block in flow.blocks:
+        for access, arrays in (contested[operation] for operation in block.operations if operation in contested):
+            if access.operation.results:
+                found |= {it for it in arrays if not any(flow.dominates(above, block) for above in filled[it])}
+            elif not access.atomic and len(arrays) == 1 and block not in uniformity.parted:
+                (array,) = arrays
+                made = subject.origins.definitions.get(array) if isinstance(array, Value) else None
+                if made is not None and made.attributes["size"] == threads * access.size:
+                    filled[array].append(block)
+    return found
 
 
 def clear_arrays(module: Module, shared: Collection[Hashable]) -> None:

@@ -38,7 +38,7 @@ def vouched_for(function: Function) -> set[Operation]:
     """
     if not any(operation.opcode is ENTER for operation in function.operations()):
         return set()
-    flow, found = Flow(function), set()
+    flow, found = Flow(function), set[Operation]()
     entering: dict[Block, _Stack] = {flow.blocks[0]: ()}
     changed = True
     while changed:

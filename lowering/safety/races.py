@@ -85,28 +85,27 @@ class _Interval:
     """The blocks that threads can reach from one barrier, up to the next."""
 
     def __init__(self, subject: Subject, uniformity: Uniformity, start: Block) -> None:
-        self._subject, self._uniformity, self._start = subject, uniformity, start
+        self._subject, self._uniformity = subject, uniformity
         self.blocks = reachable([start], _ends_in_barrier)
-        self._paths: dict[Block, tuple[dict[Block, None], dict[Block, None]]] = {}
+        self._onward: dict[Block, dict[Block, None]] = {}
 
-    def _around(self, home: Block) -> tuple[dict[Block, None], dict[Block, None]]:
-        """Return the blocks that a thread can reach in the interval before it has left a block, and after."""
-        if home not in self._paths:
-            before = reachable([self._start], lambda block: block is home or _ends_in_barrier(block))
-            self._paths[home] = before, reachable(() if _ends_in_barrier(home) else home.successors, _ends_in_barrier)
-        return self._paths[home]
+    def _leads(self, source: Block, target: Block) -> bool:
+        """Say whether a thread can go from the end of one block to another with no barrier."""
+        if source not in self._onward:
+            self._onward[source] = reachable(() if _ends_in_barrier(source) else source.successors, _ends_in_barrier)
+        return target in self._onward[source]
 
     def _instance(self, at: Block, value: Value | None, home: Block) -> str | None:
-        """Say when a uniform value was made: last before the barrier, or just once since."""
-        if not self._uniformity.is_uniform(value, home):
+        """Say which run of its definition gives a uniform value at a block, if that is the same for all threads."""
+        uniformity = self._uniformity
+        if not uniformity.is_uniform(value, home):
             return None
-        if home not in self.blocks:
-            return "before"
-        before, after = self._around(home)
-        if at is not home and at in before:
-            return None if at in after else "before"
-        repeated = [home, *(header for header, body in self._subject.loops.items() if home in body)]
-        return None if any(it in self.blocks and it in self._around(it)[1] for it in repeated) else "since"
+        if home not in self.blocks or not (at is home or self._leads(home, at)):
+            return "the last before the interval"
+        # All threads run it equally often, but for one that is on its way to fail.
+        if home not in uniformity.parted and at in uniformity.after and not self._leads(at, home):
+            return "the last of the interval"
+        return None
 
     def apart(self, shape: BlockShape, *sides: tuple[Block, Access]) -> bool:
         pair = Pair(self._subject, shape)

@@ -55,6 +55,7 @@ class Pair:
         self.facts: list[Formula] = []
         self._atoms: dict[Hashable, Linear] = {}
         self._products: list[tuple[Linear, Linear, Linear]] = []
+        self._xors: list[tuple[Linear, Linear, Linear]] = []
 
     def atom(self, key: Hashable, facts: Callable[[Linear], list[Formula]] = lambda _: []) -> Linear:
         if key not in self._atoms:
@@ -84,6 +85,21 @@ class Pair:
             return found
 
         return self.atom(("product", *sorted((left, right))), facts)
+
+    def xor(self, left: Linear, right: Linear) -> Linear:
+        """Name an exclusive or. With one operand fixed, it pairs numbers off: two pairs are the same or disjoint."""
+
+        def facts(result: Linear) -> list[Formula]:
+            found: list[Formula] = []
+            for mask, own in ((left, right), (right, left)):
+                for other_mask, *other in self._xors:
+                    if other_mask == mask:
+                        same = [All([equal(own, a), equal(result, b)]) for a, b in (other, other[::-1])]
+                        found.append(Either([*same, All([unequal(a, b) for a in (own, result) for b in other])]))
+            self._xors += [(left, right, result), (right, left, result)]
+            return found
+
+        return self.atom(("xor", *sorted((left, right))), facts)
 
     def divide(self, dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
         """Return the floor of a quotient, and the remainder. The divisor is positive."""
@@ -152,7 +168,8 @@ class Thread:
             return self.form(same)
         if (made := subject.origins.definitions.get(value)) is None:
             return self._counter(value)
-        name, operands, axis = made.opcode.name, made.operands, made.attributes.get("axis", 0)
+        name, operands = made.opcode.name, made.operands
+        axis: int = made.attributes.get("axis", 0)
         if not is_ours(made):
             return None
         if name == "thread_idx":
@@ -191,6 +208,10 @@ class Thread:
             return self._one_of(value, [(at_most(a, b), low), (less(b, a), high)])
         if opcode in (ops.DIVIDE, ops.REMAINDER) and interval(left)[0] >= 0 and interval(right)[0] > 0:
             return pair.divide(self.form(left), self.form(right))[opcode is ops.REMAINDER]
+        if opcode is ops.XOR:
+            result = pair.xor(self.form(left), self.form(right))
+            pair.facts.append(_between(result, interval(value)))
+            return result
         if not isinstance(right, Constant):
             return None
         number = right.value
@@ -229,7 +250,10 @@ class Thread:
         made = subject.origins.definitions.get(following)
         if made is None or made.opcode is not ops.ADD or made.operands[0] is not value or subject.may_wrap(made):
             return None
-        if subject.homes.get(step := made.operands[1]) in body:
+        step = read = made.operands[1]
+        if subject.origins.kind(step) == "convert":
+            read = subject.origins.definitions[step].operands[0]
+        if subject.homes.get(step) in body and subject.origins.kind(read) != "block_dim":
             return None
         turns = self._pair.atom((header, self._instance(None, header) or self), lambda it: [at_most(_ZERO, it)])
         form = plus(self.form(first), self._pair.product(turns, self.form(step)))

@@ -64,7 +64,7 @@ class Uniformity:
         self.parted: dict[Block, Operation] = {}
         """The blocks that only some threads may run, each with a branch that is to blame."""
         self._subject, self._written, self._shape = subject, written, warp_in
-        self._after = post_dominators(subject.flow)
+        self.after = post_dominators(subject.flow)
         self._split: set[Block] = set()
         size = -1
         while size < (size := len(self.divergent) + len(self._split)):
@@ -102,8 +102,8 @@ class Uniformity:
         return not isinstance(opcode, Intrinsic)
 
     def _part(self, block: Block) -> None:
-        later = self._after.get(block, set()) - {block}
-        meeting = max(later, key=lambda it: len(self._after[it]), default=None)
+        later = self.after.get(block, set()) - {block}
+        meeting = max(later, key=lambda it: len(self.after[it]), default=None)
         apart = reachable(block.successors, lambda it: it is meeting)
         apart.pop(meeting, None)  # type: ignore[arg-type]
         matters = any(is_warp_collective(operation) for it in apart for operation in it.operations)

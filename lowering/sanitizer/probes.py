@@ -122,7 +122,7 @@ class _Prober:
         return self._site(operation, verb, name, f"{cause} at another barrier", (name, f"{cause} has gone past"))
 
     def mark_ways_past_barriers(self) -> None:
-        """A thread may return instead of waiting at a barrier. It may not go round it, and on to the writes after it."""
+        """A thread may return instead of waiting at a barrier, but not go round it to the writes beyond."""
         flow = Flow(self._program.module.kernel)
         after = post_dominators(flow)
         for block in flow.blocks:

@@ -351,7 +351,6 @@ def shift_counted_in_a_loop(x, out, counts, bug):
     shift = 0
     while shift < x[N - t if bug else 7]:
         shift += 1
-    bw.sync_threads()
     s[t + shift] = 1
 
 
@@ -509,6 +508,39 @@ def interleaved_reduction(x, out, counts, bug):
             s[t] += s[t + step]
         bw.sync_threads()
         step *= 2
+
+
+@case(RACE)
+def both_partners_swap(x, out, counts, bug):
+    s, t = filled()
+    for distance in range(1, x[4]):
+        partner = t ^ distance
+        if partner > t or bug:
+            s[t], s[partner] = s[partner], s[t]
+        bw.sync_threads()
+
+
+@case(RACE)
+def bitonic_sort(x, out, counts, bug):
+    (s, t), size = filled(), 2
+    while size <= N:
+        distance = size // 2
+        while distance > 0:
+            partner = t ^ distance
+            if partner > t and (s[t] > s[partner]) == (t & size == 0):
+                s[t], s[partner] = s[partner], s[t]
+            if distance > 1 or not bug:
+                bw.sync_threads()
+            distance //= 2
+        size *= 2
+
+
+@case(RACE)
+def loop_that_steps_by_the_wrong_axis(x, out, counts, bug):
+    s, k = staged(4 * N)
+    while k < len(s):
+        s[k] = 1
+        k += bw.block_dim.y if bug else bw.block_dim.x
 
 
 @case(RACE)

@@ -56,7 +56,7 @@ def mutants(function):
 
 _HEAD = """\
 def program(x, out: bw.DisjointSlice):
-    s, r, tile = bw.shared(64, np.int64), bw.shared((8, 8), np.int64), out.tile(64, "block")
+    s, r, tile, q = bw.shared(64, np.int64), bw.shared((8, 8), np.int64), out.tile(64, "block"), bw.shared(8, np.int64)
     t, y, u, v, p = bw.thread_idx.x, bw.thread_idx.y, 1, x[2], s
 """
 _NUMBERS = "t t t t t u u v y 0 1 2 8 bw.block_dim.x bw.block_idx.x bw.warp.lane() bw.block.rank() x[3] x[t]".split()
@@ -64,6 +64,7 @@ _FORMS = (
     *("{} + {}", "{} + {}", "{} - {}", "{} * {}", "{} * 2", "{} + 1", "{} + 16", "{} // 2", "{} % 8", "{} & 7"),
     *(
         "{} ^ {}",
+        "{} ^ u",
         "{} >> 1",
         "-{}",
         "7 - {}",
@@ -75,7 +76,22 @@ _FORMS = (
     *("({} << 62) >> 60", "{} if {} < {} else {}", "int(np.int8({} & 63) * 32) // 32", "s[{} & 7]"),
 )
 _PLACES = (
-    *("s[{}]", "s[{}]", "s[{}]", "s[t]", "s[t + u]", "p[{}]", "p[t]", "tile[{}]", "tile[t]", "r[y, t]", "r[{}, {}]"),
+    *(
+        "s[{}]",
+        "s[{}]",
+        "s[{}]",
+        "s[t]",
+        "q[t]",
+        "q[t]",
+        "q[{}]",
+        "s[t + u]",
+        "p[{}]",
+        "p[t]",
+        "tile[{}]",
+        "tile[t]",
+        "r[y, t]",
+        "r[{}, {}]",
+    ),
     *("r.T[{}, t]", "s[::-1][{}]", "s[u:][{}]", "s.view(np.int32)[{}]", "r.reshape(64)[{}]"),
 )
 
@@ -120,8 +136,8 @@ def random_program(chance):
                 "read": f"v = {place()} & 3",
                 "add": f"bw.atomic.add(s, {number(1)}, 1)",
                 "set": f"{chance.choice('uuv')} = {number(1)} & 7",
-                "swap": "p = r.reshape(64) if {} else s".format(condition()),
-                "leave": f"if {condition()}: {chance.choice(['break', 'continue', 'return'] if in_loop else ['return'])}",
+                "swap": f"p = r.reshape(64) if {condition()} else s",
+                "leave": f"if {condition()}: {chance.choice(['return', 'break', 'continue'][: 1 + 2 * in_loop])}",
             }.get(kind, "bw.sync_threads()")
 
     return _HEAD + "".join(f"    {line}\n" for line in statements(2, False))

@@ -44,10 +44,10 @@ def test_the_switch_adds_line_information(monkeypatch):
 @pytest.mark.parametrize(("tool", "kernel", "lines"), [("racecheck", "race", (7, 8)), ("memcheck", "stray", (12,))])
 def test_compute_sanitizer_names_the_python_line(tool, kernel, lines, tmp_path):
     (tmp_path / "faulty.py").write_text(PROGRAM.format(kernel))
-    command = ["compute-sanitizer", "--tool", tool, "--print-limit", "2", sys.executable, "faulty.py"]
+    # cuda-python asks the driver for functions that it may lack, and each miss would count as an error.
+    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", sys.executable, "faulty.py"]
     environment = os.environ | {"BYTEWARP_SANITIZE": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
     if "Device not supported" in done.stdout:
         pytest.skip("compute-sanitizer does not support this device")
-    print(done.stdout)
     assert all(f"faulty.py:{line}" in done.stdout for line in lines), done.stdout + done.stderr

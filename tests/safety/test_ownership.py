@@ -118,6 +118,13 @@ def test_a_safe_vector_add_has_the_instructions_of_its_raw_twin():
     )
 
 
+def test_a_safe_gemm_has_no_check_and_no_further_barrier():
+    shapes = {"a": "m k", "b": "k n", "c": "m n"}
+    kernel = bw.kernel(textbook.gemm, safe=True, block=(TILE, TILE), shapes=shapes)
+    mir = kernel.compile(random(8, 8), random(8, 8), random(8, 8)).mir
+    assert " check " not in mir and mir.count("sync_threads") == 2
+
+
 def test_a_proof_for_flat_blocks_is_not_used_for_deep_ones():
     kernel, x = bw.kernel(textbook.reduction, safe=True), bw.to_device(random(100))
     for _ in range(3):
