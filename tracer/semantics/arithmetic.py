@@ -130,6 +130,8 @@ def _power_of_floats(context: Context, left: Value, right: Value, weak: bool) ->
     # The GPU's pow is no more accurate than two products, but the CPU's is.
     if isinstance(right, Constant) and right.value in range(5 if context.options.target == "cuda" else 3):
         return _repeated_product(context, left, int(right.value))
+    if isinstance(right, Constant) and right.value == -1:
+        return context.compute(ops.DIVIDE, Constant(left.type, 1.0), left)
     return context.compute(ops.MATH, left, right, name="pow")
 
 

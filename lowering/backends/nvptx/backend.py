@@ -8,7 +8,7 @@ from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture, Needs
-from bytewarp.lowering.backends.nvptx import libdevice
+from bytewarp.lowering.backends.nvptx import errata, libdevice
 from bytewarp.lowering.backends.nvptx.emitter import STACK_LIMIT, NvptxEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program, find_backend
 from bytewarp.lowering.compiled import lay_out
@@ -50,7 +50,7 @@ class NvptxBackend:
             program.show("optimised llvm", lambda: str(module))
             with program.timing("ptx"):
                 # LLVM numbers calls in its comments with a counter that outlives the module.
-                ptx = re.sub(r" // callseq .*", "", machine.emit_assembly(module))
+                ptx = errata.corrected(re.sub(r" // callseq .*", "", machine.emit_assembly(module)))
         program.show("ptx", lambda: ptx)
         if unknown := re.search(r"^\.extern \.func\s*(?:\([^)]*\))?\s*(llvm[^\s(]*)", ptx, re.MULTILINE):
             raise CompileError(f"a lowering calls {unknown[1]}, which LLVM does not have")

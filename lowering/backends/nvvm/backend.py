@@ -6,7 +6,7 @@ import dataclasses
 import re
 
 from bytewarp.lowering.backends import toolkit
-from bytewarp.lowering.backends.nvptx import libdevice
+from bytewarp.lowering.backends.nvptx import errata, libdevice
 from bytewarp.lowering.backends.nvptx.backend import admit_parameters, bound_stack
 from bytewarp.lowering.backends.nvvm.emitter import NvvmEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
@@ -58,7 +58,8 @@ def translate(emitter: NvvmEmitter) -> bytes:
         return code
     # libNVVM claims the newest PTX that it knows, which would shut out every driver that is older than the library.
     needed = max(program.architecture.ptx - 90, 0)
-    return re.sub(rb"(?m)^\.version 9\.\d+", b".version 9.%d" % needed, code.rstrip(b"\0"), count=1)
+    ptx = re.sub(r"(?m)^\.version 9\.\d+", f".version 9.{needed}", code.rstrip(b"\0").decode(), count=1)
+    return errata.corrected(ptx).encode()
 
 
 def _link(emitter: NvvmEmitter, artifact: Artifact) -> Artifact:

@@ -91,9 +91,9 @@ def copy_four(x, start, out):
 
 
 def test_a_strided_array_is_read_element_by_element():
-    x, out = np.arange(30, dtype=np.float32), np.zeros(8, np.float32)
+    x, out = bw.to_device(np.arange(30, dtype=np.float32)), bw.zeros(8, np.float32)
     copy_four[1, 1](x[::-3], 1, out[::2])
-    assert list(out) == [26, 0, 23, 0, 20, 0, 17, 0]
+    assert list(out.to_host()) == [26, 0, 23, 0, 20, 0, 17, 0]
 
 
 @pytest.mark.parametrize(("start", "message"), [(1, "aligned to 16, and this one is 4 bytes"), (8, "IndexError")])

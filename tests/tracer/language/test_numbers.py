@@ -166,3 +166,18 @@ def test_narrow_accumulator_warns():
 
     with pytest.warns(UserWarning, match=r"total = np\.float32\(0\.0\)"):
         launch(f, np.ones(4, ml_dtypes.bfloat16))
+
+
+def test_the_least_int16_wraps_when_negated():
+    assert list(agrees(lambda x: (-x[0], abs(x[1]), 0 - x[0]), np.full(2, -32768, np.int16), dtype=int)) == [-32768] * 3
+
+
+@pytest.mark.parametrize("narrow", [np.uint8, np.uint16, np.uint32])
+def test_low_bits_of_a_float_are_stored_as_bits(narrow):
+    def f(out, double, single):
+        out[0] = narrow((double[0] + 1).view(np.uint64))
+        out[1] = narrow((single[0] + 1).view(np.uint32))
+        out[2] = narrow(np.float16(single[0]).view(np.uint16))
+        out[3] = narrow((double[0] * 3).view(np.uint64))
+
+    same(f, np.zeros(4, narrow), np.array([7.1]), np.array([7.1], np.float32))
