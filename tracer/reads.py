@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import hashlib
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ class _Missing(enum.Enum):
 MISSING: Any = _Missing.MISSING
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), _Missing})
 _HEAP_TYPE = 1 << 9
+_ALWAYS_COMPARED = 16 << 10
+"""A read-only array can still change, through an older view or while its flag is lifted. A large one is trusted."""
 
 
 def _attribute(holder: Any, name: str) -> Any:
@@ -44,9 +47,10 @@ def _contents(holder: Any, _: None) -> tuple[Any, ...]:
 
 
 def _is_frozen(array: Any) -> bool:
+    is_large = array.nbytes > _ALWAYS_COMPARED
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
-    return array is None or isinstance(array, bytes)
+    return (array is None and is_large) or isinstance(array, bytes)
 
 
 _READERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -72,6 +76,8 @@ class Guard:
         if self.kind == "frozen":
             return _is_frozen(self.holder) and (self.holder.dtype, self.holder.shape) == self.value[:2]
         now = _READERS[self.kind](self.holder, self.key)
+        if self.kind == "array":
+            return bool(now == self.value)
         return now is self.value or constant_key(now) == constant_key(self.value)
 
 
@@ -128,6 +134,8 @@ def fingerprint(value: Any) -> str:
         return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"
     if kind is slice:
         return f"slice{fingerprint((value.start, value.stop, value.step))}"
+    if kind in (operator.itemgetter, operator.attrgetter):
+        return f"{kind.__name__}{fingerprint(value.__reduce__()[1])}"
     if kind is frozenset:
         return f"{{{','.join(sorted(map(fingerprint, value)))}}}"
     if kind is CodeType:

@@ -154,7 +154,7 @@ class Kernel:
             signature = Signature.of(read, kinds, target, arch, True)
             if self._options.safe or parameters.disjoint:
                 signature = signature._replace(axes=None)
-            return CompiledKernel(self._table.select(signature, overlaps, observe=True)[0])
+            return CompiledKernel(self._table.select(signature, overlaps, observe=True)[0], self._load)
         except Error as error:
             raise without_frames(error) from error.__cause__
 

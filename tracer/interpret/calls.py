@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Mapping, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,8 @@ def _call_host(
         preset = {name: tracer.adopt(value) for name, value in reads.contents(reads.fixed(callee, "keywords"))}
         leading = [tracer.adopt(value) for value in reads.fixed(callee, "args")]
         return tracer.call(reads.fixed(callee, "func"), (*leading, *arguments), {**preset, **keywords})
+    if isinstance(callee, (operator.itemgetter, operator.attrgetter)):
+        return tracer.call(tracer.call(type(callee), callee.__reduce__()[1]), arguments, keywords)
     if isinstance(callee, (_CACHED, staticmethod)):
         return tracer.call(reads.attribute(callee, "__wrapped__"), arguments, keywords)
     if isinstance(callee, type):

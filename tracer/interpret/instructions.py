@@ -148,7 +148,7 @@ _WITH_CONTEXT: dict[Op, Callable[..., Any]] = {
     Op.CONCATENATE: lambda context, _, *pieces: text.concatenate(context, pieces),
     Op.ITERATE: lambda context, _, iterable: iteration.iterate(context, iterable),
     Op.LENGTH: lambda context, _, subject: context.operate("len", subject),
-    Op.IS_SEQUENCE: lambda context, _, subject: patterns.is_instance(context, subject, (tuple, list, range)),
+    Op.IS_SEQUENCE: lambda context, _, subject: patterns.is_instance(context, subject, patterns.SEQUENCES),
     Op.IS_MAPPING: lambda context, _, subject: patterns.is_instance(context, subject, dict),
     Op.MATCH_KEYS: lambda context, _, subject, keys: patterns.match_keys(context, subject, keys),
     Op.MATCH_CLASS: lambda context, count, *operands: patterns.match_class(context, count, *operands),

@@ -199,8 +199,6 @@ def _item(self: Any, *index: int) -> Any:
     return (self[index] if len(index) > 1 else self.flat[index[0] if index else 0]).item()
 
 
-@implements(getattr(np, "sum", None))
-@member(METHODS, "sum", np.ndarray)
 def _sum(self: Any) -> Any:
     kind = self.dtype.kind
     if kind in "biu":
@@ -215,7 +213,27 @@ def _fold(function: Any, array: Any) -> Any:
     return result
 
 
-member(METHODS, "min", np.ndarray)(implements(getattr(np, "min", None))(lambda self: _fold(np.minimum, self)))
-member(METHODS, "max", np.ndarray)(implements(getattr(np, "max", None))(lambda self: _fold(np.maximum, self)))
-member(METHODS, "any", np.ndarray)(implements(getattr(np, "any", None))(lambda self: np.bool_(any(self.flat))))
-member(METHODS, "all", np.ndarray)(implements(getattr(np, "all", None))(lambda self: np.bool_(all(self.flat))))
+@Primitive
+def _whole(context: Context, array: Abstract, axis: Abstract) -> Abstract:
+    """Return the array, if a reduction along `axis` takes in all of it."""
+    view, along = context.array(array, "what NumPy reduces"), context.static(axis, "the axis")
+    if along is not None and (view.ndim != 1 or along not in (0, -1)):
+        raise CompileError(
+            f"reducing {context.describe(view)} along axis {along} does not give one number",
+            "reduce one row or column at a time, as in a[i].sum() or a[:, j].sum()",
+        )
+    return view
+
+
+def _reduction(name: str, reduce: Any) -> None:
+    def reduction(self: Any, axis: Any = None) -> Any:
+        return reduce(_whole(self, axis))
+
+    member(METHODS, name, np.ndarray)(implements(getattr(np, name, None))(reduction))
+
+
+_reduction("sum", _sum)
+_reduction("min", lambda array: _fold(np.minimum, array))
+_reduction("max", lambda array: _fold(np.maximum, array))
+_reduction("any", lambda array: np.bool_(any(array.flat)))
+_reduction("all", lambda array: np.bool_(all(array.flat)))

@@ -6,7 +6,7 @@ import difflib
 import enum
 import functools
 from collections import namedtuple
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import DynamicClassAttribute, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -94,8 +94,10 @@ def _of_class(context: Context, cls: type, name: str) -> Abstract | None:
 
 
 def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abstract | None:
+    if isinstance(cls.__getattribute__, FunctionType):
+        raise CompileError(f"kernels cannot use {cls.__name__}.__getattribute__", "write a property, or __getattr__")
     found = context.reads.lookup(cls, name)
-    if not isinstance(found, property):
+    if not _precedes_fields(found):
         field = _field(context, owner, name, found)
         if field is not None:
             return field
@@ -104,6 +106,14 @@ def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abs
         return _bind(context, found, owner, cls, name)
     fallback = special(context, owner, "__getattr__")
     return None if fallback is None else context.call(fallback, [name])
+
+
+def _precedes_fields(found: Any) -> bool:
+    """Say whether a class attribute is a data descriptor, which Python asks before the instance's own dict."""
+    if isinstance(found, DynamicClassAttribute):  # An enum's `name` and `value`, which are read as fields.
+        return False
+    methods = (getattr(type(found), name, None) for name in ("__get__", "__set__"))
+    return isinstance(found, property) or all(isinstance(method, FunctionType) for method in methods)
 
 
 def _is_built_in(method: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -18,6 +19,8 @@ def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywor
         return Struct.of(cls, {"args": Tuple(arguments)})
     if issubclass(cls, enum.Enum):
         return context.call(_member_with_value, [cls, *arguments], keywords)
+    if isinstance(type(cls).__call__, FunctionType):
+        raise CompileError(f"kernels cannot use {type(cls).__name__}.__call__", "move it to __new__ or __init__")
     new = context.reads.lookup(cls, "__new__")
     if isinstance(new, staticmethod):
         instance = context.call(context.reads.fixed(new, "__func__"), [cls, *arguments], keywords)

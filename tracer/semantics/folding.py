@@ -38,7 +38,7 @@ _WAYS_OUT = {
 
 
 def is_immutable(value: Any) -> bool:
-    if isinstance(value, (tuple, list)):  # A list here is the copy that `static` made.
+    if isinstance(value, tuple):
         return all(map(is_immutable, value))
     if isinstance(value, np.void):  # A view of a record.
         return False
@@ -109,8 +109,10 @@ def evaluate(context: Context, function: Any, *arguments: Any, **keywords: Any) 
 
 
 def _is_pure(callee: Any) -> bool:
-    if id(callee) in _PURE or isinstance(callee, (np.ufunc, enum.EnumType)):
+    if id(callee) in _PURE or isinstance(callee, enum.EnumType):
         return True
+    if isinstance(callee, np.ufunc):  # One that `np.frompyfunc` made has only a loop over objects, which runs Python.
+        return any("O" not in loop for loop in callee.types)
     if isinstance(callee, type):
         return callee.__module__ == "ml_dtypes" and callee.__name__ in ("finfo", "iinfo")
     if isinstance(callee, MethodDescriptorType):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Constant
@@ -15,6 +17,9 @@ from bytewarp.tracer.values.abstract import NONE, Abstract, Maybe, Static, Tuple
 from bytewarp.tracer.values.describe import class_of
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, frozenset)
+_SEQUENCE_FLAG = 1 << 5
+SEQUENCES = tuple(cls for cls in (tuple, list, range, np.ndarray) if cls.__flags__ & _SEQUENCE_FLAG)
+"""What a sequence pattern matches. Whether an array does depends on NumPy's version."""
 
 
 def is_instance(context: Context, value: Abstract, classes: Any) -> Abstract:

@@ -123,6 +123,15 @@ def _byte(view: Any, position: int) -> int:
     return address
 
 
+def _rises(view: Any) -> bool:
+    """Say whether each element, in C order, lies after the one before."""
+    span, rises = view.itemsize, True
+    for extent, stride in zip(view.shape[::-1], view.strides[::-1]):  # noqa: B905
+        rises &= (extent == 1) | (stride >= span)
+        span += (extent - 1) * stride
+    return rises
+
+
 def _goes_backwards(target: Any, source: Any) -> bool:
     """Choose the order in which no element is overwritten before it is read."""
     (target_low, target_high), (source_low, source_high) = _byte_range(target), _byte_range(source)
@@ -132,6 +141,8 @@ def _goes_backwards(target: Any, source: Any) -> bool:
         shift: int = address_of(target) - address_of(source)
         if target.ndim == 1 or shift == 0:
             return bool(shift != 0 and (shift > 0) == (target.strides[0] > 0))
+        if _rises(target):
+            return shift > 0
     forwards = backwards = True
     for written in range(target.size):
         for read in range(target.size):

@@ -1,0 +1,115 @@
+"""Host objects that change between launches, and classes that change how Python treats their instances."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from tests.tracer.language.oracle import agrees, refused, same
+
+FROZEN = "A = np.arange(4); V = A[:]; A.flags.writeable = False"
+
+
+@pytest.mark.parametrize(
+    ("before", "expression", "change"),
+    [
+        ("A = [1]; B = [1]", "A == B", "B[0] = 2"),
+        ("A = [1]; B = [2]", "A < B", "B[0] = 0"),
+        ("A = [1]; B = [2]", "sum(A + B)", "B[0] = 5"),
+        ("A = [1]", "sum(A * 2)", "A.append(3)"),
+        ("A = [1]", "len(f'{A}')", "A.append(2)"),
+        ("A = ([1],); B = ([1],)", "A == B", "A[0][0] = 2"),
+        (FROZEN, "A[1]", "V[1] = 8"),
+        (FROZEN, "A[1]", "A.flags.writeable = True; A[1] = 8; A.flags.writeable = False"),
+        ("get = operator.itemgetter(0)", "get((1, 2))", "get = operator.itemgetter(1)"),
+        ("get = operator.attrgetter('real')", "get(1 + 2j)", "get = operator.attrgetter('imag')"),
+    ],
+)
+def test_a_change_reaches_the_next_launch(before, expression, change):
+    scope = {"np": np, "operator": operator}
+    exec(f"{before}\ndef f(out): out[0] = {expression}", scope)
+    kernel, out = bw.kernel(scope["f"]), np.zeros(1)
+    old = eval(expression, scope)
+    for _ in range(3):
+        kernel[1, 1](out)
+        assert out[0] == old
+    exec(change, scope)
+    for launched in (kernel, bw.kernel(scope["f"])):
+        launched[1, 1](out)
+        assert out[0] == eval(expression, scope) != old
+
+
+def test_host_code_that_no_guard_sees_is_refused():
+    wrapped, count = np.frompyfunc(lambda value: value, 1, 1), [1].count
+    refused(lambda: print(wrapped(1)), match="cannot call")
+    refused(lambda: print(count(1)), match="cannot call")
+
+
+def test_a_data_descriptor_precedes_the_instance():
+    class Doubled:
+        def __get__(self, instance, owner):
+            return 2 * instance.raw
+
+        def __set__(self, instance, value):
+            vars(instance).update(raw=value, size=value)
+
+    class Box:
+        size = Doubled()
+
+    box = Box()
+    box.size = 4
+    assert agrees(lambda given: (box.size, given.size), box).tolist() == [8, 8]
+
+
+def test_hooks_that_kernels_do_not_run_are_refused():
+    class Spy:
+        size = 1
+
+        def __getattribute__(self, name):
+            return 7
+
+    class Factory(type):
+        def __call__(cls):
+            return 9
+
+    class Made(metaclass=Factory):
+        pass
+
+    refused(lambda: print(Spy().size), match="__getattribute__")
+    refused(lambda: print(Made()), match="Factory.__call__")
+
+
+def test_getters():
+    def f(x, n):
+        best = max(((0, x[0]), (1, x[1])), key=operator.itemgetter(1))
+        return (*operator.itemgetter(n, 0)(x), best[0], *operator.attrgetter("dtype.itemsize", "size")(x))
+
+    agrees(f, np.array([1.0, 5.0, 3.0]), 2)
+
+
+def test_a_sequence_pattern_treats_an_array_as_python_does():
+    def f(x):
+        match x:
+            case [first, second]:
+                return (first + second,)
+        return (-1,)
+
+    agrees(f, np.array([1.0, 5.0]))
+    agrees(f, np.array([1.0, 5.0, 3.0]))
+
+
+def test_reductions_along_an_axis():
+    x = np.arange(6.0).reshape(2, 3)
+    agrees(lambda x: (x[1].sum(axis=0), np.max(x[0], -1), x.min(None)), x)
+    refused(lambda x: print(x.sum(axis=0)), x, match="one row or column at a time")
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (400, 400)])
+def test_shifting_a_matrix_onto_itself(shape):
+    def f(m):
+        m[1:] = m[:-1]
+        m[:, :-1] += m[:, 1:]
+        m[1:, :-1] = m[:-1, 1:]
+
+    same(f, np.arange(np.prod(shape)).reshape(shape))
