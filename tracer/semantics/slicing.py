@@ -52,7 +52,8 @@ def _resolve(start: Any, stop: Any, step: Any, extent: int) -> tuple[int, int, i
 def count_steps(start: int, stop: int, step: int) -> int:
     """Return `len(range(start, stop, step))`."""
     span = stop - start if step > 0 else start - stop
-    return max((span - 1) // abs(step) + 1, 0)
+    # The least 64-bit step has no absolute value.
+    return max((span - 1) // abs(max(step, 1 - 2**63)) + 1, 0)
 
 
 def is_countable(extents: tuple[int, ...]) -> bool:
