@@ -26,6 +26,34 @@ def inline(module: Module) -> None:
     for name, blocks in bodies.items():
         module.functions[name].blocks = blocks
     module.functions = {name: module.functions[name] for name in bodies}
+    for name in plan.recursive:
+        _refuse_escape(module.functions[name])
+
+
+def _refuse_escape(function: Function) -> None:
+    """Refuse a function that stays a call and returns a pointer into its own stack frame."""
+    sources: dict[Value, list[Value]] = collections.defaultdict(list)
+    own: dict[Value, Operation] = {}
+    returned: list[Value] = []
+    for operation in function.operations():
+        if operation.opcode is ops.LOCAL:
+            own[operation.result] = operation
+        elif operation.opcode is ops.RETURN:
+            returned += operation.operands
+        for result in operation.results:
+            sources[result] = operation.operands
+        for edge in operation.edges:
+            for parameter, argument in zip(edge.target.parameters, edge.arguments, strict=True):
+                sources[parameter].append(argument)
+    while returned:
+        if (value := returned.pop()) in own:
+            raise CompileError(
+                "a recursive function cannot hand back its own local array, which ends with the call",
+                "allocate it in the caller and pass it in, or return a tuple",
+                own[value].location,
+            )
+        if value.type.is_pointer:
+            returned += sources.pop(value, ())
 
 
 class _Body:
