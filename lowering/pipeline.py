@@ -19,8 +19,8 @@ from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.passes.waits import poll_in_waits
-from bytewarp.lowering.safety.checker import enforce
 from bytewarp.lowering.safety.contracts import apply_shapes
+from bytewarp.lowering.safety.markers import MARKERS
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation
 from bytewarp.tracer.mir.printer import format_module
@@ -39,7 +39,10 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
         inline(module)
     with program.timing("analyses"):
         apply_shapes(module, options.shapes)
-        enforce(program)
+        if options.safe or any(operation.opcode in MARKERS for operation in _operations(module)):
+            from bytewarp.lowering.safety.checker import enforce  # Slow to import.
+
+            enforce(program)
         if options.cluster and options.cluster != (1, 1, 1):
             _require(program, "a cluster", Needs(90, 78), None)
         for validate in dict.fromkeys(used.validate for used in _admit_intrinsics(program) if used.validate):

@@ -42,8 +42,7 @@ def enforce(program: Program) -> None:
         if options.safe:
             _check_options(program)
             checker.check_all(shape)
-    if any(it.opcode in markers.MARKERS for function in module.functions.values() for it in function.operations()):
-        markers.remove_markers(module)
+    markers.remove_markers(module)
 
 
 def _check_options(program: Program) -> None:

@@ -6,6 +6,7 @@ import pytest
 import bytewarp as bw
 from bytewarp.kernels import fft, fft_convolve, matmul
 from tests.examples import test_programs as examples
+from tests.jit.kernels.gemm import test_hopper as hopper
 
 pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("sanitized")]
 
@@ -195,6 +196,10 @@ def test_it_reports_nothing_on_the_examples():
     examples.test_softmax(7)
     examples.test_stencil()
     examples.test_cluster_exchange()
+
+
+def test_it_reports_nothing_on_tma_and_wgmma():
+    hopper.check(hopper.Choice(hopper.SINGLE), (1, 8, 8, 8))
 
 
 def test_it_reports_nothing_on_the_library():
