@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bench.harness import machine
-from bench.harness.clocks import CLOCKS, Clock, Side, Timed, events, own
+from bench.harness.clocks import CLOCKS, Clock, Side, Timed, events, host, own
 from bench.harness.rows import Row
 
 OURS = "bytewarp"
@@ -18,6 +18,7 @@ ROW_SECONDS = 0.2
 MOST_CALLS = 200  # More would fill the driver's launch queue, and the host would then wait for the GPU.
 MOST_HELD_CALLS = 25  # The GPU is held for as long as the host takes to queue these.
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
+HOST_SIZINGS = 6
 
 
 class Stopwatch:
@@ -111,7 +112,7 @@ class Comparison:
         main = next((label for label in sides if label != OURS), None)
         calls, costs = {}, {}
         for label, side in sides.items():
-            calls[label], costs[label] = _size_sample(side, clock)
+            calls[label], costs[label] = (1, 0.0) if clock is own and rounds else _size_sample(side, clock)
         if main is not None:
             sides[CONTROL], calls[CONTROL], costs[CONTROL] = sides[main], calls[main], costs[main]
         if rounds is None:
@@ -133,10 +134,16 @@ def _size_sample(side: Side, clock: Clock) -> tuple[int, float]:
     """Return how many calls make a sample, and about how many seconds it takes to get one."""
     if clock is not own:
         side()  # The second call of a kernel or a library still sets things up.
-    start = time.perf_counter()
-    once = max(clock(side, 1), 1e-9)
-    calls = min(max(round(SAMPLE_SECONDS / once), 1), MOST_HELD_CALLS if clock is events else MOST_CALLS)
-    return calls, calls * (time.perf_counter() - start)
+    calls = 1
+    # A lone call on the host is cold, and a sample sized by it would be too short to show the steady cost.
+    for _ in range(HOST_SIZINGS if clock is host else 1):
+        start = time.perf_counter()
+        once = max(clock(side, calls), 1e-9)
+        cost = (time.perf_counter() - start) / calls
+        calls = min(max(round(SAMPLE_SECONDS / once), 1), MOST_HELD_CALLS if clock is events else MOST_CALLS)
+        if once > 10 * SAMPLE_SECONDS:
+            break
+    return calls, calls * cost
 
 
 def _run_afresh(side: Side, outputs: Sequence[Any], reset: Callable[[], Any] | None) -> Any:
