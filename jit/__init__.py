@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bytewarp import errors as errors
     from bytewarp import kernels as kernels
+    from bytewarp.acceleration.decorator import accelerate as accelerate
+    from bytewarp.acceleration.loops.nest import prange as prange
+    from bytewarp.acceleration.vectorize import vectorize as vectorize
     from bytewarp.arguments.annotations import Const as Const
     from bytewarp.arguments.notation import argument_type as argument_type
     from bytewarp.errors import CompileError as CompileError
@@ -53,6 +56,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
+    "acceleration.decorator": "accelerate",
+    "acceleration.loops.nest": "prange",
+    "acceleration.vectorize": "vectorize",
     "arguments.annotations": "Const",
     "arguments.notation": "argument_type",
     "errors": "CompileError Error KernelError LaunchError PerformanceWarning PrecisionWarning SafetyError",

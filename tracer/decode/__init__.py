@@ -20,7 +20,7 @@ from bytewarp.tracer.decode.steps import read_steps
 from bytewarp.tracer.decode.structure import arrange
 from bytewarp.tracer.decode.translate import translate
 
-__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode"]
+__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode", "define"]
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -49,6 +49,13 @@ def decode(code: CodeType) -> Program:
     program = Program(code, blocks, loops, bool(code.co_flags & inspect.CO_GENERATOR))
     _cache[id(code)] = _Decoded(blocks, loops, weakref.ref(program))
     return program
+
+
+def define(code: CodeType, blocks: list[Block], loops: dict[int, Loop]) -> None:
+    """Make a new code object decode as these blocks. Its constants must tell it from any other, for the caches."""
+    annotate_liveness(blocks, loops, frozenset())
+    _cache[id(code)] = _Decoded(blocks, loops, weakref.ref(Program(code, blocks, loops)))
+    weakref.finalize(code, _cache.pop, id(code), None).atexit = False
 
 
 def _decode(code: CodeType) -> tuple[list[Block], dict[int, Loop]]:

@@ -1,0 +1,1 @@
+"""Ordinary NumPy programs, with no thought for a GPU, on which `bytewarp.accelerate` is tested and timed."""

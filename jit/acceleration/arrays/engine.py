@@ -1,0 +1,412 @@
+"""Decides when expressions are computed, and launches their kernels.
+
+An expression reads its arrays as they were when it was built, so whatever still needs one is computed before any of
+those arrays is written. The rest wait until something needs their elements, and most die first.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp import runtime
+from bytewarp.acceleration.arrays import nodes, source
+from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, address_of, region_of, root_of
+from bytewarp.acceleration.arrays.memory import Memory, Order
+from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Node, Unsupported
+from bytewarp.acceleration.arrays.source import PLACE, STORE, WARP, Fold, Step
+from bytewarp.acceleration.report import Report
+from bytewarp.runtime import Device, DeviceArray
+from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
+from bytewarp.runtime.memory import layout
+
+Assignment = tuple[Node, Node]
+"""A LOAD that names the target, and the value."""
+
+_MOST_NODES = 64
+_MOST_OUTPUTS = 8
+_MOST_SINGLE_READS = 32
+_RESIDENT_THREADS = 2048
+
+
+class _Steps:
+    """Numbers the parts of some expressions. What is the same in every launch goes in `steps`, and the rest beside."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.steps: list[Step] = []
+        self.vectors: list[DeviceArray] = []
+        self.passed: list[Any] = []
+        self._memory = memory
+        self._numbers: dict[Any, int] = {}
+
+    def value(self, node: Node) -> int:
+        number = self._numbers.get(node)
+        if number is not None:
+            return number
+        formula = node.formula
+        if formula is LOAD:
+            step: Step = (LOAD, *self._locate(node, False))
+        elif formula is SCALAR:
+            step = (SCALAR,)
+            self.passed.append(node.value)
+        elif formula is POSITION:
+            step = POSITION, node.shape, node.strides
+        else:
+            step = (formula, node.value, *[self.value(argument) for argument in node.arguments])
+        number = self._numbers[node] = len(self.steps)
+        self.steps.append(step)
+        return number
+
+    def store(self, assignments: Sequence[Assignment]) -> None:
+        """Every load comes before every store, so a thread may write the elements that it has read."""
+        values = [self.value(value) for _, value in assignments]
+        for (target, _), value in zip(assignments, values, strict=True):
+            self.steps.append((STORE, *self._locate(target, True), value))
+
+    def _locate(self, node: Node, overwritten: bool) -> tuple[int, int]:
+        vector, numbers = self._memory.vector(node, overwritten), self._numbers
+        if vector not in numbers:
+            numbers[vector] = len(self.vectors)
+            self.vectors.append(vector)
+        shift = self.value(node.arguments[0]) if node.arguments else None
+        key = vector, node.address, node.shape, node.strides, shift
+        if key not in numbers:
+            assert node.buffer is not None
+            numbers[key] = len(self.steps)
+            self.steps.append((PLACE, node.shape, node.strides, vector.dtype.itemsize, shift))
+            self.passed.append((node.address - node.buffer.low) // vector.dtype.itemsize)
+        return numbers[vector], numbers[key]
+
+
+class Engine(Memory):
+    """The array work of one call."""
+
+    smallest = 1 << 15
+    """An operation on fewer elements stays on the host, unless its arrays have left it."""
+    rehearsing = False
+    """The CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
+
+    def __init__(self, device: Device, report: Report, mirrored: bool = False, options: source.Options = ()) -> None:
+        self.on_gpu = device.target != "cpu" or self.rehearsing
+        super().__init__(device, mirrored or self.on_gpu, report)
+        self.options = options
+        self.facts: dict[Any, Any] = {}
+        """What is known about recent masks and arrays of indices."""
+        self.singles = 0
+        """Uses of one element since the last large kernel. Many in a row are better done on the host."""
+        self._deferred: Assignment | None = None
+
+    # Building expressions.
+
+    def load(self, array: Array) -> Node:
+        """Return a LOAD of an array, computing its elements if they are pending."""
+        buffer = self._buffer(array)
+        if buffer.pending is not None:
+            self.compute([buffer])
+        return nodes.load(array, buffer)
+
+    def node(self, array: Array, shape: Shape | None = None) -> Node:
+        """Return the expression for an array's elements, for use in a result of this shape."""
+        buffer = self._buffer(array)
+        pending = buffer.pending
+        if pending is not None:
+            repeated = shape is not None and shape != pending.shape and pending.weight > 2
+            if array is buffer.root and not repeated:
+                return pending
+            self.compute([buffer])
+        return nodes.load(array, buffer)
+
+    def _buffer(self, array: Array) -> Buffer:
+        if self._deferred is not None:
+            self.commit()
+        buffer = self.find(array)
+        if buffer is not None and buffer.private and array is buffer.root:
+            return buffer
+        if array.dtype not in DTYPES:
+            raise Unsupported(f"kernels do not take arrays of {array.dtype}")
+        if buffer is None:
+            if self.aliases(array):
+                self.settle()
+                raise Unsupported("two arrays share memory, and neither is a view of the other")
+            buffer = self.register(root_of(array))
+        start = 0 if self.mirrored else buffer.low
+        if math.gcd(address_of(array) - buffer.low, start, *array.strides) % array.itemsize:
+            raise Unsupported("an array is not aligned")
+        return buffer
+
+    def result(self, node: Node, order: Order = None) -> Array:
+        """Return a new array whose elements are an expression."""
+        buffer = self.new(node.shape, node.dtype, order)
+        root = buffer.root
+        self._await(buffer, node)
+        return root
+
+    def _await(self, buffer: Buffer, node: Node) -> None:
+        if node.buffer is not None or node.shape != buffer.root.shape:
+            node = Node("{0}", (node,), node.dtype, buffer.root.shape, 0)
+        buffer.pending, buffer.named, node.buffer = node, self.report.site.named, buffer
+        self.waiting[buffer] = None
+        self.report.deferred()
+        if node.weight > _MOST_NODES and len(nodes.parts([node])) > _MOST_NODES:
+            self.compute([buffer])
+
+    def target(self, array: Array) -> Node:
+        """Return the LOAD through which an array may be written."""
+        if not array.flags.writeable or not _is_injective(array.shape, array.strides, array.itemsize):
+            raise Unsupported("the target is read-only, or holds one element twice")
+        return self.load(array)
+
+    def assign(self, array: Array, value: Node) -> None:
+        """Do `array[...] = value`, whose dtype is the array's and whose shape broadcasts to it."""
+        buffer = self._buffer(array)
+        if buffer.pending is not None and array is buffer.root:
+            named = buffer.named
+            self.forget_expression(buffer)
+            self._await(buffer, value)
+            buffer.named = named
+        else:
+            self.defer(self.target(array), value)
+
+    def defer(self, target: Node, value: Node) -> None:
+        """Store at the next step. By then the statement's temporaries have died, and need not be saved first."""
+        self._deferred = target, value
+        self.report.deferred()
+
+    # Computing.
+
+    def commit(self) -> None:
+        if self._deferred is None:
+            return
+        (target, value), self._deferred = self._deferred, None
+        assert target.buffer is not None
+        self.protect(target.buffer)
+        clashes = [node for node in nodes.parts([value, *target.arguments]) if _clashes(node, target)]
+        size = target.size
+        if all(not node.arguments and 4 * node.size <= size for node in clashes):
+            for node in clashes:
+                self._save(node)
+        else:
+            for node in (value, *target.arguments):
+                if any(_clashes(part, target) for part in nodes.parts([node])):
+                    self._save(node)
+        self.launch([(target, value)], target.shape)
+
+    def _save(self, node: Node) -> None:
+        """Put a node's elements in a temporary array, which it then reads."""
+        buffer = self.new(node.shape, node.dtype)
+        self.launch([(nodes.load(buffer.root, buffer), node)], node.shape)
+        node.become_load(buffer.root, buffer)
+
+    def protect(self, buffer: Buffer) -> None:
+        """Compute whatever reads a buffer that is about to be written."""
+        readers = [
+            other
+            for other in self.living()
+            if any(node.formula is LOAD and node.buffer is buffer for node in nodes.parts([_pending(other)]))
+        ]
+        self.compute(readers)
+
+    def compute(self, buffers: Iterable[Buffer]) -> None:
+        """Compute pending buffers. Those of one shape share kernels."""
+        groups: dict[Shape, list[Buffer]] = {}
+        for buffer in buffers:
+            groups.setdefault(buffer.root.shape, []).append(buffer)
+        for shape, group in groups.items():
+            for start in range(0, len(group), _MOST_OUTPUTS):
+                if some := [each for each in group[start : start + _MOST_OUTPUTS] if each.pending is not None]:
+                    self.launch([], shape, some)
+
+    def flush(self) -> None:
+        """Compute all that is pending and alive."""
+        self.commit()
+        self.compute(self.living())
+
+    def launch(
+        self, assignments: list[Assignment], shape: Shape, buffers: Sequence[Buffer] = (), fold: Fold | None = None
+    ) -> None:
+        """Run one kernel over a shape. It also fills `buffers`, and any costly part that a variable still holds."""
+        filled = list(buffers)
+        if len(self.waiting) > len(filled):
+            filled += self._worth_keeping(
+                [value for _, value in assignments] + list(map(_pending, filled)), shape, filled
+            )
+        assignments = [(nodes.load(buffer.root, buffer), _pending(buffer)) for buffer in filled] + assignments
+        try:
+            self._run(assignments, shape, fold)
+        except DriverError as error:
+            if error.status != OUT_OF_MEMORY or any(buffer.external for buffer in self.buffers.values()):
+                raise
+            self._retreat()
+            self._run(assignments, shape, fold)
+        for target, _ in assignments:
+            self.wrote(target)
+        if shape:
+            self.singles = 0
+        for buffer in filled:
+            _pending(buffer).become_load(buffer.root, buffer)
+            buffer.pending = None
+            del self.waiting[buffer]
+
+    def _worth_keeping(self, values: list[Node], shape: Shape, chosen: list[Buffer]) -> list[Buffer]:
+        least = 48 if self.on_gpu else 16
+        costly = (node.buffer for node in nodes.parts(values) if node.weight >= least and node.shape == shape)
+        held = [buffer for buffer in costly if buffer is not None and buffer.pending is not None and buffer.named]
+        return [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
+
+    def _run(self, assignments: list[Assignment], shape: Shape, fold: Fold | None) -> None:
+        steps = _Steps(self)
+        steps.store(assignments)
+        if fold is None:
+            plan = source.plan_map(tuple(steps.steps), shape, self.on_gpu, self.options)
+        else:
+            plan = source.plan_fold(tuple(steps.steps), shape, fold, self.options)
+        self.report.launch(plan.kernel, plan.shape, (*steps.vectors, *steps.passed, *plan.numbers))
+
+    def _retreat(self) -> None:
+        """The GPU is full: go on with kernels on the CPU."""
+        self.report.note("the GPU ran out of memory, so later kernels run on the CPU")
+        for buffer in self.buffers.values():
+            self.report.fetched += buffer.fetch()
+            buffer.storage, buffer.flats = None, {}
+        self.device, self.mirrored, self.on_gpu = runtime.cpu_device, False, False
+
+    def reduce(
+        self, value: Node, axes: Shape, out: Array, formula: str, function: Callable[..., Any] | None = None,
+        ordered: bool = False,
+    ) -> None:  # fmt: skip
+        """Fold some axes into `out`, a new array that lacks them or has them with extent 1."""
+        shape = value.shape
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+        results = math.prod(kept)
+        length = math.prod(shape) // results
+        lanes, splits, totals = (1, 1, 1) if ordered else self._share(value, axes, results, length)
+        partial = out.reshape(1, *kept) if splits == 1 else self.new((splits, *kept), value.dtype).root
+        self.launch([(self.load(partial), value)], shape, (), Fold(axes, formula, function, lanes, splits, totals))
+        if splits > 1:
+            self.reduce(self.load(partial), (0,), out, formula, function)
+
+    def _share(self, value: Node, axes: Shape, results: int, length: int) -> tuple[int, int, int]:
+        """Return the lanes, splits and totals of a `Fold`."""
+        reads = [node for node in nodes.parts([value]) if node.formula is LOAD and node.size > 1]
+        along = True
+        if reads and results >= WARP:
+            largest = max(reads, key=lambda node: node.size)
+            own = zip(largest.shape[::-1], largest.strides[::-1], range(len(value.shape) - 1, -1, -1), strict=False)
+            along = min((abs(stride) or math.inf, axis) for extent, stride, axis in own if extent > 1)[1] in axes
+        if self.on_gpu:
+            lanes = WARP if along and length >= 2 * WARP else 1
+            wanted = self.device.multiprocessors * _RESIDENT_THREADS // (results * lanes)
+            return lanes, max(min(wanted, length // (16 * lanes)), 1) if length > 64 * lanes else 1, 1
+        if along:
+            return 1, max(length >> 13, 1), 4 if length >= 16 else 1
+        return 1, max(length // 32, 1), 1  # The rows that neighbouring threads share stay in the cache.
+
+    # The host's needs.
+
+    def is_away(self, array: Array) -> bool:
+        """Say whether an array's elements are not on the host."""
+        buffer = self.find(array)
+        if buffer is None:
+            return False
+        deferred = self._deferred is not None and self._deferred[0].buffer is buffer
+        return deferred or buffer.pending is not None or bool(buffer.written)
+
+    def declines(self, size: int, operands: Iterable[Any], target: Array | None = None) -> bool:
+        """Say whether an operation is better left to NumPy, and if so make its arrays ready for that."""
+        if size >= self.smallest and size:
+            return False
+        arrays = [operand for operand in operands if type(operand) is np.ndarray]
+        if size and self.buffers:
+            if any(array.size >= self.smallest or (self.mirrored and self.is_away(array)) for array in arrays):
+                return False
+            buffer = self.find(target) if self.mirrored and target is not None else None
+            if buffer is not None and (buffer.sent[0] < buffer.sent[1] or self._deferred is not None):
+                return False
+        elif size and any(array.size >= self.smallest for array in arrays):
+            return False
+        for array in arrays:
+            self.expose(array)
+        if target is not None:
+            self.expose(target, written=True)
+        self.report.small()
+        return True
+
+    def expose(self, array: Array, written: bool = False) -> None:
+        """Make an array ready for code on the host to read, or also to write."""
+        if not self.buffers:
+            return
+        self.commit()
+        buffer = self.find(array)
+        if buffer is None:
+            if self.aliases(array):
+                self.settle()
+            return
+        if buffer.pending is not None:
+            self.compute([buffer])
+        if written:
+            self.protect(buffer)
+        if buffer.written:
+            self.report.fetched += buffer.fetch()
+        if written:
+            buffer.version += 1
+            buffer.sent = buffer.low, buffer.low
+
+    def expose_element(self, element: Array) -> None:
+        """Make one element, given as a view with no axes, ready to be read."""
+        self.commit()
+        buffer = self.find(element)
+        if buffer is not None and buffer.pending is not None:
+            self.compute([buffer])
+        if buffer is None or not buffer.written or buffer.reads > _MOST_SINGLE_READS or element.dtype not in DTYPES:
+            self.expose(element)
+        elif buffer.sent[0] <= address_of(element) < buffer.sent[1]:
+            buffer.reads += 1
+            self.report.fetched += buffer.fetch_region(region_of(element))
+
+    def settle(self) -> None:
+        """Make every array ready for code that may read or write any of them."""
+        self.facts.clear()
+        self.flush()
+        for buffer in list(self.buffers.values()):
+            if not buffer.is_dead():
+                self.report.fetched += buffer.fetch()
+                buffer.sent = buffer.low, buffer.low
+        self.forget()
+
+
+def _pending(buffer: Buffer) -> Node:
+    assert buffer.pending is not None
+    return buffer.pending
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_injective(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride < itemsize:
+            return False
+        itemsize += stride * (extent - 1)
+    return True
+
+
+def _clashes(node: Node, target: Node) -> bool:
+    """Say whether a thread may read, through `node`, an element that another thread writes."""
+    if node.formula is not LOAD or node.buffer is not target.buffer:
+        return False
+    same = node.address == target.address and node.strides == target.strides and node.shape == target.shape
+    if same and node.dtype.itemsize == target.dtype.itemsize and node.arguments == target.arguments:
+        return False
+    first, second = region_of(node.array), region_of(target.array)
+    return _overlap(first[0] - second[0], first[1:], second[1:])
+
+
+@functools.lru_cache(maxsize=4096)
+def _overlap(distance: int, first: tuple[Shape, Shape, int], second: tuple[Shape, Shape, int]) -> bool:
+    views = [
+        layout.host_view((1 << 46) + offset, shape, strides, np.dtype(f"V{itemsize}"), None)
+        for offset, (shape, strides, itemsize) in ((distance, first), (0, second))
+    ]
+    return bool(np.may_share_memory(*views, max_work=1000))  # type: ignore[call-overload]

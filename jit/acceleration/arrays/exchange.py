@@ -1,0 +1,121 @@
+"""Device arrays as arguments and results. A NumPy array whose elements are all on the device stands in for each."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp import runtime
+from bytewarp.acceleration.arrays.buffers import BYTE, Array, root_of
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import DTYPES
+from bytewarp.acceleration.report import Report
+from bytewarp.errors import LaunchError
+from bytewarp.runtime import DeviceArray
+
+_IMPORTERS: dict[str, Callable[[DeviceArray], Any]] = {
+    "cupy": lambda array: sys.modules["cupy"].asarray(array),
+    "torch": lambda array: sys.modules["torch"].from_dlpack(array.copy() if min((0, *array.strides)) < 0 else array),
+    "jaxlib": lambda array: sys.modules["jax"].numpy.from_dlpack(array.copy()),
+}
+
+
+def library_of(value: Any) -> str | None:
+    """Return the package of an array that is on a device, or None for anything else."""
+    kind = type(value)
+    if kind is DeviceArray:
+        return "bytewarp"
+    if isinstance(value, np.ndarray) or not runtime.is_array(value):
+        return None
+    try:
+        on_device = hasattr(value, "__cuda_array_interface__")
+    except Exception:  # torch refuses the interface of a tensor that needs gradients.
+        on_device = True
+    return str(kind.__module__).partition(".")[0] if on_device else None
+
+
+class Exchange:
+    """One call's engine, on the device where its arrays are. `arrays` has the stand-ins, by their sources' identity."""
+
+    def __init__(self, given: Sequence[Any], lines: bool = False, options: tuple[tuple[str, Any], ...] = ()) -> None:
+        self._given = {id(value): value for value in given if library_of(value)}
+        self._hosts = [root_of(value) for value in given if type(value) is np.ndarray] if self._given else []
+        views = {key: runtime.asarray(value) for key, value in self._given.items()}
+        devices = {view.device for view in views.values()}
+        if len(devices) > 1:
+            raise LaunchError(f"the arrays are on several devices: {', '.join(sorted(map(str, devices)))}")
+        device = devices.pop() if devices else runtime.current_device()
+        self.engine = Engine(device, Report("CPU" if device.target == "cpu" else "GPU", lines), bool(views), options)
+        self.arrays: dict[int, Array] = {}
+        group: dict[int, DeviceArray] = {}
+        end = 0
+        for key, view in sorted(views.items(), key=lambda item: item[1].byte_range):
+            low, high = view.byte_range
+            if group and low >= end:
+                self._adopt(group)
+                group = {}
+            group[key], end = view, max(end, high)
+        if group:
+            self._adopt(group)
+
+    def _adopt(self, group: dict[int, DeviceArray]) -> None:
+        """Give arrays that overlap one buffer."""
+        low, high = min(view.byte_range[0] for view in group.values()), max(v.byte_range[1] for v in group.values())
+        root = np.empty(high - low, BYTE)
+        buffer = self.engine.register(root, private=True)
+        memory, readonly = next(iter(group.values())).memory, all(view.readonly for view in group.values())
+        buffer.storage, buffer.external = DeviceArray(memory, low, root.shape, (1,), BYTE, readonly), True
+        buffer.written.add(buffer.whole)
+        for key, view in group.items():
+            array = self.arrays[key] = np.ndarray(view.shape, view.dtype, root, view.pointer - low, view.strides)
+            array.flags.writeable = not view.readonly
+
+    def inward(self, value: Any) -> Any:
+        return self.arrays.get(id(value), value)
+
+    def finish(self, result: Any = None) -> Any:
+        """Leave every array where its owner expects it, and return the result with the caller's kind of array."""
+        engine = self.engine
+        engine.facts.clear()
+        engine.flush()
+        if self._given:
+            exported: dict[int, Any] = {id(array): self._given[key] for key, array in self.arrays.items()}
+            result = self._outward(result, exported)
+            for buffer in engine.buffers.values():
+                if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
+                    engine.report.sent += buffer.send(buffer.low, buffer.high)
+        return result
+
+    def close(self) -> None:
+        """Bring back the arrays that the host can still reach."""
+        self.arrays.clear()
+        for buffer in self.engine.buffers.values():
+            buffer.external = False
+        self.engine.settle()
+
+    def _outward(self, value: Any, exported: dict[int, Any]) -> Any:
+        kind = type(value)
+        if id(value) in exported:
+            return exported[id(value)]
+        if kind is np.ndarray and value.dtype in DTYPES and not any(root_of(value) is root for root in self._hosts):
+            array = self.engine.view(self.engine.load(value)) if value.size else self._empty(value)
+            library = library_of(next(iter(self._given.values())))
+            exported[id(value)] = _IMPORTERS.get(library or "", lambda array: array)(array)
+            exported[-id(value)] = value  # No other array may take its identity.
+            return exported[id(value)]
+        if kind is list or kind is dict:
+            exported[id(value)] = value
+            for key in list(value) if kind is dict else range(len(value)):
+                value[key] = self._outward(value[key], exported)
+        elif kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+            items = [self._outward(item, exported) for item in value]
+            return tuple(items) if kind is tuple else kind._make(items)
+        elif hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__"):
+            self._outward(vars(value), exported)
+        return value
+
+    def _empty(self, like: Array) -> DeviceArray:
+        return runtime.empty(like.shape, like.dtype, device=self.engine.device)

@@ -1,0 +1,132 @@
+"""The buffers that one call knows, with the reuse of dead ones and the copies between host and device."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, range_of, region_of, root_of
+from bytewarp.acceleration.arrays.nodes import Node
+from bytewarp.acceleration.report import Report
+from bytewarp.runtime import Device, DeviceArray
+from bytewarp.runtime.memory import layout
+
+Order = tuple[int, ...] | None
+"""An array's axes from the largest stride to the smallest, or None for C's order."""
+
+_RECENT = 24
+_SWEEP_BYTES, _SWEEP_COUNT = 256 << 20, 64
+
+
+@functools.lru_cache(maxsize=256)
+def _pattern(order: tuple[int, ...]) -> Array:
+    return np.empty((2,) * len(order), bool).transpose(np.argsort(order))
+
+
+class Memory:
+    """With `mirrored`, the device has memory of its own. Otherwise kernels work on the host's."""
+
+    def __init__(self, device: Device, mirrored: bool, report: Report) -> None:
+        self.device = device
+        self.mirrored = mirrored
+        self.report = report
+        self.buffers: dict[int, Buffer] = {}
+        """By the identity of the root."""
+        self.waiting: dict[Buffer, None] = {}
+        """The buffers that have a pending expression."""
+        self._recent: dict[tuple[Any, ...], list[Buffer]] = {}
+        self._borrowed = False
+        self._spare_bytes, self._spare_count = _SWEEP_BYTES, _SWEEP_COUNT
+
+    def find(self, array: Array) -> Buffer | None:
+        return self.buffers.get(id(array if array.base is None else root_of(array)))
+
+    def aliases(self, array: Array) -> bool:
+        """Say whether an array that has no buffer shares memory with one, as two `frombuffer` arrays can."""
+        root = root_of(array)
+        if root.flags.owndata and not self._borrowed:
+            return False
+        low, high = range_of(root)
+        return any(low < buffer.high and buffer.low < high for buffer in self.buffers.values())
+
+    def register(self, root: Array, private: bool = False) -> Buffer:
+        if self._spare_bytes < 0 or self._spare_count < 0:
+            self._sweep()
+        buffer = self.buffers[id(root)] = Buffer(root, private)
+        self._borrowed |= not buffer.owns
+        self._spare_bytes -= buffer.high - buffer.low
+        self._spare_count -= 1
+        return buffer
+
+    def new(self, shape: Shape, dtype: np.dtype[Any], order: Order = None) -> Buffer:
+        """Return the buffer of an array with arbitrary elements. One that has died saves two allocations."""
+        key = shape, dtype, order
+        for buffer in self._recent.get(key, ()):
+            if buffer.is_dead():
+                buffer.version += 1
+                buffer.sent = buffer.low, buffer.high
+                buffer.written.clear()
+                self.forget_expression(buffer)
+                return buffer
+        root = np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
+        buffer = self.register(root, private=True)
+        recent = self._recent.setdefault(key, [])
+        recent.append(buffer)
+        del recent[:-_RECENT]
+        return buffer
+
+    def forget_expression(self, buffer: Buffer) -> None:
+        if buffer.pending is not None:
+            buffer.pending.buffer = buffer.pending = None
+            del self.waiting[buffer]
+
+    def living(self) -> list[Buffer]:
+        """Return the buffers that still wait for their elements, after dropping those that have died."""
+        for buffer in list(self.waiting):
+            if buffer.is_dead():
+                self.forget_expression(buffer)
+        return list(self.waiting)
+
+    def _sweep(self) -> None:
+        self.living()
+        self.buffers = {key: buffer for key, buffer in self.buffers.items() if not buffer.is_dead()}
+        kept = {key: [each for each in some if id(each.root) in self.buffers] for key, some in self._recent.items()}
+        self._recent = {key: some for key, some in kept.items() if some}
+        self._spare_bytes = _SWEEP_BYTES + sum(buffer.high - buffer.low for buffer in self.buffers.values())
+        self._spare_count = _SWEEP_COUNT + len(self.buffers)
+
+    def forget(self) -> None:
+        """Drop every buffer but those of the caller's device arrays. The host must be up to date."""
+        self.buffers = {key: buffer for key, buffer in self.buffers.items() if buffer.external}
+        self._recent.clear()
+        self._borrowed = False
+
+    def vector(self, node: Node, overwritten: bool = False) -> DeviceArray:
+        """Return the flat vector that a LOAD indexes, with the elements that it needs on the device."""
+        buffer = node.buffer
+        assert buffer is not None
+        flat = buffer.flats.get(node.dtype)
+        if flat is None:
+            flat = buffer.flat(node.dtype, self.device, self.mirrored)
+        if self.mirrored and buffer.sent != (buffer.low, buffer.high):
+            array = node.array
+            whole = overwritten and not node.arguments and layout.is_dense(array.shape, array.strides, array.itemsize)
+            self.report.sent += buffer.send(*range_of(array), whole)
+        return flat
+
+    def view(self, node: Node, overwritten: bool = False) -> DeviceArray:
+        """Return a LOAD's array on the device."""
+        self.vector(node, overwritten)
+        assert node.buffer is not None
+        return node.buffer.view(region_of(node.array), node.dtype)
+
+    def wrote(self, node: Node) -> None:
+        """Note that a kernel writes a LOAD's array."""
+        buffer = node.buffer
+        assert buffer is not None
+        buffer.version += 1
+        buffer.reads = 0
+        if self.mirrored:
+            self.report.fetched += buffer.mark(region_of(node.array))

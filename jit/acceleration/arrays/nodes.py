@@ -1,0 +1,117 @@
+"""Expressions for the elements of an array. They broadcast as NumPy's arrays do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, address_of
+
+LOAD, SCALAR, POSITION = "load", "scalar", "position"
+INDEX, BOOL = np.dtype(np.int64), np.dtype(np.bool_)
+DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
+
+
+class Unsupported(Exception):
+    """An operation must run in NumPy. The message says why."""
+
+
+class Node:
+    """`formula` is device Python with a `{}` for each argument, or else one of three kinds of leaf.
+
+    A LOAD reads `array`, with `strides`, from `address`; its argument, if any, adds to the element's position. A
+    POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, which is passed at each launch.
+    """
+
+    __slots__ = ("formula", "arguments", "dtype", "shape", "weight", "value", "array", "buffer", "address", "strides")
+
+    array: Array
+    address: int
+    strides: Shape
+
+    def __init__(
+        self, formula: str, arguments: tuple[Node, ...], dtype: np.dtype[Any], shape: Shape, cost: int = 1
+    ) -> None:
+        self.formula = formula
+        self.arguments = arguments
+        self.dtype = dtype
+        self.shape = shape
+        for argument in arguments:
+            cost += argument.weight
+        self.weight: int = cost
+        """The work for one element, counting shared parts each time."""
+        self.value: Any = None
+        """For a formula, the device function that it calls `{function}`."""
+        self.buffer: Buffer | None = None
+        """What a LOAD reads, or else the buffer that waits for this expression."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def become_load(self, array: Array, buffer: Buffer) -> Node:
+        """The expressions that share this one then read its result, and do not compute it again."""
+        self.formula, self.arguments, self.weight, self.value = LOAD, (), 1, None
+        self.array, self.buffer, self.address, self.strides = array, buffer, address_of(array), array.strides
+        return self
+
+
+def load(array: Array, buffer: Buffer) -> Node:
+    return Node(LOAD, (), array.dtype, array.shape).become_load(array, buffer)
+
+
+def scalar(value: Any) -> Node:
+    node = Node(SCALAR, (), value.dtype if isinstance(value, np.generic) else np.dtype(type(value)), (), 0)
+    node.value = value
+    return node
+
+
+def position(shape: Shape, strides: Shape) -> Node:
+    node = Node(POSITION, (), INDEX, shape)
+    node.strides = strides
+    return node
+
+
+def apply(formula: str, dtype: np.dtype[Any], *arguments: Node, function: Callable[..., Any] | None = None) -> Node:
+    shapes = {argument.shape for argument in arguments} - {()}
+    node = Node(formula, arguments, dtype, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
+    node.value = function
+    return node
+
+
+def _truncate(x: Any, wide: Any) -> Any:
+    """Convert as x86 does, and so NumPy: what does not fit becomes the lowest integer."""
+    return wide(x) if abs(np.float64(x)) < -float(np.iinfo(wide).min) else wide(np.iinfo(wide).min)
+
+
+def cast(node: Node, dtype: np.dtype[Any]) -> Node:
+    if node.dtype == dtype:
+        return node
+    if dtype not in DTYPES or (node.dtype.kind == "c" and dtype.kind not in "cb"):
+        raise Unsupported(f"kernels do not convert {node.dtype} to {dtype}")
+    if dtype.kind == "b":
+        return Node("np.bool_({0} != 0)", (node,), dtype, node.shape)
+    formula, function = f"np.{dtype.name}({{0}})", None
+    if node.dtype.kind == "f" and dtype.kind in "iu":
+        wide = "int32" if np.can_cast(dtype, np.int32) else "int64"
+        formula, function = formula.format(f"{{function}}({{0}}, np.{wide})"), _truncate
+        if dtype == np.uint64:
+            formula = f"np.uint64({{0}}) if {{0}} >= 0 else {formula}"
+    result = Node(formula, (node,), dtype, node.shape)
+    result.value = function
+    return result
+
+
+def parts(nodes: Iterable[Node]) -> list[Node]:
+    """Return the nodes and all that they are made of, each once."""
+    found = list(nodes)
+    seen = set(found)
+    for node in found:
+        for argument in node.arguments:
+            if argument not in seen:
+                seen.add(argument)
+                found.append(argument)
+    return found

@@ -1,0 +1,177 @@
+"""`bytewarp.accelerate`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.exchange import Exchange, library_of
+from bytewarp.acceleration.host.reach import ATOMS, is_followed
+from bytewarp.acceleration.host.run import Run, undecorated
+from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.report import Report, Site
+from bytewarp.errors import CompileError, Location
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+_MOST_IDLE_CALLS = 256
+_FARTHEST_SEARCH = 2000
+
+
+class Accelerated(Protocol[P, R]):
+    """A function that `bytewarp.accelerate` has decorated."""
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R: ...
+
+    def explain(self, *arguments: P.args, **keywords: P.kwargs) -> str:
+        """Call the function, and say line by line what ran where and why."""
+
+
+class _Caller:
+    def __init__(self, function: FunctionType, strict: bool) -> None:
+        self.function, self.strict = function, strict
+        self.home = str(function.__module__).partition(".")[0]
+        self._idle: set[tuple[Any, ...]] = set()
+        """Calls that had no work for a kernel. Their like go straight to the plain function."""
+
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, Report | None]:
+        function, values = self.function, (*arguments, *keywords.values())
+        key = None if lines or self.strict else _likeness(values, keywords)
+        if key in self._idle:
+            return function(*arguments, **keywords), None
+        site = Site(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
+        if reason := self._obstacle(values):
+            if self.strict:
+                raise CompileError(
+                    f"this would run as it is: {reason}", "drop strict=True to allow that", site.location
+                )
+            report = Report("", lines)
+            report.site = site
+            report.note(f"Python: {reason}")
+            return function(*arguments, **keywords), report
+        exchange = Exchange(values, lines)
+        report = exchange.engine.report
+        report.site = site
+        run = Run(exchange.engine, self.home, self.strict)
+        try:
+            try:
+                result = run.follow(function, ())(
+                    *map(exchange.inward, arguments), **{name: exchange.inward(v) for name, v in keywords.items()}
+                )
+            except BaseException:
+                exchange.finish()
+                raise
+            result = exchange.finish(result)
+        finally:
+            run.close()
+            exchange.close()
+        if key is not None and not (report.launches or report.operations):
+            if len(self._idle) >= _MOST_IDLE_CALLS:
+                self._idle.clear()
+            self._idle.add(key)
+        return result, report
+
+    def _obstacle(self, values: Sequence[Any]) -> str | None:
+        if obstacle := translation_of(self.function.__code__).obstacle:
+            large = any(isinstance(value, np.ndarray) and value.size >= Engine.smallest for value in values)
+            arrays = any(isinstance(value, np.ndarray) for value in values)
+            return f"the function holds {obstacle}" if large or not arrays or not self.strict else None
+        for value in values:
+            library = library_of(value)
+            if library not in (None, "bytewarp"):
+                if getattr(value, "requires_grad", False):
+                    return "a tensor records gradients"
+                return next(self._uses_of(str(library), type(value), values), None)
+        return None
+
+    def _uses_of(self, library: str, kind: type, values: Sequence[Any]) -> Iterator[str]:
+        """Find signs that the function is written for the arguments' own library, which NumPy cannot stand in for."""
+        own = frozenset(dir(kind)) - frozenset(dir(np.ndarray)) - frozenset(dir(np)) - frozenset(dir(dict))
+        own |= {"dim", "keepdim", "device"}
+        reached, seen = [self.function, *values], set(map(id, values))
+        for number, value in enumerate(reached):
+            inside: list[Any] = []
+            if type(value) is FunctionType and is_followed(value, self.home):
+                names = set(_names(value.__code__))
+                yield from (f"the function uses {library}'s `{name}`" for name in sorted(names & own))
+                inside = [value.__globals__[name] for name in names if name in value.__globals__]
+                inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+            elif type(value) in (list, tuple, dict):
+                inside = list(value.values() if type(value) is dict else value)
+            elif number > len(values) and (library_of(value) or _package(value) == library):
+                yield f"the function reaches {library} other than through its arguments"
+            elif not isinstance(value, (ModuleType, type)) and not library_of(value):
+                inside = list(getattr(value, "__dict__", {}).values())
+            if len(reached) < _FARTHEST_SEARCH:
+                reached += [item for item in inside if type(item) not in ATOMS and id(item) not in seen]
+                seen.update(map(id, inside))
+
+
+def _package(value: Any) -> str:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return str(name).partition(".")[0].replace("cupyx", "cupy")
+
+
+def _is_filled(cell: Any) -> bool:
+    return "empty" not in repr(cell)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """Yield the globals, attributes and keywords that some code uses."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+        elif type(constant) is tuple:
+            yield from (item for item in constant if type(item) is str)
+
+
+def _likeness(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Describe a call by what decides its sizes, or return None if that may lie inside an argument."""
+    key: list[Any] = [Engine.smallest, *keywords]
+    for value in values:
+        kind = type(value)
+        if kind is not np.ndarray and kind not in ATOMS:
+            return None
+        key.append((value.shape, value.dtype) if kind is np.ndarray else kind if isinstance(value, float) else value)
+    return tuple(key)
+
+
+@overload
+def accelerate(function: Callable[P, R], /, *, strict: bool = False) -> Accelerated[P, R]: ...
+@overload
+def accelerate(*, strict: bool = False) -> Callable[[Callable[P, R]], Accelerated[P, R]]: ...
+def accelerate(function: Any = ..., /, *, strict: bool = False) -> Any:
+    """Run a NumPy function's array work as kernels, with the same results, side effects and exceptions.
+
+    What kernels cannot do runs in NumPy as before, or is a CompileError with `strict=True`. `f.explain(...)` makes the
+    call and says what ran where.
+    """
+    if function is ...:
+        return functools.partial(accelerate, strict=strict)
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(accelerate(function.__func__, strict=strict))
+    if not callable(function):
+        raise CompileError(f"accelerate takes a function, not a {type(function).__name__}")
+    plain = undecorated(function) if type(function) is FunctionType else _calling(function)
+    caller = _Caller(plain, strict)
+
+    @functools.wraps(function)
+    def accelerated(*arguments: Any, **keywords: Any) -> Any:
+        return caller.call(arguments, keywords, False)[0]
+
+    def explain(*arguments: Any, **keywords: Any) -> str:
+        return str(caller.call(arguments, keywords, True)[1])
+
+    vars(accelerated).update(explain=explain, _bw_plain=(accelerated.__code__, plain))
+    return accelerated
+
+
+def _calling(callee: Callable[..., Any]) -> FunctionType:
+    return cast(FunctionType, lambda *arguments, **keywords: callee(*arguments, **keywords))

@@ -1,0 +1,126 @@
+"""Which arrays a step on the host can reach. Where there is no telling, it can reach them all."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+import os
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.host.steps import formatted
+from bytewarp.acceleration.operations.registry import NUMBERS
+
+ATOMS = NUMBERS | {str, bytes, range, type, type(None), type(...), np.ufunc, np.finfo, np.iinfo, np.errstate}
+ATOMS |= {type(np.dtype(code)) for code in np.typecodes["All"]}
+CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+_MOST_ITEMS = 4096
+
+_BLIND = "len isinstance issubclass type id callable enumerate zip reversed iter slice"
+BLIND = frozenset(id(getattr(builtins, name)) for name in _BLIND.split())
+"""Functions that read no element of an array, and call nothing on the items of a container."""
+_READERS = (
+    "abs all any bool complex divmod float format int list max min pow print range repr round sorted str sum tuple"
+)
+_READING = [formatted, time.time, time.perf_counter, time.monotonic, time.process_time, dict, set]
+_READING += [getattr(builtins, name) for name in _READERS.split()]
+_READING += [getattr(operator, name) for name in ("truth", "not_", "contains", "index", "getitem")]
+READING = frozenset(map(id, _READING + [value for value in vars(math).values() if callable(value)]))
+"""Functions that only read their arguments."""
+BLIND_METHODS = {
+    list: frozenset({"append", "insert", "pop", "clear", "copy", "reverse"}),
+    dict: frozenset({"items", "keys", "values", "get", "pop", "setdefault", "copy", "clear"}),
+}
+_QUIET_ITERATORS = frozenset(
+    type(iter(example))
+    for example in ([], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([]))
+)
+_ARRAY_ITERATOR = type(iter(np.empty(1)))
+_NUMPY_IN_PYTHON = (
+    "roll diff meshgrid outer stack vstack hstack dstack column_stack append tril triu split array_split "
+    "fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn fft.fftshift fft.ifftshift trace"
+)
+FOLLOWED = {
+    id(function): getattr(function, "__wrapped__", function)
+    for function in (operator.attrgetter(name)(np) for name in _NUMPY_IN_PYTHON.split())
+}
+"""NumPy's functions whose own Python is accelerated, as a helper's is."""
+_FOLLOWED_HELPERS = frozenset({"_raw_fftnd"})
+_LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
+
+
+def arrays_in(values: Iterable[Any]) -> list[Array] | None:
+    """Return the arrays among plain data, or None if any of it could run code of its own."""
+    arrays, pending = [], list(values)
+    for value in pending:
+        kind = type(value)
+        if kind in ATOMS:
+            continue
+        if kind is np.ndarray and not value.dtype.hasobject:
+            arrays.append(value)
+        elif kind is slice:
+            pending += value.start, value.stop, value.step
+        elif kind in CONTAINERS and len(pending) + len(value) < _MOST_ITEMS:
+            pending += [*value, *value.values()] if kind is dict else value
+        elif kind not in (tuple, list) or not NUMBERS.issuperset(map(type, value)):
+            return None
+    return arrays
+
+
+def read_by_iterating(value: Any) -> list[Array] | None:
+    """Return the arrays whose elements come out of an iterable or iterator, or None if it could run any code."""
+    kind = type(value)
+    if kind in _QUIET_ITERATORS or kind in CONTAINERS or kind in ATOMS or kind.__name__.startswith("dict_"):
+        return []
+    if kind is np.ndarray:
+        return [value] if value.ndim == 1 else []
+    if kind in (enumerate, zip, reversed, _ARRAY_ITERATOR):
+        found = [read_by_iterating(part) for part in value.__reduce__()[1]]
+        return None if any(part is None for part in found) else [array for part in found for array in part or ()]
+    return [] if isinstance(value, tuple) and kind.__iter__ is tuple.__iter__ else None
+
+
+def is_numpy(callee: Any) -> bool:
+    """Say whether a callable is NumPy's own. Given plain data, it then reaches nothing else."""
+    if type(callee) is np.ufunc:
+        return any("O" not in loop for loop in callee.types)
+    owner = getattr(callee, "__self__", None) if type(callee).__name__.endswith("method") else None
+    if owner is not None and not isinstance(owner, ModuleType):
+        return is_numpy(owner) if type(owner) is np.ufunc else type(owner) in ATOMS or _is_generator(owner)
+    known = isinstance(callee, (type, FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng)))
+    return known and str(getattr(callee, "__module__", "")).partition(".")[0] == "numpy"
+
+
+def _is_generator(value: Any) -> bool:
+    return "numpy.random" in sys.modules and type(value) in (np.random.Generator, np.random.RandomState)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_library(filename: str) -> bool:
+    return filename.startswith(_LIBRARIES)
+
+
+def is_followed(function: FunctionType, home: str) -> bool:
+    """Say whether to accelerate a function that is called: the user's are, as is all of the package `home`."""
+    package = str(function.__module__).partition(".")[0]
+    if package in ("numpy", "bytewarp"):
+        return function.__name__ in _FOLLOWED_HELPERS
+    return package == home or not _is_library(function.__code__.co_filename)
+
+
+def descriptor(kind: type, name: str) -> Any:
+    """Return the class attribute whose code runs when an instance's attribute is used, or None."""
+    found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    passive = (FunctionType, MemberDescriptorType, staticmethod, classmethod)
+    if not hasattr(type(found), "__get__") or isinstance(found, passive) or type(found).__name__ == "_tuplegetter":
+        return None
+    return found

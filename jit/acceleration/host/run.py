@@ -1,0 +1,302 @@
+"""One call of an accelerated function: for each step, whether kernels do it, and what the host needs first if not."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+import bytewarp.acceleration.operations  # noqa: F401
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
+from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.loops.launch import run_loop
+from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.operations.indexing import is_view
+from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler
+from bytewarp.acceleration.report import Site
+from bytewarp.errors import CompileError
+
+Function = Callable[..., Any]
+_ndarray = np.ndarray
+_RANGE_ITERATOR = type(iter(range(0)))
+_TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, super, type(np.empty(0).flags)}
+
+
+def floating_point_errors_matter() -> bool:
+    """Say whether a division by zero or an overflow would do more than warn. Kernels cannot report them."""
+    if not {"ignore", "warn"}.issuperset(modes := np.geterr().values()):
+        return True
+    for action, message, category, module, _ in warnings.filters if "warn" in modes else ():
+        if issubclass(RuntimeWarning, category) and (action == "error" or (message is None and module is None)):
+            return action == "error"
+    return False
+
+
+def undecorated(function: FunctionType) -> FunctionType:
+    """See through `accelerate`. `functools.wraps` copies the mark to other wrappers, whose code then differs."""
+    code, plain = vars(function).get("_bw_plain", (None, None))
+    return plain if code is function.__code__ else function
+
+
+class Run:
+    """Each hook takes a step's site, function and arguments, and returns what to call with those arguments."""
+
+    def __init__(self, engine: Engine, home: str, strict: bool) -> None:
+        self.engine, self.report = engine, engine.report
+        self._home, self._strict = home, strict
+        self._cell = CellType(self)
+        self._result: Any = None
+        self._careful: bool | None = None
+
+    def close(self) -> None:
+        del self._cell.cell_contents
+
+    def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
+        """Return a function as one whose steps come here too, if it can be rewritten."""
+        translation = translation_of(function.__code__, internal)
+        if translation.obstacle is None:
+            return translation.bind(function, self._cell)
+        return self._foreign(function, arguments, f"{function.__name__} holds {translation.obstacle}")
+
+    def _take(self, /, *arguments: Any, **keywords: Any) -> Any:
+        result, self._result = self._result, None
+        return result
+
+    # Hooks.
+
+    def operate(self, site: Site | None, function: Function, left: Any, *others: Any) -> Function:
+        kind, other = type(left), type(others[0]) if others else int
+        if kind in ATOMS and other in ATOMS:
+            return function
+        if kind is _ndarray and (other is _ndarray or other in ATOMS) and id(function) in FUNCTIONS:
+            if site is not None:
+                self.report.site = site
+            arguments = left, *others
+            if not left.dtype.hasobject and not (other is _ndarray and others[0].dtype.hasobject):
+                return self._attempt(FUNCTIONS[id(function)], function, arguments, {})
+        elif kind is other and kind in (list, tuple) and function in (operator.add, operator.iadd):
+            return function
+        return self.step(site, function, left, *others)
+
+    def item(self, site: Site | None, function: Function, owner: Any, index: Any) -> Function:
+        kind = type(owner)
+        if kind is _ndarray:
+            if is_view(owner, index) and not _has_array_bounds(index):
+                return function
+        elif kind in CONTAINERS and reach.arrays_in([index]) == []:
+            return function
+        return self.step(site, function, owner, index)
+
+    def set_item(self, site: Site | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
+        if type(owner) in (list, dict) and type(index) is not slice and reach.arrays_in([index]) == []:
+            return function
+        return self.step(site, function, owner, index, value)
+
+    def attribute(self, site: Site | None, function: Function, owner: Any, name: str) -> Function:
+        kind = type(owner)
+        if kind in _TRANSPARENT or isinstance(owner, (ModuleType, type)):
+            return function
+        found = reach.descriptor(kind, name)
+        if type(found) is property and type(found.fget) is FunctionType:
+            getter = self.step(site, found.fget, owner)
+            return function if getter is found.fget or hasattr(kind, "__getattr__") else lambda *_: getter(owner)
+        custom = type(kind.__getattribute__) is FunctionType or hasattr(kind, "__getattr__")
+        if (found is not None and not reach.is_numpy(kind)) or custom or isinstance(owner, (np.ndarray, np.void)):
+            self._foreign(function, (), f"the attribute {name} runs code of its own", site)
+        return function
+
+    def set_attribute(self, site: Site | None, function: Function, owner: Any, name: str, value: Any) -> Function:
+        kind = type(owner)
+        if kind is _ndarray and name in ("real", "imag") and owner.dtype.kind == "c":
+            store = self.step(site, operator.setitem, part := getattr(owner, name), ..., value)
+            return lambda *_: store(part, ..., value)
+        if type(kind.__setattr__) is FunctionType or reach.descriptor(kind, name) is not None:
+            self._foreign(function, (), f"assigning to {name} runs code of its own", site)
+        return function
+
+    def advance(self, site: Site | None, function: Function, iterator: Any, default: Any) -> Function:
+        if type(iterator) is not _RANGE_ITERATOR and self.engine.buffers:
+            self.iterable(site, iterator)
+        return function
+
+    def iterable(self, site: Site | None, value: Any) -> Any:
+        """Make ready whatever iterating over a value reads."""
+        arrays = reach.read_by_iterating(value)
+        if arrays is None:
+            self._foreign(iter, (), f"a {type(value).__name__} runs code of its own", site)
+        for array in arrays or ():
+            self.engine.expose(array)
+        return value
+
+    def turn(self) -> None:
+        """A loop goes round. Computing what is pending gives every round the same kernels."""
+        if self.engine.buffers:
+            self.engine.flush()
+
+    def loop(self, site: Site, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]) -> Sequence[Any] | None:
+        self.report.site = site
+        try:
+            return run_loop(self.engine, nest, namespace, values, self._is_careful)
+        except Unsupported as error:
+            self.report.note(f"Python: {error}")
+        return None
+
+    def special(self, manager: Any, name: str, exits: list[Function]) -> Function:
+        """Return `__enter__` or `__exit__`, such that `exits` holds the blocks that are open."""
+
+        def enter() -> Any:
+            result = self.step(None, manager.__enter__)()
+            exits.append(manager.__exit__)
+            return result
+
+        def leave(*details: Any) -> Any:
+            return self.step(None, exits.pop(), *details)(*details)
+
+        return _Own(enter if name == "__enter__" else leave)
+
+    def unwind(self, exits: list[Function], error: BaseException) -> None:
+        self.engine.settle()
+        self._careful = None
+        while exits:
+            exits.pop()(type(error), error, error.__traceback__)
+
+    def step(self, site: Site | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:
+        """Any call, operator or subscript."""
+        if site is not None:
+            self.report.site = site
+        kind, key = type(callee), id(callee)
+        values = (*arguments, *keywords.values()) if keywords else arguments
+        handler, owner = FUNCTIONS.get(key), ()
+        if handler is None:
+            if key in reach.BLIND and _TRANSPARENT.issuperset(map(type, values)):
+                return callee  # type: ignore[no-any-return]
+            if kind is BuiltinMethodType:
+                holder, name = callee.__self__, callee.__name__
+                if name in reach.BLIND_METHODS.get(type(holder), ()) and (
+                    name == "append" or not reach.arrays_in(values[:1])
+                ):
+                    return callee  # type: ignore[no-any-return]
+                if type(holder) in (_ndarray, np.ufunc):
+                    handler, owner = METHODS.get(name if type(holder) is _ndarray else f"ufunc.{name}"), (holder,)
+            elif (followed := self._helper(callee, values)) is not None:
+                return followed
+        arrays = reach.arrays_in((*owner, *values))
+        if arrays is None:
+            return self._foreign(callee, values, f"{_name(callee)} may use any array")
+        if handler is not None and (arrays or key not in reach.READING and not _is_operator(callee)):
+            return self._attempt(handler, callee, (*owner, *arguments), keywords)
+        if key in reach.FOLLOWED:
+            return self.follow(reach.FOLLOWED[key], values, internal=True)
+        reads = key in reach.READING or key in reach.BLIND or (_is_operator(callee) and not arrays)
+        if reads or _is_operator(callee) or reach.is_numpy(callee) or (owner and type(owner[0]) is _ndarray):
+            self._careful = self._careful if reads else None
+            return self._fall_back(callee, arrays, f"kernels have no {_name(callee)}", not reads)
+        return self._foreign(callee, values, f"{_name(callee)} may use any array")
+
+    # The ways in which a step can go.
+
+    def _helper(self, callee: Any, values: Sequence[Any]) -> Function | None:
+        kind = type(callee)
+        if kind is _Own:
+            return callee.function  # type: ignore[no-any-return]
+        if kind is FunctionType:
+            callee = undecorated(callee)
+            if reach.is_followed(callee, self._home):
+                return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
+        elif kind is MethodType and (function := self._helper(callee.__func__, values)) is not None:
+            return MethodType(function, callee.__self__)
+        elif kind is functools.partial and (function := self._helper(callee.func, values)) is not None:
+            return functools.partial(function, *callee.args, **callee.keywords)
+        elif type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+            return self._helper(MethodType(call, callee), values)
+        return None
+
+    def _is_careful(self) -> bool:
+        if self._careful is None:
+            self._careful = floating_point_errors_matter()
+        return self._careful
+
+    def _attempt(self, handler: Handler, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Function:
+        try:
+            if self._careful is not False and self._is_careful():
+                raise Unsupported("floating-point errors are set to raise")
+            result = handler(self.engine, *arguments, **keywords)
+        except Unsupported as error:
+            reason = str(error)
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, MemoryError, Warning):
+            reason = f"kernels have no {_name(callee)} with these arguments"
+        else:
+            if result is HOST:
+                return callee  # type: ignore[no-any-return]
+            self._result = result
+            return self._take
+        return self._fall_back(callee, reach.arrays_in((*arguments, *keywords.values())) or [], reason, True)
+
+    def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
+        for array in arrays:
+            self.engine.expose(array, written)
+        if _name(callee) in ("resize", "setflags"):
+            self.engine.settle()
+        if any(array.size >= self.engine.smallest for array in arrays):
+            return self._on_host(callee, f"NumPy: {reason}")
+        if arrays:
+            self.report.small()
+        return callee
+
+    def _foreign(self, callee: Function, values: Sequence[Any], reason: str, site: Site | None = None) -> Function:
+        if site is not None:
+            self.report.site = site
+        self._careful = None
+        if self.engine.buffers:
+            self.report.note(f"host: {reason}, so all come back first")
+            self.engine.settle()
+        if any(isinstance(value, _ndarray) and value.size >= self.engine.smallest for value in values):
+            return self._on_host(callee, f"Python: {reason}")
+        return callee
+
+    def _on_host(self, callee: Function, text: str) -> Function:
+        self.report.note(text)
+        if not self._strict:
+            return callee
+
+        def refuse(*arguments: Any, **keywords: Any) -> Any:
+            callee(*arguments, **keywords)  # Where NumPy raises, that is the error to give.
+            raise self._refusal(text.partition(": ")[2])
+
+        return refuse
+
+    def _refusal(self, reason: str) -> CompileError:
+        hint = "rewrite the line, or drop strict=True to let it run there"
+        return CompileError(f"this would run on the host: {reason}", hint, self.report.site.location)
+
+
+class _Own:
+    """A function of ours that needs no looking into."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+
+def _has_array_bounds(index: Any) -> bool:
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice and not (
+            type(item.start) in ATOMS and type(item.stop) in ATOMS and type(item.step) in ATOMS
+        ):
+            return True
+    return False
+
+
+def _is_operator(callee: Any) -> bool:
+    return type(callee) is BuiltinMethodType and callee.__module__ == "_operator" and callee is not operator.call
+
+
+def _name(callee: Any) -> str:
+    return str(getattr(callee, "__name__", type(callee).__name__))

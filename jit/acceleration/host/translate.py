@@ -1,0 +1,319 @@
+"""Rewrites a function so that a `Run` sees each step first.
+
+The new function has the old one's parameters, variables, globals, file and lines. Each step `f(a, b)`, be it a call, an
+operator or a subscript, becomes `run.step(site, f, a, b)(a, b)`: the run answers with `f` itself, once the arrays are
+ready for it, or with a stand-in. So what the host does is still done from the user's own line.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import operator
+import weakref
+from collections.abc import Iterator, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.host import steps
+from bytewarp.acceleration.host.steps import UNBOUND
+from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.report import Site
+from bytewarp.errors import Location
+from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode
+
+_FRAME_READERS = frozenset("locals vars dir eval exec evaluate query _getframe currentframe breakpoint".split())
+_PLAIN_MANAGERS = frozenset({"errstate", "printoptions", "catch_warnings", "open", "nullcontext"})
+"""The decoder keeps no way out of a `with` block for an exception, so its manager must not swallow one."""
+_PATTERNS = (Op.LENGTH, Op.IS_SEQUENCE, Op.IS_MAPPING, Op.MATCH_KEYS, Op.MATCH_CLASS)
+_FUNCTIONS = {Op.ITEM: operator.getitem, Op.SET_ITEM: operator.setitem, Op.DELETE_ITEM: operator.delitem}
+_HOOKS = {Op.ITEM: "item", Op.SET_ITEM: "set_item", Op.DELETE_ITEM: "step"}
+
+
+class Translation:
+    """The rewritten code of one function. `obstacle` says why there is none."""
+
+    def __init__(self, code: CodeType, internal: bool) -> None:
+        program = decode(code)
+        self.obstacle = next(_obstacles(program), None)
+        if self.obstacle is None:
+            writer = _Writer(program, internal)
+            try:
+                self._code = writer.compile()
+            except (SyntaxError, RecursionError):
+                self.obstacle = "blocks that are nested too deeply"
+            self._constants = CellType(tuple(writer.constants))
+
+    def bind(self, function: FunctionType, run: CellType) -> FunctionType:
+        cells = {"_bw_run": run, "_bw": self._constants, "_bw_cells": CellType(function.__closure__)}
+        closure = tuple([cells[name] for name in self._code.co_freevars])
+        bound = FunctionType(self._code, function.__globals__, function.__name__, function.__defaults__, closure)
+        bound.__kwdefaults__, bound.__qualname__ = function.__kwdefaults__, function.__qualname__
+        return bound
+
+
+_translations: dict[int, Translation] = {}
+
+
+def translation_of(code: CodeType, internal: bool = False) -> Translation:
+    """Return a function's translation. The steps of an `internal` one count as its caller's."""
+    found = _translations.get(id(code))
+    if found is None:
+        found = _translations[id(code)] = Translation(code, internal)
+        weakref.finalize(code, _translations.pop, id(code), None).atexit = False
+    return found
+
+
+def _obstacles(program: Program) -> Iterator[str]:
+    code = program.code
+    if program.is_generator:
+        yield "a generator"
+    yield from (f"`{name}`, which may read the frame" for name in sorted(_FRAME_READERS.intersection(code.co_names)))
+    for block in program.blocks:
+        made: dict[str, Instruction] = {}
+        for step in block.instructions:
+            if step.op is Op.UNSUPPORTED:
+                yield step.data[0].replace(" inside a kernel", "")
+            elif step.op in _PATTERNS:
+                yield "a `match` statement"
+            elif step.op is Op.GLOBAL and step.data in (*code.co_varnames, *code.co_cellvars):
+                yield f"a global and a local that are both called {step.data}"
+            elif step.op is Op.SPECIAL:
+                call = made.get(step.arguments[0])
+                while call is not None and call.op is Op.MOVE:
+                    call = made.get(call.arguments[0])
+                callee = made.get(call.arguments[0]) if call is not None and call.op is Op.CALL else None
+                if callee is None or callee.op not in (Op.GLOBAL, Op.ATTRIBUTE) or callee.data not in _PLAIN_MANAGERS:
+                    yield "a `with` block that may swallow an exception"
+            made.update(dict.fromkeys(step.targets, step))
+
+
+class _Writer:
+    def __init__(self, program: Program, internal: bool) -> None:
+        self.program, self.code, self.internal = program, program.code, internal
+        self.constants: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._names: dict[str, str] = {}
+        self._lines: list[tuple[str, int]] = []
+        self._depth, self._line = 2, self.code.co_firstlineno
+        self._site = ""
+
+    def compile(self) -> CodeType:
+        guarded = any(step.op is Op.SPECIAL for block in self.program.blocks for step in block.instructions)
+        self._depth += guarded
+        self._blocks(0, len(self.program.blocks))
+        body, self._lines, self._depth, self._line = self._lines, [], 0, self.code.co_firstlineno
+        parameters, signature = self._signature()
+        self.emit("def _bw_outer(_bw_run, _bw, _bw_cells):")
+        self.emit(f" def _bw_function({signature}):")
+        self._depth = 2
+        self.emit(
+            " = ".join(
+                [
+                    *(self._names[key] for key in self._names if key not in parameters),
+                    "_bw_unbound",
+                    self.constant(UNBOUND),
+                ]
+            )
+        )
+        for number, name in enumerate(self.code.co_freevars):
+            self.emit(f"{self.name(name)} = _bw_cells[{number}]")
+        self.emit("_bw_at = 0")
+        if guarded:
+            self.emit("_bw_exits = []")
+            self.emit("try:")
+        self._lines += body
+        if guarded:
+            self.emit(f"except {self.constant(BaseException)} as _bw_error:")
+            self.emit(" _bw_run.unwind(_bw_exits, _bw_error)")
+            self.emit(" raise")
+        tree = ast.parse("\n".join(text for text, _ in self._lines))
+        for node in ast.walk(tree):
+            if isinstance(node, (ast.stmt, ast.expr, ast.arg, ast.keyword, ast.excepthandler)):
+                node.lineno = node.end_lineno = self._lines[node.lineno - 1][1]
+                node.col_offset = node.end_col_offset = -1
+        code = compile(tree, self.code.co_filename, "exec", dont_inherit=True)
+        for _ in range(2):
+            code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+        return code.replace(co_name=self.code.co_name, co_qualname=self.code.co_qualname)
+
+    def _signature(self) -> tuple[Sequence[str], str]:
+        code = self.code
+        count = code.co_argcount + code.co_kwonlyargcount
+        variadic, keywords = (bool(code.co_flags & flag) for flag in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS))
+        parameters = code.co_varnames[: count + variadic + keywords]
+        names = [self.name(name) for name in parameters]
+        listed = names[: code.co_argcount]
+        if code.co_posonlyargcount:
+            listed.insert(code.co_posonlyargcount, "/")
+        listed += [f"*{names[count]}"] if variadic else ["*"] * bool(code.co_kwonlyargcount)
+        return parameters, ", ".join(
+            listed + names[code.co_argcount : count] + [f"**{n}" for n in names[-1:]] * keywords
+        )
+
+    def emit(self, text: str) -> None:
+        self._lines.append((" " * self._depth + text, self._line))
+
+    def name(self, register: str) -> str:
+        return self._names.setdefault(register, register if register.isidentifier() else f"_bw_{len(self._names)}")
+
+    def constant(self, value: Any) -> str:
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self.constants)
+            self.constants.append(value)
+        return f"_bw[{self._numbers[id(value)]}]"
+
+    def _blocks(self, index: int, end: int, header: int | None = None) -> None:
+        while index < end:
+            loop = self.program.loops.get(index)
+            if loop is not None and index != header:
+                self._offer_loop(index)
+                self.emit(f"while _bw_at == {index}:")
+                self._depth += 1
+                self._blocks(index, loop.end, index)
+                self._depth -= 1
+                index = loop.end
+                continue
+            self.emit(f"if _bw_at == {index}:")
+            self._depth += 1
+            self._block(index, self.program.blocks[index])
+            self._depth -= 1
+            index += 1
+
+    def _offer_loop(self, header: int) -> None:
+        """Let the run do a whole loop over elements. It then gives the variables that the loop leaves behind."""
+        nest = None if self.internal else Nest.of(self.program, header)
+        if nest is None:
+            return
+        self._locate(self.program.blocks[header].instructions[-1])
+        given = "".join(f"{self.name(register)}, " for register in nest.inputs)
+        self.emit(f"if _bw_at == {header}:")
+        self.emit(
+            f" _bw_left = _bw_run.loop({self._site}, {self.constant(nest)}, {self.constant(globals)}(), ({given}))"
+        )
+        self.emit(" if _bw_left is not None:")
+        self.emit(f"  [{', '.join(map(self.name, nest.outputs))}] = _bw_left")
+        self.emit(f"  _bw_at, {self.name(nest.iterator)} = {nest.exit}, None")
+
+    def _locate(self, step: Instruction) -> None:
+        self._line = step.position.line or self._line
+        named = any(not target.startswith("$") for target in step.targets)
+        site = Site(Location(self.code.co_filename, self._line, self.code.co_name), named)
+        self._site = "None" if self.internal else self.constant(site)
+
+    def _block(self, index: int, block: Block) -> None:
+        *body, last = block.instructions
+        live = set(last.arguments).union(*(self.program.blocks[successor].live for successor in block.successors))
+        held, dying = set(live), []
+        for step in reversed(body):
+            dying.append({*step.arguments, *step.targets} - live)
+            live = live.difference(step.targets).union(step.arguments)
+        for step, dead in zip(body, reversed(dying), strict=True):
+            self._locate(step)
+            self._step(step, [self.name(argument) for argument in step.arguments])
+            self._release(dead)
+        self._locate(last)
+        self._terminator(index, block, held)
+
+    def _release(self, registers: set[str]) -> None:
+        """Drop dead temporaries, as CPython does. A dead variable's array goes too, so that it is never computed."""
+        for register in sorted(registers):
+            name = self.name(register)
+            if register.startswith("$"):
+                self.emit(f"{name} = None")
+            else:
+                self.emit(f"if {self.constant(type)}({name}) is {self.constant(np.ndarray)}: {name} = _bw_unbound")
+
+    def _terminator(self, index: int, block: Block, held: set[str]) -> None:
+        last = block.instructions[-1]
+        arguments = [self.name(argument) for argument in last.arguments]
+        if last.op in (Op.RETURN, Op.RAISE):
+            self.emit(f"{last.op.name.lower()} {arguments[0]}")
+            return
+        tests = ["if True:"]
+        if last.op is Op.BRANCH:
+            truth = self._hooked("step", operator.truth, arguments)
+            tests = [f"if {arguments[0]} is True or {arguments[0]} is not False and {truth}:", "else:"]
+        elif last.op is Op.NEXT:
+            self.emit(f"_bw_item = {self._hooked('advance', next, [arguments[0], '_bw_unbound'])}")
+            tests = ["if _bw_item is not _bw_unbound:", "else:"]
+        for test, successor in zip(tests, block.successors, strict=True):
+            self.emit(test)
+            self._depth += 1
+            if last.op is Op.NEXT and test != "else:":
+                self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
+            self._release(held - self.program.blocks[successor].live)
+            if successor <= index and not self.internal and not self.program.loops[successor].appends:
+                self.emit("_bw_run.turn()")
+            self.emit(f"_bw_at = {successor}")
+            self._depth -= 1
+
+    def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:
+        callee, listed = function if isinstance(function, str) else self.constant(function), ", ".join(arguments)
+        return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})"
+
+    def _step(self, step: Instruction, arguments: list[str]) -> None:
+        targets = [self.name(target) for target in step.targets]
+        if step.op is Op.LOAD:
+            self.emit(f"if {arguments[0]} is _bw_unbound: raise {self.constant(steps.unbound)}({step.data!r})")
+        if step.op is Op.UNPACK:
+            targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
+        self.emit(" = ".join([*targets, self._expression(step, arguments)]))
+
+    def _expression(self, step: Instruction, arguments: list[str]) -> str:
+        op, data, listed = step.op, step.data, "".join(f"{argument}, " for argument in arguments)
+        if op in _FUNCTIONS:
+            return self._hooked(_HOOKS[op], _FUNCTIONS[op], arguments)
+        if op in steps.PLAIN:
+            extra = {Op.FUNCTION: f"{self.constant(globals)}()", Op.IMPORT: f"{self.constant(globals)}()"}.get(op, "")
+            return f"{self.constant(steps.PLAIN[op])}({listed}{self.constant(data)}, {extra})"
+        if op is Op.OPERATOR:
+            if data in ("is_", "is_not"):
+                return f" {data.replace('_', ' ')} ".join(arguments)
+            return self._hooked("operate", getattr(operator, data), arguments)
+        if op is Op.CALL:
+            callee, *values = arguments
+            if not values and "__class__" in self.code.co_freevars and self.code.co_argcount:
+                first = self.code.co_varnames[0]
+                instance = self.name(first) + ".cell_contents" * (first in self.code.co_cellvars)
+                implicit = f"{callee}({self.name('__class__')}.cell_contents, {instance})"
+                return f"{implicit} if {callee} is {self.constant(super)} else {self._hooked('step', callee, [])}"
+            count = len(values) - len(data)
+            named = [f"{name}={value}" for name, value in zip(data, values[count:], strict=True)]
+            return self._hooked("step", callee, values[:count] + named)
+        if op is Op.CALL_UNPACKED:
+            self.emit(f"{arguments[1]} = (*{self._iterable(arguments[1])},)")
+            return self._hooked("step", arguments[0], [f"*{arguments[1]}", *(f"**{name}" for name in arguments[2:])])
+        if op in (Op.ATTRIBUTE, Op.SET_ATTRIBUTE):
+            hook, function = ("attribute", getattr) if op is Op.ATTRIBUTE else ("set_attribute", setattr)
+            return self._hooked(hook, function, [arguments[0], repr(data), *arguments[1:]])
+        if op is Op.FORMAT:
+            return self._hooked("step", steps.formatted, [*arguments, repr(data)])
+        if op is Op.ITERATE:
+            return self._hooked("step", iter, arguments)
+        if op is Op.UNPACK:
+            return self._iterable(arguments[0])
+        if op is Op.EXTEND:
+            return f"{arguments[0]}.extend({self._iterable(arguments[1])})"
+        pairs = ", ".join(f"{key}: {value}" for key, value in zip(arguments[::2], arguments[1::2], strict=False))
+        first = arguments[0] if arguments else ""
+        return {
+            **dict.fromkeys((Op.MOVE, Op.LOAD), first),
+            Op.CONSTANT: self.constant(data) if op is Op.CONSTANT else "",
+            Op.CLEAR: "_bw_unbound",
+            Op.GLOBAL: str(data),
+            Op.SPECIAL: f"_bw_run.special({first}, {data!r}, _bw_exits)",
+            Op.TUPLE: f"({listed})",
+            Op.LIST: f"[{listed}]",
+            Op.SET: f"{{*({listed})}}",
+            Op.DICT: f"{{{pairs}}}",
+            Op.SLICE: f"{self.constant(slice)}({listed})",
+            Op.APPEND: f"{first}.append({arguments[-1:] and arguments[-1]})",
+            Op.TO_TUPLE: f"(*{first},)",
+            Op.CONCATENATE: f"''.join(({listed}))",
+        }[op]
+
+    def _iterable(self, name: str) -> str:
+        return f"_bw_run.iterable({self._site}, {name})"

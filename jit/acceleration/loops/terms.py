@@ -1,0 +1,49 @@
+"""What is known of a value in a loop, and of the loops and the accesses to arrays that are made of such values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Term(NamedTuple):
+    """Equal terms are equal values, within one iteration with no store in between.
+
+    "number" (value), "input" (number), "extent" (input, axis), "counter" (Loop), "opaque" (token), "tuple" (*items),
+    "object" (value, Path), "array" (input, *indices), "element" (input, *indices), "total" (register),
+    "beats" (register, min or max, rival), "range" (start, stop, step, vouched), "each" (item), or a function's name.
+    """
+
+    kind: str
+    parts: tuple[Any, ...] = ()
+
+
+def opaque() -> Term:
+    return Term("opaque", (object(),))
+
+
+def number(value: Any) -> Term:
+    return Term("number", (value,))
+
+
+@dataclass(eq=False)
+class Loop:
+    parent: Loop | None
+    bounds: tuple[Term, ...] | None = None
+    """A range's start, stop and step."""
+    vouched: bool = False
+    ordered: bool = False
+    """It hands a variable from one iteration to the next, or can end early."""
+    iterate: tuple[int, int] | None = None
+    """The block and place of the step that makes its iterator, if that is in the outlined function itself."""
+    children: list[Loop] = field(default_factory=list)
+
+    def is_within(self, other: Loop) -> bool:
+        return self is other or (self.parent is not None and self.parent.is_within(other))
+
+
+class Access(NamedTuple):
+    array: int
+    indices: tuple[Term, ...]
+    writes: bool
+    loop: Loop

@@ -1,0 +1,382 @@
+"""Follows what is known of each value through the blocks of a loop, and rewrites each step to be exact."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.loops import exact
+from bytewarp.acceleration.loops.nest import SIMPLE, Nest, prange
+from bytewarp.acceleration.loops.terms import Access, Loop, Term, number, opaque
+from bytewarp.acceleration.operations.registry import NUMBERS
+from bytewarp.tracer import decode
+from bytewarp.tracer.decode import Block, Instruction, Op, Position, Program
+
+if TYPE_CHECKING:
+    from bytewarp.acceleration.loops.outline import Outline
+
+Path = tuple[Any, ...]
+"""A register or a namespace, and then the names that lead from it to a value."""
+Registers = dict[str, Term]
+
+
+_DEEPEST_CALL = 8
+_NOT_NUMBERS = ("array", "object", "range", "each")
+_EXTREMES = (min, max, np.minimum, np.maximum)
+SMALL_BITS = 32
+
+
+class Walker:
+    """Walks one function. Each rule is named after its operation, and emits nothing to keep the step as it is."""
+
+    def __init__(self, outline: Outline, program: Program, globals_: Path, loop: Loop, depth: int) -> None:
+        self.outline, self.program, self.globals, self.loop, self.depth = outline, program, globals_, loop, depth
+        self.namespace: dict[str, Any] = {"__name__": "accelerated loop"}
+        self.steps: dict[int, list[Instruction]] = {}
+        self.cells: dict[str, Path] = {}
+        self.assignments = dict.fromkeys(outline.nest.outputs if not depth else (), 0)
+        self.position = Position(program.code.co_firstlineno)
+        self._current: list[Instruction] = []
+        self._iterators: dict[str, tuple[int, int]] = {}
+        self._fresh = self._index = 0
+
+    def begin(self) -> list[Instruction]:
+        self._current = []
+        return self._current
+
+    def fresh(self) -> str:
+        self._fresh += 1
+        return f"$new{self._fresh}"
+
+    def emit(self, op: Op, target: str | None, arguments: Sequence[str], data: Any = None) -> None:
+        self._current.append(Instruction(op, (target,) if target else (), tuple(arguments), data, self.position))
+
+    def known(self, value: Any) -> str:
+        name = next((name for name, other in self.namespace.items() if other is value), f"g{len(self.namespace)}")
+        self.namespace[name] = value
+        self.emit(Op.GLOBAL, register := self.fresh(), [], name)
+        return register
+
+    def materialise(self, target: str, term: Term) -> Term:
+        """Put a value from the host in a register. An object is only ever looked into or called, so None will do."""
+        if term.kind == "tuple":
+            names = [self.fresh() for _ in term.parts]
+            for name, part in zip(names, term.parts, strict=True):
+                self.materialise(name, part)
+            self.emit(Op.TUPLE, target, names)
+        elif term.kind in ("input", "array"):
+            self.emit(Op.MOVE, target, [f"_input{term.parts[0]}"])
+        else:
+            self.emit(Op.CONSTANT, target, [], term.parts[0] if term.kind == "number" else None)
+        return term
+
+    def define(self, parameters: Sequence[str], blocks: list[Block], loops: dict[int, decode.Loop]) -> FunctionType:
+        text = repr([(block.instructions, block.successors) for block in blocks])
+        scope: dict[str, Any] = {}
+        exec(f"def loop({', '.join(parameters)}): return {hashlib.sha256(text.encode()).hexdigest()!r}", scope)
+        old = self.program.code
+        code = scope["loop"].__code__.replace(co_filename=old.co_filename, co_firstlineno=old.co_firstlineno)
+        decode.define(code, blocks, loops)
+        return FunctionType(code, dict(self.namespace))
+
+    def walk(self, start: int, end: int, registers: Registers, nest: Nest | None = None) -> None:
+        program, outline = self.program, self.outline
+        arriving: dict[int, list[Registers]] = {start: [registers]}
+        headers: dict[int, tuple[Loop, Registers]] = {}
+        if nest is not None:
+            headers[nest.header] = outline.top, {name: Term("total", (name,)) for name in nest.outputs}
+        outermost, contests = self.loop, {}
+        for index in range(start, end):
+            block, self._index = program.blocks[index], index
+            within = [header for header in headers if header <= index < program.loops[header].end]
+            self.loop = headers[max(within)][0] if within else outermost
+            registers = self._merge(arriving.pop(index, []), block.live)
+            if index in program.loops:
+                headers[index] = self._open(index, registers), dict(registers)
+            self.steps[index] = self.begin()
+            if block.instructions[-1].op is Op.RAISE:
+                self.emit(Op.RAISE, None, [self.known(AssertionError)])
+                continue
+            stores = len([access for access in outline.accesses if access.writes])
+            for step in block.instructions:
+                self.step(step, registers)
+                self._note_kinds(step)
+            last = block.instructions[-1]
+            if index in contests:
+                self._settle(contests[index], block, registers, stores)
+            if last.op is Op.BRANCH and (test := registers[last.arguments[0]]).kind == "beats":
+                contests[block.successors[0]] = test, block.successors[1]
+            for successor in block.successors:
+                for header in within:
+                    headers[header][0].ordered |= successor >= program.loops[header].end and index != header
+                if successor in headers and successor <= index:
+                    self._close(*headers[successor], registers, program.blocks[successor].live)
+                else:
+                    arriving.setdefault(successor, []).append(dict(registers))
+        self.loop = outermost
+
+    def _note_kinds(self, step: Instruction) -> None:
+        for target in step.targets:
+            if target in self.assignments:
+                if step.op is Op.NEXT:
+                    raise Unsupported(f"{target} is used after its loop")
+                self.assignments[target] += 1
+                self.emit(Op.CALL, f"$kind {target}", [self.known(exact.kind_of), target], ())
+
+    def _merge(self, paths: list[Registers], live: frozenset[str]) -> Registers:
+        merged = {}
+        for name in live:
+            terms = [path[name] for path in paths if name in path]
+            if terms:
+                same = len(terms) == len(paths) and all(term == terms[0] for term in terms)
+                merged[name] = terms[0] if same else self._lose(*terms)
+        return merged
+
+    def _lose(self, *terms: Term) -> Term:
+        """Use some numbers in a way that is not followed."""
+        for term in terms:
+            if term.kind in _NOT_NUMBERS:
+                raise Unsupported(
+                    "the loop works on whole arrays" if term.kind == "array" else "the loop uses an object"
+                )
+            if term.kind == "tuple":
+                self._lose(*term.parts)
+            elif term.kind in ("total", "beats"):
+                self.outline.totals[term.parts[0]].add(None)
+        return opaque()
+
+    def _open(self, header: int, registers: Registers) -> Loop:
+        loop = Loop(self.loop)
+        self.loop.children.append(loop)
+        self.loop = loop
+        for name in self.program.loops[header].assigned & self.program.blocks[header].live:
+            if name not in registers or registers[name].kind != "total":
+                registers[name], loop.ordered = self._lose(*[registers[name]] if name in registers else []), True
+        return loop
+
+    def _close(self, loop: Loop, before: Registers, after: Registers, live: frozenset[str]) -> None:
+        for name, term in before.items():
+            if name in live and after.get(name, term) != term:
+                self._lose(term, after[name])
+
+    def _settle(self, contest: tuple[Term, int], block: Block, registers: Registers, stores: int) -> None:
+        """Recognise `if x > best: best = x`, given the block that runs when the test holds."""
+        (register, extreme, rival), other = contest[0].parts, contest[1]
+        ends = [self._destination(index) for index in (*block.successors, other)]
+        changed = {name for step in block.instructions for name in step.targets} & self.program.blocks[ends[0]].live
+        quiet = stores == len([access for access in self.outline.accesses if access.writes])
+        if len(ends) == 2 and ends[0] == ends[1] and changed == {register} and quiet and registers[register] == rival:
+            registers[register] = self._accumulate(register, extreme)
+        else:
+            self._lose(contest[0])
+
+    def _destination(self, index: int) -> int:
+        block = self.program.blocks[index]
+        return (
+            self._destination(block.successors[0])
+            if block.instructions[0].op is Op.JUMP and block.successors[0] != index
+            else index
+        )
+
+    def _accumulate(self, register: str, how: Any) -> Term:
+        self.outline.totals[register].add(how)
+        self.outline.updates.append(self.loop)
+        return Term("total", (register,))
+
+    def step(self, step: Instruction, registers: Registers) -> None:
+        self.position = step.position
+        if step.op not in SIMPLE and step.op is not Op.RETURN:
+            raise Unsupported(f"{self.program.code.co_name} does more than arithmetic")
+        terms = [registers.get(name) or opaque() for name in step.arguments]
+        rule: Callable[..., Term | None] = getattr(self, f"_{step.op.name.lower()}", self._plain)
+        count = len(self._current)
+        result = rule(step, *terms)
+        if len(self._current) == count:
+            self._current.append(step)
+        if step.op is Op.UNPACK and result is not None:
+            registers.update(zip(step.targets, result.parts, strict=True))
+        elif result is not None:
+            registers.update(dict.fromkeys(step.targets, result))
+
+    def _plain(self, step: Instruction, *terms: Term) -> Term | None:
+        if step.op in (Op.MOVE, Op.LOAD):
+            return terms[0]
+        if step.op is Op.TUPLE:
+            return Term("tuple", terms)
+        return None if step.op is Op.BRANCH and terms[0].kind == "beats" else self._lose(*terms)
+
+    def _constant(self, step: Instruction) -> Term:
+        def describe(value: Any) -> Term:
+            if type(value) is tuple:
+                return Term("tuple", tuple(map(describe, value)))
+            return number(value) if type(value) in NUMBERS or value is None else Term("object", (value, ()))
+
+        return describe(step.data)
+
+    def _fetch(self, step: Instruction, path: Path) -> Term:
+        return self.materialise(step.targets[0], self.outline.term(path, not self.depth))
+
+    def _global(self, step: Instruction) -> Term:
+        return self._fetch(step, (*self.globals, step.data))
+
+    def _load_cell(self, step: Instruction, cell: Term) -> Term:
+        return self._fetch(step, (*self.cells.get(step.data, step.arguments), "cell_contents"))
+
+    def _attribute(self, step: Instruction, owner: Term) -> Term:
+        if owner.kind == "object":
+            value, path = owner.parts
+            kind = type(value)
+            plain = reach.descriptor(kind, step.data) is None and type(kind.__getattribute__) is not FunctionType
+            if not path or kind is dict or not plain or (hasattr(kind, "__getattr__") and kind is not ModuleType):
+                raise Unsupported(f"the attribute {step.data} runs code of its own")
+            return self._fetch(step, (*path, step.data))
+        if owner.kind == "array" and step.data in ("shape", "size", "ndim"):
+            return self._extents(owner) if step.data == "shape" else opaque()
+        if step.data not in ("real", "imag"):
+            raise Unsupported(f"the loop uses the attribute {step.data}")
+        self._lose(owner)
+        return Term(step.data, (owner,))
+
+    def _extents(self, array: Term) -> Term:
+        source, *indices = array.parts
+        axes = range(len(indices), self.outline.examples[source].ndim)
+        return Term("tuple", tuple(Term("extent", (source, axis)) for axis in axes))
+
+    def _reach(self, array: Term, index: Term, writes: bool) -> Term:
+        if array.kind != "array":
+            raise Unsupported("the loop indexes something other than an array")
+        source, *indices = array.parts
+        indices += index.parts if index.kind == "tuple" else [index]
+        self._lose(*indices)
+        if number(None) in indices or any(term.kind == "number" and type(term.parts[0]) is bool for term in indices):
+            raise Unsupported("the loop works on whole arrays")
+        if len(indices) < self.outline.examples[source].ndim:
+            return Term("array", (source, *indices))
+        self.outline.accesses.append(Access(source, tuple(indices), writes, self.loop))
+        return Term("element", (source, *indices))
+
+    def _item(self, step: Instruction, owner: Term, index: Term) -> Term:
+        if owner.kind != "tuple":
+            return self._reach(owner, index, False)
+        if index.kind == "number" and index.parts[0] in range(-len(owner.parts), len(owner.parts)):
+            return owner.parts[int(index.parts[0])]  # type: ignore[no-any-return]
+        return self._lose(owner, index)
+
+    def _set_item(self, step: Instruction, owner: Term, index: Term, value: Term) -> None:
+        self._lose(self._reach(owner, index, True), value)
+        self.emit(Op.CALL, self.fresh(), [self.known(exact.store), *step.arguments], ())
+
+    def _unpack(self, step: Instruction, source: Term) -> Term:
+        if source.kind == "tuple" and step.data is None and len(source.parts) == len(step.targets):
+            return source
+        if source.kind == "array" and step.data is None:
+            return Term("tuple", tuple(self._reach(source, number(n), False) for n in range(len(step.targets))))
+        return Term("tuple", tuple(self._lose(source) for _ in step.targets))
+
+    def _operator(self, step: Instruction, *terms: Term) -> Term:
+        name = step.data[1:] if step.data[1:] in exact.OPERATORS else step.data
+        result = Term(name, terms)
+        if name in exact.OPERATORS and self._bits(result) > 63:
+            callees = self.known(exact.OPERATORS[name]), self.known(getattr(operator, name))
+            self.emit(Op.CALL, step.targets[0], [*callees, *step.arguments], ())
+        totals = [term.kind == "total" for term in terms]
+        if totals.count(True) == 1 and len(terms) == 2:
+            (register,), other = terms[totals.index(True)].parts, terms[totals.index(False)]
+            self._lose(other)
+            if name == "add" or (name == "sub" and totals[0]):
+                return self._accumulate(register, operator.add)
+            if name in ("lt", "gt"):
+                return Term("beats", (register, max if (name == "lt") == totals[0] else min, other))
+        self._lose(*terms)
+        return result
+
+    def _bits(self, term: Term) -> int:
+        """Bound an integer that is made of counters and small numbers. Anything else counts as too large."""
+        if term.kind in ("add", "sub", "mul"):
+            left, right = map(self._bits, term.parts)
+            return left + right if term.kind == "mul" else max(left, right) + 1
+        if term.kind == "counter":
+            return max((SMALL_BITS - 1, *map(self._bits, (term.parts[0].bounds or ())[:2])))
+        value = self.outline.examples[term.parts[0]] if term.kind == "input" else term.parts[0] if term.parts else None
+        if term.kind in ("input", "number") and type(value) is int and value.bit_length() < SMALL_BITS:
+            return value.bit_length() if term.kind == "number" else SMALL_BITS - 1
+        return SMALL_BITS - 1 if term.kind == "extent" else 64
+
+    def _iterate(self, step: Instruction, source: Term) -> Term:
+        self._iterators[step.targets[0]] = self._index, len(self._current)
+        return source if source.kind == "range" else Term("each", (source,))
+
+    def _next(self, step: Instruction, iterator: Term) -> Term:
+        if iterator.kind == "range":
+            self.loop.bounds, self.loop.vouched = iterator.parts[:3], iterator.parts[3]
+            self.loop.iterate = None if self.depth else self._iterators.get(step.arguments[0])
+            return Term("counter", (self.loop,))
+        return self._any_item(iterator.parts[0])
+
+    def _any_item(self, source: Term) -> Term:
+        if source.kind == "each":
+            return Term("tuple", tuple(map(self._any_item, source.parts)))
+        if source.kind == "array":
+            return self._reach(source, opaque(), False)
+        return opaque() if source.kind == "range" else self._lose(source)
+
+    def _call(self, step: Instruction, callee: Term, *terms: Term) -> Term:
+        if callee.kind != "object" or step.data:
+            raise Unsupported("the loop calls a method, or passes a keyword")
+        function, path = callee.parts
+        arguments, result = list(step.arguments[1:]), None
+        if function is range or function is prange:
+            self._lose(*terms)
+            bounds = (number(0), *terms, number(1)) if len(terms) == 1 else (*terms, number(1))
+            function, result = range, Term("range", (*bounds[:3], function is prange))
+        elif function is enumerate or function is zip:
+            result = Term("each", (Term("range"), *terms[:1]) if function is enumerate else terms)
+        elif function is len and len(terms) == 1 and terms[0].kind == "array":
+            result = self._extents(terms[0]).parts[0]
+        elif type(function) is FunctionType and reach.is_followed(function, ""):
+            function, result = self._helper(function, path, terms), opaque()
+        elif not (type(function) is np.ufunc and reach.is_numpy(function) and len(terms) == function.nin):
+            if not isinstance(function, (type, type(len), type(np.sum))) or function not in exact.FUNCTIONS:
+                raise Unsupported(f"the loop calls {getattr(function, '__name__', type(function).__name__)}")
+        if result is None and function in _EXTREMES and len(terms) == 2 and terms[0].kind == "total":
+            self._lose(terms[1])
+            result = self._accumulate(terms[0].parts[0], function)
+        if result is None:
+            self._lose(*terms)
+            result = Term(f"call {function.__name__}", terms)
+        callees = [self.known(each) for each in (exact.FUNCTIONS.get(function), function) if each is not None]
+        self.emit(Op.CALL, step.targets[0], [*callees, *arguments], ())
+        return result
+
+    def _helper(self, function: FunctionType, path: Path, terms: Sequence[Term]) -> FunctionType:
+        code, defaults = function.__code__, function.__defaults__ or ()
+        missing = code.co_argcount - len(terms)
+        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
+            raise Unsupported(f"{code.co_name} takes keywords or any number of arguments")
+        if (
+            self.depth >= _DEEPEST_CALL
+            or not 0 <= missing <= len(defaults)
+            or not NUMBERS.issuperset(map(type, defaults))
+        ):
+            raise Unsupported(f"{code.co_name} is recursive, or has defaults that are not numbers")
+        self._lose(*(term for term in terms if term.kind not in ("array", "object")))
+        program = decode.decode(code)
+        walker = Walker(self.outline, program, (*path, "__globals__"), self.loop, self.depth + 1)
+        walker.cells = {name: (*path, "__closure__", n) for n, name in enumerate(code.co_freevars)}
+        given = [*terms, *map(number, defaults[len(defaults) - missing :])]
+        walker.walk(0, len(program.blocks), dict(zip(code.co_varnames, given, strict=False)))
+        blocks = [Block(walker.steps[index], block.successors) for index, block in enumerate(program.blocks)]
+        loops = {
+            start: decode.Loop(start, loop.end, frozenset(), False, False) for start, loop in program.loops.items()
+        }
+        helper = walker.define(code.co_varnames[: code.co_argcount], blocks, loops)
+        helper.__defaults__ = function.__defaults__
+        return helper

@@ -1,0 +1,119 @@
+"""New arrays, whose elements are constants or formulas of their position."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import select
+from bytewarp.acceleration.operations.registry import HOST, NUMBERS, handles
+from bytewarp.acceleration.operations.shapes import order_like
+
+_FLOAT = np.dtype(np.float64)
+
+
+def _shape(shape: Any) -> Shape:
+    items = shape if type(shape) in (tuple, list) else (shape,)
+    if not all(type(item) in NUMBERS and type(item) is not bool and item >= 0 for item in items):
+        raise Unsupported("the shape is not a few integers")
+    return tuple(map(operator.index, items))
+
+
+def _stays(engine: Engine, size: int, dtype: np.dtype[Any], *numbers: Any) -> bool:
+    """Creation from numbers reads no array, so NumPy may always do it."""
+    if not NUMBERS.issuperset(map(type, numbers)):
+        raise Unsupported("an argument is not a number")
+    return size < max(engine.smallest, 1) or dtype not in DTYPES
+
+
+def _filled(engine: Engine, shape: Shape, value: Any, dtype: np.dtype[Any], order: Order) -> Any:
+    if _stays(engine, math.prod(shape), dtype, 0 if value is None else value):
+        return HOST
+    if value is None:
+        return engine.new(shape, dtype, order).root
+    return engine.result(Node("{0}", (nodes.scalar(np.full((), value, dtype)[()]),), dtype, shape), order)
+
+
+def _constant(value: Any, engine: Engine, shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    shape = _shape(shape)
+    return _filled(engine, shape, value, np.dtype(dtype), {"C": None, "F": tuple(range(len(shape)))[::-1]}[order])
+
+
+def _constant_like(value: Any, engine: Engine, a: Array, dtype: Any = None, order: str = "K", shape: Any = None) -> Any:
+    dtype = a.dtype if dtype is None else np.dtype(dtype)
+    shape = a.shape if shape is None else _shape(shape)
+    if isinstance(shape, bool) or (len(shape) != a.ndim and order != "C" and not a.flags.c_contiguous):
+        raise Unsupported("the new shape has another rank")
+    return _filled(engine, shape, value, dtype, order_like(a, order) if len(shape) == a.ndim else None)
+
+
+for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
+    handles(getattr(np, _name))(functools.partial(_constant, _value))
+    handles(getattr(np, f"{_name}_like"))(functools.partial(_constant_like, _value))
+
+
+@handles(np.full)
+def _full(engine: Engine, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    _stays(engine, 0, BOOL, fill_value)
+    return _constant(fill_value, engine, shape, np.array(fill_value).dtype if dtype is None else dtype, order)
+
+
+@handles(np.full_like)
+def _full_like(engine: Engine, a: Array, fill_value: Any, dtype: Any = None, order: str = "K") -> Any:
+    _stays(engine, 0, BOOL, fill_value)
+    return _constant_like(fill_value, engine, a, dtype, order)
+
+
+@handles(np.arange)
+def _arange(engine: Engine, *bounds: Any, dtype: Any = None) -> Any:
+    if not all(type(bound) is int for bound in bounds):
+        _stays(engine, 0, BOOL, *bounds)
+        return HOST
+    steps, dtype = range(*bounds), np.dtype(INDEX if dtype is None else dtype)
+    if _stays(engine, len(steps), dtype) or dtype.kind == "b" or any(int(dtype.type(n).real) != n for n in bounds):
+        return HOST
+    start, step = (nodes.scalar(np.int64(number)) for number in (steps.start, steps.step))
+    line = nodes.apply("{0} + {1} * {2}", INDEX, start, step, nodes.position((len(steps),), (1,)))
+    return engine.result(nodes.cast(line, dtype))
+
+
+@handles(np.linspace)
+def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+    dtype, count = np.dtype(dtype), operator.index(num)
+    if _stays(engine, count, dtype, start, stop) or dtype.kind != "f" or count < 2:
+        return HOST
+    if not {type(start), type(stop)} <= {int, float, np.float64}:
+        return HOST
+    first, last, step = (nodes.scalar(np.float64(x)) for x in (start, stop, (stop - start) / (count - bool(endpoint))))
+    index = nodes.position((count,), (1,))
+    line = nodes.apply("{0} * {1} + {2}", _FLOAT, nodes.cast(index, _FLOAT), step, first)
+    if endpoint:
+        line = select(nodes.apply("{0} == {1}", BOOL, index, nodes.scalar(np.int64(count - 1))), last, line)
+    return engine.result(nodes.cast(line, dtype))
+
+
+def _diagonals(test: str, engine: Engine, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
+    shape, dtype = _shape((N, N if M is None else M)), np.dtype(dtype)
+    if _stays(engine, math.prod(shape), dtype, k):
+        return HOST
+    row, column = nodes.position(shape, (1, 0)), nodes.position(shape, (0, 1))
+    offset = nodes.scalar(np.int64(operator.index(k)))
+    return engine.result(nodes.cast(nodes.apply(f"{{0}} - {{1}} {test} {{2}}", BOOL, column, row, offset), dtype))
+
+
+handles(np.eye)(functools.partial(_diagonals, "=="))
+handles(np.tri)(functools.partial(_diagonals, "<="))
+
+
+@handles(np.identity)
+def _identity(engine: Engine, n: int, dtype: Any = float) -> Any:
+    return _diagonals("==", engine, n, dtype=dtype)

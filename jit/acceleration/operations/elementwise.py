@@ -1,0 +1,237 @@
+"""Ufuncs, Python's operators, `where`, `clip` and conversions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    array_operand,
+    do,
+    handles,
+    joint_layout,
+    operand,
+    refuse,
+)
+
+_COMPARISONS = "less less_equal greater greater_equal equal not_equal"
+_COSTS = {
+    1: f"{_COMPARISONS} add subtract multiply negative positive absolute fabs square conjugate sign signbit maximum "
+    "minimum fmax fmin invert bitwise_and bitwise_or bitwise_xor left_shift right_shift logical_and logical_or "
+    "logical_xor logical_not isnan isinf isfinite floor ceil trunc rint copysign heaviside degrees radians deg2rad "
+    "rad2deg bitwise_count",
+    5: "divide reciprocal sqrt",
+    20: "floor_divide remainder fmod power float_power exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "
+    "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt logaddexp logaddexp2 gcd lcm nextafter",
+}
+COSTS = {getattr(np, name): cost for cost, names in _COSTS.items() for name in names.split()}
+_ARITHMETIC = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+_OTHER_OPERATORS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
+    "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute,
+}  # fmt: skip
+_POWERS = {
+    1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 4: "np.square({0} * {0})", -1: "1 / {0}", -2: "1 / ({0} * {0})",
+    0.5: "np.sqrt({0})", -0.5: "1 / np.sqrt({0})", 1.5: "{0} * np.sqrt({0})", -1.5: "1 / ({0} * np.sqrt({0}))",
+}  # fmt: skip
+
+
+def layout_of(values: Sequence[Any]) -> tuple[Shape, Order]:
+    return joint_layout(*[(value.shape, value.strides) for value in values if type(value) is np.ndarray])
+
+
+def converted(engine: Engine, value: Any, dtype: np.dtype[Any], shape: Shape) -> Node:
+    """Return an operand as an expression of this dtype, within a result of this shape."""
+    if type(value) is np.ndarray:
+        return nodes.cast(engine.node(value, shape), dtype)
+    return nodes.scalar(dtype.type(value))
+
+
+def deliver(engine: Engine, node: Node, order: Order, out: Array | None = None) -> Any:
+    """Return an expression as a ufunc returns its result: in `out`, as a new array, or as a scalar."""
+    if out is None:
+        result = engine.result(node, order)
+        if node.shape:
+            return result
+        engine.expose(result)
+        return result[()]
+    if node.shape != out.shape and np.broadcast_shapes(node.shape, out.shape) != out.shape:
+        raise Unsupported(f"a result of shape {node.shape} does not fit `out`")
+    if node.dtype != out.dtype and not np.can_cast(node.dtype, out.dtype, "same_kind"):
+        raise Unsupported(f"a result of {node.dtype} does not fit `out`")
+    engine.assign(out, nodes.cast(node, out.dtype))
+    return out
+
+
+def anywhere(engine: Engine, condition: Node) -> bool:
+    found = engine.new((), BOOL).root
+    engine.reduce(condition, tuple(range(len(condition.shape))), found, "{0} | {1}")
+    engine.expose(found)
+    return bool(found)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _loop(ufunc: np.ufunc, dtype: Any, *kinds: Any) -> tuple[tuple[np.dtype[Any], ...], str, int]:
+    """Return the dtypes that NumPy computes in, with the formula and its cost."""
+    given = [kind if kind is int or kind is float or kind is complex else np.dtype(kind) for kind in kinds]
+    wanted = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    dtypes = ufunc.resolve_dtypes((*given, None), **wanted)
+    if not DTYPES.issuperset(dtypes):
+        raise Unsupported(f"kernels do not compute in {dtypes[0]}")
+    cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
+    return dtypes, f"np.{ufunc.__name__}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})", cost
+
+
+def call(ufunc: np.ufunc, engine: Engine, *values: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+    if len(values) == ufunc.nin + 1 and out is None:
+        *inputs, out = values
+        values = tuple(inputs)
+    if type(out) is tuple:
+        (out,) = out
+    inputs = [value if type(value) is np.ndarray else operand(value) for value in values]
+    if len(inputs) != ufunc.nin or not (out is None or type(out) is np.ndarray):
+        raise Unsupported("the arguments are not the ufunc's")
+    shape, order = layout_of(inputs)
+    if engine.declines(math.prod(shape if out is None else out.shape), (*inputs, where), out):
+        return HOST
+    kinds = [value.dtype if type(value) is np.ndarray else type(value) for value in inputs]
+    dtypes, formula, cost = _loop(ufunc, dtype, *kinds)
+    if ufunc is np.power:
+        base, exponent = inputs
+        if type(base) is np.ndarray and base.dtype.kind == "b":
+            raise Unsupported("a power of booleans")
+        if type(exponent) is not np.ndarray and exponent in _POWERS and _has_shortcut(dtypes[0], exponent):
+            formula, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, [base]
+        elif dtypes[1].kind == "i" and _is_negative(engine, exponent):
+            raise Unsupported("an integer has a negative power")
+    elif dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
+        dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
+    arguments = tuple([converted(engine, value, own, shape) for value, own in zip(inputs, dtypes, strict=False)])
+    node = Node(formula, arguments, dtypes[-1], shape, cost)
+    if where is not True:
+        if out is None or array_operand(where).dtype != BOOL or not np.can_cast(node.dtype, out.dtype, "same_kind"):
+            raise Unsupported("`where=` needs a mask and a fitting `out=`")
+        node = select(engine.node(array_operand(where), out.shape), nodes.cast(node, out.dtype), engine.node(out))
+    return deliver(engine, node, order, out)
+
+
+def _has_shortcut(dtype: np.dtype[Any], exponent: Any) -> bool:
+    if isinstance(exponent, (complex, np.complexfloating)):
+        return False
+    return exponent in (1, 2) or (dtype.kind == "f" and dtype.itemsize > 2)
+
+
+def _is_negative(engine: Engine, value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return anywhere(engine, nodes.apply("{0} < 0", BOOL, engine.node(value)))
+    return bool(value < 0)
+
+
+def select(condition: Node, if_true: Node, if_false: Node) -> Node:
+    return nodes.apply("np.where({0}, {1}, {2})", if_true.dtype, condition, if_true, if_false)
+
+
+def _in_place(ufunc: np.ufunc, engine: Engine, target: Any, value: Any) -> Any:
+    if type(target) is np.ndarray:
+        return call(ufunc, engine, target, value, out=target)
+    if type(target) is list:
+        raise Unsupported("a list takes an array's elements one by one")
+    return call(ufunc, engine, target, value)
+
+
+for _ufunc in COSTS:
+    handles(_ufunc)(functools.partial(call, _ufunc))
+for _name, _ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
+    handles(getattr(operator, _name))(functools.partial(call, _ufunc))
+for _name, _ufunc in _ARITHMETIC.items():
+    handles(getattr(operator, f"i{_name.rstrip('_')}"))(functools.partial(_in_place, _ufunc))
+handles(abs)(functools.partial(call, np.absolute))
+
+
+@handles("ufunc.outer")
+def outer(engine: Engine, ufunc: np.ufunc, left: Any, right: Any, /) -> Any:
+    left, right = array_operand(left), array_operand(right)
+    if ufunc not in COSTS:
+        raise Unsupported(f"kernels have no {ufunc.__name__}")
+    return call(ufunc, engine, left[(..., *[None] * right.ndim)], right)
+
+
+@handles("conj", "conjugate")
+def _conjugate(engine: Engine, array: Array) -> Any:
+    return call(np.conjugate, engine, array) if array.dtype.kind == "c" else array
+
+
+@handles(np.where)
+def _where(engine: Engine, condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return do(engine, np.nonzero, condition)
+    values = condition, x, y = array_operand(condition), *map(operand, choices)
+    shape, order = layout_of(values)
+    if engine.declines(math.prod(shape) if shape else 0, values):
+        return HOST
+    dtype = np.result_type(x, y)
+    sides = [converted(engine, side, dtype, shape) for side in (x, y)]
+    return engine.result(select(converted(engine, condition, BOOL, shape), *sides), order)
+
+
+@handles(np.clip, "clip")
+def _clip(
+    engine: Engine, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    limits = {np.maximum: a_min if min is None else min, np.minimum: a_max if max is None else max}
+    bounds = {ufunc: operand(limit) for ufunc, limit in limits.items() if limit is not None}
+    values = array_operand(a), *bounds.values()
+    shape, order = layout_of(values)
+    if engine.declines(math.prod(shape), values, out):
+        return HOST
+    dtype = np.result_type(*values)
+    if not bounds or dtype.kind not in "iuf":
+        raise Unsupported("clip needs a bound, and real numbers")
+    node = converted(engine, values[0], dtype, shape)
+    for ufunc, bound in bounds.items():
+        node = nodes.apply(f"np.{ufunc.__name__}({{0}}, {{1}})", dtype, node, converted(engine, bound, dtype, shape))
+    return deliver(engine, node, order, out)
+
+
+@handles(np.round, np.around, "round")
+def _round(engine: Engine, a: Any, decimals: int = 0, out: Any = None) -> Any:
+    refuse(out=out)
+    if type(a) is not np.ndarray or a.dtype not in (np.float32, np.float64) or not 0 <= decimals <= 15:
+        raise Unsupported("kernels round float32 and float64 to at most 15 decimals")
+    if engine.declines(a.size, [a]):
+        return HOST
+    scale = nodes.scalar(a.dtype.type(10.0**decimals))
+    return deliver(engine, nodes.apply("np.rint({0} * {1}) / {1}", a.dtype, engine.node(a), scale), layout_of([a])[1])
+
+
+@handles(np.isclose)
+def _is_close(engine: Engine, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    a, b = operand(a), operand(b)
+    if engine.declines(math.prod(layout_of([a, b])[0]), [a, b]):
+        return HOST
+    b = do(engine, operator.mul, b, 1.0) if type(b) is np.ndarray else b * 1.0
+    allowed = do(engine, operator.add, atol, do(engine, operator.mul, rtol, do(engine, abs, b)))
+    near = do(engine, np.less_equal, do(engine, np.absolute, do(engine, np.subtract, a, b)), allowed)
+    finite = do(engine, np.logical_and, near, do(engine, np.isfinite, b))
+    return do(engine, np.logical_or, finite, do(engine, np.equal, a, b))
+
+
+@handles(np.angle)
+def _angle(engine: Engine, z: Any) -> Any:
+    z = array_operand(z)
+    return do(engine, np.arctan2, z.imag if z.dtype.kind == "c" else 0, z.real)

@@ -1,0 +1,357 @@
+"""Subscripts: views, single elements, gathers and masks, to read and to assign."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array, Shape, region_of
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
+from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.source import BLOCK, WARP
+from bytewarp.acceleration.operations.elementwise import anywhere, select
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    NUMBERS,
+    array_operand,
+    do,
+    handles,
+    miniature,
+    on_host,
+    operand,
+    order_of,
+    refuse,
+)
+from bytewarp.kernels.arrays import ceil_divide
+
+INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
+_BASIC = INTEGERS | {slice, type(None), type(...)}
+_MOST_SINGLE_WRITES = 64
+_MOST_SINGLES = 4096
+_MOST_REMEMBERED = 8
+
+
+def is_view(array: Array, index: Any) -> bool:
+    """Say whether a subscript gives a view, and so reads no element."""
+    if type(index) is not tuple:
+        return type(index) in _BASIC and (array.ndim > 1 or type(index) not in INTEGERS)
+    kinds = set(map(type, index))
+    return kinds <= _BASIC and (len(index) < array.ndim or not kinds <= INTEGERS)
+
+
+def _items(index: Any) -> tuple[Any, ...]:
+    return index if type(index) is tuple else (index,)
+
+
+def _remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
+    """Return `find()`, or what it gave before if the array has not been written since."""
+    buffer = engine.load(array).buffer
+    assert buffer is not None
+    key = fact, region_of(array), array.dtype, buffer, buffer.version
+    if key not in engine.facts:
+        if len(engine.facts) >= _MOST_REMEMBERED:
+            del engine.facts[next(iter(engine.facts))]
+        engine.facts[key] = find()
+    return engine.facts[key]
+
+
+@bw.kernel(boundscheck=False, block=BLOCK)
+def _list_true(mask: Any, starts: Any, places: Any, share: int) -> None:
+    """Each warp lists the true elements of its share. With no room in `places`, it only counts them."""
+    warp, lane = divmod(bw.global_id(), WARP)
+    if warp < len(starts):
+        found = starts[warp] if len(places) else np.int64(0)
+        for first in range(warp * share, min((warp + 1) * share, len(mask)), WARP):
+            holds = first + lane < len(mask) and bool(mask[first + lane])
+            votes = bw.warp.ballot(holds)
+            if holds and len(places):
+                places[found + (int(votes) & ((1 << lane) - 1)).bit_count()] = first + lane
+            found += int(votes).bit_count()
+        if lane == 0 and not len(places):
+            starts[warp] = found
+
+
+def _true_places(engine: Engine, mask: Array) -> Array:
+    if not engine.on_gpu or engine.declines(mask.size, [mask]):
+        engine.expose(mask)
+        return np.flatnonzero(mask)
+    flat = engine.view(engine.load(do(engine, np.ravel, mask)))
+    share = WARP * ceil_divide(mask.size, WARP * 8192)
+    starts = engine.new((ceil_divide(mask.size, share),), INDEX).root
+    counts, shape = engine.load(starts), (ceil_divide(len(starts) * WARP, BLOCK), BLOCK)
+    engine.report.launch(_list_true, shape, (flat, engine.view(counts), engine.view(counts)[:0], share))
+    engine.wrote(counts)
+    engine.expose(starts, written=True)
+    total = int(starts.sum())
+    if not total:
+        return np.empty(0, INDEX)
+    starts[:] = np.cumsum(starts) - starts
+    places = engine.load(engine.new((total,), INDEX).root)
+    engine.report.launch(_list_true, shape, (flat, engine.view(counts), engine.view(places), share))
+    engine.wrote(places)
+    return places.array
+
+
+def _unravel(engine: Engine, places: Array, shape: Shape) -> tuple[Array, ...]:
+    if len(shape) == 1:
+        return (places,)
+    above = do(engine, np.floor_divide, places, shape[-1])
+    return *_unravel(engine, above, shape[:-1]), do(engine, np.remainder, places, shape[-1])
+
+
+@handles(np.flatnonzero)
+def _flat_nonzero(engine: Engine, a: Any) -> Any:
+    return _true_places(engine, do(engine, np.asarray, array_operand(a), bool))
+
+
+@handles(np.nonzero, "nonzero")
+def _nonzero(engine: Engine, a: Any) -> Any:
+    a = array_operand(a)
+    if not engine.on_gpu or not a.ndim:
+        return on_host(engine, a)
+    return _unravel(engine, _flat_nonzero(engine, a), a.shape)
+
+
+class _Selection:
+    """An advanced subscript, as a view in which each array of indices picks along one axis."""
+
+    def __init__(self, engine: Engine, array: Array, index: Any) -> None:
+        items = [item if type(item) in _BASIC else array_operand(item) for item in _items(index)]
+        arrays = [item for item in items if type(item) is np.ndarray]
+        if any(not item.ndim or item.dtype.kind not in "biu" or item.dtype == np.uint64 for item in arrays):
+            raise Unsupported("an index is not an array of integers or booleans")
+        picking = [n for n, item in enumerate(items) if type(item) is np.ndarray or type(item) in INTEGERS]
+        widths = [item.ndim if type(item) is np.ndarray and item.dtype == BOOL else 1 for item in items]
+        spare = array.ndim - sum(
+            n for item, n in zip(items, widths, strict=True) if item is not None and item is not ...
+        )
+        basic: list[Any] = []
+        self.picks: dict[int, Array] = {}
+        masks, axis, first = {}, 0, 0
+        for number, (item, width) in enumerate(zip(items, widths, strict=True)):
+            first = axis if number == picking[0] else first
+            if type(item) is np.ndarray:
+                (masks if item.dtype == BOOL else self.picks)[axis] = item
+            basic += [slice(None)] * width if type(item) is np.ndarray else [item]
+            axis += spare if item is ... else 0 if type(item) in INTEGERS else width
+        self.view = array[tuple(basic)]
+        self.unchecked = dict(self.picks)
+        self.is_unique = not self.picks and len(masks) == 1
+        for axis, mask in sorted(masks.items(), reverse=True):
+            self._add_mask(engine, axis, mask)
+        self.inner = np.broadcast_shapes(*(pick.shape for pick in self.picks.values()))
+        self.rest = [axis for axis in range(self.view.ndim) if axis not in self.picks]
+        self.before = sum(axis < first for axis in self.rest) if picking[-1] - picking[0] < len(picking) else 0
+        self.shape = self._spread(self.view.shape, self.inner)
+
+    def _add_mask(self, engine: Engine, axis: int, mask: Array) -> None:
+        view, end = self.view, axis + mask.ndim
+        if view.shape[axis:end] != mask.shape:
+            raise Unsupported("the mask has another shape")
+        places = _remember(engine, mask, "places", lambda: _true_places(engine, mask))
+        if mask.ndim > 1 and view.flags.c_contiguous and not self.picks:
+            self.view, mask = view.reshape(*view.shape[:axis], mask.size, *view.shape[end:]), np.empty(0)
+        self.picks.update(enumerate(_unravel(engine, places, mask.shape), axis))
+
+    def _spread(self, outer: Shape, inner: Shape) -> Shape:
+        rest = [outer[axis] for axis in self.rest]
+        return *rest[: self.before], *inner, *rest[self.before :]
+
+    @property
+    def order(self) -> Order:
+        """NumPy lays out the picked axes first, and the others as they are in the array."""
+        if len(self.shape) < 2 or not self.before and self.view.flags.c_contiguous:
+            return None
+        small = miniature(self.view.shape, self.view.strides)
+        picks = {axis: np.zeros([min(n, 2) for n in pick.shape], int) for axis, pick in self.picks.items()}
+        model = small[tuple(picks.get(axis, slice(None)) for axis in range(small.ndim))]
+        return order_of(model) if model.shape == tuple(min(n, 2) for n in self.shape) else None
+
+    def node(self, engine: Engine, whole: Node) -> Node:
+        """Return the LOAD of the selected elements, given that of the view."""
+        for axis, pick in self.unchecked.items():
+            if _remember(engine, pick, self.view.shape[axis], lambda: self._strays(engine, pick, axis)):  # noqa: B023
+                raise Unsupported("an index is out of bounds")
+        if self.is_unique and len(self.picks) == 1:
+            # One shift for each mask lets an assignment see that it reads just the elements that it writes.
+            key = id(*self.picks.values()), self.shape, self.view.strides, self.view.itemsize, *self.picks
+            shift = _remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
+        else:
+            shift = self._shift(engine)
+        node = copy.copy(whole)
+        node.arguments, node.weight, node.shape = (shift,), shift.weight + 2, self.shape
+        node.strides = self._spread(self.view.strides, (0,) * len(self.inner))
+        return node
+
+    def _strays(self, engine: Engine, pick: Array, axis: int) -> bool:
+        extent = self.view.shape[axis]
+        if not engine.is_away(pick) and (not engine.mirrored or pick.size < engine.smallest):
+            return not -extent <= int(pick.min()) <= int(pick.max()) < extent
+        bound = nodes.scalar(np.int64(extent))
+        return anywhere(engine, nodes.apply("({0} < -{1}) | ({0} >= {1})", BOOL, engine.node(pick), bound))
+
+    def _shift(self, engine: Engine) -> Node:
+        terms = []
+        for axis, pick in self.picks.items():
+            index = nodes.cast(engine.load(pick[(..., *[None] * (len(self.rest) - self.before))]), INDEX)
+            numbers = self.view.shape[axis], self.view.strides[axis] // self.view.itemsize
+            extent, stride = (nodes.scalar(np.int64(number)) for number in numbers)
+            terms.append(nodes.apply("({0} + ({0} >> 63 & {1})) * {2}", INDEX, index, extent, stride))
+        return nodes.apply(" + ".join(f"{{{n}}}" for n in range(len(terms))), INDEX, *terms)
+
+
+def _arrays_in(index: Any) -> list[Array]:
+    return [array_operand(item) for item in _items(index) if type(item) not in _BASIC]
+
+
+def _count_single(engine: Engine, array: Array) -> None:
+    if array.size >= engine.smallest:
+        engine.singles += 1
+        if engine.singles > _MOST_SINGLES:
+            raise Unsupported("Python visits the elements one by one")
+
+
+@handles(operator.getitem)
+def _get(engine: Engine, array: Array, index: Any) -> Any:
+    if type(array) is not np.ndarray:
+        raise Unsupported("an array is the index of a Python object")
+    picks = _arrays_in(index)
+    if not picks:
+        _count_single(engine, array)
+        engine.expose_element(array[(*_items(index), ...)])
+        return HOST
+    # A few elements of a large array that is on the host are not worth sending it.
+    large = [array] if engine.is_away(array) else []
+    size = math.prod(max(pick.size for pick in picks) if n == 0 else extent for n, extent in enumerate(array.shape))
+    if engine.declines(size if picks[0].dtype != BOOL else array.size, picks + large):
+        engine.expose(array)
+        return HOST
+    selection = _Selection(engine, array, index)
+    if 0 in selection.shape:
+        if selection.unchecked:
+            raise Unsupported("the selection is empty")
+        return np.empty(selection.shape, array.dtype)
+    return engine.result(selection.node(engine, engine.load(selection.view)), selection.order)
+
+
+@handles(np.take, "take")
+def _take(engine: Engine, a: Array, indices: Array, axis: int | None = None, out: Any = None) -> Any:
+    refuse(out=out)
+    if type(indices) is not np.ndarray or indices.dtype.kind not in "iu":
+        raise Unsupported("the indices are not an array of integers")
+    source = do(engine, np.ravel, a) if axis is None else a
+    index = (*[slice(None)] * range(source.ndim)[axis or 0], indices)
+    return do(engine, np.ascontiguousarray, do(engine, operator.getitem, source, index))
+
+
+def _value(engine: Engine, value: Any, dtype: np.dtype[Any], shape: Shape) -> Node:
+    """Return what an assignment stores in elements of this dtype and shape."""
+    if type(value) is not np.ndarray:
+        converted = np.empty(np.shape(operand(value)), dtype)
+        converted[...] = value
+        if not converted.ndim:
+            return nodes.scalar(converted[()])
+        value = converted
+    if value.shape != shape:
+        while value.ndim > len(shape) and len(value) == 1:
+            value = value[0, ...]
+        if np.broadcast_shapes(value.shape, shape) != shape:
+            raise Unsupported("the value has another shape")
+    return nodes.cast(engine.node(value, shape), dtype)
+
+
+@handles(operator.setitem)
+def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
+    if type(array) is not np.ndarray:
+        raise Unsupported("an array is the index of a Python object")
+    if picks := _arrays_in(index):
+        return _scatter(engine, array, index, picks, value)
+    if is_view(array, index):
+        target = array[index]
+    elif type(value) in NUMBERS and engine.mirrored and engine.singles < _MOST_SINGLE_WRITES:
+        engine.singles += 1
+        target = array[(*_items(index), ...)]
+    else:
+        _count_single(engine, array)
+        if type(value) is np.ndarray:
+            engine.expose(value)
+        engine.expose(array, written=True)
+        return HOST
+    if type(value) is np.ndarray and value.dtype == target.dtype and region_of(value) == region_of(target):
+        if target.flags.writeable:
+            return None  # The last step of `a[1:] += b`.
+    if engine.declines(target.size, [value], target):
+        return HOST
+    whole = target.shape == array.shape and region_of(target) == region_of(array)
+    engine.assign(array if whole else target, _value(engine, value, target.dtype, target.shape))
+    return None
+
+
+def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value: Any) -> Any:
+    masked = picks[0].dtype == BOOL
+    if engine.declines(array.size if masked else picks[0].size * math.prod(array.shape[1:]), [*picks, value], array):
+        return HOST
+    if masked and picks[0] is index and type(value) in NUMBERS and array.shape[: index.ndim] == index.shape:
+        mask = index if index.ndim == array.ndim else index[(..., *[None] * (array.ndim - index.ndim))]
+        constant = _value(engine, value, array.dtype, ())
+        engine.assign(array, select(engine.node(mask, array.shape), constant, engine.node(array)))
+        return None
+    selection = _Selection(engine, array, index)
+    if 0 in selection.shape:
+        if selection.unchecked or not array.flags.writeable or np.shape(operand(value)) not in ((), selection.shape):
+            raise Unsupported("the selection is empty")
+        return None
+    if not selection.is_unique and type(value) not in NUMBERS and _repeats(engine, selection):
+        raise Unsupported("an index repeats, and the last value must win")
+    node = _value(engine, value, array.dtype, selection.shape)
+    engine.defer(selection.node(engine, engine.target(selection.view)), node)
+    return None
+
+
+def _repeats(engine: Engine, selection: _Selection) -> bool:
+    """Each pick writes its own number to its place. If two share a place, one finds the other's there."""
+    extents = tuple(selection.view.shape[axis] for axis in selection.picks)
+    marks = engine.new(extents, INDEX).root
+    places = _Selection(engine, marks, tuple(selection.picks.values()))
+    numbers = nodes.position(places.shape, tuple(math.prod(places.shape[n + 1 :]) for n in range(len(places.shape))))
+    engine.defer(places.node(engine, engine.load(marks)), numbers)
+    return anywhere(engine, nodes.apply("{0} != {1}", BOOL, places.node(engine, engine.load(marks)), numbers))
+
+
+@handles("fill")
+def _fill(engine: Engine, array: Array, value: Any) -> Any:
+    if type(value) not in NUMBERS:
+        raise Unsupported("the value is not a number")
+    return _set(engine, array, ..., value)
+
+
+@handles(np.copyto)
+def _copy_to(engine: Engine, dst: Array, src: Any, *, where: Any = True) -> Any:
+    if not np.can_cast(
+        np.result_type(dst, operand(src)) if type(src) in NUMBERS else src.dtype, dst.dtype, "same_kind"
+    ):
+        raise Unsupported("the source does not fit")
+    if where is True:
+        return _set(engine, dst, ..., src)
+    if where.dtype != BOOL or np.broadcast_shapes(where.shape, dst.shape) != dst.shape:
+        raise Unsupported("`where` is not a mask of the target")
+    if engine.declines(dst.size, [src, where], dst):
+        return HOST
+    value = _value(engine, src, dst.dtype, dst.shape)
+    engine.assign(dst, select(engine.node(where, dst.shape), value, engine.node(dst)))
+    return None
+
+
+@handles(np.fill_diagonal)
+def _fill_diagonal(engine: Engine, a: Array, val: Any) -> Any:
+    if a.ndim != 2 or type(val) not in NUMBERS:
+        raise Unsupported("only a number on the diagonal of a matrix is supported")
+    diagonal = np.lib.stride_tricks.as_strided(a, (min(a.shape),), (sum(a.strides),), writeable=a.flags.writeable)
+    return _set(engine, diagonal, ..., val)

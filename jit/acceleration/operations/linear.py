@@ -1,0 +1,99 @@
+"""Matrix products and Fourier transforms, through the kernel library. On the CPU, NumPy does them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp import kernels
+from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, on_host, refuse
+from bytewarp.acceleration.operations.shapes import order_like
+
+
+def _library(engine: Engine, function: Any, inputs: list[Array], result: Array, *options: Any) -> Array:
+    views, target = [engine.view(engine.load(array)) for array in inputs], engine.load(result)
+    function(*views, *options, out=engine.view(target, overwritten=True))
+    engine.wrote(target)
+    engine.report.launches += 1
+    engine.report.note(f"{engine.report.place}: bytewarp.kernels.{function.__name__}")
+    return result
+
+
+@handles(np.matmul, operator.matmul)
+def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
+    a, b = array_operand(a), array_operand(b)
+    if out is not None:
+        product = do(engine, np.matmul, a, b)
+        if type(product) is not np.ndarray or (product.shape, product.dtype) != (out.shape, out.dtype):
+            raise Unsupported("`out` has another shape or dtype")
+        do(engine, operator.setitem, out, ..., product)
+        return out
+    left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    if left.shape[-1] != right.shape[-2]:
+        raise Unsupported("the shapes do not match")
+    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+    if engine.declines(math.prod(shape) * left.shape[-1] // 8 or min(a.size, b.size, 1), [a, b]):
+        return HOST
+    if not engine.on_gpu:
+        return on_host(engine, a, b)
+    dtype = np.result_type(a, b)
+    if a.ndim == b.ndim == 1:
+        return do(engine, np.sum, do(engine, np.multiply, a, b), dtype=dtype)
+    if b.ndim == 1:
+        return do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
+    if a.ndim == 1:
+        return do(engine, np.sum, do(engine, np.multiply, a[:, None], b), -2, dtype)
+    if dtype.kind != "f":
+        terms = do(engine, np.multiply, a[..., None], b[..., None, :, :])
+        return do(engine, np.ascontiguousarray, do(engine, np.sum, terms, -2, dtype))
+    inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
+    return _library(engine, kernels.matmul, inputs, engine.new(shape, dtype).root)
+
+
+@handles(np.dot, "dot")
+def _dot(engine: Engine, a: Any, b: Any, out: Any = None) -> Any:
+    refuse(out=out)
+    a, b = array_operand(a), array_operand(b)
+    if not a.ndim or not b.ndim:
+        return do(engine, np.multiply, a, b)
+    if b.ndim > 2:
+        raise Unsupported("the second operand has more than two axes")
+    return _matmul(engine, a, b)
+
+
+@handles(np.vdot)
+def _vdot(engine: Engine, a: Any, b: Any, /) -> Any:
+    a, b = (do(engine, np.ravel, array_operand(array)) for array in (a, b))
+    return do(engine, np.matmul, do(engine, np.conjugate, a) if a.dtype.kind == "c" else a, b)
+
+
+def _transform(
+    name: str, engine: Engine, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
+) -> Any:
+    refuse(out=out)
+    a = array_operand(a)
+    if engine.declines(a.size, [a]):
+        return HOST
+    if not engine.on_gpu:
+        return on_host(engine, a)
+    if a.dtype == np.float16 or (name == "rfft" and a.dtype.kind == "c"):
+        raise Unsupported(f"the kernels have no {name} of {a.dtype}")
+    dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else float, 1j)
+    length = operator.index(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
+    shape = list(a.shape)
+    shape[axis] = length // 2 + 1 if name == "rfft" else length
+    if name == "irfft":
+        a, dtype = do(engine, np.asarray, a, dtype), np.finfo(dtype).dtype
+    result = engine.new(tuple(shape), dtype, order_like(a, "K")).root
+    return _library(engine, getattr(kernels, name), [a], result, length, axis, norm)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    handles(getattr(np.fft, _name))(functools.partial(_transform, _name))

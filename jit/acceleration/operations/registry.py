@@ -1,0 +1,100 @@
+"""The tables of handlers, and what they share.
+
+A handler takes the engine and then NumPy's own arguments. It returns the result, or HOST once the arrays are ready for
+NumPy to do the work. If it raises, it has changed nothing, and NumPy does the work or raises the proper error.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
+from bytewarp.acceleration.arrays.nodes import Unsupported
+
+Handler = Callable[..., Any]
+H = TypeVar("H", bound=Handler)
+
+HOST: Any = object()
+FUNCTIONS: dict[int, Handler] = {}
+"""By the function's identity."""
+METHODS: dict[str, Handler] = {}
+"""Of arrays, and of ufuncs after "ufunc."."""
+NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
+
+
+def handles(*callees: Any) -> Callable[[H], H]:
+    """Register a handler for functions, and for the methods that strings name."""
+
+    def register(handler: H) -> H:
+        for callee in callees:
+            if isinstance(callee, str):
+                METHODS[callee] = handler
+            else:
+                FUNCTIONS[id(callee)] = handler
+        return handler
+
+    return register
+
+
+def do(engine: Engine, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call a NumPy function from within a handler."""
+    result = FUNCTIONS[id(function)](engine, *arguments, **keywords)
+    return function(*arguments, **keywords) if result is HOST else result
+
+
+def on_host(engine: Engine, *operands: Any) -> Any:
+    """Leave to NumPy what it does best on the CPU."""
+    for operand in operands:
+        if type(operand) is np.ndarray:
+            engine.expose(operand)
+    engine.report.note("CPU: NumPy's own routine")
+    return HOST
+
+
+def operand(value: Any) -> Any:
+    """Return a number or an array."""
+    kind = type(value)
+    if kind is np.ndarray or kind in NUMBERS:
+        return value
+    if kind in (list, tuple) and all(type(item) in NUMBERS for item in value):
+        return np.array(value)
+    raise Unsupported(f"an operand is a {kind.__name__}")
+
+
+def array_operand(value: Any) -> Array:
+    return np.asarray(operand(value))
+
+
+def refuse(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise Unsupported(f"`{name}=` is not supported here")
+
+
+@functools.lru_cache(maxsize=1024)
+def miniature(shape: Shape, strides: Shape) -> Array:
+    """Return a tiny array whose axes lie in the same order, on which NumPy can show how it lays out a result."""
+    ranks = sorted({0, *map(abs, strides)})
+    small = tuple(stride and 1 << ranks.index(abs(stride)) - 1 for stride in strides)
+    return np.ndarray(tuple(min(extent, 2) for extent in shape), bool, np.zeros(sum(small) + 1, bool), 0, small)
+
+
+def order_of(result: Array) -> Order:
+    if result.flags.c_contiguous:
+        return None
+    return tuple(sorted(range(result.ndim), key=lambda axis: -result.strides[axis]))
+
+
+@functools.lru_cache(maxsize=4096)
+def joint_layout(*layouts: tuple[Shape, Shape]) -> tuple[Shape, Order]:
+    """Return the shape and order of an elementwise result, given each array's shape and strides."""
+    shape = np.broadcast_shapes(*(shape for shape, _ in layouts))
+    if len(shape) < 2 or 0 in shape:
+        return shape, None
+    return shape, order_of(np.nditer([*(miniature(*layout) for layout in layouts), None]).operands[-1])

@@ -1,0 +1,140 @@
+"""Views, copies and joins."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, order_of
+
+
+@handles(
+    *(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.may_share_memory),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.fliplr),
+    *(np.flipud, np.real, np.imag, np.diagonal, np.atleast_1d, np.atleast_2d, np.shares_memory),
+    *(np.lib.stride_tricks.sliding_window_view, np.lib.stride_tricks.as_strided),
+    *("transpose", "swapaxes", "squeeze", "diagonal", "view"),
+)
+def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -> Any:
+    if type(array) is not np.ndarray or any(type(value) is np.ndarray for value in (*rest, *keywords.values())):
+        raise Unsupported("an argument is a sequence of arrays, or an array of extents")
+    return HOST
+
+
+def order_like(array: Array, order: Any) -> Order:
+    if order == "C" or (array.flags.c_contiguous and order == "K"):
+        return None
+    return order_of(np.empty_like(miniature(array.shape, array.strides), order=order))
+
+
+def copied(engine: Engine, array: Array, dtype: Any, order: Any) -> Any:
+    if engine.declines(array.size, [array]):
+        return HOST
+    node = nodes.cast(engine.node(array), array.dtype if dtype is None else np.dtype(dtype))
+    return engine.result(node, order_like(array, order))
+
+
+@handles("copy")
+def _copy_method(engine: Engine, array: Array, order: str = "C") -> Any:
+    return copied(engine, array, None, order)
+
+
+@handles(np.copy)
+def _copy(engine: Engine, a: Any, order: str = "K") -> Any:
+    return copied(engine, array_operand(a), None, order)
+
+
+@handles("astype", np.astype)
+def _astype(engine: Engine, array: Array, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
+    if not copy and order == "K" and array.dtype == dtype:
+        return HOST
+    return copied(engine, array, np.dtype(dtype), order)
+
+
+@handles(np.array)
+def _array(engine: Engine, object: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K") -> Any:
+    if type(object) in (list, tuple) and object and all(type(item) is np.ndarray for item in object) and order == "K":
+        if len({item.shape for item in object}) == 1 and copy is not False:
+            joined = _join(engine, [item[None] for item in object], 0, dtype, True)
+            return joined
+    if type(object) is not np.ndarray:
+        raise Unsupported("the elements come from Python objects")
+    laid_out = {"K": True, "C": object.flags.c_contiguous, "F": object.flags.f_contiguous}[order or "K"]
+    if not copy and laid_out and (dtype is None or object.dtype == dtype):
+        return HOST
+    if copy is False:
+        raise Unsupported("a copy is needed")
+    return copied(engine, object, dtype, order or "K")
+
+
+@handles(np.asarray, np.asanyarray)
+def _asarray(engine: Engine, a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None) -> Any:
+    return _array(engine, a, dtype, copy=copy, order=order)
+
+
+@handles(np.ascontiguousarray)
+def _contiguous(engine: Engine, a: Array, dtype: Any = None) -> Any:
+    if not a.ndim:
+        raise Unsupported("the array has no axes")
+    return _array(engine, a, dtype, copy=None, order="C")
+
+
+@handles(np.reshape, "reshape")
+def _reshape(engine: Engine, array: Array, *shape: Any, **keywords: Any) -> Any:
+    if keywords.keys() - {"shape"} or any(isinstance(item, (str, np.ndarray)) for item in shape):
+        raise Unsupported("only a reshape in C's order is supported")
+    if array.flags.c_contiguous:
+        return HOST
+    shape = shape or (keywords["shape"],)
+    try:
+        return array.reshape(*shape, copy=False)
+    except ValueError:
+        return do(engine, np.copy, array, "C").reshape(*shape)
+
+
+@handles(np.ravel, "ravel")
+def _ravel(engine: Engine, array: Array) -> Any:
+    return HOST if array.flags.c_contiguous else _flatten(engine, array)
+
+
+@handles("flatten")
+def _flatten(engine: Engine, array: Array) -> Any:
+    if engine.declines(array.size, [array]):
+        return HOST
+    value, flat = engine.node(array), engine.new((array.size,), array.dtype).root
+    engine.assign(flat.reshape(array.shape), value)
+    return flat
+
+
+@handles(np.concatenate)
+def _concatenate(
+    engine: Engine, arrays: Any, /, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    if out is not None or dtype is not None or axis is None or casting != "same_kind" or type(arrays) is np.ndarray:
+        raise Unsupported("only a plain join of a sequence along an axis is supported")
+    return _join(engine, [array_operand(array) for array in arrays], axis, None, False)
+
+
+def _join(engine: Engine, arrays: list[Array], axis: int, dtype: Any, in_c_order: bool) -> Any:
+    if engine.declines(sum(array.size for array in arrays), arrays):
+        return HOST
+    if len(arrays) > 64 and arrays[0].size < engine.smallest:
+        raise Unsupported("the pieces are many and small")
+    model = np.concatenate([miniature(array.shape, array.strides) for array in arrays], axis)
+    axis = operator.index(axis) % model.ndim
+    (rest,) = {array.shape[:axis] + array.shape[axis + 1 :] for array in arrays}
+    shape = (*rest[:axis], sum(array.shape[axis] for array in arrays), *rest[axis:])
+    dtype = np.result_type(*arrays) if dtype is None else np.dtype(dtype)
+    joined, start = engine.new(shape, dtype, None if in_c_order else order_of(model)).root, 0
+    for array in arrays:
+        part = joined[(*[slice(None)] * axis, slice(start, start := start + array.shape[axis]))]
+        if part.size:
+            engine.assign(part, nodes.cast(engine.node(array), dtype))
+    return joined

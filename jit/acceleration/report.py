@@ -1,0 +1,67 @@
+"""The record of what one call ran where, which `explain` shows."""
+
+from __future__ import annotations
+
+import linecache
+from collections import Counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bytewarp.errors import Location
+
+if TYPE_CHECKING:
+    from bytewarp.launch.kernel import Kernel
+
+
+class Site(NamedTuple):
+    """One step of a function."""
+
+    location: Location
+    named: bool = False
+    """Its result goes to a variable."""
+
+
+class Report:
+    """Counts launches and bytes. With `lines`, it also keeps what happened on each line."""
+
+    def __init__(self, place: str, lines: bool = False) -> None:
+        self.place = place
+        self.site = Site(Location("", 0))
+        """The step that is running, in the user's own code."""
+        self.launches = self.sent = self.fetched = self.operations = 0
+        self.kernels: set[Kernel] = set()
+        self._lines: dict[Location, Counter[str]] | None = {} if lines else None
+
+    def note(self, text: str) -> None:
+        if self._lines is not None:
+            self._lines.setdefault(self.site.location, Counter())[text] += 1
+
+    def deferred(self) -> None:
+        self.operations += 1
+        if self._lines is not None:
+            self.note(f"{self.place}: fused into a kernel")
+
+    def small(self) -> None:
+        self.note("host: too few elements for a kernel")
+
+    def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...]) -> None:
+        self.launches += 1
+        if self._lines is not None:
+            self.kernels.add(kernel)
+        kernel[shape](*arguments)
+
+    def __str__(self) -> str:
+        lines, heading = [], None
+        order = {
+            key: rank for rank, key in enumerate(dict.fromkeys((at.file, at.function) for at in self._lines or ()))
+        }
+        for at in sorted(self._lines or (), key=lambda at: (order[at.file, at.function], at.line)):
+            if heading != (heading := (at.file, at.function)):
+                lines.append(f"{at.function} ({at.file})")
+            lines.append(f"{at.line:5}  {linecache.getline(at.file, at.line).strip()}")
+            counts = (self._lines or {})[at]
+            lines += [f"         {text}" + (f" (x{count})" if count > 1 else "") for text, count in counts.items()]
+        lines.append(
+            f"{self.launches} launches of {len(self.kernels)} kernels; "
+            f"{self.sent:,} bytes to the device, {self.fetched:,} back"
+        )
+        return "\n".join(lines)

@@ -1,0 +1,260 @@
+"""`bytewarp.vectorize`: a function of numbers, applied to arrays as a ufunc is."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from bytewarp import runtime
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.exchange import Exchange, library_of
+from bytewarp.acceleration.arrays.nodes import DTYPES, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import converted, layout_of
+from bytewarp.acceleration.operations.reductions import axes_of, folded
+from bytewarp.errors import CompileError
+from bytewarp.launch.kernel import DEFAULT_ARCH, without_frames
+from bytewarp.launch.options import Options
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.reads import Guard
+from bytewarp.tracer.signature import ScalarType, TupleType
+from bytewarp.tracer.trace import trace_kernel
+from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import Abstract, NumberType
+from bytewarp.variants.table import compiler_lock
+
+Dtypes = tuple[np.dtype[Any], ...]
+_WEAK = (int, float, complex)
+
+
+class Vectorized:
+    """A function of numbers that takes arrays. `bytewarp.vectorize` makes one."""
+
+    def __init__(self, function: Any, types: Sequence[str] | None, identity: Any, options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function: Callable[..., Any] = function
+        """The undecorated function, which kernels can call."""
+        self.nin = sum(
+            parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            for parameter in inspect.signature(function).parameters.values()
+        )
+        self.types = list(types or ())
+        self.identity = identity
+        self._loops = [self._parse(loop) for loop in self.types]
+        if self._loops:
+            (self.nin, *others) = {len(inputs) for inputs, _ in self._loops}
+            if others:
+                raise CompileError("the signatures differ in their numbers of inputs")
+        self._options = Options().updated(options)
+        self._settings = tuple(options.items())
+        self._results: dict[tuple[Any, ...], tuple[Dtypes, bool, list[Guard]]] = {}
+
+    def __repr__(self) -> str:
+        return f"<vectorized {getattr(self.function, '__qualname__', self.function)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bytewarp.launch import pickling
+
+        return _restore, (pickling.dumps((self.function, self.types, self.identity, dict(self._settings))),)
+
+    def _parse(self, loop: str) -> tuple[Dtypes, Dtypes]:
+        sides: Sequence[Sequence[str]] = str(loop).partition("->")[::2]
+        if named := re.fullmatch(r"(.+)\((.*)\)", str(loop).replace(" ", "")):
+            sides = named[2].split(","), named[1].split(",")
+        with contextlib.suppress(TypeError):
+            inputs, outputs = (tuple(map(np.dtype, side)) for side in sides)
+            if inputs and outputs and DTYPES.issuperset(inputs + outputs):
+                return inputs, outputs
+        raise CompileError(f"{loop!r} is not a signature", 'write "float32(float32, int64)", or as NumPy does, "fl->f"')
+
+    def __call__(self, /, *arguments: Any, out: Any = None, stream: Any = None) -> Any:
+        """Apply the function to each element of the broadcast arguments."""
+        inputs, outputs = arguments[: self.nin], arguments[self.nin :]
+        if len(inputs) < self.nin or (outputs and out is not None):
+            raise TypeError(
+                f"{self!r} takes {self.nin} inputs and then its outputs, but got {len(arguments)} arguments"
+            )
+        outputs = outputs or (out if type(out) is tuple else () if out is None else (out,))
+        results = self._within(stream, (*inputs, *outputs), lambda engine, given: self._map(engine, given))
+        results = [
+            result if given is None else given
+            for result, given in zip(results, outputs or [None] * len(results), strict=True)
+        ]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def reduce(self, array: Any, axis: Any = 0, *, keepdims: bool = False, stream: Any = None) -> Any:
+        """Fold along axes: from left to right, or in any order if the function has an `identity`."""
+        if self.nin != 2:
+            raise ValueError("reduce needs a function of two inputs")
+        return self._within(
+            stream, (array,), lambda engine, given: self._fold(engine, np.asarray(given[0]), axis, keepdims)
+        )
+
+    def _within(self, stream: Any, values: Sequence[Any], work: Callable[[Engine, list[Any]], Any]) -> Any:
+        with contextlib.nullcontext() if stream is None else runtime.as_stream(stream):
+            exchange = Exchange(values, options=self._settings)
+            try:
+                result = exchange.finish(work(exchange.engine, [_readable(exchange.inward(value)) for value in values]))
+            except Unsupported as error:
+                raise TypeError(f"{self!r}: {error}") from None
+            except CompileError as error:
+                raise without_frames(error) from None
+            exchange.close()
+        return result
+
+    def _call_node(self, arguments: Sequence[Node], dtype: np.dtype[Any]) -> Node:
+        return nodes.apply(self._formula(len(arguments)), dtype, *arguments, function=self.function)
+
+    def _formula(self, count: int) -> str:
+        listed = ", ".join(f"{{{n}}}" for n in range(count))
+        return f"bw.checked({{function}}, {listed})" if self._options.boundscheck else f"{{function}}({listed})"
+
+    def _map(self, engine: Engine, given: list[Any]) -> list[Any]:
+        inputs = [value if isinstance(value, (np.generic, *_WEAK)) else _native(value) for value in given[: self.nin]]
+        outputs = given[self.nin :]
+        dtypes, results, several = self._resolve(engine, inputs)
+        outputs = outputs or [None] * len(results)
+        if len(outputs) != len(results) or not all(out is None or type(out) is np.ndarray for out in outputs):
+            raise TypeError(f"`out` must be {len(results)} arrays")
+        shape, order = layout_of([*inputs, *outputs])
+        for out, dtype in zip(outputs, results, strict=True):
+            if out is not None and (out.shape != shape or not out.flags.writeable):
+                raise ValueError(f"`out` must be writable and of shape {shape}")
+            if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
+                raise TypeError(f"cannot cast a result of {dtype} to `out`, which is {out.dtype}")
+        if 0 in shape:
+            return [np.empty(shape, dtype) for dtype in results]
+        arguments = [
+            nodes.scalar(value) if dtype is None else converted(engine, value, dtype, shape)
+            for value, dtype in zip(inputs, dtypes, strict=True)
+        ]
+        call = self._call_node(arguments, results[0])
+        values = [
+            Node(f"np.{dtype.type.__name__}({{0}}{f'[{n}]' if several else ''})", (call,), dtype, shape)
+            for n, dtype in enumerate(results)
+        ]
+        if len(values) == 1 and outputs[0] is not None:
+            engine.assign(outputs[0], nodes.cast(values[0], outputs[0].dtype))
+            return outputs
+        arrays = [engine.result(value, order) for value in values]
+        engine.flush()
+        for out, array in zip(outputs, arrays, strict=True):
+            if out is not None:
+                engine.assign(out, nodes.cast(engine.node(array), out.dtype))
+            elif not shape:
+                engine.expose(array)
+        return arrays if shape else [array[()] for array in arrays]
+
+    def _fold(self, engine: Engine, array: Any, axis: Any, keepdims: bool) -> Any:
+        array, axes = _native(array), axes_of(array, axis)
+        if self.identity is None and len(axes) > 1:
+            raise ValueError('only one axis can be reduced in order; give an identity, or "reorderable"')
+        dtype = array.dtype
+        for _ in range(2):  # The totals meet elements, and then each other.
+            dtypes, (result, *others), _ = self._resolve(engine, [dtype.type(0)] * 2)
+            dtype = np.result_type(result, *dtypes)
+        if others:
+            raise ValueError("reduce needs a function with one result")
+        if not array.size:
+            if not math.prod(array.shape[axis] for axis in axes) and self.identity in (None, "reorderable"):
+                raise ValueError("an empty axis cannot be reduced with no identity")
+            empty = array.sum(axes, keepdims=keepdims)
+            return np.full_like(empty, self.identity if empty.size else 0, result)[()]
+        formula = f"np.{dtype.type.__name__}({self._formula(2)})"
+        node = nodes.cast(engine.node(array), dtype)
+        return folded(engine, array, node, axes, keepdims, result, formula, self.function, self.identity is None)
+
+    def _resolve(self, engine: Engine, inputs: Sequence[Any]) -> tuple[Sequence[Any], Dtypes, bool]:
+        """Return each input's dtype (None for a Python number), each result's, and whether they come as a tuple."""
+        for wanted, results in self._loops:
+            if all(map(_fits, inputs, wanted)):
+                return wanted, results, len(results) > 1
+        if self._loops:
+            kinds = ", ".join(str(getattr(value, "dtype", type(value).__name__)) for value in inputs)
+            raise TypeError(f"{self!r} has no loop for {kinds}; it has {', '.join(self.types)}")
+        dtypes = [value.dtype if isinstance(value, (np.ndarray, np.generic)) else None for value in inputs]
+        numbers = tuple(
+            abstract.number_type(abstract.lift(value)) if dtype is None else NumberType.of_dtype(dtype)
+            for value, dtype in zip(inputs, dtypes, strict=True)
+        )
+        if not DTYPES.issuperset(dtype for dtype in dtypes if dtype is not None):
+            raise TypeError(f"{self!r} takes only NumPy's booleans, integers, floats and complex numbers")
+        key = engine.device.target, numbers
+        if key not in self._results or not all(guard.holds() for guard in self._results[key][2]):
+            self._results[key] = self._trace(engine.device, numbers)
+        return dtypes, *self._results[key][:2]
+
+    def _trace(self, device: runtime.Device, numbers: tuple[Any, ...]) -> tuple[Dtypes, bool, list[Guard]]:
+        found: list[tuple[Dtypes, bool]] = []
+        function = self.function
+
+        @Primitive
+        def record(context: Context, result: Abstract) -> None:
+            items = result.items if isinstance(result, abstract.Tuple) else [result]
+            kinds = [abstract.number_type(context.content(item)) for item in items]
+            if not kinds or None in kinds:
+                raise CompileError(f"a vectorized function returns numbers, but this is {context.describe(result)}")
+            found.append((tuple(kind.dtype for kind in kinds if kind), isinstance(result, abstract.Tuple)))
+
+        def probe(*arguments: Any) -> None:
+            record(function(*arguments))
+
+        arch = DEFAULT_ARCH if device.target == "cpu" else device.arch
+        options = self._options.for_compiler(device.target, arch, True).trace
+        with compiler_lock:
+            trace = trace_kernel(probe, [TupleType(tuple(map(ScalarType, numbers)), None)], options)
+        if not found:
+            raise CompileError(f"{self!r} never returns")
+        return *found[-1], trace.reads.guards()
+
+
+def _restore(data: bytes) -> Vectorized:
+    from bytewarp.launch import pickling
+
+    return Vectorized(*pickling.loads(data))
+
+
+def _readable(value: Any) -> Any:
+    """View another library's host array."""
+    return runtime.read_array(value, "an argument") if runtime.is_array(value) and not library_of(value) else value
+
+
+def _native(value: Any) -> Any:
+    array = np.asarray(value)
+    return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
+
+
+def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
+    return bool(
+        np.result_type(value, dtype) == dtype if type(value) in _WEAK else np.can_cast(np.result_type(value), dtype)
+    )
+
+
+@overload
+def vectorize(function: Callable[..., Any], /, **options: Any) -> Vectorized: ...
+@overload
+def vectorize(types: Sequence[str] = ..., /, **options: Any) -> Callable[[Callable[..., Any]], Vectorized]: ...
+def vectorize(first: Any = (), /, *, types: Sequence[str] = (), identity: Any = None, **options: Any) -> Any:
+    """Make a function of numbers apply to arrays, with broadcasting, `out=` and `reduce`.
+
+    types     Signatures such as "float32(float32, int64)", which may also come first. The first that fits is used.
+              With none, the function computes in the types that it is given.
+    identity  What `reduce` gives for no elements, or "reorderable". Either lets it combine elements in any order.
+
+    Other options are those of `bytewarp.kernel`.
+    """
+    if callable(first):
+        return Vectorized(first, types, identity, options)
+    if not isinstance(first, (str, list, tuple)):
+        raise CompileError(f"vectorize takes a function or signatures, not a {type(first).__name__}")
+    return lambda function: Vectorized(
+        function, [first] if isinstance(first, str) else first or types, identity, options
+    )

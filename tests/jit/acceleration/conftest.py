@@ -1,0 +1,23 @@
+import pytest
+
+import tests.bench.conftest  # noqa: F401  It makes the programs in bench/ importable.
+
+from bytewarp.acceleration.arrays.engine import Engine
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Even small arrays go to kernels."""
+    monkeypatch.setattr(Engine, "smallest", 8)
+
+
+@pytest.fixture
+def like_gpu(monkeypatch):
+    """The CPU target copies arrays and shapes kernels as a GPU does."""
+    monkeypatch.setattr(Engine, "rehearsing", True)
+
+
+@pytest.fixture(params=["own", pytest.param("like a GPU", marks=pytest.mark.cpu)])
+def either(request):
+    if request.param != "own":
+        request.getfixturevalue("like_gpu")
