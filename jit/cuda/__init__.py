@@ -86,6 +86,7 @@ __all__ = [
 ]  # fmt: skip
 
 defer_cleanup = contextlib.nullcontext
+is_supported_version = is_float16_supported = is_available
 
 _SUBMODULES = ("fp16", "libdevice", "random")
 _LOADED_ON_USE = {

@@ -140,6 +140,8 @@ class Device:
             **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "COOPERATIVE_LAUNCH", "UNIFIED_ADDRESSING", "INTEGRATED"), 1),
             **dict.fromkeys(("MAX_REGISTERS_PER_BLOCK", "MAX_REGISTERS_PER_MULTIPROCESSOR"), 1 << 16),
             **dict.fromkeys(("MAX_THREADS_PER_MULTIPROCESSOR", "MAX_THREADS_PER_MULTI_PROCESSOR"), 2048),
+            **dict.fromkeys(("ASYNC_ENGINE_COUNT", "CONCURRENT_KERNELS", "MANAGED_MEMORY"), 1),
+            "MAX_BLOCKS_PER_MULTIPROCESSOR": 32,
             "COMPUTE_CAPABILITY_MAJOR": self.compute_capability[0],
             "COMPUTE_CAPABILITY_MINOR": self.compute_capability[1],
             "MAX_THREADS_PER_BLOCK": limits.threads_per_block,
