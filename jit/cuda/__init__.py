@@ -21,7 +21,15 @@ from bytewarp.cuda.arrays import (
     to_device,
 )
 from bytewarp.cuda.cudadrv import devicearray, devices, runtime
-from bytewarp.cuda.cudadrv.devices import detect, get_current_device, gpus, is_available, list_devices, select_device
+from bytewarp.cuda.cudadrv.devices import (
+    detect,
+    get_current_device,
+    gpus,
+    is_available,
+    list_devices,
+    require_context,
+    select_device,
+)
 from bytewarp.cuda.cudadrv.devices import get_context as current_context
 from bytewarp.cuda.cudadrv.devices import reset as close
 from bytewarp.cuda.cudadrv.error import CudaSupportError
@@ -79,7 +87,7 @@ __all__ = [
     "get_current_device", "gpus", "grid", "gridDim", "gridsize", "is_available", "is_cuda_array", "jit", "laneid",
     "lanemask_lt", "legacy_default_stream", "list_devices", "local", "managed_array", "mapped", "mapped_array",
     "mapped_array_like", "match_all_sync", "match_any_sync", "nanosleep", "per_thread_default_stream", "pinned",
-    "pinned_array", "pinned_array_like", "popc", "runtime", "select_device", "selp", "shared", "shfl_down_sync",
+    "pinned_array", "pinned_array_like", "popc", "require_context", "runtime", "select_device", "selp", "shared", "shfl_down_sync",
     "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "stream", "synchronize", "syncthreads", "syncthreads_and",
     "syncthreads_count", "syncthreads_or", "syncwarp", "threadIdx", "threadfence", "threadfence_block",
     "threadfence_system", "to_device", "types", "warpsize",

@@ -195,6 +195,9 @@ class Dispatcher:
         return self._ask(lambda overload: overload.function.resources.max_threads, signature)
 
 
+CUDADispatcher = Dispatcher
+
+
 def _linking() -> Any:
     from bytewarp.cuda import linking  # Few programs need the C++ tools.
 

@@ -11,6 +11,8 @@ import numpy as np
 class Type:
     """Subscripting a type gives an array type, and calling it on types gives a signature."""
 
+    __kernel_constant__ = True
+
     def __getitem__(self, axes: Any) -> Array:
         steps = [axis.step for axis in (axes if isinstance(axes, tuple) else (axes,))]
         return Array(self, len(steps), "C" if steps[-1:] == [1] else "F" if steps[:1] == [1] else "A")

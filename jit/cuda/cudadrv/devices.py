@@ -13,8 +13,9 @@ from bytewarp.errors import LaunchError
 
 def is_available() -> bool:
     """Say whether there is a GPU, or the CPU target was asked for."""
+    asked = os.environ.get("BYTEWARP_TARGET", "").strip().lower() == "cpu"
     try:
-        return bool(runtime.gpus()) or os.environ.get("BYTEWARP_TARGET", "").strip().lower() == "cpu"
+        return bool(runtime.gpus()) or asked or os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
     except LaunchError:
         return False
 
@@ -61,6 +62,11 @@ def select_device(device_id: int) -> Device:
 
 def get_context(devnum: int | None = None) -> Context:
     return Context(get_current_device() if devnum is None else select_device(devnum))
+
+
+def require_context(function: Any) -> Any:
+    """Return the function: a context is made when one is needed."""
+    return function
 
 
 def reset() -> None:

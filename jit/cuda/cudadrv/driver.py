@@ -158,6 +158,11 @@ class Device:
         return self.MAX_THREADS_PER_MULTIPROCESSOR
 
     @property
+    def _device(self) -> Device:
+        """In Numba an item of `gpus` is a wrapper, which packages open by this name."""
+        return self
+
+    @property
     def uuid(self) -> str:
         raw = cuda.cuDeviceGetUuid(self.id).bytes if self.native.target == "cuda" else bytes(16)
         return f"GPU-{uuid.UUID(bytes=bytes(raw))}"

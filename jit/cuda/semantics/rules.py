@@ -7,20 +7,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from bytewarp.cuda.semantics import functions, operators
+from bytewarp.cuda.semantics import foreign, functions, operators
 from bytewarp.cuda.semantics.numbers import dtype_of, primitive, promote, type_of, typed
 from bytewarp.tracer import library
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, number_type
-
-_BY_NAME = {
-    ("numba", "prange"): range,
-    ("numba", "literal_unroll"): lambda items: items,
-    ("numba", "literally"): lambda value: value,
-    ("cffi", "from_buffer"): lambda ffi, array: array,
-}
-"""By package and name, so that no package is imported to recognise its functions."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,27 +45,14 @@ class NumbaRules(Rules):
         return result._replace(weak=all(number_type(value) == result._replace(weak=True) for value in values))
 
     def implementation(self, callee: Any) -> Any:
-        name = str(getattr(callee, "__module__", "")).partition(".")[0], getattr(callee, "__name__", "")
-        if name in _BY_NAME:
-            return _BY_NAME[name]
-        if type(callee).__module__.startswith("numba.") and hasattr(getattr(callee, "_dispatcher", callee), "py_func"):
-            return Method((Static(_call_compiled), Static(callee)))
-        return functions.implementation(callee, self.fastmath) or super().implementation(callee)
+        found = functions.implementation(callee, self.fastmath) or super().implementation(callee)
+        return found or foreign.implementation(callee)
 
     def attribute(self, context: Context, owner: Abstract, name: str) -> Abstract | None:
         if isinstance(owner, Array) and name in (owner.dtype.names or ()):
             return context.operate("getitem", owner, name)
         found = super().attribute(context, typed(owner), name)
         return Method((Static(_view), typed(owner))) if found and name == "view" else found
-
-
-@primitive("call")
-def _call_compiled(context: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    """Call the Python function behind `numba.njit` or `numba.vectorize`."""
-    compiled = context.static(function, "a function")
-    if not hasattr(compiled, "py_func"):
-        compiled = context.reads.fixed(compiled, "_dispatcher")
-    return context.call(context.reads.fixed(compiled, "py_func"), arguments, keywords)
 
 
 @primitive("view")

@@ -62,6 +62,25 @@ def test_kernels_call_numbas_own_functions_and_types():
     assert x[0, 0] == 6
 
 
+def test_an_overload_replaces_its_function():
+    numba = pytest.importorskip("numba")
+    extending = pytest.importorskip("numba.extending")
+
+    def halve(x):
+        return 100
+
+    @extending.overload(halve)
+    def _(x):
+        if isinstance(x, numba.types.Number):
+            return (lambda x: x // 2) if isinstance(x, numba.types.Integer) else (lambda x: x / 2)
+
+    both, out = extending.register_jitable(lambda x: halve(x) + halve(int(x))), np.array([7.0])
+    cuda.jit(lambda x: x.fill(both(x[0])))[1, 1](out)
+    assert out[0] == 6.5
+    with pytest.raises(bw.CompileError, match="no overload of halve"):
+        cuda.jit(lambda x: halve(x))[1, 1](out)
+
+
 def test_the_disk_cache_tells_types_and_signatures_apart():
     def launch(cast, signature):
         helper = cuda.jit(signature, device=True)(lambda x: x)
