@@ -213,6 +213,10 @@ class Reads:
                 return found
         return MISSING
 
+    def forbid_replay(self) -> None:
+        """Note that the trace depends on more of some object than these reads describe, so only identity tells."""
+        self._replayable = False
+
     def guards(self) -> list[Guard]:
         guards = []
         for read in self._reads.values():

@@ -8,6 +8,7 @@ import math
 import struct
 from typing import Any
 
+from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import CpuDevice, cpu_device
 from bytewarp.runtime.launch.function import Function, Launcher, LaunchShape, Resources, as_triple
 from bytewarp.runtime.launch.pool import Runner
@@ -15,6 +16,8 @@ from bytewarp.runtime.streams.stream import Stream
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 _BLOCK_SIZE = 256
+_MOST_RESIDENT_THREADS = 1 << 19
+"""More than any GPU holds. Each thread of a cooperative grid has a frame in memory for the whole launch."""
 
 
 class CpuFunction(Function):
@@ -62,6 +65,11 @@ class CpuFunction(Function):
         blocks = math.prod(shape.grid)
         units = 1 if shape.cooperative else blocks // math.prod(shape.cluster or ())
         threads = blocks * math.prod(shape.block)
+        if shape.cooperative and threads > _MOST_RESIDENT_THREADS:
+            raise LaunchError(
+                f"a cooperative grid must fit on the device at once: the CPU holds {_MOST_RESIDENT_THREADS} threads "
+                f"of {self.name}, not {threads}"
+            )
 
         def run(parameters: bytes) -> None:
             self._runner.run(functools.partial(self._entry, parameters, words), units, threads)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from bytewarp import runtime
+from bytewarp.errors import LaunchError
 from tests.runtime.kernels import cpu_function, run_script
 
 STREAM = runtime.default_stream("cpu")
@@ -34,6 +35,11 @@ def test_every_unit_runs_once(grid, options, units, loops):
     assert seen == (
         {(b"a\0c", *runtime.as_triple(grid, "grid"), 8, 2, 1, 64, "cooperative" in options)} if units else set()
     )
+
+
+def test_a_cooperative_grid_that_no_gpu_holds_is_refused():
+    with pytest.raises(LaunchError, match="must fit on the device at once"):
+        cpu_function(lambda *_: None).bind(100_000, 1024, STREAM, cooperative=True)
 
 
 def test_a_unit_may_wait_for_earlier_ones():

@@ -44,7 +44,7 @@ def extend(context: Context, owner: Abstract, items: Sequence[Abstract]) -> None
 
 
 def new_set(context: Context, items: Sequence[Abstract]) -> Abstract:
-    return Static(frozenset(context.static(item, "a set's item", "use a tuple") for item in items))
+    return Static(frozenset(_hashed(context, context.static(item, "a set's item", "use a tuple")) for item in items))
 
 
 def as_dict(entries: dict[Any, Abstract]) -> Dict:
@@ -52,9 +52,22 @@ def as_dict(entries: dict[Any, Abstract]) -> Dict:
 
 
 def key_of(context: Context, key: Abstract) -> Any:
-    value = context.static(key, _KEY, _NO_HEAP)
+    return _hashed(context, context.static(key, _KEY, _NO_HEAP))
+
+
+def _hashed(context: Context, value: Any) -> Any:
+    """Return a value that the host is about to hash and compare."""
     folding.evaluate(context, hash, value)
+    if _compares_by_content(value):
+        context.reads.forbid_replay()
     return value
+
+
+def _compares_by_content(value: Any) -> bool:
+    """Say whether `==` looks inside an instance, such as a frozen dataclass, where no recorded read has been."""
+    if isinstance(value, (tuple, frozenset)):
+        return any(map(_compares_by_content, value))
+    return not folding.is_immutable(value) and type(value).__hash__ is not object.__hash__
 
 
 def new_dict(context: Context, pairs: Iterable[Sequence[Abstract]]) -> Abstract:
@@ -179,6 +192,12 @@ def compare_sequences(name: str, compare: Any, left: Any, right: Any) -> Any:
         if not first == second:
             return name == "ne" if name in ("eq", "ne") else compare(first, second)
     return compare(len(left), len(right))
+
+
+def compare_dicts(name: str, left: Any, right: Any) -> bool:
+    """Device Python: `==` or `!=`."""
+    equal = len(left) == len(right) and all(key in right and left[key] == right[key] for key in left)
+    return equal == (name == "eq")
 
 
 def contains(container: Any, wanted: Any) -> bool:

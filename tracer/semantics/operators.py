@@ -125,7 +125,9 @@ def _built_in(context: Context, name: str, left: Abstract, right: Abstract) -> A
     if name in REFLECTED and kinds in ({Tuple}, {List}):
         return context.call(containers.compare_sequences, [name, getattr(operator, name), left, right])
     if name in ("eq", "ne"):
-        if kinds in ({Dict}, {abstract.Range}, {abstract.Slice}) or abstract.Text in kinds:
+        if kinds == {Dict}:
+            return context.call(containers.compare_dicts, [name, left, right])
+        if kinds in ({abstract.Range}, {abstract.Slice}) or abstract.Text in kinds:
             values = [context.static(side, "a value that is compared") for side in (left, right)]
             return folding.evaluate(context, getattr(operator, name), *values)
         return context.operate("is_" if name == "eq" else "is_not", left, right)

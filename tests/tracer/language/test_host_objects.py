@@ -1,5 +1,6 @@
 """Host objects that change between launches, and classes that change how Python treats their instances."""
 
+import dataclasses
 import operator
 
 import numpy as np
@@ -11,6 +12,11 @@ from tests.tracer.language.oracle import agrees, refused, same
 FROZEN = "A = np.arange(4); V = A[:]; A.flags.writeable = False"
 
 
+@dataclasses.dataclass(frozen=True)
+class Key:
+    size: int
+
+
 @pytest.mark.parametrize(
     ("before", "expression", "change"),
     [
@@ -20,6 +26,11 @@ FROZEN = "A = np.arange(4); V = A[:]; A.flags.writeable = False"
         ("A = [1]", "sum(A * 2)", "A.append(3)"),
         ("A = [1]", "len(f'{A}')", "A.append(2)"),
         ("A = ([1],); B = ([1],)", "A == B", "A[0][0] = 2"),
+        ("T = {Key(1): 5, Key(2): 6}; A = Key(1)", "T[A]", "A = Key(2)"),
+        ("T = {(Key(1), 0): 5, (Key(2), 0): 6}; A = Key(1)", "T[A, 0]", "A = Key(2)"),
+        ("A = Key(1); B = Key(1)", "len({A, B})", "B = Key(2)"),
+        ("A = {'k': Key(1)}; B = {'k': Key(1)}", "A == B", "B['k'] = Key(2)"),
+        ("A = {'k': np.array(1)}", "A != {'k': 1}", "A['k'][()] = 2"),
         (FROZEN, "A[1]", "V[1] = 8"),
         (FROZEN, "A[1]", "A.flags.writeable = True; A[1] = 8; A.flags.writeable = False"),
         ("get = operator.itemgetter(0)", "get((1, 2))", "get = operator.itemgetter(1)"),
@@ -27,7 +38,7 @@ FROZEN = "A = np.arange(4); V = A[:]; A.flags.writeable = False"
     ],
 )
 def test_a_change_reaches_the_next_launch(before, expression, change):
-    scope = {"np": np, "operator": operator}
+    scope = {"np": np, "operator": operator, "Key": Key}
     exec(f"{before}\ndef f(out): out[0] = {expression}", scope)
     kernel, out = bw.kernel(scope["f"]), np.zeros(1)
     old = eval(expression, scope)
@@ -78,6 +89,15 @@ def test_hooks_that_kernels_do_not_run_are_refused():
 
     refused(lambda: print(Spy().size), match="__getattribute__")
     refused(lambda: print(Made()), match="Factory.__call__")
+
+
+def test_dicts_compare_their_run_time_values():
+    def f(n):
+        mine = {"a": n, "b": 2}
+        return mine == {"b": 2, "a": 1}, mine != {"a": 1, "b": 2}, mine == {"a": 1, "c": 2}, mine == {"a": 1}
+
+    agrees(f, 1)
+    agrees(f, 3)
 
 
 def test_getters():
