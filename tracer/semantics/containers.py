@@ -67,7 +67,8 @@ def _compares_by_content(value: Any) -> bool:
     """Say whether `==` looks inside an instance, such as a frozen dataclass, where no recorded read has been."""
     if isinstance(value, (tuple, frozenset)):
         return any(map(_compares_by_content, value))
-    return not folding.is_immutable(value) and type(value).__hash__ is not object.__hash__
+    cls: Any = type(value)
+    return not folding.is_immutable(value) and cls.__hash__ is not object.__hash__
 
 
 def new_dict(context: Context, pairs: Iterable[Sequence[Abstract]]) -> Abstract:
