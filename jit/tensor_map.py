@@ -75,8 +75,8 @@ def _checked_strides(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Shap
 
 
 @functools.lru_cache(maxsize=256)
-def _panel(box: Shape, rank: int, dtype: np.dtype[Any], swizzle: int | None) -> Shape:
-    """Return the part of a box that one instruction copies."""
+def _boxes(box: Shape, rank: int, dtype: np.dtype[Any], swizzle: int | None) -> tuple[Shape, Shape]:
+    """Return the box, as one object that launches recognise at once, and the part that one instruction copies."""
     if types.from_dtype(dtype) in (None, types.BOOL):
         raise _refuse(f"the array must hold real numbers in the machine's byte order, not {dtype}")
     if not 1 <= rank <= _MOST_AXES or len(box) != rank:
@@ -92,7 +92,7 @@ def _panel(box: Shape, rank: int, dtype: np.dtype[Any], swizzle: int | None) -> 
         raise _refuse(f"a swizzled box must have a multiple of {tiles.ATOM_ROWS} rows, and is {box}")
     if panel != box and math.prod(planes[:-1]) > 1:
         raise _refuse(f"a box with rows wider than its swizzle must be flat, with two sides above 1, and is {box}")
-    return panel
+    return box, panel
 
 
 class TensorMap:
@@ -108,13 +108,13 @@ class TensorMap:
     def __init__(self, array: Any, box: int | Iterable[int], swizzle: int | None = None) -> None:
         view = runtime.read_array(array, "a tensor map's array")
         try:
-            self.box = tuple(map(operator.index, box if isinstance(box, Iterable) else (box,)))
+            self.box = tuple(map(operator.index, box if isinstance(box, (tuple, Iterable)) else (box,)))
         except TypeError:
             raise _refuse(f"the box must be integers, not {box!r}") from None
         if not isinstance(swizzle, int | None) or swizzle not in tiles.SWIZZLES:
             raise _refuse(f"the swizzle must be one of {tiles.SWIZZLES}, not {swizzle!r}")
         self.shape, self.dtype, self.swizzle = view.shape, view.dtype, swizzle
-        panel = _panel(self.box, view.ndim, view.dtype, swizzle)
+        self.box, panel = _boxes(self.box, view.ndim, view.dtype, swizzle)
         _checked_strides(view.shape, view.strides, view.dtype)
         on_host = isinstance(view, np.ndarray)
         _check_address(view.__array_interface__["data"][0] if isinstance(view, np.ndarray) else view.pointer)

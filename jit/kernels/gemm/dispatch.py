@@ -92,8 +92,8 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
                 _aligned(a, stream), _aligned(b, stream), out, epilogue, stream, spent + needed
             )
         if not needed:
-            if device.compute_capability == HOPPER and hopper.accepts(a, b, out):
-                return functools.partial(hopper.multiply, scratch_bytes=spare)
+            if device.compute_capability == HOPPER and hopper.accepts(a, b):
+                return hopper.plan(a, b, out, spare)
             plan = ampere.plan
     launch = plan(a, b, out)
     step = split.part_depth(a, out, launch.blocks, spare)

@@ -8,53 +8,41 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import ceil_divide
+from bytewarp.kernels.arrays import ceil_divide, view
 from bytewarp.kernels.gemm import split, tiles
 from bytewarp.kernels.gemm.hopper_kernel import Operand, Schedule, hopper_gemm
 from bytewarp.kernels.gemm.hopper_output import Output
-from bytewarp.kernels.gemm.hopper_plans import CHUNK, DEPTH, ELEMENT, STRIP, SWIZZLE, Choice, Plan, choose
+from bytewarp.kernels.gemm.hopper_plans import CHUNK, DEPTH, ELEMENT, STRIP, SWIZZLE, Choice, Plan, Problem, choose
 from bytewarp.kernels.gemm.tiles import Epilogue
 
 _LARGEST = 2**31 - 2**16  # TMA's coordinates have 32 bits, and a tile may start beyond the edge.
+_BAND = 16
+"""The rows of blocks in a band of the schedule."""
+_CHUNK_BOX = (1, STRIP, CHUNK)
 
 
 def _is_mappable(array: bw.DeviceArray) -> bool:
     return tiles.is_aligned(array) and min(array.strides) >= 0 and array.strides[1] > 0
 
 
-def accepts(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray) -> bool:
+def accepts(a: bw.DeviceArray, b: bw.DeviceArray) -> bool:
     """Return whether the copy engine can read both operands."""
     readable = all(_is_mappable(tiles.in_memory_order(operand)) for operand in (a, b))
     return readable and max(*a.shape, *b.shape) < _LARGEST
 
 
-def _operand(matrices: bw.DeviceArray, extent: int, sharers: int) -> Operand:
-    lines = tiles.in_memory_order(matrices)
-    transposed = lines is not matrices
-    rows, columns = (DEPTH, extent) if transposed else (extent, DEPTH)
-    distinct = lines[:1] if lines.strides[0] == 0 and len(lines) > 1 else lines
-    return Operand(bw.TensorMap(distinct, (1, rows // sharers, columns), SWIZZLE), transposed, sharers)
+class _Reader:
+    """Makes the `Operand` for any matrices that are laid out like the given ones, whose second axis is K."""
 
+    def __init__(self, matrices: bw.DeviceArray, extent: int, sharers: int) -> None:
+        lines = tiles.in_memory_order(matrices)
+        self.transposed, self.sharers = lines is not matrices, sharers
+        self.layout = (len(lines) if lines.strides[0] else 1, *lines.shape[1:]), lines.strides
+        rows, columns = (DEPTH, extent) if self.transposed else (extent, DEPTH)
+        self.box = (1, rows // sharers, columns)
 
-def _output(out: bw.DeviceArray, epilogue: Epilogue, plan: Plan) -> Output:
-    staged = out.itemsize == ELEMENT and _is_mappable(out) and tiles.has_whole_runs(out, 16 // ELEMENT)
-    down, across = plan.cluster
-    ragged = bool(out.shape[1] % (plan.rows * down) or out.shape[2] % (plan.columns * across))
-    if staged:  # The copy engine clips by itself.
-        return Output(bw.TensorMap(out, (1, STRIP, CHUNK), SWIZZLE), epilogue, ragged and epilogue is not None)
-    return Output(out, epilogue, ragged)
-
-
-@functools.lru_cache(maxsize=1024)
-def _schedule(choice: Choice, layers: int, m: int, n: int, k: int, processors: int) -> tuple[Schedule, int]:
-    """Return the schedule, and the fewest blocks that take no more rounds than all the processors would."""
-    plan = choice.plan
-    down, across = plan.cluster
-    rows, columns = ceil_divide(m, plan.rows * down), ceil_divide(n, plan.columns * across)
-    count, steps = layers * rows * columns, ceil_divide(k, DEPTH * choice.splits)
-    rounds = ceil_divide(count, max(processors // plan.blocks, 1))
-    numbers = count, rows, columns, min(max(choice.band // down, 1), rows), choice.splits, steps
-    return Schedule(*map(np.uint32, numbers)), ceil_divide(count, rounds) * plan.blocks
+    def __call__(self, matrices: bw.DeviceArray) -> Operand:
+        return Operand(bw.TensorMap(view(matrices, *self.layout), self.box, SWIZZLE), self.transposed, self.sharers)
 
 
 @functools.cache
@@ -63,33 +51,48 @@ def _kernel(plan: Plan) -> bw.Kernel:
     return bw.kernel(hopper_gemm, block=plan.threads, min_blocks=1, cluster=cluster, boundscheck=False, dependent=True)
 
 
-def prepare(
-    a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, choice: Choice
-) -> tuple[bw.Kernel, int, tuple[Any, ...]]:
-    """Return the kernel, the number of blocks and the arguments. `out` has a matrix for each part of K."""
-    plan = choice.plan
-    down, across = plan.cluster
-    schedule, blocks = _schedule(choice, *out.shape, a.shape[2], out.device.multiprocessors)
-    operands = _operand(a, plan.rows, across), _operand(tiles.transposed(b), plan.columns, down)
-    kernel = _kernel(plan)
-    return kernel, blocks, (*operands, _output(out, epilogue, plan), schedule, plan)
+class Launch:
+    """A `Multiply` for float16 or bfloat16 arrays of the layouts and alignments that it was planned for."""
+
+    def __init__(self, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, choice: Choice) -> None:
+        self.plan, self.splits = plan, splits = choice
+        (batches, m, n), (down, across) = out.shape, plan.cluster
+        self.kernel = _kernel(plan)
+        self.readers = _Reader(a, plan.rows, across), _Reader(tiles.transposed(b), plan.columns, down)
+        self.ragged = bool(m % (plan.rows * down) or n % (plan.columns * across))
+        whole_runs = out.itemsize == ELEMENT and tiles.has_whole_runs(out, 16 // ELEMENT)
+        self.staged = splits == 1 and whole_runs and _is_mappable(out)
+
+        rows, columns = ceil_divide(m, plan.rows * down), ceil_divide(n, plan.columns * across)
+        count, steps = batches * splits * rows * columns, ceil_divide(a.shape[2], DEPTH * splits)
+        self.schedule = Schedule(*map(np.uint32, (count, rows, columns, min(_BAND // down, rows), splits, steps)))
+        # The fewest blocks that take no more rounds than all the processors would.
+        rounds = ceil_divide(count, max(out.device.multiprocessors // plan.blocks, 1))
+        self.blocks = ceil_divide(count, rounds) * plan.blocks
+
+    def arguments(
+        self, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue
+    ) -> tuple[Any, ...]:
+        if self.staged:  # The copy engine clips by itself.
+            output = Output(bw.TensorMap(out, _CHUNK_BOX, SWIZZLE), epilogue, self.ragged and epilogue is not None)
+        else:
+            output = Output(out, epilogue, self.ragged)
+        return self.readers[0](a), self.readers[1](b), output, self.schedule, self.plan
+
+    def __call__(
+        self, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream
+    ) -> None:
+        run = self.kernel[self.blocks, self.plan.threads, stream]
+        if self.splits == 1:
+            return run(*self.arguments(a, b, out, epilogue))
+        parts = bw.empty((self.splits, *out.shape[1:]), np.float32, stream=stream)
+        run(*self.arguments(a, b, parts, None))
+        split.add(parts, out, epilogue, stream, early=True)
 
 
-def multiply(
-    a: bw.DeviceArray,
-    b: bw.DeviceArray,
-    out: bw.DeviceArray,
-    epilogue: Epilogue,
-    stream: Any,
-    scratch_bytes: int = 0,
-    choice: Choice | None = None,
-) -> None:
-    """Multiply batches of float16 or bfloat16 matrices, with no more than `scratch_bytes` for partial sums."""
+def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spare_bytes: int) -> Launch:
+    """Plan a product of batches of matrices, with no more than `spare_bytes` for partial sums."""
     batches, m, n = out.shape
-    most_splits = min(max(scratch_bytes // (4 * m * n), 1), 128) if batches == 1 else 1
-    choice = choice or choose(batches, m, n, a.shape[2], out.device.multiprocessors, most_splits, epilogue is not None)
-    parts = out if choice.splits == 1 else bw.empty((choice.splits, m, n), np.float32, stream=stream)
-    kernel, blocks, arguments = prepare(a, b, parts, epilogue if parts is out else None, choice)
-    kernel[blocks, choice.plan.threads, stream](*arguments)
-    if parts is not out:
-        split.add_parts[ceil_divide(m * n, split.THREADS), split.THREADS, stream](parts, out, epilogue)
+    crooked = (bool(tiles.in_memory_order(operand).strides[1] % SWIZZLE) for operand in (a, b))
+    most_splits = max(spare_bytes // (4 * m * n), 1) if batches == 1 else 1
+    return Launch(a, b, out, choose(Problem(batches, m, n, a.shape[2], *crooked), out.device.multiprocessors, most_splits))

@@ -14,8 +14,8 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp import tma, warpgroup, wgmma
-from bytewarp.kernels.gemm.hopper_output import Output, Writer
-from bytewarp.kernels.gemm.hopper_plans import DEPTH, SLAB, SWIZZLE, WARPS, Plan
+from bytewarp.kernels.gemm.hopper_output import Corner, Output, Writer
+from bytewarp.kernels.gemm.hopper_plans import DEPTH, PRODUCER_REGISTERS, SLAB, SWIZZLE, WARPS, Plan
 
 
 @dataclass
@@ -48,15 +48,6 @@ class Operand:
         return tile.T if self.transposed else tile
 
 
-class Task(NamedTuple):
-    """One tile of the result, or of a partial sum when K is split."""
-
-    layer: Any
-    """Counts the partial sums of all the matrices in the batch."""
-    row: Any
-    column: Any
-
-
 class Schedule(NamedTuple):
     """Deals out tiles to clusters, band by band, so that those at work together find their operands in L2."""
 
@@ -70,7 +61,7 @@ class Schedule(NamedTuple):
     steps: np.uint32
     """The stages that one task takes."""
 
-    def task(self, number: Any, plan: Plan) -> Task:
+    def task(self, number: Any, plan: Plan) -> Corner:
         layer, number = divmod(number, self.rows * self.columns)
         band, number = divmod(number, self.band * self.columns)
         top = band * self.band
@@ -80,7 +71,7 @@ class Schedule(NamedTuple):
         down, across = plan.cluster
         rank = np.uint32(bw.cluster.rank() if plan.blocks > 1 else 0)
         row, column = (top + row) * down + rank % down, column * across + rank // down
-        return Task(layer, row * plan.rows, column * plan.columns)
+        return Corner(layer, row * plan.rows, column * plan.columns)
 
 
 class Ring:
@@ -96,7 +87,7 @@ class Ring:
     def init(self) -> None:
         for stage in bw.unroll(self.plan.stages):
             self.full[stage].init(1)
-            self.empty[stage].init(WARPS * self.plan.team * self.plan.blocks)
+            self.empty[stage].init(WARPS * self.plan.consumers * self.plan.blocks)
 
     def wait_until_empty(self, slot: Any) -> Any:
         lap, stage = divmod(slot, self.plan.stages)
@@ -146,53 +137,41 @@ def multiply_stage(sums: Any, a_tile: Any, b_tile: Any) -> None:
     wgmma.commit()
 
 
-def consume(
-    consumer: Any, ring: Ring, turns: Any, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan
-) -> None:
-    """Multiply and write this warpgroup's rows of each tile, or all of every other tile if consumers alternate."""
-    team, member = (consumer % plan.teams, consumer % plan.team)
+def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan) -> None:
+    """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
-    number += team * stride
-    slot = team * schedule.steps
-    finished = np.uint32(0)
+    slot = finished = np.uint32(0)
     bw.grid.wait_for_dependencies()
     while number < schedule.count:
         sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
-        if plan.alternate:
-            turns[team].wait((finished + team + 1) % 2)
         for step in range(schedule.steps):
             stage = ring.wait_until_full(slot)
-            a_tile = a.matrix(ring.a[stage]).split(plan.team, axis=0)[member]
+            a_tile = a.matrix(ring.a[stage]).split(plan.consumers, axis=0)[consumer]
             multiply_stage(sums, a_tile, b.matrix(ring.b[stage]).T)
             wgmma.wait(1)  # One stage stays in flight, so the tensor cores never drain.
             if step > 0:
                 ring.release(slot - 1)
+            out.trickle(step, schedule.steps)
             slot += 1
-        if plan.alternate and bw.warp.lane() == 0:
-            turns[1 - team].arrive()
-        task = schedule.task(number, plan)  # Its divisions hide behind the last products.
+        layer, row, column = schedule.task(number, plan)  # Its divisions hide behind the last products.
         wgmma.wait(0, *sums)
         ring.release(slot - 1)
 
-        out.write(sums, task.layer, task.row + member * plan.slabs * SLAB, task.column)
+        out.write(sums, Corner(layer, row + consumer * plan.slabs * SLAB, column))
         out.call_roll(consumer, finished)
         finished += 1
-        number += plan.teams * stride
-        slot += (plan.teams - 1) * schedule.steps
-    out.finish()
+        number += stride
+    out.close()
 
 
 def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
     ring = Ring(a, b, plan)
-    turns = bw.mbarriers(2)
     out = Writer(output, plan)
     if bw.thread_idx.x == 0:
         tma.prefetch(a.source)
         tma.prefetch(b.source)
         ring.init()
         out.init()
-        for team in bw.unroll(2):
-            turns[team].init(WARPS)
         bw.fence_mbarrier_init()
     if plan.blocks > 1:
         bw.cluster.arrive("relaxed")
@@ -204,10 +183,10 @@ def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan
     role = np.uint32(warpgroup.index())
     if role == 0:
         if plan.consumers > 1:
-            warpgroup.release_registers(plan.producer_registers)
+            warpgroup.release_registers(PRODUCER_REGISTERS)
         if bw.warp.index() == 0 and bw.warp.elect():
             produce(ring, a, b, schedule, plan)
     else:
         if plan.consumers > 1:
             warpgroup.claim_registers(plan.consumer_registers)
-        consume(role - 1, ring, turns, a, b, out, schedule, plan)
+        consume(role - 1, ring, a, b, out, schedule, plan)

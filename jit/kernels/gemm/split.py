@@ -20,13 +20,25 @@ BLOCKS_PER_MULTIPROCESSOR = 4
 
 
 @bw.kernel(boundscheck=False, block=THREADS)
-def add_parts(parts: Array, out: Array, epilogue: Epilogue) -> None:
+def add_parts(parts: Array, out: Array, epilogue: Epilogue, early: bw.Const[bool]) -> None:
     row, column = divmod(bw.global_id(), out.shape[2])
+    if early:
+        bw.grid.launch_dependents()
+        bw.grid.wait_for_dependencies()
     if row < out.shape[1]:
         total = parts[0, row, column]
         for part in range(1, len(parts)):
             total += parts[part, row, column]
         out[0, row, column] = tiles.element(out, row, column, total, epilogue)
+
+
+_add_parts_early = add_parts.with_options(dependent=True)
+
+
+def add(parts: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream, early: bool = False) -> None:
+    """Add partial sums in a fixed order. With `early`, on sm_90, the launch overlaps the kernel that makes them."""
+    kernel = _add_parts_early if early else add_parts
+    kernel[ceil_divide(out.size, THREADS), THREADS, stream](parts, out, epilogue, early)
 
 
 def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, blocks: int, spare_bytes: int) -> int | None:
@@ -49,7 +61,7 @@ def multiply(
     step: int,
     plan: Planner,
 ) -> None:
-    """Multiply the parts of depth `step` as a batch, then add them in a fixed order."""
+    """Multiply the parts of depth `step` as a batch, then add them."""
     (_, rows, depth), columns = a.shape, b.shape[2]
     count = depth // step
     parts = bw.empty((ceil_divide(depth, step), rows, columns), tiles.sum_type(a.dtype), stream=stream)
@@ -60,4 +72,4 @@ def multiply(
         products.append((a[:, :, count * step :], b[:, count * step :], parts[count:]))
     for product in products:
         plan(*product)(*product, None, stream)
-    add_parts[ceil_divide(rows * columns, THREADS), THREADS, stream](parts, out, epilogue)
+    add(parts, out, epilogue, stream)

@@ -7,8 +7,8 @@ from bytewarp.kernels.gemm import hopper
 from bytewarp.kernels.gemm.hopper_plans import PLANS, Choice, Plan
 from tests.lowering.intrinsics.tensor.support import BF16, product, require_hopper, small_numbers
 
-PAIR_DOWN = Plan(128, 64, 2, cluster=(2, 1))
-PAIR_ACROSS = Plan(64, 64, 3, cluster=(1, 2), alternate=True)
+PAIR_DOWN = Plan(128, 128, 6, cluster=(2, 1))
+PAIR_ACROSS = Plan(128, 64, 3, cluster=(1, 2))
 SINGLE = Plan(64, 64, 2, consumers=1)
 
 
@@ -33,8 +33,9 @@ def run(choice, shape, transposed=(False, False), dtype=BF16, result=None, epilo
     if broadcast:
         right = view(right, (batches, k, n), (0, *right.strides[1:]))
     whole = bw.to_device(np.full((batches, m + 1, n + 8), 77, result or dtype))
-    assert hopper.accepts(left, right, whole[:, :m, :n])
-    hopper.multiply(left, right, whole[:, :m, :n], epilogue, bw.current_stream(), choice=choice)
+    assert hopper.accepts(left, right)
+    out = whole[:, :m, :n]
+    hopper.Launch(left, right, out, choice)(left, right, out, epilogue, bw.current_stream())
     whole = whole.to_host()
     assert (whole[:, m:] == 77).all() and (whole[:, :, n:] == 77).all()
     return whole[:, :m, :n], product(a, b)
@@ -46,11 +47,18 @@ def check(*arguments, **options):
 
 
 def test_a_cluster_shares_b():
-    check(Choice(PAIR_DOWN, band=4), (1, 520, 136, 130))
+    check(Choice(PAIR_DOWN), (1, 520, 136, 130))
 
 
-def test_alternating_consumers_share_a_transposed_a():
+def test_a_cluster_shares_a_transposed_a():
     check(Choice(PAIR_ACROSS), (3, 100, 200, 200), (True, True), np.float16, broadcast=True)
+
+
+@pytest.mark.parametrize("k", [8, 200])
+def test_chunks_that_wait_for_the_next_tile(k):
+    plan = Plan(128, 192, 5)
+    assert plan.chunks - plan.buffers == 2
+    check(Choice(plan), (2 * bw.current_device().multiprocessors + 1, 72, 184, k))
 
 
 def test_split_depth_with_an_epilogue():
@@ -79,11 +87,11 @@ def test_a_failing_epilogue_is_reported(target):
 @pytest.mark.gpu
 @pytest.mark.parametrize("plan", PLANS, ids=str)
 def test_each_shipped_plan(plan):
-    index = PLANS.index(plan)
+    index = list(PLANS).index(plan)
     check(Choice(plan), (2, 2100, 2056, 330), (bool(index & 1), bool(index & 2)))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("result", [BF16, np.float32])
 def test_a_result_that_the_copy_engine_cannot_write(result):
-    check(Choice(PLANS[0]), (1, 300, 515, 100), result=result)
+    check(Choice(next(iter(PLANS))), (1, 300, 515, 100), result=result)
