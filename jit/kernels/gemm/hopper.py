@@ -95,4 +95,6 @@ def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spare_bytes:
     batches, m, n = out.shape
     crooked = (bool(tiles.in_memory_order(operand).strides[1] % SWIZZLE) for operand in (a, b))
     most_splits = max(spare_bytes // (4 * m * n), 1) if batches == 1 else 1
-    return Launch(a, b, out, choose(Problem(batches, m, n, a.shape[2], *crooked), out.device.multiprocessors, most_splits))
+    return Launch(
+        a, b, out, choose(Problem(batches, m, n, a.shape[2], *crooked), out.device.multiprocessors, most_splits)
+    )

@@ -15,7 +15,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp import tma, warpgroup, wgmma
 from bytewarp.kernels.gemm.hopper_output import Corner, Output, Writer
-from bytewarp.kernels.gemm.hopper_plans import DEPTH, PRODUCER_REGISTERS, SLAB, SWIZZLE, WARPS, Plan
+from bytewarp.kernels.gemm.hopper_plans import DEPTH, SLAB, SWIZZLE, WARPS, Plan
 
 
 @dataclass
@@ -140,7 +140,7 @@ def multiply_stage(sums: Any, a_tile: Any, b_tile: Any) -> None:
 def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan) -> None:
     """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
-    slot = finished = np.uint32(0)
+    slot = np.uint32(0)
     bw.grid.wait_for_dependencies()
     while number < schedule.count:
         sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
@@ -158,20 +158,21 @@ def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, sche
         ring.release(slot - 1)
 
         out.write(sums, Corner(layer, row + consumer * plan.slabs * SLAB, column))
-        out.call_roll(consumer, finished)
-        finished += 1
         number += stride
     out.close()
 
 
 def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
     ring = Ring(a, b, plan)
-    out = Writer(output, plan)
+    present = bw.mbarriers(plan.consumers)
     if bw.thread_idx.x == 0:
         tma.prefetch(a.source)
         tma.prefetch(b.source)
+        if isinstance(output.target, bw.TensorMap):
+            tma.prefetch(output.target)
         ring.init()
-        out.init()
+        for consumer in bw.unroll(plan.consumers):
+            present[consumer].init(WARPS * 32)
         bw.fence_mbarrier_init()
     if plan.blocks > 1:
         bw.cluster.arrive("relaxed")
@@ -183,10 +184,10 @@ def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan
     role = np.uint32(warpgroup.index())
     if role == 0:
         if plan.consumers > 1:
-            warpgroup.release_registers(PRODUCER_REGISTERS)
+            warpgroup.release_registers(plan.producer_registers)
         if bw.warp.index() == 0 and bw.warp.elect():
             produce(ring, a, b, schedule, plan)
     else:
         if plan.consumers > 1:
             warpgroup.claim_registers(plan.consumer_registers)
-        consume(role - 1, ring, a, b, out, schedule, plan)
+        consume(role - 1, ring, a, b, Writer(output, plan, role - 1, present[role - 1]), schedule, plan)

@@ -19,7 +19,6 @@ STRIP = SLAB // WARPS
 """The rows of a slab that one warp holds."""
 CHUNK = SWIZZLE // ELEMENT
 """The columns of a strip that are written at a time."""
-PRODUCER_REGISTERS = 24
 
 _SHARED_BYTES = 226 * 1024  # A block may have 227 KB. The barriers take the rest.
 _REGISTERS = 512  # For one thread of each warpgroup together.
@@ -54,9 +53,13 @@ class Plan(NamedTuple):
         return self.slabs * self.columns // CHUNK
 
     @property
+    def producer_registers(self) -> int:
+        return 40 if self.consumers == 2 else 32
+
+    @property
     def consumer_registers(self) -> int:
         at_launch = _REGISTERS // (1 + self.consumers) // 8 * 8
-        return (at_launch * (1 + self.consumers) - PRODUCER_REGISTERS) // self.consumers // 8 * 8
+        return (at_launch * (1 + self.consumers) - self.producer_registers) // self.consumers // 8 * 8
 
     @property
     def buffers(self) -> int:

@@ -9,6 +9,7 @@ from tests.lowering.intrinsics.tensor.support import BF16, product, require_hopp
 
 PAIR_DOWN = Plan(128, 128, 6, cluster=(2, 1))
 PAIR_ACROSS = Plan(128, 64, 3, cluster=(1, 2))
+LATE = Plan(128, 192, 5)
 SINGLE = Plan(64, 64, 2, consumers=1)
 
 
@@ -56,9 +57,8 @@ def test_a_cluster_shares_a_transposed_a():
 
 @pytest.mark.parametrize("k", [8, 200])
 def test_chunks_that_wait_for_the_next_tile(k):
-    plan = Plan(128, 192, 5)
-    assert plan.chunks - plan.buffers == 2
-    check(Choice(plan), (2 * bw.current_device().multiprocessors + 1, 72, 184, k))
+    assert LATE.chunks > LATE.buffers
+    check(Choice(LATE), (bw.current_device().multiprocessors + 1, 72, 184, k))
 
 
 def test_split_depth_with_an_epilogue():
@@ -74,6 +74,14 @@ def test_the_epilogue_sees_only_the_result():
     bias = np.arange(72, dtype=np.float32)
     result, expected = run(Choice(SINGLE), (2, 70, 72, 16), epilogue=add_bias(bw.to_device(bias)))
     np.testing.assert_array_equal(result, (expected + bias - np.arange(70)[:, None]).astype(np.float32).astype(BF16))
+
+
+def test_an_epilogue_that_runs_during_the_next_tile():
+    bias, shape = np.arange(192, dtype=np.float32), (bw.current_device().multiprocessors + 1, 128, 192, 200)
+    result, expected = run(Choice(LATE), shape, epilogue=add_bias(bw.to_device(bias)))
+    np.testing.assert_array_equal(result, (expected + bias - np.arange(128)[:, None]).astype(np.float32).astype(BF16))
+    with pytest.raises(bw.KernelError, match="index 19[01] is out of bounds"):
+        run(Choice(LATE), shape, epilogue=add_bias(bw.zeros(190, np.float32)))
 
 
 def test_a_failing_epilogue_is_reported(target):
