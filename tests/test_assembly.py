@@ -30,7 +30,7 @@ CALLS = {
     "float64 GEMM": ("sm_120", lambda: matmul(bw.empty((100, 70), np.float64), bw.empty((70, 90), np.float64))),
     "matrix by vector": ("sm_90", lambda: matmul(bw.empty((500, 300), np.float32), bw.empty(300, np.float32))),
     "Ampere GEMM": ("sm_80", lambda: ampere.plan(*halves()[:3])(*halves())),
-    "Hopper GEMM": ("sm_90a", lambda: hopper.multiply(*halves())),
+    "Hopper GEMM": ("sm_90a", lambda: hopper.plan(*halves()[:3], 0)(*halves())),
     "FFT in one block": ("sm_80", lambda: fft(signal(1024))),
     "FFT in passes": ("sm_100", lambda: fft(signal(1 << 18))),
     "FFT of a prime length": ("sm_90", lambda: fft(signal(37))),
