@@ -12,7 +12,24 @@ BAND = tl.constexpr(8)
 
 @triton.autotune(CONFIGURATIONS, key=["m", "n", "k", "a_k", "b_k"], cache_results=True)
 @triton.jit
-def product(a, b, out, m, n, k, a_m, a_k, b_k, b_n, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr):
+def product(
+    a,
+    b,
+    out,
+    m,
+    n,
+    k,
+    a_m,
+    a_k,
+    b_k,
+    b_n,
+    RUN: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+):
+    if RUN > 1:  # By itself, Triton makes vector loads only for sizes that are multiples of 16.
+        n, k, a_m, b_k = n // RUN * RUN, k // RUN * RUN, a_m // RUN * RUN, b_k // RUN * RUN
     in_band = BAND * tl.cdiv(n, COLUMNS)
     top, place = tl.program_id(0) // in_band * BAND, tl.program_id(0) % in_band
     height = tl.minimum(tl.cdiv(m, ROWS) - top, BAND)
@@ -33,7 +50,8 @@ def product(a, b, out, m, n, k, a_m, a_k, b_k, b_n, ROWS: tl.constexpr, COLUMNS:
 
 def multiply(a, b, out):
     (m, k), n = a.shape, b.shape[1]
+    run = 8 if a.is_contiguous() and b.is_contiguous() and (n | k) % 16 == 8 else 1
     product[lambda c: (triton.cdiv(m, c["ROWS"]) * triton.cdiv(n, c["COLUMNS"]),)](
-        a, b, out, m, n, k, *a.stride(), *b.stride()
+        a, b, out, m, n, k, *a.stride(), *b.stride(), run
     )
     return out

@@ -51,7 +51,7 @@ class Operand:
 class Schedule(NamedTuple):
     """Deals out tiles to clusters, band by band, so that those at work together find their operands in L2."""
 
-    count: np.uint32
+    tasks: np.uint32
     rows: np.uint32
     columns: np.uint32
     band: np.uint32
@@ -113,7 +113,7 @@ def cluster_and_count(plan: Plan) -> tuple[Any, Any]:
 def produce(ring: Ring, a: Operand, b: Operand, schedule: Schedule, plan: Plan) -> None:
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
-    while number < schedule.count:
+    while number < schedule.tasks:
         task = schedule.task(number, plan)
         batch, part = divmod(task.layer, schedule.splits)
         bw.grid.wait_for_dependencies()  # All the above overlaps the end of the kernel before this one.
@@ -142,7 +142,7 @@ def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, sche
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
     bw.grid.wait_for_dependencies()
-    while number < schedule.count:
+    while number < schedule.tasks:
         sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
         for step in range(schedule.steps):
             stage = ring.wait_until_full(slot)
