@@ -240,9 +240,9 @@ def _pairwise(iterable: Any) -> Lazy[Any]:
             previous = item
 
 
-implements(getattr(np, "ndindex", None))(
-    lambda *shape: _cartesian(*[range(n) for n in (shape[0] if isinstance(shape[0], tuple) else shape)])
-)
+@implements(getattr(np, "ndindex", None))
+def _indices(*shape: Any) -> Any:
+    return itertools.product(*[range(extent) for extent in (shape[0] if isinstance(shape[0], tuple) else shape)])
 
 
 @implements(itertools.product)

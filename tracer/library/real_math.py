@@ -114,7 +114,7 @@ _math("signbit")(lambda x, /: bool(math.copysign(1.0, x) < 0))
 _math("isnormal")(lambda x, /: bool(_limits(floats(x)[0])[0] <= abs(floats(x)[0]) < math.inf))
 _math("issubnormal")(lambda x, /: bool(0 < abs(floats(x)[0]) < _limits(floats(x)[0])[0]))
 _math("fma")(lambda x, y, z, /: fused(*floats(x, y, z)))
-_math("dist")(lambda p, q, /: _hypot(*[a - b for a, b in zip(p, q, strict=True)]))
+_math("dist")(lambda p, q, /: math.hypot(*[a - b for a, b in zip(p, q, strict=True)]))
 _math("sumprod")(lambda p, q, /: sum(a * b for a, b in zip(p, q, strict=True)))
 
 

@@ -140,7 +140,10 @@ def _compares_by_value(context: Context, *sides: Abstract) -> bool:
         if isinstance(side, Member) and issubclass(side.tag, (str, enum.Flag)):
             return True
         if isinstance(side, Static) and not folding.is_immutable(side.value) and not callable(side.value):
-            if context.special(side, "__eq__") is None and type(side.value).__eq__ is not object.__eq__:
+            if (
+                context.special(side, "__eq__") is None
+                and context.reads.lookup(type(side.value), "__eq__") is not vars(object)["__eq__"]
+            ):
                 return True
     return False
 

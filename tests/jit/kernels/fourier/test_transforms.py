@@ -21,7 +21,9 @@ def test_lengths(n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [4, 8, 32, 128, 256, 512, 2048, 3125, 2**13, 2**14, 2**16, 2**17, 2**20, 2**23, 10**6, 100_003])
+@pytest.mark.parametrize(
+    "n", [4, 8, 32, 128, 256, 512, 2048, 3125, 2**13, 2**14, 2**16, 2**17, 2**20, 2**23, 10**6, 100_003]
+)
 def test_more_lengths(n):
     check("fft", signal((2 + 20_000 // n, n)))
 
