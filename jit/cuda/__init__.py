@@ -87,10 +87,10 @@ __all__ = [
     "get_current_device", "gpus", "grid", "gridDim", "gridsize", "is_available", "is_cuda_array", "jit", "laneid",
     "lanemask_lt", "legacy_default_stream", "list_devices", "local", "managed_array", "mapped", "mapped_array",
     "mapped_array_like", "match_all_sync", "match_any_sync", "nanosleep", "per_thread_default_stream", "pinned",
-    "pinned_array", "pinned_array_like", "popc", "require_context", "runtime", "select_device", "selp", "shared", "shfl_down_sync",
-    "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "stream", "synchronize", "syncthreads", "syncthreads_and",
-    "syncthreads_count", "syncthreads_or", "syncwarp", "threadIdx", "threadfence", "threadfence_block",
-    "threadfence_system", "to_device", "types", "warpsize",
+    "pinned_array", "pinned_array_like", "popc", "require_context", "runtime", "select_device", "selp", "shared",
+    "shfl_down_sync", "shfl_sync", "shfl_up_sync", "shfl_xor_sync", "stream", "synchronize", "syncthreads",
+    "syncthreads_and", "syncthreads_count", "syncthreads_or", "syncwarp", "threadIdx", "threadfence",
+    "threadfence_block", "threadfence_system", "to_device", "types", "warpsize",
 ]  # fmt: skip
 
 defer_cleanup = contextlib.nullcontext

@@ -14,17 +14,19 @@ from typing import Any, NoReturn
 from bytewarp import runtime
 from bytewarp.cuda import types
 from bytewarp.cuda.cudadrv.driver import native_stream
+from bytewarp.cuda.device.memory import unite_shared_arrays
 from bytewarp.cuda.overloads import Overload, Overloads, example
 from bytewarp.cuda.semantics import signatures
 from bytewarp.cuda.semantics.rules import NumbaRules
 from bytewarp.errors import CompileError, KernelError
 from bytewarp.launch.kernel import Kernel, Launch
 from bytewarp.launch.options import Options
+from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract
 
-_HINTS = {"device", "inline", "forceinline", "cache", "lto", "nrt", "shared_memory_carveout", "nopython", "nogil"}
+_HINTS = {"forceinline", "cache", "lto", "nrt", "shared_memory_carveout", "nopython", "nogil"}
 """Options that change no result: helpers are inlined and kernels cached without being asked."""
 _OPTIONS = {"fastmath", "debug", "boundscheck", "opt", "lineinfo", "max_registers", "launch_bounds", "link"}
 
@@ -37,11 +39,12 @@ def jit(func_or_sig: Any = None, device: bool = False, inline: Any = "never", **
     for name, value in options.items():
         if name not in _HINTS | _OPTIONS and value not in (None, (), []):
             raise NotImplementedError(f"bytewarp.cuda does not support the option {name!r} of jit")
+    options.update(device=device, inline=inline)
     if isinstance(func_or_sig, FunctionType) or hasattr(func_or_sig, "py_func"):
-        return Dispatcher(func_or_sig, (), {**options, "device": device})
+        return Dispatcher(func_or_sig, (), options)
     listed = func_or_sig if isinstance(func_or_sig, list) else [] if func_or_sig is None else [func_or_sig]
     declared = tuple(map(types.as_signature, listed))
-    return lambda function: Dispatcher(function, declared, {**options, "device": device})
+    return lambda function: Dispatcher(function, declared, options)
 
 
 class _Call(Primitive):
@@ -69,12 +72,13 @@ class Dispatcher:
         self.targetoptions = dict(options)
         self._declared = tuple(declared)
         self._fastmath, self._debug = bool(options.get("fastmath")), bool(options.get("debug"))
+        self._inline = options.get("inline") in (True, "always")
         self._link = _linking().libraries(options["link"]) if options.get("link") else ()
 
     @property
     def _identity(self) -> str:
         """What the disk cache must know of this object, besides its function."""
-        return repr((self._declared, self._fastmath, self._link and _linking().digest(self._link)))
+        return repr((self._declared, self._fastmath, self._inline, self._link and _linking().digest(self._link)))
 
     def __repr__(self) -> str:
         return f"<cuda.jit function {self.py_func.__qualname__}>"
@@ -105,7 +109,8 @@ class Dispatcher:
             result_type = chosen.return_type
         outer = context.options
         inherited = outer.rules if isinstance(outer.rules, NumbaRules) else NumbaRules()
-        rules = NumbaRules(self._fastmath, inherited.debug, tuple(dict.fromkeys((*inherited.link, *self._link))))
+        link = tuple(dict.fromkeys((*inherited.link, *self._link)))
+        rules = NumbaRules(self._fastmath, inherited.debug, self._inline, link)
         context.options = dataclasses.replace(outer, rules=rules)
         try:
             return signatures.converted(context, context.call(function, arguments, keywords), result_type)
@@ -120,6 +125,7 @@ class Dispatcher:
         max_threads, min_blocks, *_ = (*bounds, None) if isinstance(bounds, tuple) else (bounds, None)
         options = {
             "rules": NumbaRules(self._fastmath, self._debug),
+            "passes": (unite_shared_arrays, *DEFAULT_PASSES),
             "boundscheck": bool(given("boundscheck") or self._debug or os.environ.get("NUMBA_BOUNDSCHECK") == "1"),
             "opt": 1 if given("opt") is False else 3,
             "lineinfo": bool(given("lineinfo") or self._debug),

@@ -7,11 +7,16 @@ from typing import Any
 
 import bytewarp
 from bytewarp.cuda import types
-from bytewarp.cuda.cudadrv.devicearray import DeviceNDArray
+from bytewarp.cuda.arrays import as_cuda_array, is_cuda_array
 from bytewarp.cuda.cudadrv.driver import native_stream
 from bytewarp.cuda.dispatcher import jit
 from bytewarp.cuda.semantics.rules import NumbaRules
 from bytewarp.runtime import DeviceArray
+
+
+def _plain(value: Any) -> Any:
+    """Return any library's device array as bytewarp's own, so that the result is one too."""
+    return DeviceArray.view(array := as_cuda_array(value), array.dtype) if is_cuda_array(value) else value
 
 
 class CUDAUFunc:
@@ -22,11 +27,13 @@ class CUDAUFunc:
         self.__name__ = ufunc.function.__name__
 
     def __call__(self, *arguments: Any, out: Any = None, stream: Any = 0) -> Any:
-        result = self._ufunc(*arguments, out=out, stream=native_stream(stream))
-        return DeviceNDArray.of(result) if type(result) is DeviceArray and out is None else result
+        """Return a device array if any argument is one, and otherwise a NumPy array."""
+        result = self._ufunc(*map(_plain, arguments), out=_plain(out), stream=native_stream(stream))
+        out = arguments[-1] if len(arguments) > self._ufunc.nin else out
+        return out if out is not None else as_cuda_array(result) if is_cuda_array(result) else result
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
-        result = self._ufunc.reduce(arg)
+        result = self._ufunc.reduce(_plain(arg), stream=native_stream(stream))
         return result[()] if isinstance(result, DeviceArray) else result
 
 

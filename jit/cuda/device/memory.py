@@ -7,7 +7,10 @@ from typing import Any
 from bytewarp.cuda.semantics.numbers import dtype_of, primitive
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.memory import spaces
-from bytewarp.tracer.context import Context, NeedsConstant
+from bytewarp.tracer.context import Context, NeedsConstant, fresh_key
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Module, Operation, Value, zero
+from bytewarp.tracer.types import I64, SHARED
 from bytewarp.tracer.values.abstract import Abstract
 
 
@@ -25,7 +28,24 @@ def _shared_array(context: Context, shape: Abstract, dtype: Abstract, alignment:
     if _shape(context, shape) in (0, (0,)):
         return context.call(spaces.dynamic_shared, [dtype_of(context, dtype)])
     boundary = max(context.static(alignment, "the alignment") or 0, 16)
-    return context.call(spaces.shared, [shape, dtype_of(context, dtype), boundary])
+    array = context.call(spaces.shared, [shape, dtype_of(context, dtype), boundary])
+    if not getattr(context.options.rules, "inline", False):
+        context.block.operations[-1].attributes["site"] = fresh_key()
+    return array
+
+
+def unite_shared_arrays(module: Module) -> None:
+    """Give all calls of a device function the same shared arrays, of which inlining has made copies."""
+    first: dict[int, Operation] = {}
+    for block in module.kernel.blocks:
+        for operation in block.operations:
+            if operation.opcode is ops.SHARED and "site" in operation.attributes:
+                site = operation.attributes.pop("site")
+                if site not in first:
+                    first[site] = Operation(ops.SHARED, [], [Value(SHARED)], operation.attributes, operation.location)
+                operation.opcode, operation.attributes = ops.OFFSET, {"scale": 1}
+                operation.operands = [first[site].result, zero(I64)]
+    module.kernel.blocks[0].operations[:0] = first.values()
 
 
 @primitive("local.array")

@@ -28,6 +28,7 @@ from bytewarp.lowering.intrinsics.arithmetic import fast
 from bytewarp.tracer import library, types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
+from bytewarp.tracer.semantics.conversion import convert
 from bytewarp.tracer.semantics.formulas import c_math
 from bytewarp.tracer.values.abstract import Abstract, Method, NumberType, Static, Tuple
 
@@ -89,6 +90,16 @@ def _range(context: Context, *bounds: Abstract) -> Abstract:
     """Floats are truncated, so `range(math.ceil(n / 32))` works although `ceil` gives a float."""
     whole = [cast(context, bound, INT64) if _number(context, bound) else bound for bound in bounds]
     return _as_python(context, range, *whole)
+
+
+@_replaces(isinstance)
+def _isinstance(context: Context, value: Abstract, classes: Abstract) -> Abstract:
+    """An int64 is an `int` however it was computed, and likewise a bool."""
+    number = type_of(value)
+    if number in (BOOL, INT64):
+        python = _as_python(context, isinstance, convert(context, value, number._replace(weak=True)), classes)
+        return context.operate("or_", python, _as_python(context, isinstance, typed(value), classes))
+    return _as_python(context, isinstance, typed(value), classes)
 
 
 def _extreme(function: Any) -> None:

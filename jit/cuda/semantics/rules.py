@@ -21,6 +21,8 @@ class NumbaRules(Rules):
 
     fastmath: bool = False
     debug: bool = False
+    inline: bool = False
+    """Numba would inline the function, so each call has shared arrays of its own."""
     link: tuple[Any, ...] = ()
     """The libraries that define declared functions. Their digests reach the disk cache through the trace's reads."""
 

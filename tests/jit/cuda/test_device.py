@@ -73,6 +73,21 @@ def test_warp_and_block_operations():
     assert out[5].tolist() == [1.5, 4, 4, -2, 6, 0b110000, -1, 0, 2, 31, 34]
 
 
+@pytest.mark.parametrize(("inline", "expected"), [("never", 2), ("always", 1)])
+def test_calls_of_a_device_function_share_its_shared_array_unless_it_is_inlined(inline, expected):
+    scratch = cuda.jit(lambda: cuda.shared.array(1, np.int32), device=True, inline=inline)
+
+    @cuda.jit
+    def write_both(out):
+        first, second = scratch(), scratch()
+        first[0], second[0] = 1, 2
+        out[0] = first[0]
+
+    out = np.zeros(1)
+    write_both[1, 1](out)
+    assert out[0] == expected
+
+
 def test_a_grid_synchronises():
     signature = (cuda.types.int32[:, ::1],)
 

@@ -32,6 +32,12 @@ if __name__ == "__main__":
     assert isinstance(create_xoroshiro128p_states(1, 0), numba.cuda.cudadrv.devicearray.DeviceNDArray)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply(work, [3.0]) == work(3.0) == ("bytewarp.cuda", 9)
+    add = vectorize(["uint16(uint8, uint8)", "f4(f4, f4)"], target="cuda")(lambda x, y: x + y)
+    x = np.full(2, 200, np.uint8)
+    assert add(x, x).tolist() == add(cuda.to_device(x), x).copy_to_host().tolist() == [400, 400]
+    assert add.reduce(cuda.to_device(np.arange(5, dtype=np.float32))) == 10
+    out = cuda.device_array(2, np.uint16)
+    assert add(x, x, out=out, stream=cuda.stream()) is out and out[1] == 400
     try:
         import numba.cuda.simulator
     except ImportError as error:

@@ -46,6 +46,7 @@ EXPRESSIONS = [
     (lambda x: float(x), [F32], F32),
     (lambda x: int(x), [U32], U32),
     (lambda x: int(-x), [F32], int64(-2)),
+    (lambda x: isinstance(x + 1, int), [U32], np.True_),
     (lambda x: round(x), [F32], int64(2)),
     (lambda x: math.sqrt(x), [float32(4)], float32(2)),
     (lambda x: math.sqrt(x), [int32(4)], float64(2)),
