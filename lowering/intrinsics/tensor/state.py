@@ -84,7 +84,7 @@ def _fly(flights: _Flights, operation: Operation, final: bool) -> _Flights:
             "call wgmma.wait(0, accumulator) first" if age else "call wgmma.commit(), then wgmma.wait(0, accumulator)"
         )
         related = [("the product starts here", source.location)] if source.location else []
-        raise CompileError("this reads an accumulator that is still in flight", hint, operation.location, related)
+        raise CompileError("this uses an accumulator that is still in flight", hint, operation.location, related)
     return flights
 
 

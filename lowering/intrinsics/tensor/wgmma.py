@@ -44,11 +44,20 @@ class Accumulator:
     """64 rows of sums, spread over the threads of a warpgroup. They start as zeros.
 
     `values` is the tuple of this thread's share, and may be assigned. From a `multiply` until a `wait` that names the
-    accumulator and covers that product, reading them is a compile error.
+    accumulator and covers that product, reading or assigning them is a compile error.
     """
 
     def __init__(self, columns: int, dtype: Any = np.float32) -> None:
-        self.shape, self.dtype, self.values = _zeros(columns, dtype)
+        self.shape, self.dtype, self._sums = _zeros(columns, dtype)
+
+    @property
+    def values(self) -> Any:
+        return self._sums
+
+    @values.setter
+    def values(self, sums: Any) -> None:
+        self._sums[0].view(np.uint32)  # It generates nothing, but counts as a use of a product that is in flight.
+        self._sums = _checked(self, sums)
 
     def positions(self) -> Any:
         """Return the row and column of each of `values`."""
@@ -63,14 +72,19 @@ def _offsets(context: Context, columns: Abstract) -> Any:
     return tuple(formats.sum_position(0, register) for register in range(context.static(columns, "columns") // 2))
 
 
-def _read(context: Context, accumulator: Abstract) -> tuple[list[Value], Type]:
+def _read(context: Context, accumulator: Abstract, sums: Abstract | None = None) -> tuple[list[Value], Type]:
     fields = arguments.fields_of(context, accumulator, Accumulator, "the accumulator")
     type = arguments.element_type(context.dtype(fields["dtype"]), "the accumulator")
-    return read_sums(context, fields["values"], context.static(fields["shape"], "its shape")[1] // 2, type), type
+    return read_sums(context, sums or fields["_sums"], context.static(fields["shape"], "its shape")[1] // 2, type), type
+
+
+@Primitive
+def _checked(context: Context, accumulator: Abstract, sums: Abstract) -> Abstract:
+    return Tuple(map(Scalar, _read(context, accumulator, sums)[0]))
 
 
 def _write(context: Context, accumulator: Abstract, sums: Sequence[Value]) -> None:
-    context.set_attribute(accumulator, "values", Tuple(map(Scalar, sums)))
+    context.set_attribute(accumulator, "_sums", Tuple(map(Scalar, sums)))
 
 
 def _pin(context: Context, opcode: Opcode, accumulators: Sequence[Abstract], **attributes: Any) -> None:

@@ -152,6 +152,14 @@ def test_reading_an_accumulator_in_flight(kernel):
     assert "wgmma.multiply(" in str(error)
 
 
+def test_overwriting_an_accumulator_in_flight():
+    def kernel():
+        started().values = (0,) * 8
+
+    error = refusal(kernel)
+    assert "still in flight" in error.cause and ".values = (0,) * 8" in error.location.render()
+
+
 def start(a, b, n=16, dtype=np.float32):
     wgmma.multiply(wgmma.Accumulator(n, dtype), a, b)
 
