@@ -19,6 +19,10 @@ SIZE = 1024
 SIDE = 64
 GAIN = 2.0
 _salts = itertools.count(time.time_ns() % 10**6 * 10)
+_starting = []
+"""The processes, of any side, that have not yet said that they are ready."""
+# With one round, the harness runs our side three times, and the main peer, which is also its own control, five.
+OUR_RUNS, PEER_RUNS = 3, 5
 
 # One text for both compilers. `salt` changes the code, so that no cache, not even the driver's, has seen it.
 DIALECTS = {
@@ -109,18 +113,22 @@ def in_new_processes(write, count, **environment):
     def start(count):
         processes = [subprocess.Popen([sys.executable, "-c", write() + ending], **options) for _ in range(count)]
         started.extend(processes)
-        return [process for process in processes if process.stdout.readline()]
+        _starting.extend(processes)
+        return processes
 
-    ready = start(count)
+    unused = start(count)
 
     def side():
-        process = (ready or start(1)).pop()
+        process = (unused or start(1)).pop()
+        while _starting:
+            _starting.pop().stdout.readline()
         print(file=process.stdin, flush=True)
         return Timed(*map(float, process.stdout.readline().split()))
 
     try:
         yield side
     finally:
+        _starting.clear()
         for process in started:
             process.kill()
         for process in started:
@@ -179,7 +187,7 @@ def bench_launch(compare, kind):
         (x, y, out), target = map(bw.to_device, tensors), 1.0
     else:
         (x, y, out), target = map(pytest.importorskip("cupy").from_dlpack, tensors), None
-    for _ in range(3):
+    for _ in range(20):  # The native plan is written at one of the first launches.
         scaled_add[4, 256](x, y, out)
     compare(
         "Latency",
@@ -196,8 +204,9 @@ def bench_launch(compare, kind):
 
 def bench_first_compile(compare):
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(in_new_processes(lambda: program("bytewarp", "vector add"), 4))
-        peer = has_numba_cuda() and stack.enter_context(in_new_processes(lambda: program("numba", "vector add"), 6))
+        ours = stack.enter_context(in_new_processes(lambda: program("bytewarp", "vector add"), OUR_RUNS))
+        peer = has_numba_cuda()
+        peer = peer and stack.enter_context(in_new_processes(lambda: program("numba", "vector add"), PEER_RUNS))
         name, peers = "compile and launch vector add, first in the process", {"numba-cuda": peer or None}
         compare("Latency", name, ours, peers, check=is_accurate, target=1 / 0.6, clock="own", rounds=1)
 
@@ -213,8 +222,8 @@ def bench_later_compile(compare, kernel, share):
 
 def bench_disk_hit(compare):
     script = program("bytewarp", "textbook GEMM", salt=SIZE)
-    with in_new_processes(lambda: script, 5) as ours:
-        ours()
+    with in_new_processes(lambda: script, 1 + OUR_RUNS) as ours:
+        ours()  # This fills the cache.
         peers = {"numba-cuda": in_this_process("numba", "textbook GEMM") if has_numba_cuda() else None}
         name = "load textbook GEMM from the disk in a new process (numba-cuda compiles it)"
         compare("Latency", name, ours, peers, check=is_accurate, target=10, clock="own", rounds=1)
@@ -302,7 +311,7 @@ def bench_cpu_gemm(compare):
         peer = None
         if machine.optional("numba") is not None:
             script = program("numba", "textbook GEMM", salt=SIZE, side=32)
-            peer = stack.enter_context(in_new_processes(lambda: script, 6, NUMBA_ENABLE_CUDASIM="1"))
+            peer = stack.enter_context(in_new_processes(lambda: script, PEER_RUNS, NUMBA_ENABLE_CUDASIM="1"))
 
         def ours():
             return Timed(*namespace["measure"]())

@@ -1,5 +1,6 @@
 """The arrays of one call to a library function: any library's kind goes in, and the same kind comes out."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
+from bytewarp.launch.binder.rehearsal import current_rehearsal
 
 Array = Any
 """An array as a kernel sees it."""
@@ -41,8 +43,13 @@ def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     return list(zip(*(axes or [(1,) + (0,) * len(strides)]), strict=True))
 
 
+@functools.cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
 def _new_torch(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-    return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+    return like.new_empty(shape, dtype=_torch_dtype(dtype))
 
 
 def _new_cupy(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
@@ -57,10 +64,17 @@ def _new_numpy(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
 _MAKERS = {"torch": _new_torch, "cupy": _new_cupy, "numpy": _new_numpy}
 
 
-def _maker(array: Any) -> Callable[[Any, Shape, np.dtype[Any]], Any] | None:
+@functools.lru_cache(maxsize=64)
+def _maker(cls: type) -> Callable[[Any, Shape, np.dtype[Any]], Any] | None:
     """Return what makes a new array of the same library, or None for a library whose arrays cannot be written."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(array).__mro__)
+    packages = (kind.__module__.partition(".")[0] for kind in cls.__mro__)
     return next((_MAKERS[package] for package in packages if package in _MAKERS), None)
+
+
+def new_like(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    """Return a new array of the same library as `like`, and where that is."""
+    make = _maker(like.__class__)
+    return bw.empty(shape, dtype, stream=like.stream) if make is None else make(like, shape, dtype)
 
 
 def _on_host(array: Any) -> bool:
@@ -79,6 +93,8 @@ class Call:
         except bw.LaunchError as error:
             raise self.error(str(error)) from None
         self.device, self.stream = self._call.device, self._call.stream
+        if (rehearsal := current_rehearsal.get()) is not None:
+            self.stream = rehearsal.begin(self.stream, self._call.arrays.values())
         self.inputs = dict(self._call.arrays)
         self.out = self.inputs.pop("out", None)
         """The array that the caller gave for the result, if any."""
@@ -120,7 +136,7 @@ class Call:
 
     def _new_output(self, shape: Shape, dtype: np.dtype[Any]) -> bw.DeviceArray:
         like = min(self._given.values(), key=_on_host)
-        make = _maker(like)
+        make = _maker(like.__class__)
         if make is None:
             self._result = array = bw.empty(shape, dtype, stream=self.stream)
             return array

@@ -20,11 +20,12 @@ from bytewarp.arguments.packing import encode_blob, goes_as_bytes
 from bytewarp.arguments.parameters import Parameters
 from bytewarp.launch import reports
 from bytewarp.launch.binder import arrays
+from bytewarp.launch.binder.rehearsal import Rehearsal, resolve_stream
 from bytewarp.launch.binder.source import Source
 from bytewarp.launch.configuration import Configuration
 from bytewarp.launch.loading import Loaded
 from bytewarp.lowering import status
-from bytewarp.runtime import Launcher, Stream, as_stream, chosen_stream, current_device, default_stream
+from bytewarp.runtime import Launcher, Stream, chosen_stream, current_device, default_stream
 from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.tracer import signature, types
 from bytewarp.tracer.reads import MISSING, Guard
@@ -116,6 +117,8 @@ def generate(variant: Variant, loaded: Loaded, call: reader.Arguments, facts: di
             run = loaded.waiting_launcher(configuration, stream)
         else:
             run = loaded.bind(configuration, stream, reports.shared_block(device))
+        if type(configuration.stream) is Rehearsal:
+            return configuration.stream.noting(run, variant.guards)
         launchers = configuration.launchers.setdefault(loaded, {})
         if len(launchers) >= _MOST_STREAMS:
             launchers.clear()
@@ -198,6 +201,7 @@ class _Writer:
         libraries = dict.fromkeys(reading.library for reading in self._readings if reading.library)
         producers = [source.let(arrays.CURRENT_STREAMS[library](source, device)) for library in libraries]
         memories = [reading.memory for reading in self._readings if reading.memory]
+        owners = "".join(f", {reading.memory or None}" for reading in self._readings)
         if follows_current_device and all(reading.on_host for reading in self._readings):
             source.give_up_if(f"{name(current_device)}() is not {name(device)}")
         lines += [
@@ -212,7 +216,7 @@ class _Writer:
             source.give_up_if(f"{borrowed} and {memory}.producer is not None and {memory}.producer is not stream", 1)
         lines += [
             "else:",
-            f"    if type(stream) is not {name(Stream)}: stream = {name(as_stream)}(stream, {name(device)})",
+            f"    if type(stream) is not {name(Stream)}: stream = {name(resolve_stream)}(stream, {name(device)}{owners})",
         ]
         source.give_up_if("stream.recorded is not None", 1)
         for memory in memories:
