@@ -214,10 +214,8 @@ class _Writer:
         for memory in memories:
             borrowed = f"type({memory}) is {name(Borrowed)}"
             source.give_up_if(f"{borrowed} and {memory}.producer is not None and {memory}.producer is not stream", 1)
-        lines += [
-            "else:",
-            f"    if type(stream) is not {name(Stream)}: stream = {name(resolve_stream)}(stream, {name(device)}{owners})",
-        ]
+        resolved = f"{name(resolve_stream)}(stream, {name(device)}{owners})"
+        lines += ["else:", f"    if type(stream) is not {name(Stream)}: stream = {resolved}"]
         source.give_up_if("stream.recorded is not None", 1)
         for memory in memories:
             source.give_up_if(f"{memory}.settled is not stream and not {memory}.visitors.get(stream)", 1)
