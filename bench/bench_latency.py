@@ -1,6 +1,7 @@
 """What bytewarp costs on the host: launching, compiling, loading from the disk and importing."""
 
 import contextlib
+import functools
 import itertools
 import os
 import subprocess
@@ -288,7 +289,7 @@ def numba_loops():
 @pytest.mark.parametrize("kernel", [saxpy, polynomial], ids=lambda kernel: kernel.__name__)
 def bench_cpu_loop(compare, kernel):
     a, (x, y, out) = np.float32(0.5), np.random.default_rng(0).random((3, 1 << 23), np.float32)
-    reference = a * x + y if kernel is saxpy else y * x**16 + a * np.polyval(np.ones(16, np.float32), x)
+    reference = a * x + y if kernel is saxpy else functools.reduce(lambda total, _: total * x + a, range(16), y)
     loop, cpu = numba_loops().get(kernel.__name__), bw.get_device("cpu")
 
     def ours():
@@ -297,7 +298,7 @@ def bench_cpu_loop(compare, kernel):
         return out
 
     def check(result):
-        np.testing.assert_allclose(result, reference, rtol=1e-4)
+        assert (np.abs(result - reference) <= 1e-4 * reference).all()
 
     peers = {"numba.njit(parallel=True)": loop and (lambda: loop(a, x, y, out) or out)}
     name = f"{kernel.__name__} of 2^23 float32"
@@ -308,6 +309,8 @@ def bench_cpu_gemm(compare):
     script = program("bytewarp", "textbook GEMM", salt=SIZE, side=32)
     with bw.get_device("cpu"), contextlib.ExitStack() as stack:
         exec(script, namespace := {"__name__": "program"})
+        for _ in range(8):  # The first launches compile the kernel and its binder, and the simulator compiles nothing.
+            namespace["measure"]()
         peer = None
         if machine.optional("numba") is not None:
             script = program("numba", "textbook GEMM", salt=SIZE, side=32)
