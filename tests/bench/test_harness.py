@@ -35,7 +35,7 @@ def test_sides_alternate_and_the_peer_meets_itself(compare):
         return lambda: calls.append(label) or Timed(seconds, np.ones(2))
 
     result = compare("s", "n", side("A", 2.0), {"peer": side("B", 3.0)}, reference=np.ones(2), clock="own", rounds=2)
-    assert "".join(calls[4:]) == "ABBBBA" + "BBAABB"
+    assert "".join(calls[2:]) == "ABBBBA" + "BBAABB"
     assert (result.ratios, result.control) == ({"peer": 1.5}, 1.0)
 
 
