@@ -114,7 +114,7 @@ class _Calls:
             if recording.replay():
                 return out
         result = work()
-        if out is None and count > 1 and arguments and _describer(type(result)) is _describer(type(arguments[0])):
+        if out is None and count > 1 and arguments and isinstance(arguments[0], type(result)):
             made = bw.asarray(result)
             self._results[key] = made.shape, made.dtype
         return result
