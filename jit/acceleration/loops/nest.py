@@ -40,11 +40,11 @@ class Nest:
         loop, first = program.loops[header], program.blocks[header]
         if first.instructions[-1].op is not Op.NEXT or first.successors[0] in program.loops:
             return None
-        leaving = first.successors[1]
+        leaving = destination(program, first.successors[1])
         for block in program.blocks[header : loop.end]:
             if block.instructions[-1].op is not Op.RAISE and any(step.op not in SIMPLE for step in block.instructions):
                 return None
-            if any(not header <= successor < loop.end and successor != leaving for successor in block.successors):
+            if any(not header <= way < loop.end and destination(program, way) != leaving for way in block.successors):
                 return None
         (iterator,) = first.instructions[-1].arguments
         if not _is_made_afresh(program):
@@ -58,7 +58,15 @@ class Nest:
         outputs = tuple(sorted(first.live & loop.assigned))
         inputs = (iterator, *sorted((first.live & used | set(outputs)) - {iterator}))
         detached = Program(program.code.replace(), program.blocks, program.loops)  # It must not keep the code alive.
-        return cls(detached, header, loop.end, leaving, iterator, inputs, outputs, _maker(program, iterator))
+        return cls(detached, header, loop.end, first.successors[1], iterator, inputs, outputs, _maker(program, iterator))
+
+
+def destination(program: Program, index: int) -> int:
+    """Follow blocks that only jump onward."""
+    block = program.blocks[index]
+    if block.instructions[0].op is not Op.JUMP:
+        return index
+    return destination(program, block.successors[0]) if block.successors[0] > index else block.successors[0]
 
 
 def _is_made_afresh(program: Program) -> bool:

@@ -150,7 +150,7 @@ class Outline:
         last = nest.end - nest.header + 1
 
         def place(index: int) -> int:
-            return last if index == nest.exit else index - nest.header + 1
+            return index - nest.header + 1 if nest.header <= index < nest.end else last
 
         entry = walker.begin()
         walker.emit(Op.CALL, "$rounds", [walker.known(range), "_first", "_last", "_stride"], ())

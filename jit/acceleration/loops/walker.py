@@ -14,7 +14,7 @@ import numpy as np
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.loops import exact
-from bytewarp.acceleration.loops.nest import SIMPLE, Nest, prange
+from bytewarp.acceleration.loops.nest import SIMPLE, Nest, destination, prange
 from bytewarp.acceleration.loops.terms import Access, Loop, Term, number, opaque
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.tracer import decode
@@ -170,21 +170,13 @@ class Walker:
     def _settle(self, contest: tuple[Term, int], block: Block, registers: Registers, stores: int) -> None:
         """Recognise `if x > best: best = x`, given the block that runs when the test holds."""
         (register, extreme, rival), other = contest[0].parts, contest[1]
-        ends = [self._destination(index) for index in (*block.successors, other)]
+        ends = [destination(self.program, index) for index in (*block.successors, other)]
         changed = {name for step in block.instructions for name in step.targets} & self.program.blocks[ends[0]].live
         quiet = stores == len([access for access in self.outline.accesses if access.writes])
         if len(ends) == 2 and ends[0] == ends[1] and changed == {register} and quiet and registers[register] == rival:
             registers[register] = self._accumulate(register, extreme)
         else:
             self._lose(contest[0])
-
-    def _destination(self, index: int) -> int:
-        block = self.program.blocks[index]
-        return (
-            self._destination(block.successors[0])
-            if block.instructions[0].op is Op.JUMP and block.successors[0] != index
-            else index
-        )
 
     def _accumulate(self, register: str, how: Any) -> Term:
         self.outline.totals[register].add(how)

@@ -15,6 +15,7 @@ from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
     HOST,
     array_operand,
@@ -33,7 +34,7 @@ _COSTS = {
     "rad2deg bitwise_count",
     5: "divide reciprocal sqrt",
     20: "floor_divide remainder fmod power float_power exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "
-    "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt logaddexp logaddexp2 gcd lcm nextafter",
+    "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt logaddexp logaddexp2 nextafter",
 }
 COSTS = {getattr(np, name): cost for cost, names in _COSTS.items() for name in names.split()}
 _ARITHMETIC = {
@@ -123,6 +124,8 @@ def call(ufunc: np.ufunc, engine: Engine, *values: Any, out: Any = None, where: 
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
     arguments = tuple([converted(engine, value, own, shape) for value, own in zip(inputs, dtypes, strict=False)])
     node = Node(formula, arguments, dtypes[-1], shape, cost)
+    if not engine.on_gpu and (ufunc, dtypes[0]) in FORMULAS:
+        node.formula, node.value = "{function}({0})", FORMULAS[ufunc, dtypes[0]]
     if where is not True:
         if out is None or array_operand(where).dtype != BOOL or not np.can_cast(node.dtype, out.dtype, "same_kind"):
             raise Unsupported("`where=` needs a mask and a fitting `out=`")

@@ -116,7 +116,10 @@ def _nonzero(engine: Engine, a: Any) -> Any:
     a = array_operand(a)
     if not engine.on_gpu or not a.ndim:
         return on_host(engine, a)
-    return _unravel(engine, _flat_nonzero(engine, a), a.shape)
+    indices = _unravel(engine, _flat_nonzero(engine, a), a.shape)
+    if a.ndim == 1:
+        return indices
+    return tuple(do(engine, np.concatenate, [each[:, None] for each in indices], 1).T)  # As NumPy lays them out.
 
 
 class _Selection:

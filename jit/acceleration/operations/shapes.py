@@ -16,15 +16,22 @@ from bytewarp.acceleration.operations.registry import HOST, array_operand, do, h
 
 
 @handles(
-    *(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.may_share_memory),
+    *(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.isscalar),
     *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.fliplr),
-    *(np.flipud, np.real, np.imag, np.diagonal, np.atleast_1d, np.atleast_2d, np.shares_memory),
+    *(np.flipud, np.real, np.imag, np.diagonal),
     *(np.lib.stride_tricks.sliding_window_view, np.lib.stride_tricks.as_strided),
     *("transpose", "swapaxes", "squeeze", "diagonal", "view"),
 )
 def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -> Any:
     if type(array) is not np.ndarray or any(type(value) is np.ndarray for value in (*rest, *keywords.values())):
         raise Unsupported("an argument is a sequence of arrays, or an array of extents")
+    return HOST
+
+
+@handles(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays, np.result_type, np.may_share_memory, np.shares_memory)
+def _reads_none_of_several(engine: Engine, *operands: Any, **keywords: Any) -> Any:
+    if any(type(operand) in (list, tuple) for operand in operands):
+        raise Unsupported("an argument is a sequence")
     return HOST
 
 

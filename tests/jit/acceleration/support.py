@@ -21,9 +21,8 @@ def assert_same(found, expected, tolerance=1e-9):
         )
         if expected.dtype.kind in "fc":
             tolerance = max(tolerance, 20 * float(np.finfo(expected.dtype).eps))
-            scale = (
-                float(np.abs(expected[np.isfinite(expected)]).mean(dtype=float)) if np.isfinite(expected).any() else 0
-            )
+            finite = np.abs(expected[np.isfinite(expected)]).astype(float)
+            scale = np.median(finite) if finite.size else 0
             np.testing.assert_allclose(found, expected, tolerance, tolerance * scale)
         else:
             np.testing.assert_array_equal(found, expected)
