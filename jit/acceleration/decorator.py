@@ -22,6 +22,7 @@ R = TypeVar("R", covariant=True)
 
 _MOST_IDLE_CALLS = 256
 _FARTHEST_SEARCH = 2000
+_TORCH_DIFFERS = frozenset("view size transpose repeat flatten std var sort max min sum mean to nonzero".split())
 
 
 class Accelerated(Protocol[P, R]):
@@ -92,15 +93,17 @@ class _Caller:
 
     def _uses_of(self, library: str, kind: type, values: Sequence[Any]) -> Iterator[str]:
         """Find signs that the function is written for the arguments' own library, which NumPy cannot stand in for."""
-        own = frozenset(dir(kind)) - frozenset(dir(np.ndarray)) - frozenset(dir(np)) - frozenset(dir(dict))
-        own |= {"dim", "keepdim", "device"}
+        own, shared = _members_of(kind)
         reached, seen = [self.function, *values], set(map(id, values))
         for number, value in enumerate(reached):
             inside: list[Any] = []
             if type(value) is FunctionType and is_followed(value, self.home):
                 names = set(_names(value.__code__))
-                yield from (f"the function uses {library}'s `{name}`" for name in sorted(names & own))
                 inside = [value.__globals__[name] for name in names if name in value.__globals__]
+                is_numpy = "axis" in names or any(_package(item) == "numpy" for item in inside)
+                signs = (names & (own if is_numpy else own | shared)) - value.__globals__.keys()
+                signs |= names & _TORCH_DIFFERS if library == "torch" and not is_numpy else set()
+                yield from (f"the function uses {library}'s `{name}`" for name in sorted(signs))
                 inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             elif type(value) in (list, tuple, dict):
                 inside = list(value.values() if type(value) is dict else value)
@@ -111,6 +114,14 @@ class _Caller:
             if len(reached) < _FARTHEST_SEARCH:
                 reached += [item for item in inside if type(item) not in ATOMS and id(item) not in seen]
                 seen.update(map(id, inside))
+
+
+@functools.cache
+def _members_of(kind: type) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the members that an ndarray lacks: those that nothing in NumPy is called, and the others."""
+    members = {*dir(kind), "dim", "keepdim"} - {*dir(np.ndarray), *dir(list)} | {"device"}
+    elsewhere = {*dir(np), *dir(np.linalg), *dir(np.fft)}
+    return frozenset(members - elsewhere), frozenset(members & elsewhere)
 
 
 def _package(value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -77,18 +78,26 @@ class Vectorized:
 
     def __call__(self, /, *arguments: Any, out: Any = None, stream: Any = None) -> Any:
         """Apply the function to each element of the broadcast arguments."""
-        inputs, outputs = arguments[: self.nin], arguments[self.nin :]
-        if len(inputs) < self.nin or (outputs and out is not None):
-            raise TypeError(
-                f"{self!r} takes {self.nin} inputs and then its outputs, but got {len(arguments)} arguments"
-            )
-        outputs = outputs or (out if type(out) is tuple else () if out is None else (out,))
-        results = self._within(stream, (*inputs, *outputs), lambda engine, given: self._map(engine, given))
-        results = [
-            result if given is None else given
-            for result, given in zip(results, outputs or [None] * len(results), strict=True)
-        ]
-        return results[0] if len(results) == 1 else tuple(results)
+        values = self._with_outputs(arguments, out)
+        return self._results_of(self._within(stream, values, self._map), values)
+
+    def _apply(self, engine: Engine, /, *arguments: Any, out: Any = None) -> Any:
+        """Do the same within an accelerated function, fused with what feeds it."""
+        values = self._with_outputs(arguments, out)
+        results = self._map(engine, list(values))
+        engine.flush()
+        engine.device.synchronize()
+        return self._results_of(results, values)
+
+    def _with_outputs(self, arguments: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
+        if len(arguments) < self.nin or (len(arguments) > self.nin and out is not None):
+            raise TypeError(f"{self!r} takes {self.nin} inputs and then its outputs, not {len(arguments)} arguments")
+        return (*arguments, *(out if type(out) is tuple else () if out is None else (out,)))
+
+    def _results_of(self, results: Sequence[Any], values: Sequence[Any]) -> Any:
+        pairs = itertools.zip_longest(results, values[self.nin :])
+        chosen = [result if given is None else given for result, given in pairs]
+        return chosen[0] if len(chosen) == 1 else tuple(chosen)
 
     def reduce(self, array: Any, axis: Any = 0, *, keepdims: bool = False, stream: Any = None) -> Any:
         """Fold along axes: from left to right, or in any order if the function has an `identity`."""
@@ -214,6 +223,11 @@ class Vectorized:
         if not found:
             raise CompileError(f"{self!r} never returns")
         return *found[-1], trace.reads.guards()
+
+
+def handler_for(callee: Any) -> Callable[..., Any] | None:
+    """Return how `accelerate` calls a vectorized function, unless it has options that other kernels lack."""
+    return callee._apply if type(callee) is Vectorized and not callee._settings else None
 
 
 def _restore(data: bytes) -> Vectorized:

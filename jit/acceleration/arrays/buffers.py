@@ -138,7 +138,7 @@ class Buffer:
     def mark(self, region: Region) -> int:
         """Note that a kernel writes a region. Return the bytes that were copied back to keep the notes short."""
         if self.private:
-            self.written.add(self.whole)
+            self.written = {(self.sent[0], (self.sent[1] - self.sent[0],), (1,), 1)}
             return 0
         copied = self.fetch() if len(self.written) >= _MOST_REGIONS and region not in self.written else 0
         self.written.add(region)

@@ -1,7 +1,7 @@
 """Writes the kernel for some expressions as device Python, and plans its launch.
 
-A kernel takes each buffer as one flat vector, and offsets, strides and extents as numbers. So its source depends only on
-the expressions, on how many axes remain after merging, and on which strides are 0, 1 or equal.
+A kernel takes each buffer as one flat vector, and offsets, strides and extents as numbers. So its source depends only
+on the expressions, on how many axes remain after merging, and on which strides are 0, 1 or equal.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ import os
 import sys
 import sysconfig
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -23,23 +23,31 @@ from bytewarp.acceleration.operations.registry import NUMBERS
 ATOMS = NUMBERS | {str, bytes, range, type, type(None), type(...), np.ufunc, np.finfo, np.iinfo, np.errstate}
 ATOMS |= {type(np.dtype(code)) for code in np.typecodes["All"]}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, type(np.empty(0).flags)}
+"""Their attributes run no code of the user's."""
 _MOST_ITEMS = 4096
 
-_BLIND = "len isinstance issubclass type id callable enumerate zip reversed iter slice"
-BLIND = frozenset(id(getattr(builtins, name)) for name in _BLIND.split())
-"""Functions that read no element of an array, and call nothing on the items of a container."""
-_READERS = (
-    "abs all any bool complex divmod float format int list max min pow print range repr round sorted str sum tuple"
-)
-_READING = [formatted, time.time, time.perf_counter, time.monotonic, time.process_time, dict, set]
-_READING += [getattr(builtins, name) for name in _READERS.split()]
-_READING += [getattr(operator, name) for name in ("truth", "not_", "contains", "index", "getitem")]
-READING = frozenset(map(id, _READING + [value for value in vars(math).values() if callable(value)]))
-"""Functions that only read their arguments."""
-BLIND_METHODS = {
-    list: frozenset({"append", "insert", "pop", "clear", "copy", "reverse"}),
-    dict: frozenset({"items", "keys", "values", "get", "pop", "setdefault", "copy", "clear"}),
+
+def _identities(module: ModuleType, names: str) -> frozenset[int]:
+    return frozenset(id(getattr(module, name)) for name in names.split())
+
+
+_BLIND = _identities(builtins, "len isinstance issubclass callable enumerate zip reversed iter getattr hasattr")
+_BLIND_ON_ANYTHING = _identities(builtins, "type id slice super")
+_BLIND_METHODS = {list: {"append", "copy", "clear", "reverse"}, dict: {"items", "keys", "values", "copy", "clear"}}
+_KEYED_METHODS = {list: {"insert", "pop"}, dict: {"get", "pop", "setdefault"}}
+SHOWING = _identities(builtins, "bool complex float format int print range repr str") | {
+    id(formatted),
+    id(operator.truth),
 }
+"""Functions that only read their arguments, and that no kernel could stand in for."""
+READING = (
+    _identities(builtins, "abs all any dict divmod list max min pow round set sorted sum tuple")
+    | _identities(operator, "not_ contains index getitem")
+    | _identities(time, "time perf_counter monotonic process_time sleep")
+    | {id(value) for value in vars(math).values() if callable(value)}
+)
+"""Other functions that only read their arguments."""
 _QUIET_ITERATORS = frozenset(
     type(iter(example))
     for example in ([], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([]))
@@ -87,6 +95,29 @@ def read_by_iterating(value: Any) -> list[Array] | None:
         found = [read_by_iterating(part) for part in value.__reduce__()[1]]
         return None if any(part is None for part in found) else [array for part in found for array in part or ()]
     return [] if isinstance(value, tuple) and kind.__iter__ is tuple.__iter__ else None
+
+
+def is_blind(callee: Any, values: Sequence[Any]) -> bool:
+    """Say whether a call reads no element of an array, and runs no code that might."""
+    key, kind = id(callee), type(callee)
+    if key in _BLIND:
+        return TRANSPARENT.issuperset(map(type, values)) or (callee is isinstance and type(values[-1]) is type)
+    if key in _BLIND_ON_ANYTHING:
+        return callee is not type or len(values) == 1
+    if callee is list or callee is tuple:
+        return all(read_by_iterating(value) == [] for value in values)
+    if kind is type:
+        return hasattr(callee, "_make") and str(getattr(callee.__new__, "__globals__", {}).get("__name__")).startswith(
+            "namedtuple_"
+        )
+    if callee is object.__setattr__:
+        return len(values) == 3 and descriptor(type(values[0]), values[1]) is None
+    if kind is not BuiltinFunctionType:
+        return False
+    holder, name = type(callee.__self__), callee.__name__
+    return name in _BLIND_METHODS.get(holder, ()) or (
+        name in _KEYED_METHODS.get(holder, ()) and arrays_in(values[:1]) == []
+    )
 
 
 def is_numpy(callee: Any) -> bool:

@@ -22,21 +22,20 @@ from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler
 from bytewarp.acceleration.report import Site
+from bytewarp.acceleration.vectorize import Vectorized, handler_for
 from bytewarp.errors import CompileError
 
 Function = Callable[..., Any]
-_ndarray = np.ndarray
 _RANGE_ITERATOR = type(iter(range(0)))
-_TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, super, type(np.empty(0).flags)}
 
 
-def floating_point_errors_matter() -> bool:
-    """Say whether a division by zero or an overflow would do more than warn. Kernels cannot report them."""
+def floating_point_errors_matter(actions: Sequence[str]) -> bool:
+    """Say whether a division by zero or an overflow would raise, or meet one of these actions of a warning filter."""
     if not {"ignore", "warn"}.issuperset(modes := np.geterr().values()):
         return True
     for action, message, category, module, _ in warnings.filters if "warn" in modes else ():
-        if issubclass(RuntimeWarning, category) and (action == "error" or (message is None and module is None)):
-            return action == "error"
+        if issubclass(RuntimeWarning, category) and (action in actions or (message is None and module is None)):
+            return action in actions
     return False
 
 
@@ -76,20 +75,24 @@ class Run:
         kind, other = type(left), type(others[0]) if others else int
         if kind in ATOMS and other in ATOMS:
             return function
-        if kind is _ndarray and (other is _ndarray or other in ATOMS) and id(function) in FUNCTIONS:
+        if kind is np.ndarray and (other is np.ndarray or other in ATOMS) and id(function) in FUNCTIONS:
             if site is not None:
                 self.report.site = site
             arguments = left, *others
-            if not left.dtype.hasobject and not (other is _ndarray and others[0].dtype.hasobject):
+            if not left.dtype.hasobject and not (other is np.ndarray and others[0].dtype.hasobject):
                 return self._attempt(FUNCTIONS[id(function)], function, arguments, {})
-        elif kind is other and kind in (list, tuple) and function in (operator.add, operator.iadd):
+        elif kind in (list, tuple) and (other, function) in (
+            (kind, operator.add),
+            (kind, operator.iadd),
+            (int, operator.mul),
+        ):
             return function
         return self.step(site, function, left, *others)
 
     def item(self, site: Site | None, function: Function, owner: Any, index: Any) -> Function:
         kind = type(owner)
-        if kind is _ndarray:
-            if is_view(owner, index) and not _has_array_bounds(index):
+        if kind is np.ndarray:
+            if is_view(owner, index) and not _has_odd_bounds(index):
                 return function
         elif kind in CONTAINERS and reach.arrays_in([index]) == []:
             return function
@@ -102,7 +105,11 @@ class Run:
 
     def attribute(self, site: Site | None, function: Function, owner: Any, name: str) -> Function:
         kind = type(owner)
-        if kind in _TRANSPARENT or isinstance(owner, (ModuleType, type)):
+        if kind is super:
+            if any(reach.descriptor(base, name) is not None for base in owner.__self_class__.__mro__):
+                self._foreign(function, (), f"the attribute {name} runs code of its own", site)
+            return function
+        if kind in reach.TRANSPARENT or isinstance(owner, (ModuleType, type)):
             return function
         found = reach.descriptor(kind, name)
         if type(found) is property and type(found.fget) is FunctionType:
@@ -115,7 +122,7 @@ class Run:
 
     def set_attribute(self, site: Site | None, function: Function, owner: Any, name: str, value: Any) -> Function:
         kind = type(owner)
-        if kind is _ndarray and name in ("real", "imag") and owner.dtype.kind == "c":
+        if kind is np.ndarray and name in ("real", "imag") and owner.dtype.kind == "c":
             store = self.step(site, operator.setitem, part := getattr(owner, name), ..., value)
             return lambda *_: store(part, ..., value)
         if type(kind.__setattr__) is FunctionType or reach.descriptor(kind, name) is not None:
@@ -153,12 +160,12 @@ class Run:
         """Return `__enter__` or `__exit__`, such that `exits` holds the blocks that are open."""
 
         def enter() -> Any:
-            result = self.step(None, manager.__enter__)()
+            result = self._call(manager.__enter__)
             exits.append(manager.__exit__)
             return result
 
         def leave(*details: Any) -> Any:
-            return self.step(None, exits.pop(), *details)(*details)
+            return self._call(exits.pop(), *details)
 
         return _Own(enter if name == "__enter__" else leave)
 
@@ -176,27 +183,32 @@ class Run:
         values = (*arguments, *keywords.values()) if keywords else arguments
         handler, owner = FUNCTIONS.get(key), ()
         if handler is None:
-            if key in reach.BLIND and _TRANSPARENT.issuperset(map(type, values)):
+            if reach.is_blind(callee, values):
                 return callee  # type: ignore[no-any-return]
             if kind is BuiltinMethodType:
                 holder, name = callee.__self__, callee.__name__
-                if name in reach.BLIND_METHODS.get(type(holder), ()) and (
-                    name == "append" or not reach.arrays_in(values[:1])
-                ):
-                    return callee  # type: ignore[no-any-return]
-                if type(holder) in (_ndarray, np.ufunc):
-                    handler, owner = METHODS.get(name if type(holder) is _ndarray else f"ufunc.{name}"), (holder,)
+                if type(holder) in (np.ndarray, np.ufunc):
+                    handler, owner = METHODS.get(name if type(holder) is np.ndarray else f"ufunc.{name}"), (holder,)
+            elif kind is Vectorized:
+                handler = handler_for(callee)
             elif (followed := self._helper(callee, values)) is not None:
                 return followed
         arrays = reach.arrays_in((*owner, *values))
         if arrays is None:
             return self._foreign(callee, values, f"{_name(callee)} may use any array")
+        for array in arrays:
+            if not array.ndim:  # It may stand for a number, such as an axis or the end of a slice.
+                self.engine.expose(array)
         if handler is not None and (arrays or key not in reach.READING and not _is_operator(callee)):
             return self._attempt(handler, callee, (*owner, *arguments), keywords)
         if key in reach.FOLLOWED:
             return self.follow(reach.FOLLOWED[key], values, internal=True)
-        reads = key in reach.READING or key in reach.BLIND or (_is_operator(callee) and not arrays)
-        if reads or _is_operator(callee) or reach.is_numpy(callee) or (owner and type(owner[0]) is _ndarray):
+        if key in reach.SHOWING:
+            for array in arrays:
+                self.engine.expose(array)
+            return callee  # type: ignore[no-any-return]
+        reads = key in reach.READING or (_is_operator(callee) and not arrays)
+        if reads or _is_operator(callee) or reach.is_numpy(callee) or (owner and type(owner[0]) is np.ndarray):
             self._careful = self._careful if reads else None
             return self._fall_back(callee, arrays, f"kernels have no {_name(callee)}", not reads)
         return self._foreign(callee, values, f"{_name(callee)} may use any array")
@@ -213,21 +225,36 @@ class Run:
                 return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
         elif kind is MethodType and (function := self._helper(callee.__func__, values)) is not None:
             return MethodType(function, callee.__self__)
-        elif kind is functools.partial and (function := self._helper(callee.func, values)) is not None:
-            return functools.partial(function, *callee.args, **callee.keywords)
+        elif kind is functools.partial:
+            return functools.partial(self._call, callee.func, *callee.args, **callee.keywords)
+        elif kind is type and callee.__new__ is object.__new__ and type(callee.__init__) is FunctionType:
+            return self._constructor(callee, self._helper(callee.__init__, values))
         elif type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
             return self._helper(MethodType(call, callee), values)
         return None
 
+    def _call(self, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.step(None, callee, *arguments, **keywords)(*arguments, **keywords)
+
+    @staticmethod
+    def _constructor(cls: type, initialise: Function | None) -> Function | None:
+        def construct(*arguments: Any, **keywords: Any) -> Any:
+            instance: Any = object.__new__(cls)
+            assert initialise is not None
+            initialise(instance, *arguments, **keywords)
+            return instance
+
+        return construct if initialise else None
+
     def _is_careful(self) -> bool:
         if self._careful is None:
-            self._careful = floating_point_errors_matter()
+            self._careful = floating_point_errors_matter(["error"] if self._strict else ["error", "always"])
         return self._careful
 
     def _attempt(self, handler: Handler, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Function:
         try:
             if self._careful is not False and self._is_careful():
-                raise Unsupported("floating-point errors are set to raise")
+                raise Unsupported("kernels cannot report floating-point errors")
             result = handler(self.engine, *arguments, **keywords)
         except Unsupported as error:
             reason = str(error)
@@ -258,7 +285,7 @@ class Run:
         if self.engine.buffers:
             self.report.note(f"host: {reason}, so all come back first")
             self.engine.settle()
-        if any(isinstance(value, _ndarray) and value.size >= self.engine.smallest for value in values):
+        if any(isinstance(value, np.ndarray) and value.size >= self.engine.smallest for value in values):
             return self._on_host(callee, f"Python: {reason}")
         return callee
 
@@ -285,7 +312,7 @@ class _Own:
         self.function = function
 
 
-def _has_array_bounds(index: Any) -> bool:
+def _has_odd_bounds(index: Any) -> bool:
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice and not (
             type(item.start) in ATOMS and type(item.stop) in ATOMS and type(item.step) in ATOMS

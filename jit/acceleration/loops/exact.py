@@ -39,7 +39,7 @@ def _is_python(a: Any, b: Any) -> bool:
 
 
 def growing(function: Any, a: Any, b: Any) -> Any:
-    """Add, subtract or multiply. Only uint32 and uint64 may wrap, as hashes rely on."""
+    """Add, subtract or multiply. Only sums and products of uint32 and uint64 may wrap, as hashes rely on."""
     result = function(a, b)
     if isinstance(result, (int, np.int64)):
         if function is operator.mul:
@@ -48,6 +48,8 @@ def growing(function: Any, a: Any, b: Any) -> Any:
             assert (result ^ int(a)) & (result ^ (int(b) if function is operator.add else ~int(b))) >= 0
     elif isinstance(result, (np.int8, np.uint8, np.int16, np.uint16, np.int32)):
         assert result == function(int(a), int(b))
+    elif isinstance(result, np.unsignedinteger) and function is operator.sub:
+        assert a >= b
     return result
 
 

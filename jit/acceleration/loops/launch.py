@@ -109,7 +109,7 @@ def run_loop(
     ):
         raise Unsupported("the loop is short")
     if careful():
-        raise Unsupported("floating-point errors are set to raise")
+        raise Unsupported("kernels cannot report floating-point errors")
     if not all(array.flags.writeable for array in written):
         raise Unsupported("an array is read-only")
     reason = _dependence(outline, facts)

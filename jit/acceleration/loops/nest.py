@@ -58,7 +58,9 @@ class Nest:
         outputs = tuple(sorted(first.live & loop.assigned))
         inputs = (iterator, *sorted((first.live & used | set(outputs)) - {iterator}))
         detached = Program(program.code.replace(), program.blocks, program.loops)  # It must not keep the code alive.
-        return cls(detached, header, loop.end, first.successors[1], iterator, inputs, outputs, _maker(program, iterator))
+        return cls(
+            detached, header, loop.end, first.successors[1], iterator, inputs, outputs, _maker(program, iterator)
+        )
 
 
 def destination(program: Program, index: int) -> int:

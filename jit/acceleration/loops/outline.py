@@ -16,6 +16,7 @@ from bytewarp.acceleration.loops.walker import SMALL_BITS, Path, Walker
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.tracer import decode
 from bytewarp.tracer.decode import Block, Instruction, Op
+from bytewarp.variants.table import compiler_lock
 
 
 def find(path: Path, values: dict[str, Any]) -> Any:
@@ -141,8 +142,9 @@ class Outline:
 
     def function(self, shared: Loop | None) -> FunctionType:
         """Return the device function. Lanes share the iterations of the loop `shared`."""
-        if shared not in self._functions:
-            self._functions[shared] = self._assemble(shared)
+        with compiler_lock:
+            if shared not in self._functions:
+                self._functions[shared] = self._assemble(shared)
         return self._functions[shared]
 
     def _assemble(self, shared: Loop | None) -> FunctionType:

@@ -113,7 +113,12 @@ class Walker:
             if index in contests:
                 self._settle(contests[index], block, registers, stores)
             if last.op is Op.BRANCH and (test := registers[last.arguments[0]]).kind == "beats":
-                contests[block.successors[0]] = test, block.successors[1]
+                winner = block.successors[0]
+                ways_in = sum(winner in other.successors for other in program.blocks)
+                if ways_in == 1 and index < winner < end and program.blocks[winner].instructions[-1].op is Op.JUMP:
+                    contests[winner] = test, block.successors[1]
+                else:
+                    self._lose(test)
             for successor in block.successors:
                 for header in within:
                     headers[header][0].ordered |= successor >= program.loops[header].end and index != header

@@ -1,4 +1,4 @@
-"""Device functions with no call or branch, for the ufuncs where the C library is far slower than NumPy's vector loops."""
+"""Device functions with no call or branch, for ufuncs where the C library is far slower than NumPy's loops."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ _MOST_REMEMBERED = 8
 def is_view(array: Array, index: Any) -> bool:
     """Say whether a subscript gives a view, and so reads no element."""
     if type(index) is not tuple:
-        return type(index) in _BASIC and (array.ndim > 1 or type(index) not in INTEGERS)
+        return type(index) is str or type(index) in _BASIC and (array.ndim > 1 or type(index) not in INTEGERS)
     kinds = set(map(type, index))
     return kinds <= _BASIC and (len(index) < array.ndim or not kinds <= INTEGERS)
 

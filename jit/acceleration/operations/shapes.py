@@ -28,7 +28,15 @@ def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -
     return HOST
 
 
-@handles(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays, np.result_type, np.may_share_memory, np.shares_memory)
+@handles(
+    np.atleast_1d,
+    np.atleast_2d,
+    np.atleast_3d,
+    np.broadcast_arrays,
+    np.result_type,
+    np.may_share_memory,
+    np.shares_memory,
+)
 def _reads_none_of_several(engine: Engine, *operands: Any, **keywords: Any) -> Any:
     if any(type(operand) in (list, tuple) for operand in operands):
         raise Unsupported("an argument is a sequence")

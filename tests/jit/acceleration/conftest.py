@@ -1,7 +1,6 @@
 import pytest
 
 import tests.bench.conftest  # noqa: F401  It makes the programs in bench/ importable.
-
 from bytewarp.acceleration.arrays.engine import Engine
 
 

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("eager", "like_gpu")
 SUPPORTED, FALLING_BACK, RAISING = [], [], []
 Pair = collections.namedtuple("Pair", "first second")
 LOG = []
+LARGER = bw.vectorize(lambda x, y: max(x, y))
 
 
 def inputs():
@@ -39,6 +40,10 @@ class Field:
 
 
 class Damped(Field):
+    @property
+    def energy(self):
+        return super().energy / 2
+
     def scale(self, factor):
         super().scale(factor / 2)
 
@@ -134,11 +139,30 @@ def error_states(a, b):
         return a / np.zeros_like(b), np.log(a).max(), np.argmin(np.sqrt(a), axis=1)
 
 
-@FALLING_BACK.append
+@SUPPORTED.append
 def objects(a, b):
     field = Damped(a + b)
     field.scale(3)
     return field.energy, field, Pair(a * 2, b * 2), functools.partial(np.add, a)(b * 2)
+
+
+@SUPPORTED.append
+def a_vectorized_helper(a, b):
+    return LARGER(a * 2, b) + 1, LARGER(a, 0.0, out=b) is b
+
+
+@SUPPORTED.append
+def a_result_as_a_bound(a, b):
+    end = (a > 0).sum(axis=1)[0, ...]
+    return b[:, :end] * 2, [a] * 2, tuple(a + b)
+
+
+@FALLING_BACK.append
+def a_temporary_written_by_both_sides(a, b):
+    c = a + b
+    c.sort()
+    c[2] += 1
+    return c
 
 
 @FALLING_BACK.append
@@ -190,7 +214,14 @@ def other_kinds_of_array(a, b):
     first += a[0]
     second *= 2
     wide = (a + b).astype(np.longdouble) * 2
-    return (masked + b).filled(0), first + 1, bytes(shared), wide.astype(float), a.astype(">f8") + 1, a.astype(str)[0, 0]
+    return (
+        (masked + b).filled(0),
+        first + 1,
+        bytes(shared),
+        wide.astype(float),
+        a.astype(">f8") + 1,
+        a.astype(str)[0, 0],
+    )
 
 
 @FALLING_BACK.append
@@ -267,6 +298,11 @@ def test_a_traceback_shows_the_functions_own_line():
 
 def test_warnings_that_are_errors_are_raised():
     with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="divide by zero"):
+        bw.accelerate(lambda a: 1 / (a - a))(inputs()[0])
+
+
+def test_warnings_that_are_asked_for_are_issued():
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
         bw.accelerate(lambda a: 1 / (a - a))(inputs()[0])
 
 

@@ -106,6 +106,15 @@ def total_that_is_read(x, k):
 
 
 @IN_ORDER.append
+def not_quite_a_maximum(x, k):
+    best = 0.0
+    for i in range(len(x)):
+        if x[i] > best or k[i] % 20 == 0:
+            best = x[i]
+    return best
+
+
+@IN_ORDER.append
 def early_end(x, k):
     for i in range(len(x)):
         if k[i] == 1:

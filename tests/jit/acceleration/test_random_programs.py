@@ -24,7 +24,9 @@ class Writer:
         step = self.random.choice([1, 1, 1, -1, 2, -2] if 2 * extent <= SIDE else [1, 1, -1])
         span = (extent - 1) * abs(step) + 1
         start = self.random.randint(0, SIDE - span)
-        return f"{start}:{start + span}:{step}" if step > 0 else f"{start + span - 1}:{start - 1 if start else ''}:{step}"
+        return (
+            f"{start}:{start + span}:{step}" if step > 0 else f"{start + span - 1}:{start - 1 if start else ''}:{step}"
+        )
 
     def view(self, shape):
         name = self.random.choice(self.names) + self.random.choice(["", "", ".T"])
