@@ -33,7 +33,7 @@ def _identities(module: ModuleType, names: str) -> frozenset[int]:
 
 
 _BLIND = _identities(builtins, "len isinstance issubclass callable enumerate zip reversed iter getattr hasattr")
-_BLIND_ON_ANYTHING = _identities(builtins, "type id slice super")
+_BLIND_ON_ANYTHING = _identities(builtins, "type id slice super") | {id(functools.partial)}
 _BLIND_METHODS = {list: {"append", "copy", "clear", "reverse"}, dict: {"items", "keys", "values", "copy", "clear"}}
 _KEYED_METHODS = {list: {"insert", "pop"}, dict: {"get", "pop", "setdefault"}}
 SHOWING = _identities(builtins, "bool complex float format int print range repr str") | {
