@@ -94,7 +94,8 @@ class _Caller:
     def _uses_of(self, library: str, kind: type, values: Sequence[Any]) -> Iterator[str]:
         """Find signs that the function is written for the arguments' own library, which NumPy cannot stand in for."""
         own, shared = _members_of(kind)
-        reached, seen = [self.function, *values], set(map(id, values))
+        reached: list[Any] = [self.function, *values]
+        seen = set(map(id, values))
         for number, value in enumerate(reached):
             inside: list[Any] = []
             if type(value) is FunctionType and is_followed(value, self.home):
@@ -180,7 +181,7 @@ def accelerate(function: Any = ..., /, *, strict: bool = False) -> Any:
     def explain(*arguments: Any, **keywords: Any) -> str:
         return str(caller.call(arguments, keywords, True)[1])
 
-    vars(accelerated).update(explain=explain, _bw_plain=(accelerated.__code__, plain))
+    vars(accelerated).update(explain=explain, _bw_plain=(cast(FunctionType, accelerated).__code__, plain))
     return accelerated
 
 

@@ -64,7 +64,8 @@ class Vectorized:
     def __reduce__(self) -> tuple[Any, ...]:
         from bytewarp.launch import pickling
 
-        return _restore, (pickling.dumps((self.function, self.types, self.identity, dict(self._settings))),)
+        parts: Any = self.function, self.types, self.identity, dict(self._settings)
+        return _restore, (pickling.dumps(parts),)
 
     def _parse(self, loop: str) -> tuple[Dtypes, Dtypes]:
         sides: Sequence[Sequence[str]] = str(loop).partition("->")[::2]
@@ -233,7 +234,8 @@ def handler_for(callee: Any) -> Callable[..., Any] | None:
 def _restore(data: bytes) -> Vectorized:
     from bytewarp.launch import pickling
 
-    return Vectorized(*pickling.loads(data))
+    parts: Any = pickling.loads(data)
+    return Vectorized(*parts)
 
 
 def _readable(value: Any) -> Any:

@@ -103,7 +103,7 @@ class Exchange:
         if kind is np.ndarray and value.dtype in DTYPES and not any(root_of(value) is root for root in self._hosts):
             array = self.engine.view(self.engine.load(value)) if value.size else self._empty(value)
             library = library_of(next(iter(self._given.values())))
-            exported[id(value)] = _IMPORTERS.get(library or "", lambda array: array)(array)
+            exported[id(value)] = _IMPORTERS[library](array) if library in _IMPORTERS else array
             exported[-id(value)] = value  # No other array may take its identity.
             return exported[id(value)]
         if kind is list or kind is dict:

@@ -79,7 +79,8 @@ class Memory:
 
     def forget_expression(self, buffer: Buffer) -> None:
         if buffer.pending is not None:
-            buffer.pending.buffer = buffer.pending = None
+            buffer.pending.buffer = None
+            buffer.pending = None
             del self.waiting[buffer]
 
     def living(self) -> list[Buffer]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,18 @@ def apply(formula: str, dtype: np.dtype[Any], *arguments: Node, function: Callab
     node = Node(formula, arguments, dtype, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
     node.value = function
     return node
+
+
+def total(terms: Sequence[Node]) -> Node:
+    return apply(" + ".join(f"{{{n}}}" for n in range(len(terms))) or "0", INDEX, *terms)
+
+
+def shifted(node: Node, shift: Node) -> Node:
+    """Return a LOAD that adds `shift` to the position of each element."""
+    assert node.buffer is not None
+    result = load(node.array, node.buffer)
+    result.arguments, result.weight = (shift,), shift.weight + 2
+    return result
 
 
 def _truncate(x: Any, wide: Any) -> Any:

@@ -127,7 +127,7 @@ class _Writer:
             return f"v{number} = np.int64({' + '.join(self.terms[number]) or 0})"
         if kind == SCALAR:
             return f"v{number} = p{number}"
-        return f"v{number} = " + kind.format(*(f"v{part}" for part in parts[1:]), function=self.function(parts[0]))
+        return f"v{number} = " + str(kind).format(*(f"v{part}" for part in parts[1:]), function=self.function(parts[0]))
 
     def plan(self, body: list[str], launch: tuple[Any, ...], options: Options) -> Plan:
         vectors = sorted({step[1] for step in self.steps if step[0] in (LOAD, STORE)})

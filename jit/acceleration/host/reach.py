@@ -34,8 +34,11 @@ def _identities(module: ModuleType, names: str) -> frozenset[int]:
 
 _BLIND = _identities(builtins, "len isinstance issubclass callable enumerate zip reversed iter getattr hasattr")
 _BLIND_ON_ANYTHING = _identities(builtins, "type id slice super") | {id(functools.partial)}
-_BLIND_METHODS = {list: {"append", "copy", "clear", "reverse"}, dict: {"items", "keys", "values", "copy", "clear"}}
-_KEYED_METHODS = {list: {"insert", "pop"}, dict: {"get", "pop", "setdefault"}}
+_BLIND_METHODS: dict[type, set[str]] = {
+    list: {"append", "copy", "clear", "reverse"},
+    dict: {"items", "keys", "values", "copy", "clear"},
+}
+_KEYED_METHODS: dict[type, set[str]] = {list: {"insert", "pop"}, dict: {"get", "pop", "setdefault"}}
 SHOWING = _identities(builtins, "bool complex float format int print range repr str") | {
     id(formatted),
     id(operator.truth),
@@ -48,13 +51,11 @@ READING = (
     | {id(value) for value in vars(math).values() if callable(value)}
 )
 """Other functions that only read their arguments."""
-_QUIET_ITERATORS = frozenset(
-    type(iter(example))
-    for example in ([], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([]))
-)
+_QUIET: list[Any] = [[], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([])]
+_QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 _NUMPY_IN_PYTHON = (
-    "roll diff meshgrid outer stack vstack hstack dstack column_stack append tril triu split array_split "
+    "diff meshgrid outer stack vstack hstack dstack column_stack append tril triu split array_split "
     "fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn fft.fftshift fft.ifftshift trace"
 )
 FOLLOWED = {

@@ -156,7 +156,7 @@ class Run:
             self.report.note(f"Python: {error}")
         return None
 
-    def special(self, manager: Any, name: str, exits: list[Function]) -> Function:
+    def special(self, manager: Any, name: str, exits: list[Function]) -> _Own:
         """Return `__enter__` or `__exit__`, such that `exits` holds the blocks that are open."""
 
         def enter() -> Any:
@@ -181,7 +181,8 @@ class Run:
             self.report.site = site
         kind, key = type(callee), id(callee)
         values = (*arguments, *keywords.values()) if keywords else arguments
-        handler, owner = FUNCTIONS.get(key), ()
+        handler = FUNCTIONS.get(key)
+        owner: tuple[Any, ...] = ()
         if handler is None:
             if reach.is_blind(callee, values):
                 return callee  # type: ignore[no-any-return]

@@ -84,7 +84,9 @@ class Dependences:
     def _separates(self, loop: Loop, accesses: Sequence[Access], axis: int) -> bool:
         """Say whether each iteration keeps to its own stretch of an axis."""
         forms, span = [self._linear(access.indices[axis]) for access in accesses], self._span(loop)
-        fixed, rests, wholes = set(), [], []
+        fixed: set[frozenset[tuple[Loop, int]]] = set()
+        rests: list[int] = []
+        wholes: list[int] = []
         for form in forms:
             if form is None or span is None or (whole := self._interval(form)) is None:
                 return False

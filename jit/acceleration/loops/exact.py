@@ -16,7 +16,7 @@ import numpy as np
 from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, NumberType, number_type
 
-KINDS = (bool, int, float, complex, *dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"))
+KINDS: tuple[Any, ...] = (bool, int, float, complex, *dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"))
 _LARGEST = 9.2e18
 
 

@@ -80,6 +80,7 @@ def _outline(nest: Nest, values: dict[str, Any], item: tuple[Any, ...]) -> Outli
         vouched = bool(nest.counting) and find(("$globals", *nest.counting), values) is prange
     except (AttributeError, LookupError):
         vouched = False
+    outline: Outline
     for outline in nest.outlines:
         if outline.item == item and outline.top.vouched == vouched and outline.holds(values):
             return outline

@@ -93,7 +93,8 @@ class Walker:
         headers: dict[int, tuple[Loop, Registers]] = {}
         if nest is not None:
             headers[nest.header] = outline.top, {name: Term("total", (name,)) for name in nest.outputs}
-        outermost, contests = self.loop, {}
+        outermost = self.loop
+        contests: dict[int, tuple[Term, int]] = {}
         for index in range(start, end):
             block, self._index = program.blocks[index], index
             within = [header for header in headers if header <= index < program.loops[header].end]

@@ -90,9 +90,9 @@ def anywhere(engine: Engine, condition: Node) -> bool:
 def _loop(ufunc: np.ufunc, dtype: Any, *kinds: Any) -> tuple[tuple[np.dtype[Any], ...], str, int]:
     """Return the dtypes that NumPy computes in, with the formula and its cost."""
     given = [kind if kind is int or kind is float or kind is complex else np.dtype(kind) for kind in kinds]
-    wanted = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    wanted: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     dtypes = ufunc.resolve_dtypes((*given, None), **wanted)
-    if not DTYPES.issuperset(dtypes):
+    if not DTYPES.issuperset(dtypes) or (ufunc is np.reciprocal and dtypes[0].kind in "iu"):
         raise Unsupported(f"kernels do not compute in {dtypes[0]}")
     cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
     return dtypes, f"np.{ufunc.__name__}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})", cost
@@ -110,7 +110,7 @@ def call(ufunc: np.ufunc, engine: Engine, *values: Any, out: Any = None, where: 
     shape, order = layout_of(inputs)
     if engine.declines(math.prod(shape if out is None else out.shape), (*inputs, where), out):
         return HOST
-    kinds = [value.dtype if type(value) is np.ndarray else type(value) for value in inputs]
+    kinds: list[Any] = [value.dtype if type(value) is np.ndarray else type(value) for value in inputs]
     dtypes, formula, cost = _loop(ufunc, dtype, *kinds)
     if ufunc is np.power:
         base, exponent = inputs

@@ -40,7 +40,7 @@ def magnitude(z: Any) -> Any:
     return np.where((x == np.inf) | (y == np.inf), np.inf, larger * np.sqrt(1 + ratio * ratio))
 
 
-FORMULAS = {
+FORMULAS: dict[tuple[Any, Any], Any] = {
     (np.tanh, np.dtype(np.float32)): tanh,
     (np.absolute, np.dtype(np.complex64)): magnitude,
     (np.absolute, np.dtype(np.complex128)): magnitude,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
 from typing import Any
@@ -137,7 +136,8 @@ class _Selection:
         )
         basic: list[Any] = []
         self.picks: dict[int, Array] = {}
-        masks, axis, first = {}, 0, 0
+        masks: dict[int, Array] = {}
+        axis = first = 0
         for number, (item, width) in enumerate(zip(items, widths, strict=True)):
             first = axis if number == picking[0] else first
             if type(item) is np.ndarray:
@@ -188,9 +188,8 @@ class _Selection:
             shift = _remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
         else:
             shift = self._shift(engine)
-        node = copy.copy(whole)
-        node.arguments, node.weight, node.shape = (shift,), shift.weight + 2, self.shape
-        node.strides = self._spread(self.view.strides, (0,) * len(self.inner))
+        node = nodes.shifted(whole, shift)
+        node.shape, node.strides = self.shape, self._spread(self.view.strides, (0,) * len(self.inner))
         return node
 
     def _strays(self, engine: Engine, pick: Array, axis: int) -> bool:
@@ -207,7 +206,7 @@ class _Selection:
             numbers = self.view.shape[axis], self.view.strides[axis] // self.view.itemsize
             extent, stride = (nodes.scalar(np.int64(number)) for number in numbers)
             terms.append(nodes.apply("({0} + ({0} >> 63 & {1})) * {2}", INDEX, index, extent, stride))
-        return nodes.apply(" + ".join(f"{{{n}}}" for n in range(len(terms))), INDEX, *terms)
+        return nodes.total(terms)
 
 
 def _arrays_in(index: Any) -> list[Array]:

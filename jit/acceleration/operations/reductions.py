@@ -38,7 +38,7 @@ def axes_of(array: Array, axis: Any) -> Shape:
 @functools.lru_cache(maxsize=1024)
 def _layout(shape: Shape, strides: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Order]:
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape) if keepdims or axis not in axes)
-    return kept, order_of(np.asarray(miniature(shape, strides).any(axes, keepdims=keepdims)))
+    return kept, order_of(np.asarray(np.logical_or.reduce(miniature(shape, strides), axes, keepdims=keepdims)))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
@@ -177,7 +177,7 @@ def _count(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) 
 
 
 def _place_of(
-    extreme: Any, engine: Engine, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    extreme: Any, engine: Engine, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False
 ) -> Any:
     """The least position that holds the extreme, or a nan."""
     refuse(out=out)

@@ -25,7 +25,7 @@ FUNCTIONS: dict[int, Handler] = {}
 """By the function's identity."""
 METHODS: dict[str, Handler] = {}
 """Of arrays, and of ufuncs after "ufunc."."""
-NUMBERS = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
+NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 
 
 def handles(*callees: Any) -> Callable[[H], H]:

@@ -11,7 +11,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, order_of
 
 
@@ -126,6 +126,28 @@ def _flatten(engine: Engine, array: Array) -> Any:
     value, flat = engine.node(array), engine.new((array.size,), array.dtype).root
     engine.assign(flat.reshape(array.shape), value)
     return flat
+
+
+@handles(np.roll)
+def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
+    if engine.declines(a.size, [a]):
+        return HOST
+    if axis is None:
+        return do(engine, np.roll, do(engine, np.ravel, a), shift, 0).reshape(a.shape)
+    if any(type(value) is np.ndarray for value in (shift, axis)):
+        raise Unsupported("the shifts or the axes are an array")
+    amounts: dict[int, int] = {}
+    for amount, along in np.broadcast(shift, axis):
+        along = range(a.ndim)[along]
+        amounts[along] = amounts.get(along, 0) + operator.index(amount)
+    moves = []
+    for along, amount in amounts.items():
+        extent, step = a.shape[along], a.strides[along] // a.itemsize
+        index = nodes.position(a.shape, tuple(int(n == along) for n in range(a.ndim)))
+        numbers = amount % extent, (extent - amount % extent) * step, -(amount % extent) * step
+        split, wrapped, plain = (nodes.scalar(np.int64(number)) for number in numbers)
+        moves.append(nodes.apply("np.where({0} < {1}, {2}, {3})", INDEX, index, split, wrapped, plain))
+    return engine.result(nodes.shifted(engine.load(a), nodes.total(moves)), order_like(a, "K"))
 
 
 @handles(np.concatenate)

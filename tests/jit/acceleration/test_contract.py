@@ -116,7 +116,17 @@ def outputs_and_masks(a, b):
 def numpy_helpers(a, b):
     x, y = np.meshgrid(a[0], b[1])
     joined = np.vstack([a, b]), np.concatenate([a, b], axis=1), np.array([a, b]), np.outer(a[0], b[0])
-    return x * y, joined, np.diff(a), np.triu(a), np.eye(9) + np.arange(9), np.linalg.norm(a, axis=1), a.std(0)
+    return (
+        x * y,
+        joined,
+        np.diff(a),
+        np.roll(a, (1, -3), (0, 1)),
+        np.roll(a, 7),
+        np.triu(a),
+        np.eye(9) + np.arange(9),
+        np.linalg.norm(a, axis=1),
+        a.std(0),
+    )
 
 
 @SUPPORTED.append
@@ -273,6 +283,12 @@ for error, statement in [
 @pytest.mark.parametrize("function", SUPPORTED)
 def test_supported_code(function):
     check(function, *inputs())
+
+
+def test_numpys_helpers_bring_nothing_back():
+    assert "come back" not in bw.accelerate(next(f for f in SUPPORTED if f.__name__ == "numpy_helpers")).explain(
+        *inputs()
+    )
 
 
 @pytest.mark.parametrize("function", FALLING_BACK)

@@ -12,7 +12,8 @@ from tests.jit.acceleration.support import assert_same, check, outcome, totals
 def test_a_program_matches_numpy(name, either):
     case = CASES[name]
     check(case.function, *case.arguments(case.small), tolerance=case.tolerance)
-    assert totals(bw.accelerate(case.function).explain(*case.arguments(case.small)))[0] > 0
+    explanation = bw.accelerate(case.function).explain(*case.arguments(case.small))
+    assert totals(explanation)[0] > 0 and "come back" not in explanation
 
 
 @pytest.mark.parametrize(

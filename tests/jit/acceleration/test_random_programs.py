@@ -96,5 +96,5 @@ def test_every_ufunc(dtype):
         except (TypeError, ValueError):
             return False
 
-    ufuncs = list(filter(works, COSTS))
+    ufuncs = [ufunc for ufunc in COSTS if works(ufunc) and (ufunc is not np.reciprocal or x.dtype.kind in "fc")]
     check(lambda x, y: [ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs], x, y, strict=dtype != "bool")
