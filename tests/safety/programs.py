@@ -94,23 +94,25 @@ _PLACES = (
     ),
     *("r.T[{}, t]", "s[::-1][{}]", "s[u:][{}]", "s.view(np.int32)[{}]", "r.reshape(64)[{}]"),
 )
+_PLAIN = "u u u v 0 1 2 x[3] x[u&7] x[4] t".split(), ("{} + 1", "{} + {}"), ("s[t + (u & 7)]",)
 
 
 def random_program(chance):
     """Return a kernel for small blocks whose statements are each likely, but not sure, to be safe."""
+
+    # Half the programs keep their indices plain, so that their safety hangs on control flow alone.
+    numbers, forms, places = chance.choice([(_NUMBERS, _FORMS, _PLACES), _PLAIN])
 
     def fill(text, depth):
         return text.format(*(number(depth) for _ in range(text.count("{}"))))
 
     def number(depth):
         return (
-            f"({fill(chance.choice(_FORMS), depth - 1)})"
-            if depth and chance.random() < 0.55
-            else chance.choice(_NUMBERS)
+            f"({fill(chance.choice(forms), depth - 1)})" if depth and chance.random() < 0.55 else chance.choice(numbers)
         )
 
     def place():
-        return fill(chance.choice(_PLACES), 2)
+        return fill(chance.choice(places), 2)
 
     def condition():
         return f"{number(1)} {chance.choice(['<', '<', '==', '!=', '>='])} {chance.choice(['u', 'v', '0', '1', '4'])}"
@@ -133,8 +135,8 @@ def random_program(chance):
                 continue
             yield {
                 "write": f"{place()} = t",
-                "read": f"v = {place()} & 3",
-                "add": f"bw.atomic.add(s, {number(1)}, 1)",
+                "read": f"{chance.choice('vww')} = {place()} & 3",
+                "add": f"bw.atomic.add(s, {number(1)}, 1)" if places is _PLACES else "u += 1",
                 "set": f"{chance.choice('uuv')} = {number(1)} & 7",
                 "swap": f"p = r.reshape(64) if {condition()} else s",
                 "leave": f"if {condition()}: {chance.choice(['return', 'break', 'continue'][: 1 + 2 * in_loop])}",
