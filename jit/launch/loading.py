@@ -16,6 +16,7 @@ from bytewarp.launch import reports
 from bytewarp.launch.configuration import Configuration
 from bytewarp.launch.options import Options
 from bytewarp.lowering import status
+from bytewarp.lowering.backends.cpu import crew
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import (
     Binary,
@@ -79,6 +80,7 @@ class Loaded:
                 shared_bytes=self.compiled.static_shared_bytes,
                 max_threads=self.compiled.max_threads or 1024,
                 loops=self.compiled.details.get("loops", True),
+                crew_code=crew.load,
             )
         return self._cpu_functions[block]
 

@@ -6,10 +6,12 @@ import ctypes
 import functools
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import CpuDevice, cpu_device
+from bytewarp.runtime.launch import crew
 from bytewarp.runtime.launch.function import Function, Launcher, LaunchShape, Resources, as_triple
 from bytewarp.runtime.launch.pool import Runner
 from bytewarp.runtime.streams.stream import Stream
@@ -26,7 +28,8 @@ class CpuFunction(Function):
     `launch` holds the grid, the block, the bytes of dynamic shared memory and 1 for a cooperative grid. The entry
     runs the units [first, last), where a unit is a block, a cluster or a whole cooperative grid. `owner` keeps the code
     valid. Ctrl-C sets the 32-bit word at `abort_address` to 1 until the entry has returned on every thread. Small
-    launches are cheaper if the kernel has no `loops` that depend on its data.
+    launches are cheaper if the kernel has no `loops` that depend on its data, and brief ones if `crew_code` loads the
+    native code that shares a launch out.
     """
 
     device: CpuDevice = cpu_device
@@ -41,11 +44,13 @@ class CpuFunction(Function):
         shared_bytes: int = 0,
         max_threads: int = 1024,
         loops: bool = True,
+        crew_code: Callable[[], Any] | None = None,
     ) -> None:
         self.name = name
         self.resources = Resources(0, shared_bytes, 0, 0, max_threads)
         self._entry = _Entry(address)
-        self._owner = owner
+        self._address, self._owner = address, owner
+        self._crew_code = crew_code if crew.AVAILABLE else None
         abort = ctypes.c_uint32.from_address(abort_address) if abort_address else ctypes.c_uint32()
         self._runner = Runner(abort, loops)
 
@@ -72,7 +77,9 @@ class CpuFunction(Function):
             )
 
         def run(parameters: bytes) -> None:
-            self._runner.run(functools.partial(self._entry, parameters, words), units, threads)
+            code = self._crew_code
+            together = functools.partial(crew.run, code, self._address, parameters, words, units) if code else None
+            self._runner.run(functools.partial(self._entry, parameters, words), units, threads, together)
 
         if stream.recorded is None:
             return run

@@ -12,14 +12,16 @@ from collections.abc import Callable
 
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import cpu_device
+from bytewarp.runtime.launch.crew import start_threads
 
 Entry = Callable[[int, int], None]
+Together = Callable[[int], float | None]
+"""Runs a whole launch with this many native helpers, as `crew.run` does."""
 
 _INLINE_SECONDS = 1e-4  # About what it costs to wake the workers and hear back.
 _BRIEF_SECONDS = 2e-2  # How long the launching thread may be deaf to Ctrl-C.
 _CHUNK_SECONDS = 5e-5
 _CHUNK_THREADS = 1 << 22  # A kernel with no loop does not look at the abort word, so a chunk must end soon by itself.
-_STACK_BYTES = 64 << 20  # Shared memory, local arrays and recursion all live on the stack.
 
 
 class _Job:
@@ -87,12 +89,7 @@ class _Pool:
     def _start(self) -> None:
         with self.lock:
             if not self.started:
-                previous = threading.stack_size(_STACK_BYTES)
-                try:
-                    for index in range(cpu_device.multiprocessors):
-                        threading.Thread(target=self._serve, name=f"bytewarp-{index}", daemon=True).start()
-                finally:
-                    threading.stack_size(previous)
+                start_threads(cpu_device.multiprocessors, "bytewarp", self._serve)
                 self.started = True
 
     def _serve(self) -> None:
@@ -114,7 +111,7 @@ class Runner:
         self._loops = loops
         self._seconds_per_thread = math.inf
 
-    def run(self, entry: Entry, units: int, threads: int) -> None:
+    def run(self, entry: Entry, units: int, threads: int, together: Together | None = None) -> None:
         """Call `entry(first, last)` on ranges that cover `units`, which hold `threads` in all, and return when done."""
         interruptions = _interruptions.get(self._abort_address, 0)
         expected = self._seconds_per_thread * threads
@@ -131,6 +128,10 @@ class Runner:
                 done = units
             expected = (time.perf_counter() - started) * units / done
             self._seconds_per_thread = expected / threads
+        elif together and not self._loops and units > 1 and expected < _BRIEF_SECONDS * cpu_device.multiprocessors:
+            seconds = together(min(cpu_device.multiprocessors - 1, units - 1, int(expected / _CHUNK_SECONDS)))
+            if seconds is not None:
+                done, self._seconds_per_thread = units, (seconds or expected) / threads
         if done < units:
             smallest = int(units * _CHUNK_SECONDS / max(expected, 10 * _CHUNK_SECONDS))
             job = _Job(entry, done, units, smallest, units * _CHUNK_THREADS // threads)

@@ -1,0 +1,92 @@
+"""The native code with which threads share out a launch, so that none of them needs the GIL.
+
+`i64 crew(i64 *job, i64 helpers)` takes the record that `runtime.launch.crew` lays out. With `helpers` below 0 it serves
+for ever. Otherwise it wakes that many servers, works beside them, waits for them, and returns the units that it ran.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+_FIELDS = {"entry": 0, "parameters": 1, "launch": 2, "next": 3, "units": 4, "chunk": 5}
+_FIELDS |= {"began": 8, "ended": 10, "wake": 16, "done": 32}
+_ADDRESSES = "\n".join(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}" for name, word in _FIELDS.items())
+
+_SOURCE = f"""
+declare i32 @sem_post(ptr)
+declare i32 @sem_wait(ptr)
+declare i32 @timespec_get(ptr, i32)
+declare i64 @llvm.smin.i64(i64, i64)
+
+define internal i64 @work(ptr %job) {{
+start:
+  {_ADDRESSES}
+  %entry = load ptr, ptr %entry.at
+  %parameters = load ptr, ptr %parameters.at
+  %launch = load ptr, ptr %launch.at
+  %units = load i64, ptr %units.at
+  %chunk = load i64, ptr %chunk.at
+  br label %take
+take:
+  %ran = phi i64 [0, %start], [%more, %run]
+  %first = atomicrmw add ptr %next.at, i64 %chunk monotonic
+  %any = icmp slt i64 %first, %units
+  br i1 %any, label %run, label %end
+run:
+  %past = add i64 %first, %chunk
+  %last = call i64 @llvm.smin.i64(i64 %past, i64 %units)
+  call void %entry(ptr %parameters, ptr %launch, i64 %first, i64 %last)
+  %size = sub i64 %last, %first
+  %more = add i64 %ran, %size
+  br label %take
+end:
+  ret i64 %ran
+}}
+
+; Posts or waits `count` times. A wait that a signal interrupts does not count.
+define internal void @repeat(ptr %operation, ptr %semaphore, i64 %count) {{
+start:
+  br label %test
+test:
+  %done = phi i64 [0, %start], [%next, %once]
+  %again = icmp slt i64 %done, %count
+  br i1 %again, label %once, label %end
+once:
+  %status = call i32 %operation(ptr %semaphore)
+  %good = icmp eq i32 %status, 0
+  %step = zext i1 %good to i64
+  %next = add i64 %done, %step
+  br label %test
+end:
+  ret void
+}}
+
+define i64 @crew(ptr %job, i64 %helpers) {{
+start:
+  {_ADDRESSES}
+  %serves = icmp slt i64 %helpers, 0
+  br i1 %serves, label %serve, label %lead
+serve:
+  call void @repeat(ptr @sem_wait, ptr %wake.at, i64 1)
+  call i64 @work(ptr %job)
+  call void @repeat(ptr @sem_post, ptr %done.at, i64 1)
+  br label %serve
+lead:
+  call void @repeat(ptr @sem_post, ptr %wake.at, i64 %helpers)
+  call i32 @timespec_get(ptr %began.at, i32 1)
+  %ran = call i64 @work(ptr %job)
+  call i32 @timespec_get(ptr %ended.at, i32 1)
+  call void @repeat(ptr @sem_wait, ptr %done.at, i64 %helpers)
+  ret i64 %ran
+}}
+"""
+
+
+@functools.cache
+def load() -> Any:
+    """Return the loaded code, which has an `address`. It needs Linux's semaphores."""
+    from bytewarp.lowering.backends.cpu import machine
+
+    code = machine.compile_object("\n".join([*machine.heading(), _SOURCE]), 1, False, lambda *_: None)
+    return machine.Loaded(code, "crew", {})
