@@ -99,10 +99,11 @@ class _Caller:
         for number, value in enumerate(reached):
             inside: list[Any] = []
             if type(value) is FunctionType and is_followed(value, self.home):
-                names = set(_names(value.__code__))
+                names = _names(value.__code__)
                 inside = [value.__globals__[name] for name in names if name in value.__globals__]
                 is_numpy = "axis" in names or any(_package(item) == "numpy" for item in inside)
-                signs = (names & (own if is_numpy else own | shared)) - value.__globals__.keys()
+                signs = {name for name in names & own | names & shared if name not in value.__globals__}
+                signs -= shared if is_numpy else set()
                 signs |= names & _TORCH_DIFFERS if library == "torch" and not is_numpy else set()
                 yield from (f"the function uses {library}'s `{name}`" for name in sorted(signs))
                 inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
@@ -134,14 +135,16 @@ def _is_filled(cell: Any) -> bool:
     return "empty" not in repr(cell)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    """Yield the globals, attributes and keywords that some code uses."""
-    yield from code.co_names
+@functools.lru_cache(maxsize=256)
+def _names(code: CodeType) -> frozenset[str]:
+    """Return the globals, attributes and keywords that some code uses."""
+    names = set(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            names |= _names(constant)
         elif type(constant) is tuple:
-            yield from (item for item in constant if type(item) is str)
+            names.update(item for item in constant if type(item) is str)
+    return frozenset(names)
 
 
 def _likeness(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:

@@ -66,12 +66,12 @@ class Buffer:
 
     __slots__ = (
         *("root", "low", "high", "owns", "private", "external", "pending", "named", "version", "reads"),
-        *("storage", "flats", "sent", "written"),
+        *("touched", "storage", "flats", "sent", "written"),
     )
 
     def __init__(self, root: Array, private: bool = False) -> None:
         self.root = root
-        self.low, self.high = range_of(root)
+        self.low, self.high = (low := address_of(root), low + root.nbytes) if private else range_of(root)
         self.owns = root.flags.owndata
         self.private = private
         """It was made in this call, so no other thread has it."""
@@ -84,6 +84,8 @@ class Buffer:
         self.version = 0
         self.reads = 0
         """How many single elements the host has asked for since the last kernel wrote it."""
+        self.touched = False
+        """The host has used its memory."""
         self.storage: DeviceArray | None = None
         self.flats: dict[np.dtype[Any], DeviceArray] = {}
         self.sent = (self.low, self.low) if not private else (self.low, self.high)
@@ -93,7 +95,7 @@ class Buffer:
 
     def is_dead(self) -> bool:
         """Say whether nothing else refers to the root or to a view of it."""
-        return sys.getrefcount(self.root) == _UNREFERENCED and self.owns and not self.external
+        return sys.getrefcount(self.root) == UNREFERENCED and self.owns and not self.external
 
     @property
     def whole(self) -> Region:
@@ -151,6 +153,7 @@ class Buffer:
         return copied
 
     def fetch_region(self, region: Region) -> int:
+        self.touched = True
         dtype = np.dtype(np.complex128 if region[3] == 16 else f"u{region[3]}")
         return self.view(region, dtype).to_host(self._host(region, dtype)).nbytes
 
@@ -175,4 +178,4 @@ def _references_to_a_lone_root() -> int:
     return sys.getrefcount(buffer.root)
 
 
-_UNREFERENCED = _references_to_a_lone_root()
+UNREFERENCED = _references_to_a_lone_root()

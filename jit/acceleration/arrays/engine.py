@@ -27,7 +27,7 @@ from bytewarp.runtime.memory import layout
 Assignment = tuple[Node, Node]
 """A LOAD that names the target, and the value."""
 
-_MOST_NODES = 64
+_MOST_NODES = 96
 _MOST_OUTPUTS = 8
 _MOST_SINGLE_READS = 32
 _RESIDENT_THREADS = 2048
@@ -104,39 +104,40 @@ class Engine(Memory):
 
     def load(self, array: Array) -> Node:
         """Return a LOAD of an array, computing its elements if they are pending."""
-        buffer = self._buffer(array)
-        if buffer.pending is not None:
-            self.compute([buffer])
-        return nodes.load(array, buffer)
+        return self._load(array, self._buffer(array))
 
     def node(self, array: Array, shape: Shape | None = None) -> Node:
         """Return the expression for an array's elements, for use in a result of this shape."""
-        buffer = self._buffer(array)
+        buffer = self.buffers.get(id(array)) if self._deferred is None else None
+        if buffer is None:
+            buffer = self._buffer(array)
         pending = buffer.pending
-        if pending is not None:
-            repeated = shape is not None and shape != pending.shape and pending.weight > 2
-            if array is buffer.root and not repeated:
+        if pending is not None and array is buffer.root:
+            if shape == pending.shape or shape is None or pending.weight <= 2:  # Otherwise it would be repeated.
                 return pending
+        return self._load(array, buffer)
+
+    def _load(self, array: Array, buffer: Buffer) -> Node:
+        if buffer.pending is not None:
             self.compute([buffer])
-        return nodes.load(array, buffer)
+        node = nodes.load(array, buffer)
+        if node.dtype not in DTYPES:
+            raise Unsupported(f"kernels do not take arrays of {array.dtype}")
+        if math.gcd(node.address - buffer.low, 0 if self.mirrored else buffer.low, *node.strides) % array.itemsize:
+            raise Unsupported("an array is not aligned")
+        return node
 
     def _buffer(self, array: Array) -> Buffer:
         if self._deferred is not None:
             self.commit()
-        buffer = self.find(array)
-        if buffer is not None and buffer.private and array is buffer.root:
+        base = array.base
+        buffer = self.buffers.get(id(array if base is None else base)) or self.find(array)
+        if buffer is not None:
             return buffer
-        if array.dtype not in DTYPES:
-            raise Unsupported(f"kernels do not take arrays of {array.dtype}")
-        if buffer is None:
-            if self.aliases(array):
-                self.settle()
-                raise Unsupported("two arrays share memory, and neither is a view of the other")
-            buffer = self.register(root_of(array))
-        start = 0 if self.mirrored else buffer.low
-        if math.gcd(address_of(array) - buffer.low, start, *array.strides) % array.itemsize:
-            raise Unsupported("an array is not aligned")
-        return buffer
+        if self.aliases(array):
+            self.settle()
+            raise Unsupported("two arrays share memory, and neither is a view of the other")
+        return self.register(root_of(array))
 
     def result(self, node: Node, order: Order = None) -> Array:
         """Return a new array whose elements are an expression."""
@@ -151,8 +152,10 @@ class Engine(Memory):
         buffer.pending, buffer.named, node.buffer = node, self.report.site.named, buffer
         self.waiting[buffer] = None
         self.report.deferred()
-        if node.weight > _MOST_NODES and len(nodes.parts([node])) > _MOST_NODES:
-            self.compute([buffer])
+        if node.bulk > 2 * _MOST_NODES:
+            node.bulk = len(nodes.parts([node]))
+            if node.bulk > _MOST_NODES:
+                self.compute([buffer])
 
     def target(self, array: Array) -> Node:
         """Return the LOAD through which an array may be written."""
@@ -184,31 +187,24 @@ class Engine(Memory):
         (target, value), self._deferred = self._deferred, None
         assert target.buffer is not None
         self.protect(target.buffer)
-        clashes = [node for node in nodes.parts([value, *target.arguments]) if _clashes(node, target)]
-        size = target.size
-        if all(not node.arguments and 4 * node.size <= size for node in clashes):
-            for node in clashes:
-                self._save(node)
-        else:
-            for node in (value, *target.arguments):
-                if any(_clashes(part, target) for part in nodes.parts([node])):
-                    self._save(node)
+        clashes = [node for node in _reads([value, *target.arguments], target.buffer) if _clashes(node, target)]
+        if clashes and any(node.arguments or 4 * node.size > target.size for node in clashes):
+            wholes = (value, *target.arguments)
+            clashes = [node for node in wholes if len(wholes) == 1 or not set(clashes).isdisjoint(nodes.parts([node]))]
+        for node in clashes:
+            self._save(node)
         self.launch([(target, value)], target.shape)
 
     def _save(self, node: Node) -> None:
         """Put a node's elements in a temporary array, which it then reads."""
         buffer = self.new(node.shape, node.dtype)
         self.launch([(nodes.load(buffer.root, buffer), node)], node.shape)
-        node.become_load(buffer.root, buffer)
+        node.become_load(buffer)
 
     def protect(self, buffer: Buffer) -> None:
         """Compute whatever reads a buffer that is about to be written."""
-        readers = [
-            other
-            for other in self.living()
-            if any(node.formula is LOAD and node.buffer is buffer for node in nodes.parts([_pending(other)]))
-        ]
-        self.compute(readers)
+        if self.waiting:
+            self.compute([other for other in self.living() if _reads([_pending(other)], buffer)])
 
     def compute(self, buffers: Iterable[Buffer]) -> None:
         """Compute pending buffers. Those of one shape share kernels."""
@@ -223,7 +219,8 @@ class Engine(Memory):
     def flush(self) -> None:
         """Compute all that is pending and alive."""
         self.commit()
-        self.compute(self.living())
+        if self.waiting:
+            self.compute(self.living())
 
     def launch(
         self, assignments: list[Assignment], shape: Shape, buffers: Sequence[Buffer] = (), fold: Fold | None = None
@@ -247,12 +244,14 @@ class Engine(Memory):
         if shape:
             self.singles = 0
         for buffer in filled:
-            _pending(buffer).become_load(buffer.root, buffer)
+            _pending(buffer).become_load(buffer)
             buffer.pending = None
             del self.waiting[buffer]
 
     def _worth_keeping(self, values: list[Node], shape: Shape, chosen: list[Buffer]) -> list[Buffer]:
         least = 48 if self.on_gpu else 16
+        if max(value.weight for value in values) < least:
+            return []
         costly = (node.buffer for node in nodes.parts(values) if node.weight >= least and node.shape == shape)
         held = [buffer for buffer in costly if buffer is not None and buffer.pending is not None and buffer.named]
         return [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
@@ -353,6 +352,7 @@ class Engine(Memory):
             self.report.fetched += buffer.fetch()
         if written:
             buffer.version += 1
+            buffer.touched = True
             buffer.sent = buffer.low, buffer.low
 
     def expose_element(self, element: Array) -> None:
@@ -371,6 +371,7 @@ class Engine(Memory):
         """Make every array ready for code that may read or write any of them."""
         self.facts.clear()
         self.flush()
+        self.spare_roots()
         for buffer in list(self.buffers.values()):
             if not buffer.is_dead():
                 self.report.fetched += buffer.fetch()
@@ -393,14 +394,17 @@ def _is_injective(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 def _clashes(node: Node, target: Node) -> bool:
-    """Say whether a thread may read, through `node`, an element that another thread writes."""
-    if node.formula is not LOAD or node.buffer is not target.buffer:
-        return False
+    """Say whether a thread may read, through a LOAD of the target's buffer, an element that another thread writes."""
+    first, second = node.array, target.array
     same = node.address == target.address and node.strides == target.strides and node.shape == target.shape
-    if same and node.dtype.itemsize == target.dtype.itemsize and node.arguments == target.arguments:
+    if same and first.itemsize == second.itemsize and node.arguments == target.arguments:
         return False
-    first, second = region_of(node.array), region_of(target.array)
-    return _overlap(first[0] - second[0], first[1:], second[1:])
+    layouts = (first.shape, first.strides, first.itemsize), (second.shape, second.strides, second.itemsize)
+    return _overlap(node.address - target.address, *layouts)
+
+
+def _reads(values: Iterable[Node], buffer: Buffer) -> list[Node]:
+    return [node for node in nodes.parts(values) if node.buffer is buffer and node.formula is LOAD]
 
 
 @functools.lru_cache(maxsize=4096)

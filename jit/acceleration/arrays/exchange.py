@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,11 +16,23 @@ from bytewarp.acceleration.arrays.nodes import DTYPES
 from bytewarp.acceleration.report import Report
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
+from bytewarp.runtime.memory.allocation import Allocation
 
 _IMPORTERS: dict[str, Callable[[DeviceArray], Any]] = {
     "cupy": lambda array: sys.modules["cupy"].asarray(array),
     "torch": lambda array: sys.modules["torch"].from_dlpack(array.copy() if min((0, *array.strides)) < 0 else array),
     "jaxlib": lambda array: sys.modules["jax"].numpy.from_dlpack(array.copy()),
+}
+
+
+def _cupy_bytes(like: Any, count: int) -> Any:
+    with like.device:
+        return sys.modules["cupy"].empty(count, BYTE)
+
+
+_ALLOCATORS: dict[str | None, Callable[[Any, int], Any]] = {
+    "cupy": _cupy_bytes,
+    "torch": lambda like, count: like.new_empty(count, dtype=sys.modules["torch"].uint8),
 }
 
 
@@ -30,6 +43,8 @@ def library_of(value: Any) -> str | None:
         return "bytewarp"
     if isinstance(value, np.ndarray) or not runtime.is_array(value):
         return None
+    if kind.__module__ == "cupy":
+        return "cupy"
     try:
         on_device = hasattr(value, "__cuda_array_interface__")
     except Exception:  # torch refuses the interface of a tensor that needs gradients.
@@ -80,10 +95,12 @@ class Exchange:
         """Leave every array where its owner expects it, and return the result with the caller's kind of array."""
         engine = self.engine
         engine.facts.clear()
-        engine.flush()
+        engine.commit()
         if self._given:
             exported: dict[int, Any] = {id(array): self._given[key] for key, array in self.arrays.items()}
             result = self._outward(result, exported)
+        engine.flush()
+        if self._given:
             for buffer in engine.buffers.values():
                 if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
                     engine.report.sent += buffer.send(buffer.low, buffer.high)
@@ -101,8 +118,10 @@ class Exchange:
         if id(value) in exported:
             return exported[id(value)]
         if kind is np.ndarray and value.dtype in DTYPES and not any(root_of(value) is root for root in self._hosts):
+            library = library_of(like := next(iter(self._given.values())))
+            if library in _ALLOCATORS:
+                self._move(value, functools.partial(_ALLOCATORS[library], like))
             array = self.engine.view(self.engine.load(value)) if value.size else self._empty(value)
-            library = library_of(next(iter(self._given.values())))
             exported[id(value)] = _IMPORTERS[library](array) if library in _IMPORTERS else array
             exported[-id(value)] = value  # No other array may take its identity.
             return exported[id(value)]
@@ -116,6 +135,17 @@ class Exchange:
         elif hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__"):
             self._outward(vars(value), exported)
         return value
+
+    def _move(self, result: Array, allocate: Callable[[int], Any]) -> None:
+        """Put a result in its library's own memory, which that library can reuse without waiting for the device."""
+        buffer = self.engine.find(result)
+        if buffer is None or buffer.external:
+            return
+        if buffer.storage is None or isinstance(buffer.storage.memory, Allocation):
+            storage = runtime.asarray(allocate(buffer.high - buffer.low))
+            if buffer.storage is not None and buffer.pending is None:
+                storage.copy_from(buffer.storage)
+            buffer.storage, buffer.flats = storage, {}
 
     def _empty(self, like: Array) -> DeviceArray:
         return runtime.empty(like.shape, like.dtype, device=self.engine.device)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
 
-from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, range_of, region_of, root_of
+from bytewarp.acceleration.arrays.buffers import UNREFERENCED, Array, Buffer, Shape, range_of, region_of, root_of
 from bytewarp.acceleration.arrays.nodes import Node
 from bytewarp.acceleration.report import Report
 from bytewarp.runtime import Device, DeviceArray
@@ -16,13 +17,25 @@ from bytewarp.runtime.memory import layout
 Order = tuple[int, ...] | None
 """An array's axes from the largest stride to the smallest, or None for C's order."""
 
+_spare_roots: dict[Any, list[Array]] = {}
+"""Arrays that only ever stood for elements on a device. They hold no pages, and save mapping and unmapping others."""
+
 _RECENT = 24
+_MOST_SPARE_LAYOUTS = 64
 _SWEEP_BYTES, _SWEEP_COUNT = 256 << 20, 64
 
 
 @functools.lru_cache(maxsize=256)
 def _pattern(order: tuple[int, ...]) -> Array:
     return np.empty((2,) * len(order), bool).transpose(np.argsort(order))
+
+
+def _empty(key: tuple[Shape, np.dtype[Any], Order]) -> Array:
+    shape, dtype, order = key
+    try:
+        return _spare_roots[key].pop()
+    except LookupError:
+        return np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
 
 
 class Memory:
@@ -64,14 +77,13 @@ class Memory:
         """Return the buffer of an array with arbitrary elements. One that has died saves two allocations."""
         key = shape, dtype, order
         for buffer in self._recent.get(key, ()):
-            if buffer.is_dead():
+            if sys.getrefcount(buffer.root) == UNREFERENCED:
                 buffer.version += 1
                 buffer.sent = buffer.low, buffer.high
                 buffer.written.clear()
                 self.forget_expression(buffer)
                 return buffer
-        root = np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
-        buffer = self.register(root, private=True)
+        buffer = self.register(_empty(key), private=True)
         recent = self._recent.setdefault(key, [])
         recent.append(buffer)
         del recent[:-_RECENT]
@@ -90,8 +102,19 @@ class Memory:
                 self.forget_expression(buffer)
         return list(self.waiting)
 
+    def spare_roots(self) -> None:
+        """Leave the dead arrays that the host never used to later calls."""
+        for key, some in self._recent.items() if self.mirrored else ():
+            if dead := [buffer for buffer in some if buffer.is_dead() and not buffer.touched]:
+                if len(_spare_roots) >= _MOST_SPARE_LAYOUTS:
+                    _spare_roots.clear()
+                some[:] = [buffer for buffer in some if buffer not in dead]
+                roots = [self.buffers.pop(id(buffer.root)).root for buffer in dead]
+                _spare_roots[key] = [*_spare_roots.pop(key, ()), *roots][:_RECENT]
+
     def _sweep(self) -> None:
         self.living()
+        self.spare_roots()
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if not buffer.is_dead()}
         kept = {key: [each for each in some if id(each.root) in self.buffers] for key, some in self._recent.items()}
         self._recent = {key: some for key, some in kept.items() if some}
@@ -130,4 +153,5 @@ class Memory:
         buffer.version += 1
         buffer.reads = 0
         if self.mirrored:
-            self.report.fetched += buffer.mark(region_of(node.array))
+            array = node.array
+            self.report.fetched += buffer.mark((node.address, array.shape, array.strides, array.itemsize))

@@ -26,7 +26,19 @@ class Node:
     POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, which is passed at each launch.
     """
 
-    __slots__ = ("formula", "arguments", "dtype", "shape", "weight", "value", "array", "buffer", "address", "strides")
+    __slots__ = (
+        "formula",
+        "arguments",
+        "dtype",
+        "shape",
+        "weight",
+        "bulk",
+        "value",
+        "array",
+        "buffer",
+        "address",
+        "strides",
+    )
 
     array: Array
     address: int
@@ -39,8 +51,12 @@ class Node:
         self.arguments = arguments
         self.dtype = dtype
         self.shape = shape
+        bulk = 1
         for argument in arguments:
             cost += argument.weight
+            bulk += argument.bulk
+        self.bulk: int = bulk
+        """At least the number of its parts."""
         self.weight: int = cost
         """The work for one element, counting shared parts each time."""
         self.value: Any = None
@@ -52,19 +68,21 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def become_load(self, array: Array, buffer: Buffer) -> Node:
+    def become_load(self, buffer: Buffer) -> None:
         """The expressions that share this one then read its result, and do not compute it again."""
-        self.formula, self.arguments, self.weight, self.value = LOAD, (), 1, None
-        self.array, self.buffer, self.address, self.strides = array, buffer, address_of(array), array.strides
-        return self
+        self.formula, self.arguments, self.weight, self.bulk, self.value = LOAD, (), 1, 1, None
+        self.array, self.buffer, self.address, self.strides = buffer.root, buffer, buffer.low, buffer.root.strides
 
 
 def load(array: Array, buffer: Buffer) -> Node:
-    return Node(LOAD, (), array.dtype, array.shape).become_load(array, buffer)
+    node = Node(LOAD, (), array.dtype, array.shape)
+    node.array, node.buffer, node.strides = array, buffer, array.strides
+    node.address = buffer.low if buffer.private and array is buffer.root else address_of(array)
+    return node
 
 
-def scalar(value: Any) -> Node:
-    node = Node(SCALAR, (), value.dtype if isinstance(value, np.generic) else np.dtype(type(value)), (), 0)
+def scalar(value: Any, dtype: np.dtype[Any] | None = None) -> Node:
+    node = Node(SCALAR, (), np.dtype(type(value)) if dtype is None else dtype, (), 0)
     node.value = value
     return node
 
@@ -90,7 +108,7 @@ def shifted(node: Node, shift: Node) -> Node:
     """Return a LOAD that adds `shift` to the position of each element."""
     assert node.buffer is not None
     result = load(node.array, node.buffer)
-    result.arguments, result.weight = (shift,), shift.weight + 2
+    result.arguments, result.weight, result.bulk = (shift,), shift.weight + 2, shift.bulk + 1
     return result
 
 

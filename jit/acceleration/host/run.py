@@ -92,7 +92,7 @@ class Run:
     def item(self, site: Site | None, function: Function, owner: Any, index: Any) -> Function:
         kind = type(owner)
         if kind is np.ndarray:
-            if is_view(owner, index) and not _has_odd_bounds(index):
+            if is_view(owner, index):
                 return function
         elif kind in CONTAINERS and reach.arrays_in([index]) == []:
             return function
@@ -101,6 +101,10 @@ class Run:
     def set_item(self, site: Site | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
         if type(owner) in (list, dict) and type(index) is not slice and reach.arrays_in([index]) == []:
             return function
+        if type(owner) is np.ndarray and (type(value) is np.ndarray or type(value) in ATOMS) and is_view(owner, index):
+            if not owner.dtype.hasobject and not (type(value) is np.ndarray and value.dtype.hasobject):
+                self.report.site = site or self.report.site
+                return self._attempt(FUNCTIONS[id(function)], function, (owner, index, value), {})
         return self.step(site, function, owner, index, value)
 
     def attribute(self, site: Site | None, function: Function, owner: Any, name: str) -> Function:
@@ -311,15 +315,6 @@ class _Own:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-
-
-def _has_odd_bounds(index: Any) -> bool:
-    for item in index if type(index) is tuple else (index,):
-        if type(item) is slice and not (
-            type(item.start) in ATOMS and type(item.stop) in ATOMS and type(item.step) in ATOMS
-        ):
-            return True
-    return False
 
 
 def _is_operator(callee: Any) -> bool:

@@ -18,6 +18,7 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupp
 from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
     HOST,
+    NUMBERS,
     array_operand,
     do,
     handles,
@@ -87,45 +88,66 @@ def anywhere(engine: Engine, condition: Node) -> bool:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _loop(ufunc: np.ufunc, dtype: Any, *kinds: Any) -> tuple[tuple[np.dtype[Any], ...], str, int]:
-    """Return the dtypes that NumPy computes in, with the formula and its cost."""
+def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[Any, ...]:
+    """Return the result's shape, order and size, the dtypes that NumPy computes in, and the formula, function and cost.
+
+    Each operand is a number's class, or an array's dtype, shape and strides.
+    """
+    shape, order = joint_layout(*[operand[1:] for operand in operands if type(operand) is tuple])
+    kinds = [operand[0] if type(operand) is tuple else operand for operand in operands]
     given = [kind if kind is int or kind is float or kind is complex else np.dtype(kind) for kind in kinds]
     wanted: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     dtypes = ufunc.resolve_dtypes((*given, None), **wanted)
     if not DTYPES.issuperset(dtypes) or (ufunc is np.reciprocal and dtypes[0].kind in "iu"):
-        raise Unsupported(f"kernels do not compute in {dtypes[0]}")
+        raise Unsupported(f"kernels do not compute {ufunc.__name__} in {dtypes[0]}")
+    if dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
+        dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
     cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
-    return dtypes, f"np.{ufunc.__name__}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})", cost
+    function = None if on_gpu else FORMULAS.get((ufunc, dtypes[0]))
+    callee = "{function}" if function else f"np.{ufunc.__name__}"
+    formula = f"{callee}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})"
+    return shape, order, math.prod(shape), dtypes, formula, function, cost
 
 
-def call(ufunc: np.ufunc, engine: Engine, *values: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
-    if len(values) == ufunc.nin + 1 and out is None:
-        *inputs, out = values
-        values = tuple(inputs)
-    if type(out) is tuple:
-        (out,) = out
-    inputs = [value if type(value) is np.ndarray else operand(value) for value in values]
-    if len(inputs) != ufunc.nin or not (out is None or type(out) is np.ndarray):
-        raise Unsupported("the arguments are not the ufunc's")
-    shape, order = layout_of(inputs)
-    if engine.declines(math.prod(shape if out is None else out.shape), (*inputs, where), out):
+def call(ufunc: np.ufunc, engine: Engine, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+    if len(inputs) > ufunc.nin and out is None:
+        return call(ufunc, engine, *inputs[:-1], out=inputs[-1], where=where, dtype=dtype)
+    operands: list[Any] = []
+    for value in inputs:
+        kind = type(value)
+        if kind is np.ndarray:
+            operands.append((value.dtype, value.shape, value.strides))
+        elif kind in NUMBERS:
+            operands.append(kind)
+        else:
+            return call(ufunc, engine, *map(operand, inputs), out=out, where=where, dtype=dtype)
+    shape, order, size, dtypes, formula, function, cost = _loop(ufunc, dtype, engine.on_gpu, *operands)
+    if out is not None:
+        (out,) = out if type(out) is tuple else (out,)
+        if type(out) is not np.ndarray:
+            raise Unsupported("`out` is not an array")
+        size = out.size
+    if (size < engine.smallest or not size) and engine.declines(size, (*inputs, where), out):
         return HOST
-    kinds: list[Any] = [value.dtype if type(value) is np.ndarray else type(value) for value in inputs]
-    dtypes, formula, cost = _loop(ufunc, dtype, *kinds)
     if ufunc is np.power:
         base, exponent = inputs
         if type(base) is np.ndarray and base.dtype.kind == "b":
             raise Unsupported("a power of booleans")
         if type(exponent) is not np.ndarray and exponent in _POWERS and _has_shortcut(dtypes[0], exponent):
-            formula, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, [base]
+            formula, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, (base,)
         elif dtypes[1].kind == "i" and _is_negative(engine, exponent):
             raise Unsupported("an integer has a negative power")
-    elif dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
-        dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
-    arguments = tuple([converted(engine, value, own, shape) for value, own in zip(inputs, dtypes, strict=False)])
-    node = Node(formula, arguments, dtypes[-1], shape, cost)
-    if not engine.on_gpu and (ufunc, dtypes[0]) in FORMULAS:
-        node.formula, node.value = "{function}({0})", FORMULAS[ufunc, dtypes[0]]
+    arguments = []
+    for value, own in zip(inputs, dtypes, strict=False):
+        if type(value) is np.ndarray:
+            argument = engine.node(value, shape)
+            arguments.append(argument if argument.dtype is own else nodes.cast(argument, own))
+        else:
+            arguments.append(nodes.scalar(own.type(value), own))
+    node = Node(formula, tuple(arguments), dtypes[-1], shape, cost)
+    node.value = function
+    if out is None and where is True and shape:
+        return engine.result(node, order)
     if where is not True:
         if out is None or array_operand(where).dtype != BOOL or not np.can_cast(node.dtype, out.dtype, "same_kind"):
             raise Unsupported("`where=` needs a mask and a fitting `out=`")

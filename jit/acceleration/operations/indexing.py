@@ -38,11 +38,20 @@ _MOST_REMEMBERED = 8
 
 
 def is_view(array: Array, index: Any) -> bool:
-    """Say whether a subscript gives a view, and so reads no element."""
-    if type(index) is not tuple:
-        return type(index) is str or type(index) in _BASIC and (array.ndim > 1 or type(index) not in INTEGERS)
-    kinds = set(map(type, index))
-    return kinds <= _BASIC and (len(index) < array.ndim or not kinds <= INTEGERS)
+    """Say whether a subscript is plain, gives a view, and so reads no element."""
+    items = index if type(index) is tuple else (index,)
+    viewing = len(items) < array.ndim
+    for item in items:
+        kind = type(item)
+        if kind is slice:
+            if type(item.start) not in _BASIC or type(item.stop) not in _BASIC or type(item.step) not in _BASIC:
+                return False
+        elif kind in INTEGERS:
+            continue
+        elif kind not in _BASIC:
+            return type(index) is str
+        viewing = True
+    return viewing
 
 
 def _items(index: Any) -> tuple[Any, ...]:
@@ -226,8 +235,9 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
         raise Unsupported("an array is the index of a Python object")
     picks = _arrays_in(index)
     if not picks:
-        _count_single(engine, array)
-        engine.expose_element(array[(*_items(index), ...)])
+        if INTEGERS.issuperset(map(type, _items(index))):  # Otherwise it is a slice with unusual bounds.
+            _count_single(engine, array)
+            engine.expose_element(array[(*_items(index), ...)])
         return HOST
     # A few elements of a large array that is on the host are not worth sending it.
     large = [array] if engine.is_away(array) else []
@@ -256,7 +266,7 @@ def _take(engine: Engine, a: Array, indices: Array, axis: int | None = None, out
 def _value(engine: Engine, value: Any, dtype: np.dtype[Any], shape: Shape) -> Node:
     """Return what an assignment stores in elements of this dtype and shape."""
     if type(value) is not np.ndarray:
-        converted = np.empty(np.shape(operand(value)), dtype)
+        converted = np.empty(() if type(value) in NUMBERS else np.shape(operand(value)), dtype)
         converted[...] = value
         if not converted.ndim:
             return nodes.scalar(converted[()])
@@ -273,10 +283,10 @@ def _value(engine: Engine, value: Any, dtype: np.dtype[Any], shape: Shape) -> No
 def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
     if type(array) is not np.ndarray:
         raise Unsupported("an array is the index of a Python object")
-    if picks := _arrays_in(index):
-        return _scatter(engine, array, index, picks, value)
     if is_view(array, index):
         target = array[index]
+    elif picks := _arrays_in(index):
+        return _scatter(engine, array, index, picks, value)
     elif type(value) in NUMBERS and engine.mirrored and engine.singles < _MOST_SINGLE_WRITES:
         engine.singles += 1
         target = array[(*_items(index), ...)]
@@ -286,8 +296,8 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
             engine.expose(value)
         engine.expose(array, written=True)
         return HOST
-    if type(value) is np.ndarray and value.dtype == target.dtype and region_of(value) == region_of(target):
-        if target.flags.writeable:
+    if type(value) is np.ndarray and value.strides == target.strides and value.base is target.base:
+        if value.dtype == target.dtype and region_of(value) == region_of(target) and target.flags.writeable:
             return None  # The last step of `a[1:] += b`.
     if engine.declines(target.size, [value], target):
         return HOST
