@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import linecache
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bytewarp.errors import Location
 
 if TYPE_CHECKING:
     from bytewarp.launch.kernel import Kernel
+
+_LONGEST_TAPE = 512
 
 
 class Site(NamedTuple):
@@ -29,6 +32,10 @@ class Report:
         """The step that is running, in the user's own code."""
         self.launches = self.sent = self.fetched = self.operations = 0
         self.kernels: set[Kernel] = set()
+        self.effects = 0
+        """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
+        self.tape: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        """The launches since the last effect."""
         self._lines: dict[Location, Counter[str]] | None = {} if lines else None
 
     def note(self, text: str) -> None:
@@ -44,10 +51,20 @@ class Report:
         self.note("host: too few elements for a kernel")
 
     def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...]) -> None:
-        self.launches += 1
         if self._lines is not None:
             self.kernels.add(kernel)
-        kernel[shape](*arguments)
+        self.perform(kernel[shape], arguments)
+
+    def perform(self, launch: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.launches += 1
+        if len(self.tape) >= _LONGEST_TAPE:
+            self.effect()
+        self.tape.append((launch, arguments))
+        launch(*arguments)
+
+    def effect(self) -> None:
+        self.effects += 1
+        self.tape.clear()
 
     def __str__(self) -> str:
         lines, heading = [], None

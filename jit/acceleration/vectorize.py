@@ -87,6 +87,7 @@ class Vectorized:
         values = self._with_outputs(arguments, out)
         results = self._map(engine, list(values))
         engine.flush()
+        engine.report.effect()
         engine.device.synchronize()
         return self._results_of(results, values)
 

@@ -267,6 +267,7 @@ class Engine(Memory):
 
     def _retreat(self) -> None:
         """The GPU is full: go on with kernels on the CPU."""
+        self.report.effect()
         self.report.note("the GPU ran out of memory, so later kernels run on the CPU")
         for buffer in self.buffers.values():
             self.report.fetched += buffer.fetch()
@@ -336,6 +337,7 @@ class Engine(Memory):
 
     def expose(self, array: Array, written: bool = False) -> None:
         """Make an array ready for code on the host to read, or also to write."""
+        self.report.effect()
         if not self.buffers:
             return
         self.commit()
@@ -357,6 +359,7 @@ class Engine(Memory):
 
     def expose_element(self, element: Array) -> None:
         """Make one element, given as a view with no axes, ready to be read."""
+        self.report.effect()
         self.commit()
         buffer = self.find(element)
         if buffer is not None and buffer.pending is not None:
@@ -371,6 +374,7 @@ class Engine(Memory):
         """Make every array ready for code that may read or write any of them."""
         self.facts.clear()
         self.flush()
+        self.report.effect()
         self.spare_roots()
         for buffer in list(self.buffers.values()):
             if not buffer.is_dead():

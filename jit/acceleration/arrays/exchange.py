@@ -39,7 +39,7 @@ _ALLOCATORS: dict[str | None, Callable[[Any, int], Any]] = {
 def library_of(value: Any) -> str | None:
     """Return the package of an array that is on a device, or None for anything else."""
     kind = type(value)
-    if kind is DeviceArray:
+    if issubclass(kind, DeviceArray):
         return "bytewarp"
     if isinstance(value, np.ndarray) or not runtime.is_array(value):
         return None

@@ -67,6 +67,8 @@ class Memory:
     def register(self, root: Array, private: bool = False) -> Buffer:
         if self._spare_bytes < 0 or self._spare_count < 0:
             self._sweep()
+        if not private:
+            self.report.effect()  # The host may have just filled it.
         buffer = self.buffers[id(root)] = Buffer(root, private)
         self._borrowed |= not buffer.owns
         self._spare_bytes -= buffer.high - buffer.low
@@ -113,6 +115,7 @@ class Memory:
                 _spare_roots[key] = [*_spare_roots.pop(key, ()), *roots][:_RECENT]
 
     def _sweep(self) -> None:
+        self.report.effect()
         self.living()
         self.spare_roots()
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if not buffer.is_dead()}

@@ -39,7 +39,7 @@ _BLIND_METHODS: dict[type, set[str]] = {
     dict: {"items", "keys", "values", "copy", "clear"},
 }
 _KEYED_METHODS: dict[type, set[str]] = {list: {"insert", "pop"}, dict: {"get", "pop", "setdefault"}}
-SHOWING = _identities(builtins, "bool complex float format int print range repr str") | {
+SHOWING = _identities(builtins, "bool complex float format int range repr str") | {
     id(formatted),
     id(operator.truth),
 }
@@ -47,10 +47,11 @@ SHOWING = _identities(builtins, "bool complex float format int print range repr 
 READING = (
     _identities(builtins, "abs all any dict divmod list max min pow round set sorted sum tuple")
     | _identities(operator, "not_ contains index getitem")
-    | _identities(time, "time perf_counter monotonic process_time sleep")
     | {id(value) for value in vars(math).values() if callable(value)}
 )
 """Other functions that only read their arguments."""
+OUTWARD = _identities(time, "time perf_counter monotonic process_time sleep") | {id(print)}
+"""Functions that touch no array but their arguments, and whose calls can be told apart."""
 _QUIET: list[Any] = [[], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([])]
 _QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
@@ -102,6 +103,8 @@ def is_blind(callee: Any, values: Sequence[Any]) -> bool:
     """Say whether a call reads no element of an array, and runs no code that might."""
     key, kind = id(callee), type(callee)
     if key in _BLIND:
+        if callee in (iter, enumerate, zip) and None not in map(read_by_iterating, values):
+            return callee is not iter or len(values) == 1
         return TRANSPARENT.issuperset(map(type, values)) or (callee is isinstance and type(values[-1]) is type)
     if key in _BLIND_ON_ANYTHING:
         return callee is not type or len(values) == 1

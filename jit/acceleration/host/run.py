@@ -7,7 +7,7 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,15 @@ def undecorated(function: FunctionType) -> FunctionType:
     """See through `accelerate`. `functools.wraps` copies the mark to other wrappers, whose code then differs."""
     code, plain = vars(function).get("_bw_plain", (None, None))
     return plain if code is function.__code__ else function
+
+
+class _Round(NamedTuple):
+    """How things stood when a round of a loop began."""
+
+    mark: tuple[int, int, int]
+    start: int
+    variables: tuple[Any, ...]
+    follows_a_like_one: bool
 
 
 class Run:
@@ -86,6 +95,8 @@ class Run:
             (kind, operator.iadd),
             (int, operator.mul),
         ):
+            if function is operator.iadd:
+                self.report.effect()
             return function
         return self.step(site, function, left, *others)
 
@@ -100,6 +111,7 @@ class Run:
 
     def set_item(self, site: Site | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
         if type(owner) in (list, dict) and type(index) is not slice and reach.arrays_in([index]) == []:
+            self.report.effect()
             return function
         if type(owner) is np.ndarray and (type(value) is np.ndarray or type(value) in ATOMS) and is_view(owner, index):
             if not owner.dtype.hasobject and not (type(value) is np.ndarray and value.dtype.hasobject):
@@ -125,6 +137,7 @@ class Run:
         return function
 
     def set_attribute(self, site: Site | None, function: Function, owner: Any, name: str, value: Any) -> Function:
+        self.report.effect()
         kind = type(owner)
         if kind is np.ndarray and name in ("real", "imag") and owner.dtype.kind == "c":
             store = self.step(site, operator.setitem, part := getattr(owner, name), ..., value)
@@ -135,11 +148,16 @@ class Run:
 
     def advance(self, site: Site | None, function: Function, iterator: Any, default: Any) -> Function:
         if type(iterator) is not _RANGE_ITERATOR and self.engine.buffers:
-            self.iterable(site, iterator)
+            self._read_by_iterating(site, iterator)
         return function
 
     def iterable(self, site: Site | None, value: Any) -> Any:
         """Make ready whatever iterating over a value reads."""
+        if type(value) not in reach.TRANSPARENT:
+            self.report.effect()
+        return self._read_by_iterating(site, value)
+
+    def _read_by_iterating(self, site: Site | None, value: Any) -> Any:
         arrays = reach.read_by_iterating(value)
         if arrays is None:
             self._foreign(iter, (), f"a {type(value).__name__} runs code of its own", site)
@@ -151,6 +169,29 @@ class Run:
         """A loop goes round. Computing what is pending gives every round the same kernels."""
         if self.engine.buffers:
             self.engine.flush()
+
+    def repeat(self, last: _Round | None, iterator: Any, variables: tuple[Any, ...]) -> _Round | None:
+        """A loop that ignores its counter goes round.
+
+        If the round did nothing but launch kernels, and left each variable as it was, all later rounds would do the
+        same. Their launches are then replayed, with no Python in between.
+        """
+        self.turn()
+        report = self.report
+        mark = report.effects, report.sent, report.fetched
+        if type(iterator) is not _RANGE_ITERATOR:
+            return None
+        if last is None or last.mark != mark or any(map(operator.is_not, last.variables, variables)):
+            return _Round(mark, len(report.tape), variables, False)
+        launches = report.tape[last.start :]
+        # What is known of an array of indices must have survived a whole round.
+        if not launches or (self.engine.facts and not last.follows_a_like_one):
+            return _Round(mark, len(report.tape), variables, True)
+        report.note(f"{report.place}: later rounds of the loop replay the same launches")
+        for _ in iterator:
+            for launch, arguments in launches:
+                report.perform(launch, arguments)
+        return None
 
     def loop(self, site: Site, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]) -> Sequence[Any] | None:
         self.report.site = site
@@ -189,6 +230,8 @@ class Run:
         owner: tuple[Any, ...] = ()
         if handler is None:
             if reach.is_blind(callee, values):
+                if callee is not len and (callee is not iter or type(values[0]) not in reach.TRANSPARENT):
+                    self.report.effect()  # It may change a container, or use up an iterator.
                 return callee  # type: ignore[no-any-return]
             if kind is BuiltinMethodType:
                 holder, name = callee.__self__, callee.__name__
@@ -208,13 +251,17 @@ class Run:
             return self._attempt(handler, callee, (*owner, *arguments), keywords)
         if key in reach.FOLLOWED:
             return self.follow(reach.FOLLOWED[key], values, internal=True)
-        if key in reach.SHOWING:
+        if key in reach.SHOWING or key in reach.OUTWARD:
+            if key in reach.OUTWARD:
+                self.report.effect()
             for array in arrays:
                 self.engine.expose(array)
             return callee  # type: ignore[no-any-return]
         reads = key in reach.READING or (_is_operator(callee) and not arrays)
         if reads or _is_operator(callee) or reach.is_numpy(callee) or (owner and type(owner[0]) is np.ndarray):
             self._careful = self._careful if reads else None
+            if key not in reach.READING:
+                self.report.effect()
             return self._fall_back(callee, arrays, f"kernels have no {_name(callee)}", not reads)
         return self._foreign(callee, values, f"{_name(callee)} may use any array")
 
@@ -270,6 +317,7 @@ class Run:
                 return callee  # type: ignore[no-any-return]
             self._result = result
             return self._take
+        self.report.effect()
         return self._fall_back(callee, reach.arrays_in((*arguments, *keywords.values())) or [], reason, True)
 
     def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
@@ -287,6 +335,7 @@ class Run:
         if site is not None:
             self.report.site = site
         self._careful = None
+        self.report.effect()
         if self.engine.buffers:
             self.report.note(f"host: {reason}, so all come back first")
             self.engine.settle()

@@ -170,6 +170,7 @@ class _Writer:
             loop = self.program.loops.get(index)
             if loop is not None and index != header:
                 self._offer_loop(index)
+                self.emit(f"_bw_round{index} = None")
                 self.emit(f"while _bw_at == {index}:")
                 self._depth += 1
                 self._blocks(index, loop.end, index)
@@ -246,9 +247,25 @@ class _Writer:
                 self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
             self._release(held - self.program.blocks[successor].live)
             if successor <= index and not self.internal and not self.program.loops[successor].appends:
-                self.emit("_bw_run.turn()")
+                self._turn(successor)
             self.emit(f"_bw_at = {successor}")
             self._depth -= 1
+
+    def _turn(self, header: int) -> None:
+        blocks, loop = self.program.blocks, self.program.loops[header]
+        first = blocks[header].instructions[-1]
+        inside = range(header, loop.end)
+        stays = all(block.successors and set(block.successors) <= {*inside} for block in blocks[header + 1 : loop.end])
+        if (
+            first.op is not Op.NEXT
+            or not stays
+            or any(first.targets[0] in blocks[n].live for n in (header, *blocks[header].successors))
+        ):
+            self.emit("_bw_run.turn()")
+            return
+        variables = "".join(f"{self.name(name)}, " for name in sorted(loop.assigned & blocks[header].live))
+        state = f"_bw_round{header}"
+        self.emit(f"{state} = _bw_run.repeat({state}, {self.name(first.arguments[0])}, ({variables}))")
 
     def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:
         callee, listed = function if isinstance(function, str) else self.constant(function), ", ".join(arguments)
@@ -258,6 +275,8 @@ class _Writer:
         targets = [self.name(target) for target in step.targets]
         if step.op is Op.LOAD:
             self.emit(f"if {arguments[0]} is _bw_unbound: raise {self.constant(steps.unbound)}({step.data!r})")
+        if step.op is Op.STORE_CELL:
+            self.emit("_bw_run.report.effect()")
         if step.op is Op.UNPACK:
             targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
         self.emit(" = ".join([*targets, self._expression(step, arguments)]))

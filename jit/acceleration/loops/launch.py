@@ -168,9 +168,11 @@ class _Job:
         arguments = self.outline.function(shared), (*arrays, *self.starts), reals, integers, self.count, *numbers
         try:
             self.engine.report.launch(kernel, (ceil_divide(threads, block), block), arguments)
+            self.engine.report.effect()
             device.synchronize()
             return finish(reals.to_host(), integers.to_host()) if outputs else []
         except (KernelError, OverflowError):
+            self.engine.report.effect()
             for array, before in zip(written, saved, strict=True):
                 array[...] = before
             raise Unsupported("Python would raise an exception here, or use an integer that a kernel cannot") from None

@@ -64,6 +64,7 @@ def _remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
     assert buffer is not None
     key = fact, region_of(array), array.dtype, buffer, buffer.version
     if key not in engine.facts:
+        engine.report.effect()
         if len(engine.facts) >= _MOST_REMEMBERED:
             del engine.facts[next(iter(engine.facts))]
         engine.facts[key] = find()

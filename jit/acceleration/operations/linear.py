@@ -19,9 +19,8 @@ from bytewarp.acceleration.operations.shapes import order_like
 
 def _library(engine: Engine, function: Any, inputs: list[Array], result: Array, *options: Any) -> Array:
     views, target = [engine.view(engine.load(array)) for array in inputs], engine.load(result)
-    function(*views, *options, out=engine.view(target, overwritten=True))
+    engine.report.perform(functools.partial(function, out=engine.view(target, overwritten=True)), (*views, *options))
     engine.wrote(target)
-    engine.report.launches += 1
     engine.report.note(f"{engine.report.place}: bytewarp.kernels.{function.__name__}")
     return result
 

@@ -374,6 +374,42 @@ def test_memory_is_bounded_in_a_long_loop():
     assert peaks[2] < 2 * peaks[1] + 100_000
 
 
+@pytest.mark.parametrize(
+    ("statement", "replays"),
+    [
+        ("pass", True),
+        ("for _ in range(5): b += a.sum(axis=0) / 9", True),
+        ("b[:] = b[rows]", True),
+        ("b[:] = b[rows]; rows[:] = (rows + 1) % 6", False),
+        ("gain += 1", False),
+        ("a, b = b, a", False),
+        ("log.append(1)", False),
+        ("log += [1]", False),
+        ("state['n'] += 1", False),
+        ("print('again')", False),
+        ("b *= rng.random()", False),
+        ("b[0, 0] += 1", False),
+        ("for _ in zip(range(1), ticks): b += 1", False),
+        ("b += _", False),
+        ("fresh = np.arange(0.0, 10.0); fresh += b[0]; b[1] = fresh", False),
+    ],
+)
+def test_a_loop_is_replayed_only_if_its_rounds_are_alike(statement, replays):
+    namespace = {"np": np}
+    lines = [
+        "def f(a, b):",
+        "gain, log, state, rng, ticks = 1, [], {'n': 0}, np.random.default_rng(0), iter(range(5))",
+        "rows = np.array([1, 0, 3, 3, 5, 4])",
+        "for _ in range(9):",
+        "    a[1:] = (a[:-1] + b[1:]) / 2 * gain",
+        f"    {statement}",
+        "return log, state",
+    ]
+    exec("\n    ".join(lines), namespace)
+    check(namespace["f"], *inputs(), strict=False)
+    assert ("replay" in bw.accelerate(namespace["f"]).explain(*inputs())) == replays
+
+
 def test_threads_may_write_parts_of_one_array():
     @bw.accelerate
     def bump(part):
