@@ -76,7 +76,7 @@ def test_the_epilogue_sees_only_the_result():
     np.testing.assert_array_equal(result, (expected + bias - np.arange(70)[:, None]).astype(np.float32).astype(BF16))
 
 
-def test_an_epilogue_that_runs_during_the_next_tile():
+def test_an_epilogue_over_several_whole_tiles():
     bias, shape = np.arange(192, dtype=np.float32), (bw.current_device().multiprocessors + 1, 128, 192, 200)
     result, expected = run(Choice(LATE), shape, epilogue=add_bias(bw.to_device(bias)))
     np.testing.assert_array_equal(result, (expected + bias - np.arange(128)[:, None]).astype(np.float32).astype(BF16))
