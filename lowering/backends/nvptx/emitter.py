@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.backends.nvptx import erf
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
 from bytewarp.lowering.backends.nvptx.lines import LineTable
 from bytewarp.lowering.backends.nvptx.unrolling import FULLY, choose_unrolling
@@ -210,6 +211,8 @@ class NvptxEmitter(Emitter):
         return super().table(data, pointer, alignment)
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
+        if name == "erff":
+            return inline_assembly(self, ops.MATH, erf.TEMPLATE, {"erf": types.F32}, {}, {"x": operands[0]})[0]
         return self.call(operands[0].type, f"__nv_{name}", *operands)
 
     def _convert(self, instruction: str, value: Operand, type: Type) -> Operand:
