@@ -140,8 +140,9 @@ class _Writer:
 def _row_block(width: int, on_gpu: bool) -> int:
     if on_gpu:
         return BLOCK if width > 3 * BLOCK else BLOCK // 2
-    # The CPU vectorises only whole blocks, and starting one costs about as much as ten elements that it does not.
-    return min((1024, 512, 256, 128, 64, 32), key=lambda block: width % block + 10 * (width // block))
+    # The CPU vectorises only whole blocks. Starting one costs about as much as ten threads of a part block.
+    blocks = {width // count for count in range(ceil_divide(width, 1024), ceil_divide(width, 1024) + 16)}
+    return min(blocks, key=lambda block: block * bool(width % block) + 10 * (width // block))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -154,8 +155,10 @@ def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Optio
     if outer and width >= _SHORTEST_ROW:
         block, layers = _row_block(width, on_gpu), ceil_divide(rows, _TALLEST_GRID)
         launch = (ceil_divide(width, block), ceil_divide(rows, layers), layers), block
-        head = [f"i{len(outer)} = bw.global_id()", "row = bw.block_idx.z * bw.grid_dim.y + bw.block_idx.y"]
-        head.append(f"if i{len(outer)} < {writer.number(width)} and row < {writer.number(rows)}:")
+        row, guard = "bw.block_idx.y", f"i{len(outer)} < {writer.number(width)}"
+        if layers > 1:  # Only then, because LLVM does not vectorise past a second test.
+            row, guard = f"bw.block_idx.z * bw.grid_dim.y + {row}", f"{guard} and row < {writer.number(rows)}"
+        head = [f"i{len(outer)} = bw.global_id()", f"row = {row}", f"if {guard}:"]
         body = writer.unravel("i", tuple(outer), "row")
     else:
         block = BLOCK if on_gpu else 1024

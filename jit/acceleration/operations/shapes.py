@@ -128,6 +128,18 @@ def _flatten(engine: Engine, array: Array) -> Any:
     return flat
 
 
+@handles(np.meshgrid)
+def _meshgrid(engine: Engine, *lines: Any, indexing: str = "xy") -> Any:
+    vectors = [do(engine, np.ravel, array_operand(line)) for line in lines]
+    axes = list(range(len(lines)))
+    if {"xy": True, "ij": False}[indexing]:
+        axes[:2] = axes[1::-1]
+    spread = [
+        v.reshape([-1 if n == axis else 1 for n in range(len(axes))]) for v, axis in zip(vectors, axes, strict=True)
+    ]
+    return tuple(do(engine, np.copy, grid, "C") for grid in np.broadcast_arrays(*spread))
+
+
 @handles(np.roll)
 def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
     if engine.declines(a.size, [a]):

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.acceleration.arrays.source import kernel_of
+from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from tests.jit.acceleration.support import assert_same, check, totals
 
 pytestmark = pytest.mark.usefixtures("eager", "like_gpu")
@@ -348,8 +350,6 @@ def test_inputs_cross_once_and_only_what_was_written_comes_back():
 
 
 def test_a_chain_is_one_kernel_for_every_size_and_scalar():
-    from bytewarp.acceleration.arrays.source import kernel_of
-
     chain = bw.accelerate(lambda a, k: np.where(a > k, np.clip(a * k, 0, 9), np.exp(a[::1]) + k))
     assert totals(chain.explain(np.ones(10), 0.5))[:2] == [1, 1]
     before = kernel_of.cache_info().misses
@@ -408,6 +408,27 @@ def test_a_loop_is_replayed_only_if_its_rounds_are_alike(statement, replays):
     exec("\n    ".join(lines), namespace)
     check(namespace["f"], *inputs(), strict=False)
     assert ("replay" in bw.accelerate(namespace["f"]).explain(*inputs())) == replays
+
+
+def test_more_rows_than_one_axis_of_a_grid_holds():
+    check(lambda column, row: column + row, np.arange(70_001, dtype=np.int32)[:, None], np.arange(50, dtype=np.int32))
+
+
+def test_a_full_gpu_leaves_the_work_to_the_cpu(monkeypatch):
+    allocate, calls = bw.DeviceArray.allocate, iter(range(100))
+
+    def scarce(*arguments):
+        if next(calls) == 2:
+            raise DriverError("out of memory", OUT_OF_MEMORY)
+        return allocate(*arguments)
+
+    def grow(a, b):
+        a += b
+        return np.outer(a, b)
+
+    monkeypatch.setattr(bw.DeviceArray, "allocate", scarce)
+    check(grow, *(array.ravel() for array in inputs()))
+    assert next(calls) == 3
 
 
 def test_threads_may_write_parts_of_one_array():
