@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.tracer.semantics.rules import Rules
-from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, NumberType, number_type
+from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, NumberType, Static, number_type
 
 KINDS: tuple[Any, ...] = (bool, int, float, complex, *dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"))
 _LARGEST = 9.2e18
@@ -28,7 +28,19 @@ class _Rules(Rules):
         numbers = set(map(number_type, values)) - {WEAK_INT}
         if len(numbers) == 1 and (only := numbers.pop()) is not None and only.type.is_integer:
             return only
-        return super().join(values)
+        joined = super().join(values)
+        constants = [value.value for value in values if isinstance(value, Static)]
+        return joined if joined is None or all(_survives(constant, joined) for constant in constants) else None
+
+
+def _survives(constant: Any, number: NumberType) -> bool:
+    """Say whether a constant keeps its value as another type, a float to rounding. 1e-300 is 0 as a float32."""
+    if not number.type.is_float or not isinstance(constant, (int, float)) or constant in (0, math.inf, -math.inf):
+        return True
+    limits = np.finfo(number.dtype)
+    if isinstance(constant, int):
+        return abs(constant) <= float(limits.max) and int(limits.dtype.type(constant)) == constant
+    return number.type.bits == 64 or not (abs(constant) < float(limits.tiny) or abs(constant) > float(limits.max))
 
 
 RULES = _Rules()
@@ -50,12 +62,14 @@ def growing(function: Any, a: Any, b: Any) -> Any:
         assert result == function(int(a), int(b))
     elif isinstance(result, np.unsignedinteger) and function is operator.sub:
         assert a >= b
+    elif isinstance(result, np.bool_) and function is operator.add:
+        assert not (a and b)  # Either could be Python's True, which counts.
     return result
 
 
 def dividing(function: Any, a: Any, b: Any) -> Any:
-    if _is_python(a, b):
-        assert b != 0
+    """Where paths join, a Python number looks like NumPy's, and only Python knows whether a zero raises."""
+    assert b != 0
     return function(a, b)
 
 

@@ -80,14 +80,15 @@ def _outline(nest: Nest, values: dict[str, Any], item: tuple[Any, ...]) -> Outli
         vouched = bool(nest.counting) and find(("$globals", *nest.counting), values) is prange
     except (AttributeError, LookupError):
         vouched = False
-    outline: Outline
-    for outline in nest.outlines:
+    known: list[Outline] = nest.outlines
+    for outline in known:
         if outline.item == item and outline.top.vouched == vouched and outline.holds(values):
             return outline
     if len(nest.outlines) >= _MOST_OUTLINES:
         raise Unsupported("the loop has been compiled for too many kinds of value")
-    nest.outlines.append(outline := Outline(nest, values, item, vouched))
-    return outline
+    new = Outline(nest, values, item, vouched)
+    nest.outlines.append(new)
+    return new
 
 
 def run_loop(

@@ -122,7 +122,9 @@ class Walker:
                     self._lose(test)
             for successor in block.successors:
                 for header in within:
-                    headers[header][0].ordered |= successor >= program.loops[header].end and index != header
+                    headers[header][0].ordered |= (
+                        index != header and not header <= successor < program.loops[header].end
+                    )
                 if successor in headers and successor <= index:
                     self._close(*headers[successor], registers, program.blocks[successor].live)
                 else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,8 @@ def axes_of(array: Array, axis: Any) -> Shape:
 @functools.lru_cache(maxsize=1024)
 def _layout(shape: Shape, strides: Shape, axes: Shape, keepdims: bool) -> tuple[Shape, Order]:
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape) if keepdims or axis not in axes)
-    return kept, order_of(np.asarray(np.logical_or.reduce(miniature(shape, strides), axes, keepdims=keepdims)))
+    model: Any = miniature(shape, strides)
+    return kept, order_of(np.asarray(model.any(axes, keepdims=keepdims)))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
@@ -199,6 +201,30 @@ def _place_of(
 
 handles(np.argmax, "argmax")(functools.partial(_place_of, np.max))
 handles(np.argmin, "argmin")(functools.partial(_place_of, np.min))
+
+
+@handles(sum)
+def _sum_of_arrays(engine: Engine, terms: Any, /, start: Any = 0) -> Any:
+    if type(terms) not in (list, tuple) or not all(type(term) is np.ndarray for term in terms):
+        raise Unsupported("the built-in sum takes an array's elements one by one")
+    return functools.reduce(functools.partial(do, engine, operator.add), terms, start)
+
+
+@handles(np.ptp)
+def _peak_to_peak(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return do(engine, np.subtract, *(do(engine, extreme, a, axis, keepdims=keepdims) for extreme in (np.max, np.min)))
+
+
+@handles(np.nansum)
+def _sum_of_numbers(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = array_operand(a)
+    numbers = do(engine, np.where, do(engine, np.isnan, a), 0, a) if a.dtype.kind in "fc" else a
+    return do(engine, np.sum, numbers, axis, keepdims=keepdims)
+
+
+@handles(np.trace, "trace")
+def _trace(engine: Engine, a: Array, offset: int = 0) -> Any:
+    return do(engine, np.sum, a.diagonal(offset), -1)
 
 
 @handles(np.allclose)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 from typing import Any
 
@@ -12,7 +14,7 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, order_of
+from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, do, handles, miniature, order_of
 
 
 @handles(
@@ -126,6 +128,51 @@ def _flatten(engine: Engine, array: Array) -> Any:
     value, flat = engine.node(array), engine.new((array.size,), array.dtype).root
     engine.assign(flat.reshape(array.shape), value)
     return flat
+
+
+@handles(np.pad)
+def _pad(engine: Engine, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    if engine.declines(array.size, [array, pad_width, constant_values]):
+        return HOST
+    if mode != "constant" or type(constant_values) not in NUMBERS or type(pad_width) is np.ndarray:
+        raise Unsupported("kernels pad only with one constant")
+    widths = [[*map(operator.index, pair)] for pair in np.broadcast_to(pad_width, (array.ndim, 2))]
+    if min(map(min, widths)) < 0:
+        raise Unsupported("a width is negative")
+    sides = list(zip(array.shape, widths, strict=True))
+    order, fill = "F" if array.flags.fnc else "C", np.array(constant_values, array.dtype)[()]
+    padded = do(engine, np.full, [extent + sum(pair) for extent, pair in sides], fill, array.dtype, order)
+    do(engine, operator.setitem, padded, tuple(slice(pair[0], pair[0] + extent) for extent, pair in sides), array)
+    return padded
+
+
+@handles(np.repeat, "repeat")
+def _repeat(engine: Engine, a: Array, repeats: int, axis: int | None = None) -> Any:
+    if type(repeats) is not int:
+        raise Unsupported("kernels repeat every element equally often")
+    if engine.declines(a.size * repeats, [a]):
+        return HOST
+    source = do(engine, np.ravel, a) if axis is None else a
+    along = range(source.ndim)[axis or 0]
+    before, extent, after = source.shape[:along], source.shape[along], source.shape[along + 1 :]
+    value = engine.load(np.expand_dims(source, along + 1))
+    repeated = engine.new((*before, extent * repeats, *after), a.dtype).root
+    engine.assign(repeated.reshape(*before, extent, repeats, *after), value)
+    return repeated
+
+
+@handles(np.tile)
+def _tile(engine: Engine, A: Array, reps: Any) -> Any:
+    counts = [reps] if type(reps) is int else list(reps)
+    if not all(type(count) is int and count > 0 for count in counts) or max(counts) == 1 or not A.flags.c_contiguous:
+        raise Unsupported("kernels tile an array in C's order, some positive number of times")
+    if engine.declines(A.size * math.prod(counts), [A]):
+        return HOST
+    pairs = list(itertools.zip_longest(counts[::-1], A.shape[::-1], fillvalue=1))[::-1]
+    value = engine.load(A.reshape([n for _, extent in pairs for n in (1, extent)]))
+    tiled = engine.new(tuple(map(math.prod, pairs)), A.dtype).root
+    engine.assign(tiled.reshape([n for pair in pairs for n in pair]), value)
+    return tiled
 
 
 @handles(np.meshgrid)

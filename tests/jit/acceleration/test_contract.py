@@ -132,6 +132,13 @@ def numpy_helpers(a, b):
 
 
 @SUPPORTED.append
+def repeats_and_padding(a, b):
+    padded = np.pad(a * 2, 1), np.pad(a.T * 2, ((1, 2), (0, 3)), constant_values=7), np.pad(a[0] + 1, (2, 0))
+    repeated = np.repeat(a * 2, 3, axis=-1), a.T.repeat(2), np.tile(a * 2, (2, 1, 3))
+    return padded, repeated, np.ptp(a * 2, axis=0), np.nansum(np.sqrt(a), 1), np.trace(a.T @ b, 1), sum([a * 2, b])
+
+
+@SUPPORTED.append
 def complex_parts(a, b):
     z = a + 1j * b
     z.real *= 2

@@ -50,6 +50,15 @@ def totals_keep_their_types(x, k):
 
 
 @GRID.append
+def an_inner_loop_that_ends_early(x, k):
+    for i in range(6):
+        for j in range(10):
+            x[i * 10 + j] += 1
+            if j == 4:
+                break
+
+
+@GRID.append
 def vouched(x, k):
     order = np.arange(60)[::-1].copy()
     for i in bw.prange(60):
@@ -154,3 +163,21 @@ def test_python_decides_what_a_kernel_cannot(statement, error, like_gpu):
     namespace = {"math": math}
     exec(f"def f(x, k):\n big = 1\n for i in range(60):\n  {statement}\n return big", namespace)
     check(namespace["f"], *inputs(), raises=error)
+
+
+@pytest.mark.parametrize(
+    ("python", "element", "result", "error"),
+    [
+        ("0.0", "x[i]", "1 / t", ZeroDivisionError),
+        ("0.0", "x[i]", "t / (i % 60)", ZeroDivisionError),
+        ("1e-50", "np.float32(x[i])", "np.log(t)", None),
+        ("2**24 + 1", "np.float32(x[i])", "t % 2", None),
+        ("True", "x[i] > 1", "t + t", None),
+        ("k[i]", "x[i]", "t // 0", None),
+    ],
+)
+def test_a_variable_with_two_types_keeps_the_meaning_of_each(python, element, result, error, either):
+    namespace = {"np": np}
+    body = f"t = {python}\n  if i and x[i] > 0: t = {element}\n  x[i] = {result}"
+    exec(f"def f(x, k):\n for i in range(60):\n  {body}", namespace)
+    check(namespace["f"], *inputs(), strict=False, raises=error)
