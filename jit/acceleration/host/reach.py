@@ -56,7 +56,7 @@ _QUIET: list[Any] = [[], (), {}, {}.items(), {}.values(), set(), "", "é", range
 _QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 _NUMPY_IN_PYTHON = (
-    "diff outer stack vstack hstack dstack column_stack append tril triu split array_split "
+    "diff outer vstack hstack dstack column_stack append tril triu split array_split "
     "fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn fft.fftshift fft.ifftshift"
 )
 FOLLOWED = {

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import inspect
 import operator
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from types import CellType, CodeType, FunctionType
@@ -55,13 +56,15 @@ class Translation:
 
 
 _translations: dict[int, Translation] = {}
+_lock = threading.RLock()
 
 
 def translation_of(code: CodeType, internal: bool = False) -> Translation:
     """Return a function's translation. The steps of an `internal` one count as its caller's."""
     found = _translations.get(id(code))
     if found is None:
-        found = _translations[id(code)] = Translation(code, internal)
+        with _lock:  # CPython 3.11 can fail when two threads build syntax trees at once.
+            found = _translations[id(code)] = Translation(code, internal)
         weakref.finalize(code, _translations.pop, id(code), None).atexit = False
     return found
 

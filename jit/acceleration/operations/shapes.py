@@ -218,6 +218,13 @@ def _concatenate(
     return _join(engine, [array_operand(array) for array in arrays], axis, None, False)
 
 
+@handles(np.stack)
+def _stack(engine: Engine, arrays: Any, axis: int = 0) -> Any:
+    if type(arrays) is np.ndarray or len({array_operand(array).shape for array in arrays}) != 1:
+        raise Unsupported("only a sequence of arrays of one shape is stacked")
+    return _join(engine, [np.expand_dims(array, operator.index(axis)) for array in arrays], axis, None, False)
+
+
 def _join(engine: Engine, arrays: list[Array], axis: int, dtype: Any, in_c_order: bool) -> Any:
     if engine.declines(sum(array.size for array in arrays), arrays):
         return HOST
