@@ -417,4 +417,5 @@ def _overlap(distance: int, first: tuple[Shape, Shape, int], second: tuple[Shape
         layout.host_view((1 << 46) + offset, shape, strides, np.dtype(f"V{itemsize}"), None)
         for offset, (shape, strides, itemsize) in ((distance, first), (0, second))
     ]
-    return bool(np.may_share_memory(views[0], views[1], 1000))
+    effort: Any = 1000  # Past this, NumPy assumes that they do.
+    return bool(np.may_share_memory(views[0], views[1], effort))
