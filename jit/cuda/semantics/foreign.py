@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from bytewarp.cuda.semantics.numbers import primitive, type_of
+import numpy as np
+
+from bytewarp.cuda.semantics.numbers import cast, common_type, primitive, type_of
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.values.abstract import Abstract, Array, Method, Static, Tuple
+from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, Tuple
 
 _BY_NAME = {
     ("numba", "prange"): range,
@@ -37,8 +40,29 @@ def implementation(callee: Any) -> Any:
 def _call_compiled(context: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     compiled = context.static(function, "a function")
     if not hasattr(compiled, "py_func"):
-        compiled = context.reads.fixed(compiled, "_dispatcher")
+        return _call_vectorized(context, compiled, arguments, keywords)
+    if hasattr(compiled, "_can_compile") and not context.reads.fixed(compiled, "_can_compile"):
+        raise CompileError(
+            f"a kernel cannot call {compiled.__name__}(), which Numba has compiled for the host with a signature",
+            "remove the signature, or use cuda.jit(signature, device=True)",
+        )
     return context.call(context.reads.fixed(compiled, "py_func"), arguments, keywords)
+
+
+def _call_vectorized(
+    context: Context, ufunc: Any, arguments: Sequence[Abstract], keywords: dict[str, Abstract]
+) -> Abstract:
+    """With signatures, the first to which the arguments cast safely converts them and the result."""
+    function = context.reads.fixed(context.reads.fixed(ufunc, "_dispatcher"), "py_func")
+    if not context.reads.fixed(ufunc, "_frozen"):
+        return context.call(function, arguments, keywords)
+    given = [common_type(context, [value], ufunc.__name__).dtype for value in arguments]
+    for loop in context.reads.contents(context.reads.fixed(ufunc, "types")):
+        *inputs, output = [number for code in loop.replace("->", "") if (number := NumberType.of_dtype(np.dtype(code)))]
+        if len(given) == len(inputs) and all(np.can_cast(a, b.dtype) for a, b in zip(given, inputs, strict=True)):
+            converted = [cast(context, *pair) for pair in zip(arguments, inputs, strict=True)]
+            return cast(context, context.call(function, converted, keywords), output)
+    raise CompileError(f"no signature of {ufunc.__name__}() takes ({', '.join(map(str, given))})")
 
 
 def _overloads(function: Any) -> list[Any]:

@@ -27,10 +27,11 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.arithmetic import fast
 from bytewarp.tracer import library, types
 from bytewarp.tracer.context import Context
+from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
 from bytewarp.tracer.semantics.conversion import convert
 from bytewarp.tracer.semantics.formulas import c_math
-from bytewarp.tracer.values.abstract import Abstract, Method, NumberType, Static, Tuple
+from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, Tuple
 
 APPROXIMATE: dict[str, Any] = {
     **{name: getattr(fast, name) for name in "exp exp2 log log2 pow sin cos tanh sqrt".split()},
@@ -92,10 +93,17 @@ def _range(context: Context, *bounds: Abstract) -> Abstract:
     return _as_python(context, range, *whole)
 
 
+def _as_classes(context: Context, classes: Abstract) -> Abstract:
+    if isinstance(classes, Tuple):
+        return Tuple([_as_classes(context, item) for item in classes.items])
+    is_type = isinstance(classes, Static) and numba_types.is_type(classes.value)
+    return Static(dtype_of(context, classes).type) if is_type else classes
+
+
 @_replaces(isinstance)
 def _isinstance(context: Context, value: Abstract, classes: Abstract) -> Abstract:
-    """An int64 is an `int` however it was computed, and likewise a bool."""
-    number = type_of(value)
+    """An int64 is an `int` however it was computed, and likewise a bool. A type object stands for NumPy's class."""
+    number, classes = type_of(value), _as_classes(context, classes)
     if number in (BOOL, INT64):
         python = _as_python(context, isinstance, convert(context, value, number._replace(weak=True)), classes)
         return context.operate("or_", python, _as_python(context, isinstance, typed(value), classes))
@@ -157,9 +165,30 @@ def _cast(context: Context, type: Abstract, value: Any = 0, *imaginary: Abstract
     return cast(context, value, number)
 
 
+def _broadcast_element(operand: Any, index: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    if not isinstance(operand, np.ndarray):
+        return operand
+    skipped = len(shape) - operand.ndim
+    for axis in unroll(operand.ndim):
+        assert operand.shape[axis] in (1, shape[skipped + axis]), "an input does not broadcast to the output"
+    return operand[tuple([min(index[skipped + axis], extent - 1) for axis, extent in enumerate(operand.shape)])]
+
+
+def _over_elements(ufunc: Any, out: Any, *inputs: Any) -> Any:
+    for index in np.ndindex(out.shape):
+        out[index] = ufunc(*[_broadcast_element(operand, index, out.shape) for operand in inputs])
+    return out
+
+
 @primitive("ufunc")
 def _with_typed_arguments(context: Context, function: Abstract, *arguments: Abstract) -> Abstract:
-    return _as_python(context, context.static(function, "a function"), *map(typed, arguments))
+    """Given an output array after its inputs, the calling thread fills all of it."""
+    ufunc, values = context.static(function, "a function"), [typed(context.plain(value)) for value in arguments]
+    if ufunc.nout == 1 and len(values) == ufunc.nin + 1 and isinstance(out := values[-1], Array):
+        if any(isinstance(value, Array) and value.ndim > out.ndim for value in values):
+            raise CompileError(f"an input of np.{ufunc.__name__}() has more axes than its output")
+        return context.call(_over_elements, [function, out, *values[:-1]])
+    return _as_python(context, ufunc, *values)
 
 
 def implementation(callee: Any, fastmath: bool) -> Any:

@@ -62,6 +62,21 @@ def test_kernels_call_numbas_own_functions_and_types():
     assert x[0, 0] == 6
 
 
+def test_the_signatures_of_numbas_own_functions_are_not_ignored():
+    numba = pytest.importorskip("numba")
+    third = numba.vectorize(["int32(int32)", "float32(float64)"])(lambda x: x / 3)
+    on_host = numba.njit("int32(int32)")(lambda x: x / 3)
+
+    out = np.zeros(1)
+    for x, expected in (np.int16(7), 2), (7.0, float(np.float32(7 / 3))):
+        cuda.jit(lambda x, out: out.fill(third(x)))[1, 1](x, out)
+        assert out[0] == expected
+    with pytest.raises(bw.CompileError, match="no signature"):
+        cuda.jit(lambda out: out.fill(third(1j)))[1, 1](out)
+    with pytest.raises(bw.CompileError, match="with a signature"):
+        cuda.jit(lambda out: out.fill(on_host(1)))[1, 1](out)
+
+
 def test_an_overload_replaces_its_function():
     numba = pytest.importorskip("numba")
     extending = pytest.importorskip("numba.extending")

@@ -144,3 +144,36 @@ def test_fastmath_applies_to_its_own_function_only():
 
     assert cuda.compile_ptx(both, "(f4[:],)", cc=(9, 0))[0].count("sin.approx") == 1
     assert "div.approx" in cuda.compile_ptx(lambda x: x.fill(x[0] / x[1]), "(f4[:],)", fastmath=True)[0]
+
+
+def test_a_ufunc_fills_an_output_array():
+    @cuda.jit
+    def fill(x, sines, angles, halves):
+        np.sin(x, sines)
+        np.arctan2(sines[:, :1], x[0], angles)
+        np.multiply(x[1], 0.5, halves)
+
+    x = np.arange(6.0).reshape(2, 3)
+    sines, angles, halves = np.zeros_like(x), np.zeros_like(x), np.zeros(3, int32)
+    fill[1, 1](x, sines, angles, halves)
+    np.testing.assert_allclose(sines, np.sin(x))
+    np.testing.assert_allclose(angles, np.arctan2(np.sin(x[:, :1]), x[0]))
+    assert halves.tolist() == [1, 2, 2]
+
+
+def test_a_ufunc_refuses_inputs_that_do_not_broadcast():
+    negate = cuda.jit(lambda x, out: np.negative(x, out)[:0].fill(0))
+    with pytest.raises(bw.KernelError, match="does not broadcast"):
+        negate[1, 1](np.ones(2), np.ones(3))
+    with pytest.raises(bw.CompileError, match="more axes"):
+        negate[1, 1](np.ones((2, 3)), np.ones(3))
+
+
+def test_isinstance_takes_type_objects():
+    @cuda.jit
+    def classify(x, out):
+        out[0], out[1] = isinstance(x, cuda.float32), isinstance(x, (cuda.int32, cuda.float64))
+
+    for value, expected in (F32, [True, False]), (I32, [False, True]), (1.5, [False, True]), (1, [False, False]):
+        classify[1, 1](value, out := np.zeros(2, bool))
+        assert out.tolist() == expected
