@@ -48,6 +48,10 @@ def admit(
     if options.safe or options.shapes or arguments.disjoint:
         _check_shapes(options.shapes, arrays)
         disjoint = [name for name in arrays if _is_disjoint(name, arguments)]
+        for name in disjoint:
+            # An unaligned or byte-swapped array reaches the device as a packed copy, which would hide its layout.
+            given = arguments.arrays[name]
+            _check_layout(name, given if isinstance(given, np.ndarray) else arrays[name])
         _check_overlaps(arrays, disjoint, written if options.safe else [])
         dimensions = tuple(known.dimensions for known in facts.values())
         variant.admitted.add(dimensions)
@@ -79,21 +83,23 @@ def _check_shapes(shapes: Shapes, arrays: Mapping[str, DeviceArray]) -> None:
                 )
 
 
+def _check_layout(name: str, array: DeviceArray | np.ndarray[Any, Any]) -> None:
+    if _overlaps_itself(array):
+        raise LaunchError(
+            f"argument {name!r} is a DisjointSlice, but may overlap itself: its shape is {tuple(array.shape)} and "
+            f"its strides are {tuple(array.strides)}; pass a copy"
+        )
+
+
 def _check_overlaps(arrays: Mapping[str, DeviceArray], disjoint: list[str], updated: list[str]) -> None:
-    """A `DisjointSlice` must share no byte with itself or another argument, nor must what a safe kernel updates."""
-    for name in disjoint:
-        if _overlaps_itself(array := arrays[name]):
-            raise LaunchError(
-                f"argument {name!r} is a DisjointSlice, but may overlap itself: its shape is {tuple(array.shape)} and "
-                f"its strides are {tuple(array.strides)}; pass a copy"
-            )
+    """A `DisjointSlice` must share no byte with another argument, nor must what a safe kernel updates."""
     for name, other in itertools.product(dict.fromkeys([*disjoint, *updated]), arrays):
         if name != other and _share_memory(arrays[name], arrays[other]):
             role = "a DisjointSlice" if name in disjoint else "updated by a safe kernel"
             raise LaunchError(f"argument {name!r} is {role}, but overlaps argument {other!r}; pass a copy of one")
 
 
-def _overlaps_itself(array: DeviceArray) -> bool:
+def _overlaps_itself(array: DeviceArray | np.ndarray[Any, Any]) -> bool:
     """Accept a layout in which each axis steps over all of the finer ones, as any slice or transpose does."""
     reach = array.dtype.itemsize
     for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):

@@ -152,3 +152,14 @@ def test_the_disk_cache_tells_an_annotated_function_from_its_twin():
         make(bw.DisjointSlice)[1, 1](np.zeros(1))
     with pytest.raises(bw.SafetyError):
         make(np.ndarray).with_options(safe=True)[1, 1](np.zeros(1))
+
+
+@pytest.mark.parametrize(("dtype", "stride"), [("f8", 4), ("c16", 8), (">f8", 0)])
+def test_an_array_that_is_copied_for_the_launch_may_not_overlap_itself(dtype, stride):
+    @bw.kernel(safe=True)
+    def fill(out: bw.DisjointSlice):
+        for i in out.indices():
+            out[i] = i
+
+    with pytest.raises(bw.LaunchError, match="'out' is a DisjointSlice, but may overlap itself"):
+        fill[1, 8](as_strided(np.zeros(8, dtype), (8,), (stride,)))
