@@ -248,8 +248,18 @@ class Engine(Memory):
             buffer.pending = None
             del self.waiting[buffer]
 
+    @property
+    def _least_kept(self) -> int:
+        """The weight from which storing an expression is cheaper than repeating it."""
+        return 48 if self.on_gpu else 16
+
+    def will_keep(self, array: Array) -> bool:
+        """Say whether a pending array will be stored, even if it is fused into its first use."""
+        buffer = self.find(array)
+        return bool(buffer and buffer.named and buffer.pending and buffer.pending.weight >= self._least_kept)
+
     def _worth_keeping(self, values: list[Node], shape: Shape, chosen: list[Buffer]) -> list[Buffer]:
-        least = 48 if self.on_gpu else 16
+        least = self._least_kept
         if max(value.weight for value in values) < least:
             return []
         costly = (node.buffer for node in nodes.parts(values) if node.weight >= least and node.shape == shape)

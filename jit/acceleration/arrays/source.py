@@ -153,11 +153,14 @@ def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Optio
     *outer, width = extents
     rows = math.prod(outer)
     if outer and width >= _SHORTEST_ROW:
-        block, layers = _row_block(width, on_gpu), ceil_divide(rows, _TALLEST_GRID)
+        block, fewest = _row_block(width, on_gpu), ceil_divide(rows, _TALLEST_GRID)
+        layers = next((count for count in range(fewest, _TALLEST_GRID) if not rows % count), fewest)
         launch = (ceil_divide(width, block), ceil_divide(rows, layers), layers), block
         row, guard = "bw.block_idx.y", f"i{len(outer)} < {writer.number(width)}"
-        if layers > 1:  # Only then, because LLVM does not vectorise past a second test.
-            row, guard = f"bw.block_idx.z * bw.grid_dim.y + {row}", f"{guard} and row < {writer.number(rows)}"
+        if layers > 1:
+            row = f"bw.block_idx.z * bw.grid_dim.y + {row}"
+        if rows % layers:  # Only then, because LLVM does not vectorise past a second test.
+            guard = f"{guard} and row < {writer.number(rows)}"
         head = [f"i{len(outer)} = bw.global_id()", f"row = {row}", f"if {guard}:"]
         body = writer.unravel("i", tuple(outer), "row")
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
 
 
 _ABOVE, _BELOW = _lambert(16)
+_POWERS_OF_TWO = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
+_ROUNDER = 1.5 * 2**52
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
@@ -33,6 +36,14 @@ def tanh(x: Any) -> Any:
     return np.float32(wide * _polynomial(_ABOVE, wide * wide) / _polynomial(_BELOW, wide * wide))
 
 
+def exp(x: Any) -> Any:
+    """Adding `_ROUNDER` leaves the nearest integer in a float64's low bits, from where it becomes an exponent."""
+    twos = np.clip(np.float64(x) * math.log2(math.e), -200, 200)
+    rounded = twos + _ROUNDER
+    scale = ((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+    return np.float32(_polynomial(_POWERS_OF_TWO, twos - (rounded - _ROUNDER)) * scale)
+
+
 def magnitude(z: Any) -> Any:
     x, y = abs(z.real), abs(z.imag)
     larger, smaller = np.where(x > y, x, y), np.where(x > y, y, x)
@@ -41,6 +52,7 @@ def magnitude(z: Any) -> Any:
 
 
 FORMULAS: dict[tuple[Any, Any], Any] = {
+    (np.exp, np.dtype(np.float32)): exp,
     (np.tanh, np.dtype(np.float32)): tanh,
     (np.absolute, np.dtype(np.complex64)): magnitude,
     (np.absolute, np.dtype(np.complex128)): magnitude,

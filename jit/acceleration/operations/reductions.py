@@ -68,7 +68,8 @@ def _stays(engine: Engine, array: Array) -> bool:
     if engine.declines(array.size if array.ndim else 0, [array]):
         return True
     # With nothing to fuse, NumPy's vector loops are as fast as the memory.
-    return not engine.mirrored and not engine.is_away(array) and on_host(engine, array) is HOST
+    unfused = not engine.mirrored and (not engine.is_away(array) or engine.will_keep(array))
+    return unfused and on_host(engine, array) is HOST
 
 
 @handles("ufunc.reduce")

@@ -417,8 +417,9 @@ def test_a_loop_is_replayed_only_if_its_rounds_are_alike(statement, replays):
     assert ("replay" in bw.accelerate(namespace["f"]).explain(*inputs())) == replays
 
 
-def test_more_rows_than_one_axis_of_a_grid_holds():
-    check(lambda column, row: column + row, np.arange(70_001, dtype=np.int32)[:, None], np.arange(50, dtype=np.int32))
+@pytest.mark.parametrize("rows", [65_537, 70_000])
+def test_more_rows_than_one_axis_of_a_grid_holds(rows):
+    check(lambda column, row: column + row, np.arange(rows, dtype=np.int32)[:, None], np.arange(50, dtype=np.int32))
 
 
 def test_a_full_gpu_leaves_the_work_to_the_cpu(monkeypatch):

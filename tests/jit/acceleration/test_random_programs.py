@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+import bytewarp as bw
 from bytewarp.acceleration.operations.elementwise import COSTS
 from tests.jit.acceleration.support import check
 
@@ -80,6 +81,14 @@ def test_a_random_program(seed, request):
     dtype = [np.float64, np.int64, np.float32][seed % 3]
     whole, other = (rng.integers(-5, 6, shape).astype(dtype) for shape in ((SIDE + 3, SIDE + 4), (SIDE, SIDE)))
     check(namespace["program"], whole, other, strict="sort" not in text)
+
+
+def test_float32_exponentials_over_their_whole_range():
+    x = np.append(np.linspace(-110, 95, 9999), [np.nan, np.inf, -np.inf, 1e30, -1e30, 1e-30]).astype(np.float32)
+    for ufunc in (np.exp, np.tanh):
+        with np.errstate(all="ignore"):
+            expected = ufunc(x.astype(float)).astype(np.float32)
+            np.testing.assert_allclose(bw.accelerate(ufunc, strict=True)(x), expected, 4e-7, 1e-44)
 
 
 @pytest.mark.parametrize("dtype", os.environ.get("DTYPES", "int8 float64").split())
