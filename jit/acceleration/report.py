@@ -20,7 +20,7 @@ class Site(NamedTuple):
 
     location: Location
     named: bool = False
-    """Its result goes to a variable."""
+    """Its result goes to a variable, or to the caller."""
 
 
 class Report:

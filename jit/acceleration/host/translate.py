@@ -102,6 +102,8 @@ class _Writer:
         self._lines: list[tuple[str, int]] = []
         self._depth, self._line = 2, self.code.co_firstlineno
         self._site = ""
+        ends = (block.instructions[-1] for block in program.blocks)
+        self._returned = {end.arguments[0] for end in ends if end.op is Op.RETURN}
 
     def compile(self) -> CodeType:
         guarded = any(step.op is Op.SPECIAL for block in self.program.blocks for step in block.instructions)
@@ -203,7 +205,7 @@ class _Writer:
 
     def _locate(self, step: Instruction) -> None:
         self._line = step.position.line or self._line
-        named = any(not target.startswith("$") for target in step.targets)
+        named = any(not target.startswith("$") or target in self._returned for target in step.targets)
         site = Site(Location(self.code.co_filename, self._line, self.code.co_name), named)
         self._site = "None" if self.internal else self.constant(site)
 
