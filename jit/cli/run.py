@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if not os.path.exists(options.script):
+    if not (os.path.isfile(options.script) or os.path.isfile(os.path.join(options.script, "__main__.py"))):
         raise UsageError(f"there is no file {options.script}")
     # The script's child processes inherit these.
     if options.target or options.sanitize:

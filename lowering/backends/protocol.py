@@ -86,6 +86,8 @@ _BACKENDS: dict[str, Backend | str] = {
 
 def register_backend(backend: Backend) -> None:
     """Make a back end known by its name. A package can do the same with an entry point in `bytewarp.backends`."""
+    if missing := [name for name in ("name", "target", "dialect", "compile") if not hasattr(backend, name)]:
+        raise CompileError(f"{backend!r} is not a back end", f"it lacks {', '.join(missing)}")
     _BACKENDS[backend.name] = backend
 
 

@@ -225,3 +225,8 @@ def test_a_back_end_may_be_given_as_an_object(target):
     backend = Listing(target, "cpu" if target == "cpu" else "nvptx", [])
     assert evaluate(storing(lambda x: -x, backend=backend), 2.0) == -2
     assert len(backend.seen) == 1 and extend.parse_module(backend.seen[0]).kernel
+
+
+def test_registering_what_is_not_a_back_end_is_refused():
+    with pytest.raises(bw.CompileError, match="lacks name, target, dialect, compile"):
+        bw.extend.register_backend(3)
