@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bytewarp.variants.variant import Variant
 
 _MOST_ADMITTED = 4096
-_MOST_WORK = 1 << 20
+_MOST_WORK: Any = 1 << 20  # The stubs of some NumPy releases allow only -1 and 0.
 """Whether two strided views share a byte is a hard problem. Those that would take longer are refused."""
 
 
