@@ -3,49 +3,65 @@
 from __future__ import annotations
 
 from bytewarp.lowering.backends.cpu.interior import implied
-from bytewarp.lowering.backends.cpu.records import Reason
+from bytewarp.lowering.backends.cpu.records import Reason, Spin
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.intrinsics.emulation import suspend
+from bytewarp.lowering.intrinsics.emulation import record, suspend
 from bytewarp.lowering.operations import POLL
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Function, Opcode, Operation, Value
 
 INTERRUPT = Opcode("cpu_interrupt", Effect.ORDER, doc="Ends the thread if the host has asked the launch to stop.")
+MARK_SPIN = Opcode("cpu_mark_spin", Effect.ORDER, doc="Tells the scheduler that a spin loop begins or ends.")
 
 _SHORT = 256
 """A loop with at most this many rounds is left alone, so that LLVM can unroll it and vectorise the threads."""
 
 
 def prepare_loops(function: Function, can_suspend: bool) -> None:
-    """Put a suspension or an `INTERRUPT` on each back edge that needs one."""
+    """Put a suspension or an `INTERRUPT` on each back edge that needs one, and mark the bounds of spin loops."""
     flow = Flow(function)
     loops = flow.loops()
     if not loops:
         return
     used = {value for operation in function.operations() for value in operation.operands}
     used.update(value for block in flow.blocks for edge in block.terminator.edges for value in edge.arguments)
+    operations = {header: [it for block in body for it in block.operations] for header, body in loops.items()}
+    waits = {
+        header: [it for it in operations[header] if can_suspend and _may_wait(it) and used.intersection(it.results)]
+        for header in loops
+    }
+    giving_way = [header for header in loops if waits[header] or any(it.opcode is suspend for it in operations[header])]
+    spinning = _spin_loops(flow, {header: loops[header] for header in giving_way})
     additions = []
     counters: set[Value] = set()
     for header, body in loops.items():
-        operations = [operation for block in body for operation in block.operations]
-        waits = [operation for operation in operations if _may_wait(operation) and used.intersection(operation.results)]
         counters |= (own_counters := _short_counters(flow, body, counters))
-        steady = all(edge.arguments == header.parameters for _, edge in flow.back_edges(header))
-        steady = steady and all(map(_is_steady, operations))
-        for operation in operations:
-            if steady and operation.opcode is suspend:
+        for operation in operations[header] if header in spinning else ():
+            if operation.opcode is suspend and operation.attributes["reason"] == Reason.PAUSE:
                 operation.attributes = {"reason": Reason.SPIN}
         for source, edge in flow.back_edges(header):
             if any(_ends_the_turn(operation) for operation in source.operations):
                 continue
-            if waits and can_suspend:
-                reason = Reason.SPIN if steady else Reason.PAUSE
-                additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[0].location)))
+            if waits[header]:
+                reason = Reason.SPIN if header in spinning else Reason.PAUSE
+                additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[header][0].location)))
             elif not own_counters:
                 additions.append((edge, Operation(INTERRUPT, [], location=source.terminator.location)))
-    for edge, operation in additions:
+    entries, exits = [], []
+    for header in spinning:
+        if not any(header in loops[other][1:] for other in spinning):
+            inside = set(loops[header])
+            entries += [(edge, _mark(Spin.ENTERED)) for source, edge in flow.incoming[header] if source not in inside]
+            edges = (edge for block in loops[header] for edge in block.terminator.edges)
+            exits += [(edge, _mark(Spin.OUTSIDE)) for edge in edges if edge.target not in inside]
+    # What is inserted last on an edge runs first.
+    for edge, operation in (*entries, *additions, *exits):
         _insert(function, edge, operation)
+
+
+def _mark(spin: int) -> Operation:
+    return Operation(MARK_SPIN, [], [], {"spin": spin})
 
 
 def _may_wait(operation: Operation) -> bool:
@@ -56,10 +72,28 @@ def _ends_the_turn(operation: Operation) -> bool:
     return operation.opcode is suspend and operation.attributes["reason"] != Reason.WARP
 
 
-def _is_steady(operation: Operation) -> bool:
+def _spin_loops(flow: Flow, loops: dict[Block, list[Block]]) -> list[Block]:
+    """Return the headers of those loops that change nothing, and so can end only through another thread."""
+    requests: set[Value] = set()  # Pointers into the thread's record, where it says what it waits for.
+    for operation in (it for block in flow.blocks for it in block.operations) if loops else ():
+        if operation.opcode is record and operation.attributes["scope"] == "thread":
+            requests.add(operation.result)
+        elif operation.opcode is ops.OFFSET and operation.operands[0] in requests:
+            requests.add(operation.result)
+    steady = {
+        header: all(edge.arguments == header.parameters for _, edge in flow.back_edges(header))
+        and all(_is_steady(operation, requests) for block in body for operation in block.operations)
+        for header, body in loops.items()
+    }
+    return [header for header, body in loops.items() if all(steady.get(block, True) for block in body)]
+
+
+def _is_steady(operation: Operation, requests: set[Value]) -> bool:
     """Say whether doing it again, with the same operands, changes nothing."""
     if operation.opcode is suspend:
-        return operation.attributes["reason"] in (Reason.PAUSE, Reason.SPIN)
+        return operation.attributes["reason"] in (Reason.PAUSE, Reason.WARP, Reason.BARRIER)
+    if operation.opcode is ops.STORE:
+        return operation.operands[0] in requests
     harmless = not operation.opcode.effects & (Effect.WRITE | Effect.ORDER)
     return harmless or operation.opcode in (*ops.TERMINATORS, POLL) or bool(operation.attributes.get("steady"))
 

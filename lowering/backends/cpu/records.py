@@ -34,6 +34,12 @@ class Reason:
     """It could go on."""
 
 
+class Spin:
+    """A thread sets OUTSIDE and ENTERED. The scheduler turns ENTERED into INSIDE when the thread next gives way."""
+
+    OUTSIDE, ENTERED, INSIDE = range(3)
+
+
 class Plan:
     """What the scheduler is told about a kernel."""
 
@@ -62,7 +68,9 @@ class Thread:
     STALLED = 13
     """Set while it is BLOCKED, and cleared by the thread when its condition comes true."""
     CLUSTER_ARRIVALS, GRID_PHASE = range(14, 16)
-    WORDS = 16
+    SPIN = 16
+    """Where it is with respect to loops that change nothing: a `Spin`."""
+    WORDS = 17
 
 
 class Warp:

@@ -7,6 +7,7 @@ import struct
 from bytewarp.errors import Location
 from bytewarp.lowering import status
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuEmitter
+from bytewarp.lowering.backends.cpu.loops import MARK_SPIN
 from bytewarp.lowering.backends.cpu.records import (
     RECORD_ALIGNMENT,
     Block,
@@ -122,6 +123,8 @@ class ScheduledEmitter(CpuEmitter):
             (value,) = operation.operands
             place = self.offset(self.context["thread"], self._frame + attributes["offset"])
             self.store(self.operand(value), place, value.type.size)
+        elif opcode is MARK_SPIN:
+            self.set_field(self.context["thread"], Thread.SPIN, attributes["spin"])
         elif opcode is LEAVE:
             self.set_field(self.context["thread"], Thread.POINT, attributes["point"])
             self.do(f"ret i64 {attributes['reason']}")

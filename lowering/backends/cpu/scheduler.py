@@ -19,6 +19,7 @@ from bytewarp.lowering.backends.cpu.records import (
     Block,
     Plan,
     Reason,
+    Spin,
     Thread,
     Warp,
     round_up,
@@ -91,6 +92,7 @@ def start_threads(plan: Any, block: Any, threads: Any) -> None:
         thread = words(address)
         thread[Thread.X], thread[Thread.Y], thread[Thread.Z], thread[Thread.RANK] = x, y, z, rank
         thread[Thread.POINT] = thread[Thread.STALLED] = thread[Thread.CLUSTER_ARRIVALS] = thread[Thread.GRID_PHASE] = 0
+        thread[Thread.SPIN] = Spin.OUTSIDE
         thread[Thread.WARP] = block[Block.WARPS] + (rank >> 5) * plan[Plan.WARP_BYTES]
         if plan[Plan.THREAD_CLEARED]:
             call_library("memset", address + 8 * Thread.WORDS, 0, plan[Plan.THREAD_CLEARED])
@@ -158,9 +160,11 @@ def run_warp(plan: Any, parameters: Any, block: Any, warp: Any, index: Any) -> A
         bit = 1 << lane
         ready ^= bit
         thread = lane_of(plan, warp, lane)
-        point = thread[Thread.POINT]
         reason = thread[Thread.REASON] = call_address(plan[Plan.STEP], parameters, thread, block)
         achieved = MOVED
+        if thread[Thread.SPIN] != Spin.OUTSIDE:
+            achieved = SPINNING if thread[Thread.SPIN] == Spin.INSIDE else MOVED
+            thread[Thread.SPIN] = Spin.INSIDE
         if reason == Reason.BARRIER or reason == Reason.ARRIVAL:
             warp[Warp.AT_BARRIER] |= bit
         elif reason == Reason.WARP:
@@ -174,8 +178,6 @@ def run_warp(plan: Any, parameters: Any, block: Any, warp: Any, index: Any) -> A
             if reason == Reason.BLOCKED:
                 achieved = IDLE if thread[Thread.STALLED] else MOVED
                 thread[Thread.STALLED] = 1
-            elif reason == Reason.SPIN and point == thread[Thread.POINT]:
-                achieved = SPINNING
         outcome = max(outcome, achieved)
         # All lanes that have met run before any meet again, so none finds the values that it came for overwritten.
         if not ready and warp[Warp.MEETING]:

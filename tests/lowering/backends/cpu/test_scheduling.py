@@ -105,10 +105,15 @@ def test_a_grid_sync_that_a_block_skips_is_a_deadlock():
     assert waiting_lines(stuck, caught.value) == [3] and caught.value.block == (1, 0, 0)
 
 
-def test_a_lock_that_is_never_released_is_a_deadlock(monkeypatch):
-    monkeypatch.setattr(scheduler, "SPIN_SECONDS", 0)
+@pytest.fixture
+def impatient(monkeypatch):
+    """Have threads that only spin count as a deadlock at once."""
+    monkeypatch.setattr(scheduler, "SPIN_SECONDS", -1)
     monkeypatch.setattr(backend, "_scheduler_code", backend._scheduler_code.__wrapped__)
+    monkeypatch.setenv("BYTEWARP_CACHE_SIZE", "0")
 
+
+def test_a_lock_that_is_never_released_is_a_deadlock(impatient):
     @bw.kernel
     def greedy(lock):
         while bw.atomic.compare_and_swap(lock, 0, 0, 1):
@@ -117,6 +122,48 @@ def test_a_lock_that_is_never_released_is_a_deadlock(monkeypatch):
     with pytest.raises(bw.KernelError, match="deadlock.*spin loop") as caught:
         greedy[2, 2](np.zeros(1, np.int32))
     assert waiting_lines(greedy, caught.value) == [2]
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda: None, bw.warp.sync, lambda: bw.sync_threads(2, 32), lambda: bw.sync_any(True, 2, 32)]
+)
+def test_polling_for_a_warp_whose_barrier_cannot_fill_is_a_deadlock(impatient, wait):
+    @bw.kernel
+    def stuck(flag):
+        if bw.thread_idx.x < 32:
+            bw.sync_threads(1, 96)
+            bw.atomic.store(flag, 0, 1)
+        while not bw.atomic.load(flag, 0):
+            wait()
+
+    with pytest.raises(bw.KernelError, match="deadlock.*at a barrier") as caught:
+        stuck[2, 64](np.zeros(1, np.int32))
+    assert waiting_lines(stuck, caught.value)[0] == 3
+
+
+@pytest.mark.parametrize("wait", [lambda: None, bw.warp.sync])
+def test_threads_that_take_turns_through_one_spin_loop_are_no_deadlock(impatient, wait):
+    @bw.kernel
+    def rally(turn, rounds):
+        side = bw.thread_idx.x // 32
+        for stroke in range(side, rounds, 2):
+            while bw.atomic.load(turn, 0) != stroke:
+                wait()
+            bw.warp.sync()
+            if bw.thread_idx.x % 32 == 0:
+                bw.atomic.add(turn, 0, 1)
+
+    @bw.kernel
+    def pair(turn, rounds):
+        for stroke in range(bw.thread_idx.x, rounds, 2):
+            while bw.atomic.load(turn, 0) != stroke:
+                pass
+            bw.atomic.add(turn, 0, 1)
+
+    for launch in (rally[1, 64], pair[1, 2]):
+        turn = np.zeros(1, np.int32)
+        launch(turn, 1000)
+        assert turn[0] == 1000
 
 
 def test_a_failed_check_is_reported_and_not_the_deadlock_that_follows():
