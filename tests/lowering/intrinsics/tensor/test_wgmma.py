@@ -146,8 +146,9 @@ def from_the_last_turn(x):
 
 
 @pytest.mark.parametrize("kernel", [not_awaited, not_committed, still_pending, awaited_on_one_path, from_the_last_turn])
-def test_reading_an_accumulator_in_flight(kernel):
-    error = refusal(kernel, np.zeros(2, np.float32))
+@pytest.mark.parametrize("arch", ["sm_90", "cpu"])
+def test_reading_an_accumulator_in_flight(kernel, arch):
+    error = refusal(kernel, np.zeros(2, np.float32), arch=arch)
     assert "still in flight" in error.cause and "x[0] = total.values[0]" in error.location.render()
     assert "wgmma.multiply(" in str(error)
 
