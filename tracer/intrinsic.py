@@ -44,3 +44,14 @@ class Primitive:
             raise CompileError(f"{self.rule.__name__.strip('_')}(): {error}") from None
         bound.apply_defaults()
         return lift(self.rule(context, *map(lift, bound.args), **{name: lift(v) for name, v in bound.kwargs.items()}))
+
+
+class WithOnly(Primitive):
+    """An `__enter__` or `__exit__` that only a `with` statement may call, so that the two always pair up."""
+
+    def __init__(self, rule: Callable[..., Any]) -> None:
+        super().__init__(rule)
+        self.in_with = Primitive(rule)
+
+    def apply(self, context: Context, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+        raise CompileError(f"{self.rule.__qualname__} cannot be called by hand", "write a `with` statement")

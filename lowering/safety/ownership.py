@@ -14,7 +14,7 @@ from bytewarp.lowering.intrinsics import position
 from bytewarp.lowering.intrinsics.arguments import choice, whole_number
 from bytewarp.lowering.safety import markers
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.intrinsic import Primitive, WithOnly
 from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.mir.ir import Value, zero
 from bytewarp.tracer.semantics import arrays
@@ -22,6 +22,7 @@ from bytewarp.tracer.semantics.conversion import ALWAYS, choose, conjunction, to
 from bytewarp.tracer.signature import ArrayType
 from bytewarp.tracer.types import I64
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Maybe, Scalar, Static, Struct, Tuple, lift
+from bytewarp.tracer.values.describe import class_of
 
 MOST_THREADS = 1 << 62
 """Threads are numbered below this. A larger launch is refused."""
@@ -247,10 +248,12 @@ class DisjointType(ArrayType):
 class unsafe:
     """`with unsafe():` takes its body, and what that calls, out of the checks of races and collectives."""
 
-    @Primitive
+    @WithOnly
     def __enter__(context: Any, self: Abstract) -> None:
+        if context.reads.lookup(class_of(self, context.heap), "__exit__") is not unsafe.__exit__:
+            raise CompileError("a subclass of unsafe cannot replace __exit__", "write `with bw.unsafe(), other:`")
         context.emit(markers.ENTER)
 
-    @Primitive
+    @WithOnly
     def __exit__(context: Any, self: Abstract, *exception: Abstract) -> None:
         context.emit(markers.LEAVE)

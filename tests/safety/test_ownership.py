@@ -196,6 +196,30 @@ def test_unsafe_vouches_for_its_body_and_no_more():
         bw.kernel(scatter, safe=True)[1, 32](order, out, True)
 
 
+def test_only_a_with_statement_enters_unsafe():
+    enter = bw.unsafe.__enter__
+
+    class Endless(bw.unsafe):
+        def __exit__(self, *exception): ...
+
+    def by_hand(out):
+        bw.unsafe().__enter__()
+        out[0] = bw.thread_idx.x
+
+    def by_alias(out):
+        enter(None)
+        out[0] = bw.thread_idx.x
+
+    def by_subclass(out):
+        with Endless():
+            pass
+        out[0] = bw.thread_idx.x
+
+    for function in (by_hand, by_alias, by_subclass):
+        with pytest.raises(bw.CompileError, match="cannot be called by hand|cannot replace __exit__"):
+            bw.kernel(function, safe=True)[1, 32](np.zeros(1))
+
+
 @pytest.mark.parametrize(
     "raw",
     [

@@ -95,6 +95,10 @@ def _special(context: Context, name: str, owner: Abstract) -> Abstract:
             f"{context.describe(owner)} cannot be used in a kernel's `with` statement",
             "use a class whose __enter__ and __exit__ are written in Python",
         )
+    assert isinstance(method, abstract.Method)
+    function = method.items[0]
+    if isinstance(function, Static) and isinstance(function.value, WithOnly):
+        return method.with_item(0, Static(function.value.in_with))
     return method
 
 
