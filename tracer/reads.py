@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
+import contextlib
 import enum
 import hashlib
 import operator
@@ -28,9 +30,7 @@ class _Missing(enum.Enum):
 
 MISSING: Any = _Missing.MISSING
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), _Missing})
-_HEAP_TYPE = 1 << 9
-_ALWAYS_COMPARED = 16 << 10
-"""A read-only array can still change, through an older view or while its flag is lifted. A large one is trusted."""
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def _attribute(holder: Any, name: str) -> Any:
@@ -46,11 +46,13 @@ def _contents(holder: Any, _: None) -> tuple[Any, ...]:
     return tuple(holder.items() if isinstance(holder, dict) else holder)
 
 
-def _is_frozen(array: Any) -> bool:
-    is_large = array.nbytes > _ALWAYS_COMPARED
-    while isinstance(array, np.ndarray) and not array.flags.writeable:
-        array = array.base
-    return (array is None and is_large) or isinstance(array, bytes)
+def _has_elements(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...], data: bytes) -> bool:
+    """Compare a read-only array too: it can change through an older view, or while its flag is lifted."""
+    if array.dtype != dtype or array.shape != shape:
+        return False
+    # `startswith` compares in place, where `==` would need a copy.
+    is_buffer = array.ndim and array.flags.c_contiguous
+    return data.startswith(array if is_buffer else array.tobytes())
 
 
 _READERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -60,6 +62,8 @@ _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "fixed": _attribute,
     "contents": _contents,
     "array": lambda holder, _: (holder.dtype, holder.shape, holder.tobytes()),
+    "class": lambda holder, _: type(holder),
+    "subclass": issubclass,
 }
 
 
@@ -73,11 +77,9 @@ class Guard:
     value: Any
 
     def holds(self) -> bool:
-        if self.kind == "frozen":
-            return _is_frozen(self.holder) and (self.holder.dtype, self.holder.shape) == self.value[:2]
-        now = _READERS[self.kind](self.holder, self.key)
         if self.kind == "array":
-            return bool(now == self.value)
+            return _has_elements(self.holder, *self.value)
+        now = _READERS[self.kind](self.holder, self.key)
         return now is self.value or constant_key(now) == constant_key(self.value)
 
 
@@ -97,6 +99,21 @@ def _is_own(holder: Any) -> bool:
 def _is_shipped(holder: Any) -> bool:
     """Say whether bytewarp defines this function, class or instance."""
     return str(getattr(holder, "__module__", "")).startswith("bytewarp.")
+
+
+def _class_guard(value: Any) -> Guard | None:
+    """Return what notices an assignment to an instance's `__class__` or a class's `__bases__`, if Python allows one."""
+    cls = value if isinstance(value, type) else type(value)
+    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or _is_shipped(cls) or issubclass(cls, enum.Enum):
+        return None
+    if cls is not value:
+        return Guard("class", value, "__class__", cls)
+    return None if cls.__bases__ == (object,) else Guard("attribute", cls, "__bases__", cls.__bases__)
+
+
+def _named_class(name: str) -> Any:
+    module, _, path = name.partition(":")
+    return operator.attrgetter(path)(sys.modules[module])
 
 
 def _is_opaque(value: Any) -> bool:
@@ -176,6 +193,7 @@ class Reads:
         self._numbers: dict[int, int] = {}
         self._own: dict[int, Any] = {}
         self._reads: dict[tuple[str, int, Any], Guard] = {}
+        self._class_guards: list[Guard] = []
         self._steps: list[list[Any]] = []
         self._replayable = True
         self._roots = tuple(roots)
@@ -213,17 +231,27 @@ class Reads:
                 return found
         return MISSING
 
+    def is_subclass(self, cls: type, base: type) -> bool:
+        """Answer `issubclass`. An abstract base class can change its answer, through `register`."""
+        if type(base).__subclasscheck__ is type.__subclasscheck__:
+            return issubclass(cls, base)
+        key = "subclass", id(cls), id(base)
+        if key not in self._reads:
+            self._reads[key] = Guard("subclass", cls, base, issubclass(cls, base))
+            self._steps.append(["subclass", self._reference(cls), self._reference(base)])
+        return bool(self._reads[key].value)
+
     def forbid_replay(self) -> None:
         """Note that the trace depends on more of some object than these reads describe, so only identity tells."""
         self._replayable = False
 
     def guards(self) -> list[Guard]:
-        guards = []
+        guards = self._class_guards.copy()
         for read in self._reads.values():
             if read.kind == "member":
                 guards.append(Guard("entry", vars(read.holder), read.key, read.value))
-            elif read.kind == "array" and _is_frozen(read.holder):
-                guards.append(Guard("frozen", read.holder, None, read.value))
+            elif read.kind == "subclass" and read.value and type(read.key) is abc.ABCMeta:
+                continue  # Nothing undoes a `register`.
             elif read.kind != "fixed":
                 guards.append(read)
         return guards
@@ -242,7 +270,12 @@ class Reads:
         reads = cls(roots)
         try:
             for kind, number, key in recipe:
-                reads._read(kind, reads._objects[number], key)
+                if kind == "subclass":
+                    reads.is_subclass(
+                        *(reads._objects[it] if type(it) is int else _named_class(it) for it in (number, key))
+                    )
+                else:
+                    reads._read(kind, reads._objects[number], key)
         except (LookupError, AttributeError, TypeError, ValueError):  # The objects no longer have that shape.
             return None
         return reads
@@ -262,11 +295,24 @@ class Reads:
         self._register(value)
         return value
 
+    def _reference(self, cls: type) -> int | str:
+        """Return how a replay finds a class: by its number if a read has reached it, and otherwise by name."""
+        if id(cls) in self._numbers:
+            return self._numbers[id(cls)]
+        name = f"{cls.__module__}:{cls.__qualname__}"
+        with contextlib.suppress(KeyError, AttributeError):
+            if _named_class(name) is cls:
+                return name
+        self._replayable = False
+        return name
+
     def _register(self, value: Any) -> None:
         for found in _holders(value):
             if id(found) not in self._numbers:
                 self._numbers[id(found)] = len(self._objects)
                 self._objects.append(found)
+                if guard := _class_guard(found):
+                    self._class_guards.append(guard)
                 if isinstance(found, Primitive) and not found.rule.__module__.startswith("bytewarp."):
                     self._replayable = False  # It runs at compile time, so what it reads is not recorded.
                 if _is_opaque(found) and _exported_name(found) is None:

@@ -39,6 +39,8 @@ def explain(request: Request, siblings: Sequence[Variant], latest: Variant | Non
 def _name(guard: Guard, cells: dict[int, str]) -> str:
     if isinstance(guard.holder, CellType):
         return repr(cells[id(guard.holder)]) if id(guard.holder) in cells else "a variable that a helper captures"
+    if guard.kind == "subclass":
+        return f"whether {guard.holder.__name__} is a {guard.key.__name__}"
     return repr(guard.key) if guard.key else f"a captured {type(guard.holder).__name__}"
 
 

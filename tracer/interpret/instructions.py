@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 import difflib
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.decode.program import Instruction, Op
 from bytewarp.tracer.interpret import iteration
+from bytewarp.tracer.intrinsic import WithOnly
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import containers, patterns, text
 from bytewarp.tracer.semantics.presence import bound
@@ -152,8 +153,8 @@ _WITH_CONTEXT: dict[Op, Callable[..., Any]] = {
     Op.CONCATENATE: lambda context, _, *pieces: text.concatenate(context, pieces),
     Op.ITERATE: lambda context, _, iterable: iteration.iterate(context, iterable),
     Op.LENGTH: lambda context, _, subject: context.operate("len", subject),
-    Op.IS_SEQUENCE: lambda context, _, subject: patterns.is_instance(context, subject, patterns.SEQUENCES),
-    Op.IS_MAPPING: lambda context, _, subject: patterns.is_instance(context, subject, dict),
+    Op.IS_SEQUENCE: lambda context, _, subject: patterns.fits_pattern(context, subject, Sequence),
+    Op.IS_MAPPING: lambda context, _, subject: patterns.fits_pattern(context, subject, Mapping),
     Op.MATCH_KEYS: lambda context, _, subject, keys: patterns.match_keys(context, subject, keys),
     Op.MATCH_CLASS: lambda context, count, *operands: patterns.match_class(context, count, *operands),
 }

@@ -92,6 +92,13 @@ def _isinstance(context: Context, value: Abstract, classes: Abstract) -> Abstrac
     return patterns.is_instance(context, value, context.static(classes, "a class"))
 
 
+@implements(issubclass)
+@Primitive
+def _issubclass(context: Context, cls: Abstract, classes: Abstract) -> Abstract:
+    given = (context.static(value, "a class") for value in (cls, classes))
+    return folding.evaluate(context, patterns.is_subclass, context, *given)
+
+
 @implements(callable)
 @Primitive
 def _callable(context: Context, value: Abstract) -> bool:

@@ -22,7 +22,7 @@ _IMMUTABLE = (
     *(type(None), int, float, complex, str, bytes, frozenset, type, enum.Enum, EllipsisType, UnionType),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
-_BUILTINS = "ascii bin chr format frozenset hex issubclass oct ord repr sorted str".split()
+_BUILTINS = "ascii bin chr format frozenset hex oct ord repr sorted str".split()
 _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
 _PURE = {id(getattr(builtins, name)) for name in _BUILTINS} | {id(getattr(np, name, None)) for name in _NUMPY}
 _FOREIGN_PACKAGES = frozenset("numpy scipy torch cupy jax random logging os time re json copy".split())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
@@ -17,16 +18,51 @@ from bytewarp.tracer.values.abstract import NONE, Abstract, Maybe, Static, Tuple
 from bytewarp.tracer.values.describe import class_of
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, frozenset)
-_SEQUENCE_FLAG = 1 << 5
-SEQUENCES = tuple(cls for cls in (tuple, list, range, np.ndarray) if cls.__flags__ & _SEQUENCE_FLAG)
-"""What a sequence pattern matches. Whether an array does depends on NumPy's version."""
+_PATTERN_FLAGS: dict[type, int] = {Sequence: 1 << 5, Mapping: 1 << 6}
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def _by_class(context: Context, value: Abstract, test: Callable[[type], bool]) -> Abstract:
+    if isinstance(value, Maybe):
+        answers = [_by_class(context, side, test) for side in (value.items[1], NONE)]
+        return choose(context, context.truth(value.items[0]), *answers)
+    return folding.evaluate(context, test, class_of(context.plain(value), context.heap))
+
+
+def _alternatives(classes: Any) -> list[Any]:
+    if isinstance(classes, UnionType) or get_origin(classes) is Union:
+        classes = get_args(classes)
+    return [it for item in classes for it in _alternatives(item)] if isinstance(classes, tuple) else [classes]
+
+
+def is_subclass(context: Context, cls: Any, classes: Any) -> bool:
+    for base in _alternatives(classes):
+        # Python's own test raises for what is not a class, and knows aliases such as `typing.Sequence`.
+        origin = base if isinstance(base, type) else get_origin(base)
+        if isinstance(cls, type) and isinstance(origin, type):
+            context.reads.is_subclass(cls, origin)
+        if issubclass(cls, base):
+            return True
+    return False
 
 
 def is_instance(context: Context, value: Abstract, classes: Any) -> Abstract:
-    if isinstance(value, Maybe):
-        answers = [is_instance(context, side, classes) for side in (value.items[1], NONE)]
-        return choose(context, context.truth(value.items[0]), *answers)
-    return folding.evaluate(context, issubclass, class_of(context.plain(value), context.heap), classes)
+    for base in _alternatives(classes):
+        check = getattr(type(base), "__instancecheck__", None)
+        if isinstance(check, FunctionType) and check.__module__ not in (abc.__name__, "typing", "typing_extensions"):
+            raise CompileError(f"kernels cannot use {check.__qualname__}", "call a function that makes the test")
+    return _by_class(context, value, lambda cls: is_subclass(context, cls, classes))
+
+
+def fits_pattern(context: Context, value: Abstract, kind: type) -> Abstract:
+    """Say whether a sequence or a mapping pattern can match. Whether an array is a sequence depends on NumPy."""
+
+    def test(cls: type) -> bool:
+        if not cls.__flags__ & _IMMUTABLE_TYPE:
+            context.reads.is_subclass(cls, kind)  # `register` sets the flag.
+        return bool(cls.__flags__ & _PATTERN_FLAGS[kind])
+
+    return _by_class(context, value, test)
 
 
 def match_keys(context: Context, subject: Abstract, keys: Abstract) -> Abstract:

@@ -178,6 +178,8 @@ class _Writer:
             broken = f"{name(guard.holder)}[{name(guard.key)}] is not {name(guard.value)} and {broken}"
         elif guard.kind == "attribute" and guard.value is not MISSING and _is_name(guard.key):
             broken = f"{name(guard.holder)}.{guard.key} is not {name(guard.value)} and {broken}"
+        elif guard.kind == "class":
+            broken = f"type({name(guard.holder)}) is not {name(guard.value)}"
         self.source.give_up_if(broken)
 
     def _writes(self) -> None:

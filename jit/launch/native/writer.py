@@ -156,6 +156,8 @@ class _Writer:
                 raise Unplannable
             found = plan.new("PyObject_GetItem", holder, plan.known(key)) if is_entry else plan.attribute(holder, key)
             plan.expect_object(found, now)
+        elif guard.kind == "class":
+            plan.expect_type(holder, guard.value)
         else:
             plan.expect_object(plan.invoke(guard.holds), True)
 

@@ -62,6 +62,18 @@ def running(x, out):
         out[i] = GAIN * x[i] + 1
 
 
+def test_a_captured_object_changes_its_class():
+    first, second = (type("Setting", (), {"value": value}) for value in (1, 2))
+    setting, out = first(), bw.zeros(1, np.int64)
+
+    def read(out):
+        out[0] = setting.value
+
+    kernel = warm(read, out)
+    setting.__class__ = second
+    assert not is_native(kernel, out) and out[0] == 2
+
+
 def test_new_numbers_and_addresses():
     def total(out, a, b, pair, wide, flag, mode, c: bw.Const):
         if flag and mode is Mode.ADD:

@@ -1,7 +1,9 @@
 """Host objects that change between launches, and classes that change how Python treats their instances."""
 
+import abc
 import dataclasses
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 import pytest
@@ -10,6 +12,25 @@ import bytewarp as bw
 from tests.tracer.language.oracle import agrees, refused, same
 
 FROZEN = "A = np.arange(4); V = A[:]; A.flags.writeable = False"
+LARGE = FROZEN.replace("(4)", "(4096)")
+CLASSES = """
+class One:
+    def get(self): return 1
+class Two:
+    def get(self): return 2
+class Heir(One): ...
+class Base(abc.ABC): ...
+A, H = One(), Heir()
+"""
+PAIR = """
+class Pair:
+    def __len__(self): return 2
+    def __iter__(self): yield from (3, 4)
+def first(value):
+    match value:
+        case [a, _]: return a
+    return 0
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +54,23 @@ class Key:
         ("A = {'k': np.array(1)}", "A != {'k': 1}", "A['k'][()] = 2"),
         (FROZEN, "A[1]", "V[1] = 8"),
         (FROZEN, "A[1]", "A.flags.writeable = True; A[1] = 8; A.flags.writeable = False"),
+        (LARGE, "A[1]", "V[1] = 8"),
+        (LARGE, "A[-1]", "A.flags.writeable = True; A[-1] = 8; A.flags.writeable = False"),
+        (LARGE + "; B = A[::-2]", "B[0]", "V[-1] = 8"),
+        ("import ml_dtypes; A = np.zeros(2, ml_dtypes.bfloat16)", "float(A[1])", "A[1] = 8"),
+        (CLASSES, "A.get()", "A.__class__ = Two"),
+        (CLASSES + "L = [A]", "isinstance(L[0], Two)", "A.__class__ = Two"),
+        (CLASSES, "H.get()", "Heir.__bases__ = (Two,)"),
+        (CLASSES, "isinstance(A, Base)", "Base.register(One)"),
+        (CLASSES + "U = str | Base", "isinstance(Two(), (int, U))", "Base.register(Two)"),
+        (CLASSES, "issubclass(float, Base)", "Base.register(float)"),
+        (PAIR, "first(Pair())", "Sequence.register(Pair)"),
         ("get = operator.itemgetter(0)", "get((1, 2))", "get = operator.itemgetter(1)"),
         ("get = operator.attrgetter('real')", "get(1 + 2j)", "get = operator.attrgetter('imag')"),
     ],
 )
 def test_a_change_reaches_the_next_launch(before, expression, change):
-    scope = {"np": np, "operator": operator, "Key": Key}
+    scope = {"np": np, "operator": operator, "Key": Key, "abc": abc, "Sequence": Sequence}
     exec(f"{before}\ndef f(out): out[0] = {expression}", scope)
     kernel, out = bw.kernel(scope["f"]), np.zeros(1)
     old = eval(expression, scope)
@@ -49,6 +81,15 @@ def test_a_change_reaches_the_next_launch(before, expression, change):
     for launched in (kernel, bw.kernel(scope["f"])):
         launched[1, 1](out)
         assert out[0] == eval(expression, scope) != old
+
+
+def test_a_metaclass_that_tests_instances_is_refused():
+    class Even(type):
+        def __instancecheck__(cls, value):
+            return value % 2 == 0
+
+    even = Even("even", (), {})
+    refused(lambda: print(isinstance(2, even)), match="cannot use .*Even.__instancecheck__")
 
 
 def test_host_code_that_no_guard_sees_is_refused():
