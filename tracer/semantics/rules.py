@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,10 @@ class Rules:
 
     def operate(self, context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
         """Return the result of an operator that does not mean what it does in Python, or None."""
+        return None
+
+    def unite(self, sides: Sequence[Any], merge: Callable[[Sequence[Any]], Abstract]) -> Abstract | None:
+        """Return what a variable holds where paths meet, or None for the usual. A side that is None is never read."""
         return None
 
     def join(self, values: Sequence[Abstract]) -> NumberType | None:

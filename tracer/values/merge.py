@@ -69,7 +69,8 @@ class Merger:
         for marker in _MARKERS:
             if any(_lacks(side, marker) for side in present):
                 return self._optional(sides, marker)
-        return self._member(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
+        special = self._rules.unite(sides, self.merge) or self._member(sides, present)
+        return special or self._leaf(sides, present) or self._compound(sides, present)
 
     def finish(self) -> Heap:
         """Return the merged heap. The references that `merge` returned are valid from here on."""
