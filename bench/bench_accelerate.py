@@ -1,7 +1,8 @@
 """`bytewarp.accelerate` against the same code on NumPy and on CuPy.
 
+The times are the host's, from the call until the device is idle, after some calls that compile and fill memory pools.
 NumPy takes about a second on each program, so it runs once. If BENCH_BASELINES names a folder, its time and results
-are kept there, and a run that follows `--check` need not wait for it again.
+are kept there, and a later run need not wait for it again.
 """
 
 import copy
@@ -20,6 +21,8 @@ from bench.harness import machine
 from bench.harness.clocks import Timed
 from bench.programs import arrays
 from bench.programs.cases import CASES
+
+WARMING_CALLS = 4
 
 
 def timed(function, arguments):
@@ -78,5 +81,6 @@ def bench_program(compare, name, peer):
         reset=reset,
         mean_target=2 if cupy else 20,
         clock="own",
-        rounds=1,
+        warm=WARMING_CALLS if cupy else 1,
+        rounds=3 if cupy else 2,
     )

@@ -63,6 +63,7 @@ class Comparison:
         flops: float | None = None,
         bytes_moved: float | None = None,
         clock: str = "device",
+        warm: int = 0,
         rounds: int | None = None,
     ) -> Row:
         """Check and time one row of the table.
@@ -73,7 +74,7 @@ class Comparison:
 
         `target` is the least ratio of the main peer's time to ours, or one for each peer by name. `mean_target` is
         the least geometric mean over the section's rows that give it. Targets hold on a GPU only. `clock` is
-        "device", "host" or "own"; see clocks.py.
+        "device", "host" or "own"; see clocks.py. Each side is called `warm` more times before it is timed.
         """
         if reference is None and check is None:
             raise TypeError("a benchmark must check its result: pass reference= or check=")
@@ -103,6 +104,8 @@ class Comparison:
         if flops or bytes_moved:
             row.work, row.unit = (flops, "FLOP") if flops else (bytes_moved, "B")
         if not self.check_only:
+            for side in [*sides.values()] * warm:
+                side()
             self._time(row, sides, CLOCKS[clock], rounds)
             self.benchmark.extra_info.update(dataclasses.asdict(row))
             self.record(row)

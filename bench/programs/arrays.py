@@ -48,10 +48,9 @@ def neighbours(field):
     return field[1:-1, 2:] + field[1:-1, :-2] + field[2:, 1:-1] + field[:-2, 1:-1]
 
 
-def cavity_flow(n, steps, viscosity=0.1):
-    h = 2 / (n - 1)
+def cavity_flow(u, v, p, steps, viscosity=0.1):
+    h = 2 / (len(u) - 1)
     dt = 0.1 * h * h / viscosity
-    u, v, p = np.zeros((n, n)), np.zeros((n, n)), np.zeros((n, n))
     for _ in range(steps):
         source = (d_dx(u, h) + d_dy(v, h)) / dt - d_dx(u, h) ** 2 - 2 * d_dy(u, h) * d_dx(v, h) - d_dy(v, h) ** 2
         for _ in range(10):
@@ -134,8 +133,8 @@ def schrodinger(wave, potential, steps, dt=0.01):
     return wave
 
 
-def mandelbrot(n, steps):
-    c = np.linspace(-2, 0.5, n) + 1j * np.linspace(-1.25, 1.25, n)[:, None]
+def mandelbrot(real, imaginary, steps):
+    c = real + 1j * imaginary[:, None]
     z = np.zeros_like(c)
     counts = np.zeros(c.shape, np.int32)
     for step in range(steps):

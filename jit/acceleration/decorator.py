@@ -10,10 +10,14 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 import numpy as np
 
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.exchange import Exchange, library_of
+from bytewarp.acceleration.arrays.exchange import Exchange
+from bytewarp.acceleration.arrays.libraries import library_of
+from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host.reach import ATOMS, is_followed
-from bytewarp.acceleration.host.run import Run, undecorated
+from bytewarp.acceleration.host.run import Run, is_careful, undecorated
 from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.replay.recorder import Recorder
+from bytewarp.acceleration.replay.table import MISSED, Call, Scripts
 from bytewarp.acceleration.report import Report, Site
 from bytewarp.errors import CompileError, Location
 
@@ -40,12 +44,22 @@ class _Caller:
         self.home = str(function.__module__).partition(".")[0]
         self._idle: set[tuple[Any, ...]] = set()
         """Calls that had no work for a kernel. Their like go straight to the plain function."""
+        self._scripts = Scripts()
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, Report | None]:
         function, values = self.function, (*arguments, *keywords.values())
         key = None if lines or self.strict else _likeness(values, keywords)
         if key in self._idle:
             return function(*arguments, **keywords), None
+        call, unfit = None, None
+        if key is None and any(map(library_of, values)):
+            try:
+                call = Call(values, list(keywords))
+            except Unsupported as error:
+                unfit = str(error)
+        if call is not None and not lines and not is_careful(self.strict):
+            if (result := self._scripts.replay(call)) is not MISSED:
+                return result, None
         site = Site(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
         if reason := self._obstacle(values):
             if self.strict:
@@ -59,24 +73,38 @@ class _Caller:
         exchange = Exchange(values, lines)
         report = exchange.engine.report
         report.site = site
-        run = Run(exchange.engine, self.home, self.strict)
-        try:
+        if call is not None and (lines or self._scripts.is_due(call)):
+            recorder = Recorder(exchange.engine, self.home, self.strict, function)
             try:
-                result = run.follow(function, ())(
-                    *map(exchange.inward, arguments), **{name: exchange.inward(v) for name, v in keywords.items()}
-                )
-            except BaseException:
-                exchange.finish()
-                raise
-            result = exchange.finish(result)
-        finally:
-            run.close()
-            exchange.close()
+                result = self._run(recorder, exchange, arguments, keywords)
+                unfit = self._scripts.learn(call, recorder, exchange, result)
+            finally:
+                recorder.release()
+            report.remark = "Later calls like this one replay its launches."
+        else:
+            result = self._run(Run(exchange.engine, self.home, self.strict), exchange, arguments, keywords)
+        if unfit is not None:
+            report.remark = f"Later calls cannot replay this one: {unfit}."
         if key is not None and not (report.launches or report.operations):
             if len(self._idle) >= _MOST_IDLE_CALLS:
                 self._idle.clear()
             self._idle.add(key)
         return result, report
+
+    def _run(self, run: Run, exchange: Exchange, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            try:
+                result = run.follow(self.function, ())(
+                    *map(exchange.inward, arguments), **{name: exchange.inward(v) for name, v in keywords.items()}
+                )
+            except BaseException:
+                exchange.finish()
+                raise
+            result = exchange.finish(result)  # The stand-ins die here, and so need not come back.
+            return result
+        finally:
+            run.close()
+            exchange.close()
 
     def _obstacle(self, values: Sequence[Any]) -> str | None:
         if obstacle := translation_of(self.function.__code__).obstacle:

@@ -11,8 +11,15 @@ from bytewarp.errors import Location
 
 if TYPE_CHECKING:
     from bytewarp.launch.kernel import Kernel
+    from bytewarp.runtime import DeviceArray
 
+Launch = tuple[Callable[..., Any], tuple[Any, ...]]
+"""Something that queues work on the device, and its two or more arguments. Every array that it uses is among those."""
 _LONGEST_TAPE = 512
+
+
+def _launch(kernel: Kernel, shape: tuple[Any, ...], *arguments: Any) -> None:
+    kernel[shape](*arguments)  # Looked up each time, because a shape that recurs gets a faster launcher.
 
 
 class Site(NamedTuple):
@@ -34,8 +41,11 @@ class Report:
         self.kernels: set[Kernel] = set()
         self.effects = 0
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
-        self.tape: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        self.tape: list[Launch] = []
         """The launches since the last effect."""
+        self.listener: Callable[[Callable[..., Any], tuple[Any, ...]], None] | None = None
+        """Is told of every launch and upload."""
+        self.remark = ""
         self._lines: dict[Location, Counter[str]] | None = {} if lines else None
 
     def note(self, text: str) -> None:
@@ -53,7 +63,7 @@ class Report:
     def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...]) -> None:
         if self._lines is not None:
             self.kernels.add(kernel)
-        self.perform(kernel[shape], arguments)
+        self.perform(_launch, (kernel, shape, *arguments))
 
     def perform(self, launch: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.launches += 1
@@ -61,6 +71,14 @@ class Report:
             self.effect()
         self.tape.append((launch, arguments))
         launch(*arguments)
+        if self.listener is not None:
+            self.listener(launch, arguments)
+
+    def upload(self, destination: DeviceArray, source: Any) -> None:
+        self.sent += source.nbytes
+        destination.copy_from(source)
+        if self.listener is not None:
+            self.listener(type(destination).copy_from, (destination, source))
 
     def effect(self) -> None:
         self.effects += 1
@@ -77,6 +95,7 @@ class Report:
             lines.append(f"{at.line:5}  {linecache.getline(at.file, at.line).strip()}")
             counts = (self._lines or {})[at]
             lines += [f"         {text}" + (f" (x{count})" if count > 1 else "") for text, count in counts.items()]
+        lines += [self.remark] if self.remark else []
         lines.append(
             f"{self.launches} launches of {len(self.kernels)} kernels; "
             f"{self.sent:,} bytes to the device, {self.fetched:,} back"

@@ -16,7 +16,8 @@ import numpy as np
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.exchange import Exchange, library_of
+from bytewarp.acceleration.arrays.exchange import Exchange
+from bytewarp.acceleration.arrays.libraries import library_of
 from bytewarp.acceleration.arrays.nodes import DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of
 from bytewarp.acceleration.operations.reductions import axes_of, folded

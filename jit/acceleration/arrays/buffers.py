@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bytewarp import runtime
+from bytewarp.acceleration.report import Report
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
@@ -122,20 +123,17 @@ class Buffer:
         address, shape, strides, _ = region
         return DeviceArray(self.storage.memory, self.storage.pointer + address - self.low, shape, strides, dtype)
 
-    def send(self, low: int, high: int, overwritten: bool = False) -> int:
-        """Bring a range up to date on the device, unless it is about to be overwritten. Return the bytes copied."""
+    def send(self, low: int, high: int, report: Report, overwritten: bool = False) -> None:
+        """Bring a range up to date on the device, unless it is about to be overwritten."""
         start, end = self.sent if self.sent[0] < self.sent[1] else (low, low)
         gaps = [(low, start), (end, high)]
         if overwritten:
             gaps = [(high, start), (end, low)]
-        copied = 0
         for first, last in gaps:
             if first < last:
                 region = first, (last - first,), (1,), 1
-                self.view(region, BYTE).copy_from(self._host(region, BYTE))
-                copied += last - first
+                report.upload(self.view(region, BYTE), self._host(region, BYTE))
         self.sent = min(low, start), max(high, end)
-        return copied
 
     def mark(self, region: Region) -> int:
         """Note that a kernel writes a region. Return the bytes that were copied back to keep the notes short."""

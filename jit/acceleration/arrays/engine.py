@@ -363,6 +363,8 @@ class Engine(Memory):
         if buffer.written:
             self.report.fetched += buffer.fetch()
         if written:
+            if buffer.storage is None and not buffer.touched:
+                self.charge(buffer)
             buffer.version += 1
             buffer.touched = True
             buffer.sent = buffer.low, buffer.low

@@ -2,54 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bytewarp import runtime
+from bytewarp.acceleration.arrays import libraries
 from bytewarp.acceleration.arrays.buffers import BYTE, Array, root_of
 from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.libraries import library_of
 from bytewarp.acceleration.arrays.nodes import DTYPES
 from bytewarp.acceleration.report import Report
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
-from bytewarp.runtime.memory.allocation import Allocation
-
-_IMPORTERS: dict[str, Callable[[DeviceArray], Any]] = {
-    "cupy": lambda array: sys.modules["cupy"].asarray(array),
-    "torch": lambda array: sys.modules["torch"].from_dlpack(array.copy() if min((0, *array.strides)) < 0 else array),
-    "jaxlib": lambda array: sys.modules["jax"].numpy.from_dlpack(array.copy()),
-}
-
-
-def _cupy_bytes(like: Any, count: int) -> Any:
-    with like.device:
-        return sys.modules["cupy"].empty(count, BYTE)
-
-
-_ALLOCATORS: dict[str | None, Callable[[Any, int], Any]] = {
-    "cupy": _cupy_bytes,
-    "torch": lambda like, count: like.new_empty(count, dtype=sys.modules["torch"].uint8),
-}
-
-
-def library_of(value: Any) -> str | None:
-    """Return the package of an array that is on a device, or None for anything else."""
-    kind = type(value)
-    if issubclass(kind, DeviceArray):
-        return "bytewarp"
-    if isinstance(value, np.ndarray) or not runtime.is_array(value):
-        return None
-    if kind.__module__ == "cupy":
-        return "cupy"
-    try:
-        on_device = hasattr(value, "__cuda_array_interface__")
-    except Exception:  # torch refuses the interface of a tensor that needs gradients.
-        on_device = True
-    return str(kind.__module__).partition(".")[0] if on_device else None
+from bytewarp.runtime.memory.allocation import Allocation, Memory
 
 
 class Exchange:
@@ -58,13 +25,19 @@ class Exchange:
     def __init__(self, given: Sequence[Any], lines: bool = False, options: tuple[tuple[str, Any], ...] = ()) -> None:
         self._given = {id(value): value for value in given if library_of(value)}
         self._hosts = [root_of(value) for value in given if type(value) is np.ndarray] if self._given else []
-        views = {key: runtime.asarray(value) for key, value in self._given.items()}
+        self._like = next(iter(self._given.values()), None)
+        self.library = library_of(self._like)
+        self.views = views = {key: runtime.asarray(value) for key, value in self._given.items()}
         devices = {view.device for view in views.values()}
         if len(devices) > 1:
             raise LaunchError(f"the arrays are on several devices: {', '.join(sorted(map(str, devices)))}")
         device = devices.pop() if devices else runtime.current_device()
         self.engine = Engine(device, Report("CPU" if device.target == "cpu" else "GPU", lines), bool(views), options)
         self.arrays: dict[int, Array] = {}
+        self.results: dict[int, tuple[DeviceArray, DeviceArray]] = {}
+        """The new arrays of the result, by identity, each as a view and all the bytes that it is a part of."""
+        self.moved: dict[Memory, DeviceArray] = {}
+        """Where a result was before it was copied to its library's memory."""
         group: dict[int, DeviceArray] = {}
         end = 0
         for key, view in sorted(views.items(), key=lambda item: item[1].byte_range):
@@ -103,7 +76,7 @@ class Exchange:
         if self._given:
             for buffer in engine.buffers.values():
                 if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
-                    engine.report.sent += buffer.send(buffer.low, buffer.high)
+                    buffer.send(buffer.low, buffer.high, engine.report)
         return result
 
     def close(self) -> None:
@@ -118,11 +91,7 @@ class Exchange:
         if id(value) in exported:
             return exported[id(value)]
         if kind is np.ndarray and value.dtype in DTYPES and not any(root_of(value) is root for root in self._hosts):
-            library = library_of(like := next(iter(self._given.values())))
-            if library in _ALLOCATORS:
-                self._move(value, functools.partial(_ALLOCATORS[library], like))
-            array = self.engine.view(self.engine.load(value)) if value.size else self._empty(value)
-            exported[id(value)] = _IMPORTERS[library](array) if library in _IMPORTERS else array
+            exported[id(value)] = self._export(value)
             exported[-id(value)] = value  # No other array may take its identity.
             return exported[id(value)]
         if kind is list or kind is dict:
@@ -136,16 +105,27 @@ class Exchange:
             self._outward(vars(value), exported)
         return value
 
-    def _move(self, result: Array, allocate: Callable[[int], Any]) -> None:
-        """Put a result in its library's own memory, which that library can reuse without waiting for the device."""
+    def _export(self, result: Array) -> Any:
+        engine = self.engine
+        if not result.size:
+            return libraries.export(self.library, runtime.empty(result.shape, result.dtype, device=engine.device))
+        if self.library in libraries.POOLED:
+            self._move(result)
+        node = engine.load(result)
+        array = engine.view(node)
+        exported = libraries.export(self.library, array)
+        assert node.buffer is not None and node.buffer.storage is not None
+        self.results[id(exported)] = array, node.buffer.storage
+        return exported
+
+    def _move(self, result: Array) -> None:
+        """Put a result in its library's own memory."""
         buffer = self.engine.find(result)
         if buffer is None or buffer.external:
             return
         if buffer.storage is None or isinstance(buffer.storage.memory, Allocation):
-            storage = runtime.asarray(allocate(buffer.high - buffer.low))
+            storage = libraries.allocate(self.library, self._like, self.engine.device, buffer.high - buffer.low)
             if buffer.storage is not None and buffer.pending is None:
                 storage.copy_from(buffer.storage)
+                self.moved[storage.memory] = buffer.storage
             buffer.storage, buffer.flats = storage, {}
-
-    def _empty(self, like: Array) -> DeviceArray:
-        return runtime.empty(like.shape, like.dtype, device=self.engine.device)

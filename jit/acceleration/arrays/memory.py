@@ -71,9 +71,14 @@ class Memory:
             self.report.effect()  # The host may have just filled it.
         buffer = self.buffers[id(root)] = Buffer(root, private)
         self._borrowed |= not buffer.owns
-        self._spare_bytes -= buffer.high - buffer.low
         self._spare_count -= 1
+        if not private:
+            self.charge(buffer)
         return buffer
+
+    def charge(self, buffer: Buffer) -> None:
+        """Count a buffer's memory as in use. One that is only ever fused into others takes none."""
+        self._spare_bytes -= buffer.high - buffer.low
 
     def new(self, shape: Shape, dtype: np.dtype[Any], order: Order = None) -> Buffer:
         """Return the buffer of an array with arbitrary elements. One that has died saves two allocations."""
@@ -121,7 +126,9 @@ class Memory:
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if not buffer.is_dead()}
         kept = {key: [each for each in some if id(each.root) in self.buffers] for key, some in self._recent.items()}
         self._recent = {key: some for key, some in kept.items() if some}
-        self._spare_bytes = _SWEEP_BYTES + sum(buffer.high - buffer.low for buffer in self.buffers.values())
+        self._spare_bytes = _SWEEP_BYTES + sum(
+            each.high - each.low for each in self.buffers.values() if each.storage is not None
+        )
         self._spare_count = _SWEEP_COUNT + len(self.buffers)
 
     def forget(self) -> None:
@@ -136,11 +143,13 @@ class Memory:
         assert buffer is not None
         flat = buffer.flats.get(node.dtype)
         if flat is None:
+            if buffer.storage is None and buffer.private:
+                self.charge(buffer)
             flat = buffer.flat(node.dtype, self.device, self.mirrored)
         if self.mirrored and buffer.sent != (buffer.low, buffer.high):
             array = node.array
             whole = overwritten and not node.arguments and layout.is_dense(array.shape, array.strides, array.itemsize)
-            self.report.sent += buffer.send(*range_of(array), whole)
+            buffer.send(*range_of(array), self.report, whole)
         return flat
 
     def view(self, node: Node, overwritten: bool = False) -> DeviceArray:

@@ -64,7 +64,7 @@ FOLLOWED = {
     for function in (operator.attrgetter(name)(np) for name in _NUMPY_IN_PYTHON.split())
 }
 """NumPy's functions whose own Python is accelerated, as a helper's is."""
-_FOLLOWED_HELPERS = frozenset({"_raw_fftnd", "_cook_nd_args", "_arrays_for_stack_dispatcher"})
+_FOLLOWED_HELPERS = frozenset({"<listcomp>", "_raw_fftnd", "_cook_nd_args", "_arrays_for_stack_dispatcher"})
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
 

@@ -7,7 +7,7 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
+from bytewarp.acceleration.host.rounds import Rounds
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
@@ -29,8 +30,9 @@ Function = Callable[..., Any]
 _RANGE_ITERATOR = type(iter(range(0)))
 
 
-def floating_point_errors_matter(actions: Sequence[str]) -> bool:
-    """Say whether a division by zero or an overflow would raise, or meet one of these actions of a warning filter."""
+def is_careful(strict: bool) -> bool:
+    """Say whether a division by zero or an overflow would raise, or without `strict` would always give a warning."""
+    actions = ("error",) if strict else ("error", "always")
     if not {"ignore", "warn"}.issuperset(modes := np.geterr().values()):
         return True
     for action, message, category, module, _ in warnings.filters if "warn" in modes else ():
@@ -43,15 +45,6 @@ def undecorated(function: FunctionType) -> FunctionType:
     """See through `accelerate`. `functools.wraps` copies the mark to other wrappers, whose code then differs."""
     code, plain = vars(function).get("_bw_plain", (None, None))
     return plain if code is function.__code__ else function
-
-
-class _Round(NamedTuple):
-    """How things stood when a round of a loop began."""
-
-    mark: tuple[int, int, int]
-    start: int
-    variables: tuple[Any, ...]
-    follows_a_like_one: bool
 
 
 class Run:
@@ -170,28 +163,13 @@ class Run:
         if self.engine.buffers:
             self.engine.flush()
 
-    def repeat(self, last: _Round | None, iterator: Any, variables: tuple[Any, ...]) -> _Round | None:
-        """A loop that ignores its counter goes round.
-
-        If the round did nothing but launch kernels, and left each variable as it was, all later rounds would do the
-        same. Their launches are then replayed, with no Python in between.
-        """
+    def repeat(self, rounds: Rounds | None, iterator: Any, variables: tuple[Any, ...]) -> Rounds | None:
+        """A loop that ignores its counter goes round."""
         self.turn()
-        report = self.report
-        mark = report.effects, report.sent, report.fetched
-        if type(iterator) is not _RANGE_ITERATOR:
-            return None
-        if last is None or last.mark != mark or any(map(operator.is_not, last.variables, variables)):
-            return _Round(mark, len(report.tape), variables, False)
-        launches = report.tape[last.start :]
-        # What is known of an array of indices must have survived a whole round.
-        if not launches or (self.engine.facts and not last.follows_a_like_one):
-            return _Round(mark, len(report.tape), variables, True)
-        report.note(f"{report.place}: later rounds of the loop replay the same launches")
-        for _ in iterator:
-            for launch, arguments in launches:
-                report.perform(launch, arguments)
-        return None
+        if type(iterator) is _RANGE_ITERATOR and self.report.tape:
+            rounds = rounds or Rounds(self.engine)
+            rounds.turn(iterator, variables)
+        return rounds
 
     def loop(self, site: Site, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]) -> Sequence[Any] | None:
         self.report.site = site
@@ -243,7 +221,7 @@ class Run:
                 return followed
         arrays = reach.arrays_in((*owner, *values))
         if arrays is None:
-            return self._foreign(callee, values, f"{_name(callee)} may use any array")
+            return self._foreign(callee, values, f"{name_of(callee)} may use any array")
         for array in arrays:
             if not array.ndim:  # It may stand for a number, such as an axis or the end of a slice.
                 self.engine.expose(array)
@@ -262,8 +240,8 @@ class Run:
             self._careful = self._careful if reads else None
             if key not in reach.READING:
                 self.report.effect()
-            return self._fall_back(callee, arrays, f"kernels have no {_name(callee)}", not reads)
-        return self._foreign(callee, values, f"{_name(callee)} may use any array")
+            return self._fall_back(callee, arrays, f"kernels have no {name_of(callee)}", not reads)
+        return self._foreign(callee, values, f"{name_of(callee)} may use any array")
 
     # The ways in which a step can go.
 
@@ -300,7 +278,7 @@ class Run:
 
     def _is_careful(self) -> bool:
         if self._careful is None:
-            self._careful = floating_point_errors_matter(["error"] if self._strict else ["error", "always"])
+            self._careful = is_careful(self._strict)
         return self._careful
 
     def _attempt(self, handler: Handler, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Function:
@@ -311,7 +289,7 @@ class Run:
         except Unsupported as error:
             reason = str(error)
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, MemoryError, Warning):
-            reason = f"kernels have no {_name(callee)} with these arguments"
+            reason = f"kernels have no {name_of(callee)} with these arguments"
         else:
             if result is HOST:
                 return callee  # type: ignore[no-any-return]
@@ -323,7 +301,7 @@ class Run:
     def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
         for array in arrays:
             self.engine.expose(array, written)
-        if _name(callee) in ("resize", "setflags"):
+        if name_of(callee) in ("resize", "setflags"):
             self.engine.settle()
         if any(array.size >= self.engine.smallest for array in arrays):
             return self._on_host(callee, f"NumPy: {reason}")
@@ -370,5 +348,5 @@ def _is_operator(callee: Any) -> bool:
     return type(callee) is BuiltinMethodType and callee.__module__ == "_operator" and callee is not operator.call
 
 
-def _name(callee: Any) -> str:
+def name_of(callee: Any) -> str:
     return str(getattr(callee, "__name__", type(callee).__name__))

@@ -39,6 +39,7 @@ class Translation:
     def __init__(self, code: CodeType, internal: bool) -> None:
         program = decode(code)
         self.obstacle = next(_obstacles(program), None)
+        self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
         if self.obstacle is None:
             writer = _Writer(program, internal)
             try:

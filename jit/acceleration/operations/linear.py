@@ -17,9 +17,13 @@ from bytewarp.acceleration.operations.registry import HOST, array_operand, do, h
 from bytewarp.acceleration.operations.shapes import order_like
 
 
+def _into(out: Any, function: Any, *arguments: Any) -> None:
+    function(*arguments, out=out)
+
+
 def _library(engine: Engine, function: Any, inputs: list[Array], result: Array, *options: Any) -> Array:
     views, target = [engine.view(engine.load(array)) for array in inputs], engine.load(result)
-    engine.report.perform(functools.partial(function, out=engine.view(target, overwritten=True)), (*views, *options))
+    engine.report.perform(_into, (engine.view(target, overwritten=True), function, *views, *options))
     engine.wrote(target)
     engine.report.note(f"{engine.report.place}: bytewarp.kernels.{function.__name__}")
     return result

@@ -1,0 +1,1 @@
+"""Repeats the launches of an earlier call on other device arrays, without running the function."""
