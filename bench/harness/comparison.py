@@ -74,7 +74,7 @@ class Comparison:
 
         `target` is the least ratio of the main peer's time to ours, or one for each peer by name. `mean_target` is
         the least geometric mean over the section's rows that give it. Targets hold on a GPU only. `clock` is
-        "device", "host" or "own"; see clocks.py. Each side is called `warm` more times before it is timed.
+        "device", "host" or "own"; see clocks.py. Each side is called `warm` times before it is checked.
         """
         if reference is None and check is None:
             raise TypeError("a benchmark must check its result: pass reference= or check=")
@@ -84,6 +84,10 @@ class Comparison:
             if side is None:
                 continue
             try:
+                if warm and not self.check_only:
+                    _run_afresh(side, outputs, reset)
+                    for _ in range(warm - 1):
+                        side()
                 result = _run_afresh(side, outputs, reset)
                 if check is not None:
                     check(result)
@@ -104,8 +108,6 @@ class Comparison:
         if flops or bytes_moved:
             row.work, row.unit = (flops, "FLOP") if flops else (bytes_moved, "B")
         if not self.check_only:
-            for side in [*sides.values()] * warm:
-                side()
             self._time(row, sides, CLOCKS[clock], rounds)
             self.benchmark.extra_info.update(dataclasses.asdict(row))
             self.record(row)
