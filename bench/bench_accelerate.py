@@ -1,8 +1,8 @@
 """`bytewarp.accelerate` against the same code on NumPy and on CuPy.
 
 The times are the host's, from the call until the device is idle, after some calls that compile and fill memory pools.
-NumPy takes about a second on each program, so it runs once. If BENCH_BASELINES names a folder, its time and results
-are kept there, and a later run need not wait for it again.
+NumPy takes about a second on each program, so beside the GPU it runs once. If BENCH_BASELINES names a folder, its time
+and results are kept there, and a later run need not wait for it again.
 """
 
 import copy
@@ -21,8 +21,6 @@ from bench.harness import machine
 from bench.harness.clocks import Timed
 from bench.programs import arrays
 from bench.programs.cases import CASES
-
-WARMING_CALLS = 4
 
 
 def timed(function, arguments):
@@ -57,30 +55,41 @@ def on_cupy(function, cupy):
     return namespace[function.__name__]
 
 
-@pytest.mark.parametrize("peer", ["NumPy", pytest.param("CuPy", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", CASES)
-def bench_program(compare, name, peer):
-    case, cupy = CASES[name], machine.optional("cupy") if peer == "CuPy" else None
-    if peer == "CuPy" and (cupy is None or case.function.__module__ != arrays.__name__):
-        pytest.skip("CuPy is missing, or would launch a kernel for each element")
-    original, numpy = baseline(name)
-    given = []
+def program(compare, section, name, peer, array=np.array, **options):
+    """`peer` gives its name and its side, from the list that holds the arguments."""
+    case, (original, numpy), given = CASES[name], baseline(name), []
 
     def reset():
-        given[:] = [(cupy or np).array(a) if isinstance(a, np.ndarray) else a for a in original]
+        given[:] = [array(a) if isinstance(a, np.ndarray) else a for a in original]
 
     ours = functools.partial(timed, bw.accelerate(case.function, strict=True), given)
-    theirs = functools.partial(timed, on_cupy(case.function, cupy), given) if cupy else lambda: numpy
-    compare(
-        "accelerate, with data on the device" if cupy else "accelerate, from NumPy arrays",
-        name.replace("_", " "),
-        ours,
-        {peer: theirs},
-        reference=numpy.result,
-        tolerance=case.tolerance,
-        reset=reset,
-        mean_target=2 if cupy else 20,
-        clock="own",
-        warm=WARMING_CALLS if cupy else 1,
-        rounds=3 if cupy else 2,
-    )
+    peers = peer(given) if peer else {"NumPy": lambda: numpy}
+    options.update(reference=numpy.result, tolerance=case.tolerance, reset=reset, clock="own")
+    compare(f"accelerate, {section}", name.replace("_", " "), ours, peers, **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].function.__module__ == arrays.__name__])
+def bench_on_device(compare, name):
+    """The loops over elements are left out: CuPy would launch a kernel for each element."""
+    cupy = pytest.importorskip("cupy")
+
+    def peer(given):
+        return {"CuPy": functools.partial(timed, on_cupy(CASES[name].function, cupy), given)}
+
+    program(compare, "with data on the device", name, peer, cupy.array, mean_target=2, warm=4, rounds=3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def bench_from_host(compare, name):
+    program(compare, "from NumPy arrays", name, None, mean_target=20, warm=1, rounds=2)
+
+
+@pytest.mark.parametrize("name", CASES)
+def bench_on_cpu(compare, name):
+    def peer(given):
+        return {"NumPy": functools.partial(timed, CASES[name].function, given)}
+
+    with bw.get_device("cpu"):
+        program(compare, "on the CPU target", name, peer, target=0.8, mean_target=1.5, on_cpu=True, rounds=1)

@@ -302,7 +302,8 @@ def bench_cpu_loop(compare, kernel):
 
     peers = {"numba.njit(parallel=True)": loop and (lambda: loop(a, x, y, out) or out)}
     name = f"{kernel.__name__} of 2^23 float32"
-    compare("CPU target", name, ours, peers, check=check, reset=lambda: out.fill(0), target=1 / 1.5, clock="host")
+    reset = functools.partial(out.fill, 0)
+    compare("CPU target", name, ours, peers, check=check, reset=reset, target=1 / 1.5, clock="host", on_cpu=True)
 
 
 def bench_cpu_gemm(compare):
@@ -320,4 +321,5 @@ def bench_cpu_gemm(compare):
             return Timed(*namespace["measure"]())
 
         peers = {"Numba's simulator": peer}
-        compare("CPU target", "textbook GEMM 32³", ours, peers, check=is_accurate, target=1000, clock="own", rounds=1)
+        name = "textbook GEMM 32³"
+        compare("CPU target", name, ours, peers, check=is_accurate, target=1000, clock="own", rounds=1, on_cpu=True)

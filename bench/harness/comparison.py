@@ -63,6 +63,7 @@ class Comparison:
         flops: float | None = None,
         bytes_moved: float | None = None,
         clock: str = "device",
+        on_cpu: bool = False,
         warm: int = 0,
         rounds: int | None = None,
     ) -> Row:
@@ -73,8 +74,9 @@ class Comparison:
         Before each side is checked, `outputs` are poisoned and `reset` is called.
 
         `target` is the least ratio of the main peer's time to ours, or one for each peer by name. `mean_target` is
-        the least geometric mean over the section's rows that give it. Targets hold on a GPU only. `clock` is
-        "device", "host" or "own"; see clocks.py. Each side is called `warm` times before it is checked.
+        the least geometric mean over the section's rows that give it. Targets hold on a GPU only, unless the work is
+        `on_cpu` on any machine. `clock` is "device", "host" or "own"; see clocks.py. Each side is called `warm` times
+        before it is checked.
         """
         if reference is None and check is None:
             raise TypeError("a benchmark must check its result: pass reference= or check=")
@@ -101,7 +103,7 @@ class Comparison:
                 warnings.warn(f"{name}: {label} is left out: {error!r}", stacklevel=2)
 
         row = Row(section, name, machine.name(with_host=clock != "device"), machine.gpu, {}, errors)
-        if machine.gpu:
+        if machine.gpu or on_cpu:
             targets = target if isinstance(target, Mapping) else {} if target is None else {main: target}
             row.targets = {peer: ratio for peer, ratio in targets.items() if peer in sides}
             row.mean_target = mean_target if main in sides else None

@@ -75,7 +75,7 @@ def machines(rows: Sequence[Row]) -> str:
 def report(rows: Sequence[Row]) -> str:
     """Return every section's table, under a line that names the machine."""
     heading = f"Measured on {machines(rows)}."
-    if not any(row.gpu for row in rows):
+    if not any(row.gpu or row.targets or row.mean_target for row in rows):
         heading += " No GPU was used, so no target applies."
     legend = "× is the peer's time over bytewarp's: above 1, bytewarp is faster. control is the peer against itself."
     tables = (f"{title}\n{section(members)}" for title, members in by_section(rows).items())

@@ -31,6 +31,7 @@ LEADING_ZEROS = Opcode(
     "leading_zeros", doc="The number of clear bits above the highest set one, in the operand's type."
 )
 MATH = Opcode("math", doc="The C library's function `name`, one of MATH_FUNCTIONS, on f32 or f64.")
+"""A back end may take the attribute `absolute` to mean that a result near 0 need be no closer than one near 1."""
 
 EQUAL = Opcode("equal", doc="a == b, as a bool. Also for bools.")
 NOT_EQUAL = Opcode("not_equal", doc="a != b, as a bool: true for NaN. Also for bools.")

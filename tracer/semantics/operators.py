@@ -259,6 +259,7 @@ def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     owner = context.plain(owner)
     if isinstance(owner, Array):
         return arrays.get(context, owner, index)
+    _refuse_device_array(context, owner)
     result = _method(context, "getitem", owner, index)
     if result is not None:
         return result
@@ -272,19 +273,24 @@ def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     if isinstance(content, abstract.Range) or (isinstance(content, Static) and folding.is_immutable(content.value)):
         values = [context.static(value, f"an index into {context.describe(owner)}") for value in (content, index)]
         return folding.evaluate(context, operator.getitem, *values)
-    raise CompileError(f"{context.describe(owner)} cannot be indexed", _host_hint(owner))
+    raise CompileError(f"{context.describe(owner)} cannot be indexed")
 
 
-def _host_hint(owner: Abstract) -> str:
-    foreign = isinstance(owner, Static) and hasattr(type(owner.value), "__dlpack__")
-    return "pass device arrays to the kernel as arguments" if foreign else ""
+def _refuse_device_array(context: Context, owner: Abstract) -> None:
+    """Another library's array that is a constant. Its own subscripts are host code."""
+    if isinstance(owner, Static) and hasattr(type(owner.value), "__dlpack__"):
+        raise CompileError(
+            f"{context.describe(owner)} cannot be indexed, because the kernel reaches it as a constant",
+            "pass device arrays to the kernel as arguments, or in the closure of a function that is one",
+        )
 
 
 def _set_item(context: Context, owner: Abstract, index: Abstract, value: Abstract) -> None:
     owner = context.plain(owner)
     if isinstance(owner, Array):
-        arrays.assign(context, owner, index, value)
-    elif _method(context, "setitem", owner, index, value) is None:
+        return arrays.assign(context, owner, index, value)
+    _refuse_device_array(context, owner)
+    if _method(context, "setitem", owner, index, value) is None:
         containers.assign(context, owner, _mutable(context, owner), index, value)
 
 
@@ -296,7 +302,7 @@ def _delete_item(context: Context, owner: Abstract, index: Abstract) -> None:
 def _mutable(context: Context, owner: Abstract) -> abstract.Aggregate:
     content = context.content(owner)
     if not isinstance(content, (List, Dict)):
-        hint = "use a list" if isinstance(content, Tuple) else _host_hint(owner)
+        hint = "use a list" if isinstance(content, Tuple) else ""
         raise CompileError(f"the items of {context.describe(owner)} cannot be changed", hint)
     return content
 

@@ -212,7 +212,8 @@ class NvptxEmitter(Emitter):
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
         if name == "erff":
-            return inline_assembly(self, ops.MATH, erf.TEMPLATE, {"erf": types.F32}, {}, {"x": operands[0]})[0]
+            template = erf.ABSOLUTE_TEMPLATE if self.operation.attributes.get("absolute") else erf.TEMPLATE
+            return inline_assembly(self, ops.MATH, template, {"erf": types.F32}, {}, {"x": operands[0]})[0]
         return self.call(operands[0].type, f"__nv_{name}", *operands)
 
     def _convert(self, instruction: str, value: Operand, type: Type) -> Operand:
