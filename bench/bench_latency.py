@@ -4,10 +4,12 @@ import contextlib
 import functools
 import itertools
 import os
+import statistics
 import subprocess
 import sys
 import textwrap
 import time
+import timeit
 
 import numpy as np
 import pytest
@@ -292,18 +294,22 @@ def bench_cpu_loop(compare, kernel):
     reference = a * x + y if kernel is saxpy else functools.reduce(lambda total, _: total * x + a, range(16), y)
     loop, cpu = numba_loops().get(kernel.__name__), bw.get_device("cpu")
 
+    def in_a_row(launch):
+        time.sleep(0.03)  # The other side's threads spin for a while after its last call, on the same cores.
+        seconds = timeit.repeat(lambda: launch(a, x, y, out), number=1, repeat=12)
+        return Timed(statistics.median(seconds), out)
+
     def ours():
         with cpu:
-            kernel.over(len(out))(a, x, y, out)
-        return out
+            return in_a_row(kernel.over(len(out)))
 
     def check(result):
         assert (np.abs(result - reference) <= 1e-4 * reference).all()
 
-    peers = {"numba.njit(parallel=True)": loop and (lambda: loop(a, x, y, out) or out)}
+    peers = {"numba.njit(parallel=True)": loop and functools.partial(in_a_row, loop)}
     name = f"{kernel.__name__} of 2^23 float32"
-    reset = functools.partial(out.fill, 0)
-    compare("CPU target", name, ours, peers, check=check, reset=reset, target=1 / 1.5, clock="host", on_cpu=True)
+    options = {"reset": lambda: out.fill(0), "target": 1 / 1.5, "clock": "own", "rounds": 3, "on_cpu": True}
+    compare("CPU target", name, ours, peers, check=check, **options)
 
 
 def bench_cpu_gemm(compare):

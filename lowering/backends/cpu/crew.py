@@ -7,14 +7,20 @@ for ever. Otherwise it wakes that many servers, works beside them, waits for the
 from __future__ import annotations
 
 import functools
+import platform
 from typing import Any
 
 _FIELDS = {"entry": 0, "parameters": 1, "launch": 2, "next": 3, "units": 4, "chunk": 5}
 _FIELDS |= {"began": 8, "ended": 10, "wake": 16, "done": 32}
 _ADDRESSES = "\n".join(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}" for name, word in _FIELDS.items())
+_SPINS = 8192
+"""Some hundreds of microseconds. Launches in a row then wake no thread through the system."""
+_PAUSE = "call void @llvm.x86.sse2.pause()" if platform.machine() == "x86_64" else ""
 
 _SOURCE = f"""
+declare void @llvm.x86.sse2.pause()
 declare i32 @sem_post(ptr)
+declare i32 @sem_trywait(ptr)
 declare i32 @sem_wait(ptr)
 declare i32 @timespec_get(ptr, i32)
 declare i64 @llvm.smin.i64(i64, i64)
@@ -44,6 +50,26 @@ end:
   ret i64 %ran
 }}
 
+define internal i32 @await(ptr %semaphore) {{
+start:
+  br label %try
+try:
+  %tries = phi i64 [0, %start], [%next, %missed]
+  %status = call i32 @sem_trywait(ptr %semaphore)
+  %good = icmp eq i32 %status, 0
+  br i1 %good, label %end, label %missed
+missed:
+  {_PAUSE}
+  %next = add i64 %tries, 1
+  %again = icmp slt i64 %next, {_SPINS}
+  br i1 %again, label %try, label %sleep
+sleep:
+  %woken = call i32 @sem_wait(ptr %semaphore)
+  ret i32 %woken
+end:
+  ret i32 0
+}}
+
 ; Posts or waits `count` times. A wait that a signal interrupts does not count.
 define internal void @repeat(ptr %operation, ptr %semaphore, i64 %count) {{
 start:
@@ -68,7 +94,7 @@ start:
   %serves = icmp slt i64 %helpers, 0
   br i1 %serves, label %serve, label %lead
 serve:
-  call void @repeat(ptr @sem_wait, ptr %wake.at, i64 1)
+  call void @repeat(ptr @await, ptr %wake.at, i64 1)
   call i64 @work(ptr %job)
   call void @repeat(ptr @sem_post, ptr %done.at, i64 1)
   br label %serve
@@ -77,7 +103,15 @@ lead:
   call i32 @timespec_get(ptr %began.at, i32 1)
   %ran = call i64 @work(ptr %job)
   call i32 @timespec_get(ptr %ended.at, i32 1)
-  call void @repeat(ptr @sem_wait, ptr %done.at, i64 %helpers)
+  br label %recall
+recall:  ; A server that has not woken by now would find no work, so it is not waited for.
+  %owed = phi i64 [%helpers, %lead], [%fewer, %recall]
+  %status = call i32 @sem_trywait(ptr %wake.at)
+  %fewer = sub i64 %owed, 1
+  %recalled = icmp eq i32 %status, 0
+  br i1 %recalled, label %recall, label %join
+join:
+  call void @repeat(ptr @await, ptr %done.at, i64 %owed)
   ret i64 %ran
 }}
 """
