@@ -27,9 +27,9 @@ _GENERIC = ("a type parameter or `type` statement inside a kernel", "define it o
 _TEMPLATE = ("a template string", "use an f-string")
 _REFUSALS = {
     "TRY": ("a `try` statement", "a kernel cannot catch exceptions; test for the condition with `if`"),
-    "STORE_GLOBAL": ("assigning to a global variable", _GLOBAL_WAY_OUT),
-    "DELETE_GLOBAL": ("deleting a global variable", _GLOBAL_WAY_OUT),
-    "DELETE_ATTR": ("deleting an attribute", "an object keeps its fields in a kernel; assign another value instead"),
+    "STORE_GLOBAL": ("an assignment to a global variable", _GLOBAL_WAY_OUT),
+    "DELETE_GLOBAL": ("`del` on a global variable", _GLOBAL_WAY_OUT),
+    "DELETE_ATTR": ("`del` on an attribute", "an object keeps its fields in a kernel; assign another value instead"),
     "LOAD_BUILD_CLASS": _CLASS,
     "SET_ADD": _SET,
     **dict.fromkeys(("BUILD_INTERPOLATION", "BUILD_TEMPLATE"), _TEMPLATE),

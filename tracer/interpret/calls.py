@@ -7,7 +7,7 @@ import inspect
 import operator
 from collections.abc import Mapping, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_origin
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import taught
@@ -76,6 +76,8 @@ def _call_host(
         return tracer.call(tracer.call(type(callee), callee.__reduce__()[1]), arguments, keywords)
     if isinstance(callee, (_CACHED, staticmethod)):
         return tracer.call(reads.attribute(callee, "__wrapped__"), arguments, keywords)
+    if isinstance(get_origin(callee), type):  # As in `Pair[float](...)`.
+        return tracer.call(reads.fixed(callee, "__origin__"), arguments, keywords)
     if isinstance(callee, type):
         return classes.construct(tracer, callee, arguments, keywords)
     return None
@@ -115,17 +117,21 @@ def _bind(
     names = code.co_varnames[: count + code.co_kwonlyargcount]
     values = dict(zip(names[:count], arguments, strict=False))
     rest = {}
+    title = code.co_name
+    if title.startswith("_") and str(closure.tag.globals.get("__name__")).startswith("bytewarp.tracer.library"):
+        title = f"in a kernel, {title.strip('_')}"
     if len(arguments) > count and not code.co_flags & inspect.CO_VARARGS:
-        raise CompileError(f"{code.co_name}() takes {count} positional arguments, but got {len(arguments)}")
+        wanted = f"{count} positional argument{'s' * (count != 1)}"
+        raise CompileError(f"{title}() takes {wanted}, but got {len(arguments)}")
     for name, value in keywords.items():
         if name in names[code.co_posonlyargcount :]:
             if name in values:
-                raise CompileError(f"{code.co_name}() got two values for the argument '{name}'")
+                raise CompileError(f"{title}() got two values for the argument '{name}'")
             values[name] = value
         elif code.co_flags & inspect.CO_VARKEYWORDS:
             rest[name] = value
         else:
-            raise CompileError(f"{code.co_name}() got an unexpected keyword argument '{name}'")
+            raise CompileError(f"{title}() got an unexpected keyword argument '{name}'")
     if len(values) < len(names):
         defaults, keyword_defaults = closure.items[:2]
         assert isinstance(defaults, Tuple) and isinstance(keyword_defaults, Dict)
@@ -136,7 +142,7 @@ def _bind(
         }
     for name in names:
         if name not in values:
-            raise CompileError(f"{code.co_name}() is missing the argument '{name}'")
+            raise CompileError(f"{title}() is missing the argument '{name}'")
     registers = {name: values[name] for name in names}
     if code.co_flags & inspect.CO_VARARGS:
         registers[code.co_varnames[len(registers)]] = Tuple(arguments[count:])

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
+from types import FunctionType, MethodType
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -54,6 +55,10 @@ implements(repr)(Primitive(lambda context, value: text.formatted(context, value,
 implements(format)(Primitive(lambda context, value, spec="": text.formatted(context, value, spec, "")))
 member(METHODS, "format", str)(Primitive(text.fill))
 implements(object.__init__, object.__init_subclass__)(lambda self: None)
+implements(MethodType)(Primitive(lambda context, function, owner: abstract.Method((function, owner))))
+member(METHODS, "__get__", FunctionType)(
+    lambda self, owner, cls=None: self if owner is None else MethodType(self, owner)
+)
 implements(functools.wraps)(lambda wrapped: lambda wrapper: wrapper)
 
 
@@ -108,21 +113,17 @@ def _callable(context: Context, value: Abstract) -> bool:
 @implements(getattr)
 @Primitive
 def _getattr(context: Context, owner: Abstract, name: Abstract, *default: Abstract) -> Abstract:
-    key = context.static(name, "an attribute's name")
-    return (
-        (attributes.find(context, context.plain(owner), key) or default[0])
-        if default
-        else context.attribute(owner, key)
-    )
+    owner, key = context.plain(owner), context.static(name, "an attribute's name")
+    found = attributes.find(context, owner, key) if default else None
+    if found is None and default and not attributes.exists(context, owner, key):
+        return default[0]
+    return found or context.attribute(owner, key)
 
 
 @implements(hasattr)
 @Primitive
 def _hasattr(context: Context, owner: Abstract, name: Abstract) -> bool:
-    owner, key = context.plain(owner), context.static(name, "an attribute's name")
-    if not isinstance(owner, Static) and context.reads.lookup(class_of(owner, context.heap), key) is not MISSING:
-        return True
-    return attributes.find(context, owner, key) is not None
+    return attributes.exists(context, context.plain(owner), context.static(name, "an attribute's name"))
 
 
 @implements(setattr)

@@ -141,10 +141,16 @@ def _all(iterable: Any) -> bool:
 @implements(functools.reduce)
 def _reduce(function: Any, iterable: Any, initial: Any = _NOTHING) -> Any:
     items = iter(iterable)
-    total = next(items) if initial is _NOTHING else initial
+    total = _first(items) if initial is _NOTHING else initial
     for item in items:
         total = function(total, item)
     return total
+
+
+def _first(items: Any) -> Any:
+    for item in items:
+        return item
+    raise TypeError("reduce() of nothing, with no initial value")
 
 
 def _search(comparison: Any, iterable: Any, key: Any, default: Any) -> Any:

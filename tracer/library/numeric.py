@@ -27,8 +27,10 @@ def operand(context: Context, value: Abstract, function: str, method: str = "__f
     """Return an argument as a number, and its type."""
     value = context.number(value)
     number = number_type(value)
-    if number is None and (converter := context.special(value, method)) is not None:
-        return operand(context, context.call(converter), function)
+    fallbacks = ("__float__", "__index__") if method == "__complex__" else ("__index__",)
+    for name in (method, *fallbacks) if number is None else ():
+        if (converter := context.special(value, name)) is not None:
+            return operand(context, context.call(converter), function)
     if number is None:
         hint = "apply it to one element at a time" if isinstance(value, abstract.Array) else ""
         raise CompileError(f"{function}() needs a number, but this is {context.describe(value)}", hint)

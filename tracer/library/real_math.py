@@ -263,7 +263,7 @@ def _product(left: int, right: int) -> int:
 
 def _counts(n: Any, k: Any) -> tuple[int, int]:
     if n < 0 or k < 0:
-        raise ValueError(f"{n} and {k} must not be negative")
+        raise ValueError(f"a count must not be negative, but this is {min(n, k)}")
     return operator.index(n), operator.index(k)
 
 

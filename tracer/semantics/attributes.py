@@ -6,7 +6,7 @@ import difflib
 import enum
 import functools
 from collections import namedtuple
-from types import DynamicClassAttribute, FunctionType, MemberDescriptorType, ModuleType
+from types import DynamicClassAttribute, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -21,7 +21,9 @@ from bytewarp.tracer.values.abstract import Abstract, Member, Method, Reference,
 from bytewarp.tracer.values.describe import class_of
 
 _FIELD_OF_TUPLE = type(vars(namedtuple("Probe", "field"))["field"])
+_HEAP_TYPE = 1 << 9
 _INSTANCES = (Static, Reference, Struct, Tuple, Member)
+_KNOWN_DESCRIPTORS = ("bytewarp", "enum", "functools", "types")
 _PLAIN_CLASSES = frozenset({bool, int, float, complex, str, tuple, list, dict, type, type(None), FunctionType})
 
 
@@ -30,11 +32,23 @@ def special(context: Context, owner: Abstract, name: str) -> Abstract | None:
         return None
     cls = class_of(owner, context.heap)
     found = MISSING if cls in _PLAIN_CLASSES else context.reads.lookup(cls, name)
-    if not isinstance(found, (FunctionType, Primitive)) or cls.__module__ == "typing":
+    if found is MISSING or cls.__module__ == "typing":
         return None
+    if not isinstance(found, (FunctionType, Primitive)):
+        is_decorated = isinstance(found, (staticmethod, classmethod)) or type(found).__flags__ & _HEAP_TYPE
+        return _bind(context, found, owner, cls, name) if is_decorated else None
     if isinstance(found, FunctionType) and (found.__module__ == "enum" or folding.is_foreign(found)):
         return None
     return Method((Static(found), owner))
+
+
+def exists(context: Context, owner: Abstract, name: str) -> bool:
+    """Return `hasattr(owner, name)`. It is also true of what Python has and kernels cannot use."""
+    declared = context.reads.lookup(class_of(owner, context.heap), name)
+    is_slot = isinstance(declared, MemberDescriptorType) and declared.__objclass__.__flags__ & _HEAP_TYPE
+    if declared is MISSING or is_slot or isinstance(declared, property) or _has_own_getter(declared):
+        return find(context, owner, name) is not None
+    return True
 
 
 def get(context: Context, owner: Abstract, name: str) -> Abstract:
@@ -44,11 +58,12 @@ def get(context: Context, owner: Abstract, name: str) -> Abstract:
         return result
     known = dir(owner.value if isinstance(owner, Static) else class_of(owner, context.heap))
     if name in known:
-        raise CompileError(
-            f"kernels cannot use the attribute '{name}' of {context.describe(owner)}",
-            "write it as a loop, or with a built-in such as sum, min or max",
-        )
+        has_items = isinstance(context.content(owner), (abstract.Array, abstract.List, Tuple, abstract.Range))
+        hint = "write it as a loop, or with a built-in such as sum, min or max" if has_items else ""
+        raise CompileError(f"kernels cannot use the attribute '{name}' of {context.describe(owner)}", hint)
     content = context.content(owner)
+    if isinstance(content, Static) and isinstance(content.value, frozenset) and hasattr(set, name):
+        raise CompileError("a kernel cannot change a set", "build a new one with `|` or `-`, or use an array of flags")
     close = difflib.get_close_matches(name, [*known, *(content.fields if isinstance(content, Struct) else ())], 1)
     hint = f"did you mean '{close[0]}'?" if close else ""
     raise CompileError(f"{context.describe(owner)} has no attribute '{name}'", hint)
@@ -89,8 +104,14 @@ def _of_class(context: Context, cls: type, name: str) -> Abstract | None:
         return Static(cls[name])
     if name in ("__name__", "__qualname__", "__module__"):
         return Static(getattr(cls, name))
-    found = context.reads.lookup(cls, name)
-    return None if found is MISSING else _bind(context, found, None, cls, name)
+    found, meta = context.reads.lookup(cls, name), type(cls)
+    inherited = MISSING if meta is type else context.reads.lookup(meta, name)
+    if inherited is not MISSING and name not in vars(type) and (found is MISSING or _precedes_fields(inherited)):
+        return _bind(context, inherited, Static(cls), meta, name)
+    if found is not MISSING:
+        return _bind(context, found, None, cls, name)
+    fallback = special(context, Static(cls), "__getattr__")
+    return None if fallback is None else context.call(fallback, [name])
 
 
 def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abstract | None:
@@ -102,7 +123,8 @@ def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abs
         if field is not None:
             return field
     native = callable(found) and not isinstance(found, (FunctionType, Primitive, type)) and cls.__base__ is not object
-    if found is not MISSING and not isinstance(found, MemberDescriptorType) and not (native and _is_built_in(found)):
+    is_field = isinstance(found, (MemberDescriptorType, GetSetDescriptorType))
+    if found is not MISSING and not is_field and not (native and _is_built_in(found)):
         return _bind(context, found, owner, cls, name)
     fallback = special(context, owner, "__getattr__")
     return None if fallback is None else context.call(fallback, [name])
@@ -114,6 +136,12 @@ def _precedes_fields(found: Any) -> bool:
         return False
     methods = (getattr(type(found), name, None) for name in ("__get__", "__set__"))
     return isinstance(found, property) or all(isinstance(method, FunctionType) for method in methods)
+
+
+def _has_own_getter(found: Any) -> bool:
+    """Say whether a class attribute is a descriptor whose `__get__` the user's code defines."""
+    getter = getattr(type(found), "__get__", None)
+    return isinstance(getter, FunctionType) and str(getter.__module__).partition(".")[0] not in _KNOWN_DESCRIPTORS
 
 
 def _is_built_in(method: Any) -> bool:
@@ -128,6 +156,8 @@ def _field(context: Context, owner: Abstract, name: str, declared: Any) -> Abstr
         return context.adopt(bound(context, fields[name], name)) if name in fields else None
     if isinstance(content, Tuple) and isinstance(declared, _FIELD_OF_TUPLE):
         return context.adopt(content.items[reads.lookup(content.tag, "_fields").index(name)])
+    if isinstance(content, Tuple) and isinstance(declared, MemberDescriptorType):  # As in `sys.float_info`.
+        return dict(zip(getattr(content.tag, "__match_args__", ()), content.items, strict=False)).get(name)
     if isinstance(content, Member):
         values = [_field(context, Static(member), name, declared) for member in abstract.members(content.tag)]
         found = [value for value in values if value is not None]
@@ -153,9 +183,10 @@ def _bind(context: Context, found: Any, instance: Abstract | None, cls: type, na
         return Method((Static(reads.fixed(found, "__func__")), Static(cls)))
     if instance is not None and isinstance(found, (property, functools.cached_property)):
         return context.call(reads.fixed(found, "fget" if isinstance(found, property) else "func"), [instance])
-    if callable(found) and hasattr(type(found), "__get__") and not isinstance(found, functools.partial):
+    is_custom = _has_own_getter(found)
+    if callable(found) and hasattr(type(found), "__get__") and not (is_custom or isinstance(found, functools.partial)):
         return Static(found) if instance is None else Method((Static(found), instance))
-    getter = special(context, Static(found), "__get__") if instance is not None else None
+    getter = special(context, Static(found), "__get__") if is_custom or instance is not None else None
     return context.adopt(found) if getter is None else context.call(getter, [instance, cls])
 
 
@@ -190,6 +221,8 @@ def store(context: Context, owner: Abstract, name: str, value: Abstract) -> None
     elif isinstance(content, abstract.Array) and name in (content.dtype.names or ()):
         context.operate("setitem", owner, name, value)
     elif isinstance(owner, Reference) and isinstance(content, Struct):
+        if name in ("__class__", "__dict__"):
+            raise CompileError(f"a kernel cannot assign to an object's {name}", "build a new object")
         if found is MISSING and not cls.__dictoffset__:
             raise CompileError(f"{context.describe(owner)} has no slot '{name}'")
         context.mutate(owner, Struct.of(cls, content.fields | {name: value}))

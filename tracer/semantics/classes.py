@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -21,6 +22,8 @@ def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywor
         return context.call(_member_with_value, [cls, *arguments], keywords)
     if isinstance(type(cls).__call__, FunctionType):
         raise CompileError(f"kernels cannot use {type(cls).__name__}.__call__", "move it to __new__ or __init__")
+    if inspect.isabstract(cls):
+        raise CompileError(f"{cls.__name__} is an abstract class", "use a subclass that defines its abstract methods")
     new = context.reads.lookup(cls, "__new__")
     if isinstance(new, staticmethod):
         instance = context.call(context.reads.fixed(new, "__func__"), [cls, *arguments], keywords)
@@ -43,4 +46,8 @@ def _member_with_value(cls: Any, value: Any) -> Any:
     for member in cls:
         if member.value == value or member is value:
             return member
+    if issubclass(cls, enum.Flag):
+        raise ValueError(f"{value} is no single member of {cls.__name__}, and kernels combine flags only as constants")
+    if (member := cls._missing_(value)) is not None:
+        return member
     raise ValueError(f"{value} is not a valid {cls.__name__}")

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context, LimitExceeded, NeedsConstant
@@ -206,7 +208,7 @@ def contains(container: Any, wanted: Any) -> bool:
     if isinstance(container, range):
         steps, rest = divmod(wanted - container.start, container.step)
         return bool(rest == 0 and 0 <= steps < len(container))
-    for item in container:
+    for item in container.flat if isinstance(container, np.ndarray) else container:
         if item == wanted:
             return True
     return False

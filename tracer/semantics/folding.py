@@ -144,6 +144,9 @@ def unsupported(callee: Any) -> CompileError:
     module = getattr(callee, "__module__", None)
     title = f"{module}.{name}" if module not in (None, "builtins") else getattr(callee, "__qualname__", name)
     hint = _WAYS_OUT.get(name, "write it in plain Python, or call it on the host and pass the result")
+    if {"py_func", "pyfunc"} & set(getattr(callee, "__dict__", ())):  # Numba's decorators, and `np.vectorize`.
+        cause = f"kernels cannot call {name}(), which is a {type(callee).__name__} object"
+        return CompileError(cause, "remove its decorator: a kernel can call a plain function")
     if _is_pure(callee):
         return NeedsConstant(f"kernels can call {title}() only with compile-time values", hint)
     return CompileError(f"kernels cannot call {title}()", hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from typing import Any
 
 from bytewarp.errors import CompileError
@@ -43,6 +43,8 @@ _ELEMENTWISE = "a kernel computes one element at a time: index the array, or loo
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
     if name in _SPECIAL:
         return abstract.lift(_SPECIAL[name](context, *operands))
+    if name in ("invert", "and_", "or_", "xor", "iand", "ior", "ixor") and (flag := _on_flags(context, name, operands)):
+        return flag
     if len(operands) == 1:
         return _unary(context, name, context.number(operands[0]))
     left, right = operands
@@ -57,6 +59,21 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
         described = f"{context.describe(left)} and {context.describe(right)}"
         raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}", hint)
     return result
+
+
+def _on_flags(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
+    """Combine members of a `Flag`. Its `~` keeps to the flag's own bits, unlike an int's."""
+    flags = [
+        it for it in operands if isinstance(it, (Static, Member)) and issubclass(class_of(it, context.heap), enum.Flag)
+    ]
+    if not flags or any(context.special(it, f"__{name.rstrip('_')}__") for it in flags):
+        return None
+    values = folding.constants(context, operands)
+    if values is not MISSING:
+        return folding.evaluate(context, getattr(operator, name), *values)
+    if name == "invert":
+        raise CompileError("`~` needs a flag that is known at compile time", "compute with its .value")
+    return None
 
 
 def _method(context: Context, name: str, owner: Abstract, *arguments: Abstract) -> Abstract | None:
@@ -243,7 +260,9 @@ def _length(context: Context, value: Abstract) -> Abstract:
         return context.call(slicing.count_steps, content.items)
     if isinstance(content, Static) and folding.is_immutable(content.value):
         return folding.evaluate(context, len, content.value)
-    raise CompileError(f"{context.describe(value)} has no len()")
+    if isinstance(content, abstract.Text):
+        raise CompileError("kernels cannot measure a string that holds run-time values")
+    raise CompileError(f"{context.describe(value)} has no len()", _host_hint(value))
 
 
 def _contains(context: Context, container: Abstract, item: Abstract) -> Abstract:
@@ -273,7 +292,7 @@ def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     if isinstance(content, abstract.Range) or (isinstance(content, Static) and folding.is_immutable(content.value)):
         values = [context.static(value, f"an index into {context.describe(owner)}") for value in (content, index)]
         return folding.evaluate(context, operator.getitem, *values)
-    raise CompileError(f"{context.describe(owner)} cannot be indexed")
+    raise CompileError(f"{context.describe(owner)} cannot be indexed", _host_hint(owner))
 
 
 def _refuse_device_array(context: Context, owner: Abstract) -> None:
@@ -283,6 +302,11 @@ def _refuse_device_array(context: Context, owner: Abstract) -> None:
             f"{context.describe(owner)} cannot be indexed, because the kernel reaches it as a constant",
             "pass device arrays to the kernel as arguments, or in the closure of a function that is one",
         )
+
+
+def _host_hint(owner: Abstract) -> str:
+    is_container = isinstance(owner, Static) and isinstance(owner.value, (Mapping, MutableSequence))
+    return "convert it on the host to a plain dict, list or tuple" if is_container else ""
 
 
 def _set_item(context: Context, owner: Abstract, index: Abstract, value: Abstract) -> None:

@@ -41,6 +41,8 @@ def class_of(value: Abstract, heap: Heap) -> type:
         return value.tag or tuple
     if isinstance(value, Array):
         return np.void if value.layout.record else np.ndarray
+    if isinstance(value, abstract.Iterator) and value.tag in ("zip", "enumerate"):
+        return zip if value.tag == "zip" else enumerate
     number = abstract.number_type(value)
     if number is not None:
         return _WEAK_CLASSES[number] if number.weak else number.dtype.type

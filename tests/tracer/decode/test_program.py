@@ -98,7 +98,7 @@ def test_positions_name_the_line_and_columns():
         ("try:\n            x()\n        finally:\n            x()", "`try`"),
         ("try:\n            y = [i for i in x]\n        except ValueError:\n            pass", "`try`"),
         ("global y; y = 1", "global variable"),
-        ("del x.y", "deleting an attribute"),
+        ("del x.y", "`del` on an attribute"),
         ("class Inner: pass", "class definition"),
         ("raise", "bare `raise`"),
         ("y = {i for i in (1, 2)}", "set"),

@@ -83,7 +83,7 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = len([0] * n)", "bw.local"),
         ("x[0] = len({n})", "set"),
         ("x[0] = len({n: 1})", "key"),
-        ("x[0] = len(str(n))", "no len"),
+        ("x[0] = len(str(n))", "cannot measure a string"),
         ("print('a' if n else 'b')", "string"),
         ("x[0] = np.zeros(3)[0]", "no heap"),
         ("x[0] = random.random()", "Philox"),
