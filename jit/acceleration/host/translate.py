@@ -20,7 +20,7 @@ import numpy as np
 
 from bytewarp.acceleration.host import steps
 from bytewarp.acceleration.host.steps import UNBOUND
-from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.loops.nest import Nest, Turns
 from bytewarp.acceleration.report import Site
 from bytewarp.errors import Location
 from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode
@@ -175,10 +175,7 @@ class _Writer:
         while index < end:
             loop = self.program.loops.get(index)
             if loop is not None and index != header:
-                self._offer_loop(index)
-                self.emit(f"_bw_round{index} = None")
-                self.emit(f"while _bw_at == {index}:")
-                self._depth += 1
+                self._open_loop(index)
                 self._blocks(index, loop.end, index)
                 self._depth -= 1
                 index = loop.end
@@ -189,20 +186,31 @@ class _Writer:
             self._depth -= 1
             index += 1
 
-    def _offer_loop(self, header: int) -> None:
-        """Let the run do a whole loop over elements. It then gives the variables that the loop leaves behind."""
+    def _open_loop(self, header: int) -> None:
+        """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop as it goes round."""
         nest = None if self.internal else Nest.of(self.program, header)
-        if nest is None:
-            return
-        self._locate(self.program.blocks[header].instructions[-1])
+        if nest is not None and nest.is_while:
+            self.emit(f"{self.name(nest.iterator)} = {self.constant(Turns)}()")
+        elif nest is not None:
+            self._offer_loop(nest, "")
+        self.emit(f"_bw_round{header} = None")
+        self.emit(f"while {header} <= _bw_at < {self.program.loops[header].end}:")
+        self._depth += 1
+        if nest is not None and nest.is_while:
+            self._offer_loop(nest, f" and {self.name(nest.iterator)}.is_due()")
+
+    def _offer_loop(self, nest: Nest, condition: str) -> None:
+        """Let the run do a loop over elements. It then gives the next block, and the variables left behind."""
+        self._locate(self.program.blocks[nest.header].instructions[-1])
         given = "".join(f"{self.name(register)}, " for register in nest.inputs)
-        self.emit(f"if _bw_at == {header}:")
+        self.emit(f"if _bw_at == {nest.header}{condition}:")
         self.emit(
             f" _bw_left = _bw_run.loop({self._site}, {self.constant(nest)}, {self.constant(globals)}(), ({given}))"
         )
         self.emit(" if _bw_left is not None:")
-        self.emit(f"  [{', '.join(map(self.name, nest.outputs))}] = _bw_left")
-        self.emit(f"  _bw_at, {self.name(nest.iterator)} = {nest.exit}, None")
+        self.emit(f"  [_bw_at, {', '.join(map(self.name, nest.outputs))}] = _bw_left")
+        if not nest.is_while:
+            self.emit(f"  {self.name(nest.iterator)} = None")
 
     def _locate(self, step: Instruction) -> None:
         self._line = step.position.line or self._line

@@ -27,7 +27,8 @@ class Dependences:
             return {None: self._inputs[term.parts[0]].shape[term.parts[1]]}
         if term.kind in ("number", "input"):
             value = term.parts[0] if term.kind == "number" else self._inputs[term.parts[0]]
-            return {None: int(value)} if isinstance(value, (int, np.integer)) else None
+            # Arithmetic on the wide unsigned types may wrap.
+            return {None: int(value)} if isinstance(value, (int, np.signedinteger, np.uint8, np.uint16)) else None
         if term.kind not in ("add", "sub", "mul", "floordiv"):
             return None
         left, right = map(self._linear, term.parts)

@@ -1,6 +1,7 @@
 """Device functions that give Python's own answer or else fail, where the kernel language would differ.
 
 A loop whose kernel fails is undone and run by Python, which then gives the large integer or raises the exception.
+Each takes the function that it stands for, and then that function's arguments.
 """
 
 from __future__ import annotations
@@ -8,51 +9,32 @@ from __future__ import annotations
 import cmath
 import math
 import operator
-from collections.abc import Sequence
+import sys
 from typing import Any
 
 import numpy as np
 
-from bytewarp.tracer.semantics.rules import Rules
-from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, NumberType, Static, number_type
-
-KINDS: tuple[Any, ...] = (bool, int, float, complex, *dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"))
-_LARGEST = 9.2e18
-
-
-class _Rules(Rules):
-    name = "accelerate"
-
-    def join(self, values: Sequence[Abstract]) -> NumberType | None:
-        """`total = 0`, once it has met an int32, is an int32. The conversion is checked."""
-        numbers = set(map(number_type, values)) - {WEAK_INT}
-        if len(numbers) == 1 and (only := numbers.pop()) is not None and only.type.is_integer:
-            return only
-        joined = super().join(values)
-        constants = [value.value for value in values if isinstance(value, Static)]
-        return joined if joined is None or all(_survives(constant, joined) for constant in constants) else None
-
-
-def _survives(constant: Any, number: NumberType) -> bool:
-    """Say whether a constant keeps its value as another type, a float to rounding. 1e-300 is 0 as a float32."""
-    if not number.type.is_float or not isinstance(constant, (int, float)) or constant in (0, math.inf, -math.inf):
-        return True
-    limits = np.finfo(number.dtype)
-    if isinstance(constant, int):
-        return abs(constant) <= float(limits.max) and int(limits.dtype.type(constant)) == constant
-    return number.type.bits == 64 or not (abs(constant) < float(limits.tiny) or abs(constant) > float(limits.max))
-
-
-RULES = _Rules()
+_LARGEST, _LEAST_INT, _EXACT_IN_FLOAT = 9.2e18, -(2**63), 2**53
+_COMPLEX = (complex, np.complexfloating)
+_PYTHON_KEEPS_REALS = sys.version_info >= (3, 14)
 
 
 def _is_python(a: Any, b: Any) -> bool:
     return not isinstance(a, np.generic) and not isinstance(b, np.generic)
 
 
+def _operands(a: Any, b: Any) -> Any:
+    """A float64 is a float, so a Python complex on its left does the work. A real number becomes complex first."""
+    if type(a) is complex and type(b) is np.float64:
+        b = float(b)
+    if isinstance(a, _COMPLEX) != isinstance(b, _COMPLEX) and not (_PYTHON_KEEPS_REALS and _is_python(a, b)):
+        return type(a + b)(a), type(a + b)(b)
+    return a, b
+
+
 def growing(function: Any, a: Any, b: Any) -> Any:
     """Add, subtract or multiply. Only sums and products of uint32 and uint64 may wrap, as hashes rely on."""
-    result = function(a, b)
+    result = function(*_operands(a, b))
     if isinstance(result, (int, np.int64)):
         if function is operator.mul:
             assert abs(float(a) * float(b)) < _LARGEST
@@ -62,21 +44,32 @@ def growing(function: Any, a: Any, b: Any) -> Any:
         assert result == function(int(a), int(b))
     elif isinstance(result, np.unsignedinteger) and function is operator.sub:
         assert a >= b
-    elif isinstance(result, np.bool_) and function is operator.add:
-        assert not (a and b)  # Either could be Python's True, which counts.
     return result
 
 
 def dividing(function: Any, a: Any, b: Any) -> Any:
-    """Where paths join, a Python number looks like NumPy's, and only Python knows whether a zero raises."""
-    assert b != 0
-    return function(a, b)
+    a, b = _operands(a, b)
+    if _is_python(a, b):
+        assert b != 0
+    if isinstance(a, int) and isinstance(b, int):
+        if function is operator.truediv:  # Python rounds only once.
+            assert -_EXACT_IN_FLOAT <= a <= _EXACT_IN_FLOAT and -_EXACT_IN_FLOAT <= b <= _EXACT_IN_FLOAT
+        elif function is operator.floordiv:
+            assert b != -1 or a != _LEAST_INT
+    result = function(a, b)
+    if isinstance(result, _COMPLEX):
+        assert cmath.isfinite(a) and cmath.isfinite(b) and b != 0
+    return result
 
 
 def power(function: Any, a: Any, b: Any) -> Any:
+    if type(a) is complex and type(b) is np.float64:
+        b = float(b)
     result = a**b
-    if _is_python(a, b):
-        assert abs(float(a)) ** float(b) < _LARGEST if isinstance(result, int) else cmath.isfinite(result)
+    if isinstance(result, _COMPLEX):
+        assert cmath.isfinite(result) and cmath.isfinite(a) and cmath.isfinite(b) and (a != 0 or b == 2)
+    elif _is_python(a, b):
+        assert abs(float(a)) ** float(b) < _LARGEST if isinstance(result, int) else math.isfinite(result)
     return result
 
 
@@ -87,47 +80,113 @@ def shifting(function: Any, a: Any, b: Any) -> Any:
     return result
 
 
+def signing(function: Any, x: Any) -> Any:
+    """Negate, or take the absolute value."""
+    result = function(x)
+    if type(x) is int:
+        assert x != _LEAST_INT
+    elif type(x) is complex and function is abs:
+        assert math.isfinite(result)
+    return result
+
+
+def _assert_no_nan(value: Any) -> None:
+    if isinstance(value, tuple):
+        for item in value:
+            _assert_no_nan(item)
+    else:
+        assert value == value
+
+
+def comparing(function: Any, a: Any, b: Any) -> Any:
+    """Compare, or look in a tuple. There Python finds a nan by its identity."""
+    if isinstance(a, tuple):
+        _assert_no_nan(b)
+    elif type(a) is complex and type(b) is np.float64:
+        b = float(b)
+    if (type(a) is complex and type(b) is int) or (type(a) is int and type(b) is complex):
+        return function(a.real == b.real and a.imag == b.imag, True)
+    return function(a, b)
+
+
 def real_math(function: Any, *arguments: Any) -> Any:
-    result = function(*[float(argument) for argument in arguments])
-    assert math.isfinite(result)
+    reals = [float(argument) for argument in arguments]
+    result = function(*reals)
+    assert math.isfinite(result) or (len(reals) == 1 and math.isnan(reals[0]))
+    if function is math.log and len(reals) == 2:
+        assert reals[1] > 0
     return result
 
 
 def rounding(function: Any, x: Any) -> Any:
-    if not isinstance(x, (int, np.signedinteger)):
-        assert abs(float(x)) < _LARGEST
+    if not isinstance(x, int):
+        # Some of these take a NumPy integer by way of a float.
+        assert abs(float(x)) < (_EXACT_IN_FLOAT if isinstance(x, np.integer) and function is not int else _LARGEST)
     return function(x)
 
 
-def store(array: Any, index: Any, value: Any) -> None:
+def casting(function: Any, x: Any) -> Any:
+    """Call an integer type. A float that does not fit raises, or gives what the processor makes of it."""
+    if isinstance(x, (float, np.floating)):
+        assert np.iinfo(function).min <= rounding(int, x) <= np.iinfo(function).max
+    return function(x)
+
+
+def extreme(function: Any, a: Any, b: Any) -> Any:
+    """Which of two zeros NumPy prefers depends on the processor, so it is asked, as constants are folded."""
+    result = function(a, b)
+    if isinstance(result, np.floating):
+        kind = type(result)
+        if kind(a) == 0 and kind(b) == 0 and np.signbit(kind(a)) != np.signbit(kind(b)):
+            return function(kind(-0.0), kind(0.0)) if np.signbit(kind(a)) else function(kind(0.0), kind(-0.0))
+    elif isinstance(result, np.complexfloating):
+        assert a == a and b == b and a != b
+    return result
+
+
+def clipping(function: Any, x: Any, low: Any, high: Any) -> Any:
+    result = function(x, low, high)
+    if isinstance(result, np.inexact) and result == 0:
+        for each in (x, low, high):
+            assert type(result)(each) != 0 or np.signbit(float(each)) == np.signbit(result)
+    return result
+
+
+def store(function: Any, array: Any, index: Any, value: Any) -> None:
     if array.dtype.kind in "iu" and not isinstance(value, (array.dtype.type, int, np.bool_)):
         assert np.iinfo(array.dtype).min <= (value if isinstance(value, np.integer) else rounding(int, value))
         assert (value if isinstance(value, np.integer) else int(value)) <= np.iinfo(array.dtype).max
     array[index] = value
 
 
-def kind_of(value: Any) -> int:
-    for number, kind in enumerate(KINDS):
-        if type(value) is kind:
-            return number
-    raise TypeError
+def counting(function: Any, *bounds: Any) -> Any:
+    """Make a range whose last item plus its step fits 64 bits."""
+    if len(bounds) == 3:
+        assert -(2**62) < bounds[0] < 2**62 and -(2**62) < bounds[1] < 2**62 and -(2**48) < bounds[2] < 2**48
+    return function(*bounds)
 
 
 def share(steps: range, lane: int, lanes: int) -> range:
+    assert steps.start < 2**62 and steps.stop < 2**62
     return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
 
 
-OPERATORS = {
-    **dict.fromkeys(("add", "sub", "mul"), growing),
-    **dict.fromkeys(("truediv", "floordiv", "mod"), dividing),
-    **{"pow": power, "lshift": shifting},
-}
 _REAL = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot "
 _REAL += "fabs pow fmod copysign erf erfc gamma lgamma degrees radians cbrt exp2"
 FUNCTIONS: dict[Any, Any] = {
     **dict.fromkeys((getattr(math, name) for name in _REAL.split()), real_math),
     **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), rounding),
-    **dict.fromkeys((abs, min, max, float, complex, bool, math.isnan, math.isinf, math.isfinite)),
-    **dict.fromkeys((np.float32, np.float64, np.int64, np.uint32, np.uint64, np.int32, np.real, np.imag, np.clip)),
+    **dict.fromkeys((np.dtype(code).type for code in "bBhHiIlL"), casting),
+    **dict.fromkeys(np.dtype(code).type for code in "?efdFD"),
+    **dict.fromkeys((min, max, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
+    **{abs: signing, np.clip: clipping},
 }
 """What a loop may call beside ufuncs and its own helpers, each with the wrapper that it needs."""
+WRAPPERS: dict[Any, Any] = {
+    **FUNCTIONS,
+    **dict.fromkeys((operator.add, operator.sub, operator.mul), growing),
+    **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), dividing),
+    **dict.fromkeys((getattr(operator, name) for name in "eq ne lt le gt ge contains".split()), comparing),
+    **dict.fromkeys((np.minimum, np.maximum, np.fmin, np.fmax), extreme),
+    **{operator.pow: power, operator.lshift: shifting, operator.neg: signing, operator.setitem: store, range: counting},
+}

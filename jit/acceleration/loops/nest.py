@@ -1,4 +1,4 @@
-"""The `for` loops that a kernel might run, as far as their code alone can tell."""
+"""The loops that a kernel might run, as far as their code alone can tell."""
 
 from __future__ import annotations
 
@@ -18,6 +18,22 @@ def prange(*bounds: int) -> range:
     return range(*bounds)
 
 
+class Turns:
+    """Counts the rounds of a `while` loop. Only those already run tell whether the rest are worth a kernel."""
+
+    def __init__(self) -> None:
+        self.done = 0
+        self.wanted: float = 16
+        """The round at which the loop is next offered."""
+
+    def is_due(self) -> bool:
+        self.done += 1
+        if self.done < self.wanted:
+            return False
+        self.wanted = 2 * self.done
+        return True
+
+
 @dataclass(eq=False)
 class Nest:
     """A loop, with the loops inside it."""
@@ -25,42 +41,62 @@ class Nest:
     program: Program
     header: int
     end: int
-    exit: int
+    body: frozenset[int]
+    """The blocks from which it can go round again."""
+    exits: tuple[int, ...]
+    """The blocks at which Python goes on. The first is for when the rounds run out: a `while` loop's own header."""
     iterator: str
+    """The register of the iterator, or of a `while` loop's `Turns`."""
     inputs: tuple[str, ...]
     """The registers that it reads or hands on."""
     outputs: tuple[str, ...]
     """Those that it assigns, and that later iterations or later code may read."""
+    carried: tuple[str, ...]
+    """The outputs whose first values it may read."""
     counting: tuple[str, ...]
     """The global, and its attributes, that was called to make the iterable."""
     outlines: list[Any] = field(default_factory=list)
 
+    @property
+    def is_while(self) -> bool:
+        return self.exits[0] == self.header
+
     @classmethod
     def of(cls, program: Program, header: int) -> Nest | None:
-        loop, first = program.loops[header], program.blocks[header]
-        if first.instructions[-1].op is not Op.NEXT or first.successors[0] in program.loops:
+        loop, blocks = program.loops[header], program.blocks
+        inside = range(header, loop.end)
+        body = _reaching(program, inside, {header})
+        steps = [step for index in body for step in blocks[index].instructions]
+        if header not in body or any(step.op not in SIMPLE for step in steps):
             return None
-        leaving = destination(program, first.successors[1])
-        for block in program.blocks[header : loop.end]:
-            if block.instructions[-1].op is not Op.RAISE and any(step.op not in SIMPLE for step in block.instructions):
-                return None
-            if any(not header <= way < loop.end and destination(program, way) != leaving for way in block.successors):
-                return None
-        (iterator,) = first.instructions[-1].arguments
-        if not _is_made_afresh(program):
-            return None
-        used = {
-            name
-            for block in program.blocks[header : loop.end]
-            for step in block.instructions
-            for name in step.arguments
-        }
-        outputs = tuple(sorted(first.live & loop.assigned))
-        inputs = (iterator, *sorted((first.live & used | set(outputs)) - {iterator}))
-        detached = Program(program.code.replace(), program.blocks, program.loops)  # It must not keep the code alive.
-        return cls(
-            detached, header, loop.end, first.successors[1], iterator, inputs, outputs, _maker(program, iterator)
-        )
+        # A path that can only raise stays in the kernel, as a failure, so that an `assert` does not impose an order.
+        ends = {index for index in inside if blocks[index].instructions[-1].op is Op.RETURN}
+        ends |= {way for index in inside for way in blocks[index].successors if way not in inside}
+        ways = {way for index in body for way in blocks[index].successors} - body
+        ways &= ends | _reaching(program, inside, ends)
+        last, live = blocks[header].instructions[-1], blocks[header].live
+        if last.op is Op.NEXT:
+            iterator, (entry, finish) = last.arguments[0], blocks[header].successors
+        else:
+            iterator, entry, finish = f"$turns{header}", header, header
+        exits = (finish, *sorted(ways - {finish}))
+        assigned = {name for step in steps for name in step.targets}
+        used = {name for step in steps for name in step.arguments}
+        outputs = tuple(sorted(assigned & live.union(*(blocks[way].live for way in exits))))
+        inputs = (iterator, *sorted((live & used | set(outputs)) - {iterator}))
+        carried = tuple(sorted(used.intersection(outputs, blocks[entry].live).difference(last.targets)))
+        detached = Program(program.code.replace(), blocks, program.loops)  # It must not keep the code alive.
+        counting = _maker(program, iterator)
+        return cls(detached, header, loop.end, frozenset(body), exits, iterator, inputs, outputs, carried, counting)
+
+
+def _reaching(program: Program, inside: range, goals: set[int]) -> set[int]:
+    """Return the blocks that have a path, by way of these blocks alone, to one of the goals."""
+    found: set[int] = set()
+    while goals:
+        goals = {index for index in inside if not goals.isdisjoint(program.blocks[index].successors)} - found
+        found |= goals
+    return found
 
 
 def destination(program: Program, index: int) -> int:
@@ -69,13 +105,6 @@ def destination(program: Program, index: int) -> int:
     if block.instructions[0].op is not Op.JUMP:
         return index
     return destination(program, block.successors[0]) if block.successors[0] > index else block.successors[0]
-
-
-def _is_made_afresh(program: Program) -> bool:
-    """A kernel does not use the iterator up, so nothing else may hold it."""
-    return not any(
-        step.data == "iter" for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL
-    )
 
 
 def _maker(program: Program, iterator: str) -> tuple[str, ...]:

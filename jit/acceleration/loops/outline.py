@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from bytewarp.acceleration.arrays.nodes import DTYPES, Unsupported
-from bytewarp.acceleration.loops import exact
+from bytewarp.acceleration.host.steps import UNBOUND
+from bytewarp.acceleration.loops import exact, outputs
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.loops.terms import Access, Loop, Term, number
 from bytewarp.acceleration.loops.walker import SMALL_BITS, Path, Walker
@@ -38,19 +39,21 @@ def sort_of(value: Any, passed: bool) -> Any:
     """Return all that an outline assumes about a value from the host."""
     kind = type(value)
     if kind is np.ndarray:
-        return value.dtype, value.ndim
+        return value.dtype, value.ndim, max(value.shape, default=0).bit_length() < SMALL_BITS
     if kind in NUMBERS:
         return (kind, kind is int and value.bit_length() < SMALL_BITS) if passed else (kind, repr(value))
     if kind is FunctionType:
         return value.__code__, id(value.__globals__), value.__closure__ and id(value), repr(value.__defaults__)
     if kind is tuple:
         return kind, len(value)
-    return value if isinstance(value, (ModuleType, type, np.ufunc, type(len), type(np.sum))) else kind
+    return (
+        value if value is UNBOUND or isinstance(value, (ModuleType, type, np.ufunc, type(len), type(np.sum))) else kind
+    )
 
 
 class Outline:
-    """`function(first, last, stride, lane, lanes, *inputs, *outputs)` runs some iterations. It returns each output's
-    value and kind; the kind is -1 if the output was not assigned."""
+    """`function(first, last, stride, lane, lanes, *inputs, *starts)` runs some iterations. For each register in
+    `left` it returns the value, encoded, and the kinds that it has met."""
 
     def __init__(self, nest: Nest, values: dict[str, Any], item: Any, vouched: bool) -> None:
         self.nest, self.item = nest, item
@@ -62,6 +65,17 @@ class Outline:
         """How each output is accumulated. None stands for any other use."""
         self.updates: list[Loop] = []
         self.top = Loop(None, vouched=vouched)
+        self.epoch = 0
+        """Changes wherever an element that was read earlier may have been written."""
+        self.left = (*nest.outputs, "$exit") if len(nest.exits) > 1 else nest.outputs
+        """The outputs and, if there is a choice, the number of the exit that was taken."""
+        self.started: list[str] = []
+        """The outputs whose first values are arguments."""
+        self.is_short = sort_of(values["$count"], True)[1]
+        self.assumed.append((("$count",), True, (int, self.is_short)))
+        self.has_run = False
+        self.order: str | None = None
+        """Why an earlier run found that the iterations must be in order."""
         self.counter: str | None = None
         """The output, if any, that is just the loop's variable."""
         self.obstacle: str | None = None
@@ -88,10 +102,12 @@ class Outline:
             self.assumed.append((path, passed, None))
             raise Unsupported(f"{path[-1]} has no value") from None
         self.assumed.append((path, passed, sort_of(value, passed)))
+        if value is UNBOUND:
+            raise Unsupported(f"{path[-1]} has no value")
         if type(value) is tuple and len(value) <= 16:
             return Term("tuple", tuple(self.term((*path, n), passed) for n in range(len(value))))
         if not passed or not _is_passed(value):
-            return number(value) if type(value) in NUMBERS else Term("object", (value, path))
+            return number(value) if type(value) in NUMBERS or value is None else Term("object", (value, path))
         if path not in self.inputs:
             self.inputs.append(path)
             self.examples.append(value)
@@ -99,23 +115,35 @@ class Outline:
 
     def _walk(self) -> None:
         nest, walker = self.nest, self._walker
-        (target,) = nest.program.blocks[nest.header].instructions[-1].targets
-        body = nest.program.blocks[nest.program.blocks[nest.header].successors[0]]
-        self.read = [register for register in nest.outputs if register in body.live and register != target]
-        """The outputs whose first values matter."""
-        for register in self.read:
-            if self.term((register,), True).kind != "input":
+        self._prologue = walker.begin()
+        for register in nest.outputs:
+            value = self._values[register]
+            if register in nest.carried:
+                self.assumed.append(((register,), True, sort_of(value, True)))
+            if register not in nest.carried or value is UNBOUND:
+                walker.emit(Op.CLEAR, register, [])
+            elif value is None:
+                walker.emit(Op.CONSTANT, register, [], None)
+            elif type(value) in NUMBERS:
+                walker.emit(Op.MOVE, register, [f"_start{len(self.started)}"])
+                self.started.append(register)
+            else:
                 raise Unsupported(f"the loop carries {register}, which is not a number")
+            walker.emit(Op.CONSTANT, f"$seen {register}", [], 0)
         registers = {register: Term("total", (register,)) for register in nest.outputs}
         cells = (*nest.program.code.co_cellvars, *nest.program.code.co_freevars)
-        self._prologue = walker.begin()
         for register in nest.inputs[1:]:
             if register not in registers and register not in cells:
                 registers[register] = walker.materialise(register, self.term((register,), True))
         self._item_steps = walker.begin()
+        if nest.is_while:
+            walker.walk(nest.header, nest.end, registers, nest)
+            return
+        (target,) = nest.program.blocks[nest.header].instructions[-1].targets
         registers[target] = self._item(target, self.item)
+        before = walker.assignments.get(target)
         walker.walk(nest.header + 1, nest.end, registers, nest)
-        if target in nest.outputs and walker.assignments[target] == 0 and self.item == ("count", 0):
+        if target in nest.outputs and walker.assignments[target] == before and self.item[0] in ("count", "stride"):
             self.counter = target
 
     def _item(self, target: str, item: tuple[Any, ...]) -> Term:
@@ -149,41 +177,54 @@ class Outline:
 
     def _assemble(self, shared: Loop | None) -> FunctionType:
         nest, walker = self.nest, self._walker
-        last = nest.end - nest.header + 1
+        # The blocks are the entry, a new header, what the iterator yields, the loop's own, and one for each exit.
+        first = nest.header if nest.is_while else nest.header + 1
+        end = nest.end - first + 3
 
         def place(index: int) -> int:
-            return index - nest.header + 1 if nest.header <= index < nest.end else last
+            if index == nest.header:
+                return 1
+            return end + nest.exits.index(index) if index in nest.exits else index - first + 3
 
         entry = walker.begin()
         walker.emit(Op.CALL, "$rounds", [walker.known(range), "_first", "_last", "_stride"], ())
         walker.emit(Op.ITERATE, nest.iterator, ["$rounds"])
-        for n, register in enumerate(nest.outputs):
-            walker.emit(Op.MOVE, register, [f"_output{n}"])
-            walker.emit(Op.CONSTANT, f"$kind {register}", [], -1)
         entry += self._prologue
         walker.emit(Op.JUMP, None, [])
         header = walker.begin()
         walker.emit(Op.NEXT, "$round", [nest.iterator])
-        successors = nest.program.blocks[nest.header].successors
-        blocks = [Block(entry, (1,)), Block(header, tuple(map(place, successors)))]
-        for index in range(nest.header + 1, nest.end):
+        item = walker.begin()
+        item += self._item_steps
+        walker.emit(Op.JUMP, None, [])
+        blocks = [Block(entry, (1,)), Block(header, (2, end)), Block(item, (3,))]
+        for index in range(first, nest.end):
             steps = walker.begin()
-            steps += self._item_steps * (index == successors[0])
             for at, step in enumerate(walker.steps[index]):
                 if shared is not None and shared.iterate == (index, at):
                     walker.emit(Op.CALL, "$share", [walker.known(exact.share), *step.arguments, "_lane", "_lanes"], ())
                     step = step._replace(arguments=("$share",))
                 steps.append(step)
-            blocks.append(Block(steps, tuple(map(place, nest.program.blocks[index].successors))))
-        blocks.append(Block(walker.begin()))
-        for n, register in enumerate(nest.outputs):
-            walker.emit(Op.TUPLE, f"$left{n}", [register, f"$kind {register}"])
-        walker.emit(Op.TUPLE, "$left", [f"$left{n}" for n in range(len(nest.outputs))])
-        walker.emit(Op.RETURN, None, ["$left"])
-        loops = {
-            place(start): decode.Loop(place(start), loop.end - nest.header + 1, frozenset(), False, False)
-            for start, loop in nest.program.loops.items()
-            if nest.header <= start < nest.end
-        }
+            successors = nest.program.blocks[index].successors if index in nest.body else ()
+            blocks.append(Block(steps, tuple(map(place, successors))))
+        blocks += [self._exit(n) for n in range(len(nest.exits))]
+        loops = {1: decode.Loop(1, end, frozenset(), False, False)}
+        for start, loop in nest.program.loops.items():
+            if start in nest.body and start != nest.header:
+                loops[place(start)] = decode.Loop(place(start), loop.end - first + 3, frozenset(), False, False)
         names = ["_first", "_last", "_stride", "_lane", "_lanes", *(f"_input{n}" for n in range(len(self.inputs)))]
-        return walker.define([*names, *(f"_output{n}" for n in range(len(nest.outputs)))], blocks, loops)
+        return walker.define([*names, *(f"_start{n}" for n in range(len(self.started)))], blocks, loops)
+
+    def _exit(self, number: int) -> Block:
+        nest, walker = self.nest, self._walker
+        steps = walker.begin()
+        for register in nest.outputs:
+            if register not in nest.program.blocks[nest.exits[number]].live:
+                walker.emit(Op.CLEAR, register, [])
+        walker.emit(Op.CONSTANT, "$exit", [], number)
+        walker.emit(Op.CONSTANT, "$seen $exit", [], 0)
+        for n, register in enumerate(self.left):
+            walker.emit(Op.CALL, "$encoded", [walker.known(outputs.encode), register], ())
+            walker.emit(Op.TUPLE, f"$left{n}", ["$encoded", f"$seen {register}"])
+        walker.emit(Op.TUPLE, "$left", [f"$left{n}" for n in range(len(self.left))])
+        walker.emit(Op.RETURN, None, ["$left"])
+        return Block(steps)

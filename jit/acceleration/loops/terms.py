@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 
 class Term(NamedTuple):
-    """Equal terms are equal values, within one iteration with no store in between.
+    """Equal terms are equal values, within one iteration.
 
-    "number" (value), "input" (number), "extent" (input, axis), "counter" (Loop), "opaque" (token), "tuple" (*items),
-    "object" (value, Path), "array" (input, *indices), "element" (input, *indices), "total" (register),
-    "beats" (register, min or max, rival), "range" (start, stop, step, vouched), "each" (item), or a function's name.
+    "number" (value, repr), "input" (number), "extent" (input, axis), "counter" (Loop), "opaque" (token),
+    "tuple" (*items), "object" (value, Path), "array" (input, *indices), "element" (epoch, input, *indices),
+    "total" (register), "beats" (register, min or max, rival), "stale" (register), "range" (start, stop, step, vouched),
+    "each" (item), or a function's name. A total is stale once its variable has been assigned another.
     """
 
     kind: str
@@ -23,7 +24,7 @@ def opaque() -> Term:
 
 
 def number(value: Any) -> Term:
-    return Term("number", (value,))
+    return Term("number", (value, repr(value)))
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops import exact
+from bytewarp.acceleration.loops import calls, exact, outputs
 from bytewarp.acceleration.loops.nest import SIMPLE, Nest, destination, prange
 from bytewarp.acceleration.loops.terms import Access, Loop, Term, number, opaque
 from bytewarp.acceleration.operations.registry import NUMBERS
@@ -30,7 +30,11 @@ Registers = dict[str, Term]
 
 _DEEPEST_CALL = 8
 _NOT_NUMBERS = ("array", "object", "range", "each")
+_OF_TOTALS = ("total", "beats", "stale")
 _EXTREMES = (min, max, np.minimum, np.maximum)
+_IN_PLACE = {
+    f"i{name.rstrip('_')}": name for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()
+}
 SMALL_BITS = 32
 
 
@@ -65,6 +69,10 @@ class Walker:
         self.emit(Op.GLOBAL, register := self.fresh(), [], name)
         return register
 
+    def call(self, target: str, function: Any, arguments: Sequence[str]) -> None:
+        """Emit an operator or a library function, with its meaning on the host."""
+        self.emit(Op.CALL, target, [self.known(calls.call), self.known(function), *arguments], ())
+
     def materialise(self, target: str, term: Term) -> Term:
         """Put a value from the host in a register. An object is only ever looked into or called, so None will do."""
         if term.kind == "tuple":
@@ -97,22 +105,22 @@ class Walker:
         contests: dict[int, tuple[Term, int]] = {}
         for index in range(start, end):
             block, self._index = program.blocks[index], index
+            self.steps[index] = self.begin()
+            if block.instructions[-1].op is Op.RAISE or (nest is not None and index not in nest.body):
+                self.emit(Op.RAISE, None, [self.known(AssertionError)])
+                continue
             within = [header for header in headers if header <= index < program.loops[header].end]
             self.loop = headers[max(within)][0] if within else outermost
             registers = self._merge(arriving.pop(index, []), block.live)
-            if index in program.loops:
+            if index in program.loops and index not in headers:
                 headers[index] = self._open(index, registers), dict(registers)
-            self.steps[index] = self.begin()
-            if block.instructions[-1].op is Op.RAISE:
-                self.emit(Op.RAISE, None, [self.known(AssertionError)])
-                continue
-            stores = len([access for access in outline.accesses if access.writes])
+                within.append(index)
+            epoch = outline.epoch
             for step in block.instructions:
                 self.step(step, registers)
-                self._note_kinds(step)
             last = block.instructions[-1]
             if index in contests:
-                self._settle(contests[index], block, registers, stores)
+                self._settle(contests[index], block, registers, epoch)
             if last.op is Op.BRANCH and (test := registers[last.arguments[0]]).kind == "beats":
                 winner = block.successors[0]
                 ways_in = sum(winner in other.successors for other in program.blocks)
@@ -121,23 +129,19 @@ class Walker:
                 else:
                     self._lose(test)
             for successor in block.successors:
+                leaves = nest is not None and successor in nest.exits and successor != nest.header
                 for header in within:
-                    headers[header][0].ordered |= (
-                        index != header and not header <= successor < program.loops[header].end
-                    )
+                    outside = not header <= successor < program.loops[header].end
+                    finishes = index == header and last.op is Op.NEXT and successor == block.successors[1]
+                    headers[header][0].ordered |= (leaves or outside) and not finishes
+                if leaves:
+                    live = program.blocks[successor].live.intersection(self.assignments, registers)
+                    self._lose(*(registers[name] for name in live))
                 if successor in headers and successor <= index:
                     self._close(*headers[successor], registers, program.blocks[successor].live)
                 else:
                     arriving.setdefault(successor, []).append(dict(registers))
         self.loop = outermost
-
-    def _note_kinds(self, step: Instruction) -> None:
-        for target in step.targets:
-            if target in self.assignments:
-                if step.op is Op.NEXT:
-                    raise Unsupported(f"{target} is used after its loop")
-                self.assignments[target] += 1
-                self.emit(Op.CALL, f"$kind {target}", [self.known(exact.kind_of), target], ())
 
     def _merge(self, paths: list[Registers], live: frozenset[str]) -> Registers:
         merged = {}
@@ -157,13 +161,14 @@ class Walker:
                 )
             if term.kind == "tuple":
                 self._lose(*term.parts)
-            elif term.kind in ("total", "beats"):
+            elif term.kind in _OF_TOTALS:
                 self.outline.totals[term.parts[0]].add(None)
         return opaque()
 
     def _open(self, header: int, registers: Registers) -> Loop:
         loop = Loop(self.loop)
         self.loop.children.append(loop)
+        self.outline.epoch += 1
         self.loop = loop
         for name in self.program.loops[header].assigned & self.program.blocks[header].live:
             if name not in registers or registers[name].kind != "total":
@@ -175,12 +180,12 @@ class Walker:
             if name in live and after.get(name, term) != term:
                 self._lose(term, after[name])
 
-    def _settle(self, contest: tuple[Term, int], block: Block, registers: Registers, stores: int) -> None:
+    def _settle(self, contest: tuple[Term, int], block: Block, registers: Registers, epoch: int) -> None:
         """Recognise `if x > best: best = x`, given the block that runs when the test holds."""
         (register, extreme, rival), other = contest[0].parts, contest[1]
         ends = [destination(self.program, index) for index in (*block.successors, other)]
         changed = {name for step in block.instructions for name in step.targets} & self.program.blocks[ends[0]].live
-        quiet = stores == len([access for access in self.outline.accesses if access.writes])
+        quiet = epoch == self.outline.epoch
         if len(ends) == 2 and ends[0] == ends[1] and changed == {register} and quiet and registers[register] == rival:
             registers[register] = self._accumulate(register, extreme)
         else:
@@ -190,6 +195,11 @@ class Walker:
         self.outline.totals[register].add(how)
         self.outline.updates.append(self.loop)
         return Term("total", (register,))
+
+    def _meet(self, register: str, operand: str) -> None:
+        """Record at run time the kind of a number that meets a total."""
+        seen = f"$seen {register}"
+        self.emit(Op.CALL, seen, [self.known(outputs.note), seen, operand], ())
 
     def step(self, step: Instruction, registers: Registers) -> None:
         self.position = step.position
@@ -201,6 +211,10 @@ class Walker:
         result = rule(step, *terms)
         if len(self._current) == count:
             self._current.append(step)
+        for target in self.assignments.keys() & step.targets:
+            self.assignments[target] += 1
+            for name, term in registers.items():
+                registers[name] = _outdated(term, target)
         if step.op is Op.UNPACK and result is not None:
             registers.update(zip(step.targets, result.parts, strict=True))
         elif result is not None:
@@ -211,6 +225,9 @@ class Walker:
             return terms[0]
         if step.op is Op.TUPLE:
             return Term("tuple", terms)
+        if step.op is Op.BRANCH:
+            self.call(truth := self.fresh(), operator.truth, step.arguments)
+            self.emit(Op.BRANCH, None, [truth])
         return None if step.op is Op.BRANCH and terms[0].kind == "beats" else self._lose(*terms)
 
     def _constant(self, step: Instruction) -> Term:
@@ -243,6 +260,7 @@ class Walker:
         if step.data not in ("real", "imag"):
             raise Unsupported(f"the loop uses the attribute {step.data}")
         self._lose(owner)
+        self.call(step.targets[0], getattr(np, step.data), step.arguments)
         return Term(step.data, (owner,))
 
     def _extents(self, array: Term) -> Term:
@@ -261,18 +279,21 @@ class Walker:
         if len(indices) < self.outline.examples[source].ndim:
             return Term("array", (source, *indices))
         self.outline.accesses.append(Access(source, tuple(indices), writes, self.loop))
-        return Term("element", (source, *indices))
+        self.outline.epoch += writes
+        return Term("element", (self.outline.epoch, source, *indices))
 
     def _item(self, step: Instruction, owner: Term, index: Term) -> Term:
         if owner.kind != "tuple":
+            self.call(step.targets[0], operator.getitem, step.arguments)
             return self._reach(owner, index, False)
         if index.kind == "number" and index.parts[0] in range(-len(owner.parts), len(owner.parts)):
             return owner.parts[int(index.parts[0])]  # type: ignore[no-any-return]
+        self.call(step.targets[0], operator.getitem, step.arguments)
         return self._lose(owner, index)
 
     def _set_item(self, step: Instruction, owner: Term, index: Term, value: Term) -> None:
         self._lose(self._reach(owner, index, True), value)
-        self.emit(Op.CALL, self.fresh(), [self.known(exact.store), *step.arguments], ())
+        self.call(self.fresh(), operator.setitem, step.arguments)
 
     def _unpack(self, step: Instruction, source: Term) -> Term:
         if source.kind == "tuple" and step.data is None and len(source.parts) == len(step.targets):
@@ -282,20 +303,20 @@ class Walker:
         return Term("tuple", tuple(self._lose(source) for _ in step.targets))
 
     def _operator(self, step: Instruction, *terms: Term) -> Term:
-        name = step.data[1:] if step.data[1:] in exact.OPERATORS else step.data
-        result = Term(name, terms)
-        if name in exact.OPERATORS and self._bits(result) > 63:
-            callees = self.known(exact.OPERATORS[name]), self.known(getattr(operator, name))
-            self.emit(Op.CALL, step.targets[0], [*callees, *step.arguments], ())
-        totals = [term.kind == "total" for term in terms]
-        if totals.count(True) == 1 and len(terms) == 2:
+        name = _IN_PLACE.get(step.data, step.data)
+        result, totals = Term(name, terms), [term.kind == "total" for term in terms]
+        if totals.count(True) == 1 and (name in ("add", "lt", "gt") or (name == "sub" and totals[0])):
             (register,), other = terms[totals.index(True)].parts, terms[totals.index(False)]
             self._lose(other)
-            if name == "add" or (name == "sub" and totals[0]):
-                return self._accumulate(register, operator.add)
+            self._meet(register, step.arguments[totals.index(False)])
             if name in ("lt", "gt"):
-                return Term("beats", (register, max if (name == "lt") == totals[0] else min, other))
-        self._lose(*terms)
+                result = Term("beats", (register, max if (name == "lt") == totals[0] else min, other))
+            else:
+                result = self._accumulate(register, operator.add)
+        else:
+            self._lose(*terms)
+        if self._bits(result) > 63:
+            self.call(step.targets[0], getattr(operator, name), step.arguments)
         return result
 
     def _bits(self, term: Term) -> int:
@@ -304,11 +325,15 @@ class Walker:
             left, right = map(self._bits, term.parts)
             return left + right if term.kind == "mul" else max(left, right) + 1
         if term.kind == "counter":
-            return max((SMALL_BITS - 1, *map(self._bits, (term.parts[0].bounds or ())[:2])))
+            if term.parts[0] is self.outline.top:
+                return SMALL_BITS - 1 if self.outline.is_short else 64
+            return max(SMALL_BITS - 1, *map(self._bits, term.parts[0].bounds[:2]))
+        if term.kind == "extent":
+            return SMALL_BITS - 1 if max(self.outline.examples[term.parts[0]].shape).bit_length() < SMALL_BITS else 64
         value = self.outline.examples[term.parts[0]] if term.kind == "input" else term.parts[0] if term.parts else None
         if term.kind in ("input", "number") and type(value) is int and value.bit_length() < SMALL_BITS:
             return value.bit_length() if term.kind == "number" else SMALL_BITS - 1
-        return SMALL_BITS - 1 if term.kind == "extent" else 64
+        return 64
 
     def _iterate(self, step: Instruction, source: Term) -> Term:
         self._iterators[step.targets[0]] = self._index, len(self._current)
@@ -338,6 +363,7 @@ class Walker:
             bounds = (number(0), *terms, number(1)) if len(terms) == 1 else (*terms, number(1))
             function, result = range, Term("range", (*bounds[:3], function is prange))
         elif function is enumerate or function is zip:
+            self._lose(*terms[1:] if function is enumerate else ())
             result = Term("each", (Term("range"), *terms[:1]) if function is enumerate else terms)
         elif function is len and len(terms) == 1 and terms[0].kind == "array":
             result = self._extents(terms[0]).parts[0]
@@ -348,12 +374,15 @@ class Walker:
                 raise Unsupported(f"the loop calls {getattr(function, '__name__', type(function).__name__)}")
         if result is None and function in _EXTREMES and len(terms) == 2 and terms[0].kind == "total":
             self._lose(terms[1])
+            self._meet(terms[0].parts[0], arguments[1])
             result = self._accumulate(terms[0].parts[0], function)
         if result is None:
             self._lose(*terms)
             result = Term(f"call {function.__name__}", terms)
-        callees = [self.known(each) for each in (exact.FUNCTIONS.get(function), function) if each is not None]
-        self.emit(Op.CALL, step.targets[0], [*callees, *arguments], ())
+        if type(function) is FunctionType or function in (enumerate, zip, len):
+            self.emit(Op.CALL, step.targets[0], [self.known(function), *arguments], ())
+        else:
+            self.call(step.targets[0], function, arguments)
         return result
 
     def _helper(self, function: FunctionType, path: Path, terms: Sequence[Term]) -> FunctionType:
@@ -371,6 +400,8 @@ class Walker:
         program = decode.decode(code)
         walker = Walker(self.outline, program, (*path, "__globals__"), self.loop, self.depth + 1)
         walker.cells = {name: (*path, "__closure__", n) for n, name in enumerate(code.co_freevars)}
+        for register in self.assignments:
+            terms = [_outdated(term, register) for term in terms]
         given = [*terms, *map(number, defaults[len(defaults) - missing :])]
         walker.walk(0, len(program.blocks), dict(zip(code.co_varnames, given, strict=False)))
         blocks = [Block(walker.steps[index], block.successors) for index, block in enumerate(program.blocks)]
@@ -380,3 +411,9 @@ class Walker:
         helper = walker.define(code.co_varnames[: code.co_argcount], blocks, loops)
         helper.__defaults__ = function.__defaults__
         return helper
+
+
+def _outdated(term: Term, register: str) -> Term:
+    if term.kind == "tuple":
+        return Term("tuple", tuple(_outdated(part, register) for part in term.parts))
+    return Term("stale", (register,)) if term.kind in _OF_TOTALS and term.parts[0] == register else term

@@ -51,6 +51,22 @@ def outcome(function, arguments):
     return result, arguments, printed.getvalue()
 
 
+def exactly(function, arguments):
+    """Return a call's result or exception, and its arguments afterwards, as text that shows each type and bit."""
+
+    def shown(value):
+        if isinstance(value, (tuple, list)):
+            return [shown(item) for item in value]
+        return f"{value.dtype} {value.tolist()}" if isinstance(value, np.ndarray) else repr(value)
+
+    with np.errstate(all="ignore"):
+        try:
+            result = function(*arguments)
+        except Exception as error:
+            result = error
+    return shown(result), shown(arguments)
+
+
 def check(function, *arguments, strict=True, tolerance=1e-9, raises=None):
     expected = outcome(function, arguments)
     assert isinstance(expected[0], raises) if raises else not isinstance(expected[0], Exception), expected[0]

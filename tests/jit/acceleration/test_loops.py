@@ -170,7 +170,7 @@ def test_python_decides_what_a_kernel_cannot(statement, error, like_gpu):
     [
         ("0.0", "x[i]", "1 / t", ZeroDivisionError),
         ("0.0", "x[i]", "t / (i % 60)", ZeroDivisionError),
-        ("1e-50", "np.float32(x[i])", "np.log(t)", None),
+        ("1e-50", "np.float32(x[i])", "np.log(float(t))", None),
         ("2**24 + 1", "np.float32(x[i])", "t % 2", None),
         ("True", "x[i] > 1", "t + t", None),
         ("k[i]", "x[i]", "t // 0", None),

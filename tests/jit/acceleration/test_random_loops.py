@@ -1,0 +1,28 @@
+"""Random loops give plain Python's results, bit for bit. BYTEWARP_LOOP_SEEDS="start:stop" picks others."""
+
+import collections
+import os
+
+import pytest
+
+import bytewarp as bw
+from bytewarp.acceleration.report import Report
+from tests.jit.acceleration import random_loops
+from tests.jit.acceleration.support import exactly
+
+pytestmark = pytest.mark.usefixtures("eager")
+SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:60").split(":")))
+
+
+def test_random_loops_match_python(either, monkeypatch):
+    notes, wrong = collections.Counter(), []
+    monkeypatch.setattr(Report, "note", lambda self, text: notes.update([text.partition(": ")[2]]))
+    for seed in SEEDS:
+        text = random_loops.source(seed)
+        function = random_loops.define(text)
+        expected = exactly(function, random_loops.arguments(seed))
+        if exactly(bw.accelerate(function), random_loops.arguments(seed)) != expected:
+            wrong.append(f"seed {seed}:\n{text}")
+    assert not wrong, "\n\n".join(wrong)
+    assert notes["the iterations are a grid"] >= len(SEEDS) // 8
+    assert sum(count for text, count in notes.items() if text.startswith("one native loop")) >= len(SEEDS) // 8
