@@ -12,15 +12,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange
 from bytewarp.acceleration.arrays.libraries import library_of
-from bytewarp.acceleration.arrays.nodes import DTYPES, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import converted, layout_of
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
+from bytewarp.acceleration.scan import scan
 from bytewarp.errors import CompileError
 from bytewarp.launch.kernel import DEFAULT_ARCH, without_frames
 from bytewarp.launch.options import Options
@@ -78,15 +80,42 @@ class Vectorized:
                 return inputs, outputs
         raise CompileError(f"{loop!r} is not a signature", 'write "float32(float32, int64)", or as NumPy does, "fl->f"')
 
-    def __call__(self, /, *arguments: Any, out: Any = None, stream: Any = None) -> Any:
-        """Apply the function to each element of the broadcast arguments."""
-        values = self._with_outputs(arguments, out)
-        return self._results_of(self._within(stream, values, self._map), values)
+    @property
+    def nout(self) -> int:
+        """The number of results. With no signatures, it is found by tracing the function on the widest types."""
+        if self._loops:
+            return len(self._loops[0][1])
+        *others, last = (np.float64(0), np.int64(0), np.complex128(0))
+        for sample in others:
+            with contextlib.suppress(CompileError):
+                return len(self._resolve(runtime.current_device(), [sample] * self.nin)[1])
+        return len(self._resolve(runtime.current_device(), [last] * self.nin)[1])
 
-    def _apply(self, engine: Engine, /, *arguments: Any, out: Any = None) -> Any:
-        """Do the same within an accelerated function, fused with what feeds it."""
+    def __call__(
+        self, /, *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, stream: Any = None
+    ) -> Any:
+        """Apply the function to each element of the broadcast arguments, or to those at which `where` holds."""
         values = self._with_outputs(arguments, out)
-        results = self._map(engine, list(values))
+        results = self._within(stream, (*values, where), lambda engine, given: self._map(engine, given, dtype))
+        return self._results_of(results, values)
+
+    def outer(
+        self, left: Any, right: Any, /, *, out: Any = None, where: Any = True, dtype: Any = None, stream: Any = None
+    ) -> Any:
+        """Apply the function to every pair of an element of `left` and one of `right`."""
+        self._require_pairs("outer")
+        values = self._with_outputs((left, right), out)
+
+        def work(engine: Engine, given: list[Any]) -> list[Any]:
+            first, second = map(np.asarray, given[:2])
+            return self._map(engine, [first[(..., *[None] * second.ndim)], second, *given[2:]], dtype)
+
+        return self._results_of(self._within(stream, (*values, where), work), values)
+
+    def _apply(self, engine: Engine, /, *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+        """Make a call within an accelerated function, fused with what feeds it."""
+        values = self._with_outputs(arguments, out)
+        results = self._map(engine, [*values, where], dtype)
         engine.flush()
         engine.report.effect()
         engine.device.synchronize()
@@ -102,13 +131,37 @@ class Vectorized:
         chosen = [result if given is None else given for result, given in pairs]
         return chosen[0] if len(chosen) == 1 else tuple(chosen)
 
-    def reduce(self, array: Any, axis: Any = 0, *, keepdims: bool = False, stream: Any = None) -> Any:
+    def reduce(
+        self, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False, *,
+        stream: Any = None,
+    ) -> Any:  # fmt: skip
         """Fold along axes: from left to right, or in any order if the function has an `identity`."""
+        self._require_pairs("reduce")
+        return self._along(stream, array, out, lambda engine, given: self._fold(engine, given, axis, dtype, keepdims))
+
+    def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None, *, stream: Any = None) -> Any:
+        """Return the running results of `reduce` along one axis."""
+        self._require_pairs("accumulate")
+        return self._along(stream, array, out, lambda engine, given: self._scan(engine, given, axis, dtype))
+
+    def _require_pairs(self, method: str) -> None:
         if self.nin != 2:
-            raise ValueError("reduce needs a function of two inputs")
-        return self._within(
-            stream, (array,), lambda engine, given: self._fold(engine, np.asarray(given[0]), axis, keepdims)
-        )
+            raise ValueError(f"{method} needs a function of two inputs")
+
+    def _along(self, stream: Any, array: Any, out: Any, work: Callable[[Engine, Any], Any]) -> Any:
+        (out,) = out if type(out) is tuple else (out,)
+
+        def deliver(engine: Engine, given: list[Any]) -> Any:
+            result, target = work(engine, _native(given[0])), given[1]
+            if target is None:
+                return result
+            _check_output(target, result.shape, result.dtype)
+            if result.size:
+                engine.assign(target, converted(engine, np.asarray(result), target.dtype, target.shape))
+            return None
+
+        result = self._within(stream, (array, out), deliver)
+        return result if out is None else out
 
     def _within(self, stream: Any, values: Sequence[Any], work: Callable[[Engine, list[Any]], Any]) -> Any:
         with contextlib.nullcontext() if stream is None else runtime.as_stream(stream):
@@ -122,37 +175,47 @@ class Vectorized:
             exchange.close()
         return result
 
-    def _call_node(self, arguments: Sequence[Node], dtype: np.dtype[Any]) -> Node:
-        return nodes.apply(self._formula(len(arguments)), dtype, *arguments, function=self.function)
+    def _call_node(self, arguments: Sequence[Node], mask: Node | None, results: Dtypes, several: bool) -> Node:
+        formula = self._formula(len(arguments))
+        if mask is not None:  # False takes the type of whatever it joins.
+            formula += f" if {{{len(arguments)}}} else {(False,) * len(results) if several else False}"
+            arguments = [*arguments, mask]
+        return nodes.apply(formula, results[0], *arguments, function=self.function)
 
     def _formula(self, count: int) -> str:
         listed = ", ".join(f"{{{n}}}" for n in range(count))
         return f"bw.checked({{function}}, {listed})" if self._options.boundscheck else f"{{function}}({listed})"
 
-    def _map(self, engine: Engine, given: list[Any]) -> list[Any]:
+    def _map(self, engine: Engine, given: list[Any], wanted: Any) -> list[Any]:
+        """`given` holds the inputs, any outputs, and last the mask."""
         inputs = [value if isinstance(value, (np.generic, *_WEAK)) else _native(value) for value in given[: self.nin]]
-        outputs = given[self.nin :]
-        dtypes, results, several = self._resolve(engine, inputs)
+        *outputs, where = given[self.nin :]
+        where = None if where is True else np.asarray(where, None if isinstance(where, np.ndarray) else bool)
+        if where is not None and where.dtype != BOOL:
+            raise TypeError(f"`where` must hold booleans, not {where.dtype}")
+        dtypes, results, several = self._resolve(engine.device, inputs, wanted)
         outputs = outputs or [None] * len(results)
-        if len(outputs) != len(results) or not all(out is None or type(out) is np.ndarray for out in outputs):
+        if len(outputs) != len(results):
             raise TypeError(f"`out` must be {len(results)} arrays")
-        shape, order = layout_of([*inputs, *outputs])
+        shape, order = layout_of([*inputs, *outputs, where])
         for out, dtype in zip(outputs, results, strict=True):
-            if out is not None and (out.shape != shape or not out.flags.writeable):
-                raise ValueError(f"`out` must be writable and of shape {shape}")
-            if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
-                raise TypeError(f"cannot cast a result of {dtype} to `out`, which is {out.dtype}")
+            if out is not None:
+                _check_output(out, shape, dtype)
         if 0 in shape:
             return [np.empty(shape, dtype) for dtype in results]
         arguments = [
             nodes.scalar(value) if dtype is None else converted(engine, value, dtype, shape)
             for value, dtype in zip(inputs, dtypes, strict=True)
         ]
-        call = self._call_node(arguments, results[0])
+        mask = None if where is None else engine.node(where, shape)
+        call = self._call_node(arguments, mask, results, several)
         values = [
             Node(f"np.{dtype.type.__name__}({{0}}{f'[{n}]' if several else ''})", (call,), dtype, shape)
             for n, dtype in enumerate(results)
         ]
+        for n, out in enumerate(outputs):
+            if mask is not None and out is not None:
+                values[n] = select(mask, nodes.cast(values[n], out.dtype), engine.node(out))
         if len(values) == 1 and outputs[0] is not None:
             engine.assign(outputs[0], nodes.cast(values[0], outputs[0].dtype))
             return outputs
@@ -165,16 +228,32 @@ class Vectorized:
                 engine.expose(array)
         return arrays if shape else [array[()] for array in arrays]
 
-    def _fold(self, engine: Engine, array: Any, axis: Any, keepdims: bool) -> Any:
-        array, axes = _native(array), axes_of(array, axis)
-        if self.identity is None and len(axes) > 1:
-            raise ValueError('only one axis can be reduced in order; give an identity, or "reorderable"')
-        dtype = array.dtype
+    def _total_types(self, engine: Engine, array: Any, wanted: Any) -> Dtypes:
+        """Return the dtype in which totals are held, and that of the result."""
+        dtype = array.dtype if wanted is None else np.dtype(wanted)
         for _ in range(2):  # The totals meet elements, and then each other.
-            dtypes, (result, *others), _ = self._resolve(engine, [dtype.type(0)] * 2)
+            dtypes, (result, *others), _ = self._resolve(engine.device, [dtype.type(0)] * 2, wanted)
             dtype = np.result_type(result, *dtypes)
         if others:
-            raise ValueError("reduce needs a function with one result")
+            raise ValueError("reduce and accumulate need a function with one result")
+        return dtype, result
+
+    def _scan(self, engine: Engine, array: Any, axis: int, wanted: Any) -> Any:
+        if not array.ndim:
+            raise TypeError("cannot accumulate on a scalar")
+        axis, order = normalize_axis_index(axis, array.ndim), layout_of([array])[1]
+        dtype, result = self._total_types(engine, array, wanted)
+        if not array.size:
+            return np.empty(array.shape, result)
+        totals = engine.result(nodes.cast(engine.node(array), dtype), order)
+        scan(engine, totals, axis, self.function, self.identity is None)
+        return totals if dtype == result else engine.result(nodes.cast(engine.node(totals), result), order)
+
+    def _fold(self, engine: Engine, array: Any, axis: Any, wanted: Any, keepdims: bool) -> Any:
+        axes = axes_of(array, axis)
+        if self.identity is None and len(axes) > 1:
+            raise ValueError('only one axis can be reduced in order; give an identity, or "reorderable"')
+        dtype, result = self._total_types(engine, array, wanted)
         if not array.size:
             if not math.prod(array.shape[axis] for axis in axes) and self.identity in (None, "reorderable"):
                 raise ValueError("an empty axis cannot be reduced with no identity")
@@ -184,14 +263,33 @@ class Vectorized:
         node = nodes.cast(engine.node(array), dtype)
         return folded(engine, array, node, axes, keepdims, result, formula, self.function, self.identity is None)
 
-    def _resolve(self, engine: Engine, inputs: Sequence[Any]) -> tuple[Sequence[Any], Dtypes, bool]:
+    def _resolve(
+        self, device: runtime.Device, inputs: Sequence[Any], wanted: Any = None
+    ) -> tuple[Sequence[Any], Dtypes, bool]:
         """Return each input's dtype (None for a Python number), each result's, and whether they come as a tuple."""
-        for wanted, results in self._loops:
-            if all(map(_fits, inputs, wanted)):
-                return wanted, results, len(results) > 1
+        wanted = None if wanted is None else np.dtype(wanted)
         if self._loops:
-            kinds = ", ".join(str(getattr(value, "dtype", type(value).__name__)) for value in inputs)
-            raise TypeError(f"{self!r} has no loop for {kinds}; it has {', '.join(self.types)}")
+            return self._choose(inputs, wanted)
+        if wanted is None:
+            return self._infer(device, inputs)
+        if all(_fits(value, wanted, "same_kind") for value in inputs):
+            inputs = [wanted.type(0)] * len(inputs)
+        dtypes, results, several = self._infer(device, inputs)
+        if wanted not in DTYPES or not all(np.can_cast(result, wanted, "same_kind") for result in results):
+            raise TypeError(f"{self!r} gives {', '.join(map(str, results))}, which cannot be cast to {wanted}")
+        return dtypes, (wanted,) * len(results), several
+
+    def _choose(self, inputs: Sequence[Any], wanted: np.dtype[Any] | None) -> tuple[Dtypes, Dtypes, bool]:
+        loops = [loop for loop in self._loops if wanted is None or set(loop[1]) == {wanted}]
+        for casting in ("safe",) if wanted is None else ("safe", "same_kind"):
+            for dtypes, results in loops:
+                if all(_fits(value, dtype, casting) for value, dtype in zip(inputs, dtypes, strict=True)):
+                    return dtypes, results, len(results) > 1
+        kinds = ", ".join(str(getattr(value, "dtype", type(value).__name__)) for value in inputs)
+        giving = "" if wanted is None else f" that gives {wanted}"
+        raise TypeError(f"{self!r} has no loop for {kinds}{giving}; it has {', '.join(self.types)}")
+
+    def _infer(self, device: runtime.Device, inputs: Sequence[Any]) -> tuple[Sequence[Any], Dtypes, bool]:
         dtypes = [value.dtype if isinstance(value, (np.ndarray, np.generic)) else None for value in inputs]
         numbers = tuple(
             abstract.number_type(abstract.lift(value)) if dtype is None else NumberType.of_dtype(dtype)
@@ -199,9 +297,9 @@ class Vectorized:
         )
         if not DTYPES.issuperset(dtype for dtype in dtypes if dtype is not None):
             raise TypeError(f"{self!r} takes only NumPy's booleans, integers, floats and complex numbers")
-        key = engine.device.target, numbers
+        key = device.target, numbers
         if key not in self._results or not all(guard.holds() for guard in self._results[key][2]):
-            self._results[key] = self._trace(engine.device, numbers)
+            self._results[key] = self._trace(device, numbers)
         return dtypes, *self._results[key][:2]
 
     def _trace(self, device: runtime.Device, numbers: tuple[Any, ...]) -> tuple[Dtypes, bool, list[Guard]]:
@@ -250,10 +348,19 @@ def _native(value: Any) -> Any:
     return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
 
 
-def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
-    return bool(
-        np.result_type(value, dtype) == dtype if type(value) in _WEAK else np.can_cast(np.result_type(value), dtype)
-    )
+def _fits(value: Any, dtype: np.dtype[Any], casting: Any) -> bool:
+    if type(value) in _WEAK:
+        return bool(np.result_type(value, dtype) == dtype)
+    return bool(np.can_cast(np.result_type(value), dtype, casting))
+
+
+def _check_output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if type(out) is not np.ndarray:
+        raise TypeError(f"`out` must be an array, not a {type(out).__name__}")
+    if out.shape != shape or not out.flags.writeable:
+        raise ValueError(f"`out` must be writable and of shape {shape}")
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot cast a result of {dtype} to `out`, which is {out.dtype}")
 
 
 @overload
@@ -261,7 +368,7 @@ def vectorize(function: Callable[..., Any], /, **options: Any) -> Vectorized: ..
 @overload
 def vectorize(types: Sequence[str] = ..., /, **options: Any) -> Callable[[Callable[..., Any]], Vectorized]: ...
 def vectorize(first: Any = (), /, *, types: Sequence[str] = (), identity: Any = None, **options: Any) -> Any:
-    """Make a function of numbers apply to arrays, with broadcasting, `out=` and `reduce`.
+    """Make a function of numbers apply to arrays, with the keywords and methods of a ufunc.
 
     types     Signatures such as "float32(float32, int64)", which may also come first. The first that fits is used.
               With none, the function computes in the types that it is given.

@@ -123,3 +123,103 @@ def test_a_failed_assert_is_raised():
 
 def test_pickling():
     assert pickle.loads(pickle.dumps(bw.vectorize(lambda x: x + 1)))(np.arange(2)).tolist() == [1, 2]
+
+
+def test_where_skips_the_function_and_keeps_out(either):
+    @bw.vectorize
+    def root(x):
+        assert x >= 0
+        return math.sqrt(x)
+
+    x = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
+    for mask in (x >= 0, np.array([[False], [False], [True]]), [[0], [0], [1]], False):
+        expected = np.sqrt(x, out=np.full(x.shape, 0.1), where=mask)
+        assert_same(root(x, out=np.full(x.shape, 0.1), where=mask), expected)
+    assert_same(root(x, where=x >= 0), np.sqrt(np.maximum(x, 0)))
+    assert_same(root(4.0, where=[True, False]), np.array([2.0, 0.0]))
+    with pytest.raises(TypeError, match="booleans"):
+        root(x, where=x)
+
+
+def test_where_with_several_outputs_that_overlap_it(either):
+    def run(function):
+        x, odd = np.arange(9), np.arange(9) % 2 == 1
+        return function(x, 3, out=(x, odd), where=odd)
+
+    assert_same(
+        run(bw.vectorize(lambda a, b: (a // b, a > b))),
+        (np.array([0, 0, 2, 1, 4, 1, 6, 2, 8]), np.isin(np.arange(9), [5, 7])),
+    )
+
+
+@pytest.mark.parametrize("types", [[], ["bb->b", "ll->l", "ff->f", "dd->d"]])
+def test_dtype_is_the_type_to_compute_in(types):
+    add, small = bw.vectorize(types)(lambda a, b: a + b), np.array([100, 120], np.int8)
+    for inputs, dtype in [((small, small), int), ((small, 1000), "f4"), ((small / 7, 2), "f4"), ((small, small), "i1")]:
+        assert_same(add(*inputs, dtype=dtype), np.add(*inputs, dtype=dtype))
+    assert_same(add.reduce(small, dtype=int), np.int64(220))
+    assert_same(add.accumulate(small, dtype=float), np.array([100.0, 220.0]))
+    for dtype in (int, object):
+        with pytest.raises(TypeError):
+            add(small / 7, 1, dtype=dtype)
+
+
+def test_outer():
+    a, b = np.arange(6, dtype=np.float32).reshape(2, 3), np.arange(4, dtype=np.int8)
+    subtract = bw.vectorize(lambda a, b: a - b)
+    for pair in [(a, b), (b, a.T), (a, 2.0), ([1, 2], [3]), (a[:0], b)]:
+        assert_same(subtract.outer(*pair), np.subtract.outer(*pair))
+    out = np.ones((4, 4))
+    assert subtract.outer(b, b, out=out, where=b > 1) is out
+    assert_same(out, np.subtract.outer(b, b, out=np.ones((4, 4)), where=b > 1))
+    assert_same(subtract.outer(bw.to_device(a), b).to_host(), np.subtract.outer(a, b))
+    with pytest.raises(ValueError, match="two inputs"):
+        bw.vectorize(lambda a: a).outer(a, b)
+
+
+def test_accumulate_runs_in_order_along_any_axis(either):
+    subtract = bw.vectorize(lambda a, b: a - b)
+    table = np.random.default_rng(0).integers(0, 100, (5, 6, 7))
+    for array in (table, table.T, table.transpose(1, 0, 2)[::-1, :, ::2], table[:1, :, :1], table[:0]):
+        for axis in (0, 1, -1):
+            assert_same(subtract.accumulate(array, axis), np.subtract.accumulate(array, axis))
+    assert_same(subtract.accumulate(bw.to_device(table)).to_host(), np.subtract.accumulate(table))
+    assert_same(bw.vectorize(lambda a, b: a / b).accumulate([8, 2, 8]), np.array([8, 4, 0.5]))
+    with pytest.raises(np.exceptions.AxisError):
+        subtract.accumulate(table, 3)
+    with pytest.raises(TypeError, match="scalar"):
+        subtract.accumulate(1)
+
+
+@pytest.mark.parametrize("shape", [(1024,), (1055,), (1056,), (3, 1500, 2)])
+def test_an_identity_lets_accumulate_split_a_line_but_not_swap_its_operands(shape, either):
+    latest = bw.vectorize(lambda a, b: b if b else a, identity=0)
+    steps = np.arange(math.prod(shape)).reshape(shape)
+    sparse, axis = steps * (steps % 97 == 5), len(shape) // 2
+    assert_same(latest.accumulate(sparse, axis), np.maximum.accumulate(sparse, axis))
+    assert_same(bw.vectorize(lambda a, b: a + b, identity=0).accumulate(steps, axis), steps.cumsum(axis))
+
+
+def test_reduce_and_accumulate_take_out(either):
+    add, table = bw.vectorize(lambda a, b: a + b), np.arange(12).reshape(3, 4)
+    row, single, expected = np.zeros(4), np.zeros(()), table.cumsum(0)
+    assert add.reduce(table, out=row) is row and row.tolist() == [12, 15, 18, 21]
+    assert add.reduce(row, out=(single,)) is single and single == 66
+    assert add.accumulate(table, out=table) is table
+    assert_same(table, expected)
+    with pytest.raises(ValueError, match="shape"):
+        add.accumulate(table, out=row)
+
+
+def test_the_numbers_of_inputs_and_results():
+    assert (blend.nin, blend.nout) == (2, 1)
+    assert bw.vectorize(lambda n: (n >> 1, n & 1)).nout == 2
+    assert bw.vectorize(["f->fff"])(lambda x: (x, x, x)).nout == 3
+
+
+def test_keywords_within_an_accelerated_function(eager, either):
+    def function(x):
+        return blend(x + 1, 3, out=x * 2, where=x > 5, dtype=np.float32)
+
+    x = np.arange(20.0)
+    assert_same(bw.accelerate(function, strict=True)(x), np.where(x > 5, expected_blend(x + 1, 3), x * 2))
