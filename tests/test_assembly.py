@@ -16,9 +16,9 @@ from bytewarp.kernels.gemm import ampere, hopper
 pytestmark = [pytest.mark.cpu, pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")]
 
 
-def halves():
+def product(dtype=ml_dtypes.bfloat16):
     """Return two operands, a result, no epilogue and a stream: the CPU's `matmul` would not pick tensor cores."""
-    return *(bw.empty((1, 2048, 2048), ml_dtypes.bfloat16) for _ in range(3)), None, bw.current_stream()
+    return *(bw.empty((1, 2048, 2048), dtype) for _ in range(3)), None, bw.current_stream()
 
 
 def signal(length):
@@ -29,8 +29,9 @@ CALLS = {
     "float32 GEMM": ("sm_80", lambda: matmul(*(bw.empty((2048, 2048), np.float32) for _ in range(2)))),
     "float64 GEMM": ("sm_120", lambda: matmul(bw.empty((100, 70), np.float64), bw.empty((70, 90), np.float64))),
     "matrix by vector": ("sm_90", lambda: matmul(bw.empty((500, 300), np.float32), bw.empty(300, np.float32))),
-    "Ampere GEMM": ("sm_80", lambda: ampere.plan(*halves()[:3])(*halves())),
-    "Hopper GEMM": ("sm_90a", lambda: hopper.plan(*halves()[:3], 0)(*halves())),
+    "Ampere GEMM": ("sm_80", lambda: ampere.plan(*product()[:3])(*product())),
+    "float64 tensor cores": ("sm_80", lambda: ampere.plan(*product(float)[:3])(*product(float))),
+    "Hopper GEMM": ("sm_90a", lambda: hopper.plan(*product()[:3], 0)(*product())),
     "FFT in one block": ("sm_80", lambda: fft(signal(1024))),
     "FFT in passes": ("sm_100", lambda: fft(signal(1 << 18))),
     "FFT of a prime length": ("sm_90", lambda: fft(signal(37))),

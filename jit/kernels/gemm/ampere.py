@@ -1,7 +1,8 @@
-"""The tensor-core kernel for float16 and bfloat16 on compute capability 8.0 and later.
+"""The tensor-core kernel for float16, bfloat16 and float64 on compute capability 8.0 and later.
 
 Asynchronous copies fill a ring of slabs in shared memory, a few slabs ahead of their use. Each warp reads its
 operands from there as fragments, and multiplies them 16 x 8 x 16 at a time into sums that stay in its registers.
+In float64 the depth of a step is 4, and the fragments are plain numbers.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ RUN = 8
 """The elements in 16 bytes: one copy, or one row of the 8 x 8 matrices that fragments are made of."""
 PIECE = 16
 """The side of the square that one `load_matrix` reads."""
+DOUBLE_STEP = 4
+"""The depth of one product in float64. As padding, it also puts the lines that a warp reads in different banks."""
 
 
 class Tiling(NamedTuple):
@@ -37,6 +40,8 @@ class Tiling(NamedTuple):
 def ring(width: int, along_depth: bool, tiling: Tiling, dtype: np.dtype[Any]) -> Any:
     """Allocate an operand's slabs, in the order that it has in global memory."""
     lines, length = (width, tiling.depth) if along_depth else (tiling.depth, width)
+    if dtype == np.float64:
+        return bw.shared((tiling.stages, lines, length + DOUBLE_STEP), dtype)[:, :, :length]
     return bw.shared_tile((tiling.stages, lines, length), dtype, swizzle=min(length * dtype.itemsize, 128))
 
 
@@ -47,18 +52,20 @@ class Operand(NamedTuple):
     first: int
     slabs: Any
     along_depth: bool
+    run: int
+    """The adjacent elements that one copy takes."""
 
     def start_copy(self, stage: int, depth: int, threads: int) -> None:
         """Start to copy the slab that begins at `depth`. What lies outside the matrix becomes zero."""
         slab = self.slabs[stage]
         top, left = (self.first, depth) if self.along_depth else (depth, self.first)
         lines, length = slab.shape
-        line, offset = divmod(bw.thread_idx.x * RUN, length)
+        line, offset = divmod(bw.thread_idx.x * self.run, length)
         inside = self.matrix.shape[1] - (left + offset)
-        for step in bw.unroll(0, lines, threads * RUN // length):
+        for step in bw.unroll(0, lines, threads * self.run // length):
             row = top + line + step
             valid = inside if row < self.matrix.shape[0] else 0
-            bw.async_copy.start(slab, (line + step, offset), self.matrix, (row, left + offset), RUN, valid)
+            bw.async_copy.start(slab, (line + step, offset), self.matrix, (row, left + offset), self.run, valid)
 
     def fragments(self, stage: int, depth: int, first: int, count: int) -> tuple[Any, ...]:
         """Read pieces for `count` positions. `depth` and `first` are the corner of this lane's 8 x 8 matrix."""
@@ -68,6 +75,17 @@ class Operand(NamedTuple):
         return tuple(
             [bw.load_matrix(slab, (depth + line, first + n), transpose=True) for n in bw.unroll(0, count, PIECE)]
         )
+
+    def doubles(self, stage: int, depth: int, first: int, count: int) -> tuple[Any, ...]:
+        """Read every eighth of `count` positions, at one depth."""
+        slab = self.slabs[stage] if self.along_depth else self.slabs[stage].T
+        return tuple([slab[first + n, depth] for n in bw.unroll(0, count, RUN)])
+
+
+def add_double_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
+    for i in bw.unroll(len(sums)):
+        for j in bw.unroll(len(right)):
+            sums[i][j] = bw.mma(left[2 * i : 2 * i + 2], right[j], sums[i][j])
 
 
 def add_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
@@ -87,17 +105,20 @@ def warp_tiled(
     tiling: bw.Const[Tiling],
     a_along_depth: bw.Const[bool],
     b_along_depth: bw.Const[bool],
+    a_run: bw.Const[int],
+    b_run: bw.Const[int],
     whole_runs: bw.Const[bool],
 ) -> None:
     rows, columns, slab, warp_rows, warp_columns, stages = tiling
     batch, top, left = tiles.own_tile(out, rows, columns)
-    a_part = Operand(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth)
-    b_part = Operand(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth)
+    a_part = Operand(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
+    b_part = Operand(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
 
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // warp_columns)
     row, column = warp_row * warp_rows, warp_column * warp_columns
-    zeros = (np.float32(0),) * 4
+    zeros, double = (tiles.sum_type(a.dtype)(0),) * 4, a.dtype == np.float64
+    step = DOUBLE_STEP if double else PIECE
     sums = [[zeros for _ in bw.unroll(0, warp_columns, RUN)] for _ in bw.unroll(0, warp_rows, PIECE)]
 
     def start_copies(stage: int, index: int) -> None:
@@ -106,6 +127,12 @@ def warp_tiled(
         bw.async_copy.commit()
 
     def read(stage: int, depth: int) -> tuple[Any, Any]:
+        if double:
+            position, own = divmod(lane, DOUBLE_STEP)
+            return (
+                a_part.doubles(stage, depth + own, row + position, warp_rows),
+                b_part.doubles(stage, depth + own, column + position, warp_columns),
+            )
         # Each eight lanes address one quarter of a piece. `mma` takes those of `a` by rows first, of `b` by depth.
         slow, fast = lane // PIECE * RUN, lane // RUN % 2 * RUN
         return (
@@ -122,13 +149,13 @@ def warp_tiled(
     following = read(stage, 0)
     for index in range(ceil_divide(a.shape[2 if a_along_depth else 1], slab)):
         start_copies(free, index + stages - 1)
-        for depth in bw.unroll(0, slab, PIECE):
-            if depth == slab - PIECE:  # This stage's last fragments are in registers, so move on to the next.
+        for depth in bw.unroll(0, slab, step):
+            if depth == slab - step:  # This stage's last fragments are in registers, so move on to the next.
                 stage, free = stage + 1 if stage + 1 < stages else 0, stage
                 bw.async_copy.wait(stages - 2)
                 bw.sync_threads()
-            current, following = following, read(stage, (depth + PIECE) % slab)
-            add_products(sums, *current)
+            current, following = following, read(stage, (depth + step) % slab)
+            (add_double_products if double else add_products)(sums, *current)
     bw.async_copy.wait(0)
 
     # Of each 16 x 8 sums, a lane holds two adjacent ones, and the two that lie eight rows below.
@@ -141,17 +168,21 @@ def warp_tiled(
 
 TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 0.6}
 """With their rough relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
+DOUBLE_TILINGS = {Tiling(128, 128, 16, 64, 32, 3): 1.0, Tiling(64, 64, 16, 32, 32, 3): 0.75}
+"""These need more, as every GPU with fast float64 tensor cores has."""
 
 
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
-    """Plan a product of batches of matrices, none of whose extents is zero. The operands' lines must be aligned."""
-    tiling = tiling or tiles.fastest(TILINGS, out)
-    transpose_a, transpose_b = tiles.in_memory_order(a) is not a, tiles.in_memory_order(b) is not b
+    """Plan a product of batches of matrices, none of whose extents is zero. 16-bit lines must be aligned."""
+    tiling = tiling or tiles.fastest(DOUBLE_TILINGS if a.dtype == np.float64 else TILINGS, out)
+    a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
+    transpose_a, transpose_b = a_lines is not a, b_lines is not b
+    runs = [16 // a.itemsize if tiles.is_aligned(lines) else 1 for lines in (a_lines, b_lines)]
     return tiles.Launch(
         tiles.with_block(warp_tiled, tiling.threads),
         tiles.count_tiles(out, tiling.rows, tiling.columns),
         tiling.threads,
-        (tiling, not transpose_a, transpose_b, tiles.has_whole_runs(out, 2)),
+        (tiling, not transpose_a, transpose_b, *runs, tiles.has_whole_runs(out, 2)),
         transpose_a,
         transpose_b,
     )

@@ -15,6 +15,8 @@ from bytewarp.kernels.gemm.tiles import Epilogue
 HALVES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 DTYPES = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
 AMPERE, HOPPER = (8, 0), (9, 0)
+FAST_DOUBLES = (AMPERE, HOPPER, (10, 0))
+"""Other GPUs' tensor cores are no faster in float64 than their ordinary multiply-adds."""
 MOST_PLANS = 1024
 
 _plans: dict[tuple[Any, ...], tiles.Multiply] = {}
@@ -95,6 +97,8 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
             if device.compute_capability == HOPPER and hopper.accepts(a, b):
                 return hopper.plan(a, b, out, spare)
             plan = ampere.plan
+    elif a.dtype == np.float64 and device.target == "cuda" and device.compute_capability in FAST_DOUBLES:
+        plan = ampere.plan
     launch = plan(a, b, out)
     step = split.part_depth(a, out, launch.blocks, spare)
     return launch if step is None else functools.partial(split.multiply, step=step, plan=plan)

@@ -26,6 +26,8 @@ from bytewarp.tracer.mir.ir import Operation, Value
 from bytewarp.tracer.types import F64, Type
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple, number_type
 
+_DOUBLES = "n8k4.row.col.f64.f64.f64.f64"
+
 
 def read_sums(context: Context, sums: Abstract, count: int, type: Type) -> list[Value]:
     """Return the running sums of a product, which must have this count and type."""
@@ -49,9 +51,11 @@ def _dot(a: Any, row: Any, b: Any, column: Any) -> Any:
 def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any) -> Any:
     cpu.sync_warp()
     if a_dtype == np.float64:
-        a, b = cpu.scratch("warp", "a", (8, 4), np.float64), cpu.scratch("warp", "b", (8, 4), np.float64)
-        own = divmod(cpu.lane(), 4)
-        a[own], b[own], sums = operands[0], operands[1], operands[2:]
+        a, b = cpu.scratch("warp", "a", (16, 4), np.float64), cpu.scratch("warp", "b", (8, 4), np.float64)
+        (row, depth), halves = divmod(cpu.lane(), 4), len(operands) // 3
+        for half in unroll(halves):
+            a[row + 8 * half, depth] = operands[half]
+        b[row, depth], sums = operands[halves], operands[halves + 1 :]
     else:
         a, b, sums = gather("a", operands[:4], 2, a_dtype), gather("b", operands[4:6], 1, b_dtype), operands[6:]
     cpu.sync_warp()
@@ -78,12 +82,16 @@ def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
 
     A has 16 rows and B 8 columns, and K is 32 bytes. `a` is a `Fragment` of 4 registers, `b` one of 2, and `sums` are
     4 float32 numbers, or int32 for integer operands. float32 operands are read as tf32. For float64, the shape is
-    8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums.
+    8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums. With a pair for `a` and 4 sums, it is two such
+    products, one below the other, which sm_90 does in one instruction.
     """
-    numbers = [number_type(context.number(operand)) for operand in (a, b)]
+    pair = context.content(a)
+    factors = [*pair.items, b] if isinstance(pair, Tuple) and len(pair.items) == 2 else [a, b]
+    numbers = [number_type(context.number(operand)) for operand in factors]
     if all(number and number.type is F64 and not number.complex for number in numbers):
-        operands = [context.scalar(a, F64), context.scalar(b, F64), *read_sums(context, sums, 2, F64)]
-        return Tuple(map(Scalar, context.emit(mma, operands, [F64] * 2, a=F64.name, b=F64.name)))
+        totals = read_sums(context, sums, 2 * len(factors) - 2, F64)
+        operands = [*(context.scalar(factor, F64) for factor in factors), *totals]
+        return Tuple(map(Scalar, context.emit(mma, operands, [F64] * len(totals), a=F64.name, b=F64.name)))
     (left, a_type), (right, b_type) = read_fragment(context, a, "a"), read_fragment(context, b, "b")
     type = common_format(a_type, b_type).sums
     if (len(left), len(right)) != (4, 2):
@@ -95,11 +103,17 @@ def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
 @mma.nvptx
 def _multiply(emitter: Any, operation: Operation, *operands: Any) -> Any:
     a, b = (types.named(operation.attributes[name]) for name in "ab")
-    if a is F64:
-        form, left, right, sums = "m8n8k4.row.col.f64.f64.f64.f64", operands[:1], operands[1:2], operands[2:]
-    else:
+
+    def issue(form: str, left: Any, right: Any, sums: Any) -> Any:
+        outputs = {"d": [operation.results[0].type] * len(sums)}
+        return emitter.asm(f"mma.sync.aligned.{form} $d, $a, $b, $c;", outputs, a=left, b=right, c=sums)
+
+    if a is not F64:
         total = SUMS_NAMES[FORMATS[a].sums]
         form = f"m16n8k{DEPTH_BYTES // a.size}.row.col.{total}.{FORMATS[a].name}.{FORMATS[b].name}.{total}"
-        left, right, sums = operands[:4], operands[4:6], operands[6:]
-    outputs = {"d": [result.type for result in operation.results]}
-    return emitter.asm(f"mma.sync.aligned.{form} $d, $a, $b, $c;", outputs, a=left, b=right, c=sums)
+        return issue(form, operands[:4], operands[4:6], operands[6:])
+    halves = len(operands) // 3
+    left, right, sums = operands[:halves], operands[halves : halves + 1], operands[halves + 1 :]
+    if halves == 2 and emitter.sm >= 90:
+        return issue(f"m16{_DOUBLES}", left, right, sums)
+    return [it for n in range(halves) for it in issue(f"m8{_DOUBLES}", left[n : n + 1], right, sums[2 * n : 2 * n + 2])]

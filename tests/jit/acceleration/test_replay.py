@@ -85,7 +85,7 @@ def test_each_replay_has_results_of_its_own(library, replays, eager):
     def f(a, b):
         c = a - b
         c[1:] += c[:-1]
-        return c, c[::-1, 2:].T, {"sum": a + b, "given": a}
+        return c, c[::-1, 2:].T, {"total": a + b, "given": a}
 
     accelerated = bw.accelerate(f, strict=True)
     outcomes = [compare(f, accelerated, pair(seed, np.float32), library) for seed in range(CALLS)]

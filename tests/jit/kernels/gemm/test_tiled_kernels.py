@@ -8,6 +8,7 @@ from bytewarp.kernels.gemm import ampere, simt
 from tests.jit.kernels.gemm.products import BFLOAT16, assert_product, random
 
 LARGE, SMALL = ampere.TILINGS
+LARGE_DOUBLE, SMALL_DOUBLE = ampere.DOUBLE_TILINGS
 
 
 def aligned(matrices, transposed):
@@ -60,11 +61,23 @@ def test_large_register_tiles(dtype, transposed, odd):
         on_gpu(LARGE, np.float16, (False, True), 1),
         on_gpu(LARGE, BFLOAT16, (True, False), 1),
         on_gpu(LARGE, np.float16, (True, True), 0),
+        (SMALL_DOUBLE, np.float64, (True, True), 1),
+        (LARGE_DOUBLE, np.float64, (False, False), 0),
+        on_gpu(LARGE_DOUBLE, np.float64, (False, True), 1),
+        on_gpu(LARGE_DOUBLE, np.float64, (True, False), 1),
     ],
 )
 def test_tensor_core_tiles(tiling, dtype, transposed, odd):
     for depth in (8, 168):
         check(ampere, tiling, dtype, (2, tiling.rows + 8 + odd, depth + odd, tiling.columns + 24 + odd), transposed)
+
+
+@pytest.mark.parametrize("tiling", [SMALL_DOUBLE, on_gpu(LARGE_DOUBLE)])
+def test_float64_tensor_core_tiles_take_any_strides(tiling):
+    a, b = random((1, 70, 75), np.float64), random((1, 25, 133), np.float64)
+    arrays = bw.to_device(a)[:, ::-1, ::3], bw.to_device(b)[:, :, 1:], bw.empty((1, 70, 133), np.float64)[:, :, 1:]
+    ampere.plan(*arrays, tiling)(*arrays, lambda total, row, column: total + row, arrays[2].stream)
+    assert_product(arrays[2].to_host(), a[:, ::-1, ::3], b[:, :, 1:], lambda product: product + np.arange(70)[:, None])
 
 
 @pytest.mark.gpu
