@@ -147,6 +147,8 @@ def fingerprint(value: Any) -> str:
         return f"{np.asarray(value).dtype!r}:{kind.__name__}:{np.asarray(value).tobytes().hex()}"
     if kind in _ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo, GenericAlias, UnionType)):
         return repr(value)
+    if kind.__module__ == "typing" and not isinstance(value, type):
+        return repr(value)
     if isinstance(value, tuple):
         return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"
     if kind is slice:
@@ -173,6 +175,9 @@ def fingerprint(value: Any) -> str:
     for base in (int, float, complex, str):
         if isinstance(value, base):
             return f"{fingerprint(kind)} {base.__repr__(value)}"
+    for plain in (bytes, frozenset):
+        if isinstance(value, plain):
+            return f"{fingerprint(kind)} {fingerprint(plain(value))}"
     if callable(value) and (kind is FunctionType or not kind.__flags__ & _HEAP_TYPE):
         owner = getattr(value, "__self__", None)
         return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')} {fingerprint(owner)}"

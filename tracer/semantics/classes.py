@@ -20,7 +20,7 @@ def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywor
         return Struct.of(cls, {"args": Tuple(arguments)})
     if issubclass(cls, enum.Enum):
         return context.call(_member_with_value, [cls, *arguments], keywords)
-    if isinstance(type(cls).__call__, FunctionType):
+    if isinstance(context.reads.lookup(type(cls), "__call__"), FunctionType):
         raise CompileError(f"kernels cannot use {type(cls).__name__}.__call__", "move it to __new__ or __init__")
     if inspect.isabstract(cls):
         raise CompileError(f"{cls.__name__} is an abstract class", "use a subclass that defines its abstract methods")

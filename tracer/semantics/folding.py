@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import builtins
 import enum
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from types import BuiltinFunctionType, EllipsisType, GenericAlias, MethodDescriptorType, MethodWrapperType, UnionType
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FunctionType,
+    GenericAlias,
+    MethodDescriptorType,
+    MethodWrapperType,
+    UnionType,
+)
 from typing import Any
 
 import numpy as np
@@ -22,6 +31,8 @@ _IMMUTABLE = (
     *(type(None), int, float, complex, str, bytes, frozenset, type, enum.Enum, EllipsisType, UnionType),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
+_HEAP_TYPE = 1 << 9
+_HOOK = re.compile(r"_missing_|__(?!init__|new__|new_member__)\w+__").fullmatch
 _BUILTINS = "ascii bin chr format frozenset hex oct ord repr sorted str".split()
 _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
 _PURE = {id(getattr(builtins, name)) for name in _BUILTINS} | {id(getattr(np, name, None)) for name in _NUMPY}
@@ -94,8 +105,23 @@ def _is_constant(context: Context, value: Abstract) -> bool:
     return isinstance(value, Static) and is_immutable(value.value)
 
 
+def _has_hooks(value: Any) -> bool:
+    """Say whether the host may run the user's own code for a constant, as it does an enum's `__str__`."""
+    if isinstance(value, (tuple, list)):
+        return any(map(_has_hooks, value))
+    cls = value if isinstance(value, enum.EnumType) else type(value)
+    if not issubclass(cls, _IMMUTABLE) or issubclass(cls, type) or not cls.__flags__ & _HEAP_TYPE:
+        return False
+    hooks = (
+        getattr(item, "__func__", item) for base in cls.__mro__ for name, item in vars(base).items() if _HOOK(name)
+    )
+    return any(isinstance(hook, FunctionType) and hook.__module__ != "enum" for hook in hooks)
+
+
 def evaluate(context: Context, function: Any, *arguments: Any, **keywords: Any) -> Abstract:
     """Run a function on the host now. What it raises becomes a compile error."""
+    if _has_hooks((function, *arguments, *keywords.values())):
+        context.reads.forbid_replay()  # No read records that code, so an edit to it would go unseen.
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             result = function(*arguments, **keywords)

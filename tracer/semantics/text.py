@@ -43,8 +43,9 @@ def to_text(context: Context, value: Abstract, conversion: str = "", spec: str =
         return Text([value.items[0], *inner.items], messages.optional(inner.tag, len(inner.items)))
     value = context.plain(value)
     if isinstance(value, Static) and (folding.is_immutable(value.value) or isinstance(value.value, type)):
-        shown = _CONVERSIONS[conversion](value.value) if conversion else value.value
-        return _literal(context.static(folding.evaluate(context, format, shown, spec), "text"))
+        convert = _CONVERSIONS[conversion] if conversion else lambda same: same
+        shown = folding.evaluate(context, lambda constant: format(convert(constant), spec), value.value)
+        return _literal(context.static(shown, "text"))
     if isinstance(value, abstract.Member):
         names = [to_text(context, Static(member), conversion, spec) for member in abstract.members(value.tag)]
         return Text(value.items, messages.choice([messages.render(name.tag, []) for name in names]))

@@ -65,6 +65,9 @@ class Key:
         (CLASSES + "U = str | Base", "isinstance(Two(), (int, U))", "Base.register(Two)"),
         (CLASSES, "issubclass(float, Base)", "Base.register(float)"),
         (PAIR, "first(Pair())", "Sequence.register(Pair)"),
+        ("import typing; T = typing.Optional[int]", "isinstance(1.0, T)", "T = typing.Optional[float]"),
+        ("class S(frozenset): ...\nA = S([1])", "len(A)", "A = S([1, 2])"),
+        ("class S(bytes): ...\nA = S(b'a')", "len(A)", "A = S(b'ab')"),
         ("get = operator.itemgetter(0)", "get((1, 2))", "get = operator.itemgetter(1)"),
         ("get = operator.attrgetter('real')", "get(1 + 2j)", "get = operator.attrgetter('imag')"),
     ],
@@ -81,6 +84,22 @@ def test_a_change_reaches_the_next_launch(before, expression, change):
     for launched in (kernel, bw.kernel(scope["f"])):
         launched[1, 1](out)
         assert out[0] == eval(expression, scope) != old
+
+
+@pytest.mark.parametrize(
+    ("method", "expression"),
+    [
+        ("def __str__(self): return 'x' * {}", "len(str(E.A))"),
+        ("@classmethod\n def _missing_(cls, value): return cls({})", "E(7).value"),
+    ],
+)
+def test_an_edit_to_code_that_the_host_runs_for_a_constant_reaches_the_next_run(method, expression):
+    for number in (1, 2):
+        scope, out = {}, np.zeros(1)
+        exec(f"import enum\nclass E(enum.Enum):\n A, B = 1, 2\n {method.format(number)}", scope)
+        exec(f"def f(out): out[0] = {expression}", scope)
+        bw.kernel(scope["f"])[1, 1](out)
+        assert out[0] == number
 
 
 def test_a_metaclass_that_tests_instances_is_refused():
