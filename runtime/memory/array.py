@@ -87,6 +87,16 @@ class DeviceArray:
     def __bool__(self) -> bool:
         return bool(self.to_host())
 
+    def __contains__(self, value: Any) -> bool:
+        return value in self.to_host()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, (int, float, complex)):
+            raise TypeError("a DeviceArray cannot be compared with a number; compare its to_host()")
+        return self is other or NotImplemented
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.to_host()) if self.ndim == 1 else (self[row] for row in range(len(self)))
 

@@ -154,3 +154,10 @@ def test_out_of_memory_is_named_and_survived():
     y = runtime.zeros(64, np.float32)
     axpy(2, ramp(), y)
     assert_array_equal(y.to_host(), 2 * ramp())
+
+
+def test_comparisons_with_a_number_are_never_silently_false():
+    array = runtime.to_device(np.arange(6).reshape(2, 3))
+    assert 3 in array and 9 not in array and array in {array}
+    with pytest.raises(TypeError, match="to_host"):
+        assert array != 0
