@@ -62,6 +62,7 @@ def _coordinates(name: str, least: int, limits: tuple[int, int, int], doc: str) 
     class Coordinates:
         __doc__ = doc
         __slots__ = ()
+        __kernel_description__ = f"{name} (whose numbers are .x, .y and .z)"
         x = property(lambda _: register(0))
         y = property(lambda _: register(1))
         z = property(lambda _: register(2))

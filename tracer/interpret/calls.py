@@ -64,6 +64,7 @@ def _call_host(
     if isinstance(callee, FunctionType):
         if folding.is_foreign(callee):
             raise folding.unsupported(callee)
+        _refuse_host_api(callee)
         return _call_closure(tracer, closure_of(tracer, callee, len(arguments)), arguments, keywords)
     if isinstance(callee, MethodType):
         owner = tracer.adopt(reads.fixed(callee, "__self__"))
@@ -81,6 +82,15 @@ def _call_host(
     if isinstance(callee, type):
         return classes.construct(tracer, callee, arguments, keywords)
     return None
+
+
+def _refuse_host_api(function: FunctionType) -> None:
+    module, name = str(function.__module__), function.__qualname__
+    if module == "bytewarp.launch.kernel" and name in ("Kernel.__getitem__", "Kernel.over"):
+        raise CompileError("a kernel cannot launch a kernel", "call its `.function`, or launch both from the host")
+    if module.startswith("bytewarp.runtime.") and "." not in name:
+        hint = "call it before the launch; inside a kernel there are bw.local, bw.shared and bw.sync_threads"
+        raise CompileError(f"bw.{name}() runs only on the host", hint)
 
 
 def closure_of(context: Context, function: Any, given: int) -> Closure:

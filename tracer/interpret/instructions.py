@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import difflib
 import importlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,8 @@ def _global(frame: Frame, name: str) -> Abstract:
         known = [*frame.body.code.co_varnames, *map(str, namespace), *vars(builtins)]
         close = difflib.get_close_matches(name, known, 1, 0.75)
         hint = f"did you mean `{close[0]}`?" if close else "define it before the launch, or pass it as an argument"
+        if hasattr(math, name) and len(name) > 1 and not close:
+            hint = f"did you mean `math.{name}`?"
         raise CompileError(f"name '{name}' is not defined", hint)
     return frame.tracer.adopt(value)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ def operand(context: Context, value: Abstract, function: str, method: str = "__f
             return operand(context, context.call(converter), function)
     if number is None:
         hint = "apply it to one element at a time" if isinstance(value, abstract.Array) else ""
-        raise CompileError(f"{function}() needs a number, but this is {context.describe(value)}", hint)
+        title = f"{function}()" if function else "this function"
+        raise CompileError(f"{title} needs a number, but this is {context.describe(value)}", hint)
     return value, number
 
 
@@ -48,6 +50,8 @@ def _int(context: Context, value: Any = 0, *base: Abstract) -> Abstract:
     folded = _folded(context, int, value, *base)
     if folded is not None:
         return folded
+    if base:
+        raise CompileError("int() takes a base only with a string that is known at compile time")
     value, number = operand(context, value, "int", "__int__")
     if number.type is types.BOOL:
         return convert(context, value, abstract.WEAK_INT)
@@ -110,6 +114,8 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return number.__round__() if ndigits is None else number.__round__(ndigits)
     if is_constant(number, ndigits):
         return fold(round, number, ndigits)
+    if ndigits is not None:
+        ndigits = operator.index(ndigits)
     if isinstance(number, (int, np.integer)):
         return int(number) if ndigits is None else _round_integer(number, ndigits)
     if ndigits is None:

@@ -30,7 +30,7 @@ _MOST_PIECES = 128
 @Primitive
 def floats(context: Context, *values: Abstract) -> tuple[Abstract, ...]:
     """Convert to the type in which `math` works: float32 if every NumPy float among them fits that, else float."""
-    numbers = [operand(context, value, "this function") for value in values]
+    numbers = [operand(context, value, "") for value in values]
     widths = [number.type.bits for _, number in numbers if number.type.is_float and not number.weak]
     target = _SINGLE if widths and max(widths) <= 32 else WEAK_FLOAT
     return tuple(convert(context, value, target) for value, _ in numbers)

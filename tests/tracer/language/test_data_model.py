@@ -4,6 +4,7 @@ import abc
 import collections
 import enum
 import functools
+import math
 import sys
 import types
 import typing
@@ -11,6 +12,7 @@ import typing
 import numpy as np
 import pytest
 
+import bytewarp as bw
 from tests.tracer.language.oracle import agrees, fails, refused
 
 
@@ -139,6 +141,7 @@ class Blank: ...
 
 
 ORDERED = collections.OrderedDict(a=1)
+KERNEL = bw.kernel(lambda: None)
 VECTORISED = np.vectorize(abs)
 
 
@@ -150,6 +153,14 @@ VECTORISED = np.vectorize(abs)
         (lambda x: print(bool(Blank().__dict__)), "cannot use the attribute '__dict__'"),
         (lambda x: print(ORDERED["a"]), "convert it on the host to a plain dict"),
         (lambda x: print(VECTORISED(x[0])), "remove its decorator"),
+        (lambda x: print(int(x[0], 2)), "takes a base only with a string"),
+        (lambda x: print(round(x[0], x[0])), "must be an integer"),
+        (lambda x: print(math.sqrt(x)), "this function needs a number"),
+        (lambda x: print(sqrt(x[0])), "did you mean `math.sqrt`"),  # noqa: F821
+        (lambda x: print(x[bw.thread_idx]), r"thread_idx \(whose numbers are .x"),
+        (lambda x: print(bw.zeros(3)[0]), r"bw.zeros\(\) runs only on the host"),
+        (lambda x: KERNEL[1, 1](), "cannot launch a kernel"),
+        (lambda x: KERNEL.over(1)(), "cannot launch a kernel"),
         (lambda x: {1}.add(2), "cannot change a set"),
         (lambda x: print(x.reshape(1, order="F")[0]), r"in a kernel, reshape\(\) got an unexpected keyword"),
     ],
