@@ -13,6 +13,8 @@ from examples.extending import factor_pass
 pytestmark = pytest.mark.gpu
 SECTION = "The libNVVM back end"
 DEFAULT = "default back end"
+# Without their wrappers, which would replay the launches of an earlier call on the same memory, whatever compiled it.
+matmul, fft = kernels.matmul.__wrapped__, kernels.fft.__wrapped__
 
 
 def through_nvvm(call):
@@ -37,7 +39,7 @@ def through_nvvm(call):
 def bench_gemm(compare, dtype):
     n = 4096
     a, b, out = machine.random((n, n), dtype), machine.random((n, n), dtype), machine.empty((n, n), dtype)
-    default = functools.partial(kernels.matmul, a, b, out=out)
+    default = functools.partial(matmul, a, b, out=out)
     compare(
         SECTION,
         f"{dtype} GEMM {n}³",
@@ -54,7 +56,7 @@ def bench_gemm(compare, dtype):
 def bench_fft(compare, n):
     shape = (2**26 // n, n)
     x, out = machine.random(shape, "complex64"), machine.empty(shape, "complex64")
-    default = functools.partial(kernels.fft, x, out=out)
+    default = functools.partial(fft, x, out=out)
     compare(
         SECTION,
         f"FFT n = {n}",

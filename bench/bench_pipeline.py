@@ -16,6 +16,8 @@ PIPELINES = {
 }
 SECTION = "The optimiser's share"
 PEER = machine.choose("cuBLAS or cuFFT", "NumPy")
+# Without their wrappers, which would replay the launches of an earlier call on the same memory, whatever compiled it.
+matmul, fft = kernels.matmul.__wrapped__, kernels.fft.__wrapped__
 
 
 @pytest.fixture(params=PIPELINES)
@@ -34,7 +36,7 @@ def bench_gemm(compare, dtype, pipeline):
     compare(
         SECTION,
         f"{dtype} GEMM {n}³, {pipeline}",
-        lambda: kernels.matmul(a, b, out=out),
+        lambda: matmul(a, b, out=out),
         {PEER: lambda: a @ b},
         reference=machine.wide(a) @ machine.wide(b),
         tolerance=1e-5 if dtype == "float32" else 5e-3,
@@ -49,7 +51,7 @@ def bench_fft(compare, pipeline):
     compare(
         SECTION,
         f"FFT n = 4096, {pipeline}",
-        lambda: kernels.fft(x, out=out),
+        lambda: fft(x, out=out),
         {PEER: lambda: machine.xp.fft.fft(x)},
         reference=machine.xp.fft.fft(machine.wide(x)),
         tolerance=2e-6,
