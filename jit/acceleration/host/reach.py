@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import math
 import operator
 import os
@@ -57,6 +58,8 @@ _QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 _NUMPY_IN_PYTHON = (
     "diff outer vstack hstack dstack column_stack append tril triu split array_split "
+    "hsplit vsplit dsplit average cov cross gradient kron nan_to_num sinc take_along_axis put_along_axis "
+    "indices fromfunction linalg.multi_dot "
     "fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn fft.fftshift fft.ifftshift"
 )
 FOLLOWED = {
@@ -64,7 +67,22 @@ FOLLOWED = {
     for function in (operator.attrgetter(name)(np) for name in _NUMPY_IN_PYTHON.split())
 }
 """NumPy's functions whose own Python is accelerated, as a helper's is."""
-_FOLLOWED_HELPERS = frozenset({"<listcomp>", "_raw_fftnd", "_cook_nd_args", "_arrays_for_stack_dispatcher"})
+_FOLLOWED_HELPERS = frozenset(
+    "<listcomp> _raw_fftnd _cook_nd_args _arrays_for_stack_dispatcher _make_along_axis_idx _weights_are_valid "
+    "_assert_2d _multi_dot _multi_dot_three _multi_dot_matrix_chain_order".split()
+)
+_NUMPY_READERS = (
+    "sort argsort partition argpartition lexsort unique isin median percentile quantile nanmedian nanpercentile "
+    "nanquantile searchsorted digitize interp bincount histogram histogram2d histogramdd polyfit delete insert pad "
+    "repeat tile roll take dot convolve correlate corrcoef sum mean std var min max cumsum cumprod nanmean nanstd "
+    "nanvar nanmin nanmax diff outer vstack hstack cross average cov kron gradient unravel_index linalg.solve "
+    "linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eig linalg.eigh "
+    "linalg.eigvals linalg.eigvalsh linalg.lstsq linalg.norm linalg.matrix_power linalg.matrix_rank linalg.cond"
+)
+_READERS = {id(function): function for function in (operator.attrgetter(name)(np) for name in _NUMPY_READERS.split())}
+"""NumPy's functions that write no argument, unless a parameter in `_WRITING` says so."""
+_WRITING = frozenset({"out", "overwrite_input"})
+GRIDS = frozenset({type(np.mgrid), type(np.ogrid)})
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
 
@@ -122,6 +140,21 @@ def is_blind(callee: Any, values: Sequence[Any]) -> bool:
     return name in _BLIND_METHODS.get(holder, ()) or (
         name in _KEYED_METHODS.get(holder, ()) and arrays_in(values[:1]) == []
     )
+
+
+@functools.cache
+def _harmless_positions(key: int) -> int:
+    try:
+        names = list(inspect.signature(_READERS[key]).parameters)
+    except ValueError:  # Older versions of NumPy give no signature for some.
+        return 1
+    return next((position for position, name in enumerate(names) if name in _WRITING), len(names))
+
+
+def only_reads(callee: Any, arguments: Sequence[Any], keywords: Iterable[str]) -> bool:
+    """Say whether a call of NumPy's is known to leave its arguments as they are, so that the device's copies last."""
+    key = id(callee)
+    return key in _READERS and len(arguments) <= _harmless_positions(key) and _WRITING.isdisjoint(keywords)
 
 
 def is_numpy(callee: Any) -> bool:

@@ -20,8 +20,9 @@ from bytewarp.acceleration.host.rounds import Rounds
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.indexing import is_view
-from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler
+from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
 from bytewarp.acceleration.report import Site
 from bytewarp.acceleration.vectorize import Vectorized, handler_for
 from bytewarp.errors import CompileError
@@ -100,6 +101,9 @@ class Run:
                 return function
         elif kind in CONTAINERS and reach.arrays_in([index]) == []:
             return function
+        elif kind in reach.GRIDS and reach.arrays_in([index]) == []:
+            self.report.site = site or self.report.site
+            return self._attempt(grid, function, (owner, index), {})
         return self.step(site, function, owner, index)
 
     def set_item(self, site: Site | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
@@ -227,7 +231,7 @@ class Run:
                 self.engine.expose(array)
         if handler is not None and (arrays or key not in reach.READING and not _is_operator(callee)):
             return self._attempt(handler, callee, (*owner, *arguments), keywords)
-        if key in reach.FOLLOWED:
+        if key in reach.FOLLOWED and not are_few(self.engine, arrays):
             return self.follow(reach.FOLLOWED[key], values, internal=True)
         if key in reach.SHOWING or key in reach.OUTWARD:
             if key in reach.OUTWARD:
@@ -240,7 +244,8 @@ class Run:
             self._careful = self._careful if reads else None
             if key not in reach.READING:
                 self.report.effect()
-            return self._fall_back(callee, arrays, f"kernels have no {name_of(callee)}", not reads)
+            written = not reads and not reach.only_reads(callee, arguments, keywords)
+            return self._fall_back(callee, arrays, f"kernels have no {name_of(callee)}", written)
         return self._foreign(callee, values, f"{name_of(callee)} may use any array")
 
     # The ways in which a step can go.
@@ -296,7 +301,8 @@ class Run:
             self._result = result
             return self._take
         self.report.effect()
-        return self._fall_back(callee, reach.arrays_in((*arguments, *keywords.values())) or [], reason, True)
+        written = not reach.only_reads(callee, arguments, keywords)
+        return self._fall_back(callee, reach.arrays_in((*arguments, *keywords.values())) or [], reason, written)
 
     def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
         for array in arrays:

@@ -1,5 +1,33 @@
 """NumPy's operations as expressions and kernels. Importing the modules fills the tables in `registry`."""
 
-from bytewarp.acceleration.operations import creation, elementwise, indexing, linear, reductions, shapes
+from bytewarp.acceleration.operations import (
+    compounds,
+    contractions,
+    counting,
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    missing,
+    reductions,
+    scans,
+    searching,
+    shapes,
+    sorting,
+)
 
-__all__ = ["creation", "elementwise", "indexing", "linear", "reductions", "shapes"]
+__all__ = [
+    "compounds",
+    "contractions",
+    "counting",
+    "creation",
+    "elementwise",
+    "indexing",
+    "linear",
+    "missing",
+    "reductions",
+    "scans",
+    "searching",
+    "shapes",
+    "sorting",
+]

@@ -61,6 +61,11 @@ for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
     handles(getattr(np, f"{_name}_like"))(functools.partial(_constant_like, _value))
 
 
+@handles(np.ndarray)
+def _bare(engine: Engine, shape: Any, dtype: Any = None) -> Any:
+    return _constant(None, engine, shape, dtype)
+
+
 @handles(np.full)
 def _full(engine: Engine, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     _stays(engine, 0, BOOL, fill_value)

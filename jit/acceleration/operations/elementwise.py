@@ -47,9 +47,11 @@ _OTHER_OPERATORS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
     "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute,
 }  # fmt: skip
+_ROOT = "abs(np.sqrt(np.where({0} == -np.inf, -{0}, {0})))"
+"""A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
 _POWERS = {
     1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 4: "np.square({0} * {0})", -1: "1 / {0}", -2: "1 / ({0} * {0})",
-    0.5: "np.sqrt({0})", -0.5: "1 / np.sqrt({0})", 1.5: "{0} * np.sqrt({0})", -1.5: "1 / ({0} * np.sqrt({0}))",
+    0.5: "np.sqrt({0})", -0.5: f"1 / {_ROOT}", 1.5: f"abs({{0}}) * {_ROOT}", -1.5: f"1 / (abs({{0}}) * {_ROOT})",
 }  # fmt: skip
 
 
@@ -109,7 +111,13 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
     return shape, order, math.prod(shape), dtypes, formula, function, cost
 
 
-def call(ufunc: np.ufunc, engine: Engine, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+def call(
+    ufunc: np.ufunc, engine: Engine, *inputs: Any, out: Any = None, where: Any = True, dtype: Any = None,
+    subok: bool = True,
+) -> Any:  # fmt: skip
+    if out is ... and any(type(value) is np.ndarray and value.ndim for value in inputs):
+        np.add(0, 0, out=out)  # Older versions of NumPy refuse it.
+        out = None
     if len(inputs) > ufunc.nin and out is None:
         return call(ufunc, engine, *inputs[:-1], out=inputs[-1], where=where, dtype=dtype)
     operands: list[Any] = []

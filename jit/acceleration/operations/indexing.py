@@ -22,6 +22,7 @@ from bytewarp.acceleration.operations.registry import (
     array_operand,
     do,
     handles,
+    is_for_numpy,
     miniature,
     on_host,
     operand,
@@ -58,7 +59,7 @@ def _items(index: Any) -> tuple[Any, ...]:
     return index if type(index) is tuple else (index,)
 
 
-def _remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
+def remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
     """Return `find()`, or what it gave before if the array has not been written since."""
     buffer = engine.load(array).buffer
     assert buffer is not None
@@ -131,7 +132,14 @@ def _nonzero(engine: Engine, a: Any) -> Any:
     return tuple(do(engine, np.concatenate, [each[:, None] for each in indices], 1).T)  # As NumPy lays them out.
 
 
-class _Selection:
+@handles(np.argwhere)
+def _argwhere(engine: Engine, a: Array) -> Any:
+    if is_for_numpy(engine, array_operand(a)):
+        return HOST
+    return do(engine, np.array, list(do(engine, np.nonzero, a))).T
+
+
+class Selection:
     """An advanced subscript, as a view in which each array of indices picks along one axis."""
 
     def __init__(self, engine: Engine, array: Array, index: Any) -> None:
@@ -168,7 +176,7 @@ class _Selection:
         view, end = self.view, axis + mask.ndim
         if view.shape[axis:end] != mask.shape:
             raise Unsupported("the mask has another shape")
-        places = _remember(engine, mask, "places", lambda: _true_places(engine, mask))
+        places = remember(engine, mask, "places", lambda: _true_places(engine, mask))
         if mask.ndim > 1 and view.flags.c_contiguous and not self.picks:
             self.view, mask = view.reshape(*view.shape[:axis], mask.size, *view.shape[end:]), np.empty(0)
         self.picks.update(enumerate(_unravel(engine, places, mask.shape), axis))
@@ -184,23 +192,34 @@ class _Selection:
             return None
         small = miniature(self.view.shape, self.view.strides)
         picks = {axis: np.zeros([min(n, 2) for n in pick.shape], int) for axis, pick in self.picks.items()}
-        model = small[tuple(picks.get(axis, slice(None)) for axis in range(small.ndim))]
+        axes = [*self.rest[: self.before], *sorted(picks), *self.rest[self.before :]]
+        model = small.transpose(axes)[tuple(picks.get(axis, slice(None)) for axis in axes)]
         return order_of(model) if model.shape == tuple(min(n, 2) for n in self.shape) else None
 
     def node(self, engine: Engine, whole: Node) -> Node:
         """Return the LOAD of the selected elements, given that of the view."""
         for axis, pick in self.unchecked.items():
-            if _remember(engine, pick, self.view.shape[axis], lambda: self._strays(engine, pick, axis)):  # noqa: B023
+            if remember(engine, pick, self.view.shape[axis], lambda: self._strays(engine, pick, axis)):  # noqa: B023
                 raise Unsupported("an index is out of bounds")
         if self.is_unique and len(self.picks) == 1:
             # One shift for each mask lets an assignment see that it reads just the elements that it writes.
             key = id(*self.picks.values()), self.shape, self.view.strides, self.view.itemsize, *self.picks
-            shift = _remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
+            shift = remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
         else:
             shift = self._shift(engine)
         node = nodes.shifted(whole, shift)
         node.shape, node.strides = self.shape, self._spread(self.view.strides, (0,) * len(self.inner))
         return node
+
+    def places(self, engine: Engine) -> Array:
+        """Return where each selected element lies, counted from the start of the array, which owns its memory."""
+        if 0 in self.shape:
+            raise Unsupported("the selection is empty")
+        load = self.node(engine, engine.load(self.view))
+        assert load.buffer is not None
+        start = nodes.scalar(np.int64((load.address - load.buffer.low) // self.view.itemsize))
+        plain = nodes.position(self.shape, tuple(stride // self.view.itemsize for stride in load.strides))
+        return engine.result(nodes.total([start, plain, *load.arguments]))
 
     def _strays(self, engine: Engine, pick: Array, axis: int) -> bool:
         extent = self.view.shape[axis]
@@ -219,7 +238,15 @@ class _Selection:
         return nodes.total(terms)
 
 
-def _arrays_in(index: Any) -> list[Array]:
+def gathered(engine: Engine, vector: Array, index: Node, offset: int = 0) -> Node:
+    """Return `vector[index + offset]`, for indices that are known to lie within it."""
+    step = nodes.scalar(np.int64(vector.strides[0] // vector.itemsize))
+    node = nodes.shifted(engine.load(vector), nodes.apply(f"({{0}} + {offset}) * {{1}}", INDEX, index, step))
+    node.shape, node.strides = index.shape, (0,) * len(index.shape)
+    return node
+
+
+def arrays_in(index: Any) -> list[Array]:
     return [array_operand(item) for item in _items(index) if type(item) not in _BASIC]
 
 
@@ -234,7 +261,7 @@ def _count_single(engine: Engine, array: Array) -> None:
 def _get(engine: Engine, array: Array, index: Any) -> Any:
     if type(array) is not np.ndarray:
         raise Unsupported("an array is the index of a Python object")
-    picks = _arrays_in(index)
+    picks = arrays_in(index)
     if not picks:
         if INTEGERS.issuperset(map(type, _items(index))):  # Otherwise it is a slice with unusual bounds.
             _count_single(engine, array)
@@ -246,7 +273,7 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
     if engine.declines(size if picks[0].dtype != BOOL else array.size, picks + large):
         engine.expose(array)
         return HOST
-    selection = _Selection(engine, array, index)
+    selection = Selection(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked:
             raise Unsupported("the selection is empty")
@@ -286,7 +313,7 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
         raise Unsupported("an array is the index of a Python object")
     if is_view(array, index):
         target = array[index]
-    elif picks := _arrays_in(index):
+    elif picks := arrays_in(index):
         return _scatter(engine, array, index, picks, value)
     elif type(value) in NUMBERS and engine.mirrored and engine.singles < _MOST_SINGLE_WRITES:
         engine.singles += 1
@@ -316,26 +343,45 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
         constant = _value(engine, value, array.dtype, ())
         engine.assign(array, select(engine.node(mask, array.shape), constant, engine.node(array)))
         return None
-    selection = _Selection(engine, array, index)
+    selection = Selection(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked or not array.flags.writeable or np.shape(operand(value)) not in ((), selection.shape):
             raise Unsupported("the selection is empty")
         return None
     if not selection.is_unique and type(value) not in NUMBERS and _repeats(engine, selection):
-        raise Unsupported("an index repeats, and the last value must win")
+        value = _last_values(engine, selection, array_operand(value))
     node = _value(engine, value, array.dtype, selection.shape)
     engine.defer(selection.node(engine, engine.target(selection.view)), node)
     return None
 
 
-def _repeats(engine: Engine, selection: _Selection) -> bool:
+def _repeats(engine: Engine, selection: Selection) -> bool:
     """Each pick writes its own number to its place. If two share a place, one finds the other's there."""
-    extents = tuple(selection.view.shape[axis] for axis in selection.picks)
+    extents, picks = tuple(selection.view.shape[axis] for axis in selection.picks), tuple(selection.picks.values())
+    if math.prod(selection.inner) < engine.smallest and not any(map(engine.is_away, picks)):
+        for pick in picks:
+            engine.expose(pick)
+        return len(np.unique(np.ravel_multi_index(picks, extents, "wrap"))) < math.prod(selection.inner)
     marks = engine.new(extents, INDEX).root
-    places = _Selection(engine, marks, tuple(selection.picks.values()))
+    places = Selection(engine, marks, picks)
     numbers = nodes.position(places.shape, tuple(math.prod(places.shape[n + 1 :]) for n in range(len(places.shape))))
     engine.defer(places.node(engine, engine.load(marks)), numbers)
     return anywhere(engine, nodes.apply("{0} != {1}", BOOL, places.node(engine, engine.load(marks)), numbers))
+
+
+def _last_values(engine: Engine, selection: Selection, value: Array) -> Any:
+    """Give the picks of one place the last of their values, so that it does not matter which of them is stored."""
+    picks = tuple(selection.picks.values())
+    if len(selection.inner) > 1 or selection.inner[0] >= engine.smallest:
+        raise Unsupported("an index repeats, and the last value must win")
+    for pick in picks:
+        engine.expose(pick)
+    places = np.ravel_multi_index(picks, [selection.view.shape[axis] for axis in selection.picks], "wrap")
+    _, from_the_end, groups = np.unique(places[::-1], return_index=True, return_inverse=True)
+    last = (len(places) - 1 - from_the_end)[groups[::-1]]
+    return do(
+        engine, operator.getitem, np.broadcast_to(value, selection.shape), (*[slice(None)] * selection.before, last)
+    )
 
 
 @handles("fill")

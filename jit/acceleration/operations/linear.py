@@ -66,8 +66,8 @@ def _dot(engine: Engine, a: Any, b: Any, out: Any = None) -> Any:
     a, b = array_operand(a), array_operand(b)
     if not a.ndim or not b.ndim:
         return do(engine, np.multiply, a, b)
-    if b.ndim > 2:
-        raise Unsupported("the second operand has more than two axes")
+    if a.ndim > 2 or b.ndim > 2:
+        return do(engine, np.ascontiguousarray, do(engine, np.tensordot, a, b, (-1, max(b.ndim - 2, 0))))
     return _matmul(engine, a, b)
 
 

@@ -27,7 +27,7 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 
-_FOLDS = (np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logical_and, np.logical_or)
+FOLDS = (np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logical_and, np.logical_or)
 
 
 def axes_of(array: Array, axis: Any) -> Shape:
@@ -81,7 +81,7 @@ def reduce(
     array = array_operand(array)
     if _stays(engine, array):
         return HOST
-    if ufunc not in _FOLDS:
+    if ufunc not in FOLDS:
         raise Unsupported(f"kernels do not reduce with {ufunc.__name__}")
     dtype, wide = _dtypes(ufunc, array.dtype, dtype)
     node = nodes.cast(nodes.cast(engine.node(array), dtype), wide)
@@ -214,13 +214,6 @@ def _sum_of_arrays(engine: Engine, terms: Any, /, start: Any = 0) -> Any:
 @handles(np.ptp)
 def _peak_to_peak(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return do(engine, np.subtract, *(do(engine, extreme, a, axis, keepdims=keepdims) for extreme in (np.max, np.min)))
-
-
-@handles(np.nansum)
-def _sum_of_numbers(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = array_operand(a)
-    numbers = do(engine, np.where, do(engine, np.isnan, a), 0, a) if a.dtype.kind in "fc" else a
-    return do(engine, np.sum, numbers, axis, keepdims=keepdims)
 
 
 @handles(np.trace, "trace")

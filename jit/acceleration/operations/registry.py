@@ -7,7 +7,8 @@ NumPy to do the work. If it raises, it has changed nothing, and NumPy does the w
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,14 +58,36 @@ def on_host(engine: Engine, *operands: Any) -> Any:
     return HOST
 
 
+def is_for_numpy(engine: Engine, array: Array, *others: Any) -> bool:
+    """Say whether to leave an operation that only gains on a GPU to NumPy, and if so make its arrays ready."""
+    if engine.declines(array.size if array.ndim else 0, [array]):
+        for other in others:
+            if type(other) is np.ndarray:
+                engine.expose(other)
+        return True
+    return not engine.on_gpu and on_host(engine, array, *others) is HOST
+
+
+def are_few(engine: Engine, arrays: Sequence[Array]) -> bool:
+    """Say whether some arrays are on the host, and so small that even their outer product would stay there."""
+    small = bool(arrays) and math.prod(array.size or 1 for array in arrays) < engine.smallest
+    return small and not any(map(engine.is_away, arrays))
+
+
 def operand(value: Any) -> Any:
     """Return a number or an array."""
     kind = type(value)
     if kind is np.ndarray or kind in NUMBERS:
         return value
-    if kind in (list, tuple) and all(type(item) in NUMBERS for item in value):
+    if kind is range and len(value):
+        return np.arange(value.start, value.stop, value.step, dtype=np.int64)
+    if _holds_only_numbers(value):
         return np.array(value)
     raise Unsupported(f"an operand is a {kind.__name__}")
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    return type(value) in (list, tuple) and all(type(item) in NUMBERS or _holds_only_numbers(item) for item in value)
 
 
 def array_operand(value: Any) -> Array:

@@ -14,7 +14,24 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
-from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, do, handles, miniature, order_of
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    NUMBERS,
+    array_operand,
+    do,
+    handles,
+    miniature,
+    on_host,
+    order_of,
+)
+
+_BORDERS = {
+    "edge": ("0", "{1} - 1"),
+    "wrap": ("{0} + {1}", "{0} - {1}"),
+    "reflect": ("-{0}", "2 * {1} - 2 - {0}"),
+    "symmetric": ("-1 - {0}", "2 * {1} - 1 - {0}"),
+}
+"""The index that stands for one before the start, and for one past the end, of an axis of extent {1}."""
 
 
 @handles(
@@ -25,8 +42,11 @@ from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_opera
     *("transpose", "swapaxes", "squeeze", "diagonal", "view"),
 )
 def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -> Any:
-    if type(array) is not np.ndarray or any(type(value) is np.ndarray for value in (*rest, *keywords.values())):
-        raise Unsupported("an argument is a sequence of arrays, or an array of extents")
+    if type(array) is not np.ndarray:
+        raise Unsupported("an argument is a sequence of arrays")
+    for value in (*rest, *keywords.values()):
+        if type(value) is np.ndarray:  # It holds axes or extents.
+            engine.expose(value)
     return HOST
 
 
@@ -34,6 +54,7 @@ def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -
     np.atleast_1d,
     np.atleast_2d,
     np.atleast_3d,
+    np.broadcast,
     np.broadcast_arrays,
     np.result_type,
     np.may_share_memory,
@@ -76,11 +97,16 @@ def _astype(engine: Engine, array: Array, dtype: Any, order: str = "K", *, copy:
 
 
 @handles(np.array)
-def _array(engine: Engine, object: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K") -> Any:
+def _array(
+    engine: Engine, object: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K", subok: bool = False,
+    ndmin: int = 0,
+) -> Any:  # fmt: skip
+    if ndmin and (type(object) is not np.ndarray or object.ndim < ndmin):
+        result = _array(engine, object, dtype, copy=copy, order=order)
+        return result if result is HOST else np.array(result, copy=None, ndmin=ndmin)
     if type(object) in (list, tuple) and object and all(type(item) is np.ndarray for item in object) and order == "K":
         if len({item.shape for item in object}) == 1 and copy is not False:
-            joined = _join(engine, [item[None] for item in object], 0, dtype, True)
-            return joined
+            return _join(engine, [item[None] for item in object], 0, dtype, True)
     if type(object) is not np.ndarray:
         raise Unsupported("the elements come from Python objects")
     laid_out = {"K": True, "C": object.flags.c_contiguous, "F": object.flags.f_contiguous}[order or "K"]
@@ -105,8 +131,11 @@ def _contiguous(engine: Engine, a: Array, dtype: Any = None) -> Any:
 
 @handles(np.reshape, "reshape")
 def _reshape(engine: Engine, array: Array, *shape: Any, **keywords: Any) -> Any:
-    if keywords.keys() - {"shape"} or any(isinstance(item, (str, np.ndarray)) for item in shape):
+    if keywords.keys() - {"shape"} or any(isinstance(item, str) for item in shape):
         raise Unsupported("only a reshape in C's order is supported")
+    for extents in (*shape, *keywords.values()):
+        if type(extents) is np.ndarray:
+            engine.expose(extents)
     if array.flags.c_contiguous:
         return HOST
     shape = shape or (keywords["shape"],)
@@ -131,19 +160,39 @@ def _flatten(engine: Engine, array: Array) -> Any:
 
 
 @handles(np.pad)
-def _pad(engine: Engine, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(engine: Engine, array: Array, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
+    constant_values = options.pop("constant_values", 0) if mode == "constant" else 0
+    if options:
+        raise Unsupported(f"kernels do not pad with `{min(options)}=`")
     if engine.declines(array.size, [array, pad_width, constant_values]):
         return HOST
-    if mode != "constant" or type(constant_values) not in NUMBERS or type(pad_width) is np.ndarray:
-        raise Unsupported("kernels pad only with one constant")
+    if type(constant_values) not in NUMBERS or type(pad_width) is np.ndarray:
+        raise Unsupported("kernels pad only with one constant, by widths that are numbers")
     widths = [[*map(operator.index, pair)] for pair in np.broadcast_to(pad_width, (array.ndim, 2))]
     if min(map(min, widths)) < 0:
         raise Unsupported("a width is negative")
+    if mode != "constant":
+        return _extended(engine, array, widths, mode) if engine.on_gpu else on_host(engine, array)
     sides = list(zip(array.shape, widths, strict=True))
     order, fill = "F" if array.flags.fnc else "C", np.array(constant_values, array.dtype)[()]
     padded = do(engine, np.full, [extent + sum(pair) for extent, pair in sides], fill, array.dtype, order)
     do(engine, operator.setitem, padded, tuple(slice(pair[0], pair[0] + extent) for extent, pair in sides), array)
     return padded
+
+
+def _extended(engine: Engine, array: Array, widths: list[list[int]], mode: str) -> Array:
+    """Return an array whose borders repeat its own elements."""
+    if mode not in _BORDERS or (mode != "edge" and any(max(w) >= n for w, n in zip(widths, array.shape, strict=True))):
+        raise Unsupported(f"kernels have no {mode} border of this width")
+    shape, moves = tuple(extent + sum(pair) for extent, pair in zip(array.shape, widths, strict=True)), []
+    for axis, (extent, stride) in enumerate(zip(array.shape, array.strides, strict=True)):
+        position = nodes.position(shape, tuple(int(n == axis) for n in range(array.ndim)))
+        before, size, step = (nodes.scalar(np.int64(n)) for n in (widths[axis][0], extent, stride // array.itemsize))
+        formula = "np.where({{0}} < 0, {}, np.where({{0}} < {{1}}, {{0}}, {})) * {{2}}".format(*_BORDERS[mode])
+        moves.append(nodes.apply(formula, INDEX, nodes.apply("{0} - {1}", INDEX, position, before), size, step))
+    node = nodes.shifted(engine.load(array), nodes.total(moves))
+    node.shape, node.strides = shape, (0,) * array.ndim
+    return engine.result(node, tuple(range(array.ndim))[::-1] if array.flags.fnc else None)
 
 
 @handles(np.repeat, "repeat")

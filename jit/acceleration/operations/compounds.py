@@ -1,0 +1,100 @@
+"""Functions that are a few other operations, where NumPy's own Python cannot be followed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import BOOL, Unsupported
+from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, operand
+
+
+@handles(np.select)
+def _select(engine: Engine, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if not {type(condlist), type(choicelist)} <= {list, tuple}:
+        raise Unsupported("the cases are not a list")
+    conditions, choices = [*map(array_operand, condlist)], [*map(operand, (*choicelist, default))]
+    shape = layout_of([*conditions, *choices])[0]
+    if engine.declines(math.prod(shape) if shape else 0, [*conditions, *choices]):
+        return HOST
+    if not conditions or any(condition.dtype != BOOL for condition in conditions):
+        raise Unsupported("the conditions are not masks")
+    dtype = np.result_type(*choices)
+    node = converted(engine, choices.pop(), dtype, shape)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        node = select(engine.node(condition, shape), converted(engine, choice, dtype, shape), node)
+    return engine.result(node)
+
+
+@handles(np.trapezoid)
+def _trapezoid(engine: Engine, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = array_operand(y)
+    if engine.declines(y.size, [y, x, dx]):
+        return HOST
+
+    def pairs(function: Any, array: Any, axis: int) -> Any:
+        before = (slice(None),) * range(array.ndim)[axis]
+        return do(engine, function, array[(*before, slice(1, None))], array[(*before, slice(None, -1))])
+
+    if x is not None and array_operand(x).ndim == 1:
+        steps = pairs(np.subtract, array_operand(x), 0)
+        dx = steps.reshape([-1 if n == range(y.ndim)[axis] else 1 for n in range(y.ndim)])
+    elif x is not None:
+        dx = pairs(np.subtract, array_operand(x), axis)
+    return do(engine, np.sum, do(engine, np.divide, do(engine, np.multiply, dx, pairs(np.add, y, axis)), 2.0), axis)
+
+
+@handles(np.corrcoef)
+def _correlations(engine: Engine, x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    given = [array_operand(each) for each in (x, y) if each is not None]
+    if engine.declines(sum(each.size for each in given), given):
+        return HOST
+    if any(each.ndim not in (1, 2) or each.dtype.kind == "c" or 1 in each.shape for each in given):
+        raise Unsupported("kernels correlate several observations of real variables")
+    rows = [each[None] if each.ndim == 1 else each if rowvar else each.T for each in given]
+    data = do(engine, np.asarray, rows[0] if y is None else do(engine, np.concatenate, rows), np.float64)
+    if len(data) == 1:
+        raise Unsupported("there is one variable")
+    data = do(engine, np.subtract, data, do(engine, np.mean, data, 1, keepdims=True))
+    covariance = do(engine, np.multiply, do(engine, np.dot, data, data.T), 1 / (data.shape[1] - 1))
+    spread = do(engine, np.sqrt, covariance.diagonal())
+    return do(engine, np.clip, do(engine, np.divide, do(engine, np.divide, covariance, spread[:, None]), spread), -1, 1)
+
+
+@handles(np.polyval)
+def _polynomial(engine: Engine, p: Any, x: Any) -> Any:
+    p, x = array_operand(p), array_operand(x)
+    if engine.declines(x.size if x.ndim else 0, [x]):
+        engine.expose(p)
+        return HOST
+    y = do(engine, np.zeros_like, x)
+    for term in range(len(p)):
+        y = do(engine, np.add, do(engine, np.multiply, y, x), p[term, ...])
+    return y
+
+
+@handles(np.diag)
+def _diag(engine: Engine, v: Any, k: int = 0) -> Any:
+    v, k = array_operand(v), operator.index(k)
+    side = len(v) + abs(k)
+    if v.ndim != 1 or engine.declines(side * side if v.size else 0, [v]):
+        return HOST  # The diagonal of a matrix is a view.
+    matrix = engine.result(nodes.Node("{0}", (nodes.scalar(v.dtype.type(0)),), engine.load(v).dtype, (side, side)))
+    engine.assign(matrix.reshape(-1)[max(k, -k * side) :: side + 1][: len(v)], engine.node(v))
+    return matrix
+
+
+def grid(engine: Engine, kind: Any, index: Any) -> Any:
+    """`np.mgrid[index]` is `np.ogrid[index]`, spread out."""
+    if kind.sparse or type(index) is not tuple or len(index) < 2:
+        return HOST
+    lines = np.broadcast_arrays(*np.ogrid[index])
+    if len({line.dtype for line in lines}) > 1 or lines[0].size < engine.smallest:
+        return HOST
+    return do(engine, np.array, list(lines))

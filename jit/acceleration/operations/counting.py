@@ -1,0 +1,158 @@
+"""Sums into bins that indices choose: `bincount`, `histogram` and `add.at`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.indexing import Selection, arrays_in, gathered
+from bytewarp.acceleration.operations.launching import flat, launch
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
+from bytewarp.acceleration.operations.searching import places_in
+
+_FLOAT = np.dtype(np.float64)
+_MOST_COPIES = 256
+_LEAST_FOR_EACH_BIN = 8
+
+
+@bw.kernel(boundscheck=False)
+def _add_each(places: Any, values: Any, bins: Any, step: int, size: int, copies: int) -> None:
+    """Neighbouring threads add to different copies of the bins, so that few wait for each other."""
+    i = bw.global_id()
+    if i < len(places) and places[i] >= 0:
+        bw.atomic.add(bins, i % copies * size + places[i], values[i * step])
+
+
+@bw.kernel(boundscheck=False)
+def _add_share(places: Any, values: Any, bins: Any, step: int, size: int, copies: int) -> None:
+    """Each thread has a copy of the bins to itself."""
+    copy, share = bw.global_id(), (len(places) + copies - 1) // copies
+    for i in range(copy * share, min((copy + 1) * share, len(places))):
+        if places[i] >= 0:
+            bins[copy * size + places[i]] += values[i * step]
+
+
+def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Return the sum of the values at each flat place, or how often it occurs. A negative place is left out."""
+    size, most = math.prod(shape), _MOST_COPIES if engine.on_gpu else engine.device.multiprocessors
+    copies = max(min(most, places.size // (_LEAST_FOR_EACH_BIN * size)), 1)
+    if values is None or not values.ndim:
+        one = nodes.scalar(dtype.type(1)) if values is None else nodes.cast(engine.node(values), dtype)
+        values, step = engine.result(Node("{0}", (one,), dtype, (1,))), 0
+    else:
+        values, step = flat(engine, np.broadcast_to(values, places.shape), dtype), 1
+    bins = engine.result(Node("{0}", (nodes.scalar(dtype.type(0)),), dtype, (copies, *shape)))
+    arguments: Any = [flat(engine, places, INDEX), values], [bins.reshape(-1)], step, size, copies
+    if engine.on_gpu:
+        launch(engine, _add_each, places.size, *arguments)
+    else:
+        launch(engine, _add_share, copies, *arguments, block=1)
+    totals = engine.new(shape, dtype).root
+    engine.reduce(engine.load(bins), (0,), totals, "{0} + {1}")
+    return totals
+
+
+@handles(np.bincount)
+def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    x, weights = array_operand(x), None if weights is None else array_operand(weights)
+    if is_for_numpy(engine, x, weights):
+        return HOST
+    if x.ndim != 1 or not np.can_cast(x.dtype, INDEX) or (weights is not None and weights.shape != x.shape):
+        raise Unsupported("kernels count a vector of integers, with a weight for each or for none")
+    size = max(int(do(engine, np.max, x)) + 1, range(minlength).stop)
+    if minlength < 0 or (x.dtype.kind == "i" and do(engine, np.min, x) < 0):
+        raise Unsupported("a bin is negative")
+    return _tally(engine, x, weights, (size,), INDEX if weights is None else _FLOAT)
+
+
+def _guess(x: Any, first: Any, scale: Any, last_bin: Any) -> Any:
+    place = (np.float64(x) - first) * scale
+    return np.int64(min(place, np.float64(last_bin))) if place > 0 else np.int64(0)
+
+
+def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
+    """Arithmetic finds the bin or its neighbour, and the edges decide between them."""
+    count, width = len(edges) - 1, float(edges[-1]) - float(edges[0])
+    if (
+        not 0 < count / width < math.inf
+        or np.abs((edges - edges[0]) / width * count - np.arange(count + 1)).max() > 0.25
+    ):
+        raise Unsupported("the bins are too narrow or too wide for their dtype")
+    first, scale, last_bin = map(nodes.scalar, (np.float64(edges[0]), np.float64(count / width), np.int64(count - 1)))
+    guess = nodes.apply("{function}({0}, {1}, {2}, {3})", INDEX, x, first, scale, last_bin, function=_guess)
+    below, above = gathered(engine, edges, guess), gathered(engine, edges[1:], guess)
+    return nodes.apply("{0} - np.int64({1} < {2}) + np.int64({1} >= {3})", INDEX, guess, x, below, above)
+
+
+@handles(np.histogram)
+def _histogram(
+    engine: Engine, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    a, weights = array_operand(a), None if weights is None else array_operand(weights)
+    even = isinstance(bins, (int, np.integer))
+    if engine.declines(a.size if a.ndim else 0, [a]) or not (even or engine.on_gpu):
+        return on_host(engine, a, weights, bins, range)
+    if type(range) is np.ndarray or isinstance(bins, str) or a.dtype.kind not in "iuf" or a.dtype == np.float16:
+        raise Unsupported("kernels count real numbers, in bins that are given")
+    if weights is not None and (weights.shape != a.shape or weights.dtype not in (np.float32, np.float64, INDEX)):
+        raise Unsupported("the weights have another shape, or an unusual dtype")
+    if even:
+        ends = [do(engine, np.min, a), do(engine, np.max, a)] if range is None else []
+        edges = np.histogram_bin_edges(np.array(ends, a.dtype), bins, range)
+        if range is not None and np.result_type(a, 1.0) != edges.dtype:
+            raise Unsupported("the range has another dtype")
+    else:
+        edges = array_operand(bins)
+        engine.expose(edges)
+        if weights is not None and not do(engine, np.all, do(engine, np.isfinite, weights)):
+            raise Unsupported("NumPy carries a weight that is not finite into all later bins")
+    dtype = np.promote_types(a.dtype, edges.dtype)
+    x = nodes.cast(engine.node(a), dtype)
+    if even:
+        place = _even_places(engine, x, edges)
+    else:
+        place = nodes.apply("{0} - 1", INDEX, engine.load(places_in(engine, edges, a, True)))
+    limits = map(nodes.scalar, (dtype.type(edges[0]), dtype.type(edges[-1]), np.int64(len(edges) - 2)))
+    places = engine.result(
+        nodes.apply("np.where(({1} >= {2}) & ({1} <= {3}), min({0}, {4}), -1)", INDEX, place, x, *limits)
+    )
+    wanted = INDEX if weights is None else weights.dtype
+    counts = _tally(engine, places, weights, (len(edges) - 1,), INDEX if wanted == INDEX else _FLOAT)
+    counts = do(engine, np.asarray, counts, wanted)
+    if density:
+        counts = do(
+            engine, np.divide, do(engine, np.divide, counts, np.diff(edges).astype(float)), do(engine, np.sum, counts)
+        )
+    return counts, edges
+
+
+@handles("ufunc.at")
+def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> Any:
+    values, picks = array_operand(b), arrays_in(indices)
+    if type(a) is not np.ndarray or not picks:
+        raise Unsupported("no index is an array")
+    count = max(pick.size for pick in picks) * math.prod(a.shape[len(picks) :])
+    if engine.declines(count, [*picks, values], a):
+        return HOST
+    # NumPy has a fast loop for vectors alone, and the kernels go over every element of the target.
+    if not engine.on_gpu and (a.ndim == 1 or a.size > count):
+        engine.expose(a, written=True)
+        return on_host(engine, *picks, values)
+    wide = {"i": INDEX, "u": INDEX, "f": _FLOAT, "c": np.dtype(complex)}[np.result_type(a, values).kind]
+    if ufunc not in (np.add, np.subtract) or a.dtype == np.float16 or a.dtype.kind.replace("u", "i") != wide.kind:
+        raise Unsupported(f"kernels have no {ufunc.__name__}.at for {a.dtype} and {values.dtype}")
+    engine.target(a)
+    places = Selection(engine, engine.new(a.shape, INDEX).root, indices).places(engine)
+    if np.broadcast_shapes(places.shape, values.shape) != places.shape:
+        raise Unsupported("the values have another shape")
+    totals = engine.load(_tally(engine, places, values, a.shape, wide))
+    changed = nodes.apply(f"np.{ufunc.__name__}({{0}}, {{1}})", wide, nodes.cast(engine.node(a), wide), totals)
+    engine.assign(a, nodes.cast(changed, a.dtype))
+    return None

@@ -1,0 +1,160 @@
+"""Sorting, and the statistics of rank. On the CPU, NumPy does them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import anywhere, deliver, select
+from bytewarp.acceleration.operations.launching import flat, launch
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    array_operand,
+    do,
+    handles,
+    is_for_numpy,
+    miniature,
+    order_of,
+)
+from bytewarp.acceleration.operations.searching import count_before
+from bytewarp.acceleration.operations.shapes import order_like
+
+_MOST_QUANTILES = 32
+
+
+def _merged_place(keys: Any, i: int, length: int, width: int) -> int:
+    """Each row holds sorted runs of this width. Return where an element goes when its run and the next are merged."""
+    within = i % length
+    row, pair = i - within, within - within % (2 * width)
+    if within < pair + width:
+        return i + count_before(keys, row + pair + width, max(min(width, length - pair - width), 0), keys[i], False)
+    return i - width + count_before(keys, row + pair, width, keys[i], True)
+
+
+@bw.kernel(boundscheck=False)
+def _merge(keys: Any, merged: Any, length: int, width: int) -> None:
+    i = bw.global_id()
+    if i < len(keys):
+        merged[_merged_place(keys, i, length, width)] = keys[i]
+
+
+@bw.kernel(boundscheck=False)
+def _merge_with_origins(keys: Any, origins: Any, merged: Any, moved: Any, length: int, width: int) -> None:
+    i = bw.global_id()
+    if i < len(keys):
+        place = _merged_place(keys, i, length, width)
+        merged[place], moved[place] = keys[i], origins[i]
+
+
+def _sorted_rows(engine: Engine, a: Array, axis: Any, with_origins: bool = False) -> list[Array]:
+    """Return the array with `axis` last and in stable order, and perhaps where along it each element came from."""
+    if a.dtype.kind not in "iuf":
+        raise Unsupported("kernels sort real numbers")
+    rows = do(engine, np.ravel, a) if axis is None else np.moveaxis(a, operator.index(axis), -1)
+    arrays, length = [flat(engine, rows)], rows.shape[-1]
+    if with_origins:
+        arrays.append(engine.result(nodes.position(rows.shape, (0,) * (rows.ndim - 1) + (1,))).reshape(-1))
+    for level in range(max(length - 1, 1).bit_length()):
+        merged = [engine.new(array.shape, array.dtype).root for array in arrays]
+        launch(engine, _merge_with_origins if with_origins else _merge, a.size, arrays, merged, length, 1 << level)
+        arrays = merged
+    return [array.reshape(rows.shape) for array in arrays]
+
+
+def _is_stable(kind: Any, stable: Any) -> bool:
+    np.empty(0).sort(kind=kind, stable=stable)  # It refuses what NumPy does.
+    return bool(stable) or kind in ("stable", "mergesort")
+
+
+@handles(np.sort)
+def _sort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a = array_operand(a)
+    if is_for_numpy(engine, a):
+        return HOST
+    _is_stable(kind, stable)
+    result = np.moveaxis(_sorted_rows(engine, a, axis)[0], -1, axis or 0)
+    return engine.result(engine.load(result), None if axis is None else order_like(a, "K"))
+
+
+@handles(np.argsort, "argsort")
+def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a = array_operand(a)
+    if is_for_numpy(engine, a):
+        return HOST
+    keys, origins = _sorted_rows(engine, a, axis, with_origins=True)
+    if not _is_stable(kind, stable) and keys.shape[-1] > 1:
+        earlier, later = engine.load(keys[..., :-1]), engine.load(keys[..., 1:])
+        if anywhere(engine, nodes.apply("({0} == {1}) | ({0} != {0})", BOOL, earlier, later)):
+            raise Unsupported("NumPy has an order of its own for equal elements, unless the sort is stable")
+    return engine.result(engine.load(np.moveaxis(origins, -1, axis or 0)))
+
+
+def _or_nan(engine: Engine, rows: Array, value: Node) -> Node:
+    """A row that holds a nan ends with it, and that is then its statistic."""
+    last = nodes.cast(engine.load(rows[..., -1]), value.dtype)
+    return select(nodes.apply("{0} != {0}", BOOL, last), last, value)
+
+
+def _modelled(function: Any, a: Array, *arguments: Any, **keywords: Any) -> Array:
+    """Return what a function gives for a tiny array of the same dtype and layout."""
+    model = function(np.zeros_like(miniature(a.shape, a.strides), a.dtype), *arguments, **keywords)
+    if model.dtype not in (np.float32, np.float64):
+        raise Unsupported(f"kernels take no statistics in {model.dtype}")
+    return np.asarray(model)
+
+
+def _shaped(engine: Engine, values: Array, a: Array, axis: Any, keepdims: bool, model: Array) -> Any:
+    if keepdims:
+        values = np.expand_dims(values, tuple(range(-a.ndim, 0)) if axis is None else axis % a.ndim - a.ndim)
+    return deliver(engine, nodes.cast(engine.node(values), model.dtype), order_of(model))
+
+
+@handles(np.median)
+def _median(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = array_operand(a)
+    if is_for_numpy(engine, a):
+        return HOST
+    model = _modelled(np.median, a, axis, keepdims=keepdims)
+    (rows,) = _sorted_rows(engine, a, axis)
+    length = rows.shape[-1]
+    low, high = (nodes.cast(engine.load(rows[..., n]), model.dtype) for n in ((length - 1) // 2, length // 2))
+    middle = low if length % 2 else nodes.apply("({0} + {1}) / 2", model.dtype, low, high)
+    return _shaped(engine, engine.result(_or_nan(engine, rows, middle)), a, axis, keepdims, model)
+
+
+def _quantile(
+    function: Any, whole: int, engine: Engine, a: Any, q: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    a, shares = array_operand(a), array_operand(q)
+    if is_for_numpy(engine, a, shares):
+        return HOST
+    engine.expose(shares)
+    exact = shares.dtype == np.float64 or (whole > 1 and shares.dtype.kind == "i")
+    if a.dtype.kind != "f" or not exact or not 0 < shares.size <= _MOST_QUANTILES:
+        raise Unsupported("kernels find a few quantiles of floats")
+    model = _modelled(function, a, q, axis, keepdims=keepdims)
+    (rows,) = _sorted_rows(engine, a, axis)
+    last = rows.shape[-1] - 1
+    values = engine.new((*shares.shape, *rows.shape[:-1]), model.dtype).root
+    for index, share in np.ndenumerate(shares / whole):
+        below, part = divmod(last * float(share), 1)
+        low, high = (engine.load(rows[..., min(int(below) + n, last)]) for n in (0, 1))
+        # The value is reckoned from the nearer neighbour.
+        near, weight = (low, part) if part < 0.5 else (high, part - 1)
+        value = nodes.apply(
+            "{0} + ({2} - {1}) * {3}", model.dtype, near, low, high, nodes.scalar(model.dtype.type(weight))
+        )
+        engine.assign(values[(*index, ...)], _or_nan(engine, rows, value))
+    return _shaped(engine, values, a, axis, keepdims, model)
+
+
+handles(np.quantile)(functools.partial(_quantile, np.quantile, 1))
+handles(np.percentile)(functools.partial(_quantile, np.percentile, 100))
