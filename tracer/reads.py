@@ -31,6 +31,8 @@ class _Missing(enum.Enum):
 MISSING: Any = _Missing.MISSING
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), _Missing})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_SETTLED = frozenset("collections dataclasses enum functools ml_dtypes numbers numpy typing".split())
+"""Packages whose classes no program rearranges, so that guards on them would only cost time."""
 
 
 def _attribute(holder: Any, name: str) -> Any:
@@ -104,7 +106,9 @@ def _is_shipped(holder: Any) -> bool:
 def _class_guard(value: Any) -> Guard | None:
     """Return what notices an assignment to an instance's `__class__` or a class's `__bases__`, if Python allows one."""
     cls = value if isinstance(value, type) else type(value)
-    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or _is_shipped(cls) or issubclass(cls, enum.Enum):
+    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or _is_shipped(cls):
+        return None
+    if issubclass(cls, (enum.Enum, type)) or str(cls.__module__).partition(".")[0] in _SETTLED:
         return None
     if cls is not value:
         return Guard("class", value, "__class__", cls)
@@ -334,7 +338,7 @@ def _holders(value: Any) -> list[Any]:
         return []
     if isinstance(value, type):
         members = value.__members__.values() if issubclass(value, enum.Enum) else ()
-        return [*value.__mro__, *members]
+        return [*value.__mro__, *members, *(meta for meta in kind.__mro__ if meta.__flags__ & _HEAP_TYPE)]
     classes = _holders(kind) if kind.__flags__ & _HEAP_TYPE else []
     if isinstance(value, tuple):
         return [found for item in value for found in _holders(item)] + classes

@@ -9,6 +9,8 @@ from collections import namedtuple
 from types import DynamicClassAttribute, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
@@ -85,7 +87,8 @@ def find(context: Context, owner: Abstract, name: str) -> Abstract | None:
         cls = given or class_of(instance, context.heap)
         found = reads.lookup(cls, name, after=context.static(start, "a class"))
         return None if found is MISSING else _bind(context, found, None if given else instance, cls, name)
-    if isinstance(owner, _INSTANCES) and cls not in _PLAIN_CLASSES and not cls.__module__.startswith("numpy"):
+    is_numpy = cls.__module__.startswith("numpy") or issubclass(cls, np.dtype)
+    if isinstance(owner, _INSTANCES) and cls not in _PLAIN_CLASSES and not is_numpy:
         result = _of_instance(context, owner, cls, name)
         if result is not None:
             return result

@@ -1,9 +1,12 @@
 """A kernel comes from the disk exactly when compiling it would give the same code."""
 
+import abc
 import dataclasses
 import logging
+import numbers
 import os
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -152,3 +155,33 @@ def test_the_log_says_why(cache, caplog):
     assert "new to this process" in first
     assert "argument 'value' is float32, and was float" in second
     assert "'gain' changed" in third
+
+
+def test_classes_with_a_metaclass_reach_the_disk():
+    class Shape(abc.ABC):
+        sides = 3
+
+        @abc.abstractmethod
+        def area(self): ...
+
+    class Triangle(Shape):
+        def area(self):
+            return 2
+
+    def measure(out):
+        out[0] = Triangle().area() + Triangle.sides + isinstance(out[0], numbers.Real) + isinstance(1, Shape)
+
+    for counts in ((0, 0, 1), (0, 1, 0)):
+        kernel, out = bw.kernel(measure), np.zeros(1)
+        kernel[1, 1](out)
+        assert out[0] == 6 and kernel.cache_info() == counts
+
+
+def test_a_kernel_that_reads_a_dtype_of_ml_dtypes_reaches_the_disk():
+    def fill(out):
+        out[0] = out.dtype.type(out.dtype.itemsize)
+
+    for counts in ((0, 0, 1), (0, 1, 0)):
+        kernel, out = bw.kernel(fill), np.zeros(1, ml_dtypes.bfloat16)
+        kernel[1, 1](out)
+        assert out[0] == 2 and kernel.cache_info() == counts
