@@ -16,6 +16,7 @@ from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host.reach import ATOMS, is_followed
 from bytewarp.acceleration.host.run import Run, is_careful, undecorated
 from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.payoff import is_a_loss
 from bytewarp.acceleration.replay.recorder import Recorder
 from bytewarp.acceleration.replay.table import MISSED, Call, Scripts
 from bytewarp.acceleration.report import Report, Site
@@ -43,7 +44,7 @@ class _Caller:
         self.function, self.strict = function, strict
         self.home = str(function.__module__).partition(".")[0]
         self._idle: set[tuple[Any, ...]] = set()
-        """Calls that had no work for a kernel. Their like go straight to the plain function."""
+        """Calls that had too little work for kernels. Their like go straight to the plain function."""
         self._scripts = Scripts()
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, Report | None]:
@@ -85,7 +86,7 @@ class _Caller:
             result = self._run(Run(exchange.engine, self.home, self.strict), exchange, arguments, keywords)
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
-        if key is not None and not (report.launches or report.operations):
+        if key is not None and is_a_loss(report):
             if len(self._idle) >= _MOST_IDLE_CALLS:
                 self._idle.clear()
             self._idle.add(key)

@@ -239,6 +239,7 @@ class Engine(Memory):
                 raise
             self._retreat()
             self._run(assignments, shape, fold)
+        self.report.weigh(math.prod(shape), sum(value.weight for _, value in assignments))
         for target, _ in assignments:
             self.wrote(target)
         if shape:
