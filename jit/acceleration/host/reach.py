@@ -68,8 +68,8 @@ FOLLOWED = {
 }
 """NumPy's functions whose own Python is accelerated, as a helper's is."""
 _FOLLOWED_HELPERS = frozenset(
-    "<listcomp> _raw_fftnd _cook_nd_args _arrays_for_stack_dispatcher _make_along_axis_idx _weights_are_valid "
-    "_assert_2d _multi_dot _multi_dot_three _multi_dot_matrix_chain_order".split()
+    "<listcomp> <genexpr> _raw_fftnd _cook_nd_args _arrays_for_stack_dispatcher _make_along_axis_idx "
+    "_weights_are_valid _assert_2d _multi_dot _multi_dot_three _multi_dot_matrix_chain_order".split()
 )
 _NUMPY_READERS = (
     "sort argsort partition argpartition lexsort unique isin median percentile quantile nanmedian nanpercentile "

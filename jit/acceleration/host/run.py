@@ -15,6 +15,7 @@ import bytewarp.acceleration.operations  # noqa: F401
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.host.generators import Generators
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.rounds import Rounds
 from bytewarp.acceleration.host.translate import translation_of
@@ -56,6 +57,7 @@ class Run:
         self._home, self._strict = home, strict
         self._cell = CellType(self)
         self._result: Any = None
+        self._generators = Generators()
         self._careful: bool | None = None
 
     def close(self) -> None:
@@ -225,6 +227,8 @@ class Run:
                 return followed
         arrays = reach.arrays_in((*owner, *values))
         if arrays is None:
+            if consumer := self._generators.consumer(callee, values, self.follow, self._call):
+                return consumer
             return self._foreign(callee, values, f"{name_of(callee)} may use any array")
         for array in arrays:
             if not array.ndim:  # It may stand for a number, such as an axis or the end of a slice.
@@ -257,6 +261,8 @@ class Run:
         if kind is FunctionType:
             callee = undecorated(callee)
             if reach.is_followed(callee, self._home):
+                if callee.__code__.co_name == "<genexpr>":
+                    return self._generators.maker(callee)
                 return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
         elif kind is MethodType and (function := self._helper(callee.__func__, values)) is not None:
             return MethodType(function, callee.__self__)

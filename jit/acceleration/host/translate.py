@@ -72,7 +72,7 @@ def translation_of(code: CodeType, internal: bool = False) -> Translation:
 
 def _obstacles(program: Program) -> Iterator[str]:
     code = program.code
-    if program.is_generator:
+    if program.is_generator and code.co_name != "<genexpr>":
         yield "a generator"
     yield from (f"`{name}`, which may read the frame" for name in sorted(_FRAME_READERS.intersection(code.co_names)))
     for block in program.blocks:
@@ -188,7 +188,7 @@ class _Writer:
 
     def _open_loop(self, header: int) -> None:
         """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop as it goes round."""
-        nest = None if self.internal else Nest.of(self.program, header)
+        nest = None if self.internal or self.program.is_generator else Nest.of(self.program, header)
         if nest is not None and nest.is_while:
             self.emit(f"{self.name(nest.iterator)} = {self.constant(Turns)}()")
         elif nest is not None:
@@ -251,6 +251,8 @@ class _Writer:
         if last.op is Op.BRANCH:
             truth = self._hooked("step", operator.truth, arguments)
             tests = [f"if {arguments[0]} is True or {arguments[0]} is not False and {truth}:", "else:"]
+        elif last.op is Op.YIELD:
+            self.emit(f"yield {arguments[0]}")
         elif last.op is Op.NEXT:
             self.emit(f"_bw_item = {self._hooked('advance', next, [arguments[0], '_bw_unbound'])}")
             tests = ["if _bw_item is not _bw_unbound:", "else:"]
@@ -261,7 +263,8 @@ class _Writer:
                 self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
             self._release(held - self.program.blocks[successor].live)
             if successor <= index and not self.internal and not self.program.loops[successor].appends:
-                self._turn(successor)
+                if not self.program.is_generator:
+                    self._turn(successor)
             self.emit(f"_bw_at = {successor}")
             self._depth -= 1
 
