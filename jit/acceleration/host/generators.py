@@ -1,7 +1,7 @@
 """Generator expressions that `sum`, `tuple` or `list` use up at once.
 
-The function gets the real generator, which has run no code yet. If one of those three is the next to see it, a rewritten
-twin runs in its place. Anything else gets the real one, as code that may reach any array.
+The function gets the real generator, which has run no code yet. If one of those three is the next to see it, a
+rewritten twin runs in its place. Anything else gets the real one, as code that may reach any array.
 """
 
 from __future__ import annotations
