@@ -50,6 +50,7 @@ class Memory:
         self.waiting: dict[Buffer, None] = {}
         """The buffers that have a pending expression."""
         self._recent: dict[tuple[Any, ...], list[Buffer]] = {}
+        self._latest: list[Buffer] = []
         self._borrowed = False
         self._spare_bytes, self._spare_count = _SWEEP_BYTES, _SWEEP_COUNT
 
@@ -74,7 +75,15 @@ class Memory:
         self._spare_count -= 1
         if not private:
             self.charge(buffer)
+            self._release_dead(buffer)
         return buffer
+
+    def _release_dead(self, newest: Buffer) -> None:
+        """Free what NumPy made lately and has died. Its next result then gets the same pages, and not fresh ones."""
+        for buffer in self._latest:
+            if buffer.is_dead():
+                self.buffers.pop(id(buffer.root), None)
+        self._latest = [*(each for each in self._latest[-_RECENT:] if id(each.root) in self.buffers), newest]
 
     def charge(self, buffer: Buffer) -> None:
         """Count a buffer's memory as in use. One that is only ever fused into others takes none."""
@@ -123,6 +132,7 @@ class Memory:
         self.report.effect()
         self.living()
         self.spare_roots()
+        self._latest.clear()
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if not buffer.is_dead()}
         kept = {key: [each for each in some if id(each.root) in self.buffers] for key, some in self._recent.items()}
         self._recent = {key: some for key, some in kept.items() if some}
@@ -135,6 +145,7 @@ class Memory:
         """Drop every buffer but those of the caller's device arrays. The host must be up to date."""
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if buffer.external}
         self._recent.clear()
+        self._latest.clear()
         self._borrowed = False
 
     def vector(self, node: Node, overwritten: bool = False) -> DeviceArray:
