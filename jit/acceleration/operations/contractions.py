@@ -15,12 +15,12 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.arrays.nodes import LOAD, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import deliver
 from bytewarp.acceleration.operations.launching import flat, launch
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, on_host, order_of
 
-_NARROWEST_MATRIX = 8
+_NARROWEST_MATRIX = 6
 _FEWEST_OUTPUTS = 256
 
 
@@ -80,6 +80,24 @@ def _as_matrices(engine: Engine, left: Array, right: Array, roles: list[list[int
     product: Array = do(engine, np.matmul, do(engine, np.asarray, left, dtype), do(engine, np.asarray, right, dtype))
     order = batch + rows + columns + summed
     return product.reshape([1 if axis in summed else shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def as_matrix_product(engine: Engine, terms: Node, axes: Shape) -> Array | None:
+    """Return the sum of an expression, with its axes kept, if it is a matrix product that is spelled out."""
+    if terms.formula != "np.multiply({0}, {1})" or terms.dtype not in (np.float32, np.float64):
+        return None
+    widened = f"np.{terms.dtype.name}({{0}})"
+    loads = [node.arguments[0] if node.formula == widened else node for node in terms.arguments]
+    if any(node.formula is not LOAD or node.arguments for node in loads):
+        return None
+    if any(
+        (node.array.shape, node.array.strides, node.array.dtype) != (node.shape, node.strides, node.dtype)
+        for node in loads
+    ):
+        return None
+    left, right = (node.array[(*[None] * (len(terms.shape) - len(node.shape)), ...)] for node in loads)
+    roles = _roles(left, right, axes)
+    return None if roles is None else _as_matrices(engine, left, right, roles, terms.dtype)
 
 
 def _contract(engine: Engine, factors: list[Array], kept: int, dtype: np.dtype[Any]) -> Array:
@@ -199,7 +217,7 @@ def _convolution(correlates: bool, engine: Engine, a: Any, v: Any, mode: str) ->
     if correlates:
         v = do(engine, np.conjugate, v[::-1]) if v.dtype.kind == "c" else v[::-1]
     wide = np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
-    zero = engine.result(nodes.Node("{0}", (nodes.scalar(wide.type(0)),), wide, (1,)))
+    zero = engine.result(Node("{0}", (nodes.scalar(wide.type(0)),), wide, (1,)))
     result = engine.new((count,), dtype).root
     launch(engine, _convolve, count, [flat(engine, a, dtype), flat(engine, v, dtype), zero], [result], first)
     return result

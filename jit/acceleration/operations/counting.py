@@ -143,8 +143,7 @@ def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> A
         return HOST
     # NumPy has a fast loop for vectors alone, and the kernels go over every element of the target.
     if not engine.on_gpu and (a.ndim == 1 or a.size > count):
-        engine.expose(a, written=True)
-        return on_host(engine, *picks, values)
+        return on_host(engine, *picks, values, written=a)
     wide = {"i": INDEX, "u": INDEX, "f": _FLOAT, "c": np.dtype(complex)}[np.result_type(a, values).kind]
     if ufunc not in (np.add, np.subtract) or a.dtype == np.float16 or a.dtype.kind.replace("u", "i") != wide.kind:
         raise Unsupported(f"kernels have no {ufunc.__name__}.at for {a.dtype} and {values.dtype}")

@@ -23,9 +23,11 @@ from bytewarp.acceleration.operations.registry import (
     do,
     handles,
     joint_layout,
+    on_host,
     operand,
     refuse,
 )
+from bytewarp.acceleration.operations.routing import numpy_is_faster
 
 _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
 _COSTS = {
@@ -145,6 +147,8 @@ def call(
             formula, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, (base,)
         elif dtypes[1].kind == "i" and _is_negative(engine, exponent):
             raise Unsupported("an integer has a negative power")
+    if cost >= 20 and not engine.mirrored and numpy_is_faster(ufunc, dtypes[0], engine.device.multiprocessors):
+        return on_host(engine, *inputs, where, written=out)
     arguments = []
     for value, own in zip(inputs, dtypes, strict=False):
         if type(value) is np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 from typing import Any
 
@@ -22,6 +23,15 @@ def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
 _ABOVE, _BELOW = _lambert(16)
 _POWERS_OF_TWO = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 _ROUNDER = 1.5 * 2**52
+_LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
+"""Its product with any exponent is exact."""
+_LN2_LOW = float(decimal.Context(40).subtract(decimal.Context(40).ln(2), decimal.Decimal.from_float(_LN2_HIGH)))
+_EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(13, 1, -1))
+"""The series of (exp(x) - 1 - x) / x²."""
+_AREA = tuple(2 / odd for odd in range(21, 1, -2))
+"""The series of (2 artanh(x) - 2x) / x³, in powers of x²."""
+_ROOT_OF_A_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_SMALLEST_NORMAL = float(np.finfo(np.float64).smallest_normal)
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
@@ -44,6 +54,45 @@ def exp(x: Any) -> Any:
     return np.float32(_polynomial(_POWERS_OF_TWO, twos - (rounded - _ROUNDER)) * scale)
 
 
+def _split_exponential(x: Any) -> tuple[Any, Any]:
+    """Return the integer k and the small p for which exp(x) is 2^k (1 + p)."""
+    rounded = x * math.log2(math.e) + _ROUNDER
+    twos = rounded - _ROUNDER
+    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
+    return rounded.view(np.int64) << 32 >> 32, rest + rest * rest * _polynomial(_EXPONENTIAL, rest)
+
+
+def _power_of_two(exponent: Any) -> Any:
+    return ((exponent + 1023) << 52).view(np.float64)
+
+
+def wide_exp(x: Any) -> Any:
+    """The power of two comes in two factors, so that the result can overflow or be subnormal."""
+    twos, excess = _split_exponential(np.where(x < -750, -750.0, np.where(x > 750, 750.0, x)))
+    return (1 + excess) * _power_of_two(twos >> 1) * _power_of_two(twos - (twos >> 1))
+
+
+def wide_tanh(x: Any) -> Any:
+    twos, excess = _split_exponential(np.where(abs(x) > 20, 40.0, 2 * abs(x)))
+    growth = _power_of_two(twos) * excess + (_power_of_two(twos) - 1)
+    return np.copysign(growth / (growth + 2), x)
+
+
+def wide_log(x: Any) -> Any:
+    """With x = 2^k (1 + f) and s = f / (2 + f), log(1 + f) is 2 artanh(s), and 2s is f - fs."""
+    subnormal = x < _SMALLEST_NORMAL
+    bits = np.where(subnormal, x * 2.0**54, x).view(np.int64)
+    exponent = (bits - _ROOT_OF_A_HALF) >> 52
+    f = (bits - (exponent << 52)).view(np.float64) - 1
+    twos, s = np.float64(np.int32(exponent)) - np.where(subnormal, 54.0, 0.0), f / (2 + f)
+    result = twos * _LN2_HIGH + (f - (s * (f - s * s * _polynomial(_AREA, s * s)) - twos * _LN2_LOW))
+    return np.where(x > 0, np.where(x < np.inf, result, x), np.where(x == 0, -np.inf, np.nan))
+
+
+def log(x: Any) -> Any:
+    return np.float32(wide_log(np.float64(x)))
+
+
 def magnitude(z: Any) -> Any:
     x, y = abs(z.real), abs(z.imag)
     larger, smaller = np.where(x > y, x, y), np.where(x > y, y, x)
@@ -56,4 +105,8 @@ FORMULAS: dict[tuple[Any, Any], Any] = {
     (np.tanh, np.dtype(np.float32)): tanh,
     (np.absolute, np.dtype(np.complex64)): magnitude,
     (np.absolute, np.dtype(np.complex128)): magnitude,
+    (np.exp, np.dtype(np.float64)): wide_exp,
+    (np.tanh, np.dtype(np.float64)): wide_tanh,
+    (np.log, np.dtype(np.float64)): wide_log,
+    (np.log, np.dtype(np.float32)): log,
 }

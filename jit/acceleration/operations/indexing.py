@@ -273,6 +273,9 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
     if engine.declines(size if picks[0].dtype != BOOL else array.size, picks + large):
         engine.expose(array)
         return HOST
+    # NumPy copies a mask's runs at once, in less time than it takes to list their places.
+    if not engine.mirrored and (picks[0].dtype == BOOL or size < engine.smallest):
+        return on_host(engine, array, *picks)
     selection = Selection(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked:
@@ -343,6 +346,8 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
         constant = _value(engine, value, array.dtype, ())
         engine.assign(array, select(engine.node(mask, array.shape), constant, engine.node(array)))
         return None
+    if not engine.mirrored:
+        return on_host(engine, *picks, operand(value), written=array)
     selection = Selection(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked or not array.flags.writeable or np.shape(operand(value)) not in ((), selection.shape):

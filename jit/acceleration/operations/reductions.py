@@ -15,6 +15,7 @@ from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.contractions import as_matrix_product
 from bytewarp.acceleration.operations.elementwise import select
 from bytewarp.acceleration.operations.registry import (
     HOST,
@@ -84,6 +85,11 @@ def reduce(
     if ufunc not in FOLDS:
         raise Unsupported(f"kernels do not reduce with {ufunc.__name__}")
     dtype, wide = _dtypes(ufunc, array.dtype, dtype)
+    if ufunc is np.add and dtype == array.dtype and not engine.mirrored:
+        axes = axes_of(array, axis)
+        if (product := as_matrix_product(engine, engine.node(array), axes)) is not None:
+            order = _layout(array.shape, array.strides, axes, bool(keepdims))[1]
+            return engine.result(engine.load(product if keepdims else product.squeeze(axes)), order)
     node = nodes.cast(nodes.cast(engine.node(array), dtype), wide)
     return folded(engine, array, node, axes_of(array, axis), keepdims, dtype, f"np.{ufunc.__name__}({{0}}, {{1}})")
 

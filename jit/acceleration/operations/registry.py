@@ -49,11 +49,13 @@ def do(engine: Engine, function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords) if result is HOST else result
 
 
-def on_host(engine: Engine, *operands: Any) -> Any:
+def on_host(engine: Engine, *operands: Any, written: Array | None = None) -> Any:
     """Leave to NumPy what it does best on the CPU."""
     for operand in operands:
         if type(operand) is np.ndarray:
             engine.expose(operand)
+    if written is not None:
+        engine.expose(written, written=True)
     engine.report.note("CPU: NumPy's own routine")
     return HOST
 

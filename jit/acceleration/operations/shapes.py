@@ -240,6 +240,8 @@ def _meshgrid(engine: Engine, *lines: Any, indexing: str = "xy") -> Any:
 def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
     if engine.declines(a.size, [a]):
         return HOST
+    if not engine.mirrored and a.itemsize < 4:  # Vectors hold many such elements, and a gather takes one at a time.
+        return on_host(engine, a, shift, axis)
     if axis is None:
         return do(engine, np.roll, do(engine, np.ravel, a), shift, 0).reshape(a.shape)
     if any(type(value) is np.ndarray for value in (shift, axis)):

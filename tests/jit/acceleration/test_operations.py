@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -125,6 +126,14 @@ def other_products(a, b, cube, z):
     tensors = np.tensordot(cube, a), np.tensordot(cube, b, 1), np.tensordot(a, cube, ([0], [1])), np.tensordot(a, a)
     inner = np.inner(a, z), np.inner(a[0], a[1]), np.inner(a, cube), np.dot(a.T, cube), np.linalg.multi_dot([a, b, b.T])
     return tensors, inner, np.kron(a, b[:2]), np.cross(a[:, :3], a[:, 3:6]), np.cross(cube, cube[::-1], axis=0)
+
+
+@SUPPORTED.append
+def matrix_products_spelled_out(a, b, cube, single):
+    mixed = (single[:, :, None] * b).sum(1), (cube[:, :, None] * a[::-1]).sum((0, 3), keepdims=True)
+    terms = a.T[:, :, None] * b[:, None]
+    a += 1
+    return mixed, np.sum(cube.T[..., None] * b[:, None, None], 0), terms.sum(0), (np.roll(a, 1)[..., None] * b).sum(1)
 
 
 @SUPPORTED.append
@@ -298,6 +307,21 @@ def test_an_array_that_numpy_only_reads_is_sent_once(like_gpu):
 
     matrix = np.eye(100) * 2
     assert totals(bw.accelerate(solutions).explain(matrix, np.ones(100)))[2] < 1.2 * matrix.nbytes
+
+
+def test_arrays_that_numpy_made_are_freed_once_they_die():
+    def draws(x, made):
+        for _ in range(10):
+            x += made.pop()
+        return x
+
+    made = [np.full(100, float(n)) for n in range(10)]
+    freed, x = [], np.zeros(100)
+    for array in made:
+        weakref.finalize(array, lambda: freed.append(len(made)))
+    del array
+    assert (bw.accelerate(draws)(x, made) == 45).all()
+    assert freed[0] > 5
 
 
 def test_a_pivot_that_stays_in_place_does_not_bring_the_matrix_back(like_gpu):

@@ -1,0 +1,32 @@
+"""Which ufuncs NumPy computes faster than kernels on the CPU, so that it pays to give up fusing them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.lib.introspect import opt_func_info
+
+_VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
+"""NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
+_VECTORISED_IN_FLOAT32 = ("sin", "cos")
+_FEW_CORES = 4
+_LAG = 9
+"""The nanoseconds that the C library then takes longer, on one core."""
+_NANOSECONDS_PER_BYTE = 0.2
+"""What it costs to store the operand and the result."""
+
+
+@functools.cache
+def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
+    name = ufunc.__name__
+    if ufunc is np.absolute:  # Kernels take complex numbers one at a time.
+        return dtype.kind == "c" and cores <= _FEW_CORES
+    if dtype not in (np.float32, np.float64) or _LAG / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
+        return False
+    loops: Any = opt_func_info(f"^{name}$").get(name, {})
+    target = loops.get(dtype.char * ufunc.nargs, {}).get("current", "baseline")
+    if name in _VECTORISED_IN_FLOAT32:
+        return dtype == np.float32 and not target.startswith("baseline")
+    return name in _VECTORISED and ("AVX512" in target or "X86_V4" in target)
