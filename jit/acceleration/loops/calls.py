@@ -110,6 +110,8 @@ def _apply(context: Context, function: Any, *values: Abstract) -> Abstract:
         if (expected := _result_kinds(function, *samples)) is None:
             _fail(context)
     wrapper = exact.WRAPPERS.get(function)
+    if wrapper is None and type(function) is np.ufunc and any(number and number.complex for number in numbers):
+        wrapper = exact.complex_ufunc
     result = context.call(function, values) if wrapper is None else context.call(wrapper, [function, *values])
     found = tuple(class_of(item, context.heap) for item in (result.items if isinstance(result, Tuple) else [result]))
     if expected is not None and found != expected:

@@ -62,12 +62,17 @@ def dividing(function: Any, a: Any, b: Any) -> Any:
     return result
 
 
+def quotient_and_remainder(function: Any, a: Any, b: Any) -> Any:
+    return dividing(operator.floordiv, a, b), dividing(operator.mod, a, b)
+
+
 def power(function: Any, a: Any, b: Any) -> Any:
     if type(a) is complex and type(b) is np.float64:
         b = float(b)
     result = a**b
     if isinstance(result, _COMPLEX):
-        assert cmath.isfinite(result) and cmath.isfinite(a) and cmath.isfinite(b) and (a != 0 or b == 2)
+        # A large base magnifies the rounding of its logarithm.
+        assert cmath.isfinite(result) and cmath.isfinite(b) and abs(complex(a)) < _LARGEST and (result != 0 or b == 2)
     elif _is_python(a, b):
         assert abs(float(a)) ** float(b) < _LARGEST if isinstance(result, int) else math.isfinite(result)
     return result
@@ -90,18 +95,18 @@ def signing(function: Any, x: Any) -> Any:
     return result
 
 
-def _assert_no_nan(value: Any) -> None:
+def _assert_real(value: Any) -> None:
     if isinstance(value, tuple):
         for item in value:
-            _assert_no_nan(item)
+            _assert_real(item)
     else:
-        assert value == value
+        assert value == value and not isinstance(value, _COMPLEX)
 
 
 def comparing(function: Any, a: Any, b: Any) -> Any:
     """Compare, or look in a tuple. There Python finds a nan by its identity."""
     if isinstance(a, tuple):
-        _assert_no_nan(b)
+        _assert_real((a, b))
     elif type(a) is complex and type(b) is np.float64:
         b = float(b)
     if (type(a) is complex and type(b) is int) or (type(a) is int and type(b) is complex):
@@ -115,6 +120,14 @@ def real_math(function: Any, *arguments: Any) -> Any:
     assert math.isfinite(result) or (len(reals) == 1 and math.isnan(reals[0]))
     if function is math.log and len(reals) == 2:
         assert reals[1] > 0
+    return result
+
+
+def complex_ufunc(function: Any, *arguments: Any) -> Any:
+    """Kernels do not give every special value of C99."""
+    result = function(*arguments)
+    for each in (*arguments, result):
+        assert cmath.isfinite(complex(each))
     return result
 
 
@@ -179,7 +192,7 @@ FUNCTIONS: dict[Any, Any] = {
     **dict.fromkeys((np.dtype(code).type for code in "bBhHiIlL"), casting),
     **dict.fromkeys(np.dtype(code).type for code in "?efdFD"),
     **dict.fromkeys((min, max, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
-    **{abs: signing, np.clip: clipping},
+    **{abs: signing, divmod: quotient_and_remainder, np.clip: clipping},
 }
 """What a loop may call beside ufuncs and its own helpers, each with the wrapper that it needs."""
 WRAPPERS: dict[Any, Any] = {

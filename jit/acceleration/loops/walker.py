@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import inspect
 import operator
@@ -256,7 +257,10 @@ class Walker:
                 raise Unsupported(f"the attribute {step.data} runs code of its own")
             return self._fetch(step, (*path, step.data))
         if owner.kind == "array" and step.data in ("shape", "size", "ndim"):
-            return self._extents(owner) if step.data == "shape" else opaque()
+            extents = self._extents(owner)
+            if step.data == "size":
+                return functools.reduce(lambda *pair: Term("mul", pair), extents.parts)  # type: ignore[no-any-return]
+            return extents if step.data == "shape" else number(len(extents.parts))
         if step.data not in ("real", "imag"):
             raise Unsupported(f"the loop uses the attribute {step.data}")
         self._lose(owner)

@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
+import bytewarp as bw
 import tests.bench.conftest  # noqa: F401  It makes the programs in bench/ importable.
 from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.loops import launch
 
 
 @pytest.fixture
@@ -20,3 +24,10 @@ def like_gpu(monkeypatch):
 def either(request):
     if request.param != "own":
         request.getfixturevalue("like_gpu")
+
+
+@pytest.fixture
+def reversed_grid(monkeypatch):
+    """The last thread takes a loop's first rounds, so that a grid that depends on their order goes wrong."""
+    reverse = SimpleNamespace(global_id=lambda: bw.global_size() - 1 - bw.global_id(), unroll=bw.unroll)
+    monkeypatch.setattr(launch, "bw", reverse)

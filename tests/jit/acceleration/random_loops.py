@@ -134,7 +134,35 @@ class _Writer:
         self.counters.pop()
         return lines
 
+    def linear(self):
+        terms = [f"{self.one(1, 1, 1, -1, 2, 3, 6)} * {name}" for name in self.counters if self.chance(0.75)]
+        return " + ".join([*terms, self.one("0", "0", "0", "1", "2", "-1", "6")])
+
+    def nest(self):
+        """Loops whose indices are all linear and much alike, so that independence is a close call."""
+        lines = []
+        for depth, name in enumerate(["i", "j", "n"][: self.one(1, 2, 2, 3)]):
+            self.counters = [*self.counters[:depth], name]
+            bounds = self.one("3", "4", "2", "1, 4", "3, 0, -1", "0, 5, 2", "-3, 0", *["i", "i, 4"] * (depth > 0))
+            lines.append("    " * depth + f"for {name} in range({bounds}):")
+            if self.chance(0.2):
+                lines.append("    " * (depth + 1) + self.one("s += 1", f"t = a[{self.linear()}]; s += t", "b[i] += 1"))
+        row, column = self.linear(), self.one(*self.counters, "0")
+
+        def element():
+            index = self.one(row, row, row, row, f"{row} + 1", self.linear())
+            return self.one(f"a[{index}]", f"b[{index}]") if flat else f"m[{index}, {self.one(*[column] * 4, 'i')}]"
+
+        flat = self.chance(0.5)
+        for _ in range(self.one(1, 1, 2)):
+            lines.append("    " * len(self.counters) + f"{element()} = {element()} // 2 + {' + '.join(self.counters)}")
+        return ["s = 0", *lines, "return s"]
+
     def function(self):
+        body = self.nest() if self.chance(0.3) else self.loop()
+        return "\n".join([f"def loop({PARAMETERS}):", *(f"    {line}" for line in body)])
+
+    def loop(self):
         bounds = self.one("47", "47", "1, 47", "46, -1, -1", "0, 47, 2", "-47, 0", "-20, 20")
         header = self.one(
             *[[f"for i in range({bounds}):"]] * 4,
@@ -147,8 +175,7 @@ class _Writer:
         body = [*first, *header, *self.block(2, self.one(1, 2, 3, 4))]
         if self.chance(0.15):
             body += ["else:", "    u = 'finished'"]
-        body.append("return s, best, u, i" + ", late" * any("late" in line for line in body))
-        return "\n".join([f"def loop({PARAMETERS}):", *(f"    {line}" for line in body)])
+        return [*body, "return s, best, u, i" + ", late" * any("late" in line for line in body)]
 
 
 def source(seed):

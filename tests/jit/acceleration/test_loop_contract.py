@@ -12,7 +12,7 @@ import bytewarp as bw
 from bytewarp.acceleration.loops import launch
 from tests.jit.acceleration.support import exactly
 
-pytestmark = pytest.mark.usefixtures("eager")
+pytestmark = pytest.mark.usefixtures("eager", "reversed_grid")
 GRID, NATIVE, PYTHON = "the iterations are a grid", "one native loop", "Python: Python would raise"
 
 
@@ -99,6 +99,11 @@ def test_totals_are_pythons(first, update, place, either):
         ("np.int32(i * 1e10)", None),
         ("math.log(2, i)", None),
         ("math.sqrt(x[i] * math.nan)", GRID),
+        ("np.sign(complex(math.inf, i)).real", PYTHON),
+        ("(np.complex128(2**53 + i) ** np.int8(-128)).imag", PYTHON),
+        ("2**53 + 1 + i in (complex(2**53), 1)", PYTHON),
+        ("divmod(x[i], 0.75)[1] + divmod(-i, x.size)[0] + x.ndim", GRID),
+        ("divmod(7, i)[0]", None),
     ],
 )
 def test_edges_of_the_number_types(expression, place):

@@ -10,7 +10,7 @@ from bytewarp.acceleration.report import Report
 from tests.jit.acceleration import random_loops
 from tests.jit.acceleration.support import exactly
 
-pytestmark = pytest.mark.usefixtures("eager")
+pytestmark = pytest.mark.usefixtures("eager", "reversed_grid")
 SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:60").split(":")))
 
 
