@@ -131,6 +131,19 @@ def complex_ufunc(function: Any, *arguments: Any) -> Any:
     return result
 
 
+def reciprocal(function: Any, x: Any) -> Any:
+    """The processor decides what NumPy makes of an integer's 1 / 0."""
+    assert x != 0 or isinstance(x, (float, np.floating))
+    return complex_ufunc(function, x) if isinstance(x, _COMPLEX) else function(x)
+
+
+def multiple(function: Any, a: Any, b: Any) -> Any:
+    """Take the least common multiple, where it cannot overflow."""
+    result = function(a, b)
+    assert abs(float(a) * float(b)) < min(np.iinfo(type(result)).max, _LARGEST)
+    return result
+
+
 def rounding(function: Any, x: Any) -> Any:
     if not isinstance(x, int):
         # Some of these take a NumPy integer by way of a float.
@@ -201,5 +214,6 @@ WRAPPERS: dict[Any, Any] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), dividing),
     **dict.fromkeys((getattr(operator, name) for name in "eq ne lt le gt ge contains".split()), comparing),
     **dict.fromkeys((np.minimum, np.maximum, np.fmin, np.fmax), extreme),
+    **{np.reciprocal: reciprocal, np.lcm: multiple},
     **{operator.pow: power, operator.lshift: shifting, operator.neg: signing, operator.setitem: store, range: counting},
 }

@@ -383,6 +383,8 @@ class Walker:
         if result is None:
             self._lose(*terms)
             result = Term(f"call {function.__name__}", terms)
+            if function is divmod or getattr(function, "nout", 1) == 2:
+                result = Term("tuple", (opaque(), opaque()))
         if type(function) is FunctionType or function in (enumerate, zip, len):
             self.emit(Op.CALL, step.targets[0], [self.known(function), *arguments], ())
         else:

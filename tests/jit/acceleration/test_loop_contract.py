@@ -104,6 +104,9 @@ def test_totals_are_pythons(first, update, place, either):
         ("2**53 + 1 + i in (complex(2**53), 1)", PYTHON),
         ("divmod(x[i], 0.75)[1] + divmod(-i, x.size)[0] + x.ndim", GRID),
         ("divmod(7, i)[0]", None),
+        ("np.reciprocal(i)", PYTHON),
+        ("np.lcm(np.int8(i % 9), 64)", PYTHON),
+        ("np.lcm(k[i], 64) + np.reciprocal(x[i]) + np.modf(x[i])[0]", GRID),
     ],
 )
 def test_edges_of_the_number_types(expression, place):
