@@ -29,6 +29,7 @@ from bytewarp.acceleration.operations.registry import (
     order_of,
     refuse,
 )
+from bytewarp.acceleration.operations.routing import numpy_masks_faster
 from bytewarp.kernels.arrays import ceil_divide
 
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
@@ -273,8 +274,9 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
     if engine.declines(size if picks[0].dtype != BOOL else array.size, picks + large):
         engine.expose(array)
         return HOST
-    # NumPy copies a mask's runs at once, in less time than it takes to list their places.
-    if not engine.mirrored and (picks[0].dtype == BOOL or size < engine.smallest):
+    if not engine.mirrored and (
+        numpy_masks_faster(engine, array) if picks[0].dtype == BOOL else size < engine.smallest
+    ):
         return on_host(engine, array, *picks)
     selection = Selection(engine, array, index)
     if 0 in selection.shape:
@@ -346,7 +348,7 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
         constant = _value(engine, value, array.dtype, ())
         engine.assign(array, select(engine.node(mask, array.shape), constant, engine.node(array)))
         return None
-    if not engine.mirrored:
+    if not engine.mirrored and (not masked or numpy_masks_faster(engine, array)):  # NumPy need not look for repeats.
         return on_host(engine, *picks, operand(value), written=array)
     selection = Selection(engine, array, index)
     if 0 in selection.shape:

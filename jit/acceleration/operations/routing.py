@@ -1,4 +1,4 @@
-"""Which ufuncs NumPy computes faster than kernels on the CPU, so that it pays to give up fusing them."""
+"""What NumPy does faster than kernels on the CPU, so that it pays to give up fusing it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.introspect import opt_func_info
 
+from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.arrays.engine import Engine
+
 _VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
 """NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
 _VECTORISED_IN_FLOAT32 = ("sin", "cos")
 _FEW_CORES = 4
+_LEAST_MASKED_BYTES = 24 << 20
+"""From this size on, divided among the cores, kernels apply a mask sooner."""
 _LAG = 9
 """The nanoseconds that the C library then takes longer, on one core."""
 _NANOSECONDS_PER_BYTE = 0.2
@@ -30,3 +35,8 @@ def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
     if name in _VECTORISED_IN_FLOAT32:
         return dtype == np.float32 and not target.startswith("baseline")
     return name in _VECTORISED and ("AVX512" in target or "X86_V4" in target)
+
+
+def numpy_masks_faster(engine: Engine, array: Array) -> bool:
+    """NumPy copies a mask's runs at once. Kernels list their places first, and then save passes over the memory."""
+    return array.nbytes * engine.device.multiprocessors < _LEAST_MASKED_BYTES

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.acceleration.operations import routing
 from tests.jit.acceleration.support import assert_same, check, outcome, totals
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -322,6 +323,18 @@ def test_arrays_that_numpy_made_are_freed_once_they_die():
     del array
     assert (bw.accelerate(draws)(x, made) == 45).all()
     assert freed[0] > 5
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("least_bytes", [0, 1 << 40])
+def test_masks_on_the_cpu_in_kernels_and_in_numpy(least_bytes, monkeypatch):
+    def masked(a, z):
+        before, mask = z * 2, a > 0
+        z[mask] = z[mask] ** 2 + a[mask]
+        return before, z + 1, a[mask[:, 0]]
+
+    monkeypatch.setattr(routing, "_LEAST_MASKED_BYTES", least_bytes)
+    check(masked, *inputs(masked))
 
 
 def test_a_pivot_that_stays_in_place_does_not_bring_the_matrix_back(like_gpu):
