@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +17,17 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import exceptions
 from bytewarp.tracer.semantics.conversion import choose, convert
-from bytewarp.tracer.values.abstract import FALSE, Abstract, Array, Maybe, NumberType, Static, Tuple, number_type
+from bytewarp.tracer.values.abstract import (
+    FALSE,
+    WEAK_INT,
+    Abstract,
+    Array,
+    Maybe,
+    NumberType,
+    Static,
+    Tuple,
+    number_type,
+)
 from bytewarp.tracer.values.describe import class_of
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -74,7 +85,20 @@ def _promoted(context: Context, value: Abstract, number: NumberType | None) -> A
         return value
     if any(_result_kinds(operator.add, kind(1), KINDS[code](1)) != (kind,) for code in value.tag):
         return value
-    return by_cases(context, [value], lambda each: convert(context, each, number))
+
+    def promote(each: Abstract) -> Abstract:
+        _check_narrowing(context, [kind], [each])
+        return convert(context, each, number)
+
+    return by_cases(context, [value], promote)
+
+
+def _check_narrowing(context: Context, kinds: Sequence[Any], values: Sequence[Abstract]) -> None:
+    """NumPy makes a float32 of a Python int by way of a float, which rounds a large one twice."""
+    if np.float32 in kinds or np.complex64 in kinds:
+        for value in values:
+            if number_type(value) == WEAK_INT:
+                context.call(exact.assert_fits_float, [value])
 
 
 def _fail(context: Context) -> NoReturn:
@@ -109,6 +133,10 @@ def _apply(context: Context, function: Any, *values: Abstract) -> Abstract:
             samples[1] = -1 if last.value < 0 and type(samples[0]) in (bool, int) else 1
         if (expected := _result_kinds(function, *samples)) is None:
             _fail(context)
+    if function is operator.setitem and isinstance(values[0], Array):
+        _check_narrowing(context, [values[0].dtype.type], values[2:])
+    else:
+        _check_narrowing(context, [function, *(class_of(value, context.heap) for value in values)], values)
     wrapper = exact.WRAPPERS.get(function)
     if wrapper is None and type(function) is np.ufunc and any(number and number.complex for number in numbers):
         wrapper = exact.complex_ufunc

@@ -32,6 +32,10 @@ def _operands(a: Any, b: Any) -> Any:
     return a, b
 
 
+def assert_fits_float(n: int) -> None:
+    assert -_EXACT_IN_FLOAT <= n <= _EXACT_IN_FLOAT
+
+
 def growing(function: Any, a: Any, b: Any) -> Any:
     """Add, subtract or multiply. Only sums and products of uint32 and uint64 may wrap, as hashes rely on."""
     result = function(*_operands(a, b))
@@ -53,7 +57,8 @@ def dividing(function: Any, a: Any, b: Any) -> Any:
         assert b != 0
     if isinstance(a, int) and isinstance(b, int):
         if function is operator.truediv:  # Python rounds only once.
-            assert -_EXACT_IN_FLOAT <= a <= _EXACT_IN_FLOAT and -_EXACT_IN_FLOAT <= b <= _EXACT_IN_FLOAT
+            assert_fits_float(a)
+            assert_fits_float(b)
         elif function is operator.floordiv:
             assert b != -1 or a != _LEAST_INT
     result = function(a, b)

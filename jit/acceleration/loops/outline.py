@@ -107,7 +107,7 @@ class Outline:
         if type(value) is tuple and len(value) <= 16:
             return Term("tuple", tuple(self.term((*path, n), passed) for n in range(len(value))))
         if not passed or not _is_passed(value):
-            return number(value) if type(value) in NUMBERS or value is None else Term("object", (value, path))
+            return number(value) if type(value) in NUMBERS or value is None else Term("object", (path, value))
         if path not in self.inputs:
             self.inputs.append(path)
             self.examples.append(value)

@@ -75,7 +75,8 @@ class Left(NamedTuple):
         if len(kinds) > 1:
             # Promotion is not associative, and Python's integers must fit NumPy's when they meet.
             typed = {kind for kind in (type(first), *kinds) if issubclass(kind, np.generic)}
-            if way is not operator.add or len(typed) > 1 or not all(issubclass(kind, np.inexact) for kind in typed):
+            steady = len(typed) <= 1 and all(issubclass(kind, np.inexact) for kind in typed)
+            if way is not operator.add or not steady or kinds >= {complex, np.float64}:
                 raise OrderMatters(f"{name} meets numbers of several types", True)
         found = [(KINDS[code], self._of_kind(code)) for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
         if way is operator.add:  # A thread that left a bool added nothing.

@@ -10,9 +10,10 @@ class Term(NamedTuple):
     """Equal terms are equal values, within one iteration.
 
     "number" (value, repr), "input" (number), "extent" (input, axis), "counter" (Loop), "opaque" (token),
-    "tuple" (*items), "object" (value, Path), "array" (input, *indices), "element" (epoch, input, *indices),
+    "tuple" (*items), "object" (Path, value), "array" (input, *indices), "element" (epoch, input, *indices),
     "total" (register), "beats" (register, min or max, rival), "stale" (register), "range" (start, stop, step, vouched),
-    "each" (item), or a function's name. A total is stale once its variable has been assigned another.
+    "each" (item), "call" (function, *arguments), or an operator's name. A total is stale once its variable has been
+    assigned another. An object's path comes first, so that comparing terms never compares two objects.
     """
 
     kind: str

@@ -235,7 +235,7 @@ class Walker:
         def describe(value: Any) -> Term:
             if type(value) is tuple:
                 return Term("tuple", tuple(map(describe, value)))
-            return number(value) if type(value) in NUMBERS or value is None else Term("object", (value, ()))
+            return number(value) if type(value) in NUMBERS or value is None else Term("object", ((), value))
 
         return describe(step.data)
 
@@ -250,7 +250,7 @@ class Walker:
 
     def _attribute(self, step: Instruction, owner: Term) -> Term:
         if owner.kind == "object":
-            value, path = owner.parts
+            path, value = owner.parts
             kind = type(value)
             plain = reach.descriptor(kind, step.data) is None and type(kind.__getattribute__) is not FunctionType
             if not path or kind is dict or not plain or (hasattr(kind, "__getattr__") and kind is not ModuleType):
@@ -360,7 +360,7 @@ class Walker:
     def _call(self, step: Instruction, callee: Term, *terms: Term) -> Term:
         if callee.kind != "object" or step.data:
             raise Unsupported("the loop calls a method, or passes a keyword")
-        function, path = callee.parts
+        path, function = callee.parts
         arguments, result = list(step.arguments[1:]), None
         if function is range or function is prange:
             self._lose(*terms)
@@ -382,7 +382,7 @@ class Walker:
             result = self._accumulate(terms[0].parts[0], function)
         if result is None:
             self._lose(*terms)
-            result = Term(f"call {function.__name__}", terms)
+            result = Term("call", (function, *terms))
             if function is divmod or getattr(function, "nout", 1) == 2:
                 result = Term("tuple", (opaque(), opaque()))
         if type(function) is FunctionType or function in (enumerate, zip, len):

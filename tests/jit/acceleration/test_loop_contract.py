@@ -80,6 +80,10 @@ def test_mixed_numbers_keep_their_types_in_a_grid(statements, either):
         ("-9.0", "old = s; s = max(s, x[i] + 9)\n if x[i] > old - 0: s = x[i]", NATIVE),
         ("-9.0", "old = s; s = max(s, y[i] + i)\n if i - 0.5 > old: s = i - 0.5", NATIVE),
         ("-9.0", "t = x[i]; x[i] = -i\n if t > s: s = x[i]", NATIVE),
+        ("0", "s += x[i] if i else 1j", NATIVE),
+        ("0.0", "if np.sqrt(f[i] + 5) > s: s = math.sqrt(f[i] + 5)", NATIVE),
+        ("2**70", "s += i", GRID),
+        ("2**70", "s = s // 2 + i", "Python: "),
         ("0", "s += i; y[i] = twice(s)", NATIVE),
     ],
 )
@@ -104,6 +108,9 @@ def test_totals_are_pythons(first, update, place, either):
         ("2**53 + 1 + i in (complex(2**53), 1)", PYTHON),
         ("divmod(x[i], 0.75)[1] + divmod(-i, x.size)[0] + x.ndim", GRID),
         ("divmod(7, i)[0]", None),
+        ("np.float32(2**53 + 2**29 + 1 + i % 2)", PYTHON),
+        ("f[i] * 0 + (2**53 + 2**29 + 1 if i % 2 else 0.5)", PYTHON),
+        ("f[i] = 2**53 + 2**29 + 1 + i % 2", PYTHON),
         ("np.reciprocal(i)", PYTHON),
         ("np.lcm(np.int8(i % 9), 64)", PYTHON),
         ("np.lcm(k[i], 64) + np.reciprocal(x[i]) + np.modf(x[i])[0]", GRID),
@@ -182,3 +189,17 @@ def test_a_shared_iterator_is_used_up(make, header):
 
 def test_an_index_that_wraps_is_no_proof_of_independence(either):
     run(each("y[half * i + half * i] += 1", first="half = np.uint32(2**31)"), NATIVE)
+
+
+LOW, HIGH = np.zeros(2), np.ones(2)
+
+
+def test_a_helper_that_chooses_between_global_arrays_runs_in_python():
+    def weight(i):
+        return (LOW if i % 2 else HIGH)[0]
+
+    def loop(y):
+        for i in range(len(y)):
+            y[i] = weight(i)
+
+    assert exactly(bw.accelerate(loop), [np.zeros(600)]) == exactly(loop, [np.zeros(600)])
