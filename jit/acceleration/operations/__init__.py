@@ -14,6 +14,7 @@ from bytewarp.acceleration.operations import (
     searching,
     shapes,
     sorting,
+    spellings,
 )
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "searching",
     "shapes",
     "sorting",
+    "spellings",
 ]

@@ -289,7 +289,8 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
 @handles(np.take, "take")
 def _take(engine: Engine, a: Array, indices: Array, axis: int | None = None, out: Any = None) -> Any:
     refuse(out=out)
-    if type(indices) is not np.ndarray or indices.dtype.kind not in "iu":
+    indices = array_operand(indices)
+    if not indices.ndim or indices.dtype.kind not in "iu":
         raise Unsupported("the indices are not an array of integers")
     source = do(engine, np.ravel, a) if axis is None else a
     index = (*[slice(None)] * range(source.ndim)[axis or 0], indices)

@@ -37,7 +37,7 @@ _BORDERS = {
 @handles(
     *(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.isscalar),
     *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.fliplr),
-    *(np.flipud, np.real, np.imag, np.diagonal),
+    *(np.flipud, np.rot90, np.real, np.imag, np.diagonal),
     *(np.lib.stride_tricks.sliding_window_view, np.lib.stride_tricks.as_strided),
     *("transpose", "swapaxes", "squeeze", "diagonal", "view"),
 )
@@ -197,8 +197,9 @@ def _extended(engine: Engine, array: Array, widths: list[list[int]], mode: str) 
 
 @handles(np.repeat, "repeat")
 def _repeat(engine: Engine, a: Array, repeats: int, axis: int | None = None) -> Any:
-    if type(repeats) is not int:
+    if not isinstance(repeats, (int, np.integer)):
         raise Unsupported("kernels repeat every element equally often")
+    repeats = int(repeats)
     if engine.declines(a.size * repeats, [a]):
         return HOST
     source = do(engine, np.ravel, a) if axis is None else a

@@ -138,15 +138,15 @@ def _quantile(
         return HOST
     engine.expose(shares)
     exact = shares.dtype == np.float64 or (whole > 1 and shares.dtype.kind == "i")
-    if a.dtype.kind != "f" or not exact or not 0 < shares.size <= _MOST_QUANTILES:
-        raise Unsupported("kernels find a few quantiles of floats")
+    if (a.dtype.kind not in "fu" and a.dtype != np.int64) or not exact or not 0 < shares.size <= _MOST_QUANTILES:
+        raise Unsupported("kernels find a few quantiles, of numbers whose differences cannot overflow")
     model = _modelled(function, a, q, axis, keepdims=keepdims)
     (rows,) = _sorted_rows(engine, a, axis)
     last = rows.shape[-1] - 1
     values = engine.new((*shares.shape, *rows.shape[:-1]), model.dtype).root
     for index, share in np.ndenumerate(shares / whole):
         below, part = divmod(last * float(share), 1)
-        low, high = (engine.load(rows[..., min(int(below) + n, last)]) for n in (0, 1))
+        low, high = (nodes.cast(engine.load(rows[..., min(int(below) + n, last)]), model.dtype) for n in (0, 1))
         # The value is reckoned from the nearer neighbour.
         near, weight = (low, part) if part < 0.5 else (high, part - 1)
         value = nodes.apply(

@@ -195,6 +195,25 @@ def the_last_of_a_repeated_index_wins(a, b, x):
 
 
 @SUPPORTED.append
+def options_of_reductions(a, single, pixels):
+    c = a * 2
+    masked = np.sum(c.T, 1, where=c.T > 0), (pixels + 1).sum(where=a > 0), np.max(c, 0, where=a[0] > 0, initial=-1)
+    begun = (single * 2).max(initial=5), np.prod(c, 1, initial=2), (pixels * 1).sum(0, initial=300)
+    written = np.mean(c, axis=0, out=c[0]) is not None, np.cumsum(a + 1, 1, out=a) is a
+    return masked, begun, written, np.mean([c, a], axis=0), np.median((c, a, single), 0), np.max([c, single])
+
+
+@SUPPORTED.append
+def synonyms(a, k, pixels):
+    c = a * 20
+    elements = c.item(17), c.T.item(-2), c.item(2, 3), (c[:1, :1] + 1).item()
+    c.sort(0)
+    converted = np.int16(c), np.float32(c.T), np.float64(c) is c, np.asfortranarray(c), np.rot90(c + 1)
+    picked = np.take(c, [1, 2], 0), np.repeat(c, np.int64(2), 1), np.percentile(pixels, [2, 98])
+    return elements, converted, picked, divmod(k, 4), np.divmod(c, 2.5)
+
+
+@SUPPORTED.append
 def fractional_powers(odd):
     return [odd**exponent for exponent in (-1.5, -0.5, 0.5, 1.5)]
 
@@ -255,6 +274,11 @@ RAISING += [
     lambda a: np.average(a, weights=a * 0),
     lambda a: np.pad(a, 1, "edge", constant_values=1),
     lambda cube: np.diag(cube),
+    lambda a: (a * 2).item(),
+    lambda a: np.max(a * 2, where=a > 0),
+    lambda a: np.sum(a * 2, 0, out=a[:, 0]),
+    lambda a: np.std(a * 2, initial=1),
+    lambda a: np.sum([a, a[1:]]),
 ]
 
 
