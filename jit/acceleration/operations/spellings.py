@@ -77,11 +77,12 @@ for _dtype in DTYPES:
 
 
 @handles("item")
-def _item(engine: Engine, array: Array, *index: int) -> Any:
+def _item(engine: Engine, array: Array, *index: Any) -> Any:
     if len(index) != array.ndim:
         (place,) = index or (0,)
         index = tuple(map(int, np.unravel_index(range(array.size)[place], array.shape)))
-    engine.expose_element(array[(*map(operator.index, index), ...)])
+    element: Any = (*map(operator.index, index), ...)
+    engine.expose_element(array[element])
     return HOST
 
 
