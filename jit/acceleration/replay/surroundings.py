@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Surroundings:
     def add_globals(self, function: FunctionType) -> None:
         for name in translation_of(function.__code__).globals:
             if self._add_entry(function.__globals__, name, f"`{name}`") is ABSENT:
-                self._add_entry(function.__builtins__, name, f"`{name}`")  # type: ignore[attr-defined]
+                self._add_entry(cast(Any, function).__builtins__, name, f"`{name}`")
 
     def add_attribute(self, owner: Any, name: str, label: str) -> None:
         self._watch(owner, name, functools.partial(getattr, owner, name, ABSENT), label)
