@@ -57,7 +57,10 @@ OTHERS = {
 @pytest.mark.parametrize("case", OTHERS)
 def bench_other(compare, case):
     name, width, dtype, function, axis = OTHERS[case]
-    transform(compare, "Other transforms", name, lines(width, dtype), function, axis)
+    x = lines(width, dtype)
+    if function == "irfft":  # cuFFT needs these to be real, as a real signal's are.
+        x.imag[:, 0] = x.imag[:, -1] = 0
+    transform(compare, "Other transforms", name, x, function, axis)
 
 
 @pytest.mark.parametrize("n", [1024, 4096])
