@@ -1,7 +1,7 @@
 """Refreshes the tables and charts in docs/performance.md.
 
 The page marks where a section goes with `<!-- figures: TITLE -->` and `<!-- end -->`. The title `*` takes every
-section that has no place of its own.
+section that has no place of its own. A place keeps its text until there are rows for it.
 """
 
 import re
@@ -11,8 +11,9 @@ from pathlib import Path
 from bench.harness import rows
 from bench.report import charts, table
 
-_PLACE = re.compile(r"<!-- figures: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
+_PLACE = re.compile(r"<!-- figures: (.+?) -->\n(.*?)<!-- end -->", re.DOTALL)
 FEWEST_BARS = 3
+UNPUBLISHED = "No figures are published. `python -m bench --publish` on a GPU adds them."
 
 
 def publish(measured: Sequence[rows.Row], page: Path) -> None:
@@ -31,8 +32,10 @@ def publish(measured: Sequence[rows.Row], page: Path) -> None:
     def fill(place: re.Match[str]) -> str:
         if place[1] == "*":
             parts = [f"## {title}\n\n{_figures(sections[title], folder)}" for title in sections if title not in placed]
+        elif place[1] in sections:
+            parts = [_figures(sections[place[1]], folder)]
         else:
-            parts = [_figures(sections[place[1]], folder) if place[1] in sections else "Not measured."]
+            parts = [place[2].strip() or UNPUBLISHED]
         return "\n\n".join((f"<!-- figures: {place[1]} -->", *parts, "<!-- end -->"))
 
     page.write_text(_PLACE.sub(fill, text), encoding="utf-8")
