@@ -113,12 +113,12 @@ def _offset(emitter: Emitter, operation: Operation, pointer: Operand, index: Ope
     return emitter.cast("bitcast", emitter.let(base.type, f"getelementptr {element}, {base}, {index}"), pointer.type)
 
 
-def _pieces(count: int, size: int, alignment: int) -> list[tuple[int, int, int]]:
+def _pieces(emitter: Emitter, count: int, size: int, alignment: int) -> list[tuple[int, int, int]]:
     """Split an access into runs that one instruction can move. Each is its first element, length and alignment."""
     pieces, first = [], 0
     while first < count:
         aligned = min(alignment, first * size & -(first * size) or alignment)
-        length = 1 << min(count - first, max(min(aligned, 16) // size, 1)).bit_length() - 1
+        length = 1 << min(count - first, max(min(aligned, emitter.widest_access) // size, 1)).bit_length() - 1
         pieces.append((first, length, aligned))
         first += length
     return pieces
@@ -128,7 +128,8 @@ def _load(emitter: Emitter, operation: Operation, pointer: Operand) -> list[Oper
     type = operation.results[0].type
     element = "i8" if type is BOOL else emitter.type(type)
     results = []
-    for first, length, alignment in _pieces(len(operation.results), type.size, operation.attributes["alignment"]):
+    pieces = _pieces(emitter, len(operation.results), type.size, operation.attributes["alignment"])
+    for first, length, alignment in pieces:
         source = emitter.offset(pointer, first * type.size) if first else pointer
         loaded = emitter.load(element if length == 1 else f"<{length} x {element}>", source, alignment)
         results += [loaded] if length == 1 else emitter.unpack(loaded, [element] * length)
@@ -138,7 +139,7 @@ def _load(emitter: Emitter, operation: Operation, pointer: Operand) -> list[Oper
 def _store(emitter: Emitter, operation: Operation, pointer: Operand, *operands: Operand) -> None:
     type = operation.operands[1].type
     values: Sequence[Operand] = [emitter.cast("zext", bit, "i8") for bit in operands] if type is BOOL else operands
-    for first, length, alignment in _pieces(len(values), type.size, operation.attributes["alignment"]):
+    for first, length, alignment in _pieces(emitter, len(values), type.size, operation.attributes["alignment"]):
         value = values[first] if length == 1 else emitter.pack(values[first : first + length], vector=True)
         emitter.store(value, emitter.offset(pointer, first * type.size) if first else pointer, alignment)
 

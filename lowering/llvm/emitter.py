@@ -28,6 +28,8 @@ class Emitter(Builder, abc.ABC):
 
     dialect: str
     function_attributes = "nounwind"
+    widest_access = 16
+    """The most bytes that are loaded or stored as one vector."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()

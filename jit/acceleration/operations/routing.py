@@ -14,7 +14,6 @@ from bytewarp.acceleration.arrays.engine import Engine
 _VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
 """NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
 _VECTORISED_IN_FLOAT32 = ("sin", "cos")
-_FEW_CORES = 4
 _LEAST_MASKED_BYTES = 24 << 20
 """From this size on, divided among the cores, kernels apply a mask sooner."""
 _LAG = 9
@@ -26,8 +25,6 @@ _NANOSECONDS_PER_BYTE = 0.2
 @functools.cache
 def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
     name = ufunc.__name__
-    if ufunc is np.absolute:  # Kernels take complex numbers one at a time.
-        return dtype.kind == "c" and cores <= _FEW_CORES
     if dtype not in (np.float32, np.float64) or _LAG / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
         return False
     loops: Any = opt_func_info(f"^{name}$").get(name, {})

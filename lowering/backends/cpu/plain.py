@@ -22,6 +22,7 @@ _PREDICATES = {ops.LESS: ("sge", "slt"), ops.LESS_EQUAL: ("sgt", "sle")}
 class PlainEmitter(CpuEmitter):
     """The records lie on the stack, where LLVM turns them into registers."""
 
+    widest_access = 1  # LLVM does not vectorise a loop that already holds a vector, such as a complex number.
     _next_thread: Label
     _outcomes: Mapping[Operation, bool] = {}
 

@@ -36,6 +36,21 @@ def test_a_kernel_that_never_waits_is_a_vectorised_loop(rounds):
     assert "bytewarp_run_units" not in text and re.search(r"<\d+ x float>", text)
 
 
+@pytest.mark.parametrize(("dtype", "part"), [(np.complex64, "float"), (np.complex128, "double")])
+def test_a_loop_over_complex_numbers_is_vectorised(dtype, part):
+    @bw.kernel
+    def root(z, out):
+        i = bw.global_id()
+        if i < len(out):
+            out[i] = np.sqrt(z[i].real * z[i].imag)
+
+    z = (np.arange(1000) * (1 + 4j)).astype(dtype)
+    out = np.zeros(1000, z.real.dtype)
+    root[4, 256](z, out)
+    np.testing.assert_array_equal(out, 2 * np.arange(1000))
+    assert re.search(rf"<\d+ x {part}> @llvm.sqrt", root.compile(z, out, arch="cpu").stages["optimised llvm"])
+
+
 @pytest.mark.parametrize("shift", [0, 6, 2**31 - 40])
 def test_guards_hold_thread_by_thread_at_the_edges_of_rows(shift):
     def mark(i, j, out, shift):
