@@ -27,7 +27,7 @@ def publish(measured: Sequence[rows.Row], page: Path) -> None:
     rows.save(kept, store)
     sections = rows.by_section(kept)
     text = page.read_text(encoding="utf-8")
-    placed = set(_PLACE.findall(text))
+    placed = {place[1] for place in _PLACE.finditer(text)}
 
     def fill(place: re.Match[str]) -> str:
         if place[1] == "*":

@@ -82,4 +82,17 @@ def test_publishing_replaces_rows_and_keeps_prose(tmp_path):
     sums, others = path.read_text(encoding="utf-8").split("between")
     assert [ratio in sums for ratio in ("7.00", "5.00", "2.00", "9.00")] == [False, True, True, False]
     assert "## Others" in others
+    assert "## Sums" not in others
     assert "against peer" in (tmp_path / "performance" / "sums.svg").read_text(encoding="utf-8")
+
+
+def test_a_place_without_rows_keeps_its_text(tmp_path):
+    pytest.importorskip("matplotlib")
+    from bench.report import page
+
+    path = tmp_path / "performance.md"
+    path.write_text("<!-- figures: Sums -->\nA mean of 2.\n<!-- end -->\n<!-- figures: Maxima -->\n<!-- end -->\n")
+    page.publish([row("d", 4.0, "Others")], path)
+    sums, maxima = path.read_text(encoding="utf-8").split("Maxima")
+    assert "A mean of 2." in sums
+    assert page.UNPUBLISHED in maxima
