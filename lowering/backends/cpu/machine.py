@@ -20,6 +20,8 @@ def host() -> tuple[str, str, str]:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:
         features = ""
+    if "+avx2" in features:  # Gather instructions that miss the cache are several times slower than single loads.
+        features += ",+prefer-no-gather"
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
