@@ -14,6 +14,8 @@ from bytewarp.tracer.semantics.formulas import c_math, like
 
 FORMULAS: dict[str, Any] = {}
 """By the name in `cmath`. Each keeps the type of its complex argument."""
+_LARGE = 2.0**60
+"""In either precision its square does not overflow, 1 is lost beside it, and it makes a subnormal number normal."""
 
 
 def _formula(function: Any) -> Any:
@@ -41,10 +43,24 @@ def _scaled(length: Any, factor: Any) -> Any:
     return factor * c_math("copysign", like(length, 1), length) if factor == 0 else length * factor
 
 
+def _is_large(z: Any) -> bool:
+    return bool((abs(z.real) > _LARGE) | (abs(z.imag) > _LARGE))
+
+
+def _grown(x: Any, cosine: Any, sine: Any, share: float) -> Any:
+    """Return `share * exp(x) * (cosine + i sine)`, a part of which may fit although `exp(x)` does not."""
+    root = c_math("exp", x / 4)
+    return like(x, *[part if part == 0 else part * root * root * root * (root * share) for part in (cosine, sine)])
+
+
 @_formula
 def _exp(z: Any) -> Any:
-    length = c_math("exp", z.real)
-    return like(z, length * c_math("cos", z.imag), _scaled(length, c_math("sin", z.imag)))
+    length, cosine, sine = c_math("exp", z.real), c_math("cos", z.imag), c_math("sin", z.imag)
+    if length == math.inf:
+        return _grown(z.real, cosine, sine, 1)
+    if z.real == -math.inf and sine != sine:
+        return like(z, 0, 0)
+    return like(z, length * cosine, _scaled(length, sine))
 
 
 def _log(z: Any) -> Any:
@@ -52,8 +68,11 @@ def _log(z: Any) -> Any:
     size = abs(z)
     if 0.71 <= size <= 1.73:  # Near the unit circle, the logarithm of the rounded size would lose its digits.
         real = c_math("log1p", (large - 1) * (large + 1) + small * small) / 2
-    else:
-        real = c_math("log", size) if size < math.inf else c_math("log", abs(z * 0.5)) + math.log(2)
+    elif 1 / _LARGE < size < math.inf:
+        real = c_math("log", size)
+    else:  # The size has overflowed, or may have lost digits.
+        scale = like(z, 0.5 if size > 1 else _LARGE)
+        real = c_math("log", abs(z * scale)) - c_math("log", scale)
     return like(z, real, _phase(z))
 
 
@@ -72,7 +91,7 @@ def _log10(z: Any) -> Any:
 def _sqrt(z: Any) -> Any:
     if z == 0 or abs(z.imag) == math.inf:
         return like(z, abs(z.imag), z.imag)
-    scale = like(z, 0.25 if max(abs(z.real), abs(z.imag)) > 1 else 16)
+    scale = like(z, 0.25 if max(abs(z.real), abs(z.imag)) > 1 else _LARGE)
     root = c_math("sqrt", (abs(z.real * scale) + abs(z * scale)) / 2) / c_math("sqrt", scale)
     other = abs(z.imag) / (2 * root)
     if z.real >= 0:
@@ -83,18 +102,26 @@ def _sqrt(z: Any) -> Any:
 @_formula
 def _sinh(z: Any) -> Any:
     sine, cosine = c_math("sin", z.imag), c_math("cos", z.imag)
-    return like(z, c_math("sinh", z.real) * cosine, _scaled(c_math("cosh", z.real), sine))
+    even = c_math("cosh", z.real)
+    if even == math.inf:
+        return _grown(abs(z.real), cosine if z.real > 0 else -cosine, sine, 0.5)
+    return like(z, c_math("sinh", z.real) * cosine, _scaled(even, sine))
 
 
 @_formula
 def _cosh(z: Any) -> Any:
     sine, cosine = c_math("sin", z.imag), c_math("cos", z.imag)
-    return like(z, c_math("cosh", z.real) * cosine, _scaled(c_math("sinh", z.real), sine))
+    even = c_math("cosh", z.real)
+    if even == math.inf:
+        return _grown(abs(z.real), cosine, sine if z.real > 0 else -sine, 0.5)
+    return like(z, even * cosine, _scaled(c_math("sinh", z.real), sine))
 
 
 @_formula
 def _tanh(z: Any) -> Any:
     slope, tangent, inverse = c_math("tanh", z.real), c_math("tan", z.imag), 1 / c_math("cosh", z.real)
+    if abs(z.real) == math.inf and tangent != tangent:
+        return like(z, slope, 0)
     denominator = 1 + (slope * tangent) ** 2
     return like(z, slope * (1 + tangent**2) / denominator, tangent / denominator * inverse * inverse)
 
@@ -114,11 +141,18 @@ def _tan(z: Any) -> Any:
     return _over_i(_tanh(_times_i(z)))
 
 
-# The inverse functions use Kahan's products of square roots, which put the branch cuts where C has them.
+# The inverse functions use Kahan's products of square roots, which put the branch cuts where C has them. Those would
+# overflow for a large argument, where the first term of the series at infinity is exact to rounding.
+
+
+def _log_of_twice(z: Any) -> Any:
+    return c_math("log", abs(z * 0.5)) + math.log(4)
 
 
 @_formula
 def _asin(z: Any) -> Any:
+    if _is_large(z):
+        return like(z, c_math("atan2", z.real, abs(z.imag)), c_math("copysign", _log_of_twice(z), z.imag))
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     real = c_math("atan2", z.real, (below * above).real)
     return like(z, real, c_math("asinh", (below.conjugate() * above).imag))
@@ -126,6 +160,8 @@ def _asin(z: Any) -> Any:
 
 @_formula
 def _acos(z: Any) -> Any:
+    if _is_large(z):
+        return like(z, abs(_phase(z)), c_math("copysign", _log_of_twice(z), -z.imag))
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     return like(z, 2 * c_math("atan2", below.real, above.real), c_math("asinh", (above.conjugate() * below).imag))
 
@@ -137,6 +173,8 @@ def _asinh(z: Any) -> Any:
 
 @_formula
 def _acosh(z: Any) -> Any:
+    if _is_large(z):
+        return like(z, _log_of_twice(z), _phase(z))
     below, above = _sqrt(like(z, z.real - 1, z.imag)), _sqrt(like(z, z.real + 1, z.imag))
     return like(z, c_math("asinh", (below.conjugate() * above).real), 2 * c_math("atan2", below.imag, above.real))
 
@@ -144,7 +182,14 @@ def _acosh(z: Any) -> Any:
 @_formula
 def _atanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
-    real = c_math("log1p", 4 * x / ((1 - x) ** 2 + y * y)) / 4
+    if _is_large(z):
+        size = abs(z * 0.5)
+        real = z.real / 4 / size / size if size != math.inf else c_math("copysign", like(z, 0), z.real)
+        return like(z, real, c_math("copysign", like(z, math.pi / 2), y) if y == y else y)
+    if x == 1 and abs(y) < 1 / _LARGE:
+        real = (math.log(2) - c_math("log", abs(y))) / 2
+    else:
+        real = c_math("log1p", 4 * x / ((1 - x) ** 2 + y * y)) / 4
     return like(z, c_math("copysign", real, z.real), c_math("atan2", 2 * y, (1 - x) * (1 + x) - y * y) / 2)
 
 

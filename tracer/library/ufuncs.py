@@ -40,9 +40,25 @@ def _elementary(name: str) -> Any:
 
 
 def _sign(x: Any) -> Any:
-    if is_complex(x):
-        return x / abs(x) if x != 0 else x
-    return like(x, int(x > 0) - int(x < 0)) if x == x else x
+    if not is_complex(x):
+        return like(x, int(x > 0) - int(x < 0)) if x == x else x
+    size = abs(x)
+    if size != math.inf:
+        return like(x, x.real / size, x.imag / size) if size != 0 else like(x, 0, 0)
+    if not math.isinf(x.real):
+        return like(x, 0, _sign(x.imag))
+    return like(x, math.nan, math.nan) if math.isinf(x.imag) else like(x, _sign(x.real), 0)
+
+
+def _least_multiple(x: Any, y: Any) -> Any:
+    """A product that does not fit wraps, and may come out negative."""
+    divisor = real_math.euclid(x, y)
+    return abs(x // divisor) * abs(y) if divisor else divisor
+
+
+def _complex_expm1(z: Any) -> Any:
+    real = c_math("expm1", z.real) * c_math("cos", z.imag) - 2 * c_math("sin", z.imag / 2) ** 2
+    return like(z, real, c_math("exp", z.real) * c_math("sin", z.imag))
 
 
 def _truncated_remainder(x: Any, y: Any) -> Any:
@@ -59,8 +75,10 @@ def _log_of_sum(x: Any, y: Any, base: str, scale: float) -> Any:
 
 
 def _ordered(low: Any, high: Any) -> Any:
-    """NumPy orders complex numbers by their real parts first."""
-    return (low.real, low.imag) <= (high.real, high.imag) if is_complex(low) else low <= high
+    """NumPy orders complex numbers by their real parts first. One with a nan in either part has no place."""
+    if is_complex(low):
+        return low == low and high == high and (low.real, low.imag) <= (high.real, high.imag)
+    return low <= high
 
 
 def _componentwise(name: str) -> Any:
@@ -118,11 +136,11 @@ _FORMULAS: dict[str, Any] = {
     "frexp": real_math.split_exponent,
     "modf": real_math.split_fraction,
     "gcd": real_math.euclid,
-    "lcm": lambda x, y: abs(x // max(real_math.euclid(x, y), 1) * y),
+    "lcm": _least_multiple,
     "bitwise_count": lambda x: x.bit_count(),
 }
 _FOR_COMPLEX: dict[str, Any] = {"exp2": lambda z: np.exp(z * math.log(2)), "log2": lambda z: np.log(z) / math.log(2)}
-_FOR_COMPLEX |= {"expm1": lambda z: np.exp(z) - 1, "log1p": lambda z: np.log(1 + z)}
+_FOR_COMPLEX |= {"expm1": _complex_expm1, "log1p": lambda z: np.log(1 + z)}
 _FOR_COMPLEX |= {"less_equal": _ordered, "less": lambda z, w: _ordered(z, w) and z != w}
 _FOR_COMPLEX |= {"greater_equal": lambda z, w: _ordered(w, z), "greater": lambda z, w: _ordered(w, z) and z != w}
 

@@ -109,6 +109,12 @@ def complex_power(base: Any, exponent: Any) -> Any:
     size, angle = abs(base), c_math("atan2", base.imag, base.real)
     length, turn = c_math("pow", size, exponent.real), angle * exponent.real
     if exponent.imag != 0:
-        length /= c_math("exp", angle * exponent.imag)
-        turn += exponent.imag * c_math("log", size)
-    return like(base, length * c_math("cos", turn), length * c_math("sin", turn))
+        logarithm, decay = c_math("log", size), angle * exponent.imag
+        if abs(decay) < 80 and abs(logarithm * exponent.real) < 80:
+            length /= c_math("exp", decay)
+        else:  # Either term alone could leave the range of float32.
+            length = c_math("exp", logarithm * exponent.real - decay)
+        turn += exponent.imag * logarithm
+    if length == 0 and not abs(turn) < float("inf"):
+        return like(base, 0, 0)
+    return like(base, length * c_math("cos", turn), turn if turn == 0 else length * c_math("sin", turn))

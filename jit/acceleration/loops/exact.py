@@ -142,13 +142,6 @@ def reciprocal(function: Any, x: Any) -> Any:
     return complex_ufunc(function, x) if isinstance(x, _COMPLEX) else function(x)
 
 
-def multiple(function: Any, a: Any, b: Any) -> Any:
-    """Take the least common multiple, where it cannot overflow."""
-    result = function(a, b)
-    assert abs(float(a) * float(b)) < min(np.iinfo(type(result)).max, _LARGEST)
-    return result
-
-
 def rounding(function: Any, x: Any) -> Any:
     if not isinstance(x, int):
         # Some of these take a NumPy integer by way of a float.
@@ -219,6 +212,6 @@ WRAPPERS: dict[Any, Any] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), dividing),
     **dict.fromkeys((getattr(operator, name) for name in "eq ne lt le gt ge contains".split()), comparing),
     **dict.fromkeys((np.minimum, np.maximum, np.fmin, np.fmax), extreme),
-    **{np.reciprocal: reciprocal, np.lcm: multiple},
+    **{np.reciprocal: reciprocal},
     **{operator.pow: power, operator.lshift: shifting, operator.neg: signing, operator.setitem: store, range: counting},
 }

@@ -112,7 +112,7 @@ def test_totals_are_pythons(first, update, place, either):
         ("f[i] * 0 + (2**53 + 2**29 + 1 if i % 2 else 0.5)", PYTHON),
         ("f[i] = 2**53 + 2**29 + 1 + i % 2", PYTHON),
         ("np.reciprocal(i)", PYTHON),
-        ("np.lcm(np.int8(i % 9), 64)", PYTHON),
+        ("np.lcm(np.int8(i % 9), 64)", GRID),
         ("np.lcm(k[i], 64) + np.reciprocal(x[i]) + np.modf(x[i])[0]", GRID),
     ],
 )

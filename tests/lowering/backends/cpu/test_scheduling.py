@@ -51,6 +51,19 @@ def test_a_loop_over_complex_numbers_is_vectorised(dtype, part):
     assert re.search(rf"<\d+ x {part}> @llvm.sqrt", root.compile(z, out, arch="cpu").stages["optimised llvm"])
 
 
+def test_a_gather_is_single_loads():
+    @bw.kernel(boundscheck=False)
+    def take(x, where, out):
+        i = bw.global_id()
+        if i < len(out):
+            out[i] = np.sqrt(x[where[i]])
+
+    x, where, out = np.arange(1000.0) ** 2, np.random.default_rng(0).permutation(1000), np.zeros(1000)
+    take[4, 256](x, where, out)
+    np.testing.assert_array_equal(out, where)
+    assert "masked.gather" not in take.compile(x, where, out, arch="cpu").stages["optimised llvm"]
+
+
 @pytest.mark.parametrize("shift", [0, 6, 2**31 - 40])
 def test_guards_hold_thread_by_thread_at_the_edges_of_rows(shift):
     def mark(i, j, out, shift):
