@@ -16,7 +16,6 @@ from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host.reach import ATOMS, is_followed
 from bytewarp.acceleration.host.run import Run, is_careful, undecorated
 from bytewarp.acceleration.host.translate import translation_of
-from bytewarp.acceleration.payoff import is_a_loss
 from bytewarp.acceleration.replay.recorder import Recorder
 from bytewarp.acceleration.replay.table import MISSED, Call, Scripts
 from bytewarp.acceleration.report import Report, Site
@@ -83,13 +82,14 @@ class _Caller:
                 recorder.release()
             report.remark = "Later calls like this one replay its launches."
         else:
-            result = self._run(Run(exchange.engine, self.home, self.strict), exchange, arguments, keywords)
+            run = Run(exchange.engine, self.home, self.strict)
+            result = self._run(run, exchange, arguments, keywords)
+            if key is not None and run.payoff.is_a_loss():
+                if len(self._idle) >= _MOST_IDLE_CALLS:
+                    self._idle.clear()
+                self._idle.add(key)
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
-        if key is not None and is_a_loss(report):
-            if len(self._idle) >= _MOST_IDLE_CALLS:
-                self._idle.clear()
-            self._idle.add(key)
         return result, report
 
     def _run(self, run: Run, exchange: Exchange, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -39,8 +39,8 @@ class Report:
         """The step that is running, in the user's own code."""
         self.launches = self.sent = self.fetched = self.operations = 0
         self.kernels: set[Kernel] = set()
-        self.spared: dict[int, tuple[int, int]] = {}
-        """For each number of elements, the launches of expressions over so many, and their total weight."""
+        self.spared: dict[tuple[int, int], tuple[int, int]] = {}
+        """By the number of elements and their bytes: the launches of expressions over those, and their total weight."""
         self.effects = 0
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
         self.tape: list[Launch] = []
@@ -59,9 +59,9 @@ class Report:
         if self._lines is not None:
             self.note(f"{self.place}: fused into a kernel")
 
-    def weigh(self, size: int, weight: int) -> None:
-        launches, total = self.spared.get(size, (0, 0))
-        self.spared[size] = launches + 1, total + weight
+    def weigh(self, size: int, itemsize: int, weight: int) -> None:
+        launches, total = self.spared.get((size, itemsize), (0, 0))
+        self.spared[size, itemsize] = launches + 1, total + weight
 
     def small(self) -> None:
         self.note("host: too few elements for a kernel")

@@ -86,7 +86,7 @@ class Engine(Memory):
     """The array work of one call."""
 
     smallest = 1 << 15
-    """An operation on fewer elements stays on the host, unless its arrays have left it."""
+    """An operation on fewer elements stays on the host, unless its arrays have left it. A call may raise its own."""
     rehearsing = False
     """The CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
 
@@ -239,7 +239,6 @@ class Engine(Memory):
                 raise
             self._retreat()
             self._run(assignments, shape, fold)
-        self.report.weigh(math.prod(shape), sum(value.weight for _, value in assignments))
         for target, _ in assignments:
             self.wrote(target)
         if shape:
@@ -275,6 +274,8 @@ class Engine(Memory):
         else:
             plan = source.plan_fold(tuple(steps.steps), shape, fold, self.options)
         self.report.launch(plan.kernel, plan.shape, (*steps.vectors, *steps.passed, *plan.numbers))
+        itemsize = max([vector.dtype.itemsize for vector in steps.vectors])
+        self.report.weigh(math.prod(shape), itemsize, sum([value.weight for _, value in assignments]))
 
     def _retreat(self) -> None:
         """The GPU is full: go on with kernels on the CPU."""

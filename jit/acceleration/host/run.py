@@ -24,6 +24,7 @@ from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
+from bytewarp.acceleration.payoff import Payoff
 from bytewarp.acceleration.report import Site
 from bytewarp.acceleration.vectorize import Vectorized, handler_for
 from bytewarp.errors import CompileError
@@ -54,6 +55,7 @@ class Run:
 
     def __init__(self, engine: Engine, home: str, strict: bool) -> None:
         self.engine, self.report = engine, engine.report
+        self.payoff = Payoff(engine)
         self._home, self._strict = home, strict
         self._cell = CellType(self)
         self._result: Any = None
@@ -168,6 +170,8 @@ class Run:
         """A loop goes round. Computing what is pending gives every round the same kernels."""
         if self.engine.buffers:
             self.engine.flush()
+            if not self._strict:
+                self.payoff.turn()
 
     def repeat(self, rounds: Rounds | None, iterator: Any, variables: tuple[Any, ...]) -> Rounds | None:
         """A loop that ignores its counter goes round."""

@@ -86,7 +86,7 @@ def run_loop(
     work = facts.work(outline.top) if count else 0
     size = sum(array.nbytes for array in written)
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
-    least = 0 if turns is not None and outline.has_run else max(engine.smallest, 1)
+    least = 0 if turns is not None and outline.has_run else max(Engine.smallest, 1)
     if work * _ELEMENTS_FOR_A_ROUND < least or work * _BYTES_FOR_A_ROUND < size:
         raise Unsupported("the loop is short")
     if careful():
@@ -97,7 +97,7 @@ def run_loop(
     if reason is not None:
         parallel = [loop for loop in outline.top.children if facts.is_parallel(loop)]
         each = sum(map(facts.work, parallel)) // max(len(parallel), 1)
-        if each >= max(4 * engine.smallest, 2) and 2 * count * each * len(parallel) >= work:
+        if each >= max(4 * Engine.smallest, 2) and 2 * count * each * len(parallel) >= work:
             raise Unsupported(f"{reason}, and the loops within it are kernels")
     if turns is not None:
         count, turns.wanted = max(max(_WORK_OF_A_WHILE, size) * count // work, 1), math.inf

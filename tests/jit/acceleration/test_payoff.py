@@ -1,4 +1,6 @@
-"""After a call in which Python's extra work outweighed the kernels', its like run the plain function."""
+"""Where Python's extra work outweighs what the kernels save, NumPy does the work."""
+
+import re
 
 import numpy as np
 import pytest
@@ -21,8 +23,42 @@ def test_many_small_steps_beside_one_large_one(rounds, followed, either, monkeyp
     accelerated = bw.accelerate(column_by_column)
     for _ in range(2):
         np.testing.assert_array_equal(
-            accelerated(np.ones((2000, 200)), rounds), column_by_column(np.ones((2000, 200)), rounds)
+            accelerated(np.ones((4000, 200)), rounds), column_by_column(np.ones((4000, 200)), rounds)
         )
     assert len(runs) == 1 + followed
-    accelerated(np.ones((2001, 200)), rounds)
+    accelerated(np.ones((4001, 200)), rounds)
     assert len(runs) == 2 + followed
+
+
+def lattice(values, steps):
+    for _ in range(steps):
+        values = 0.25 * values[1:] + 0.5 * values[:-1]
+    return values
+
+
+def launches(report):
+    return int(re.search(r"(\d+) launches of", report)[1])
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 32), (50_000, True, 100), (1 << 20, False, 100)])
+def test_a_loop_leaves_light_steps_to_numpy(size, strict, count):
+    values, accelerated = np.random.default_rng(0).random(size), bw.accelerate(lattice, strict=strict)
+    np.testing.assert_array_equal(accelerated(values, 100), lattice(values, 100))
+    assert launches(accelerated.explain(values, 100)) == count
+
+
+@pytest.mark.cpu
+def test_larger_arrays_and_loops_over_elements_still_get_kernels():
+    def mixed(small, large):
+        small = lattice(small, 100)
+        for i in range(1, 5000):
+            small[i] += small[i - 1] / 2
+        return small, large * 2 + 1
+
+    small, large = np.linspace(0, 1, 100_000), np.linspace(0, 1, 1 << 20)
+    accelerated = bw.accelerate(mixed)
+    for got, wanted in zip(accelerated(small, large), mixed(small, large), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    report = accelerated.explain(small, large)
+    assert re.search(r"large \* 2 \+ 1\n +CPU: fused", report) and "the loop is short" not in report

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.operations.elementwise import COSTS
 from tests.jit.acceleration.support import check
 
@@ -81,6 +82,21 @@ def test_a_random_program(seed, request):
     dtype = [np.float64, np.int64, np.float32][seed % 3]
     whole, other = (rng.integers(-5, 6, shape).astype(dtype) for shape in ((SIDE + 3, SIDE + 4), (SIDE, SIDE)))
     check(namespace["program"], whole, other, strict="sort" not in text)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 10))))
+def test_a_random_program_that_gives_up_on_kernels_midway(seed, monkeypatch):
+    def launch(engine, *arguments, plain=Engine.launch):
+        plain(engine, *arguments)
+        if engine.report.launches > seed % 5:
+            engine.smallest = 30 if seed % 2 else 1000
+
+    monkeypatch.setattr(Engine, "launch", launch)
+    namespace, rng = {"np": np}, np.random.default_rng(seed)
+    exec(Writer(seed).program(), namespace)
+    whole, other = (rng.integers(-5, 6, shape) * 1.0 for shape in ((SIDE + 3, SIDE + 4), (SIDE, SIDE)))
+    check(namespace["program"], whole, other, strict=False)
 
 
 def test_float32_exponentials_over_their_whole_range():
