@@ -106,7 +106,7 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
         raise Unsupported(f"kernels do not compute {ufunc.__name__} in {dtypes[0]}")
     if dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
-    cost = (20 if on_gpu else 5) if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
+    cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
     function = None if on_gpu else FORMULAS.get((ufunc, dtypes[0]))
     callee = "{function}" if function else f"np.{ufunc.__name__}"
     formula = f"{callee}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})"
