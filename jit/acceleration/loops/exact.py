@@ -212,6 +212,6 @@ WRAPPERS: dict[Any, Any] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), dividing),
     **dict.fromkeys((getattr(operator, name) for name in "eq ne lt le gt ge contains".split()), comparing),
     **dict.fromkeys((np.minimum, np.maximum, np.fmin, np.fmax), extreme),
-    **{np.reciprocal: reciprocal},
+    np.reciprocal: reciprocal,
     **{operator.pow: power, operator.lshift: shifting, operator.neg: signing, operator.setitem: store, range: counting},
 }

@@ -85,6 +85,7 @@ def run_loop(
     written = [inputs[source] for source in sorted({access.array for access in outline.accesses if access.writes})]
     work = facts.work(outline.top) if count else 0
     size = sum(array.nbytes for array in written)
+    # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if turns is not None and outline.has_run else max(Engine.smallest, 1)
     if work * _ELEMENTS_FOR_A_ROUND < least or work * _BYTES_FOR_A_ROUND < size:

@@ -7,6 +7,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.acceleration.host.run import Run
+from tests.jit.acceleration.support import totals
 
 
 def column_by_column(a, rounds):
@@ -36,16 +37,12 @@ def lattice(values, steps):
     return values
 
 
-def launches(report):
-    return int(re.search(r"(\d+) launches of", report)[1])
-
-
 @pytest.mark.cpu
 @pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 32), (50_000, True, 100), (1 << 20, False, 100)])
 def test_a_loop_leaves_light_steps_to_numpy(size, strict, count):
     values, accelerated = np.random.default_rng(0).random(size), bw.accelerate(lattice, strict=strict)
     np.testing.assert_array_equal(accelerated(values, 100), lattice(values, 100))
-    assert launches(accelerated.explain(values, 100)) == count
+    assert totals(accelerated.explain(values, 100))[0] == count
 
 
 @pytest.mark.cpu

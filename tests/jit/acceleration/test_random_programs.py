@@ -13,6 +13,7 @@ from tests.jit.acceleration.support import check
 
 pytestmark = pytest.mark.usefixtures("eager")
 SIDE = 8
+SEEDS = range(int(os.environ.get("PROGRAMS", 10)))
 
 
 class Writer:
@@ -72,20 +73,23 @@ class Writer:
         return "\n    ".join(["def program(whole, c):", *lines])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 10))))
-def test_a_random_program(seed, request):
-    if seed % 2:
-        request.getfixturevalue("like_gpu")
+def check_program(seed, dtype, strict):
     namespace, rng = {"np": np}, np.random.default_rng(seed)
     exec(text := Writer(seed).program(), namespace)
     print(text)
-    dtype = [np.float64, np.int64, np.float32][seed % 3]
     whole, other = (rng.integers(-5, 6, shape).astype(dtype) for shape in ((SIDE + 3, SIDE + 4), (SIDE, SIDE)))
-    check(namespace["program"], whole, other, strict="sort" not in text)
+    check(namespace["program"], whole, other, strict=strict and "sort" not in text)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program(seed, request):
+    if seed % 2:
+        request.getfixturevalue("like_gpu")
+    check_program(seed, [np.float64, np.int64, np.float32][seed % 3], strict=True)
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 10))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_that_gives_up_on_kernels_midway(seed, monkeypatch):
     def launch(engine, *arguments, plain=Engine.launch):
         plain(engine, *arguments)
@@ -93,10 +97,7 @@ def test_a_random_program_that_gives_up_on_kernels_midway(seed, monkeypatch):
             engine.smallest = 30 if seed % 2 else 1000
 
     monkeypatch.setattr(Engine, "launch", launch)
-    namespace, rng = {"np": np}, np.random.default_rng(seed)
-    exec(Writer(seed).program(), namespace)
-    whole, other = (rng.integers(-5, 6, shape) * 1.0 for shape in ((SIDE + 3, SIDE + 4), (SIDE, SIDE)))
-    check(namespace["program"], whole, other, strict=False)
+    check_program(seed, np.float64, strict=False)
 
 
 def test_float32_exponentials_over_their_whole_range():
