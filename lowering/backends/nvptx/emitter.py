@@ -214,7 +214,17 @@ class NvptxEmitter(Emitter):
         if name == "erff":
             template = erf.ABSOLUTE_TEMPLATE if self.operation.attributes.get("absolute") else erf.TEMPLATE
             return inline_assembly(self, ops.MATH, template, {"erf": types.F32}, {}, {"x": operands[0]})[0]
-        return self.call(operands[0].type, f"__nv_{name}", *operands)
+        result = self.call(operands[0].type, f"__nv_{name}", *operands)
+        return self._longer_side_or(result, *operands) if name in ("hypot", "hypotf") else result
+
+    def _longer_side_or(self, hypotenuse: Operand, *sides: Operand) -> Operand:
+        """A side that dwarfs the other is the exact answer, which libdevice can round up to infinity."""
+        type = self.operation.result.type
+        x, y = (self.call(type, f"llvm.fabs.f{type.bits}", side) for side in sides)
+        for long, short in ((x, y), (y, x)):
+            negligible = self.binary("fmul", long, self.constant(type, 2.0 ** (-27 if type.bits == 64 else -13)))
+            hypotenuse = self.select(self.compare("ole", short, negligible), long, hypotenuse)
+        return hypotenuse
 
     def _convert(self, instruction: str, value: Operand, type: Type) -> Operand:
         return inline_assembly(self, ops.CONVERT, f"{instruction} $to, $from;", {"to": type}, {}, {"from": value})[0]

@@ -44,6 +44,15 @@ def test_complex_functions(name, dtype):
     np.testing.assert_array_less(abs(got[finite] - wanted[finite]), 64 * info.eps * size + info.tiny)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_hypotenuse_just_short_of_overflow(dtype):
+    info = np.finfo(dtype)
+    long = info.max * (1 - np.arange(4, dtype=dtype) * info.epsneg)
+    short = np.array([0, info.smallest_subnormal, 1, np.sqrt(info.max), info.max * info.eps * 16, np.nan], dtype)
+    x, y = np.repeat(long, len(short)), np.tile(short, len(long))
+    np.testing.assert_array_equal(*both(np.hypot, np.r_[x, -y], np.r_[y, -x]))
+
+
 @pytest.mark.parametrize("name", ORDER.split())
 def test_a_nan_in_either_part_has_no_order(name):
     got, wanted = both(getattr(np, name), *pairs(plane(np.complex128, [1, 2.5, np.inf])))
