@@ -1,3 +1,4 @@
+import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from bytewarp.runtime.launch import crew
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the crew needs Linux")
 SIZE = 3_000_017
+ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @bw.kernel(backend="cpu")
@@ -48,3 +50,16 @@ def test_a_failed_check_is_raised_and_the_next_launch_works():
     with pytest.raises(bw.KernelError, match="out of bounds"):
         count.over(SIZE)(x[:-5], SIZE)
     assert (launch_often() == 20).all()
+
+
+@pytest.mark.parametrize("shares", [1, 2, 3, 16])
+def test_shares_that_no_thread_begins_with_are_run(shares, monkeypatch):
+    """Also with fewer units than shares, and with a last share that is short or empty."""
+    launch_often()
+    monkeypatch.setattr(crew._crew, "counters", counters := (crew._Counter * 16)())
+    monkeypatch.setattr(crew._crew.job, "counters", ctypes.addressof(counters))
+    for units in (1, 2, 5, 17, 1000):
+        ran = []
+        entry = ENTRY(lambda parameters, launch, first, last, ran=ran: ran.extend(range(first, last)))
+        crew.run(None, ctypes.cast(entry, ctypes.c_void_p).value, b"", b"", units, shares - 1)
+        assert sorted(ran) == list(range(units))

@@ -1,7 +1,11 @@
 """The native code with which threads share out a launch, so that none of them needs the GIL.
 
 `i64 crew(i64 *job, i64 helpers)` takes the record that `runtime.launch.crew` lays out. With `helpers` below 0 it serves
-for ever. Otherwise it wakes that many servers, works beside them, waits for them, and returns the units that it ran.
+for ever, as member `-helpers`. Otherwise it wakes that many servers, works beside them as member 0, waits for them, and
+returns the units that it ran.
+
+The units are cut into shares. A member begins with the same share in every launch, whose data its caches may still
+hold, and then helps with the others.
 """
 
 from __future__ import annotations
@@ -10,7 +14,7 @@ import functools
 import platform
 from typing import Any
 
-_FIELDS = {"entry": 0, "parameters": 1, "launch": 2, "next": 3, "units": 4, "chunk": 5}
+_FIELDS = {"entry": 0, "parameters": 1, "launch": 2, "counters": 3, "units": 4, "chunk": 5, "shares": 6, "length": 7}
 _FIELDS |= {"began": 8, "ended": 10, "wake": 16, "done": 32}
 _ADDRESSES = "\n".join(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}" for name, word in _FIELDS.items())
 _SPINS = 8192
@@ -25,27 +29,45 @@ declare i32 @sem_wait(ptr)
 declare i32 @timespec_get(ptr, i32)
 declare i64 @llvm.smin.i64(i64, i64)
 
-define internal i64 @work(ptr %job) {{
+define internal i64 @work(ptr %job, i64 %member) {{
 start:
   {_ADDRESSES}
   %entry = load ptr, ptr %entry.at
   %parameters = load ptr, ptr %parameters.at
   %launch = load ptr, ptr %launch.at
+  %counters = load ptr, ptr %counters.at
   %units = load i64, ptr %units.at
   %chunk = load i64, ptr %chunk.at
+  %shares = load i64, ptr %shares.at
+  %length = load i64, ptr %length.at
+  br label %visit
+visit:
+  %visited = phi i64 [0, %start], [%onward, %leave]
+  %before = phi i64 [0, %start], [%ran, %leave]
+  %turn = add i64 %member, %visited
+  %share = urem i64 %turn, %shares
+  %counter = getelementptr [16 x i64], ptr %counters, i64 %share
+  %low = mul i64 %share, %length
+  %limit = add i64 %low, %length
+  %high = call i64 @llvm.smin.i64(i64 %limit, i64 %units)
   br label %take
 take:
-  %ran = phi i64 [0, %start], [%more, %run]
-  %first = atomicrmw add ptr %next.at, i64 %chunk monotonic
-  %any = icmp slt i64 %first, %units
-  br i1 %any, label %run, label %end
+  %ran = phi i64 [%before, %visit], [%more, %run]
+  %taken = atomicrmw add ptr %counter, i64 %chunk monotonic
+  %first = add i64 %low, %taken
+  %any = icmp slt i64 %first, %high
+  br i1 %any, label %run, label %leave
 run:
   %past = add i64 %first, %chunk
-  %last = call i64 @llvm.smin.i64(i64 %past, i64 %units)
+  %last = call i64 @llvm.smin.i64(i64 %past, i64 %high)
   call void %entry(ptr %parameters, ptr %launch, i64 %first, i64 %last)
   %size = sub i64 %last, %first
   %more = add i64 %ran, %size
   br label %take
+leave:
+  %onward = add i64 %visited, 1
+  %others = icmp slt i64 %onward, %shares
+  br i1 %others, label %visit, label %end
 end:
   ret i64 %ran
 }}
@@ -95,13 +117,14 @@ start:
   br i1 %serves, label %serve, label %lead
 serve:
   call void @repeat(ptr @await, ptr %wake.at, i64 1)
-  call i64 @work(ptr %job)
+  %member = sub i64 0, %helpers
+  call i64 @work(ptr %job, i64 %member)
   call void @repeat(ptr @sem_post, ptr %done.at, i64 1)
   br label %serve
 lead:
   call void @repeat(ptr @sem_post, ptr %wake.at, i64 %helpers)
   call i32 @timespec_get(ptr %began.at, i32 1)
-  %ran = call i64 @work(ptr %job)
+  %ran = call i64 @work(ptr %job, i64 0)
   call i32 @timespec_get(ptr %ended.at, i32 1)
   br label %recall
 recall:  ; A server that has not woken by now would find no work, so it is not waited for.
