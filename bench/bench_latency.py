@@ -267,6 +267,16 @@ def polynomial(a, x, y, out):
         out[i] = total
 
 
+@bw.kernel
+def row_dots(a, x, y, out):
+    i = bw.global_id()
+    if i < len(out):
+        total = a
+        for k in range(x.shape[1]):  # A loop of unknown length, in which the launch must listen for Ctrl-C.
+            total += x[i, k] * y[i, k]
+        out[i] = total
+
+
 def numba_loops():
     numba = machine.optional("numba")
     if numba is None:
@@ -285,13 +295,25 @@ def numba_loops():
                 total = total * x[i] + a
             out[i] = total
 
-    return {"saxpy": saxpy, "polynomial": polynomial}
+    @numba.njit(parallel=True)
+    def row_dots(a, x, y, out):
+        for i in numba.prange(len(out)):
+            total = a
+            for k in range(x.shape[1]):
+                total += x[i, k] * y[i, k]
+            out[i] = total
+
+    return {"saxpy": saxpy, "polynomial": polynomial, "row_dots": row_dots}
 
 
-@pytest.mark.parametrize("kernel", [saxpy, polynomial], ids=lambda kernel: kernel.__name__)
+@pytest.mark.parametrize("kernel", [saxpy, polynomial, row_dots], ids=lambda kernel: kernel.__name__)
 def bench_cpu_loop(compare, kernel):
     a, (x, y, out) = np.float32(0.5), np.random.default_rng(0).random((3, 1 << 23), np.float32)
-    reference = a * x + y if kernel is saxpy else functools.reduce(lambda total, _: total * x + a, range(16), y)
+    if kernel is row_dots:
+        x, y, out = x.reshape(-1, 64), y.reshape(-1, 64), out[: len(out) // 64]
+        reference = a + (x * y).sum(axis=1)
+    else:
+        reference = a * x + y if kernel is saxpy else functools.reduce(lambda total, _: total * x + a, range(16), y)
     loop, cpu = numba_loops().get(kernel.__name__), bw.get_device("cpu")
 
     def in_a_row(launch):
@@ -307,7 +329,7 @@ def bench_cpu_loop(compare, kernel):
         assert (np.abs(result - reference) <= 1e-4 * reference).all()
 
     peers = {"numba.njit(parallel=True)": loop and functools.partial(in_a_row, loop)}
-    name = f"{kernel.__name__} of 2^23 float32"
+    name = f"{kernel.__name__.replace('_', ' ')} of 2^23 float32"
     options = {"reset": lambda: out.fill(0), "target": 1 / 1.5, "clock": "own", "rounds": 3, "on_cpu": True}
     compare("CPU target", name, ours, peers, check=check, **options)
 

@@ -173,7 +173,7 @@ def register_tiled(
 
 
 TILINGS = {
-    np.float32: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
+    np.float32: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 128, 16, 8, 8): 0.93, Tiling(64, 64, 16, 8, 4): 0.73},
     np.float64: {Tiling(128, 64, 8, 8, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
 }
 """For each type of sum, the tilings with their rough relative speeds on Hopper."""

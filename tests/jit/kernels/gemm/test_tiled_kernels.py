@@ -52,6 +52,16 @@ def test_large_register_tiles(dtype, transposed, odd):
         check(simt, tiling, dtype, (2, 132 + odd, depth + odd, 260 + odd), transposed)
 
 
+@pytest.mark.parametrize("tiling", [*simt.TILINGS[np.float32]][1:], ids=["medium", "small"])
+@pytest.mark.parametrize(
+    ("transposed", "odd"),
+    [((False, False), 0), on_gpu((True, True), 0), on_gpu((True, False), 1), on_gpu((False, True), 1)],
+)
+def test_smaller_register_tiles(tiling, transposed, odd):
+    for depth in (4, 32, 44):
+        check(simt, tiling, np.float32, (2, 68 + odd, depth + odd, 132 + odd), transposed)
+
+
 @pytest.mark.parametrize(
     ("tiling", "dtype", "transposed", "odd"),
     [
