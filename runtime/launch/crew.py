@@ -62,7 +62,7 @@ _busy = threading.Lock()
 def run(
     code: Callable[[], Any], entry: int, parameters: bytes, launch: bytes, units: int, helpers: int
 ) -> float | None:
-    """Run every unit, on this thread and `helpers` others. Nothing can interrupt it.
+    """Run every unit, on this thread and `helpers` others. Only the kernel's abort word can interrupt it.
 
     Return about how long one thread would have taken, or 0 if that is not known. Return None, having run nothing, if
     another launch has the crew.

@@ -128,8 +128,11 @@ class Runner:
                 done = units
             expected = (time.perf_counter() - started) * units / done
             self._seconds_per_thread = expected / threads
-        elif together and not self._loops and units > 1 and expected < _BRIEF_SECONDS * cpu_device.multiprocessors:
-            seconds = together(min(cpu_device.multiprocessors - 1, units - 1, int(expected / _CHUNK_SECONDS)))
+        elif together and units > 1 and _INLINE_SECONDS <= expected < _BRIEF_SECONDS * cpu_device.multiprocessors:
+            helpers = min(cpu_device.multiprocessors, units) - 1
+            if not self._loops:  # With loops the data may make it longer, and blocks may wait for one another.
+                helpers = min(helpers, int(expected / _CHUNK_SECONDS))
+            seconds = together(helpers) if here else self._by_proxy(together, helpers)
             if seconds is not None:
                 done, self._seconds_per_thread = units, (seconds or expected) / threads
         if done < units:
@@ -140,6 +143,21 @@ class Runner:
             self._seconds_per_thread = job.busy_seconds * units / (units - done) / threads
         if interruptions % 2 or interruptions != _interruptions.get(self._abort_address, 0):
             raise LaunchError("the launch was cut short, because one in another thread was interrupted")
+
+    def _by_proxy(self, together: Together, helpers: int) -> float | None:
+        """Have a worker lead the launch, so that this thread still hears Ctrl-C."""
+        outcome: list[float | None | Exception] = []
+
+        def lead(first: int, last: int) -> None:
+            try:
+                outcome.append(together(helpers))
+            except Exception as error:
+                outcome.append(error)
+
+        self._spread(_Job(lead, 0, 1, 1, 1), math.inf, helping=False)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
 
     def _spread(self, job: _Job, expected: float, helping: bool) -> None:
         workers = min(cpu_device.multiprocessors, job.units - job.next) - helping

@@ -1,5 +1,7 @@
 import ctypes
+import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,3 +65,36 @@ def test_shares_that_no_thread_begins_with_are_run(shares, monkeypatch):
         entry = ENTRY(lambda parameters, launch, first, last, ran=ran: ran.extend(range(first, last)))
         crew.run(None, ctypes.cast(entry, ctypes.c_void_p).value, b"", b"", units, shares - 1)
         assert sorted(ran) == list(range(units))
+
+
+@bw.kernel(backend="cpu")
+def collatz(x, end):
+    i = bw.global_id()
+    n, x[i] = i + 1, 0
+    while n != end:
+        n = 3 * n + 1 if n % 2 else n // 2
+        x[i] += 1
+
+
+def test_ctrl_c_stops_a_launch_that_was_brief_before(shared_out):
+    x = np.zeros(4096, np.int64)
+    for _ in range(100):
+        collatz[64, 64](x, 1)
+    assert x[26] == 111 and shared_out
+    shared_out.clear()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        collatz[64, 64](x, 0)
+    assert len(shared_out) == 1
+    collatz[64, 64](x, 1)
+    assert x[26] == 111
+
+
+def test_a_crew_that_cannot_start_is_reported(monkeypatch):
+    def refuse(*arguments):
+        raise OSError("no more threads")
+
+    monkeypatch.setattr(crew, "run", refuse)
+    with pytest.raises(OSError, match="no more threads"):
+        for _ in range(100):
+            collatz[64, 64](np.zeros(4096, np.int64), 1)

@@ -5,7 +5,7 @@ for ever, as member `-helpers`. Otherwise it wakes that many servers, works besi
 returns the units that it ran.
 
 The units are cut into shares. A member begins with the same share in every launch, whose data its caches may still
-hold, and then helps with the others.
+hold, and then helps with the others. Member 0 goes through them in order, so a block may wait for an earlier one.
 """
 
 from __future__ import annotations
