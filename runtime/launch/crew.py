@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,10 @@ _STACK_BYTES = 64 << 20  # Shared memory, local arrays and recursion all live on
 AVAILABLE = sys.platform == "linux" and ctypes.sizeof(ctypes.c_void_p) == 8
 _CHUNKS_FOR_EACH_THREAD = 8
 _Counter = ctypes.c_int64 * 16  # How many of a share's units are taken, on cache lines of its own.
+_EAGER_SECONDS = 2e-2  # After this long, a watching thread sleeps between looks.
+
+Interrupt = Callable[[Callable[[], None]], None]
+"""Asks the kernel to stop, until the function that it is given has returned."""
 
 
 class _Job(ctypes.Structure):
@@ -28,7 +33,10 @@ class _Job(ctypes.Structure):
         ("chunk", ctypes.c_int64),
         ("shares", ctypes.c_int64),
         ("length", ctypes.c_int64),
-        ("times", ctypes.c_int64 * 8),  # Two timespecs: when the launching thread began its share, and ended it.
+        ("watching", ctypes.c_int64),
+        ("owed", ctypes.c_int64),
+        ("nanoseconds", ctypes.c_int64),
+        ("unused", ctypes.c_int64 * 5),
         ("wake", ctypes.c_int64 * 16),
         ("done", ctypes.c_int64 * 16),
     ]
@@ -47,12 +55,25 @@ class _Crew:
     def __init__(self, code: Any) -> None:
         self.counters = (_Counter * cpu_device.multiprocessors)()
         self.code, self.job = code, _Job(counters=ctypes.addressof(self.counters))
-        self.function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(_Job), ctypes.c_int64)(code.address)
+        self.function = ctypes.CFUNCTYPE(None, ctypes.POINTER(_Job), ctypes.c_int64)(code.address)
         for semaphore in (self.job.wake, self.job.done):
             if ctypes.CDLL(None).sem_init(semaphore, 0, 0):
                 raise OSError("cannot create a semaphore")
         members = itertools.count(1)
         start_threads(len(self.counters) - 1, "bytewarp-crew", lambda: self.function(self.job, -next(members)))
+
+    def watch(self, helpers: int, interrupt: Interrupt) -> None:
+        started = time.perf_counter()
+        try:
+            self.function(self.job, helpers)
+            while self.job.owed:
+                if time.perf_counter() - started > _EAGER_SECONDS:
+                    time.sleep(1e-3)
+                self.function(self.job, 0)
+        except BaseException:
+            self.job.watching = False
+            interrupt(lambda: self.function(self.job, 0))
+            raise
 
 
 _crew: _Crew | None = None
@@ -60,12 +81,18 @@ _busy = threading.Lock()
 
 
 def run(
-    code: Callable[[], Any], entry: int, parameters: bytes, launch: bytes, units: int, helpers: int
+    code: Callable[[], Any],
+    entry: int,
+    parameters: bytes,
+    launch: bytes,
+    units: int,
+    helpers: int,
+    interrupt: Interrupt | None = None,
 ) -> float | None:
-    """Run every unit, on this thread and `helpers` others. Only the kernel's abort word can interrupt it.
+    """Run every unit, on `helpers` other threads and on this one, which is deaf to Ctrl-C meanwhile.
 
-    Return about how long one thread would have taken, or 0 if that is not known. Return None, having run nothing, if
-    another launch has the crew.
+    Given `interrupt`, this thread runs nothing and stays able to hear. Return about how long one thread would have
+    taken. Return None, having run nothing, if another launch has the crew.
     """
     global _crew
     if _busy.locked():
@@ -74,13 +101,16 @@ def run(
         crew = _crew = _crew or _Crew(code())
         job = crew.job
         job.entry, job.parameters, job.launch, job.units = entry, parameters, launch, units
-        job.shares = shares = min(helpers + 1, len(crew.counters))
+        job.watching, job.nanoseconds = interrupt is not None, 0
+        job.shares = shares = min(helpers + (interrupt is None), len(crew.counters))
         job.length = length = -(-units // shares)
         job.chunk = -(-length // _CHUNKS_FOR_EACH_THREAD)
         ctypes.memset(crew.counters, 0, shares * ctypes.sizeof(_Counter))
-        ran = crew.function(job, helpers)
-        seconds = job.times[2] - job.times[0] + 1e-9 * (job.times[3] - job.times[1])
-    return max(float(seconds), 0.0) * units / ran if ran else 0.0
+        if interrupt is None:
+            crew.function(job, helpers)
+        else:
+            crew.watch(helpers, interrupt)
+        return max(1e-9 * int(job.nanoseconds), 0.0)
 
 
 def _forget_threads() -> None:

@@ -12,14 +12,16 @@ from collections.abc import Callable
 
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import cpu_device
-from bytewarp.runtime.launch.crew import start_threads
+from bytewarp.runtime.launch.crew import Interrupt, start_threads
 
 Entry = Callable[[int, int], None]
-Together = Callable[[int], float | None]
+Together = Callable[[int, Interrupt | None], float | None]
 """Runs a whole launch with this many native helpers, as `crew.run` does."""
 
 _INLINE_SECONDS = 1e-4  # About what it costs to wake the workers and hear back.
 _BRIEF_SECONDS = 2e-2  # How long the launching thread may be deaf to Ctrl-C.
+_WORKER_SECONDS = 2e-4  # What each worker adds to a launch, as they take turns with the GIL.
+_CORES_TO_SPARE_ONE = 4
 _CHUNK_SECONDS = 5e-5
 _CHUNK_THREADS = 1 << 22  # A kernel with no loop does not look at the abort word, so a chunk must end soon by itself.
 
@@ -129,10 +131,7 @@ class Runner:
             expected = (time.perf_counter() - started) * units / done
             self._seconds_per_thread = expected / threads
         elif together and units > 1 and _INLINE_SECONDS <= expected < _BRIEF_SECONDS * cpu_device.multiprocessors:
-            helpers = min(cpu_device.multiprocessors, units) - 1
-            if not self._loops:  # With loops the data may make it longer, and blocks may wait for one another.
-                helpers = min(helpers, int(expected / _CHUNK_SECONDS))
-            seconds = together(helpers) if here else self._by_proxy(together, helpers)
+            seconds = self._natively(together, units, expected, here)
             if seconds is not None:
                 done, self._seconds_per_thread = units, (seconds or expected) / threads
         if done < units:
@@ -144,20 +143,18 @@ class Runner:
         if interruptions % 2 or interruptions != _interruptions.get(self._abort_address, 0):
             raise LaunchError("the launch was cut short, because one in another thread was interrupted")
 
-    def _by_proxy(self, together: Together, helpers: int) -> float | None:
-        """Have a worker lead the launch, so that this thread still hears Ctrl-C."""
-        outcome: list[float | None | Exception] = []
-
-        def lead(first: int, last: int) -> None:
-            try:
-                outcome.append(together(helpers))
-            except Exception as error:
-                outcome.append(error)
-
-        self._spread(_Job(lead, 0, 1, 1, 1), math.inf, helping=False)
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]
+    def _natively(self, together: Together, units: int, expected: float, here: bool) -> float | None:
+        """Return the time that the crew spent on the launch, or None if the workers must run it."""
+        cores = cpu_device.multiprocessors
+        helpers = min(cores, units) - 1
+        if not self._loops:
+            return together(min(helpers, int(expected / _CHUNK_SECONDS)), None)
+        # All are called: the data may make the launch longer, and its blocks may wait for one another.
+        if here:
+            return together(helpers, None)
+        if units > cores >= _CORES_TO_SPARE_ONE and expected / helpers - expected / cores < _WORKER_SECONDS * cores:
+            return together(helpers, self._interrupt)
+        return None
 
     def _spread(self, job: _Job, expected: float, helping: bool) -> None:
         workers = min(cpu_device.multiprocessors, job.units - job.next) - helping
@@ -171,14 +168,14 @@ class Runner:
                 while not job.finished.acquire(timeout=0.1):  # On Windows only a wait with a timeout sees Ctrl-C.
                     pass
         except BaseException:
-            self._interrupt(job)
+            self._interrupt(job.cancel)
             raise
 
-    def _interrupt(self, job: _Job) -> None:
+    def _interrupt(self, wait: Callable[[], None]) -> None:
         _interruptions[self._abort_address] = _interruptions.get(self._abort_address, 0) + 1
         before, self._abort.value = self._abort.value, 1
         try:
-            job.cancel()
+            wait()
         finally:
             self._abort.value = before
             _interruptions[self._abort_address] += 1

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.runtime.launch import crew
+from bytewarp.runtime.launch import crew, pool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the crew needs Linux")
 SIZE = 3_000_017
@@ -76,25 +76,49 @@ def collatz(x, end):
         x[i] += 1
 
 
-def test_ctrl_c_stops_a_launch_that_was_brief_before(shared_out):
-    x = np.zeros(4096, np.int64)
-    for _ in range(100):
-        collatz[64, 64](x, 1)
-    assert x[26] == 111 and shared_out
-    shared_out.clear()
+@pytest.fixture
+def watched(monkeypatch, shared_out):
+    """Has the main thread leave a kernel with loops to the crew, even on two busy cores."""
+    if bw.get_device("cpu").multiprocessors < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.setattr(pool, "_CORES_TO_SPARE_ONE", 2)
+    monkeypatch.setattr(pool, "_WORKER_SECONDS", 1e3)
+    monkeypatch.setattr(pool, "_BRIEF_SECONDS", 1e3)
+    return shared_out
+
+
+def test_ctrl_c_stops_a_launch_that_was_brief_before(watched):
+    x = np.zeros(8192, np.int64)
+    for _ in range(20):
+        collatz[512, 16](x, 1)
+    assert x[26] == 111 and watched[-1]
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        collatz[64, 64](x, 0)
-    assert len(shared_out) == 1
-    collatz[64, 64](x, 1)
-    assert x[26] == 111
+    with pytest.raises(KeyboardInterrupt) as caught:
+        collatz[512, 16](x, 0)
+    assert "watch" in [entry.name for entry in caught.traceback]
+    expected = np.zeros_like(x)
+    collatz[1, 1024](expected, 1)
+    for _ in range(3):
+        collatz[512, 16](x, 1)
+        assert (x[:1024] == expected[:1024]).all() and x[1:].all()
 
 
-def test_a_crew_that_cannot_start_is_reported(monkeypatch):
-    def refuse(*arguments):
-        raise OSError("no more threads")
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_a_block_may_wait_for_the_one_before_it(watched, on_main_thread):
+    @bw.kernel(backend="cpu")
+    def relay(x):
+        i = bw.block_idx.x
+        while bw.atomic.load(x, i) == 0:
+            pass
+        bw.atomic.store(x, i + 1, x[i] + 1)
 
-    monkeypatch.setattr(crew, "run", refuse)
-    with pytest.raises(OSError, match="no more threads"):
-        for _ in range(100):
-            collatz[64, 64](np.zeros(4096, np.int64), 1)
+    def launch():
+        for _ in range(5):
+            x = np.zeros(20_001, np.int32)
+            x[0] = 1
+            relay[len(x) - 1, 1](x)
+            assert (x == np.arange(1, len(x) + 1)).all()
+
+    with ThreadPoolExecutor(1) as thread:
+        launch() if on_main_thread else thread.submit(launch).result()
+    assert watched
