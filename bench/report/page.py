@@ -46,7 +46,7 @@ def _figures(members: Sequence[rows.Row], folder: Path) -> str:
     parts = [table.section(members), f"Measured on {table.machines(members)} by `{_command(members)}`."]
     compared = [row for row in members if row.ratios]
     if sum(len(row.ratios) for row in compared) >= FEWEST_BARS:
-        name = re.sub(r"\W+", "-", title.lower()).strip("-") + ".svg"
+        name = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-") + ".svg"
         charts.draw(title, compared, folder / name)
         parts.insert(0, f"![{title}: the table's ratios as bars]({folder.name}/{name})")
     return "\n\n".join(parts)

@@ -68,8 +68,9 @@ def section(rows: Sequence[Row]) -> str:
 
 
 def machines(rows: Sequence[Row]) -> str:
-    """Say where the rows were measured."""
-    return " and ".join(dict.fromkeys(row.machine if row.gpu else f"the CPU back end ({row.machine})" for row in rows))
+    """Say where the rows were measured. A card that is named with its host is not also named alone."""
+    names = dict.fromkeys(row.machine if row.gpu else f"the CPU back end ({row.machine})" for row in rows)
+    return " and ".join(name for name in names if not any(other.startswith(f"{name} (") for other in names))
 
 
 def report(rows: Sequence[Row]) -> str:

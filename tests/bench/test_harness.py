@@ -1,5 +1,6 @@
 """The harness refuses wrong results, alternates its sides, and reports what it measured."""
 
+import dataclasses
 import os
 from types import SimpleNamespace
 
@@ -69,6 +70,12 @@ def test_the_table_judges_targets_and_means():
 
 def test_the_table_says_when_no_gpu_was_used():
     assert "CPU back end" in table.report([row("a", 1.0, gpu=False)])
+
+
+def test_a_card_is_named_once():
+    names = "H100", "H100 (host: Xeon)", "H200"
+    measured = [dataclasses.replace(row("a", 1.0), machine=name) for name in names]
+    assert table.machines(measured) == "H100 (host: Xeon) and H200"
 
 
 def test_publishing_replaces_rows_and_keeps_prose(tmp_path):
