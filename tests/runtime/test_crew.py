@@ -9,10 +9,10 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.runtime.launch import crew, pool
+from tests.runtime.kernels import Entry
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the crew needs Linux")
 SIZE = 3_000_017
-ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @bw.kernel(backend="cpu")
@@ -62,7 +62,7 @@ def test_shares_that_no_thread_begins_with_are_run(shares, monkeypatch):
     monkeypatch.setattr(crew._crew.job, "counters", ctypes.addressof(counters))
     for units in (1, 2, 5, 17, 1000):
         ran = []
-        entry = ENTRY(lambda parameters, launch, first, last, ran=ran: ran.extend(range(first, last)))
+        entry = Entry(lambda parameters, launch, first, last, ran=ran: ran.extend(range(first, last)))
         crew.run(None, ctypes.cast(entry, ctypes.c_void_p).value, b"", b"", units, shares - 1)
         assert sorted(ran) == list(range(units))
 
