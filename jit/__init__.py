@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from bytewarp.acceleration.decorator import accelerate as accelerate
     from bytewarp.acceleration.loops.nest import prange as prange
     from bytewarp.acceleration.vectorize import vectorize as vectorize
-    from bytewarp.arguments.annotations import Const as Const
-    from bytewarp.arguments.notation import argument_type as argument_type
+    from bytewarp.core.arguments.annotations import Const as Const
+    from bytewarp.core.arguments.notation import argument_type as argument_type
+    from bytewarp.core.decorator import kernel as kernel
+    from bytewarp.core.kernel import Kernel as Kernel
+    from bytewarp.core.tensor_map import TensorMap as TensorMap
     from bytewarp.errors import CompileError as CompileError
     from bytewarp.errors import Error as Error
     from bytewarp.errors import KernelError as KernelError
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
     from bytewarp.errors import PerformanceWarning as PerformanceWarning
     from bytewarp.errors import PrecisionWarning as PrecisionWarning
     from bytewarp.errors import SafetyError as SafetyError
-    from bytewarp.launch.decorator import kernel as kernel
-    from bytewarp.launch.kernel import Kernel as Kernel
     from bytewarp.lowering.intrinsics import *  # noqa: F403
     from bytewarp.lowering.passes import DEFAULT_PASSES as DEFAULT_PASSES
     from bytewarp.lowering.safety.ownership import DisjointSlice as DisjointSlice
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from bytewarp.runtime import synchronize as synchronize
     from bytewarp.runtime import to_device as to_device
     from bytewarp.runtime import zeros as zeros
-    from bytewarp.tensor_map import TensorMap as TensorMap
     from bytewarp.tracer.library.compile_time import checked as checked
     from bytewarp.tracer.library.compile_time import static_assert as static_assert
     from bytewarp.tracer.library.compile_time import unroll as unroll
@@ -59,16 +59,16 @@ _NAMES_BY_MODULE = {
     "acceleration.decorator": "accelerate",
     "acceleration.loops.nest": "prange",
     "acceleration.vectorize": "vectorize",
-    "arguments.annotations": "Const",
-    "arguments.notation": "argument_type",
+    "core.arguments.annotations": "Const",
+    "core.arguments.notation": "argument_type",
     "errors": "CompileError Error KernelError LaunchError PerformanceWarning PrecisionWarning SafetyError",
-    "launch.decorator": "kernel",
-    "launch.kernel": "Kernel",
+    "core.decorator": "kernel",
+    "core.kernel": "Kernel",
     "lowering.passes": "DEFAULT_PASSES",
     "lowering.safety.ownership": "DisjointSlice ThreadIndex thread_index unsafe",
     "runtime": "Call Device DeviceArray Event Graph Stream asarray current_device current_stream empty "
     "get_device gpus pin pinned set_device synchronize to_device zeros",
-    "tensor_map": "TensorMap",
+    "core.tensor_map": "TensorMap",
     "tracer.library.compile_time": "checked static_assert unroll",
     "tuning.tuner": "autotune",
 }

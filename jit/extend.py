@@ -14,7 +14,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Operation, Value
 from bytewarp.tracer.mir.parser import parse_module
 from bytewarp.tracer.mir.printer import format_module
-from bytewarp.tracer.taught import teach
+from bytewarp.tracer.overloads import teach
 from bytewarp.tracer.values.abstract import Scalar
 
 __all__ = [

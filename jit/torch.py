@@ -12,7 +12,7 @@ from bytewarp import runtime
 from bytewarp.errors import LaunchError
 
 if TYPE_CHECKING:
-    from bytewarp.launch.kernel import Kernel
+    from bytewarp.core.kernel import Kernel
 
 __all__ = ["custom_op"]
 

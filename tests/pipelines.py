@@ -37,8 +37,8 @@ def other_pipeline(request):
 
 
 def _apply(patch, changes):
-    from bytewarp.launch.kernel import Kernel
-    from bytewarp.launch.options import Options
+    from bytewarp.core.kernel import Kernel
+    from bytewarp.core.options import Options
     from bytewarp.lowering.backends.protocol import find_backend
 
     for_compiler, compile = Options.for_compiler, Kernel.compile

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.taught import TAUGHT
+from bytewarp.tracer.overloads import TAUGHT
 from bytewarp.tracer.values.abstract import constant_key
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bytewarp.errors import Location
 
 if TYPE_CHECKING:
-    from bytewarp.launch.kernel import Kernel
+    from bytewarp.core.kernel import Kernel
     from bytewarp.runtime import DeviceArray
 
 Launch = tuple[Callable[..., Any], tuple[Any, ...]]

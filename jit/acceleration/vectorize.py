@@ -23,9 +23,10 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
 from bytewarp.acceleration.scan import scan
+from bytewarp.core.kernel import DEFAULT_ARCH, without_frames
+from bytewarp.core.options import Options
+from bytewarp.core.variants.table import compiler_lock
 from bytewarp.errors import CompileError
-from bytewarp.launch.kernel import DEFAULT_ARCH, without_frames
-from bytewarp.launch.options import Options
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.reads import Guard
@@ -33,7 +34,6 @@ from bytewarp.tracer.signature import ScalarType, TupleType
 from bytewarp.tracer.trace import trace_kernel
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, NumberType
-from bytewarp.variants.table import compiler_lock
 
 Dtypes = tuple[np.dtype[Any], ...]
 _WEAK = (int, float, complex)
@@ -65,7 +65,7 @@ class Vectorized:
         return f"<vectorized {getattr(self.function, '__qualname__', self.function)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from bytewarp.launch import pickling
+        from bytewarp.core import pickling
 
         parts: Any = self.function, self.types, self.identity, dict(self._settings)
         return _restore, (pickling.dumps(parts),)
@@ -332,7 +332,7 @@ def handler_for(callee: Any) -> Callable[..., Any] | None:
 
 
 def _restore(data: bytes) -> Vectorized:
-    from bytewarp.launch import pickling
+    from bytewarp.core import pickling
 
     parts: Any = pickling.loads(data)
     return Vectorized(*parts)

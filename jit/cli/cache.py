@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from bytewarp.cache.store import Store
+    from bytewarp.core.cache.store import Store
 
     store = Store.default()
     before = store.usage()

@@ -142,7 +142,7 @@ def _ptxas() -> str:
 
 
 def _cache() -> str:
-    from bytewarp.cache.store import Entry, Store
+    from bytewarp.core.cache.store import Entry, Store
 
     store, key = Store.default(), "0" * 64
     store.save(key, Entry("doctor"))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from bytewarp.core.variants.table import compiler_lock
 from bytewarp.cpp.exports import Export, checked_name, use_cuda_assertions
 from bytewarp.cpp.layout import CType, Prototype, identifier, pointer
 from bytewarp.cpp.values import put_together, take_apart
@@ -21,7 +22,6 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Function, Operation, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple
-from bytewarp.variants.table import compiler_lock
 
 _EXTENSIONS = {"bool": "zeroext ", "signed": "signext ", "unsigned": "zeroext "}
 

@@ -7,17 +7,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from bytewarp.core.kernel import Kernel
+from bytewarp.core.variants.table import backend_target
+from bytewarp.core.variants.variant import Variant
 from bytewarp.cpp.exports import Export, checked_name, use_cuda_assertions
 from bytewarp.cpp.layout import identifier, number
 from bytewarp.errors import CompileError
-from bytewarp.launch.kernel import Kernel
 from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Parameter
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType
-from bytewarp.variants.table import backend_target
-from bytewarp.variants.variant import Variant
 
 _HEADER = """\
 /* The kernel {title}, compiled by bytewarp for {arch} into {name}.{format}.{overlap} */

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bytewarp.lowering.intrinsics.together import grid
+from bytewarp.lowering.intrinsics.collectives import grid
 
 
 class GridGroup:

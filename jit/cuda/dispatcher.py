@@ -12,6 +12,8 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from bytewarp import runtime
+from bytewarp.core.kernel import Kernel, Launch
+from bytewarp.core.options import Options
 from bytewarp.cuda import types
 from bytewarp.cuda.cudadrv.driver import native_stream
 from bytewarp.cuda.device.memory import unite_shared_arrays
@@ -19,8 +21,6 @@ from bytewarp.cuda.overloads import Overload, Overloads, example
 from bytewarp.cuda.semantics import signatures
 from bytewarp.cuda.semantics.rules import NumbaRules
 from bytewarp.errors import CompileError, KernelError
-from bytewarp.launch.kernel import Kernel, Launch
-from bytewarp.launch.options import Options
 from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
@@ -84,7 +84,7 @@ class Dispatcher:
         return f"<cuda.jit function {self.py_func.__qualname__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from bytewarp.launch import pickling
+        from bytewarp.core import pickling
 
         return _restored, (pickling.dumps(self.py_func), self._declared, self.targetoptions)  # type: ignore[arg-type]
 
@@ -211,7 +211,7 @@ def _linking() -> Any:
 
 
 def _restored(pickled: bytes, declared: Sequence[types.Signature], options: Mapping[str, Any]) -> Dispatcher:
-    from bytewarp.launch import pickling
+    from bytewarp.core import pickling
 
     return Dispatcher(pickling.loads(pickled), declared, options)
 

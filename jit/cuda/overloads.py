@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bytewarp import runtime
+from bytewarp.core.kernel import Kernel
+from bytewarp.core.variants.listing import CompiledKernel
 from bytewarp.cuda import types
-from bytewarp.launch.kernel import Kernel
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ScalarType, TupleType
 from bytewarp.tracer.values.abstract import NumberType
-from bytewarp.variants.listing import CompiledKernel
 
 Key = tuple[types.Type, ...]
 

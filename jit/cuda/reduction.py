@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from bytewarp import runtime
+from bytewarp.core.decorator import kernel
 from bytewarp.cuda.cudadrv.devicearray import auto_device
 from bytewarp.cuda.cudadrv.driver import native_stream
 from bytewarp.cuda.dispatcher import jit
-from bytewarp.launch.decorator import kernel
+from bytewarp.lowering.intrinsics.collectives import block
 from bytewarp.lowering.intrinsics.position import block_idx, global_id, global_size, thread_idx
-from bytewarp.lowering.intrinsics.together import block
 
 _THREADS, _MOST_BLOCKS = 256, 1024
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.launch.binder.rehearsal import current_rehearsal
+from bytewarp.core.launch.binder.rehearsal import current_rehearsal
 
 Array = Any
 """An array as a kernel sees it."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import bytewarp as bw
+from bytewarp.core.launch.binder.rehearsal import Recording, in_stream_block, rehearse
 from bytewarp.kernels.arrays import new_like
-from bytewarp.launch.binder.rehearsal import Recording, in_stream_block, rehearse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import statistics
 
-from bytewarp.launch import reports
-from bytewarp.launch.configuration import Configuration
-from bytewarp.launch.kernel import Prepared
+from bytewarp.core import reports
+from bytewarp.core.configuration import Configuration
+from bytewarp.core.kernel import Prepared
 from bytewarp.runtime import Event
 from bytewarp.runtime.memory.copies import hand_back
 

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.arguments.reader import Arguments
-from bytewarp.cache import keys
-from bytewarp.cache.store import Entry, Store
+from bytewarp.core.arguments.reader import Arguments
+from bytewarp.core.cache import keys
+from bytewarp.core.cache.store import Entry, Store
+from bytewarp.core.configuration import Configuration
+from bytewarp.core.decorator import kernel as make_kernel
+from bytewarp.core.kernel import Kernel, Launch, without_frames
+from bytewarp.core.options import OptionValues
 from bytewarp.errors import CompileError, Error, LaunchError, PerformanceWarning
-from bytewarp.launch.configuration import Configuration
-from bytewarp.launch.decorator import kernel as make_kernel
-from bytewarp.launch.kernel import Kernel, Launch, without_frames
-from bytewarp.launch.options import OptionValues
 from bytewarp.tracer.reads import Reads, roots
 from bytewarp.tracer.values.abstract import constant_key
 from bytewarp.tuning.trial import measure

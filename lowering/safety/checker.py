@@ -8,7 +8,7 @@ from bytewarp.errors import SafetyError
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.intrinsics.together import block as block_library
+from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.launch import apply_launch_facts

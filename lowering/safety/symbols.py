@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS, within
 from bytewarp.lowering.analysis.ranges import Ranges
-from bytewarp.lowering.intrinsics.together import warp
+from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.safety.accesses import Origins, is_ours, made_in
 from bytewarp.lowering.safety.solver import All, Either, Formula, at_most, constant, equal, less, scaled, unequal
 from bytewarp.tracer.mir import operations as ops

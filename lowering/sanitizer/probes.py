@@ -14,8 +14,8 @@ from bytewarp.lowering.backends.cpu.records import Reason
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Effect, Intrinsic
 from bytewarp.lowering.intrinsics import emulation
+from bytewarp.lowering.intrinsics.collectives import grid
 from bytewarp.lowering.intrinsics.tensor import barriers as mbarriers
-from bytewarp.lowering.intrinsics.together import grid
 from bytewarp.lowering.llvm.builder import Operand, i64
 from bytewarp.lowering.safety.accesses import Access, Origins, access_of, made_in
 from bytewarp.lowering.safety.uniformity import post_dominators, reachable

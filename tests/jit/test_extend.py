@@ -13,7 +13,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import extend
 from bytewarp.extend import ops, types
-from bytewarp.tracer.taught import TAUGHT
+from bytewarp.tracer.overloads import TAUGHT
 from tests.jit.support import evaluate, run_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extending"

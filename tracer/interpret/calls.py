@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, get_origin
 
 from bytewarp.errors import CompileError
-from bytewarp.tracer import taught
+from bytewarp.tracer import overloads
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import generators
 from bytewarp.tracer.intrinsic import Primitive
@@ -55,7 +55,7 @@ def _call_host(
         return callee.apply(tracer, arguments, keywords)
     implementation = tracer.rules.implementation(callee)
     if implementation is None:
-        implementation = taught.lookup(reads, callee)
+        implementation = overloads.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)
     folded = folding.call(tracer, callee, arguments, keywords)
@@ -86,7 +86,7 @@ def _call_host(
 
 def _refuse_host_api(function: FunctionType) -> None:
     module, name = str(function.__module__), function.__qualname__
-    if module == "bytewarp.launch.kernel" and name in ("Kernel.__getitem__", "Kernel.over"):
+    if module == "bytewarp.core.kernel" and name in ("Kernel.__getitem__", "Kernel.over"):
         raise CompileError("a kernel cannot launch a kernel", "call its `.function`, or launch both from the host")
     if module.startswith("bytewarp.runtime.") and "." not in name:
         hint = "call it before the launch; inside a kernel there are bw.local, bw.shared and bw.sync_threads"

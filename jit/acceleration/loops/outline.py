@@ -15,9 +15,9 @@ from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.loops.terms import Access, Loop, Term, number
 from bytewarp.acceleration.loops.walker import SMALL_BITS, Path, Walker
 from bytewarp.acceleration.operations.registry import NUMBERS
+from bytewarp.core.variants.table import compiler_lock
 from bytewarp.tracer import decode
 from bytewarp.tracer.decode import Block, Instruction, Op
-from bytewarp.variants.table import compiler_lock
 
 
 def find(path: Path, values: dict[str, Any]) -> Any:

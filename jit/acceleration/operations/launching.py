@@ -11,8 +11,8 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.source import BLOCK
 from bytewarp.acceleration.operations.registry import do
+from bytewarp.core.kernel import Kernel
 from bytewarp.kernels.arrays import ceil_divide
-from bytewarp.launch.kernel import Kernel
 
 
 def flat(engine: Engine, array: Array, dtype: Any = None) -> Array:

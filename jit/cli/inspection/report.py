@@ -13,13 +13,13 @@ from types import CodeType
 from typing import Any
 
 from bytewarp.cli.inspection.lines import Place, bytecode_lines, mir_lines
+from bytewarp.core.kernel import Kernel
+from bytewarp.core.loading import assembler_warnings
+from bytewarp.core.variants.table import Signature, Table
+from bytewarp.core.variants.variant import Request, Variant, compile_variant
 from bytewarp.errors import CompileError, Error, Location
-from bytewarp.launch.kernel import Kernel
-from bytewarp.launch.loading import assembler_warnings
 from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.compiled import Compiled
-from bytewarp.variants.table import Signature, Table
-from bytewarp.variants.variant import Request, Variant, compile_variant
 
 _RESOURCES = {
     "registers": r"[Uu]sed (\d+) registers",

@@ -9,8 +9,8 @@ import numpy as np
 from bytewarp.cuda.semantics.numbers import INT32, cast, primitive
 from bytewarp.lowering.intrinsics import position, system
 from bytewarp.lowering.intrinsics.arguments import ALL_LANES, choice
+from bytewarp.lowering.intrinsics.collectives import barriers, warp
 from bytewarp.lowering.intrinsics.memory.ordering import fence
-from bytewarp.lowering.intrinsics.together import barriers, warp
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import Abstract
 

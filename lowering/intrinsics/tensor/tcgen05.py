@@ -9,10 +9,10 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Needs, intrinsic
 from bytewarp.lowering.intrinsics.arguments import choice
+from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.tensor import arguments, barriers, descriptors, formats
 from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES
 from bytewarp.lowering.intrinsics.tensor.state import check_states
-from bytewarp.lowering.intrinsics.together import warp
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive

@@ -6,9 +6,9 @@ from typing import Any
 
 from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
 from bytewarp.lowering.intrinsics.arguments import choice
+from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.position import thread_rank
 from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING
-from bytewarp.lowering.intrinsics.together import warp
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import Abstract
 

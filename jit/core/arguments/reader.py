@@ -1,0 +1,306 @@
+"""Takes a call's arguments apart into argument types and the numbers and arrays that they hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bytewarp.core.arguments.annotations import constant_fields, constant_parameters
+from bytewarp.core.arguments.constants import cell_contents, constant_type
+from bytewarp.core.arguments.parameters import Parameters
+from bytewarp.errors import LaunchError
+from bytewarp.runtime import is_array
+from bytewarp.tracer import signature, types
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.signature import ArgumentType, ScalarType
+from bytewarp.tracer.values import abstract
+
+if TYPE_CHECKING:
+    from bytewarp.tracer.context import Context
+
+HOST_ONLY_PREFIX = "_bw_"
+"""Instance attributes whose names start with this are not passed."""
+_DEEPEST = 32
+_MOST_INSTANCES = 256
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_CONSTANTS = (type(None), type(...), str, bytes, type, np.dtype, np.finfo, np.iinfo, ModuleType, frozenset, Primitive)
+_HINTS = {
+    list: "pass a tuple, or an array such as np.asarray(...)",
+    dict: "pass a dataclass or a named tuple",
+    set: "pass a frozenset",
+    range: "pass its start, stop and step",
+    slice: "slice the array before the launch",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class SomeArray(ArgumentType):
+    """Stands for an array until it is on a device, where its facts can be read."""
+
+    record: bool = False
+
+    def build(self, context: Context, values: Iterator[Value]) -> abstract.Abstract:
+        raise AssertionError("arrays get their types before tracing")
+
+
+class Leaf(NamedTuple):
+    """A part of an argument that is passed at run time: a number, an enum's member, an array or a blob."""
+
+    type: ArgumentType
+    name: str
+    value: Any
+
+
+class Arguments:
+    """The arguments of one call. `types` has `SomeArray` where each array is; `leaves` are in the order of the ABI.
+
+    What cannot be passed is an error in an argument itself. Inside an instance or a closure it is a constant, since
+    the kernel may well not use it.
+    """
+
+    def __init__(self, parameters: Parameters, values: Sequence[Any], examples: bool = False) -> None:
+        self._examples = examples
+        self.disjoint = parameters.disjoint
+        self._open: list[int] = []
+        # One flag for all the ints, so that their values select one of just two variants.
+        for self._small in (True, False):
+            self.leaves: list[Leaf] = []
+            self.arrays: dict[str, Any] = {}
+            self.counts: list[str] = []
+            """The names of the ints that go as 32 bits if all lie in [0, 2^31). Those that an object holds never do."""
+            self._instances, self._all_small = 0, True
+            pairs = zip(parameters.names, values, strict=True)
+            self.types = tuple(self._parameter(parameters, name, value) for name, value in pairs)
+            if self._all_small:
+                break
+
+    def _parameter(self, parameters: Parameters, name: str, value: Any) -> ArgumentType:
+        constants = parameters.constants
+        if name == parameters.keywords:
+            items = self._each(value.items(), constants, "{}")
+            return signature.StructType(dict, tuple(zip(value, items, strict=True)))
+        if name == parameters.variadic and name not in constants:
+            names = (*parameters.forwarded, *(f"{name}[{at}]" for at in range(len(parameters.forwarded), len(value))))
+            return signature.TupleType(self._each(zip(names, value, strict=False), constants, "{}"))
+        if name not in constants:
+            return self._read(value, name)
+        if is_array(value) and not isinstance(value, np.ndarray):
+            raise LaunchError(
+                f"argument {name!r} is Const, so it can be a NumPy array but not a {type(value).__name__}"
+            )
+        return constant_type(value)
+
+    def _each(
+        self, items: Iterable[tuple[Any, Any]], constants: Collection[str], name: str
+    ) -> tuple[ArgumentType, ...]:
+        return tuple(
+            constant_type(value) if key in constants else self._read(value, name.replace("{}", str(key)))
+            for key, value in items
+        )
+
+    def _read(self, value: Any, name: str) -> ArgumentType:
+        if self._examples and isinstance(value, ArgumentType):
+            return self._array(value, name) if isinstance(value, signature.ArrayType) else value
+        kind = type(value)
+        if kind not in _methods:
+            _methods[kind] = _method_for(value)
+        return _methods[kind](self, value, name)
+
+    def _leaf(self, kind: ArgumentType, name: str, value: Any) -> ArgumentType:
+        self.leaves.append(Leaf(kind, name, value))
+        return kind
+
+    def _constant(self, value: Any, name: str) -> ArgumentType:
+        return constant_type(value)
+
+    def _refuse(self, value: Any, name: str, problem: str = "") -> ArgumentType:
+        if self._open:
+            return constant_type(value)
+        if not problem:
+            hint = _HINTS.get(type(value), "pass numbers, arrays, or tuples and instances that hold them")
+            problem = f"is a {type(value).__name__}, which a kernel cannot be given at run time; {hint}"
+            problem += ", or annotate the parameter with bytewarp.Const"
+        raise LaunchError(f"argument {name!r} {problem}")
+
+    def _python_number(self, value: Any, name: str) -> ArgumentType:
+        if isinstance(value, int) and not types.I64.minimum <= value <= types.I64.maximum:
+            shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
+            problem = f"is {shown}, which does not fit a signed 64-bit int; pass an np.uint64 or a float"
+            return self._refuse(value, name, problem)
+        number = next(weak for cls, weak in abstract.WEAK_TYPES.items() if isinstance(value, cls))
+        if number != abstract.WEAK_INT or self._open:
+            return self._leaf(ScalarType(number), name, value)
+        self.counts.append(name)
+        self._all_small &= 0 <= value <= types.I32.maximum
+        return self._leaf(ScalarType(number, self._small), name, value)
+
+    def _numpy_number(self, value: Any, name: str) -> ArgumentType:
+        number = abstract.NumberType.of_dtype(value.dtype)
+        return self._refuse(value, name) if number is None else self._leaf(ScalarType(number), name, value)
+
+    def _member(self, value: Any, name: str) -> ArgumentType:
+        if type(value).__members__.get(value._name_) is not value:  # Several flags at once.
+            return constant_type(value)
+        return self._leaf(signature.EnumType(type(value)), name, value)
+
+    def _array(self, value: Any, name: str) -> ArgumentType:
+        if isinstance(value, np.ndarray) and not _is_supported(value.dtype):
+            return self._refuse(value, name, f"has dtype {value.dtype}, which kernels cannot use")
+        self.arrays[name] = value
+        return self._leaf(SomeArray(), name, value)
+
+    def _record(self, value: Any, name: str) -> ArgumentType:
+        if not _is_supported(value.dtype):
+            return self._refuse(value, name, f"has dtype {value.dtype}, which kernels cannot use")
+        self.arrays[name] = np.asarray(value)
+        return self._leaf(SomeArray(record=True), name, value)
+
+    def _blob(self, value: Any, name: str) -> ArgumentType:
+        self.arrays[name] = value.array
+        return self._leaf(signature.BlobType(value.blob_size, value.blob_alignment), name, value)
+
+    def _tuple(self, value: Any, name: str) -> ArgumentType:
+        cls = type(value)
+        if hasattr(cls, "_fields"):
+            items = self._each(zip(cls._fields, value, strict=True), constant_fields(cls), name + ".{}")
+        else:
+            items = self._each(enumerate(value), (), name + "[{}]")
+        return signature.TupleType(items, None if cls is tuple else cls)
+
+    def _within(self, value: Any, read: Callable[[], ArgumentType]) -> ArgumentType:
+        """Read the inside of an object, unless it holds itself or is part of a whole web of objects."""
+        self._instances += bool(self._open)
+        if id(value) in self._open or len(self._open) >= _DEEPEST or (self._open and self._instances > _MOST_INSTANCES):
+            return constant_type(value)
+        self._open.append(id(value))
+        kind = read()
+        self._open.pop()
+        return kind
+
+    def _instance(self, value: Any, name: str) -> ArgumentType:
+        if is_array(value):
+            return self._array(value, name)
+
+        def read() -> ArgumentType:
+            fields = fields_of(value)
+            items = self._each(fields.items(), constant_fields(type(value)), name + ".{}")
+            return signature.StructType(type(value), tuple(zip(fields, items, strict=True)))
+
+        return self._within(value, read)
+
+    def _function(self, value: FunctionType, name: str) -> ArgumentType:
+        code = value.__code__
+        # A function that is made afresh for each launch must be known by its code, or each launch would compile.
+        if not value.__closure__ and ("<" not in code.co_qualname or value.__dict__.keys() - {"__wrapped__"}):
+            return constant_type(value)
+
+        def read() -> ArgumentType:
+            defaults, keywords = value.__defaults__ or (), value.__kwdefaults__ or {}
+            constants = constant_parameters(value) if defaults or keywords else frozenset()
+            names = code.co_varnames[: code.co_argcount][code.co_argcount - len(defaults) :]
+            cells = zip(code.co_freevars, map(cell_contents, value.__closure__ or ()), strict=True)
+            return signature.ClosureType(
+                abstract.Body.of(code, value.__globals__),
+                self._each(zip(names, defaults, strict=True), constants, name + ".{}"),
+                tuple(zip(keywords, self._each(keywords.items(), constants, name + ".{}"), strict=True)),
+                tuple(
+                    constant_type(content)
+                    if content is abstract.Absent.UNBOUND
+                    else self._read(content, f"{name}.{key}")
+                    for key, content in cells
+                ),
+            )
+
+        return self._within(value, read)
+
+    def _bound_method(self, value: MethodType, name: str) -> ArgumentType:
+        function = self._read(value.__func__, f"{name}.__func__")
+        return signature.MethodType(function, self._read(value.__self__, f"{name}.__self__"))
+
+    def _partial(self, value: functools.partial[Any], name: str) -> ArgumentType:
+        def read() -> ArgumentType:
+            target = value.func
+            constants: Collection[Any] = ()
+            if isinstance(target, FunctionType) and (names := constant_parameters(target)):
+                positional = target.__code__.co_varnames[: target.__code__.co_argcount]
+                constants = {*names, *(at for at, parameter in enumerate(positional) if parameter in names)}
+            return signature.PartialType(
+                self._read(target, f"{name}.func"),
+                self._each(enumerate(value.args), constants, name + ".args[{}]"),
+                tuple(zip(value.keywords, self._each(value.keywords.items(), constants, name + ".{}"), strict=True)),
+            )
+
+        return self._within(value, read)
+
+
+_Method = Callable[[Arguments, Any, str], ArgumentType]
+_methods: weakref.WeakKeyDictionary[type, _Method] = weakref.WeakKeyDictionary()
+# In order: a NumPy string is a str, an IntEnum is an int, and np.float64 is a float.
+_METHODS_BY_BASE: tuple[tuple[Any, _Method], ...] = (
+    (enum.Enum, Arguments._member),
+    (_CONSTANTS, Arguments._constant),
+    (np.void, Arguments._record),
+    (np.generic, Arguments._numpy_number),
+    ((int, float, complex), Arguments._python_number),
+    (tuple, Arguments._tuple),
+    (FunctionType, Arguments._function),
+    (MethodType, Arguments._bound_method),
+    (functools.partial, Arguments._partial),
+    (np.ndarray, Arguments._array),
+)
+
+
+def _method_for(value: Any) -> _Method:
+    kind = type(value)
+    if hasattr(kind, "__kernel_blob__"):
+        return Arguments._blob
+    if getattr(kind, "__kernel_constant__", False):
+        return Arguments._constant
+    for base, method in _METHODS_BY_BASE:
+        if issubclass(kind, base):
+            return method
+    if all(_is_written_in_python(base) or base is SimpleNamespace for base in kind.__mro__[:-1] or [object]):
+        return Arguments._instance
+    return Arguments._array if is_array(value) else Arguments._constant if callable(value) else Arguments._refuse
+
+
+def _is_written_in_python(cls: type) -> bool:
+    return cls.__module__ == "typing" or cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+@functools.lru_cache(maxsize=256)
+def _is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize > 0 and types.is_supported(dtype if dtype.isnative else dtype.newbyteorder("="))
+
+
+def slot_names(cls: type) -> list[str]:
+    member = type(FunctionType.__globals__)
+    bases = filter(_is_written_in_python, reversed(cls.__mro__))
+    return [name for base in bases for name, item in vars(base).items() if type(item) is member]
+
+
+def fields_of(instance: Any) -> dict[str, Any]:
+    """Return the attributes of an instance that a kernel sees."""
+    fields = {name: getattr(instance, name) for name in slot_names(type(instance)) if hasattr(instance, name)}
+    fields.update(getattr(instance, "__dict__", ()))
+    return {name: value for name, value in fields.items() if not name.startswith(HOST_ONLY_PREFIX)}
+
+
+def with_arrays(kinds: Any, arrays: Iterator[ArgumentType]) -> Any:
+    """Return argument types, or a tuple of them, with the next of `arrays` in place of each `SomeArray`."""
+    if isinstance(kinds, SomeArray):
+        return next(arrays)
+    if type(kinds) is tuple:
+        return tuple(with_arrays(item, arrays) for item in kinds)
+    if isinstance(kinds, ArgumentType) and kinds.children():
+        parts: Mapping[str, Any] = vars(kinds)
+        return type(kinds)(**{name: with_arrays(part, arrays) for name, part in parts.items()})
+    return kinds

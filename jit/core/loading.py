@@ -1,0 +1,153 @@
+"""A compiled variant loaded on one device, and its launches."""
+
+from __future__ import annotations
+
+import logging
+import re
+import struct
+import warnings
+from contextlib import nullcontext
+from types import FunctionType
+
+from bytewarp.core import reports
+from bytewarp.core.cache import keys
+from bytewarp.core.cache.store import Entry, Store
+from bytewarp.core.configuration import Configuration
+from bytewarp.core.options import Options
+from bytewarp.errors import PerformanceWarning
+from bytewarp.lowering import status
+from bytewarp.lowering.backends.cpu import crew
+from bytewarp.lowering.compiled import Compiled
+from bytewarp.runtime import (
+    Binary,
+    Call,
+    CpuFunction,
+    Device,
+    Function,
+    Launcher,
+    Module,
+    StatusBlock,
+    Stream,
+    assemble,
+    driver_version,
+)
+
+_STATUS_PARAMETERS = struct.Struct("=QQ")
+_ADVICE = re.compile(r"\(C75\d\d\).*")
+_SPILLS = re.compile(r"([1-9]\d*) bytes spill stores, (\d+) bytes spill loads")
+
+
+class Loaded:
+    """Code that is ready to run on `device`. It is unloaded when this is dropped."""
+
+    def __init__(self, compiled: Compiled, options: Options, device: Device, function: FunctionType) -> None:
+        self.compiled = compiled
+        self.device = device
+        self._options = options
+        code = function.__code__
+        self._name = code.co_name
+        self._token = reports.register(self, compiled.sites)
+        self._cpu_functions: dict[StatusBlock, Function] = {}
+        self.function: Function
+        if device.target == "cpu":
+            from bytewarp.lowering.backends.cpu.backend import load
+
+            self._native = load(compiled)
+            self.function = self._function_for(reports.shared_block(device))
+        else:
+            binary = _machine_code(compiled, device)
+            for message in assembler_warnings(binary.log):
+                text = f"{self._name}: {message}"
+                if str(function.__module__).startswith("bytewarp."):  # A user can do nothing about the library's code.
+                    logging.getLogger("bytewarp").info(text)
+                else:
+                    warnings.warn_explicit(text, PerformanceWarning, code.co_filename, code.co_firstlineno)
+            offsets = [slot.offset for slot in compiled.slots]
+            self.function = Module(device, binary.cubin).function(
+                compiled.entry, offsets, compiled.parameter_bytes, stack_bytes=compiled.stack_bytes
+            )
+            self.function.name = self._name
+
+    def _function_for(self, block: StatusBlock) -> Function:
+        if self.device.target != "cpu":
+            return self.function
+        if block not in self._cpu_functions:
+            self._cpu_functions[block] = CpuFunction(
+                self._name,
+                self._native.address,
+                self._native,
+                abort_address=block.address + status.ABORT,
+                shared_bytes=self.compiled.static_shared_bytes,
+                max_threads=self.compiled.max_threads or 1024,
+                loops=self.compiled.details.get("loops", True),
+                crew_code=crew.load,
+            )
+        return self._cpu_functions[block]
+
+    def status_parameters(self, block: StatusBlock) -> bytes:
+        """Return what follows the arguments in the parameter buffer."""
+        return _STATUS_PARAMETERS.pack(block.address, self._token) if self.compiled.has_status else b""
+
+    def bind(self, configuration: Configuration, stream: Stream, block: StatusBlock) -> Launcher:
+        """Check a launch's shape, and return what launches it with a whole parameter buffer."""
+        compiled, function = self.compiled, self._function_for(block)
+        return function.bind(
+            *configuration.shape_for(compiled, function),
+            stream,
+            configuration.shared_bytes + compiled.extra_shared_bytes,
+            cluster=compiled.cluster,
+            cooperative=self._options.cooperative or "cooperative" in compiled.traits,
+            dependent=self._options.dependent,
+        )
+
+    def run(self, configuration: Configuration, call: Call, written: list[str], arguments: bytes) -> None:
+        """Launch with arrays of any kind."""
+        stream = call.stream
+        reports.raise_pending(stream)
+        private = call.waits and self.compiled.has_status
+        with reports.borrowed_block(stream) if private else nullcontext(reports.shared_block(self.device)) as block:
+            launch = self.bind(configuration, stream, block)
+            call.begin(written)
+            if stream.recorded is not None:
+                stream.keep(self)
+            launch(arguments + self.status_parameters(block))
+            call.finish()
+
+    def waiting_launcher(self, configuration: Configuration, stream: Stream) -> Launcher:
+        """Return what runs a launch on the CPU, given the arguments' part of the buffer, and raises its error."""
+        prepared: dict[StatusBlock, tuple[Launcher, bytes]] = {}
+
+        def launch(arguments: bytes) -> None:
+            block = reports.take_block(self.device)
+            try:
+                if block not in prepared:
+                    prepared[block] = self.bind(configuration, stream, block), self.status_parameters(block)
+                run, tail = prepared[block]
+                run(arguments + tail)
+            except BaseException:
+                reports.abandon(block, stream)
+                raise
+            reports.give_back(block, self.device)
+
+        return launch
+
+
+def _machine_code(compiled: Compiled, device: Device) -> Binary:
+    if compiled.format != "ptx":
+        return Binary(compiled.code, "")
+    store, key = Store.default(), keys.digest("cubin", compiled.code, device.arch, driver_version())
+    if (entry := store.load(key)) is not None:
+        return Binary(entry.blobs[0], entry.record)
+    binary = assemble(device, compiled.code.decode())
+    store.save(key, Entry(binary.log, [binary.cubin]))
+    return binary
+
+
+def assembler_warnings(log: str) -> list[str]:
+    """Return what in ptxas's log costs speed."""
+    spills = [
+        f"registers spill to local memory ({stores} bytes stored and {loads} loaded by each thread); keep fewer values "
+        "alive, or allow more registers with max_threads, min_blocks or max_registers"
+        for stores, loads in _SPILLS.findall(log)
+    ]
+    return [*dict.fromkeys(f"ptxas: {advice}" for advice in _ADVICE.findall(log)), *spills[:1]]
