@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from bytewarp.lowering.status import Site
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.mir.ir import Parameter
+from bytewarp.tracer.mir.ir import Parameter
+from bytewarp.tracer.requests import Extra, Fact, extra_from_json, extra_to_json
 
 
 class Slot(NamedTuple):
@@ -46,9 +45,13 @@ class Compiled:
     code: bytes = field(repr=False)
     entry: str
     slots: tuple[Slot, ...]
-    """The module's parameters. If there are sites, the status block's address and the u64 token follow."""
+    """The arguments' parameters, then one for each of `extras`, then perhaps the status block's address and token."""
     written: tuple[int, ...]
     """The positions of the pointer and blob parameters through which the kernel may write."""
+    facts: tuple[Fact, ...] = ()
+    """The code is right only for launches in which all of these hold."""
+    extras: tuple[Extra, ...] = ()
+    """The parameters that each launch supplies besides its arguments."""
     sites: tuple[Site, ...] = ()
     traits: tuple[str, ...] = ()
     """The traits of its intrinsics, such as "cooperative"."""
@@ -78,11 +81,15 @@ class Compiled:
         """Return everything but the code and the timings."""
         data = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
         del data["code"], data["timings"]
-        return data | {"sites": [site.to_json() for site in self.sites]}
+        data["sites"] = [site.to_json() for site in self.sites]
+        data["extras"] = [extra_to_json(extra) for extra in self.extras]
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any], code: bytes) -> Compiled:
         fields: dict[str, Any] = {name: tuple(item) if isinstance(item, list) else item for name, item in data.items()}
         fields["slots"] = tuple(Slot(*slot) for slot in data["slots"])
         fields["sites"] = tuple(map(Site.from_json, data["sites"]))
+        fields["facts"] = tuple(Fact(*fact) for fact in data["facts"])
+        fields["extras"] = tuple(map(extra_from_json, data["extras"]))
         return cls(code=code, **fields)

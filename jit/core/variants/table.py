@@ -22,6 +22,7 @@ from bytewarp.core.cache.store import Store
 from bytewarp.core.options import Options
 from bytewarp.core.variants.explanation import explain
 from bytewarp.core.variants.variant import Request, Variant, compile_variant, load_variant, save_variant
+from bytewarp.tracer.requests import ParameterValues
 from bytewarp.tracer.signature import ArgumentType, ArrayType
 
 _MOST_SIGNATURES = 1024
@@ -79,7 +80,9 @@ class Table:
     def variants(self) -> list[Variant]:
         return [variant for variants in self._variants.values() for variant in variants]
 
-    def select(self, signature: Signature, overlaps: Overlaps, observe: bool = False) -> tuple[Variant, bool]:
+    def select(
+        self, signature: Signature, overlaps: Overlaps, observe: bool = False, values: ParameterValues = ()
+    ) -> tuple[Variant, bool]:
         """Return the variant for a call whose arrays at these positions overlap, and whether it was in memory."""
         variant = self._find(signature, overlaps)
         if variant is None:
