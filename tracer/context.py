@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Opcode, Operation, Value
+from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.reads import Reads
+from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Entry, Heap, Reference
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.options import TraceOptions
-    from bytewarp.tracer.reads import Reads
-    from bytewarp.tracer.semantics.rules import Rules
 
 _keys = itertools.count()
 
@@ -159,6 +157,10 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def attribute(self, owner: Abstract, name: str) -> Abstract:
         """Trace `owner.name`."""
+
+    @abc.abstractmethod
+    def builtin_attribute(self, owner: Abstract, name: str) -> Abstract | None:
+        """Return the library's attribute of a number, array or built-in container, or None if it has none."""
 
     @abc.abstractmethod
     def special(self, owner: Abstract, name: str) -> Abstract | None:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewarp.errors import CompileError, Error
 from bytewarp.tracer.values.abstract import Abstract, lift
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.context import Context
 
 
 class Primitive:
@@ -37,7 +34,7 @@ class Primitive:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
-    def apply(self, context: Context, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+    def apply(self, context: object, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
         try:
             bound = self.__signature__.bind(*arguments, **keywords)
         except TypeError as error:
@@ -53,5 +50,5 @@ class WithOnly(Primitive):
         super().__init__(rule)
         self.in_with = Primitive(rule)
 
-    def apply(self, context: Context, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+    def apply(self, context: object, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
         raise CompileError(f"{self.rule.__qualname__} cannot be called by hand", "write a `with` statement")

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from bytewarp.tracer.reads import Reads
+from bytewarp.tracer import library
+from bytewarp.tracer.reads import OVERLOADS, Reads
 
 _Implementation = TypeVar("_Implementation")
-
-TAUGHT: dict[str, tuple[tuple[Any, Any], ...]] = {}
-"""Pairs of a function and what stands for it, by the function's name. It is a root of every trace's reads, so both
-caches notice a change."""
 
 
 def _name(function: Any) -> str:
@@ -22,8 +18,6 @@ def _name(function: Any) -> str:
 
 def teach(function: Callable[..., Any]) -> Callable[[_Implementation], _Implementation]:
     """Return a decorator for the device function or intrinsic that kernels are to call in place of `function`."""
-    from bytewarp.tracer import library
-
     if not callable(function):
         raise TypeError(f"teach() takes the function that kernels are to call, not {function!r}")
     if library.implementation(function) is not None or _is_ours(function):
@@ -32,8 +26,8 @@ def teach(function: Callable[..., Any]) -> Callable[[_Implementation], _Implemen
     def register(implementation: _Implementation) -> _Implementation:
         if not callable(implementation) or implementation is function:
             raise TypeError(f"{_name(function)}() must be taught as another function, not as {implementation!r}")
-        others = [pair for pair in TAUGHT.get(_name(function), ()) if pair[0] is not function]
-        TAUGHT[_name(function)] = (*others, (function, implementation))
+        others = [pair for pair in OVERLOADS.get(_name(function), ()) if pair[0] is not function]
+        OVERLOADS[_name(function)] = (*others, (function, implementation))
         return implementation
 
     return register
@@ -45,5 +39,5 @@ def _is_ours(function: Any) -> bool:
 
 def lookup(reads: Reads, function: Any) -> Any:
     """Return what stands for a function, or None."""
-    pairs = None if _is_ours(function) else reads.entry(TAUGHT, _name(function))
+    pairs = None if _is_ours(function) else reads.entry(OVERLOADS, _name(function))
     return next((pair[1] for pair in pairs if pair[0] is function), None) if isinstance(pairs, tuple) else None

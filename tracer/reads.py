@@ -12,16 +12,12 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.overloads import TAUGHT
 from bytewarp.tracer.values.abstract import constant_key
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.signature import ArgumentType
 
 
 class _Missing(enum.Enum):
@@ -188,10 +184,19 @@ def fingerprint(value: Any) -> str:
     return f"instance of {fingerprint(kind)}"
 
 
-def roots(function: Callable[..., Any], arguments: Iterable[ArgumentType]) -> list[Any]:
+OVERLOADS: dict[str, tuple[tuple[Any, Any], ...]] = {}
+"""What `teach` has registered: pairs of a function and its device implementation, by the function's name. It is a root
+of every trace's reads, so both caches notice a change."""
+
+
+class _Argument(Protocol):
+    def objects(self) -> Iterable[Any]: ...
+
+
+def roots(function: Callable[..., Any], arguments: Iterable[_Argument]) -> list[Any]:
     """Return the objects from which all of a kernel's reads start."""
     given = [found for argument in arguments for found in argument.objects()]
-    return [function, vars(builtins), sys.modules, TAUGHT, *given]
+    return [function, vars(builtins), sys.modules, OVERLOADS, *given]
 
 
 class Reads:

@@ -6,18 +6,16 @@ import abc
 import enum
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Parameter, Value
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, NumberType, Scalar, Static
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.context import Context
 
 
 class ArgumentType(abc.ABC):

@@ -13,9 +13,10 @@ from typing import Any
 from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import reads as host
 from bytewarp.tracer.context import LimitExceeded, Unreachable
+from bytewarp.tracer.interpret.blocks import BlockTracer
 from bytewarp.tracer.interpret.calls import closure_of
 from bytewarp.tracer.interpret.findings import Notice, condensed, first_error
-from bytewarp.tracer.interpret.frame import RESULT, SHARED, Frame
+from bytewarp.tracer.interpret.frame import RESULT, SHARED
 from bytewarp.tracer.interpret.paths import Path
 from bytewarp.tracer.interpret.specialise import run
 from bytewarp.tracer.interpret.tracer import Tracer
@@ -101,7 +102,7 @@ def trace_function(
     tracer = Tracer(options, host.Reads(host.roots(function, ())))
     body = abstract.Body.of(getattr(function, "__code__", trace_function.__code__), {})
     entry = tracer.specialiser.new_function(body)
-    tracer.frame, tracer.block = Frame(tracer, body, entry), entry.blocks[0]
+    tracer.frame, tracer.block = BlockTracer(tracer, body, entry), entry.blocks[0]
 
     def parameter(leaf: Value) -> Value:
         entry.parameters.append(Value(leaf.type))

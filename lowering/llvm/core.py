@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewarp.lowering.llvm.builder import FALSE, Operand
+from bytewarp.lowering.llvm.target import Target
 from bytewarp.lowering.operations import POLL
-from bytewarp.lowering.status import WIDENED
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Opcode, Operation
 from bytewarp.tracer.types import BOOL, F32, Type
-
-if TYPE_CHECKING:
-    from bytewarp.lowering.llvm.emitter import Emitter
 
 _COLUMN = {"signed": 0, "unsigned": 1, "bool": 1, "pointer": 1, "float": 2}
 _INSTRUCTIONS = {
@@ -45,45 +42,45 @@ def _instruction(operation: Operation) -> str:
     return _INSTRUCTIONS[operation.opcode][_COLUMN[operation.operands[0].type.kind]]
 
 
-def _arithmetic(emitter: Emitter, operation: Operation, left: Operand, right: Operand) -> Operand:
+def _arithmetic(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
     instruction, type = _instruction(operation), operation.result.type
     if instruction in ("add", "sub", "mul") and operation.attributes.get("exact"):
         instruction += " nsw" if type.kind == "signed" else " nuw"
     return emitter.binary(instruction, left, right)
 
 
-def _shift(emitter: Emitter, operation: Operation, value: Operand, count: Operand) -> Operand:
+def _shift(emitter: Target, operation: Operation, value: Operand, count: Operand) -> Operand:
     # LLVM's oversized shift is poison, which is worse than unspecified. The mask folds away where it is not needed.
     return emitter.binary(_instruction(operation), value, emitter.binary("and", count, operation.result.type.bits - 1))
 
 
-def _compare(emitter: Emitter, operation: Operation, left: Operand, right: Operand) -> Operand:
+def _compare(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
     predicate = _instruction(operation)
     return emitter.compare(predicate, left, right)
 
 
-def _extreme(emitter: Emitter, operation: Operation, left: Operand, right: Operand) -> Operand:
+def _extreme(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
     return emitter.select(_compare(emitter, operation, left, right), left, right)
 
 
 def _generic(name: str, *extra: Operand) -> Callable[..., Operand]:
     """Return the lowering to an LLVM intrinsic that is overloaded on its result's type."""
 
-    def lower(emitter: Emitter, operation: Operation, *operands: Operand) -> Operand:
+    def lower(emitter: Target, operation: Operation, *operands: Operand) -> Operand:
         type = operation.result.type
         return emitter.call(type, f"llvm.{name}.{'f' if type.is_float else 'i'}{type.bits}", *operands, *extra)
 
     return lower
 
 
-def _math(emitter: Emitter, operation: Operation, *operands: Operand) -> Operand:
+def _math(emitter: Target, operation: Operation, *operands: Operand) -> Operand:
     name = operation.attributes["name"]
     if name in _EXACT_MATH:
         return _generic(_EXACT_MATH[name])(emitter, operation, *operands)
     return emitter.library_math(name + "f" * (operation.result.type is F32), operands)
 
 
-def convert(emitter: Emitter, value: Operand, source: Type, target: Type) -> Operand:
+def convert(emitter: Target, value: Operand, source: Type, target: Type) -> Operand:
     """Do what the MIR's `convert` does."""
     if source is target:
         return value
@@ -105,7 +102,7 @@ def convert(emitter: Emitter, value: Operand, source: Type, target: Type) -> Ope
     return emitter.cast("trunc" if target.bits < source.bits else "sext" if signed else "zext", value, target)
 
 
-def _offset(emitter: Emitter, operation: Operation, pointer: Operand, index: Operand) -> Operand:
+def _offset(emitter: Target, operation: Operation, pointer: Operand, index: Operand) -> Operand:
     scale = operation.attributes["scale"]
     element = f"i{8 * scale}" if scale in (1, 2, 4, 8) else f"[{scale} x i8]"
     base = emitter.pointer_to(element, pointer)
@@ -113,7 +110,7 @@ def _offset(emitter: Emitter, operation: Operation, pointer: Operand, index: Ope
     return emitter.cast("bitcast", emitter.let(base.type, f"getelementptr {element}, {base}, {index}"), pointer.type)
 
 
-def _pieces(emitter: Emitter, count: int, size: int, alignment: int) -> list[tuple[int, int, int]]:
+def _pieces(emitter: Target, count: int, size: int, alignment: int) -> list[tuple[int, int, int]]:
     """Split an access into runs that one instruction can move. Each is its first element, length and alignment."""
     pieces, first = [], 0
     while first < count:
@@ -124,7 +121,7 @@ def _pieces(emitter: Emitter, count: int, size: int, alignment: int) -> list[tup
     return pieces
 
 
-def _load(emitter: Emitter, operation: Operation, pointer: Operand) -> list[Operand]:
+def _load(emitter: Target, operation: Operation, pointer: Operand) -> list[Operand]:
     type = operation.results[0].type
     element = "i8" if type is BOOL else emitter.type(type)
     results = []
@@ -136,7 +133,7 @@ def _load(emitter: Emitter, operation: Operation, pointer: Operand) -> list[Oper
     return [emitter.compare("ne", byte, 0) for byte in results] if type is BOOL else results
 
 
-def _store(emitter: Emitter, operation: Operation, pointer: Operand, *operands: Operand) -> None:
+def _store(emitter: Target, operation: Operation, pointer: Operand, *operands: Operand) -> None:
     type = operation.operands[1].type
     values: Sequence[Operand] = [emitter.cast("zext", bit, "i8") for bit in operands] if type is BOOL else operands
     for first, length, alignment in _pieces(emitter, len(values), type.size, operation.attributes["alignment"]):
@@ -144,19 +141,7 @@ def _store(emitter: Emitter, operation: Operation, pointer: Operand, *operands: 
         emitter.store(value, emitter.offset(pointer, first * type.size) if first else pointer, alignment)
 
 
-def _check(emitter: Emitter, operation: Operation, condition: Operand, *values: Operand) -> None:
-    attributes = operation.attributes
-    widened = attributes.get("widened", ())
-    types = [value.type.name + WIDENED * (place in widened) for place, value in enumerate(operation.operands)][1:]
-    emitter.reporter.check(condition, attributes["exception"], attributes["message"], values, types)
-
-
-def _print(emitter: Emitter, operation: Operation, *values: Operand) -> None:
-    attributes, types = operation.attributes, [value.type.name for value in operation.operands]
-    emitter.reporter.print(attributes["message"], values, types, attributes.get("related", False))
-
-
-def _table(emitter: Emitter, operation: Operation) -> Operand:
+def _table(emitter: Target, operation: Operation) -> Operand:
     return emitter.table(operation.attributes["data"], operation.result.type, operation.attributes["alignment"])
 
 
@@ -181,8 +166,8 @@ CORE: dict[Opcode, Callable[..., Any]] = {
     ops.LOCAL: lambda emitter, it: emitter.local(it),
     ops.TABLE: _table,
     ops.CALL: lambda emitter, it, *operands: emitter.call_function(it, *operands),
-    ops.CHECK: _check,
-    ops.PRINT: _print,
+    ops.CHECK: lambda emitter, it, *operands: emitter.check(it, *operands),
+    ops.PRINT: lambda emitter, it, *operands: emitter.print(it, *operands),
     ops.ASSUME: lambda emitter, _, condition: emitter.call("void", "llvm.assume", condition),
     POLL: lambda emitter, _: emitter.poll_abort(),
 }

@@ -1,112 +1,54 @@
-"""Walks the MIR and writes LLVM IR. A back end subclasses it to say what differs between machines."""
+"""Walks the MIR and writes LLVM IR. A back end subclasses it, and fills in the methods of `Target`."""
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Sequence
 from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
-from bytewarp.lowering.llvm import floats
-from bytewarp.lowering.llvm.builder import FALSE, TRUE, Builder, Label, Operand, i32, struct_of
+from bytewarp.lowering.llvm.builder import FALSE, TRUE, Label, Operand, i32, struct_of
 from bytewarp.lowering.llvm.core import CORE
 from bytewarp.lowering.llvm.reports import Reporter
+from bytewarp.lowering.llvm.target import Target
+from bytewarp.lowering.status import WIDENED
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
-from bytewarp.tracer.types import Type
 
 
-class Emitter(Builder, abc.ABC):
+class Emitter(Target):
     """Emits one program. `emit_module` calls `emit_kernel`, which a subclass writes around `emit_body`.
 
     A function that was not inlined takes `context`, then its depth, then its own parameters. It returns a struct:
     whether the thread lives on, then its results.
     """
 
-    dialect: str
-    function_attributes = "nounwind"
-    widest_access = 16
-    """The most bytes that are loaded or stored as one vector."""
-
     def __init__(self, program: Program) -> None:
-        super().__init__()
-        self.program = program
+        super().__init__(program)
         self.function = program.module.kernel
-        self.operation: Operation
-        """The operation that is being emitted."""
-        self.context: dict[str, Operand] = {}
-        """Values that every function can see: "status" and "token" if the program has them, and a subclass's own."""
         self.values: dict[Value, Operand] = {}
         self.labels: dict[Block, Label] = {}
         self.reporter = Reporter(self)
         self.is_recursive = False
         self._depth = i32(0)
-        self._tables: dict[tuple[bytes, Type, int], Operand] = {}
         self._pending: list[Function] = []
         self._requested: set[str] = set()
 
-    # What a subclass says.
-
-    @abc.abstractmethod
-    def emit_kernel(self, function: Function) -> None:
-        """Define the entry point: fill `context`, then call `emit_body` with the parameters."""
-
-    @abc.abstractmethod
-    def leave_kernel(self) -> None:
-        """End the current block, in the kernel's own body, by ending the thread."""
-
-    @abc.abstractmethod
-    def position(self) -> Sequence[Operand]:
-        """Return the block's x, y and z and then the thread's, as i32."""
-
-    @abc.abstractmethod
-    def shared(self, operation: Operation) -> Operand:
-        """Return the pointer of a `shared` operation."""
-
-    @abc.abstractmethod
-    def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
-        """Call the C function of this name (with its "f" for float), for which LLVM has no exact instruction."""
-
-    def local(self, operation: Operation) -> Operand:
-        """Return the pointer of a `local` operation."""
-        pointer = self.allocate(max(operation.attributes["size"], 1), operation.attributes["alignment"])
-        return self.cast("addrspacecast", pointer, operation.result.type)
-
-    def widen(self, bits: Operand, source: Type) -> Operand:
-        """Convert a float below 32 bits to f32. The default needs no hardware support."""
-        return floats.widen(self, bits, source)
-
-    def narrow(self, value: Operand, target: Type) -> Operand:
-        """Round f32 or f64 to a float below 32 bits. The default needs no hardware support."""
-        return floats.narrow(self, value, target)
-
-    def float_to_integer(self, value: Operand, target: Type) -> Operand:
-        """Truncate, saturating, with NaN as 0."""
-        sign, source = "s" if target.kind == "signed" else "u", "f32" if value.type == "float" else "f64"
-        return self.call(target, f"llvm.fpto{sign}i.sat.i{target.bits}.{source}", value)
-
-    def break_off(self) -> None:
-        """Do what must come first on a path that ends the thread early."""
-
-    def raise_abort(self) -> None:
-        """Do whatever `poll_abort` needs of a failing thread, besides the status block's abort flag."""
-
     def poll_abort(self) -> None:
-        """End the thread if another has failed. A wait calls this each time that it has to go round again."""
         if "status" in self.context:
             self.end_thread_unless(self.compare("eq", self.reporter.read_abort(), 0))
 
-    def assembly(self, template: str, operation: Operation, operands: Sequence[Operand]) -> Sequence[Operand]:
-        """Emit a lowering that is a string."""
-        raise CompileError(f"{operation.opcode.name} is inline assembly, which the {self.dialect} back end cannot run")
+    def check(self, operation: Operation, condition: Operand, *values: Operand) -> None:
+        attributes = operation.attributes
+        widened = attributes.get("widened", ())
+        types = [value.type.name + WIDENED * (place in widened) for place, value in enumerate(operation.operands)][1:]
+        self.reporter.check(condition, attributes["exception"], attributes["message"], values, types)
 
-    def locate(self, operation: Operation) -> None:
-        """Note where the next instructions come from."""
-
-    # The walk.
+    def print(self, operation: Operation, *values: Operand) -> None:
+        attributes, types = operation.attributes, [value.type.name for value in operation.operands]
+        self.reporter.print(attributes["message"], values, types, attributes.get("related", False))
 
     def emit_module(self) -> None:
         self.emit_kernel(self.program.module.kernel)
@@ -176,7 +118,6 @@ class Emitter(Builder, abc.ABC):
         self.jump(self.labels[edge.target], *map(self.operand, edge.arguments))
 
     def end_thread(self) -> None:
-        """End the current block by ending the thread, from any function."""
         if self.function is self.program.module.kernel:
             self.leave_kernel()
         else:
@@ -190,15 +131,6 @@ class Emitter(Builder, abc.ABC):
         self.break_off()
         self.end_thread()
         self.start(onward)
-
-    def table(self, data: bytes, pointer: Type, alignment: int) -> Operand:
-        """Return a pointer to read-only bytes. Equal tables are stored once."""
-        key = data, pointer, alignment
-        if key not in self._tables:
-            content = 'c"\\' + data.hex("\\") + '"' if data else "zeroinitializer"
-            name = f"table{len(self._tables)}"
-            self._tables[key] = self.variable(name, "internal constant", len(data), content, alignment, pointer)
-        return self._tables[key]
 
     # Calls that were not inlined.
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering import status
 from bytewarp.lowering.llvm.builder import Label, Operand, i32, i64
+from bytewarp.lowering.llvm.target import Target
 from bytewarp.tracer.types import Type
-
-if TYPE_CHECKING:
-    from bytewarp.lowering.llvm.emitter import Emitter
 
 
 class Reporter:
     """A check costs its caller one branch. All of a function's checks share one cold block that writes the record."""
 
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: Target) -> None:
         self.emitter = emitter
         self._numbers: dict[status.Site, int] = {}
         self._failures: list[tuple[Label, int, Sequence[Operand]]] = []

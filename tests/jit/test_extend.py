@@ -13,7 +13,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import extend
 from bytewarp.extend import ops, types
-from bytewarp.tracer.overloads import TAUGHT
+from bytewarp.tracer.reads import OVERLOADS
 from tests.jit.support import evaluate, run_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extending"
@@ -28,10 +28,10 @@ def storing(function, **options):
 
 @pytest.fixture(autouse=True)
 def forget_what_was_taught():
-    before = dict(TAUGHT)
+    before = dict(OVERLOADS)
     yield
-    TAUGHT.clear()
-    TAUGHT.update(before)
+    OVERLOADS.clear()
+    OVERLOADS.update(before)
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)

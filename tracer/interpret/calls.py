@@ -7,25 +7,25 @@ import inspect
 import operator
 from collections.abc import Mapping, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, get_origin
+from typing import Any, get_origin
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import overloads
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import generators
+from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import classes, folding
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, Closure, Dict, Static, Tuple
 
-if TYPE_CHECKING:
-    from bytewarp.tracer.interpret.tracer import Tracer
-
 _CACHED = type(functools.cache(len))
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def call(tracer: Tracer, callee: Abstract, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+def call(
+    tracer: Interpreter, callee: Abstract, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract:
     callee = tracer.plain(callee)
     if isinstance(callee, Static):
         result = _call_host(tracer, callee.value, arguments, keywords)
@@ -48,12 +48,12 @@ def call(tracer: Tracer, callee: Abstract, arguments: Sequence[Abstract], keywor
 
 
 def _call_host(
-    tracer: Tracer, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+    tracer: Interpreter, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
 ) -> Abstract | None:
     reads = tracer.reads
     if isinstance(callee, Primitive):
         return callee.apply(tracer, arguments, keywords)
-    implementation = tracer.rules.implementation(callee)
+    implementation = tracer.dialect.implementation(callee)
     if implementation is None:
         implementation = overloads.lookup(reads, callee)
     if implementation is not None:
@@ -106,7 +106,7 @@ def closure_of(context: Context, function: Any, given: int) -> Closure:
 
 
 def _call_closure(
-    tracer: Tracer, closure: Closure, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+    tracer: Interpreter, closure: Closure, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
 ) -> Abstract:
     code = closure.tag.code
     if code.co_flags & _ASYNCHRONOUS:
@@ -115,7 +115,7 @@ def _call_closure(
     registers.update(zip(code.co_freevars, closure.items[2:], strict=True))
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.start(tracer, closure.tag, registers)
-    return tracer.specialiser.call(closure.tag, registers)
+    return tracer.enter(closure.tag, registers)
 
 
 def _bind(

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from bytewarp.tracer.context import Context
+from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Pending
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.values.abstract import EXHAUSTED, Abstract, Body, Dict, Generator, Reference, Static
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.interpret.frame import Frame
 
 _FINISHED = Static(-1)
 

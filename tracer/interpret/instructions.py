@@ -7,21 +7,19 @@ import difflib
 import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.decode.program import Instruction, Op
 from bytewarp.tracer.interpret import iteration
+from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.intrinsic import WithOnly
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import containers, patterns, text
 from bytewarp.tracer.semantics.presence import bound
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import UNBOUND, Abstract, Cell, Reference, Static, Tuple
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.interpret.frame import Frame
 
 
 def execute(frame: Frame, instruction: Instruction, arguments: list[Abstract]) -> Sequence[Abstract]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewarp.errors import PrecisionWarning
 from bytewarp.tracer import types
@@ -10,14 +10,12 @@ from bytewarp.tracer.context import LimitExceeded, NeedsConstant
 from bytewarp.tracer.decode.program import Loop, Op
 from bytewarp.tracer.interpret import iteration, limits
 from bytewarp.tracer.interpret.findings import first_error
+from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Scalar, Static, number_type
 from bytewarp.tracer.values.flatten import with_fresh_leaves
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.interpret.frame import Frame
 
 _OPTIMISTIC_PASSES = 4
 """Early passes forget the previous guess, so that `total = 0` can still become a uint32. Later ones only widen."""

@@ -9,13 +9,13 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import LimitExceeded, Unreachable
 from bytewarp.tracer.interpret import generators, limits
+from bytewarp.tracer.interpret.blocks import BlockTracer
 from bytewarp.tracer.interpret.findings import Finding, called_from, condensed
-from bytewarp.tracer.interpret.frame import RESULT, SHARED, Frame
+from bytewarp.tracer.interpret.frame import RESULT, SHARED, Interpreter
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Operation, Value
@@ -36,9 +36,6 @@ from bytewarp.tracer.values.abstract import (
     number_type,
 )
 from bytewarp.tracer.values.flatten import copy, flatten, private_to_generators
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.interpret.tracer import Tracer
 
 
 @dataclass(eq=False)
@@ -63,7 +60,7 @@ class _Runaway(Exception):
 
 
 class Specialiser:
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Interpreter) -> None:
         self.functions: dict[str, Function] = {}
         self._tracer = tracer
         self._summaries: dict[Hashable, _Summary] = {}
@@ -217,9 +214,9 @@ class Specialiser:
         return False
 
 
-def run(tracer: Tracer, body: Body, function: Function, entry: Path, resume: bool = False) -> list[Path]:
+def run(tracer: Interpreter, body: Body, function: Function, entry: Path, resume: bool = False) -> list[Path]:
     """Trace a body from the path `entry`, and return the paths that leave it."""
-    frame = tracer.frame = Frame(tracer, body, function)
+    frame = tracer.frame = BlockTracer(tracer, body, function)
     tracer.block, tracer.heap, frame.registers = entry.block, entry.heap, entry.registers
     tracer.location = frame.location_of(frame.program.blocks[0].instructions[0])
     pending: Pending = {}

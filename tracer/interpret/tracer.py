@@ -9,10 +9,10 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
-from bytewarp.tracer.context import Context
+from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.interpret import calls, instructions, iteration
-from bytewarp.tracer.interpret.findings import Finding, Notice
-from bytewarp.tracer.interpret.frame import Frame
+from bytewarp.tracer.interpret.findings import Notice
+from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.interpret.specialise import Specialiser
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.options import TraceOptions
@@ -21,19 +21,19 @@ from bytewarp.tracer.semantics import arrays, attributes, conversion, folding, o
 from bytewarp.tracer.semantics.rules import PYTHON, Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values import abstract, flatten
-from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift
+from bytewarp.tracer.values.abstract import Abstract, Array, Body, Static, lift
 from bytewarp.tracer.values.describe import describe
 
+_PLAIN = Dialect()
 
-class Tracer(Context):
-    frame: Frame
 
+class Tracer(Interpreter):
     def __init__(self, options: TraceOptions, reads: Reads) -> None:
         self.options = options
         self.reads = reads
         self.heap = {}
         self.location = None
-        self.findings: list[Finding] = []
+        self.findings = []
         self.steps = 0
         self.specialiser = Specialiser(self)
 
@@ -41,6 +41,14 @@ class Tracer(Context):
     def rules(self) -> Rules:
         rules = self.options.rules
         return rules if rules.types_own_code or not self.frame.internal else PYTHON
+
+    @property
+    def dialect(self) -> Dialect:
+        rules = self.rules
+        return rules if isinstance(rules, Dialect) else _PLAIN
+
+    def enter(self, body: Body, registers: Mapping[str, Abstract]) -> Abstract:
+        return self.specialiser.call(body, registers)
 
     def cast(self, value: Value, type: Type) -> Value:
         return conversion.cast(self, value, type)
@@ -122,10 +130,13 @@ class Tracer(Context):
 
     def operate(self, name: str, *operands: Any) -> Abstract:
         values = [lift(operand) for operand in operands]
-        return self.rules.operate(self, name, values) or operators.operate(self, name, values)
+        return self.dialect.operate(self, name, values) or operators.operate(self, name, values)
 
     def attribute(self, owner: Abstract, name: str) -> Abstract:
         return attributes.get(self, owner, name)
+
+    def builtin_attribute(self, owner: Abstract, name: str) -> Abstract | None:
+        return self.dialect.attribute(self, owner, name)
 
     def special(self, owner: Abstract, name: str) -> Abstract | None:
         return attributes.special(self, owner, name)

@@ -92,7 +92,7 @@ def find(context: Context, owner: Abstract, name: str) -> Abstract | None:
         result = _of_instance(context, owner, cls, name)
         if result is not None:
             return result
-    result = context.rules.attribute(context, owner, name)
+    result = context.builtin_attribute(owner, name)
     if result is None and isinstance(owner, Static) and type(owner.value) not in (list, dict, set):
         fixed = folding.is_immutable(owner.value)
         value = getattr(owner.value, name, MISSING) if fixed or callable(owner.value) else MISSING

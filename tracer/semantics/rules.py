@@ -1,4 +1,4 @@
-"""The typing rules that the tracer is given. A dialect subclasses `Rules`."""
+"""The typing rules that the tracer is given."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
-from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import WEAK_FLOAT, WEAK_INT, Abstract, NumberType, Static, number_type
 
 _BITWISE = ("and_", "or_", "xor")
@@ -74,10 +73,6 @@ class Rules:
         """Return the type in which `neg`, `pos`, `abs` or `invert` works."""
         return WEAK_INT if operand.weak and operand.type is types.BOOL else operand
 
-    def operate(self, context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
-        """Return the result of an operator that does not mean what it does in Python, or None."""
-        return None
-
     def unite(self, sides: Sequence[Any], merge: Callable[[Sequence[Any]], Abstract]) -> Abstract | None:
         """Return what a variable holds where paths meet, or None for the usual. A side that is None is never read."""
         return None
@@ -106,18 +101,6 @@ class Rules:
                     return None
                 result = result._replace(type=types.I64)
         return result
-
-    def implementation(self, callee: Any) -> Any:
-        """Return the Primitive or device function that stands for a host callable in kernels, or None."""
-        from bytewarp.tracer import library  # The library is built on the rest of the tracer.
-
-        return library.implementation(callee)
-
-    def attribute(self, context: Context, owner: Abstract, name: str) -> Abstract | None:
-        """Return an attribute of a number, array or built-in container, or None."""
-        from bytewarp.tracer import library
-
-        return library.attribute(context, owner, name)
 
 
 PYTHON = Rules()

@@ -6,12 +6,13 @@ import enum
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewarp.errors import Location
 from bytewarp.tracer import types
 from bytewarp.tracer.context import fresh_key
 from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
     Absent,
@@ -27,9 +28,6 @@ from bytewarp.tracer.values.abstract import (
     Static,
 )
 from bytewarp.tracer.values.describe import describe
-
-if TYPE_CHECKING:
-    from bytewarp.tracer.semantics.rules import Rules
 
 Sides = Sequence[Any]
 """An abstract value for each path, or None where that path's value can never be read."""

@@ -11,12 +11,12 @@ from bytewarp.cuda.semantics import foreign, functions, operators
 from bytewarp.cuda.semantics.numbers import dtype_of, primitive, promote, type_of, typed
 from bytewarp.tracer import library
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.semantics.rules import Rules
+from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, number_type
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class NumbaRules(Rules):
+class NumbaRules(Dialect):
     """The rules of one `cuda.jit` function."""
 
     fastmath: bool = False
