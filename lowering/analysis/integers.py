@@ -24,6 +24,17 @@ def hull(one: Interval, other: Interval) -> Interval:
     return min(one[0], other[0]), max(one[1], other[1])
 
 
+def _form_of(opcode: Opcode, a: Linear, b: Linear, bits: int) -> Linear | None:
+    """Return the result of an operation that is linear, as if it could not wrap."""
+    if opcode is ops.ADD or opcode is ops.SUBTRACT:
+        return plus(a, b, 1 if opcode is ops.ADD else -1)
+    if opcode is ops.MULTIPLY and not (a[0] and b[0]):
+        return plus(_ZERO, a, b[1]) if a[0] else plus(_ZERO, b, a[1])
+    if opcode is ops.SHIFT_LEFT and not b[0] and 0 <= b[1] < bits:
+        return plus(_ZERO, a, 1 << b[1])
+    return None
+
+
 def _interval_of(opcode: Opcode, a: Interval, b: Interval, bits: int) -> Interval | None:
     """Bound an operation that is not linear, as if it could not wrap."""
     if opcode is ops.MULTIPLY:
@@ -117,14 +128,7 @@ class Integers:
 
     def _binary(self, opcode: Opcode, result: Value, left: Value, right: Value) -> Value | None:
         a, b, facts = self.form(left), self.form(right), self.facts
-        exact = None
-        if opcode is ops.ADD or opcode is ops.SUBTRACT:
-            exact = plus(a, b, 1 if opcode is ops.ADD else -1)
-        elif opcode is ops.MULTIPLY and not (a[0] and b[0]):
-            exact = plus(_ZERO, a, b[1]) if a[0] else plus(_ZERO, b, a[1])
-        elif opcode is ops.SHIFT_LEFT and not b[0] and 0 <= b[1] < result.type.bits:
-            exact = plus(_ZERO, a, 1 << b[1])
-        if exact is not None:
+        if (exact := _form_of(opcode, a, b, result.type.bits)) is not None:
             interval = facts.interval(exact)
             if within(interval, LIMITS[result.type]) and len(exact[0]) <= _MOST_TERMS:
                 self.forms[result] = exact
@@ -170,6 +174,13 @@ class Integers:
         left, right = comparison.operands
         return plus(self._compared(left), self._compared(right), -1) if left.type in LIMITS else None
 
+    def _unwrapped(self, fits: Operation) -> tuple[Linear | None, Interval | None]:
+        """Return the form, if it is linear, and the bounds of the result that a `fits` asks about."""
+        opcode, (left, right) = ops.OVERFLOWING[fits.attributes["of"]], fits.operands
+        if (form := _form_of(opcode, self.form(left), self.form(right), left.type.bits)) is not None:
+            return form, self.facts.interval(form)
+        return None, _interval_of(opcode, self.interval(left), self.interval(right), left.type.bits)
+
     def decide(self, condition: Value, depth: int = _DEEPEST) -> bool | None:
         """Return a bool's value, if it can be proved here."""
         if isinstance(condition, Constant):
@@ -179,6 +190,9 @@ class Integers:
         if not depth or (definition := self._definitions.get(condition)) is None:
             return None
         opcode = definition.opcode
+        if opcode is ops.FITS:
+            interval = self._unwrapped(definition)[1]
+            return True if interval and within(interval, LIMITS[types.I64]) else None
         if opcode in ops.COMPARISONS and (difference := self._difference(definition)) is not None:
             at_most, opposite = self.facts.at_most, plus(_ZERO, difference, -1)
             if opcode is ops.LESS or opcode is ops.LESS_EQUAL:
@@ -212,6 +226,9 @@ class Integers:
             self.assume(operands[0], truth != operands[1].value, depth - 1)
         elif opcode is ops.SELECT and (first := self.decide(operands[0])) is not None:
             self.assume(operands[2 - first], truth, depth - 1)
+        elif opcode is ops.FITS and truth and (form := self._unwrapped(definition)[0]) is not None:
+            self.facts.learn(form, types.I64.maximum)
+            self.facts.learn(plus(_ZERO, form, -1), -types.I64.minimum)
         elif opcode in ops.COMPARISONS and operands[0].type in LIMITS:
             if truth and opcode in (ops.LESS, ops.LESS_EQUAL):
                 self._learn_sign(*operands)

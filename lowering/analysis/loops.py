@@ -23,6 +23,13 @@ class Counter(NamedTuple):
     """The bounds depend on nothing but constants and block parameters, such as an outer loop's counter."""
 
 
+def unclamped(value: Value, definitions: Mapping[Value, Operation]) -> Value:
+    """Return the counter behind the clamps that keep a step of a `range` from overflowing."""
+    while (made := definitions.get(value)) and "saturates" in made.attributes:
+        value = made.operands[0]
+    return value
+
+
 def find_counter(flow: Flow, body: list[Block], definitions: Mapping[Value, Operation]) -> Counter | None:
     """Return the counter of the loop with these blocks, the header first, if it counts upwards without wrapping."""
     header, inside = body[0], set(body)
@@ -51,7 +58,7 @@ def find_counter(flow: Flow, body: list[Block], definitions: Mapping[Value, Oper
     advance = definitions.get(following.pop())
     if following or advance is None or advance.opcode is not ops.ADD or not advance.attributes.get("exact"):
         return None
-    previous, step = map(unconverted, advance.operands)
+    previous, step = (unconverted(unclamped(operand, definitions)) for operand in advance.operands)
     varying = {it for block in body for it in block.parameters}
     varying.update(it for block in body for operation in block.operations for it in operation.results)
     if previous is not value or step in varying or stop in varying:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from bytewarp.lowering.analysis.facts import Interval, plus
 from bytewarp.lowering.analysis.integers import LIMITS, Integers, hull, within
+from bytewarp.lowering.analysis.loops import unclamped
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Operation, Value
@@ -124,7 +125,9 @@ class Ranges:
     def _step(self, value: Value, following: Value) -> int:
         """Return the likely sign of a loop parameter's change."""
         definition = self._definitions.get(following)
-        if definition is None or definition.opcode not in (ops.ADD, ops.SUBTRACT) or value not in definition.operands:
+        if definition is None or definition.opcode not in (ops.ADD, ops.SUBTRACT):
+            return 0
+        if all(unclamped(operand, self._definitions) is not value for operand in definition.operands):
             return 0
         negative = any(isinstance(operand, Constant) and operand.value < 0 for operand in definition.operands)
         return -1 if negative != (definition.opcode is ops.SUBTRACT) else 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bytewarp.lowering.llvm.builder import FALSE, Operand
+from bytewarp.lowering.llvm.builder import FALSE, TRUE, Operand
 from bytewarp.lowering.llvm.target import Target
 from bytewarp.lowering.operations import POLL
 from bytewarp.tracer.mir import operations as ops
@@ -52,6 +52,15 @@ def _arithmetic(emitter: Target, operation: Operation, left: Operand, right: Ope
 def _shift(emitter: Target, operation: Operation, value: Operand, count: Operand) -> Operand:
     # LLVM's oversized shift is poison, which is worse than unspecified. The mask folds away where it is not needed.
     return emitter.binary(_instruction(operation), value, emitter.binary("and", count, operation.result.type.bits - 1))
+
+
+def _fits(emitter: Emitter, operation: Operation, left: Operand, right: Operand) -> Operand:
+    opcode = ops.OVERFLOWING[operation.attributes["of"]]
+    if opcode is ops.SHIFT_LEFT:
+        count = emitter.binary("and", right, 63)
+        return emitter.compare("eq", emitter.binary("ashr", emitter.binary("shl", left, count), count), left)
+    outcome = emitter.call("{i64, i1}", f"llvm.s{_INSTRUCTIONS[opcode][0]}.with.overflow.i64", left, right)
+    return emitter.binary("xor", emitter.unpack(outcome, ["i64", "i1"])[1], TRUE)
 
 
 def _compare(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
@@ -151,6 +160,7 @@ CORE: dict[Opcode, Callable[..., Any]] = {
     **dict.fromkeys((ops.SHIFT_LEFT, ops.SHIFT_RIGHT), _shift),
     **dict.fromkeys((ops.MINIMUM, ops.MAXIMUM), _extreme),
     **dict.fromkeys(ops.COMPARISONS, _compare),
+    ops.FITS: _fits,
     ops.NEGATE: lambda emitter, _, value: emitter.let(value.type, f"fneg {value}"),
     ops.FMA: _generic("fma"),
     ops.POPCOUNT: _generic("ctpop"),

@@ -48,8 +48,10 @@ def _binary(at: Cursor, operation: Operation) -> Value | None:
         return None
     if isinstance(left, Constant):
         if isinstance(right, Constant) and opcode in _EVALUATE:
-            return wrapped(type, _EVALUATE[opcode](left.value, right.value))
-        if opcode in _COMMUTATIVE:
+            exact = _EVALUATE[opcode](left.value, right.value)
+            result = wrapped(type, exact)
+            return None if result.value != exact and "overflow" in operation.attributes else result
+        if opcode in _COMMUTATIVE and operation.attributes.get("overflow") != "saturate":
             operation.operands = [left, right] = [right, left]
     if not isinstance(right, Constant):
         return None

@@ -10,7 +10,9 @@ from __future__ import annotations
 from bytewarp.tracer.mir.ir import Effect, Opcode
 
 _WRAPS = """Integers wrap, unless the attribute `exact` promises that they need not. `small` promises that the result
-is an element's offset, which fits i32 whenever memory is accessed through it. Floats round once."""
+is an element's offset, which fits i32 whenever memory is accessed through it. On i64, `overflow` says what
+happens instead of wrapping: "fail", unless only low bits are used, or for `add` "saturate". It is spelt out in other
+operations before the passes run. Floats round once."""
 
 ADD = Opcode("add", doc=f"a + b. {_WRAPS}")
 SUBTRACT = Opcode("subtract", doc=f"a - b. {_WRAPS}")
@@ -22,10 +24,10 @@ FMA = Opcode("fma", doc="a * b + c for floats, rounded once.")
 AND = Opcode("and", doc="a & b, for integers and bools.")
 OR = Opcode("or", doc="a | b, for integers and bools.")
 XOR = Opcode("xor", doc="a ^ b, for integers and bools.")
-SHIFT_LEFT = Opcode("shift_left", doc="a << b. The result is unspecified unless 0 <= b < bits.")
+SHIFT_LEFT = Opcode("shift_left", doc="a << b, unspecified unless 0 <= b < bits. It takes `overflow` as `add` does.")
 SHIFT_RIGHT = Opcode("shift_right", doc="a >> b. The result is unspecified unless 0 <= b < bits.")
-MINIMUM = Opcode("minimum", doc="The lesser of two integers.")
-MAXIMUM = Opcode("maximum", doc="The greater of two integers.")
+MINIMUM = Opcode("minimum", doc="The lesser of two integers. `saturates` marks the clamp before a range's step.")
+MAXIMUM = Opcode("maximum", doc="The greater of two integers. It takes `saturates` too.")
 POPCOUNT = Opcode("popcount", doc="The number of set bits, in the operand's type.")
 LEADING_ZEROS = Opcode(
     "leading_zeros", doc="The number of clear bits above the highest set one, in the operand's type."
@@ -37,6 +39,7 @@ EQUAL = Opcode("equal", doc="a == b, as a bool. Also for bools.")
 NOT_EQUAL = Opcode("not_equal", doc="a != b, as a bool: true for NaN. Also for bools.")
 LESS = Opcode("less", doc="a < b, as a bool.")
 LESS_EQUAL = Opcode("less_equal", doc="a <= b, as a bool.")
+FITS = Opcode("fits", doc="Whether the operation named `of`, one of OVERFLOWING, does not wrap on these two i64.")
 SELECT = Opcode("select", doc="b if a else c, for any type.")
 
 CONVERT = Opcode(
@@ -84,6 +87,7 @@ EXIT = Opcode("exit", Effect.ORDER, doc="Ends the thread, from any function. It 
 
 TERMINATORS = frozenset({JUMP, BRANCH, RETURN, EXIT})
 COMPARISONS = frozenset({EQUAL, NOT_EQUAL, LESS, LESS_EQUAL})
+OVERFLOWING = {opcode.name: opcode for opcode in (ADD, SUBTRACT, MULTIPLY, SHIFT_LEFT)}
 
 MATH_FUNCTIONS: dict[str, int] = {
     **dict.fromkeys("fabs sqrt cbrt floor ceil trunc rint exp exp2 expm1 log log2 log10 log1p logb".split(), 1),

@@ -19,7 +19,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.mir.printer import format_operation
-from bytewarp.tracer.types import BOOL, F16, F32, F64, GENERIC, I32, U64, Type
+from bytewarp.tracer.types import BOOL, F16, F32, F64, GENERIC, I32, I64, U64, Type
 
 _INTEGERS = frozenset(type for type in types.NUMBERS if type.is_integer)
 _FLOATS = frozenset({F32, F64})
@@ -66,6 +66,7 @@ _RULES: dict[Opcode, _Rule] = {
     **dict.fromkeys((ops.LESS, ops.LESS_EQUAL), _uniform(2, _REALS, BOOL)),
     **dict.fromkeys((ops.ASSUME, ops.BRANCH), lambda a, r, _: a == [BOOL] and not r),
     **dict.fromkeys((ops.JUMP, ops.EXIT), lambda a, r, _: not a and not r),
+    ops.FITS: lambda a, r, it: a == [I64, I64] and r == [BOOL] and it["of"] in ops.OVERFLOWING,
     ops.NEGATE: _uniform(1, _FLOATS),
     ops.FMA: _uniform(3, _FLOATS),
     ops.MATH: _math,
