@@ -54,7 +54,7 @@ def _shift(emitter: Target, operation: Operation, value: Operand, count: Operand
     return emitter.binary(_instruction(operation), value, emitter.binary("and", count, operation.result.type.bits - 1))
 
 
-def _fits(emitter: Emitter, operation: Operation, left: Operand, right: Operand) -> Operand:
+def _fits(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
     opcode = ops.OVERFLOWING[operation.attributes["of"]]
     if opcode is ops.SHIFT_LEFT:
         count = emitter.binary("and", right, 63)

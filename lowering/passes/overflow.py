@@ -80,7 +80,7 @@ def _operand_demands(operation: Operation, bits: int) -> list[int]:
 class _Lowering:
     """A mask that is not a constant drops the high bits only if it is not negative, which shows at run time.
 
-    So each value of which exactly 64 bits are demanded gets a flag that says whether it fits, and the `and` tests these.
+    So each value of which exactly 64 bits are demanded gets a flag that says whether it fits, which the `and` tests.
     """
 
     def __init__(self, function: Function) -> None:
