@@ -5,7 +5,7 @@ EXTRAS ?= dev
 BIN := $(VENV)/bin
 FOLDERS := tracer lowering runtime
 
-.PHONY: run test bench lint format typing clean
+.PHONY: run test bench lint format generate typing clean
 
 run: $(VENV)/.installed
 	$(BIN)/python -m bytewarp demo $(ARGS)
@@ -19,11 +19,18 @@ bench: $(VENV)/.installed-$(EXTRAS)
 lint: $(VENV)/.installed-$(EXTRAS) typing
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	MYPYPATH=.typing $(BIN)/mypy -p bytewarp
+	MYPYPATH=.typing $(BIN)/mypy -p bytewarp -m tests.typed_kernel
 
 format: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
+
+# Rewrites the files that are made from declarations and docstrings. A test fails when one is out of date.
+generate: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/python -m bytewarp.lowering.intrinsics.reference > docs/intrinsics-reference.md
+	$(BIN)/python -m bytewarp.cli.generate.host_api > docs/host-api.md
+	$(BIN)/python -m bytewarp.cli.generate.stubs > jit/__init__.pyi
+	$(BIN)/ruff format --quiet jit/__init__.pyi
 
 # Type checkers and editors do not follow the package-dir mapping, so give them links in the installed shape.
 typing:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.types import U32, Type
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, from_ssa
+
+Int = Annotated[Abstract, "int"]
+Bool = Annotated[Abstract, "bool"]
+"""Results of rules. The second argument of `Annotated` is the type that the generated stubs give the result."""
 
 ALL_LANES = 0xFFFFFFFF
 SCOPES = {"block": "cta", "cluster": "cluster", "device": "gpu", "system": "sys"}

@@ -6,14 +6,12 @@ from typing import Any
 
 from bytewarp.lowering.backends.cpu.records import Block, Thread
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.intrinsics.arguments import choice, example, weak_int
+from bytewarp.lowering.intrinsics.arguments import Int, choice, example, weak_int
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Operation
 from bytewarp.tracer.types import I32, I64
 from bytewarp.tracer.values.abstract import Abstract
-
-__all__ = ["block_dim", "block_idx", "global_id", "global_size", "grid_dim", "thread_idx"]
 
 _BLOCK_LIMITS = (1024, 1024, 64)
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -43,7 +41,7 @@ def _axis(context: Context, axis: Abstract) -> int:
 def _coordinates(name: str, least: int, limits: tuple[int, int, int], doc: str) -> Any:
     """Return an object whose `x`, `y` and `z` read a register."""
 
-    def rule(context: Context, axis: Abstract) -> Abstract:
+    def rule(context: Context, axis: Abstract) -> Int:
         return weak_int(context, context.emit(register, [], [I32], axis=_axis(context, axis))[0])
 
     def lower(emitter: Any, operation: Operation) -> Operand:
@@ -82,7 +80,7 @@ grid_dim = _coordinates("grid_dim", 1, _GRID_LIMITS, "The blocks along each axis
 def _global(name: str, blocks: str, threads: str | None, doc: str) -> Intrinsic:
     """Declare `blocks * block_dim + threads`, in 32 bits where the launch allows."""
 
-    def rule(context: Context, axis: Any = 0) -> Abstract:
+    def rule(context: Context, axis: Any = 0) -> Int:
         type = I32 if context.options.small_grid else I64
         return weak_int(context, context.emit(declared, [], [type], axis=_axis(context, axis))[0])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -21,7 +22,8 @@ _HEADING = """# Intrinsics reference
 declarations. [Intrinsics](intrinsics.md) is the guide. Every name is an attribute of `bytewarp`, and works only in
 kernels unless it says otherwise."""
 
-_CONSTRUCTORS = ("of",)
+CONSTRUCTORS = ("of",)
+"""Members that build an instance, and so are called on the class."""
 
 _OPERATIONS = """## Operations
 
@@ -45,7 +47,9 @@ def declarations() -> list[Intrinsic]:
     ]
 
 
-def _default(value: Any) -> str:
+def default_text(value: Any) -> str:
+    if value is ...:
+        return "..."
     if callable(value):
         return f"{value.__module__.lstrip('_').replace('numpy', 'np')}.{value.__name__}"
     return f"0x{value:X}" if isinstance(value, int) and value > 0xFFFF else repr(value).replace("'", '"')
@@ -58,26 +62,25 @@ def _signature(function: Any, is_method: bool) -> str:
             texts.append("*")
         starred |= parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
         stars = "*" * (parameter.kind is parameter.VAR_POSITIONAL) + "**" * (parameter.kind is parameter.VAR_KEYWORD)
-        default = "" if parameter.default is parameter.empty else f"={_default(parameter.default)}"
+        default = "" if parameter.default is parameter.empty else f"={default_text(parameter.default)}"
         texts.append(stars + parameter.name + default)
     return f"({', '.join(texts)})"
 
 
-def _entries(name: str, value: Any, is_method: bool = False) -> Iterator[str]:
+def entries(name: str, value: Any, is_method: bool = False) -> Iterator[str]:
     """Yield the paragraphs for a public name, and for its members."""
     doc = inspect.cleandoc(value.__doc__ or "")
     if isinstance(value, ModuleType):
         yield f"### `{name}`\n\n{doc}"
         for member in value.__all__:
-            yield from _entries(f"{name}.{member}", getattr(value, member))
+            yield from entries(f"{name}.{member}", getattr(value, member))
         return
     can_call = "__init__" in vars(value) if isinstance(value, type) else callable(value)
     call = f"`{name}{_signature(value, is_method) if can_call else ''}`"
     yield f"{'####' if '.' in name else '###'} {call}\n\n{doc}"
     for member, item in vars(value).items() if isinstance(value, type) else ():
         if not member.startswith("_") and isinstance(item, FunctionType | Primitive | property) and item.__doc__:
-            # A primitive's first parameter names its instance, unless it builds one and is called on the class.
-            yield from _entries(f"{name}.{member}", item, is_method=member not in _CONSTRUCTORS)
+            yield from entries(f"{name}.{member}", item, is_method=member not in CONSTRUCTORS)
 
 
 def _row(declared: Intrinsic) -> str:
@@ -95,11 +98,13 @@ def _row(declared: Intrinsic) -> str:
 
 def page() -> str:
     parts = [_HEADING]
-    for home in dict.fromkeys(intrinsics.PUBLIC.values()):
-        module = importlib.import_module(home)
-        parts.append(f"## {home.rpartition('.')[2].capitalize()}\n\n{inspect.cleandoc(module.__doc__ or '')}")
-        for name in (name for name, place in intrinsics.PUBLIC.items() if place == home):
-            parts += _entries(name, getattr(module, name))
+    for group, homes in itertools.groupby(intrinsics.EXPORTS, lambda home: home.partition(".")[0]):
+        summary = inspect.getdoc(importlib.import_module(f"{intrinsics.__name__}.{group}"))
+        parts.append(f"## {group.capitalize()}\n\n{summary}")
+        for home in homes:
+            names = intrinsics.EXPORTS[home].split()
+            module = __import__(f"{intrinsics.__name__}.{home}", fromlist=names)
+            parts += [entry for name in names for entry in entries(name, getattr(module, name))]
     parts.append("\n".join((_OPERATIONS, *map(_row, declarations()))))
     return "\n\n".join(part.strip() for part in parts) + "\n"
 

@@ -9,15 +9,13 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
-from bytewarp.lowering.intrinsics.arguments import example, whole_number, word
+from bytewarp.lowering.intrinsics.arguments import Int, example, whole_number, word
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Operation, Value
 from bytewarp.tracer.types import I64, Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static, Tuple, number_type
-
-__all__ = ["clock", "nanoseconds", "sleep", "inline_ptx"]
 
 _TIME_UTC = Operand("i32", "1")
 
@@ -30,7 +28,7 @@ def _time_on_cpu(emitter: Any, _: Operation) -> Any:
 
 
 @intrinsic(effects=Effect.ORDER, nvptx="mov.u64 $0, %clock64;", cpu=_time_on_cpu)
-def clock(context: Context) -> Scalar:
+def clock(context: Context) -> Int:
     """Return the cycle count of the multiprocessor that runs this thread. On the CPU, a cycle is a nanosecond."""
     return Scalar(context.emit(clock, [], [I64])[0], weak=True)
 
@@ -39,7 +37,7 @@ clock.example = example(lambda _: clock(), "int64")
 
 
 @intrinsic(effects=Effect.ORDER, nvptx="mov.u64 $0, %globaltimer;", cpu=_time_on_cpu)
-def nanoseconds(context: Context) -> Scalar:
+def nanoseconds(context: Context) -> Int:
     """Return the time on a clock that all threads share. It may tick as seldom as once a microsecond."""
     return Scalar(context.emit(nanoseconds, [], [I64])[0], weak=True)
 

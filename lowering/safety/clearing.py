@@ -12,7 +12,7 @@ import numpy as np
 from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
 from bytewarp.lowering.intrinsics.emulation import view
-from bytewarp.lowering.intrinsics.memory import dynamic_shared
+from bytewarp.lowering.intrinsics.memory.spaces import dynamic_shared
 from bytewarp.lowering.intrinsics.position import block_size, thread_rank
 from bytewarp.lowering.safety.races import Contested
 from bytewarp.lowering.safety.symbols import BlockShape, Subject

@@ -8,7 +8,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic, intrinsic
-from bytewarp.lowering.intrinsics.arguments import example, reinterpret, weak_int, word
+from bytewarp.lowering.intrinsics.arguments import Int, example, reinterpret, weak_int, word
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
@@ -50,19 +50,19 @@ def _unsigned(context: Context, value: Abstract) -> Value:
 
 
 @Primitive
-def popcount(context: Context, value: Abstract) -> Abstract:
+def popcount(context: Context, value: Abstract) -> Int:
     """Return the number of set bits."""
     return weak_int(context, context.compute(ops.POPCOUNT, _unsigned(context, value)))
 
 
 @Primitive
-def leading_zeros(context: Context, value: Abstract) -> Abstract:
+def leading_zeros(context: Context, value: Abstract) -> Int:
     """Return the number of clear bits above the highest set one. For 0, that is the width."""
     return weak_int(context, context.compute(ops.LEADING_ZEROS, _unsigned(context, value)))
 
 
 @Primitive
-def trailing_zeros(context: Context, value: Abstract) -> Abstract:
+def trailing_zeros(context: Context, value: Abstract) -> Int:
     """Return the number of clear bits below the lowest set one. For 0, that is the width."""
     number = _unsigned(context, value)
     clear = context.compute(ops.XOR, number, Constant(number.type, number.type.maximum))

@@ -13,7 +13,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic, Needs, intrinsic
 from bytewarp.lowering.intrinsics.arguments import bits_of, example
-from bytewarp.lowering.intrinsics.memory import load
+from bytewarp.lowering.intrinsics.memory.access import load
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context

@@ -15,7 +15,8 @@ import numpy as np
 from bytewarp.lowering.intrinsics.arithmetic.bits import trailing_zeros
 from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_count, sync_threads
-from bytewarp.lowering.intrinsics.memory import atomic, shared
+from bytewarp.lowering.intrinsics.memory import atomic
+from bytewarp.lowering.intrinsics.memory.spaces import shared
 from bytewarp.lowering.intrinsics.position import block_size as size
 from bytewarp.lowering.intrinsics.position import thread_rank as rank
 from bytewarp.tracer import types

@@ -10,8 +10,8 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.backends.cpu.records import Block, Reason, Thread
 from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import choice, example, weak_int
-from bytewarp.lowering.intrinsics.memory import shared
+from bytewarp.lowering.intrinsics.arguments import Int, choice, example, weak_int
+from bytewarp.lowering.intrinsics.memory.spaces import shared
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
@@ -25,10 +25,10 @@ _HOPPER = Needs(90, 78)
 
 
 def _register(name: str, register: str, bounds: tuple[int, int], behaviour: Any, doc: str) -> Intrinsic:
-    def whole(context: Context) -> Abstract:
+    def whole(context: Context) -> Int:
         return weak_int(context, context.emit(declared, [], [I32])[0])
 
-    def by_axis(context: Context, axis: Any = 0) -> Abstract:
+    def by_axis(context: Context, axis: Any = 0) -> Int:
         letter = "xyz"[choice(context, axis, "the axis", (0, 1, 2))]
         return weak_int(context, context.emit(declared, [], [I32], axis=letter)[0])
 

@@ -15,6 +15,8 @@ from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic, Needs, int
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import (
     ALL_LANES,
+    Bool,
+    Int,
     choice,
     example,
     from_bits,
@@ -56,7 +58,7 @@ def _holds_own_lane(mask: Any) -> Any:
     nvptx=lambda emitter, _: emitter.special_register("laneid"),
     cpu=Expansion(cpu.lane),
 )
-def lane(context: Context) -> Abstract:
+def lane(context: Context) -> Int:
     """Return the thread's place in its warp, from 0 to 31."""
     return weak_int(context, context.emit(lane, [], [I32])[0])
 
@@ -249,7 +251,7 @@ def _elect_on_gpu(emitter: Any, _: Operation, mask: Operand) -> Any:
     cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0),
     **_COLLECTIVE,
 )
-def elect(context: Context, mask: Any = ALL_LANES) -> Scalar:
+def elect(context: Context, mask: Any = ALL_LANES) -> Bool:
     """Return True in exactly one lane, the same one each time for one mask."""
     native = Architecture.parse(context.options.arch).sm >= 90
     return Scalar(context.emit(elect, [_mask(context, mask)], [BOOL], native=native)[0], weak=True)

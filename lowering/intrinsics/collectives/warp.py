@@ -66,7 +66,7 @@ __all__ = [
 STEPS = (1, 2, 4, 8, 16)
 
 
-def index() -> Any:
+def index() -> int:
     """Return the warp's place in its block. All lanes must call it, which lets the compiler know that they agree."""
     return int(shuffle(np.uint32(thread_rank() >> 5), 0)) & 31
 
@@ -197,6 +197,10 @@ class Group:
     It has `size`, `rank` and `mask`, and as methods the warp's `sync`, shuffles, votes, reductions and scans, which
     count lanes from the group's first. The groups of a warp need not call them together.
     """
+
+    size: int
+    rank: int
+    mask: Any
 
     def __init__(self, size: int) -> None:
         self.size = _width(size)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import choice, is_none
+from bytewarp.lowering.intrinsics.arguments import Bool, choice, is_none
 from bytewarp.lowering.intrinsics.tensor.arguments import (
     NOTHING,
     SYNCHRONISES,
@@ -177,7 +177,7 @@ def _emit_test(context: Context, barrier: Abstract, parity: Abstract, scope: Abs
     validate=check_states,
     cpu=Expansion(_test_on_cpu),
 )
-def test(context: Context, barrier: Abstract, parity: Abstract, *, scope: Any = "block") -> Abstract:
+def test(context: Context, barrier: Abstract, parity: Abstract, *, scope: Any = "block") -> Bool:
     """Say whether the mbarrier's phase of this parity, 0 or 1, has completed."""
     return _emit_test(context, barrier, parity, scope, False)
 
@@ -240,7 +240,7 @@ def _allocate(context: Context, count: int) -> Scalar:
 
 
 @Primitive
-def mbarrier(context: Context) -> Abstract:
+def mbarrier(context: Context) -> Annotated[Abstract, "MBarrier"]:
     """Return an uninitialised `MBarrier`, one for each block."""
     return Struct.of(MBarrier, {"_pointer": _allocate(context, 1)})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def _pack(context: Context, elements: Sequence[Abstract], type: Type) -> Value:
     return word
 
 
-def _of(context: Context, values: Abstract, dtype: Any = None) -> Abstract:
+def _of(context: Context, values: Abstract, dtype: Any = None) -> Annotated[Abstract, "Fragment"]:
     """Return a `Fragment` of these numbers, converted to `dtype`. That defaults to the first number's own."""
     elements = context.unpack(values)
     if not elements:
@@ -138,7 +138,9 @@ def _load_on_cpu(pointer: Any, count: int, transpose: bool) -> Any:
 
 
 @intrinsic(effects=Effect.READ | Effect.ORDER, convergent=True, needs=Needs(sm=75, ptx=65), cpu=Expansion(_load_on_cpu))
-def load_matrix(context: Context, source: Abstract, index: Abstract, count: Any = 4, transpose: Any = False) -> Any:
+def load_matrix(
+    context: Context, source: Abstract, index: Abstract, count: Any = 4, transpose: Any = False
+) -> Annotated[Abstract, "Fragment"]:
     """Load 1, 2 or 4 matrices of 8 rows of 16 bytes from a `Tile` or a shared array, as a warp (`ldmatrix`).
 
     Lane `8 * m + r` gives the index of row `r` of matrix `m`. Register `m` of the `Fragment` in lane `l` gets the

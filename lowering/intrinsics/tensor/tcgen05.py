@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -124,7 +124,9 @@ class TensorMemory:
 
 
 @Primitive
-def tensor_memory(context: Context, columns: Abstract, dtype: Any = np.float32) -> Abstract:
+def tensor_memory(
+    context: Context, columns: Abstract, dtype: Any = np.float32
+) -> Annotated[Abstract, "tcgen05.TensorMemory"]:
     """Return an unallocated `TensorMemory` of float32 or int32, one for each block."""
     count, element = choice(context, columns, "the columns", (32, 64, 128, 256, 512)), context.dtype(dtype)
     if types.from_dtype(element) not in _SUMS_CODES:

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -265,7 +265,7 @@ def lay_out(type: Type, shape: tuple[int, ...], swizzle: int | None) -> Geometry
 
 
 @Primitive
-def shared_tile(context: Context, shape: Abstract, dtype: Abstract, swizzle: Any = None) -> Abstract:
+def shared_tile(context: Context, shape: Abstract, dtype: Abstract, swizzle: Any = None) -> Annotated[Abstract, "Tile"]:
     """Return a `Tile` of uninitialised shared memory, one for each block.
 
     With no swizzle it is a plain C-ordered array. A swizzle of 32, 64 or 128 bytes spreads the rows over the banks;

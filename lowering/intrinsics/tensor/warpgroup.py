@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
 from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.collectives import warp
@@ -19,12 +17,12 @@ _NEEDS = Needs(ptx=80, only=(90, 100, 103, 110, 120, 121))
 _COUNTS = range(24, 257, 8)
 
 
-def index() -> Any:
+def index() -> int:
     """Return the warpgroup's place in its block. All lanes must call it, so that the compiler knows they agree."""
     return warp.index() >> 2
 
 
-def thread() -> Any:
+def thread() -> int:
     """Return the thread's place in its warpgroup."""
     return thread_rank() % THREADS
 

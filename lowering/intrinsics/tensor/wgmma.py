@@ -47,6 +47,9 @@ class Accumulator:
     accumulator and covers that product, reading or assigning them is a compile error.
     """
 
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
     def __init__(self, columns: int, dtype: Any = np.float32) -> None:
         self.shape, self.dtype, self._sums = _zeros(columns, dtype)
 

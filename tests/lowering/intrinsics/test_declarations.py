@@ -9,7 +9,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.lowering.architecture import Architecture
-from bytewarp.lowering.intrinsics import PUBLIC, reference
+from bytewarp.lowering.intrinsics import EXPORTS, reference
 
 ARCHITECTURES = ("sm_80", "sm_90a", "sm_100a", "sm_120")
 DECLARATIONS = reference.declarations()
@@ -54,7 +54,7 @@ def test_everything_up_to_hopper_has_a_cpu_behaviour():
 
 
 def test_every_public_name_exists():
-    assert all(getattr(bw, name).__doc__ for name in PUBLIC)
+    assert all(getattr(bw, name).__doc__ for names in EXPORTS.values() for name in names.split())
 
 
 def test_the_reference_page_is_current():

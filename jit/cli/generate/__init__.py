@@ -1,0 +1,1 @@
+"""Programs that write the project's generated files. `make generate` runs them."""
