@@ -1,4 +1,4 @@
-"""`bytewarp.accelerate` against the same code on NumPy and on CuPy.
+"""`bytewarp.accelerate` against the same code on NumPy and on CuPy, and against `jax.jit`.
 
 The times are the host's, from the call until the device is idle, after some calls that compile and fill memory pools.
 NumPy takes about a second on each program, so beside the GPU it runs once. If BENCH_BASELINES names a folder, its time
@@ -11,7 +11,6 @@ import os
 import pickle
 import time
 from pathlib import Path
-from types import FunctionType
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ import bytewarp as bw
 from bench.harness import machine
 from bench.harness.clocks import Timed
 from bench.programs import arrays
-from bench.programs.cases import CASES
+from bench.programs.cases import CASES, with_library
 
 
 def timed(function, arguments):
@@ -46,15 +45,6 @@ def baseline(name):
     return found
 
 
-def on_cupy(function, cupy):
-    """Return a program, and its helpers, with `cupy` for `np`."""
-    namespace = {**vars(arrays), "np": cupy}
-    for name, value in vars(arrays).items():
-        if isinstance(value, FunctionType):
-            namespace[name] = FunctionType(value.__code__, namespace, name, value.__defaults__)
-    return namespace[function.__name__]
-
-
 def program(compare, section, name, peer, array=np.array, **options):
     """`peer` gives its name and its side, from the list that holds the arguments."""
     case, (original, numpy), given = CASES[name], baseline(name), []
@@ -75,7 +65,12 @@ def bench_on_device(compare, name):
     cupy = pytest.importorskip("cupy")
 
     def peer(given):
-        return {"CuPy": functools.partial(timed, on_cupy(CASES[name].function, cupy), given)}
+        peers = {"CuPy": functools.partial(timed, with_library(cupy)[name], given)}
+        if machine.optional("jax"):
+            from bench.peers import jax_programs
+
+            peers["jax.jit"] = functools.partial(timed, jax_programs.compiled(name, baseline(name)[0]), ())
+        return peers
 
     program(compare, "with data on the device", name, peer, cupy.array, mean_target=2, warm=4, rounds=3)
 

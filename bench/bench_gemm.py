@@ -1,9 +1,11 @@
 """16-bit matrix products against cuBLAS (through torch) and Triton. They need a GPU."""
 
+import functools
 import math
 
 import pytest
 
+import bytewarp as bw
 from bench.harness import machine
 from bytewarp import kernels
 
@@ -83,25 +85,31 @@ def bench_unaligned(compare):
     product(compare, "bfloat16 GEMM, other layouts", "rows off 16 bytes, 4095³", a, b)
 
 
-def bench_epilogue(compare):
+@pytest.mark.parametrize("form", ["tanh", "erf"])
+def bench_epilogue(compare, form):
+    """cuBLASLt fuses only GELU's tanh form."""
     n, torch = 4096, machine.xp
     a, b, bias = (machine.random(shape, "bfloat16") for shape in ((n, n), (n, n), n))
     a /= math.sqrt(n)  # The sums then spread over the part where GELU bends.
-    out, gelu = machine.empty((n, n), "bfloat16"), torch.nn.functional.gelu
+    out = machine.empty((n, n), "bfloat16")
+    gelu = functools.partial(torch.nn.functional.gelu, approximate="tanh" if form == "tanh" else "none")
 
     def bias_and_gelu(total, row, column):
         x = total + bias[column]
+        if form == "tanh":
+            return 0.5 * x * (1 + bw.fast.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
         return 0.5 * x * (1 + math.erf(x * math.sqrt(0.5)))
 
+    fused = {"cuBLASLt, fused": lambda: torch._addmm_activation(bias, a, b, use_gelu=True)} if form == "tanh" else {}
     compare(
         "GEMM with a Python epilogue",
-        "bfloat16 4096³, bias and GELU",
+        f"bfloat16 4096³, bias and {form} GELU",
         lambda: kernels.matmul(a, b, out=out, epilogue=bias_and_gelu),
-        {"torch.addmm, then gelu": lambda: gelu(torch.addmm(bias, a, b))},
+        {**fused, "torch.addmm, then gelu": lambda: gelu(torch.addmm(bias, a, b))},
         reference=gelu(machine.wide(a) @ machine.wide(b) + machine.wide(bias)),
         tolerance=TOLERANCES["bfloat16"],
         outputs=[out],
         flops=2 * n**3,
-        target=1.05,
+        target={"torch.addmm, then gelu": 1.05},
         rounds=12,
     )

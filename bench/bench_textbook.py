@@ -88,4 +88,4 @@ def bench_unchecked(compare, name):
 def bench_checked(compare, name):
     problem = PROBLEMS[name]()
     checked, peers = ours(name, problem, boundscheck=True), {"unchecked": ours(name, problem, boundscheck=False)}
-    compare("Bounds checks", problem.name, checked, peers, mean_target=1 / 1.1, **checking(problem))
+    compare("Bounds checks", problem.name, checked, peers, mean_target=1 / 1.05, **checking(problem))

@@ -37,6 +37,7 @@ def _choose_target() -> str:
 
 # Pinned, so that a kernel given NumPy arrays runs where the report says that it ran.
 os.environ["BYTEWARP_TARGET"] = _choose_target()
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX would leave no memory for the other sides.
 gpu = os.environ["BYTEWARP_TARGET"] == "cuda"
 xp: Any = importlib.import_module("torch" if gpu else "numpy")
 _generator = np.random.default_rng()

@@ -1,6 +1,7 @@
 """Each program with its arguments, at a size for tests and at one that takes NumPy about a second."""
 
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,15 @@ class Case(NamedTuple):
 
     def arguments(self, size: int) -> tuple[Any, ...]:
         return self.make(np.random.default_rng(0), size)
+
+
+def with_library(library: ModuleType) -> dict[str, Any]:
+    """Return the array programs and their helpers, by name, with another library for `np`."""
+    namespace = {**vars(arrays), "np": library}
+    for name, value in vars(arrays).items():
+        if isinstance(value, FunctionType):
+            namespace[name] = FunctionType(value.__code__, namespace, name, value.__defaults__)
+    return namespace
 
 
 def _floats(rng, *shape):
