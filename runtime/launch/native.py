@@ -6,19 +6,16 @@ import ctypes
 import functools
 import math
 import struct
-from collections.abc import Callable
 from typing import Any
 
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import CpuDevice, cpu_device
-from bytewarp.runtime.launch import crew
 from bytewarp.runtime.launch.function import Function, Launcher, LaunchShape, Resources, as_triple
-from bytewarp.runtime.launch.pool import Runner
+from bytewarp.runtime.launch.pool import Runner, WorkerCode
 from bytewarp.runtime.streams.stream import Stream
 
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 _BLOCK_SIZE = 256
-_MOST_RESIDENT_THREADS = 1 << 19
+_MAX_RESIDENT_THREADS = 1 << 19
 """More than any GPU holds. Each thread of a cooperative grid has a frame in memory for the whole launch."""
 
 
@@ -28,8 +25,7 @@ class CpuFunction(Function):
     `launch` holds the grid, the block, the bytes of dynamic shared memory and 1 for a cooperative grid. The entry
     runs the units [first, last), where a unit is a block, a cluster or a whole cooperative grid. `owner` keeps the code
     valid. Ctrl-C sets the 32-bit word at `abort_address` to 1 until the entry has returned on every thread. Small
-    launches are cheaper if the kernel has no `loops` that depend on its data, and brief ones if `crew_code` loads the
-    native code that shares a launch out.
+    launches are cheaper if the kernel has no `loops` that depend on its data.
     """
 
     device: CpuDevice = cpu_device
@@ -40,19 +36,18 @@ class CpuFunction(Function):
         address: int,
         owner: object = None,
         *,
+        worker_code: Any = None,
+        crew_code: WorkerCode | None = None,
         abort_address: int = 0,
         shared_bytes: int = 0,
         max_threads: int = 1024,
         loops: bool = True,
-        crew_code: Callable[[], Any] | None = None,
     ) -> None:
         self.name = name
         self.resources = Resources(0, shared_bytes, 0, 0, max_threads)
-        self._entry = _Entry(address)
-        self._address, self._owner = address, owner
-        self._crew_code = crew_code if crew.AVAILABLE else None
+        self._owner = owner
         abort = ctypes.c_uint32.from_address(abort_address) if abort_address else ctypes.c_uint32()
-        self._runner = Runner(abort, loops)
+        self._runner = Runner(address, abort, loops, worker_code or crew_code)
 
     def occupancy(self, block: Any, shared_bytes: int = 0) -> int:
         threads = math.prod(as_triple(block, "block"))
@@ -70,16 +65,14 @@ class CpuFunction(Function):
         blocks = math.prod(shape.grid)
         units = 1 if shape.cooperative else blocks // math.prod(shape.cluster or ())
         threads = blocks * math.prod(shape.block)
-        if shape.cooperative and threads > _MOST_RESIDENT_THREADS:
+        if shape.cooperative and threads > _MAX_RESIDENT_THREADS:
             raise LaunchError(
-                f"a cooperative grid must fit on the device at once: the CPU holds {_MOST_RESIDENT_THREADS} threads "
+                f"a cooperative grid must fit on the device at once: the CPU holds {_MAX_RESIDENT_THREADS} threads "
                 f"of {self.name}, not {threads}"
             )
 
         def run(parameters: bytes) -> None:
-            code = self._crew_code
-            together = functools.partial(crew.run, code, self._address, parameters, words, units) if code else None
-            self._runner.run(functools.partial(self._entry, parameters, words), units, threads, together)
+            self._runner.run(words, units, threads, parameters)
 
         if stream.recorded is None:
             return run

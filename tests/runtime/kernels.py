@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from bytewarp import runtime
+from bytewarp.lowering.backends.cpu import workers
 
 HEADER = ".version 8.0\n.target {arch}\n.address_size 64\n"
 AXPY_LAYOUT = struct.Struct("=f4xQqQqQQ")
@@ -66,7 +67,8 @@ def axpy_in_python(parameters, first, last):
 
 def cpu_function(body, **options):
     entry = Entry(body)
-    return runtime.CpuFunction(body.__name__, ctypes.cast(entry, ctypes.c_void_p).value, entry, **options)
+    address = ctypes.cast(entry, ctypes.c_void_p).value
+    return runtime.CpuFunction(body.__name__, address, entry, worker_code=workers.load, **options)
 
 
 def gpu_function(name, ptx, offsets, nbytes, device=None, **options):

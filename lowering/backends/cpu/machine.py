@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -49,6 +49,11 @@ def compile_object(text: str, level: int, vectorise: bool, show: Callable[[str, 
         return code
 
 
+def address_of(function: Any) -> int:
+    """Return the address of a ctypes function."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 @functools.cache
 def _system_functions() -> dict[str, int]:
     """Return the functions that generated code calls and that have no one name on every system."""
@@ -58,15 +63,17 @@ def _system_functions() -> dict[str, int]:
     else:
         library = ctypes.CDLL(None)
         functions = library.time, library.timespec_get, library.sched_yield
-    addresses = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+    addresses = map(address_of, functions)
     return dict(zip(("bytewarp_time", "bytewarp_timespec_get", "bytewarp_yield"), addresses, strict=True))
 
 
 class Loaded:
     """Native code in this process. It is unloaded when this object goes."""
 
-    def __init__(self, code: bytes, symbol: str, imports: dict[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+    def __init__(self, code: bytes, symbol: str, imports: dict[str, int], exports: Sequence[str] = ()) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in (symbol, *exports):
+            builder.export_symbol(name)
         for name, address in (_system_functions() | imports).items():
             builder.import_symbol(name, address)
         with native.LOCK:
@@ -74,4 +81,7 @@ class Loaded:
             # A linker keeps something of every library that it has ever had, so each library gets its own.
             linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
             self._library = builder.link(linker, "kernel")
-        self.address: int = self._library[symbol]
+        self.address = self[symbol]
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._library[symbol])
