@@ -14,18 +14,18 @@ from bytewarp.acceleration.arrays.exchange import Exchange
 from bytewarp.acceleration.arrays.libraries import library_of
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host.reach import ATOMS, is_followed
-from bytewarp.acceleration.host.run import Run, is_careful, undecorated
+from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.replay.recorder import Recorder
 from bytewarp.acceleration.replay.table import MISSED, Call, Scripts
-from bytewarp.acceleration.report import Report, Site
+from bytewarp.acceleration.report import CallReport, CallSite
 from bytewarp.errors import CompileError, Location
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
-_MOST_IDLE_CALLS = 256
-_FARTHEST_SEARCH = 2000
+_MAX_UNPROFITABLE_CALLS = 256
+_MAX_SEARCHED_OBJECTS = 2000
 _TORCH_DIFFERS = frozenset("view size transpose repeat flatten std var sort max min sum mean to nonzero".split())
 
 
@@ -41,15 +41,15 @@ class Accelerated(Protocol[P, R]):
 class _Caller:
     def __init__(self, function: FunctionType, strict: bool) -> None:
         self.function, self.strict = function, strict
-        self.home = str(function.__module__).partition(".")[0]
-        self._idle: set[tuple[Any, ...]] = set()
-        """Calls that had too little work for kernels. Their like go straight to the plain function."""
+        self.package = str(function.__module__).partition(".")[0]
+        self._unprofitable: set[tuple[Any, ...]] = set()
+        """The keys of calls that had too little work for kernels. Later calls with the same key skip acceleration."""
         self._scripts = Scripts()
 
-    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, Report | None]:
+    def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
         function, values = self.function, (*arguments, *keywords.values())
-        key = None if lines or self.strict else _likeness(values, keywords)
-        if key in self._idle:
+        key = None if lines or self.strict else _call_key(values, keywords)
+        if key in self._unprofitable:
             return function(*arguments, **keywords), None
         call, unfit = None, None
         if key is None and any(map(library_of, values)):
@@ -57,16 +57,16 @@ class _Caller:
                 call = Call(values, list(keywords))
             except Unsupported as error:
                 unfit = str(error)
-        if call is not None and not lines and not is_careful(self.strict):
+        if call is not None and not lines and not must_report_errors(self.strict):
             if (result := self._scripts.replay(call)) is not MISSED:
                 return result, None
-        site = Site(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
-        if reason := self._obstacle(values):
+        site = CallSite(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
+        if reason := self._fallback_reason(values):
             if self.strict:
                 raise CompileError(
                     f"this would run as it is: {reason}", "drop strict=True to allow that", site.location
                 )
-            report = Report("", lines)
+            report = CallReport("", lines)
             report.site = site
             report.note(f"Python: {reason}")
             return function(*arguments, **keywords), report
@@ -74,7 +74,7 @@ class _Caller:
         report = exchange.engine.report
         report.site = site
         if call is not None and (lines or self._scripts.is_due(call)):
-            recorder = Recorder(exchange.engine, self.home, self.strict, function)
+            recorder = Recorder(exchange.engine, self.package, self.strict, function)
             try:
                 result = self._run(recorder, exchange, arguments, keywords)
                 unfit = self._scripts.learn(call, recorder, exchange, result)
@@ -82,12 +82,12 @@ class _Caller:
                 recorder.release()
             report.remark = "Later calls like this one replay its launches."
         else:
-            run = Run(exchange.engine, self.home, self.strict)
+            run = Run(exchange.engine, self.package, self.strict)
             result = self._run(run, exchange, arguments, keywords)
-            if key is not None and run.payoff.is_a_loss():
-                if len(self._idle) >= _MOST_IDLE_CALLS:
-                    self._idle.clear()
-                self._idle.add(key)
+            if key is not None and run.cost_model.is_unprofitable():
+                if len(self._unprofitable) >= _MAX_UNPROFITABLE_CALLS:
+                    self._unprofitable.clear()
+                self._unprofitable.add(key)
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
         return result, report
@@ -107,11 +107,11 @@ class _Caller:
             run.close()
             exchange.close()
 
-    def _obstacle(self, values: Sequence[Any]) -> str | None:
-        if obstacle := translation_of(self.function.__code__).obstacle:
+    def _fallback_reason(self, values: Sequence[Any]) -> str | None:
+        if fallback_reason := translation_of(self.function.__code__).fallback_reason:
             large = any(isinstance(value, np.ndarray) and value.size >= Engine.smallest for value in values)
             arrays = any(isinstance(value, np.ndarray) for value in values)
-            return f"the function holds {obstacle}" if large or not arrays or not self.strict else None
+            return f"the function holds {fallback_reason}" if large or not arrays or not self.strict else None
         for value in values:
             library = library_of(value)
             if library not in (None, "bytewarp"):
@@ -127,10 +127,10 @@ class _Caller:
         seen = set(map(id, values))
         for number, value in enumerate(reached):
             inside: list[Any] = []
-            if type(value) is FunctionType and is_followed(value, self.home):
+            if type(value) is FunctionType and is_followed(value, self.package):
                 names = _names(value.__code__)
                 inside = [value.__globals__[name] for name in names if name in value.__globals__]
-                is_numpy = "axis" in names or any(_package(item) == "numpy" for item in inside)
+                is_numpy = "axis" in names or any(_package_of(item) == "numpy" for item in inside)
                 signs = {name for name in names & own | names & shared if name not in value.__globals__}
                 signs -= shared if is_numpy else set()
                 signs |= names & _TORCH_DIFFERS if library == "torch" and not is_numpy else set()
@@ -138,11 +138,11 @@ class _Caller:
                 inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             elif type(value) in (list, tuple, dict):
                 inside = list(value.values() if type(value) is dict else value)
-            elif number > len(values) and (library_of(value) or _package(value) == library):
+            elif number > len(values) and (library_of(value) or _package_of(value) == library):
                 yield f"the function reaches {library} other than through its arguments"
             elif not isinstance(value, (ModuleType, type)) and not library_of(value):
                 inside = list(getattr(value, "__dict__", {}).values())
-            if len(reached) < _FARTHEST_SEARCH:
+            if len(reached) < _MAX_SEARCHED_OBJECTS:
                 reached += [item for item in inside if type(item) not in ATOMS and id(item) not in seen]
                 seen.update(map(id, inside))
 
@@ -155,7 +155,7 @@ def _members_of(kind: type) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(members - elsewhere), frozenset(members & elsewhere)
 
 
-def _package(value: Any) -> str:
+def _package_of(value: Any) -> str:
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
     return str(name).partition(".")[0].replace("cupyx", "cupy")
 
@@ -176,7 +176,7 @@ def _names(code: CodeType) -> frozenset[str]:
     return frozenset(names)
 
 
-def _likeness(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+def _call_key(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
     """Describe a call by what decides its sizes, or return None if that may lie inside an argument."""
     key: list[Any] = [Engine.smallest, *keywords]
     for value in values:

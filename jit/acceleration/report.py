@@ -15,38 +15,38 @@ if TYPE_CHECKING:
 
 Launch = tuple[Callable[..., Any], tuple[Any, ...]]
 """Something that queues work on the device, and its two or more arguments. Every array that it uses is among those."""
-_LONGEST_TAPE = 512
+_MAX_TAPE = 512
 
 
 def _launch(kernel: Kernel, shape: tuple[Any, ...], *arguments: Any) -> None:
     kernel[shape](*arguments)  # Looked up each time, because a shape that recurs gets a faster launcher.
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """One step of a function."""
 
     location: Location
     named: bool = False
-    """Its result goes to a variable, or to the caller."""
+    """The step's result goes to a variable, or to the caller."""
 
 
-class Report:
+class CallReport:
     """Counts launches and bytes. With `lines`, it also keeps what happened on each line."""
 
     def __init__(self, place: str, lines: bool = False) -> None:
         self.place = place
-        self.site = Site(Location("", 0))
+        self.site = CallSite(Location("", 0))
         """The step that is running, in the user's own code."""
         self.launches = self.sent = self.fetched = self.operations = 0
         self.kernels: set[Kernel] = set()
-        self.spared: dict[tuple[int, int], tuple[int, int]] = {}
+        self.offloaded_work: dict[tuple[int, int], tuple[int, int]] = {}
         """By the number of elements and their bytes: the launches of expressions over those, and their total weight."""
         self.effects = 0
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
         self.tape: list[Launch] = []
         """The launches since the last effect."""
         self.listener: Callable[[Callable[..., Any], tuple[Any, ...]], None] | None = None
-        """Is told of every launch and upload."""
+        """A function that is told of every launch and upload."""
         self.remark = ""
         self._lines: dict[Location, Counter[str]] | None = {} if lines else None
 
@@ -60,8 +60,8 @@ class Report:
             self.note(f"{self.place}: fused into a kernel")
 
     def weigh(self, size: int, itemsize: int, weight: int) -> None:
-        launches, total = self.spared.get((size, itemsize), (0, 0))
-        self.spared[size, itemsize] = launches + 1, total + weight
+        launches, total = self.offloaded_work.get((size, itemsize), (0, 0))
+        self.offloaded_work[size, itemsize] = launches + 1, total + weight
 
     def small(self) -> None:
         self.note("host: too few elements for a kernel")
@@ -73,7 +73,7 @@ class Report:
 
     def perform(self, launch: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.launches += 1
-        if len(self.tape) >= _LONGEST_TAPE:
+        if len(self.tape) >= _MAX_TAPE:
             self.effect()
         self.tape.append((launch, arguments))
         launch(*arguments)

@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.source import BLOCK, PASSES, Options
 from bytewarp.kernels.arrays import ceil_divide
 
-_ENOUGH_LINES, _SHORTEST_SPLIT = 1 << 14, 1 << 10
+_ENOUGH_LINES, _MIN_SPLIT_LENGTH = 1 << 14, 1 << 10
 
 
 def _within_pieces(function: Any, table: Any, length: int, pieces: int) -> None:
@@ -54,7 +54,7 @@ def scan(engine: Engine, array: Array, axis: int, function: Callable[..., Any], 
         shape = ceil_divide(threads, BLOCK), BLOCK
         engine.report.launch(_kernel(body, engine.options), shape, (function, *arguments))
 
-    if ordered or not engine.on_gpu or lines >= _ENOUGH_LINES or count < _SHORTEST_SPLIT:
+    if ordered or not engine.on_gpu or lines >= _ENOUGH_LINES or count < _MIN_SPLIT_LENGTH:
         launch(_within_pieces, lines, table, count, 1)
     else:
         length = math.isqrt(count)

@@ -6,12 +6,9 @@ block: an argument, a result, or one block of temporaries. It keeps no array ali
 
 from __future__ import annotations
 
-import itertools
-import os
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from bytewarp.runtime import DeviceArray, Launcher, Stream
 from bytewarp.tracer.reads import Guard

@@ -11,8 +11,8 @@ from bytewarp.runtime import Event
 from bytewarp.runtime.memory.copies import hand_back
 
 _SECONDS = 0.01
-_FEWEST_RUNS, _MOST_RUNS = 2, 25
-_HOPELESS = 3.0
+_MIN_RUNS, _MAX_RUNS = 2, 25
+_PRUNING_RATIO = 3.0
 """A configuration that takes this many times the best so far is not run again."""
 
 
@@ -45,11 +45,9 @@ def measure(ready: Prepared, configuration: Configuration, best: float) -> float
         try:
             run(1)
             (first,) = run(1)
-            if first > _HOPELESS * best:
+            if first > _PRUNING_RATIO * best:
                 return first
-            return statistics.median(
-                [first, *run(min(max(int(_SECONDS / max(first, 1e-9)), _FEWEST_RUNS), _MOST_RUNS))]
-            )
+            return statistics.median([first, *run(min(max(int(_SECONDS / max(first, 1e-9)), _MIN_RUNS), _MAX_RUNS))])
         finally:
             restore()
             hand_back(call.arrays.values(), stream, call.named)

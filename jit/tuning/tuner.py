@@ -32,7 +32,7 @@ Space = Mapping[str, Iterable[Any]] | Iterable[Choice]
 Key = Sequence[str] | None
 
 _PLAIN = frozenset({bool, int, float, np.float32, np.int32, type(None)})
-_MOST_GLANCES = 1024
+_MAX_CALL_KEYS = 1024
 
 
 class Trial(NamedTuple):
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
     error: Error | None = None
 
 
-class _Shape(NamedTuple):
+class _TunedShape(NamedTuple):
     """A launch shape in which each part may be a function of the choice."""
 
     grid: Any = None
@@ -52,8 +52,8 @@ class _Shape(NamedTuple):
     shared_bytes: Any = 0
     threads: Any = None
 
-    def resolve(self, choice: Choice) -> _Shape:
-        shape = _Shape(*(part(choice) if callable(part) else part for part in self))
+    def resolve(self, choice: Choice) -> _TunedShape:
+        shape = _TunedShape(*(part(choice) if callable(part) else part for part in self))
         return shape._replace(block=choice.get("block")) if shape.block is None else shape
 
 
@@ -85,7 +85,7 @@ def autotune(
 
 
 class TunedKernel:
-    """Launches as a `Kernel` does. Any part of the launch shape may be a function of the choice, which is a dict."""
+    """An autotuned kernel. Any part of its launch shape may be a function of the choice, which is a dict."""
 
     def __init__(self, kernel: Kernel, choices: Sequence[Choice], key: Key, progress: bool) -> None:
         functools.update_wrapper(self, kernel.function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
@@ -96,7 +96,7 @@ class TunedKernel:
         """The results of the latest search in this process."""
         self._choices, self._key, self._progress = choices, key, progress
         self._winners: dict[Any, int] = {}
-        self._glances: dict[Any, int] = {}
+        self._choice_by_call: dict[Any, int] = {}
         self._lock = threading.RLock()
 
         parameters, name = kernel._parameters, kernel.function.__name__
@@ -126,22 +126,22 @@ class TunedKernel:
         parts = configuration if isinstance(configuration, tuple) else (configuration,)
         if not 1 <= len(parts) <= 4:
             raise LaunchError(f"a launch is written kernel[grid, block](...), and not with [{configuration!r}]")
-        return functools.partial(self._launch, _Shape(*parts))
+        return functools.partial(self._launch, _TunedShape(*parts))
 
     def over(self, threads: Any, *, stream: object = None, shared_bytes: Any = 0) -> Launch:
         """Launch at least this many threads."""
-        return functools.partial(self._launch, _Shape(None, None, stream, shared_bytes, threads))
+        return functools.partial(self._launch, _TunedShape(None, None, stream, shared_bytes, threads))
 
-    def _launch(self, shape: _Shape, /, *arguments: Any, **keywords: Any) -> None:
+    def _launch(self, shape: _TunedShape, /, *arguments: Any, **keywords: Any) -> None:
         try:
-            glance = self._glance(arguments, keywords)
-            index = self._glances.get(glance)
+            call_key = self._call_key(arguments, keywords)
+            index = self._choice_by_call.get(call_key)
             if index is None:
                 index = self._choose(shape, arguments, keywords)
-                if len(self._glances) >= _MOST_GLANCES:
-                    self._glances.clear()
-                if glance is not None:
-                    self._glances[glance] = index
+                if len(self._choice_by_call) >= _MAX_CALL_KEYS:
+                    self._choice_by_call.clear()
+                if call_key is not None:
+                    self._choice_by_call[call_key] = index
             self.best = self._choices[index]
             kernel, (grid, block, stream, shared_bytes, threads) = self._kernel(index), shape.resolve(self.best)
             if threads is None:
@@ -152,7 +152,7 @@ class TunedKernel:
         except Error as error:
             raise without_frames(error) from error.__cause__
 
-    def _glance(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+    def _call_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
         """Describe a call of plain arrays and numbers cheaply, and at least as finely as `_problem` does."""
         parts: list[Any] = [*keywords]
         names = itertools.chain(self._positional, itertools.repeat("*"))
@@ -166,7 +166,7 @@ class TunedKernel:
                 return None
         return tuple(parts)
 
-    def _choose(self, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+    def _choose(self, shape: _TunedShape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
         for name in sorted(keywords.keys() & self._constants):
             raise LaunchError(f"{name!r} is tuned, so leave it out; launch `.kernel` to choose it yourself")
         device, read, sizes = self._problem(shape, arguments, keywords)
@@ -188,7 +188,7 @@ class TunedKernel:
         return self._kernels[index]
 
     def _problem(
-        self, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self, shape: _TunedShape, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[runtime.Device, Arguments, tuple[Any, ...]]:
         """Return what tells this problem from others: its device, its arguments' types, and its sizes."""
         parameters = self.kernel._parameters
@@ -216,7 +216,7 @@ class TunedKernel:
         except keys.Uncacheable:
             return None
 
-    def _winner(self, key: str | None, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+    def _winner(self, key: str | None, shape: _TunedShape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> int:
         store = Store.default()
         if key and (entry := store.load(key)):
             return int(entry.record)
@@ -238,7 +238,7 @@ class TunedKernel:
             store.save(key, Entry(index))
         return index
 
-    def _try(self, index: int, shape: _Shape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Trial:
+    def _try(self, index: int, shape: _TunedShape, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Trial:
         choice = self._choices[index]
         best = min((trial.seconds for trial in self.trials), default=math.inf)
         try:

@@ -7,18 +7,15 @@ import math
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.acceleration.report import Report
+from bytewarp.acceleration.report import CallReport
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
-
-if TYPE_CHECKING:
-    from bytewarp.acceleration.arrays.nodes import Node
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
@@ -26,7 +23,7 @@ Region = tuple[int, Shape, Shape, int]
 """A view's address, shape, strides and item size."""
 
 BYTE = np.dtype(np.uint8)
-_MOST_REGIONS = 256
+_MAX_REGIONS = 256
 
 
 def _address_reader() -> Callable[[Array], int]:
@@ -62,11 +59,11 @@ def root_of(array: Array) -> Array:
     return array
 
 
-class Buffer:
-    """The memory of one root array, with all its views."""
+class Mirror:
+    """The memory of one root array, with all its views, on the host and on the device."""
 
     __slots__ = (
-        *("root", "low", "high", "owns", "private", "external", "pending", "named", "version", "reads"),
+        *("root", "low", "high", "owns", "private", "external", "version", "reads"),
         *("touched", "storage", "flats", "sent", "written"),
     )
 
@@ -75,24 +72,20 @@ class Buffer:
         self.low, self.high = (low := address_of(root), low + root.nbytes) if private else range_of(root)
         self.owns = root.flags.owndata
         self.private = private
-        """It was made in this call, so no other thread has it."""
+        """The root was made in this call, so no other thread has it."""
         self.external = False
         """The storage is the caller's device array, and the root only stands in for it."""
-        self.pending: Node | None = None
-        """The expression for its elements, if they have not been computed."""
-        self.named = False
-        """A variable holds it, so the expression may be needed more than once."""
         self.version = 0
         self.reads = 0
         """How many single elements the host has asked for since the last kernel wrote it."""
         self.touched = False
-        """The host has used its memory."""
+        """The host has used the root's memory."""
         self.storage: DeviceArray | None = None
         self.flats: dict[np.dtype[Any], DeviceArray] = {}
         self.sent = (self.low, self.low) if not private else (self.low, self.high)
         """The range of host addresses that is up to date on the device."""
         self.written: set[Region] = set()
-        """What is out of date on the host."""
+        """The regions that are out of date on the host."""
 
     def is_dead(self) -> bool:
         """Say whether nothing else refers to the root or to a view of it."""
@@ -123,7 +116,7 @@ class Buffer:
         address, shape, strides, _ = region
         return DeviceArray(self.storage.memory, self.storage.pointer + address - self.low, shape, strides, dtype)
 
-    def send(self, low: int, high: int, report: Report, overwritten: bool = False) -> None:
+    def send(self, low: int, high: int, report: CallReport, overwritten: bool = False) -> None:
         """Bring a range up to date on the device, unless it is about to be overwritten."""
         start, end = self.sent if self.sent[0] < self.sent[1] else (low, low)
         gaps = [(low, start), (end, high)]
@@ -140,7 +133,7 @@ class Buffer:
         if self.private:
             self.written = {(self.sent[0], (self.sent[1] - self.sent[0],), (1,), 1)}
             return 0
-        copied = self.fetch() if len(self.written) >= _MOST_REGIONS and region not in self.written else 0
+        copied = self.fetch() if len(self.written) >= _MAX_REGIONS and region not in self.written else 0
         self.written.add(region)
         return copied
 
@@ -172,7 +165,7 @@ def _is_ours(thread: threading.Thread) -> bool:
 
 
 def _references_to_a_lone_root() -> int:
-    buffer = Buffer(np.empty(1))
+    buffer = Mirror(np.empty(1))
     return sys.getrefcount(buffer.root)
 
 

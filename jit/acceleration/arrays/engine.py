@@ -15,11 +15,11 @@ import numpy as np
 
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes, source
-from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, address_of, region_of, root_of
-from bytewarp.acceleration.arrays.memory import Memory, Order
-from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Node, Unsupported
+from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, region_of, root_of
+from bytewarp.acceleration.arrays.memory import BufferTable, Order
+from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Buffer, Node, Unsupported
 from bytewarp.acceleration.arrays.source import PLACE, STORE, WARP, Fold, Step
-from bytewarp.acceleration.report import Report
+from bytewarp.acceleration.report import CallReport
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from bytewarp.runtime.memory import layout
@@ -27,16 +27,16 @@ from bytewarp.runtime.memory import layout
 Assignment = tuple[Node, Node]
 """A LOAD that names the target, and the value."""
 
-_MOST_NODES = 96
-_MOST_OUTPUTS = 8
-_MOST_SINGLE_READS = 32
+_MAX_NODES = 96
+_MAX_OUTPUTS = 8
+_MAX_SINGLE_READS = 32
 _RESIDENT_THREADS = 2048
 
 
 class _Steps:
     """Numbers the parts of some expressions. What is the same in every launch goes in `steps`, and the rest beside."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: BufferTable) -> None:
         self.steps: list[Step] = []
         self.vectors: list[DeviceArray] = []
         self.passed: list[Any] = []
@@ -82,21 +82,23 @@ class _Steps:
         return numbers[vector], numbers[key]
 
 
-class Engine(Memory):
+class Engine(BufferTable):
     """The array work of one call."""
 
     smallest = 1 << 15
     """An operation on fewer elements stays on the host, unless its arrays have left it. A call may raise its own."""
-    rehearsing = False
+    simulates_gpu = False
     """The CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
 
-    def __init__(self, device: Device, report: Report, mirrored: bool = False, options: source.Options = ()) -> None:
-        self.on_gpu = device.target != "cpu" or self.rehearsing
+    def __init__(
+        self, device: Device, report: CallReport, mirrored: bool = False, options: source.Options = ()
+    ) -> None:
+        self.on_gpu = device.target != "cpu" or self.simulates_gpu
         super().__init__(device, mirrored or self.on_gpu, report)
         self.options = options
         self.facts: dict[Any, Any] = {}
         """What is known about recent masks and arrays of indices."""
-        self.singles = 0
+        self.element_accesses = 0
         """Uses of one element since the last large kernel. Many in a row are better done on the host."""
         self._deferred: Assignment | None = None
 
@@ -152,9 +154,9 @@ class Engine(Memory):
         buffer.pending, buffer.named, node.buffer = node, self.report.site.named, buffer
         self.waiting[buffer] = None
         self.report.deferred()
-        if node.bulk > 2 * _MOST_NODES:
+        if node.bulk > 2 * _MAX_NODES:
             node.bulk = len(nodes.parts([node]))
-            if node.bulk > _MOST_NODES:
+            if node.bulk > _MAX_NODES:
                 self.compute([buffer])
 
     def target(self, array: Array) -> Node:
@@ -212,8 +214,8 @@ class Engine(Memory):
         for buffer in buffers:
             groups.setdefault(buffer.root.shape, []).append(buffer)
         for shape, group in groups.items():
-            for start in range(0, len(group), _MOST_OUTPUTS):
-                if some := [each for each in group[start : start + _MOST_OUTPUTS] if each.pending is not None]:
+            for start in range(0, len(group), _MAX_OUTPUTS):
+                if some := [each for each in group[start : start + _MAX_OUTPUTS] if each.pending is not None]:
                     self.launch([], shape, some)
 
     def flush(self) -> None:
@@ -237,12 +239,12 @@ class Engine(Memory):
         except DriverError as error:
             if error.status != OUT_OF_MEMORY or any(buffer.external for buffer in self.buffers.values()):
                 raise
-            self._retreat()
+            self._fall_back_to_cpu()
             self._run(assignments, shape, fold)
         for target, _ in assignments:
             self.wrote(target)
         if shape:
-            self.singles = 0
+            self.element_accesses = 0
         for buffer in filled:
             _pending(buffer).become_load(buffer)
             buffer.pending = None
@@ -277,8 +279,8 @@ class Engine(Memory):
         itemsize = max([vector.dtype.itemsize for vector in steps.vectors])
         self.report.weigh(math.prod(shape), itemsize, sum([value.weight for _, value in assignments]))
 
-    def _retreat(self) -> None:
-        """The GPU is full: go on with kernels on the CPU."""
+    def _fall_back_to_cpu(self) -> None:
+        """Go on with kernels on the CPU, once the GPU is out of memory."""
         self.report.effect()
         self.report.note("the GPU ran out of memory, so later kernels run on the CPU")
         for buffer in self.buffers.values():
@@ -378,7 +380,7 @@ class Engine(Memory):
         buffer = self.find(element)
         if buffer is not None and buffer.pending is not None:
             self.compute([buffer])
-        if buffer is None or not buffer.written or buffer.reads > _MOST_SINGLE_READS or element.dtype not in DTYPES:
+        if buffer is None or not buffer.written or buffer.reads > _MAX_SINGLE_READS or element.dtype not in DTYPES:
             self.expose(element)
         elif buffer.sent[0] <= address_of(element) < buffer.sent[1]:
             buffer.reads += 1

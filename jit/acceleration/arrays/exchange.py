@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays.buffers import BYTE, Array, root_of
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.libraries import library_of
 from bytewarp.acceleration.arrays.nodes import DTYPES
-from bytewarp.acceleration.report import Report
+from bytewarp.acceleration.report import CallReport
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory.allocation import Allocation, Memory
@@ -32,7 +32,9 @@ class Exchange:
         if len(devices) > 1:
             raise LaunchError(f"the arrays are on several devices: {', '.join(sorted(map(str, devices)))}")
         device = devices.pop() if devices else runtime.current_device()
-        self.engine = Engine(device, Report("CPU" if device.target == "cpu" else "GPU", lines), bool(views), options)
+        self.engine = Engine(
+            device, CallReport("CPU" if device.target == "cpu" else "GPU", lines), bool(views), options
+        )
         self.arrays: dict[int, Array] = {}
         self.results: dict[int, tuple[DeviceArray, DeviceArray]] = {}
         """The new arrays of the result, by identity, each as a view and all the bytes that it is a part of."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.acceleration.arrays.buffers import UNREFERENCED, Array, Buffer, Shape, range_of, region_of, root_of
-from bytewarp.acceleration.arrays.nodes import Node
-from bytewarp.acceleration.report import Report
+from bytewarp.acceleration.arrays.buffers import UNREFERENCED, Array, Shape, range_of, region_of, root_of
+from bytewarp.acceleration.arrays.nodes import Buffer, Node
+from bytewarp.acceleration.report import CallReport
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.memory import layout
 
@@ -21,7 +21,7 @@ _spare_roots: dict[Any, list[Array]] = {}
 """Arrays that only ever stood for elements on a device. They hold no pages, and save mapping and unmapping others."""
 
 _RECENT = 24
-_MOST_SPARE_LAYOUTS = 64
+_MAX_SPARE_LAYOUTS = 64
 _SWEEP_BYTES, _SWEEP_COUNT = 256 << 20, 64
 
 
@@ -38,15 +38,15 @@ def _empty(key: tuple[Shape, np.dtype[Any], Order]) -> Array:
         return np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
 
 
-class Memory:
-    """With `mirrored`, the device has memory of its own. Otherwise kernels work on the host's."""
+class BufferTable:
+    """One call's buffers. With `mirrored`, the device has memory of its own; otherwise kernels use the host's."""
 
-    def __init__(self, device: Device, mirrored: bool, report: Report) -> None:
+    def __init__(self, device: Device, mirrored: bool, report: CallReport) -> None:
         self.device = device
         self.mirrored = mirrored
         self.report = report
         self.buffers: dict[int, Buffer] = {}
-        """By the identity of the root."""
+        """The buffers, by the identity of the root."""
         self.waiting: dict[Buffer, None] = {}
         """The buffers that have a pending expression."""
         self._recent: dict[tuple[Any, ...], list[Buffer]] = {}
@@ -122,7 +122,7 @@ class Memory:
         """Leave the dead arrays that the host never used to later calls."""
         for key, some in self._recent.items() if self.mirrored else ():
             if dead := [buffer for buffer in some if buffer.is_dead() and not buffer.touched]:
-                if len(_spare_roots) >= _MOST_SPARE_LAYOUTS:
+                if len(_spare_roots) >= _MAX_SPARE_LAYOUTS:
                     _spare_roots.clear()
                 some[:] = [buffer for buffer in some if buffer not in dead]
                 roots = [self.buffers.pop(id(buffer.root)).root for buffer in dead]

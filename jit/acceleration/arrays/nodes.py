@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.acceleration.arrays.buffers import Array, Buffer, Shape, address_of
+from bytewarp.acceleration.arrays.buffers import Array, Mirror, Shape, address_of
 
 LOAD, SCALAR, POSITION = "load", "scalar", "position"
 INDEX, BOOL = np.dtype(np.int64), np.dtype(np.bool_)
@@ -19,8 +19,21 @@ class Unsupported(Exception):
     """An operation must run in NumPy. The message says why."""
 
 
+class Buffer(Mirror):
+    """An array's memory, and the expression that will fill it."""
+
+    __slots__ = ("named", "pending")
+
+    def __init__(self, root: Array, private: bool = False) -> None:
+        super().__init__(root, private)
+        self.pending: Node | None = None
+        """The expression for its elements, if they have not been computed."""
+        self.named = False
+        """A variable holds it, so the expression may be needed more than once."""
+
+
 class Node:
-    """`formula` is device Python with a `{}` for each argument, or else one of three kinds of leaf.
+    """A node of an expression. `formula` is device Python with a `{}` for each argument, or a kind of leaf.
 
     A LOAD reads `array`, with `strides`, from `address`; its argument, if any, adds to the element's position. A
     POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, which is passed at each launch.
@@ -56,7 +69,7 @@ class Node:
             cost += argument.weight
             bulk += argument.bulk
         self.bulk: int = bulk
-        """At least the number of its parts."""
+        """An upper bound on the number of nodes in the expression."""
         self.weight: int = cost
         """The work for one element, counting shared parts each time."""
         self.value: Any = None

@@ -28,11 +28,11 @@ Options = tuple[tuple[str, Any], ...]
 PASSES = tuple(each for each in DEFAULT_PASSES if each is not fuse_multiply_add)
 """NumPy rounds each product, and an expression must give the same bits in every kernel that repeats it."""
 WARP, BLOCK = 32, 256
-_SHORTEST_ROW = 48
-_TALLEST_GRID = 65535
+_MIN_ROW_LENGTH = 48
+_MAX_GRID_HEIGHT = 65535
 
 
-class Plan(NamedTuple):
+class FusedLaunch(NamedTuple):
     kernel: bw.Kernel
     shape: tuple[Any, ...]
     numbers: tuple[int, ...]
@@ -46,7 +46,7 @@ class Fold(NamedTuple):
     formula: str
     function: Callable[..., Any] | None
     lanes: int
-    """The threads that take turns along the axes."""
+    """The threads that share one line along the axes."""
     splits: int
     totals: int
     """The running totals in each thread."""
@@ -70,7 +70,9 @@ def _indent(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-class _Writer:
+class _KernelWriter:
+    """Collects the index terms, numbers and device functions of one kernel's source."""
+
     def __init__(self, steps: Sequence[Step], shape: Shape) -> None:
         self.steps, self.shape = steps, shape
         self.numbers: dict[str, int] = {}
@@ -129,12 +131,12 @@ class _Writer:
             return f"v{number} = p{number}"
         return f"v{number} = " + str(kind).format(*(f"v{part}" for part in parts[1:]), function=self.function(parts[0]))
 
-    def plan(self, body: list[str], launch: tuple[Any, ...], options: Options) -> Plan:
+    def plan(self, body: list[str], launch: tuple[Any, ...], options: Options) -> FusedLaunch:
         vectors = sorted({step[1] for step in self.steps if step[0] in (LOAD, STORE)})
         passed = [f"p{number}" for number, step in enumerate(self.steps) if step[0] in (PLACE, SCALAR)]
         parameters = ", ".join([*(f"a{vector}" for vector in vectors), *passed, *self.numbers])
         source = "\n".join([f"def fused({parameters}):", *_indent(body)])
-        return Plan(kernel_of(source, tuple(self.functions), options), launch, tuple(self.numbers.values()))
+        return FusedLaunch(kernel_of(source, tuple(self.functions), options), launch, tuple(self.numbers.values()))
 
 
 def _row_block(width: int, on_gpu: bool) -> int:
@@ -146,15 +148,15 @@ def _row_block(width: int, on_gpu: bool) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Options) -> Plan:
-    """Plan a thread for each element."""
-    writer = _Writer(steps, shape)
+def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Options) -> FusedLaunch:
+    """FusedLaunch a thread for each element."""
+    writer = _KernelWriter(steps, shape)
     extents = writer.axes("i", range(len(shape)), leader=steps[-1][2])
     *outer, width = extents
     rows = math.prod(outer)
-    if outer and width >= _SHORTEST_ROW:
-        block, fewest = _row_block(width, on_gpu), ceil_divide(rows, _TALLEST_GRID)
-        layers = next((count for count in range(fewest, _TALLEST_GRID) if not rows % count), fewest)
+    if outer and width >= _MIN_ROW_LENGTH:
+        block, fewest = _row_block(width, on_gpu), ceil_divide(rows, _MAX_GRID_HEIGHT)
+        layers = next((count for count in range(fewest, _MAX_GRID_HEIGHT) if not rows % count), fewest)
         launch = (ceil_divide(width, block), ceil_divide(rows, layers), layers), block
         row, guard = "bw.block_idx.y", f"i{len(outer)} < {writer.number(width)}"
         if layers > 1:
@@ -172,10 +174,10 @@ def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Optio
 
 
 @functools.lru_cache(maxsize=4096)
-def plan_fold(steps: tuple[Step, ...], shape: Shape, fold: Fold, options: Options) -> Plan:
-    """Plan a reduction. Each total starts as its first element, so no operator needs an identity."""
+def plan_fold(steps: tuple[Step, ...], shape: Shape, fold: Fold, options: Options) -> FusedLaunch:
+    """FusedLaunch a reduction. Each total starts as its first element, so no operator needs an identity."""
     *_, (_, _, strides, itemsize, _), (_, vector, place, value) = steps
-    writer = _Writer((*steps[:-2], (PLACE, steps[-2][1][1:], strides[1:], itemsize, None), steps[-1]), shape)
+    writer = _KernelWriter((*steps[:-2], (PLACE, steps[-2][1][1:], strides[1:], itemsize, None), steps[-1]), shape)
     leader = max(writer.strides, key=lambda number: (number != place, np.count_nonzero(writer.strides[number])))
     kept = writer.axes("k", [axis for axis in range(len(shape)) if axis not in fold.axes], leader)
     reduced = writer.axes("r", fold.axes, leader)

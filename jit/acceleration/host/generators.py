@@ -14,11 +14,13 @@ from typing import Any
 
 Function = Callable[..., Any]
 
-_MOST_ITEMS = 256
+_MAX_ITEMS = 256
 """A longer one is likely to be about numbers, for which plain Python is much faster."""
 
 
 class Generators:
+    """Remembers the latest generator expression of one call."""
+
     def __init__(self) -> None:
         self._latest: tuple[Any, FunctionType, Iterator[Any]] | None = None
 
@@ -40,7 +42,7 @@ class Generators:
             return None
         if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED or type(iterator).__module__ != "builtins":
             return None
-        if operator.length_hint(iterator) > _MOST_ITEMS or (twin := follow(function, ())) is function:
+        if operator.length_hint(iterator) > _MAX_ITEMS or (twin := follow(function, ())) is function:
             return None
 
         def consume(generator: Any, /, *arguments: Any, **keywords: Any) -> Any:

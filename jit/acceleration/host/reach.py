@@ -25,8 +25,8 @@ ATOMS = NUMBERS | {str, bytes, range, type, type(None), type(...), np.ufunc, np.
 ATOMS |= {type(np.dtype(code)) for code in np.typecodes["All"]}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, type(np.empty(0).flags)}
-"""Their attributes run no code of the user's."""
-_MOST_ITEMS = 4096
+"""The types whose attributes run no code of the user's."""
+_MAX_ITEMS = 4096
 
 
 def _identities(module: ModuleType, names: str) -> frozenset[int]:
@@ -97,7 +97,7 @@ def arrays_in(values: Iterable[Any]) -> list[Array] | None:
             arrays.append(value)
         elif kind is slice:
             pending += value.start, value.stop, value.step
-        elif kind in CONTAINERS and len(pending) + len(value) < _MOST_ITEMS:
+        elif kind in CONTAINERS and len(pending) + len(value) < _MAX_ITEMS:
             pending += [*value, *value.values()] if kind is dict else value
         elif kind not in (tuple, list) or not NUMBERS.issuperset(map(type, value)):
             return None
@@ -177,12 +177,12 @@ def _is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES)
 
 
-def is_followed(function: FunctionType, home: str) -> bool:
-    """Say whether to accelerate a function that is called: the user's are, as is all of the package `home`."""
-    package = str(function.__module__).partition(".")[0]
-    if package in ("numpy", "bytewarp"):
+def is_followed(function: FunctionType, package: str) -> bool:
+    """Say whether to accelerate a function that is called: the user's are, as is all of `package`."""
+    own = str(function.__module__).partition(".")[0]
+    if own in ("numpy", "bytewarp"):
         return function.__name__ in _FOLLOWED_HELPERS
-    return package == home or not _is_library(function.__code__.co_filename)
+    return own == package or not _is_library(function.__code__.co_filename)
 
 
 def descriptor(kind: type, name: str) -> Any:

@@ -14,18 +14,18 @@ import numpy as np
 import bytewarp.acceleration.operations  # noqa: F401
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.cost_model import CostModel
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.generators import Generators
+from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
-from bytewarp.acceleration.host.rounds import Rounds
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
-from bytewarp.acceleration.payoff import Payoff
-from bytewarp.acceleration.report import Site
+from bytewarp.acceleration.report import CallSite
 from bytewarp.acceleration.vectorize import Vectorized, handler_for
 from bytewarp.errors import CompileError
 
@@ -33,7 +33,7 @@ Function = Callable[..., Any]
 _RANGE_ITERATOR = type(iter(range(0)))
 
 
-def is_careful(strict: bool) -> bool:
+def must_report_errors(strict: bool) -> bool:
     """Say whether a division by zero or an overflow would raise, or without `strict` would always give a warning."""
     actions = ("error",) if strict else ("error", "always")
     if not {"ignore", "warn"}.issuperset(modes := np.geterr().values()):
@@ -51,16 +51,16 @@ def undecorated(function: FunctionType) -> FunctionType:
 
 
 class Run:
-    """Each hook takes a step's site, function and arguments, and returns what to call with those arguments."""
+    """The hooks of one call. Each takes a step's site, function and arguments, and returns the function to call."""
 
-    def __init__(self, engine: Engine, home: str, strict: bool) -> None:
+    def __init__(self, engine: Engine, package: str, strict: bool) -> None:
         self.engine, self.report = engine, engine.report
-        self.payoff = Payoff(engine)
-        self._home, self._strict = home, strict
+        self.cost_model = CostModel(engine)
+        self._package, self._strict = package, strict
         self._cell = CellType(self)
         self._result: Any = None
         self._generators = Generators()
-        self._careful: bool | None = None
+        self._reports_errors: bool | None = None
 
     def close(self) -> None:
         del self._cell.cell_contents
@@ -68,9 +68,9 @@ class Run:
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
         """Return a function as one whose steps come here too, if it can be rewritten."""
         translation = translation_of(function.__code__, internal)
-        if translation.obstacle is None:
+        if translation.fallback_reason is None:
             return translation.bind(function, self._cell)
-        return self._foreign(function, arguments, f"{function.__name__} holds {translation.obstacle}")
+        return self._foreign(function, arguments, f"{function.__name__} holds {translation.fallback_reason}")
 
     def _take(self, /, *arguments: Any, **keywords: Any) -> Any:
         result, self._result = self._result, None
@@ -78,7 +78,7 @@ class Run:
 
     # Hooks.
 
-    def operate(self, site: Site | None, function: Function, left: Any, *others: Any) -> Function:
+    def operate(self, site: CallSite | None, function: Function, left: Any, *others: Any) -> Function:
         kind, other = type(left), type(others[0]) if others else int
         if kind in ATOMS and other in ATOMS:
             return function
@@ -98,7 +98,7 @@ class Run:
             return function
         return self.step(site, function, left, *others)
 
-    def item(self, site: Site | None, function: Function, owner: Any, index: Any) -> Function:
+    def item(self, site: CallSite | None, function: Function, owner: Any, index: Any) -> Function:
         kind = type(owner)
         if kind is np.ndarray:
             if is_view(owner, index):
@@ -110,7 +110,7 @@ class Run:
             return self._attempt(grid, function, (owner, index), {})
         return self.step(site, function, owner, index)
 
-    def set_item(self, site: Site | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
+    def set_item(self, site: CallSite | None, function: Function, owner: Any, index: Any, value: Any) -> Function:
         if type(owner) in (list, dict) and type(index) is not slice and reach.arrays_in([index]) == []:
             self.report.effect()
             return function
@@ -120,7 +120,7 @@ class Run:
                 return self._attempt(FUNCTIONS[id(function)], function, (owner, index, value), {})
         return self.step(site, function, owner, index, value)
 
-    def attribute(self, site: Site | None, function: Function, owner: Any, name: str) -> Function:
+    def attribute(self, site: CallSite | None, function: Function, owner: Any, name: str) -> Function:
         kind = type(owner)
         if kind is super:
             if any(reach.descriptor(base, name) is not None for base in owner.__self_class__.__mro__):
@@ -137,7 +137,7 @@ class Run:
             self._foreign(function, (), f"the attribute {name} runs code of its own", site)
         return function
 
-    def set_attribute(self, site: Site | None, function: Function, owner: Any, name: str, value: Any) -> Function:
+    def set_attribute(self, site: CallSite | None, function: Function, owner: Any, name: str, value: Any) -> Function:
         self.report.effect()
         kind = type(owner)
         if kind is np.ndarray and name in ("real", "imag") and owner.dtype.kind == "c":
@@ -147,18 +147,18 @@ class Run:
             self._foreign(function, (), f"assigning to {name} runs code of its own", site)
         return function
 
-    def advance(self, site: Site | None, function: Function, iterator: Any, default: Any) -> Function:
+    def advance(self, site: CallSite | None, function: Function, iterator: Any, default: Any) -> Function:
         if type(iterator) is not _RANGE_ITERATOR and self.engine.buffers:
             self._read_by_iterating(site, iterator)
         return function
 
-    def iterable(self, site: Site | None, value: Any) -> Any:
+    def iterable(self, site: CallSite | None, value: Any) -> Any:
         """Make ready whatever iterating over a value reads."""
         if type(value) not in reach.TRANSPARENT:
             self.report.effect()
         return self._read_by_iterating(site, value)
 
-    def _read_by_iterating(self, site: Site | None, value: Any) -> Any:
+    def _read_by_iterating(self, site: CallSite | None, value: Any) -> Any:
         arrays = reach.read_by_iterating(value)
         if arrays is None:
             self._foreign(iter, (), f"a {type(value).__name__} runs code of its own", site)
@@ -166,30 +166,32 @@ class Run:
             self.engine.expose(array)
         return value
 
-    def turn(self) -> None:
-        """A loop goes round. Computing what is pending gives every round the same kernels."""
+    def next_iteration(self) -> None:
+        """Take a loop's back edge. Computing what is pending gives every iteration the same kernels."""
         if self.engine.buffers:
             self.engine.flush()
             if not self._strict:
-                self.payoff.turn()
+                self.cost_model.next_iteration()
 
-    def repeat(self, rounds: Rounds | None, iterator: Any, variables: tuple[Any, ...]) -> Rounds | None:
-        """A loop that ignores its counter goes round."""
-        self.turn()
+    def repeat(self, history: LoopReplay | None, iterator: Any, variables: tuple[Any, ...]) -> LoopReplay | None:
+        """Take the back edge of a loop that ignores its counter, whose iterations may be replayed."""
+        self.next_iteration()
         if type(iterator) is _RANGE_ITERATOR and self.report.tape:
-            rounds = rounds or Rounds(self.engine)
-            rounds.turn(iterator, variables)
-        return rounds
+            history = history or LoopReplay(self.engine)
+            history.next_iteration(iterator, variables)
+        return history
 
-    def loop(self, site: Site, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]) -> Sequence[Any] | None:
+    def loop(
+        self, site: CallSite, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]
+    ) -> Sequence[Any] | None:
         self.report.site = site
         try:
-            return run_loop(self.engine, nest, namespace, values, self._is_careful)
+            return run_loop(self.engine, nest, namespace, values, self._must_report_errors)
         except Unsupported as error:
             self.report.note(f"Python: {error}")
         return None
 
-    def special(self, manager: Any, name: str, exits: list[Function]) -> _Own:
+    def special(self, manager: Any, name: str, exits: list[Function]) -> _Trusted:
         """Return `__enter__` or `__exit__`, such that `exits` holds the blocks that are open."""
 
         def enter() -> Any:
@@ -200,15 +202,15 @@ class Run:
         def leave(*details: Any) -> Any:
             return self._call(exits.pop(), *details)
 
-        return _Own(enter if name == "__enter__" else leave)
+        return _Trusted(enter if name == "__enter__" else leave)
 
     def unwind(self, exits: list[Function], error: BaseException) -> None:
         self.engine.settle()
-        self._careful = None
+        self._reports_errors = None
         while exits:
             exits.pop()(type(error), error, error.__traceback__)
 
-    def step(self, site: Site | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:
+    def step(self, site: CallSite | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:
         """Any call, operator or subscript."""
         if site is not None:
             self.report.site = site
@@ -249,7 +251,7 @@ class Run:
             return callee  # type: ignore[no-any-return]
         reads = key in reach.READING or (_is_operator(callee) and not arrays)
         if reads or _is_operator(callee) or reach.is_numpy(callee) or (owner and type(owner[0]) is np.ndarray):
-            self._careful = self._careful if reads else None
+            self._reports_errors = self._reports_errors if reads else None
             if key not in reach.READING:
                 self.report.effect()
             written = not reads and not reach.only_reads(callee, arguments, keywords)
@@ -260,11 +262,11 @@ class Run:
 
     def _helper(self, callee: Any, values: Sequence[Any]) -> Function | None:
         kind = type(callee)
-        if kind is _Own:
+        if kind is _Trusted:
             return callee.function  # type: ignore[no-any-return]
         if kind is FunctionType:
             callee = undecorated(callee)
-            if reach.is_followed(callee, self._home):
+            if reach.is_followed(callee, self._package):
                 if callee.__code__.co_name == "<genexpr>":
                     return self._generators.maker(callee)
                 return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
@@ -291,14 +293,14 @@ class Run:
 
         return construct if initialise else None
 
-    def _is_careful(self) -> bool:
-        if self._careful is None:
-            self._careful = is_careful(self._strict)
-        return self._careful
+    def _must_report_errors(self) -> bool:
+        if self._reports_errors is None:
+            self._reports_errors = must_report_errors(self._strict)
+        return self._reports_errors
 
     def _attempt(self, handler: Handler, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Function:
         try:
-            if self._careful is not False and self._is_careful():
+            if self._reports_errors is not False and self._must_report_errors():
                 raise Unsupported("kernels cannot report floating-point errors")
             result = handler(self.engine, *arguments, **keywords)
         except Unsupported as error:
@@ -325,10 +327,10 @@ class Run:
             self.report.small()
         return callee
 
-    def _foreign(self, callee: Function, values: Sequence[Any], reason: str, site: Site | None = None) -> Function:
+    def _foreign(self, callee: Function, values: Sequence[Any], reason: str, site: CallSite | None = None) -> Function:
         if site is not None:
             self.report.site = site
-        self._careful = None
+        self._reports_errors = None
         self.report.effect()
         if self.engine.buffers:
             self.report.note(f"host: {reason}, so all come back first")
@@ -353,8 +355,8 @@ class Run:
         return CompileError(f"this would run on the host: {reason}", hint, self.report.site.location)
 
 
-class _Own:
-    """A function of ours that needs no looking into."""
+class _Trusted:
+    """One of the run's own functions, which `step` calls without following it."""
 
     def __init__(self, function: Function) -> None:
         self.function = function

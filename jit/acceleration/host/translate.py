@@ -20,8 +20,8 @@ import numpy as np
 
 from bytewarp.acceleration.host import steps
 from bytewarp.acceleration.host.steps import UNBOUND
-from bytewarp.acceleration.loops.nest import Nest, Turns
-from bytewarp.acceleration.report import Site
+from bytewarp.acceleration.loops.nest import Nest, TripCounter
+from bytewarp.acceleration.report import CallSite
 from bytewarp.errors import Location
 from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode
 
@@ -34,18 +34,18 @@ _HOOKS = {Op.ITEM: "item", Op.SET_ITEM: "set_item", Op.DELETE_ITEM: "step"}
 
 
 class Translation:
-    """The rewritten code of one function. `obstacle` says why there is none."""
+    """The rewritten code of one function. `fallback_reason` says why there is none."""
 
     def __init__(self, code: CodeType, internal: bool) -> None:
         program = decode(code)
-        self.obstacle = next(_obstacles(program), None)
+        self.fallback_reason = next(_fallback_reasons(program), None)
         self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
-        if self.obstacle is None:
-            writer = _Writer(program, internal)
+        if self.fallback_reason is None:
+            writer = _Translator(program, internal)
             try:
                 self._code = writer.compile()
             except (SyntaxError, RecursionError):
-                self.obstacle = "blocks that are nested too deeply"
+                self.fallback_reason = "blocks that are nested too deeply"
             self._constants = CellType(tuple(writer.constants))
 
     def bind(self, function: FunctionType, run: CellType) -> FunctionType:
@@ -70,7 +70,7 @@ def translation_of(code: CodeType, internal: bool = False) -> Translation:
     return found
 
 
-def _obstacles(program: Program) -> Iterator[str]:
+def _fallback_reasons(program: Program) -> Iterator[str]:
     code = program.code
     if program.is_generator and code.co_name != "<genexpr>":
         yield "a generator"
@@ -94,7 +94,7 @@ def _obstacles(program: Program) -> Iterator[str]:
             made.update(dict.fromkeys(step.targets, step))
 
 
-class _Writer:
+class _Translator:
     def __init__(self, program: Program, internal: bool) -> None:
         self.program, self.code, self.internal = program, program.code, internal
         self.constants: list[Any] = []
@@ -187,13 +187,13 @@ class _Writer:
             index += 1
 
     def _open_loop(self, header: int) -> None:
-        """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop as it goes round."""
+        """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop at its back edge."""
         nest = None if self.internal or self.program.is_generator else Nest.of(self.program, header)
         if nest is not None and nest.is_while:
-            self.emit(f"{self.name(nest.iterator)} = {self.constant(Turns)}()")
+            self.emit(f"{self.name(nest.iterator)} = {self.constant(TripCounter)}()")
         elif nest is not None:
             self._offer_loop(nest, "")
-        self.emit(f"_bw_round{header} = None")
+        self.emit(f"_bw_history{header} = None")
         self.emit(f"while {header} <= _bw_at < {self.program.loops[header].end}:")
         self._depth += 1
         if nest is not None and nest.is_while:
@@ -215,7 +215,7 @@ class _Writer:
     def _locate(self, step: Instruction) -> None:
         self._line = step.position.line or self._line
         named = any(not target.startswith("$") or target in self._returned for target in step.targets)
-        site = Site(Location(self.code.co_filename, self._line, self.code.co_name), named)
+        site = CallSite(Location(self.code.co_filename, self._line, self.code.co_name), named)
         self._site = "None" if self.internal else self.constant(site)
 
     def _block(self, index: int, block: Block) -> None:
@@ -264,11 +264,11 @@ class _Writer:
             self._release(held - self.program.blocks[successor].live)
             if successor <= index and not self.internal and not self.program.loops[successor].appends:
                 if not self.program.is_generator:
-                    self._turn(successor)
+                    self._back_edge(successor)
             self.emit(f"_bw_at = {successor}")
             self._depth -= 1
 
-    def _turn(self, header: int) -> None:
+    def _back_edge(self, header: int) -> None:
         blocks, loop = self.program.blocks, self.program.loops[header]
         first = blocks[header].instructions[-1]
         inside = range(header, loop.end)
@@ -278,10 +278,10 @@ class _Writer:
             or not stays
             or any(first.targets[0] in blocks[n].live for n in (header, *blocks[header].successors))
         ):
-            self.emit("_bw_run.turn()")
+            self.emit("_bw_run.next_iteration()")
             return
         variables = "".join(f"{self.name(name)}, " for name in sorted(loop.assigned & blocks[header].live))
-        state = f"_bw_round{header}"
+        state = f"_bw_history{header}"
         self.emit(f"{state} = _bw_run.repeat({state}, {self.name(first.arguments[0])}, ({variables}))")
 
     def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:

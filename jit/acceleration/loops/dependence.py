@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import region_of
-from bytewarp.acceleration.loops.terms import Access, Loop, Term
+from bytewarp.acceleration.loops.terms import ArrayAccess, LoopInfo, Term
 
-Linear = dict[Loop | None, int]
+Linear = dict[LoopInfo | None, int]
 """The coefficient of each loop's counter, and under None the constant."""
-_UNKNOWN_ROUNDS = 16
+_DEFAULT_TRIP_COUNT = 16
 
 
 class Dependences:
-    def __init__(self, accesses: Sequence[Access], inputs: Sequence[Any], top: Loop, rounds: int) -> None:
-        self._accesses, self._inputs, self._top, self._rounds = accesses, inputs, top, rounds
+    """Dependence tests and trip counts for one run of a loop nest."""
+
+    def __init__(self, accesses: Sequence[ArrayAccess], inputs: Sequence[Any], top: LoopInfo, trip_count: int) -> None:
+        self._accesses, self._inputs, self._top, self._trip_count = accesses, inputs, top, trip_count
 
     def _linear(self, term: Term) -> Linear | None:
         if term.kind == "counter":
@@ -54,24 +56,24 @@ class Dependences:
                 low, high = low + ends[0], high + ends[1]
         return low, high
 
-    def _span(self, loop: Loop) -> tuple[int, int, int] | None:
+    def _span(self, loop: LoopInfo) -> tuple[int, int, int] | None:
         """Return the least and greatest values of a loop's counter, and the size of its step."""
         if loop is self._top:
-            return 0, self._rounds - 1, 1
+            return 0, self._trip_count - 1, 1
         start, stop, step = [self._interval(self._linear(term)) for term in loop.bounds] if loop.bounds else [None] * 3
         if start is None or stop is None or step is None or step[0] != step[1] or not step[0]:
             return None
         low, high = (start[0], stop[1] - 1) if step[0] > 0 else (stop[0] + 1, start[1])
         return low, max(low, high), abs(step[0])
 
-    def rounds(self, loop: Loop) -> int:
+    def trip_count(self, loop: LoopInfo) -> int:
         span = self._span(loop)
-        return _UNKNOWN_ROUNDS if span is None else (span[1] - span[0]) // span[2] + 1
+        return _DEFAULT_TRIP_COUNT if span is None else (span[1] - span[0]) // span[2] + 1
 
-    def work(self, loop: Loop) -> int:
-        return self.rounds(loop) * (1 + sum(map(self.work, loop.children)))
+    def work(self, loop: LoopInfo) -> int:
+        return self.trip_count(loop) * (1 + sum(map(self.work, loop.children)))
 
-    def conflict(self, loop: Loop) -> int | None:
+    def conflict(self, loop: LoopInfo) -> int | None:
         """Return an array in which one iteration may write an element that another uses."""
         inside = [access for access in self._accesses if access.loop.is_within(loop)]
         for source in sorted({access.array for access in inside if access.writes}):
@@ -82,10 +84,10 @@ class Dependences:
                 return source
         return None
 
-    def _separates(self, loop: Loop, accesses: Sequence[Access], axis: int) -> bool:
+    def _separates(self, loop: LoopInfo, accesses: Sequence[ArrayAccess], axis: int) -> bool:
         """Say whether each iteration keeps to its own stretch of an axis."""
         forms, span = [self._linear(access.indices[axis]) for access in accesses], self._span(loop)
-        fixed: set[frozenset[tuple[Loop, int]]] = set()
+        fixed: set[frozenset[tuple[LoopInfo, int]]] = set()
         rests: list[int] = []
         wholes: list[int] = []
         for form in forms:
@@ -99,16 +101,16 @@ class Dependences:
             return False
         return max(rests) - min(rests) < abs(dict(fixed.pop()).get(loop, 0)) * span[2]
 
-    def inner(self, loop: Loop) -> Iterator[Loop]:
+    def inner(self, loop: LoopInfo) -> Iterator[LoopInfo]:
         """Yield the loops within a loop, innermost first."""
         for child in loop.children:
             yield from self.inner(child)
             yield child
 
-    def is_parallel(self, loop: Loop) -> bool:
-        return not loop.ordered and loop.bounds is not None and (loop.vouched or self.conflict(loop) is None)
+    def is_parallel(self, loop: LoopInfo) -> bool:
+        return not loop.ordered and loop.bounds is not None and (loop.assume_parallel or self.conflict(loop) is None)
 
-    def shared(self, updates: Sequence[Loop]) -> Loop | None:
+    def shared(self, updates: Sequence[LoopInfo]) -> LoopInfo | None:
         """Return an inner loop that lanes can share, while each of them repeats all that lies outside it."""
         written = [self._inputs[access.array] for access in self._accesses if access.writes]
         involved = [
@@ -124,12 +126,12 @@ class Dependences:
             if (
                 not loop.ordered
                 and (once or self._is_steady(loop))
-                and (loop.vouched and once or self.conflict(loop) is None)
+                and (loop.assume_parallel and once or self.conflict(loop) is None)
             ):
                 return loop
         return None
 
-    def _is_steady(self, loop: Loop) -> bool:
+    def _is_steady(self, loop: LoopInfo) -> bool:
         start = self._linear(loop.bounds[0]) if loop.bounds else None
         if start is None or not start.keys() <= {None, self._top}:
             return False

@@ -1,4 +1,4 @@
-"""Takes apart the iterator of a `for` loop, so that a kernel can compute any round's item."""
+"""Takes apart the iterator of a `for` loop, so that a kernel can compute any iteration's item."""
 
 from __future__ import annotations
 

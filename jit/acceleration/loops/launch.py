@@ -18,26 +18,27 @@ from bytewarp.acceleration.loops.dependence import Dependences
 from bytewarp.acceleration.loops.iterators import Item, take_apart
 from bytewarp.acceleration.loops.mixed import RULES
 from bytewarp.acceleration.loops.nest import Nest, prange
-from bytewarp.acceleration.loops.outline import Outline, find
+from bytewarp.acceleration.loops.outline import Outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
-from bytewarp.acceleration.loops.terms import Loop
+from bytewarp.acceleration.loops.summary import find
+from bytewarp.acceleration.loops.terms import LoopInfo
 from bytewarp.errors import CompileError, KernelError, LaunchError
 from bytewarp.kernels.arrays import ceil_divide
 
-_MOST_OUTLINES = 16
-_MOST_TOTALS = 1 << 15
+_MAX_OUTLINES = 16
+_MAX_REDUCTION_THREADS = 1 << 15
 _CPU_WORKERS = 256
-_ELEMENTS_FOR_A_ROUND = 8
-"""A round of a loop in Python takes at least as long as this many elements of an array operation."""
-_BYTES_FOR_A_ROUND = 1000
-_WORK_OF_A_WHILE = 1 << 24
+_ELEMENTS_PER_ITERATION = 8
+"""An iteration of a loop in Python takes at least as long as this many elements of an array operation."""
+_BYTES_PER_ITERATION = 1000
+_MAX_WHILE_WORK = 1 << 24
 """After this much, a `while` loop comes back to Python, where a signal or another thread can end it."""
 
 
-def _rounds(
+def _run_iterations(
     function: Any, values: Any, reals: Any, integers: Any, count: int, workers: int, lanes: int, share: int
 ) -> None:
-    """Each worker takes `share` rounds in a row or, if that is 0, every `workers`th round."""
+    """Each worker takes `share` iterations in a row or, if that is 0, every `workers`th one."""
     thread = bw.global_id()
     worker, lane = divmod(thread, max(lanes, 1))
     if worker < workers:
@@ -49,37 +50,37 @@ def _rounds(
             (integers[n, 0, thread], integers[n, 1, thread], reals[n, thread]), integers[n, 2, thread] = left[n]
 
 
-_GRID = bw.kernel(_rounds, passes=PASSES, rules=RULES)
+_GRID = bw.kernel(_run_iterations, passes=PASSES, rules=RULES)
 _NATIVE = _GRID.with_options(backend="cpu")
 
 
 def _outline(nest: Nest, values: dict[str, Any], item: Item) -> Outline:
     try:
-        vouched = bool(nest.counting) and find(("$globals", *nest.counting), values) is prange
+        assume_parallel = bool(nest.counting) and find(("$globals", *nest.counting), values) is prange
     except (AttributeError, LookupError):
-        vouched = False
+        assume_parallel = False
     known: list[Outline] = nest.outlines
     for outline in known:
-        if outline.item == item and outline.top.vouched == vouched and outline.holds(values):
+        if outline.item == item and outline.top.assume_parallel == assume_parallel and outline.holds(values):
             return outline
-    if len(nest.outlines) >= _MOST_OUTLINES:
+    if len(nest.outlines) >= _MAX_OUTLINES:
         raise Unsupported("the loop has been compiled for too many kinds of value")
-    new = Outline(nest, values, item, vouched)
+    new = Outline(nest, values, item, assume_parallel)
     nest.outlines.append(new)
     return new
 
 
 def run_loop(
-    engine: Engine, nest: Nest, namespace: dict[str, Any], given: Sequence[Any], careful: Callable[[], bool]
+    engine: Engine, nest: Nest, namespace: dict[str, Any], given: Sequence[Any], must_report_errors: Callable[[], bool]
 ) -> list[Any]:
     """Return the block at which Python goes on, and the outputs. Raises Unsupported if Python is to run the loop."""
     values: dict[str, Any] = {}
-    turns = given[0] if nest.is_while else None
-    item, count = take_apart(given, 0, values) if turns is None else ((), turns.done)
+    trips = given[0] if nest.is_while else None
+    item, count = take_apart(given, 0, values) if trips is None else ((), trips.done)
     values |= dict(zip(nest.inputs[1:], given[1:], strict=True)) | {"$globals": namespace, "$count": count}
     outline = _outline(nest, values, item)
-    if outline.obstacle is not None:
-        raise Unsupported(outline.obstacle)
+    if outline.fallback_reason is not None:
+        raise Unsupported(outline.fallback_reason)
     inputs = [find(path, values) for path in outline.inputs]
     facts = Dependences(outline.accesses, inputs, outline.top, count)
     written = [inputs[source] for source in sorted({access.array for access in outline.accesses if access.writes})]
@@ -87,10 +88,10 @@ def run_loop(
     size = sum(array.nbytes for array in written)
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
-    least = 0 if turns is not None and outline.has_run else max(Engine.smallest, 1)
-    if work * _ELEMENTS_FOR_A_ROUND < least or work * _BYTES_FOR_A_ROUND < size:
+    least = 0 if trips is not None and outline.has_run else max(Engine.smallest, 1)
+    if work * _ELEMENTS_PER_ITERATION < least or work * _BYTES_PER_ITERATION < size:
         raise Unsupported("the loop is short")
-    if careful():
+    if must_report_errors():
         raise Unsupported("kernels cannot report floating-point errors")
     if not all(array.flags.writeable for array in written):
         raise Unsupported("an array is read-only")
@@ -100,9 +101,9 @@ def run_loop(
         each = sum(map(facts.work, parallel)) // max(len(parallel), 1)
         if each >= max(4 * Engine.smallest, 2) and 2 * count * each * len(parallel) >= work:
             raise Unsupported(f"{reason}, and the loops within it are kernels")
-    if turns is not None:
-        count, turns.wanted = max(max(_WORK_OF_A_WHILE, size) * count // work, 1), math.inf
-    job = _Job(engine, outline, inputs, written, values, count)
+    if trips is not None:
+        count, trips.wanted = max(max(_MAX_WHILE_WORK, size) * count // work, 1), math.inf
+    job = _LoopLaunch(engine, outline, inputs, written, values, count)
     try:
         if reason is None:
             try:
@@ -114,15 +115,15 @@ def run_loop(
             left = job.in_order()
     except (CompileError, LaunchError) as error:
         text = f"the loop does not compile: {getattr(error, 'cause', error)}"
-        outline.obstacle = text if isinstance(error, CompileError) else None
+        outline.fallback_reason = text if isinstance(error, CompileError) else None
         raise Unsupported(text) from None
     place = engine.report.place
     engine.report.note(
         f"{place}: the iterations are a grid" if reason is None else f"CPU: one native loop, as {reason}"
     )
     outline.has_run = True
-    if turns is not None:
-        turns.done, turns.wanted = turns.done + count, 0
+    if trips is not None:
+        trips.done, trips.wanted = trips.done + count, 0
     return left
 
 
@@ -132,14 +133,16 @@ def _dependence(outline: Outline, facts: Dependences) -> str | None:
         return "it is a `while` loop"
     if outline.top.ordered:
         return "it can end early"
-    for register, ways in outline.totals.items():
+    for register, ways in outline.reductions.items():
         if register != outline.counter and (None in ways or len(ways) != 1 or register not in outline.started):
             return f"{register} is carried from one iteration to the next"
-    source = None if outline.top.vouched else facts.conflict(outline.top)
+    source = None if outline.top.assume_parallel else facts.conflict(outline.top)
     return outline.order if source is None else f"iterations may share an element of {outline.inputs[source][-1]}"
 
 
-class _Job:
+class _LoopLaunch:
+    """One run of an outlined loop, as a grid or as one native loop."""
+
     def __init__(
         self,
         engine: Engine,
@@ -153,7 +156,7 @@ class _Job:
         self.inputs, self.written = inputs, written
 
     def _launch(
-        self, kernel: bw.Kernel, device: runtime.Device, given: list[Any], written: list[Any], shared: Loop | None,
+        self, kernel: bw.Kernel, device: runtime.Device, given: list[Any], written: list[Any], shared: LoopInfo | None,
         numbers: tuple[int, int, int], finish: Callable[[str, Left], Any],
     ) -> list[Any]:  # fmt: skip
         workers, lanes, _ = numbers
@@ -201,14 +204,14 @@ class _Job:
             assert target.buffer is not None
             engine.protect(target.buffer)
         given = [value if load is None else engine.view(load) for value, load in zip(self.inputs, loads, strict=True)]
-        ways = {name: next(iter(each), None) for name, each in outline.totals.items()}
+        ways = {name: next(iter(each), None) for name, each in outline.reductions.items()}
         given += [outputs.start(values[name], ways[name]) for name in outline.started]
         shared, lanes, share = None, 1, 0
         if engine.on_gpu:
             shared = facts.shared(outline.updates)
             if shared is not None:
-                lanes = min(1 << (facts.rounds(shared) - 1).bit_length(), WARP if ways else 2 * BLOCK)
-            workers = min(count, _MOST_TOTALS // lanes if ways else (1 << 30) // lanes)
+                lanes = min(1 << (facts.trip_count(shared) - 1).bit_length(), WARP if ways else 2 * BLOCK)
+            workers = min(count, _MAX_REDUCTION_THREADS // lanes if ways else (1 << 30) // lanes)
         else:
             share = ceil_divide(count, _CPU_WORKERS)
             workers = ceil_divide(count, share)

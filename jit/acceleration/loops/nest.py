@@ -1,4 +1,4 @@
-"""The loops that a kernel might run, as far as their code alone can tell."""
+"""Finds, from bytecode alone, the loop nests that a kernel might run."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ SIMPLE = frozenset(
 
 
 def prange(*bounds: int) -> range:
-    """Like `range`. Under `accelerate`, it vouches that no iteration writes an element that another one uses."""
+    """Like `range`. Under `accelerate`, it promises that no iteration writes an element that another one uses."""
     return range(*bounds)
 
 
-class Turns:
-    """Counts the rounds of a `while` loop. Only those already run tell whether the rest are worth a kernel."""
+class TripCounter:
+    """Counts the iterations of a `while` loop. Those so far are the only estimate of whether a kernel would pay."""
 
     def __init__(self) -> None:
         self.done = 0
         self.wanted: float = 16
-        """The round at which the loop is next offered."""
+        """The iteration at which the loop is next offered."""
 
     def is_due(self) -> bool:
         self.done += 1
@@ -42,15 +42,15 @@ class Nest:
     header: int
     end: int
     body: frozenset[int]
-    """The blocks from which it can go round again."""
+    """The blocks from which the header can be reached again."""
     exits: tuple[int, ...]
-    """The blocks at which Python goes on. The first is for when the rounds run out: a `while` loop's own header."""
+    """The blocks at which Python goes on. The first is the normal exit, or a `while` loop's own header."""
     iterator: str
-    """The register of the iterator, or of a `while` loop's `Turns`."""
+    """The register of the iterator, or of a `while` loop's `TripCounter`."""
     inputs: tuple[str, ...]
-    """The registers that it reads or hands on."""
+    """The registers that the loop reads or passes through."""
     outputs: tuple[str, ...]
-    """Those that it assigns, and that later iterations or later code may read."""
+    """The registers that the loop assigns, and that later iterations or later code may read."""
     carried: tuple[str, ...]
     """The outputs whose first values it may read."""
     counting: tuple[str, ...]
@@ -78,7 +78,7 @@ class Nest:
         if last.op is Op.NEXT:
             iterator, (entry, finish) = last.arguments[0], blocks[header].successors
         else:
-            iterator, entry, finish = f"$turns{header}", header, header
+            iterator, entry, finish = f"$trips{header}", header, header
         exits = (finish, *sorted(ways - {finish}))
         assigned = {name for step in steps for name in step.targets}
         used = {name for step in steps for name in step.arguments}

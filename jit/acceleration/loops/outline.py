@@ -1,117 +1,50 @@
-"""Makes a device function of a loop, and notes on the way what it reads, writes and accumulates."""
+"""Outlines a loop: makes a device function of its blocks."""
 
 from __future__ import annotations
 
-import builtins
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from bytewarp.acceleration.arrays.nodes import DTYPES, Unsupported
+from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops import exact, outputs
 from bytewarp.acceleration.loops.nest import Nest
-from bytewarp.acceleration.loops.terms import Access, Loop, Term, number
-from bytewarp.acceleration.loops.walker import SMALL_BITS, Path, Walker
+from bytewarp.acceleration.loops.summary import LoopSummary, specialisation_key
+from bytewarp.acceleration.loops.terms import LoopInfo, Term
+from bytewarp.acceleration.loops.walker import Walker
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.tracer import decode
 from bytewarp.tracer.decode import Block, Instruction, Op
 
 
-def find(path: Path, values: dict[str, Any]) -> Any:
-    root, *names = path
-    value = values[root] if type(root) is str else root
-    for name in names:
-        if type(value) is dict:
-            value = value[name] if name in value else getattr(builtins, name)
-        else:
-            value = value[name] if type(name) is int else getattr(value, name)
-    return value
+class Outline(LoopSummary):
+    """A loop as a device function.
 
+    `function(first, last, stride, lane, lanes, *inputs, *starts)` runs some iterations. For each register in `left` it
+    returns the value, encoded, and the types of its operands.
+    """
 
-def _is_passed(value: Any) -> bool:
-    return type(value) in NUMBERS or (type(value) is np.ndarray and value.dtype in DTYPES and value.ndim > 0)
-
-
-def sort_of(value: Any, passed: bool) -> Any:
-    """Return all that an outline assumes about a value from the host."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return value.dtype, value.ndim, max(value.shape, default=0).bit_length() < SMALL_BITS
-    if kind in NUMBERS:
-        return (kind, kind is int and value.bit_length() < SMALL_BITS) if passed else (kind, repr(value))
-    if kind is FunctionType:
-        return value.__code__, id(value.__globals__), value.__closure__ and id(value), repr(value.__defaults__)
-    if kind is tuple:
-        return kind, len(value)
-    return (
-        value if value is UNBOUND or isinstance(value, (ModuleType, type, np.ufunc, type(len), type(np.sum))) else kind
-    )
-
-
-class Outline:
-    """`function(first, last, stride, lane, lanes, *inputs, *starts)` runs some iterations. For each register in
-    `left` it returns the value, encoded, and the kinds that it has met."""
-
-    def __init__(self, nest: Nest, values: dict[str, Any], item: Any, vouched: bool) -> None:
-        self.nest, self.item = nest, item
-        self.assumed: list[tuple[Path, bool, Any]] = []
-        self.inputs: list[Path] = []
-        self.examples: list[Any] = []
-        self.accesses: list[Access] = []
-        self.totals: dict[str, set[Any]] = {register: set() for register in nest.outputs}
-        """How each output is accumulated. None stands for any other use."""
-        self.updates: list[Loop] = []
-        self.top = Loop(None, vouched=vouched)
-        self.epoch = 0
-        """Changes wherever an element that was read earlier may have been written."""
+    def __init__(self, nest: Nest, values: dict[str, Any], item: Any, assume_parallel: bool) -> None:
+        super().__init__(nest, values, assume_parallel)
+        self.item = item
         self.left = (*nest.outputs, "$exit") if len(nest.exits) > 1 else nest.outputs
         """The outputs and, if there is a choice, the number of the exit that was taken."""
         self.started: list[str] = []
         """The outputs whose first values are arguments."""
-        self.is_short = sort_of(values["$count"], True)[1]
-        self.assumed.append((("$count",), True, (int, self.is_short)))
         self.has_run = False
         self.order: str | None = None
         """Why an earlier run found that the iterations must be in order."""
         self.counter: str | None = None
         """The output, if any, that is just the loop's variable."""
-        self.obstacle: str | None = None
-        self._values = values
-        self._functions: dict[Loop | None, FunctionType] = {}
+        self.fallback_reason: str | None = None
+        self._functions: dict[LoopInfo | None, FunctionType] = {}
         try:
             self._walker = Walker(self, nest.program, ("$globals",), self.top, 0)
             self._walk()
         except Unsupported as error:
-            self.obstacle = str(error)
+            self.fallback_reason = str(error)
         self._values, self.examples = {}, []
-
-    def holds(self, values: dict[str, Any]) -> bool:
-        try:
-            return all(sort_of(find(path, values), passed) == sort for path, passed, sort in self.assumed)
-        except (AttributeError, LookupError, ValueError, TypeError):
-            return False
-
-    def term(self, path: Path, passed: bool) -> Term:
-        """Return a value from the host: as an input if it is `passed`, and otherwise as a constant."""
-        try:
-            value = find(path, self._values)
-        except (AttributeError, LookupError, ValueError):
-            self.assumed.append((path, passed, None))
-            raise Unsupported(f"{path[-1]} has no value") from None
-        self.assumed.append((path, passed, sort_of(value, passed)))
-        if value is UNBOUND:
-            raise Unsupported(f"{path[-1]} has no value")
-        if type(value) is tuple and len(value) <= 16:
-            return Term("tuple", tuple(self.term((*path, n), passed) for n in range(len(value))))
-        if not passed or not _is_passed(value):
-            return number(value) if type(value) in NUMBERS or value is None else Term("object", (path, value))
-        if path not in self.inputs:
-            self.inputs.append(path)
-            self.examples.append(value)
-        return Term("array" if type(value) is np.ndarray else "input", (self.inputs.index(path),))
 
     def _walk(self) -> None:
         nest, walker = self.nest, self._walker
@@ -119,7 +52,7 @@ class Outline:
         for register in nest.outputs:
             value = self._values[register]
             if register in nest.carried:
-                self.assumed.append(((register,), True, sort_of(value, True)))
+                self.assumed.append(((register,), True, specialisation_key(value, True)))
             if register not in nest.carried or value is UNBOUND:
                 walker.emit(Op.CLEAR, register, [])
             elif value is None:
@@ -130,7 +63,7 @@ class Outline:
             else:
                 raise Unsupported(f"the loop carries {register}, which is not a number")
             walker.emit(Op.CONSTANT, f"$seen {register}", [], 0)
-        registers = {register: Term("total", (register,)) for register in nest.outputs}
+        registers = {register: Term("reduction", (register,)) for register in nest.outputs}
         cells = (*nest.program.code.co_cellvars, *nest.program.code.co_freevars)
         for register in nest.inputs[1:]:
             if register not in registers and register not in cells:
@@ -147,35 +80,35 @@ class Outline:
             self.counter = target
 
     def _item(self, target: str, item: tuple[Any, ...]) -> Term:
-        """Build what the iterator yields in round `$round`. Its parts are the registers "$part0" and so on."""
+        """Build what the iterator yields in iteration `$iteration`. Its parts are the registers "$part0" and so on."""
         walker, counter = self._walker, Term("counter", (self.top,))
         if item[0] == "tuple":
             names = [walker.fresh() for _ in item[1:]]
             parts = tuple(self._item(name, part) for name, part in zip(names, item[1:], strict=True))
             walker.emit(Op.TUPLE, target, names)
             return Term("tuple", parts)
-        registers = {"$round": counter}
+        registers = {"$iteration": counter}
         for name in (f"$part{item[1]}", f"$step{item[1]}")[: 1 + (item[0] == "stride")]:
             registers[name] = walker.materialise(name, self.term((name,), True))
         here = walker.position
         if item[0] == "element":
-            walker.step(Instruction(Op.ITEM, (target,), (f"$part{item[1]}", "$round"), None, here), registers)
+            walker.step(Instruction(Op.ITEM, (target,), (f"$part{item[1]}", "$iteration"), None, here), registers)
             return registers[target]
-        rounds = "$round"
+        offset = "$iteration"
         if item[0] == "stride":
-            rounds = walker.fresh()
-            walker.step(Instruction(Op.OPERATOR, (rounds,), ("$round", f"$step{item[1]}"), "mul", here), registers)
-        walker.step(Instruction(Op.OPERATOR, (target,), (f"$part{item[1]}", rounds), "add", here), registers)
+            offset = walker.fresh()
+            walker.step(Instruction(Op.OPERATOR, (offset,), ("$iteration", f"$step{item[1]}"), "mul", here), registers)
+        walker.step(Instruction(Op.OPERATOR, (target,), (f"$part{item[1]}", offset), "add", here), registers)
         return registers[target]
 
-    def function(self, shared: Loop | None) -> FunctionType:
+    def function(self, shared: LoopInfo | None) -> FunctionType:
         """Return the device function. Lanes share the iterations of the loop `shared`."""
         with compiler_lock:
             if shared not in self._functions:
                 self._functions[shared] = self._assemble(shared)
         return self._functions[shared]
 
-    def _assemble(self, shared: Loop | None) -> FunctionType:
+    def _assemble(self, shared: LoopInfo | None) -> FunctionType:
         nest, walker = self.nest, self._walker
         # The blocks are the entry, a new header, what the iterator yields, the loop's own, and one for each exit.
         first = nest.header if nest.is_while else nest.header + 1
@@ -187,12 +120,12 @@ class Outline:
             return end + nest.exits.index(index) if index in nest.exits else index - first + 3
 
         entry = walker.begin()
-        walker.emit(Op.CALL, "$rounds", [walker.known(range), "_first", "_last", "_stride"], ())
-        walker.emit(Op.ITERATE, nest.iterator, ["$rounds"])
+        walker.emit(Op.CALL, "$iterations", [walker.known(range), "_first", "_last", "_stride"], ())
+        walker.emit(Op.ITERATE, nest.iterator, ["$iterations"])
         entry += self._prologue
         walker.emit(Op.JUMP, None, [])
         header = walker.begin()
-        walker.emit(Op.NEXT, "$round", [nest.iterator])
+        walker.emit(Op.NEXT, "$iteration", [nest.iterator])
         item = walker.begin()
         item += self._item_steps
         walker.emit(Op.JUMP, None, [])

@@ -1,4 +1,4 @@
-"""What is known of a value in a loop, and of the loops and the accesses to arrays that are made of such values."""
+"""The symbolic values, loop bounds and array accesses on which dependence analysis works."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 
 class Term(NamedTuple):
-    """Equal terms are equal values, within one iteration.
+    """A symbolic value. Equal terms are equal values, within one iteration.
 
-    "number" (value, repr), "input" (number), "extent" (input, axis), "counter" (Loop), "opaque" (token),
+    "number" (value, repr), "input" (number), "extent" (input, axis), "counter" (LoopInfo), "opaque" (token),
     "tuple" (*items), "object" (Path, value), "array" (input, *indices), "element" (epoch, input, *indices),
-    "total" (register), "beats" (register, min or max, rival), "stale" (register), "range" (start, stop, step, vouched),
-    "each" (item), "call" (function, *arguments), or an operator's name. A total is stale once its variable has been
-    assigned another. An object's path comes first, so that comparing terms never compares two objects.
+    "reduction" (register), "improves" (register, min or max, candidate), "stale" (register), "each" (item),
+    "range" (start, stop, step, assume_parallel), "call" (function, *arguments), or an operator's name. A reduction's
+    term is stale once its variable is assigned again. An object's path comes first, so that no comparison reaches it.
     """
 
     kind: str
@@ -29,23 +29,25 @@ def number(value: Any) -> Term:
 
 
 @dataclass(eq=False)
-class Loop:
-    parent: Loop | None
+class LoopInfo:
+    """One loop of a nest."""
+
+    parent: LoopInfo | None
     bounds: tuple[Term, ...] | None = None
     """A range's start, stop and step."""
-    vouched: bool = False
+    assume_parallel: bool = False
     ordered: bool = False
-    """It hands a variable from one iteration to the next, or can end early."""
+    """The loop carries a variable from one iteration to the next, or can end early."""
     iterate: tuple[int, int] | None = None
     """The block and place of the step that makes its iterator, if that is in the outlined function itself."""
-    children: list[Loop] = field(default_factory=list)
+    children: list[LoopInfo] = field(default_factory=list)
 
-    def is_within(self, other: Loop) -> bool:
+    def is_within(self, other: LoopInfo) -> bool:
         return self is other or (self.parent is not None and self.parent.is_within(other))
 
 
-class Access(NamedTuple):
+class ArrayAccess(NamedTuple):
     array: int
     indices: tuple[Term, ...]
     writes: bool
-    loop: Loop
+    loop: LoopInfo

@@ -1,4 +1,4 @@
-"""Follows what is known of each value through the blocks of a loop, and rewrites each step to be exact."""
+"""Evaluates a loop's blocks symbolically, to find its array accesses and reductions, and emits its device code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,38 +16,33 @@ from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.loops import calls, exact, outputs
 from bytewarp.acceleration.loops.nest import SIMPLE, Nest, destination, prange
-from bytewarp.acceleration.loops.terms import Access, Loop, Term, number, opaque
+from bytewarp.acceleration.loops.summary import SMALL_BITS, LoopSummary, Path
+from bytewarp.acceleration.loops.terms import ArrayAccess, LoopInfo, Term, number, opaque
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.tracer import decode
 from bytewarp.tracer.decode import Block, Instruction, Op, Position, Program
 
-if TYPE_CHECKING:
-    from bytewarp.acceleration.loops.outline import Outline
-
-Path = tuple[Any, ...]
-"""A register or a namespace, and then the names that lead from it to a value."""
 Registers = dict[str, Term]
 
 
-_DEEPEST_CALL = 8
+_MAX_CALL_DEPTH = 8
 _NOT_NUMBERS = ("array", "object", "range", "each")
-_OF_TOTALS = ("total", "beats", "stale")
+_REDUCTION_TERMS = ("reduction", "improves", "stale")
 _EXTREMES = (min, max, np.minimum, np.maximum)
 _IN_PLACE = {
     f"i{name.rstrip('_')}": name for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()
 }
-SMALL_BITS = 32
 
 
 class Walker:
     """Walks one function. Each rule is named after its operation, and emits nothing to keep the step as it is."""
 
-    def __init__(self, outline: Outline, program: Program, globals_: Path, loop: Loop, depth: int) -> None:
-        self.outline, self.program, self.globals, self.loop, self.depth = outline, program, globals_, loop, depth
+    def __init__(self, summary: LoopSummary, program: Program, globals_: Path, loop: LoopInfo, depth: int) -> None:
+        self.summary, self.program, self.globals, self.loop, self.depth = summary, program, globals_, loop, depth
         self.namespace: dict[str, Any] = {"__name__": "accelerated loop"}
         self.steps: dict[int, list[Instruction]] = {}
         self.cells: dict[str, Path] = {}
-        self.assignments = dict.fromkeys(outline.nest.outputs if not depth else (), 0)
+        self.assignments = dict.fromkeys(summary.nest.outputs if not depth else (), 0)
         self.position = Position(program.code.co_firstlineno)
         self._current: list[Instruction] = []
         self._iterators: dict[str, tuple[int, int]] = {}
@@ -97,13 +92,13 @@ class Walker:
         return FunctionType(code, dict(self.namespace))
 
     def walk(self, start: int, end: int, registers: Registers, nest: Nest | None = None) -> None:
-        program, outline = self.program, self.outline
+        program, summary = self.program, self.summary
         arriving: dict[int, list[Registers]] = {start: [registers]}
-        headers: dict[int, tuple[Loop, Registers]] = {}
+        headers: dict[int, tuple[LoopInfo, Registers]] = {}
         if nest is not None:
-            headers[nest.header] = outline.top, {name: Term("total", (name,)) for name in nest.outputs}
+            headers[nest.header] = summary.top, {name: Term("reduction", (name,)) for name in nest.outputs}
         outermost = self.loop
-        contests: dict[int, tuple[Term, int]] = {}
+        min_max_patterns: dict[int, tuple[Term, int]] = {}
         for index in range(start, end):
             block, self._index = program.blocks[index], index
             self.steps[index] = self.begin()
@@ -116,19 +111,19 @@ class Walker:
             if index in program.loops and index not in headers:
                 headers[index] = self._open(index, registers), dict(registers)
                 within.append(index)
-            epoch = outline.epoch
+            epoch = summary.epoch
             for step in block.instructions:
                 self.step(step, registers)
             last = block.instructions[-1]
-            if index in contests:
-                self._settle(contests[index], block, registers, epoch)
-            if last.op is Op.BRANCH and (test := registers[last.arguments[0]]).kind == "beats":
-                winner = block.successors[0]
-                ways_in = sum(winner in other.successors for other in program.blocks)
-                if ways_in == 1 and index < winner < end and program.blocks[winner].instructions[-1].op is Op.JUMP:
-                    contests[winner] = test, block.successors[1]
+            if index in min_max_patterns:
+                self._match_min_max(min_max_patterns[index], block, registers, epoch)
+            if last.op is Op.BRANCH and (test := registers[last.arguments[0]]).kind == "improves":
+                taken = block.successors[0]
+                ways_in = sum(taken in other.successors for other in program.blocks)
+                if ways_in == 1 and index < taken < end and program.blocks[taken].instructions[-1].op is Op.JUMP:
+                    min_max_patterns[taken] = test, block.successors[1]
                 else:
-                    self._lose(test)
+                    self._mark_unknown(test)
             for successor in block.successors:
                 leaves = nest is not None and successor in nest.exits and successor != nest.header
                 for header in within:
@@ -137,7 +132,7 @@ class Walker:
                     headers[header][0].ordered |= (leaves or outside) and not finishes
                 if leaves:
                     live = program.blocks[successor].live.intersection(self.assignments, registers)
-                    self._lose(*(registers[name] for name in live))
+                    self._mark_unknown(*(registers[name] for name in live))
                 if successor in headers and successor <= index:
                     self._close(*headers[successor], registers, program.blocks[successor].live)
                 else:
@@ -150,55 +145,64 @@ class Walker:
             terms = [path[name] for path in paths if name in path]
             if terms:
                 same = len(terms) == len(paths) and all(term == terms[0] for term in terms)
-                merged[name] = terms[0] if same else self._lose(*terms)
+                merged[name] = terms[0] if same else self._mark_unknown(*terms)
         return merged
 
-    def _lose(self, *terms: Term) -> Term:
-        """Use some numbers in a way that is not followed."""
+    def _mark_unknown(self, *terms: Term) -> Term:
+        """Mark these values as unknown, so that their variables cannot count as reductions."""
         for term in terms:
             if term.kind in _NOT_NUMBERS:
                 raise Unsupported(
                     "the loop works on whole arrays" if term.kind == "array" else "the loop uses an object"
                 )
             if term.kind == "tuple":
-                self._lose(*term.parts)
-            elif term.kind in _OF_TOTALS:
-                self.outline.totals[term.parts[0]].add(None)
+                self._mark_unknown(*term.parts)
+            elif term.kind in _REDUCTION_TERMS:
+                self.summary.reductions[term.parts[0]].add(None)
         return opaque()
 
-    def _open(self, header: int, registers: Registers) -> Loop:
-        loop = Loop(self.loop)
+    def _open(self, header: int, registers: Registers) -> LoopInfo:
+        loop = LoopInfo(self.loop)
         self.loop.children.append(loop)
-        self.outline.epoch += 1
+        self.summary.epoch += 1
         self.loop = loop
         for name in self.program.loops[header].assigned & self.program.blocks[header].live:
-            if name not in registers or registers[name].kind != "total":
-                registers[name], loop.ordered = self._lose(*[registers[name]] if name in registers else []), True
+            if name not in registers or registers[name].kind != "reduction":
+                registers[name], loop.ordered = (
+                    self._mark_unknown(*[registers[name]] if name in registers else []),
+                    True,
+                )
         return loop
 
-    def _close(self, loop: Loop, before: Registers, after: Registers, live: frozenset[str]) -> None:
+    def _close(self, loop: LoopInfo, before: Registers, after: Registers, live: frozenset[str]) -> None:
         for name, term in before.items():
             if name in live and after.get(name, term) != term:
-                self._lose(term, after[name])
+                self._mark_unknown(term, after[name])
 
-    def _settle(self, contest: tuple[Term, int], block: Block, registers: Registers, epoch: int) -> None:
+    def _match_min_max(self, pattern: tuple[Term, int], block: Block, registers: Registers, epoch: int) -> None:
         """Recognise `if x > best: best = x`, given the block that runs when the test holds."""
-        (register, extreme, rival), other = contest[0].parts, contest[1]
+        (register, extreme, candidate), other = pattern[0].parts, pattern[1]
         ends = [destination(self.program, index) for index in (*block.successors, other)]
         changed = {name for step in block.instructions for name in step.targets} & self.program.blocks[ends[0]].live
-        quiet = epoch == self.outline.epoch
-        if len(ends) == 2 and ends[0] == ends[1] and changed == {register} and quiet and registers[register] == rival:
+        quiet = epoch == self.summary.epoch
+        if (
+            len(ends) == 2
+            and ends[0] == ends[1]
+            and changed == {register}
+            and quiet
+            and registers[register] == candidate
+        ):
             registers[register] = self._accumulate(register, extreme)
         else:
-            self._lose(contest[0])
+            self._mark_unknown(pattern[0])
 
     def _accumulate(self, register: str, how: Any) -> Term:
-        self.outline.totals[register].add(how)
-        self.outline.updates.append(self.loop)
-        return Term("total", (register,))
+        self.summary.reductions[register].add(how)
+        self.summary.updates.append(self.loop)
+        return Term("reduction", (register,))
 
-    def _meet(self, register: str, operand: str) -> None:
-        """Record at run time the kind of a number that meets a total."""
+    def _note_operand_type(self, register: str, operand: str) -> None:
+        """Emit code that records the type of each operand of a reduction."""
         seen = f"$seen {register}"
         self.emit(Op.CALL, seen, [self.known(outputs.note), seen, operand], ())
 
@@ -229,7 +233,7 @@ class Walker:
         if step.op is Op.BRANCH:
             self.call(truth := self.fresh(), operator.truth, step.arguments)
             self.emit(Op.BRANCH, None, [truth])
-        return None if step.op is Op.BRANCH and terms[0].kind == "beats" else self._lose(*terms)
+        return None if step.op is Op.BRANCH and terms[0].kind == "improves" else self._mark_unknown(*terms)
 
     def _constant(self, step: Instruction) -> Term:
         def describe(value: Any) -> Term:
@@ -240,7 +244,7 @@ class Walker:
         return describe(step.data)
 
     def _fetch(self, step: Instruction, path: Path) -> Term:
-        return self.materialise(step.targets[0], self.outline.term(path, not self.depth))
+        return self.materialise(step.targets[0], self.summary.term(path, not self.depth))
 
     def _global(self, step: Instruction) -> Term:
         return self._fetch(step, (*self.globals, step.data))
@@ -263,62 +267,62 @@ class Walker:
             return extents if step.data == "shape" else number(len(extents.parts))
         if step.data not in ("real", "imag"):
             raise Unsupported(f"the loop uses the attribute {step.data}")
-        self._lose(owner)
+        self._mark_unknown(owner)
         self.call(step.targets[0], getattr(np, step.data), step.arguments)
         return Term(step.data, (owner,))
 
     def _extents(self, array: Term) -> Term:
         source, *indices = array.parts
-        axes = range(len(indices), self.outline.examples[source].ndim)
+        axes = range(len(indices), self.summary.examples[source].ndim)
         return Term("tuple", tuple(Term("extent", (source, axis)) for axis in axes))
 
-    def _reach(self, array: Term, index: Term, writes: bool) -> Term:
+    def _access(self, array: Term, index: Term, writes: bool) -> Term:
         if array.kind != "array":
             raise Unsupported("the loop indexes something other than an array")
         source, *indices = array.parts
         indices += index.parts if index.kind == "tuple" else [index]
-        self._lose(*indices)
+        self._mark_unknown(*indices)
         if number(None) in indices or any(term.kind == "number" and type(term.parts[0]) is bool for term in indices):
             raise Unsupported("the loop works on whole arrays")
-        if len(indices) < self.outline.examples[source].ndim:
+        if len(indices) < self.summary.examples[source].ndim:
             return Term("array", (source, *indices))
-        self.outline.accesses.append(Access(source, tuple(indices), writes, self.loop))
-        self.outline.epoch += writes
-        return Term("element", (self.outline.epoch, source, *indices))
+        self.summary.accesses.append(ArrayAccess(source, tuple(indices), writes, self.loop))
+        self.summary.epoch += writes
+        return Term("element", (self.summary.epoch, source, *indices))
 
     def _item(self, step: Instruction, owner: Term, index: Term) -> Term:
         if owner.kind != "tuple":
             self.call(step.targets[0], operator.getitem, step.arguments)
-            return self._reach(owner, index, False)
+            return self._access(owner, index, False)
         if index.kind == "number" and index.parts[0] in range(-len(owner.parts), len(owner.parts)):
             return owner.parts[int(index.parts[0])]  # type: ignore[no-any-return]
         self.call(step.targets[0], operator.getitem, step.arguments)
-        return self._lose(owner, index)
+        return self._mark_unknown(owner, index)
 
     def _set_item(self, step: Instruction, owner: Term, index: Term, value: Term) -> None:
-        self._lose(self._reach(owner, index, True), value)
+        self._mark_unknown(self._access(owner, index, True), value)
         self.call(self.fresh(), operator.setitem, step.arguments)
 
     def _unpack(self, step: Instruction, source: Term) -> Term:
         if source.kind == "tuple" and step.data is None and len(source.parts) == len(step.targets):
             return source
         if source.kind == "array" and step.data is None:
-            return Term("tuple", tuple(self._reach(source, number(n), False) for n in range(len(step.targets))))
-        return Term("tuple", tuple(self._lose(source) for _ in step.targets))
+            return Term("tuple", tuple(self._access(source, number(n), False) for n in range(len(step.targets))))
+        return Term("tuple", tuple(self._mark_unknown(source) for _ in step.targets))
 
     def _operator(self, step: Instruction, *terms: Term) -> Term:
         name = _IN_PLACE.get(step.data, step.data)
-        result, totals = Term(name, terms), [term.kind == "total" for term in terms]
-        if totals.count(True) == 1 and (name in ("add", "lt", "gt") or (name == "sub" and totals[0])):
-            (register,), other = terms[totals.index(True)].parts, terms[totals.index(False)]
-            self._lose(other)
-            self._meet(register, step.arguments[totals.index(False)])
+        result, is_reduction = Term(name, terms), [term.kind == "reduction" for term in terms]
+        if is_reduction.count(True) == 1 and (name in ("add", "lt", "gt") or (name == "sub" and is_reduction[0])):
+            (register,), other = terms[is_reduction.index(True)].parts, terms[is_reduction.index(False)]
+            self._mark_unknown(other)
+            self._note_operand_type(register, step.arguments[is_reduction.index(False)])
             if name in ("lt", "gt"):
-                result = Term("beats", (register, max if (name == "lt") == totals[0] else min, other))
+                result = Term("improves", (register, max if (name == "lt") == is_reduction[0] else min, other))
             else:
                 result = self._accumulate(register, operator.add)
         else:
-            self._lose(*terms)
+            self._mark_unknown(*terms)
         if self._bits(result) > 63:
             self.call(step.targets[0], getattr(operator, name), step.arguments)
         return result
@@ -329,12 +333,12 @@ class Walker:
             left, right = map(self._bits, term.parts)
             return left + right if term.kind == "mul" else max(left, right) + 1
         if term.kind == "counter":
-            if term.parts[0] is self.outline.top:
-                return SMALL_BITS - 1 if self.outline.is_short else 64
+            if term.parts[0] is self.summary.top:
+                return SMALL_BITS - 1 if self.summary.is_short else 64
             return max(SMALL_BITS - 1, *map(self._bits, term.parts[0].bounds[:2]))
         if term.kind == "extent":
-            return SMALL_BITS - 1 if max(self.outline.examples[term.parts[0]].shape).bit_length() < SMALL_BITS else 64
-        value = self.outline.examples[term.parts[0]] if term.kind == "input" else term.parts[0] if term.parts else None
+            return SMALL_BITS - 1 if max(self.summary.examples[term.parts[0]].shape).bit_length() < SMALL_BITS else 64
+        value = self.summary.examples[term.parts[0]] if term.kind == "input" else term.parts[0] if term.parts else None
         if term.kind in ("input", "number") and type(value) is int and value.bit_length() < SMALL_BITS:
             return value.bit_length() if term.kind == "number" else SMALL_BITS - 1
         return 64
@@ -345,7 +349,7 @@ class Walker:
 
     def _next(self, step: Instruction, iterator: Term) -> Term:
         if iterator.kind == "range":
-            self.loop.bounds, self.loop.vouched = iterator.parts[:3], iterator.parts[3]
+            self.loop.bounds, self.loop.assume_parallel = iterator.parts[:3], iterator.parts[3]
             self.loop.iterate = None if self.depth else self._iterators.get(step.arguments[0])
             return Term("counter", (self.loop,))
         return self._any_item(iterator.parts[0])
@@ -354,8 +358,8 @@ class Walker:
         if source.kind == "each":
             return Term("tuple", tuple(map(self._any_item, source.parts)))
         if source.kind == "array":
-            return self._reach(source, opaque(), False)
-        return opaque() if source.kind == "range" else self._lose(source)
+            return self._access(source, opaque(), False)
+        return opaque() if source.kind == "range" else self._mark_unknown(source)
 
     def _call(self, step: Instruction, callee: Term, *terms: Term) -> Term:
         if callee.kind != "object" or step.data:
@@ -363,11 +367,11 @@ class Walker:
         path, function = callee.parts
         arguments, result = list(step.arguments[1:]), None
         if function is range or function is prange:
-            self._lose(*terms)
+            self._mark_unknown(*terms)
             bounds = (number(0), *terms, number(1)) if len(terms) == 1 else (*terms, number(1))
             function, result = range, Term("range", (*bounds[:3], function is prange))
         elif function is enumerate or function is zip:
-            self._lose(*terms[1:] if function is enumerate else ())
+            self._mark_unknown(*terms[1:] if function is enumerate else ())
             result = Term("each", (Term("range"), *terms[:1]) if function is enumerate else terms)
         elif function is len and len(terms) == 1 and terms[0].kind == "array":
             result = self._extents(terms[0]).parts[0]
@@ -376,12 +380,12 @@ class Walker:
         elif not (type(function) is np.ufunc and reach.is_numpy(function) and len(terms) == function.nin):
             if not isinstance(function, (type, type(len), type(np.sum))) or function not in exact.FUNCTIONS:
                 raise Unsupported(f"the loop calls {getattr(function, '__name__', type(function).__name__)}")
-        if result is None and function in _EXTREMES and len(terms) == 2 and terms[0].kind == "total":
-            self._lose(terms[1])
-            self._meet(terms[0].parts[0], arguments[1])
+        if result is None and function in _EXTREMES and len(terms) == 2 and terms[0].kind == "reduction":
+            self._mark_unknown(terms[1])
+            self._note_operand_type(terms[0].parts[0], arguments[1])
             result = self._accumulate(terms[0].parts[0], function)
         if result is None:
-            self._lose(*terms)
+            self._mark_unknown(*terms)
             result = Term("call", (function, *terms))
             if function is divmod or getattr(function, "nout", 1) == 2:
                 result = Term("tuple", (opaque(), opaque()))
@@ -397,14 +401,14 @@ class Walker:
         if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
             raise Unsupported(f"{code.co_name} takes keywords or any number of arguments")
         if (
-            self.depth >= _DEEPEST_CALL
+            self.depth >= _MAX_CALL_DEPTH
             or not 0 <= missing <= len(defaults)
             or not NUMBERS.issuperset(map(type, defaults))
         ):
             raise Unsupported(f"{code.co_name} is recursive, or has defaults that are not numbers")
-        self._lose(*(term for term in terms if term.kind not in ("array", "object")))
+        self._mark_unknown(*(term for term in terms if term.kind not in ("array", "object")))
         program = decode.decode(code)
-        walker = Walker(self.outline, program, (*path, "__globals__"), self.loop, self.depth + 1)
+        walker = Walker(self.summary, program, (*path, "__globals__"), self.loop, self.depth + 1)
         walker.cells = {name: (*path, "__closure__", n) for n, name in enumerate(code.co_freevars)}
         for register in self.assignments:
             terms = [_outdated(term, register) for term in terms]
@@ -422,4 +426,4 @@ class Walker:
 def _outdated(term: Term, register: str) -> Term:
     if term.kind == "tuple":
         return Term("tuple", tuple(_outdated(part, register) for part in term.parts))
-    return Term("stale", (register,)) if term.kind in _OF_TOTALS and term.parts[0] == register else term
+    return Term("stale", (register,)) if term.kind in _REDUCTION_TERMS and term.parts[0] == register else term

@@ -20,8 +20,8 @@ from bytewarp.acceleration.operations.elementwise import deliver
 from bytewarp.acceleration.operations.launching import flat, launch
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, on_host, order_of
 
-_NARROWEST_MATRIX = 6
-_FEWEST_OUTPUTS = 256
+_MIN_MATRIX_EXTENT = 6
+_MIN_OUTPUTS = 256
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,7 +68,7 @@ def _roles(left: Array, right: Array, axes: Shape) -> list[list[int]] | None:
             return None
         roles[2 if axis in axes else 0 if own == other else 1 if other == 1 else 3].append(axis)
     shape = _joint([left, right])
-    return roles if all(math.prod(shape[axis] for axis in role) >= _NARROWEST_MATRIX for role in roles[1:]) else None
+    return roles if all(math.prod(shape[axis] for axis in role) >= _MIN_MATRIX_EXTENT for role in roles[1:]) else None
 
 
 def _as_matrices(engine: Engine, left: Array, right: Array, roles: list[list[int]], dtype: np.dtype[Any]) -> Array:
@@ -114,7 +114,7 @@ def _contract(engine: Engine, factors: list[Array], kept: int, dtype: np.dtype[A
         return math.prod(extent for axis, extent in enumerate(shape) if axis not in axes), math.prod(shape)
 
     chosen = tuple(range(len(factors)))
-    if len(factors) > 2 and math.prod(_joint(factors)) > _NARROWEST_MATRIX * max(factor.size for factor in factors):
+    if len(factors) > 2 and math.prod(_joint(factors)) > _MIN_MATRIX_EXTENT * max(factor.size for factor in factors):
         chosen = min(itertools.combinations(chosen, 2), key=cost)
     some, axes = [factors[n] for n in chosen], finished(chosen)
     if len(some) == 2 and dtype.kind in "fc" and (roles := _roles(some[0], some[1], axes)):
@@ -212,7 +212,7 @@ def _convolution(correlates: bool, engine: Engine, a: Any, v: Any, mode: str) ->
     middle = short // 2 if correlates and len(v) > len(a) else (short - 1) // 2
     spans = {"full": (0, long + short - 1), "same": (middle, long), "valid": (short - 1, long - short + 1)}
     first, count = spans[mode]
-    if count < _FEWEST_OUTPUTS < short:
+    if count < _MIN_OUTPUTS < short:
         raise Unsupported("a few long sums leave little to do in parallel")
     if correlates:
         v = do(engine, np.conjugate, v[::-1]) if v.dtype.kind == "c" else v[::-1]

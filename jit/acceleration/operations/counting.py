@@ -18,8 +18,8 @@ from bytewarp.acceleration.operations.registry import HOST, array_operand, do, h
 from bytewarp.acceleration.operations.searching import places_in
 
 _FLOAT = np.dtype(np.float64)
-_MOST_COPIES = 256
-_LEAST_FOR_EACH_BIN = 8
+_MAX_COPIES = 256
+_MIN_VALUES_PER_BIN = 8
 
 
 @bw.kernel(boundscheck=False)
@@ -41,8 +41,8 @@ def _add_share(places: Any, values: Any, bins: Any, step: int, size: int, copies
 
 def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Return the sum of the values at each flat place, or how often it occurs. A negative place is left out."""
-    size, most = math.prod(shape), _MOST_COPIES if engine.on_gpu else engine.device.multiprocessors
-    copies = max(min(most, places.size // (_LEAST_FOR_EACH_BIN * size)), 1)
+    size, most = math.prod(shape), _MAX_COPIES if engine.on_gpu else engine.device.multiprocessors
+    copies = max(min(most, places.size // (_MIN_VALUES_PER_BIN * size)), 1)
     if values is None or not values.ndim:
         one = nodes.scalar(dtype.type(1)) if values is None else nodes.cast(engine.node(values), dtype)
         values, step = engine.result(Node("{0}", (one,), dtype, (1,))), 0

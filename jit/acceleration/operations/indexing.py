@@ -34,9 +34,9 @@ from bytewarp.kernels.arrays import ceil_divide
 
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
 _BASIC = INTEGERS | {slice, type(None), type(...)}
-_MOST_SINGLE_WRITES = 64
-_MOST_SINGLES = 4096
-_MOST_REMEMBERED = 8
+_MAX_SINGLE_WRITES = 64
+_MAX_ELEMENT_ACCESSES = 4096
+_MAX_REMEMBERED = 8
 
 
 def is_view(array: Array, index: Any) -> bool:
@@ -67,7 +67,7 @@ def remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
     key = fact, region_of(array), array.dtype, buffer, buffer.version
     if key not in engine.facts:
         engine.report.effect()
-        if len(engine.facts) >= _MOST_REMEMBERED:
+        if len(engine.facts) >= _MAX_REMEMBERED:
             del engine.facts[next(iter(engine.facts))]
         engine.facts[key] = find()
     return engine.facts[key]
@@ -200,7 +200,7 @@ class Selection:
     def node(self, engine: Engine, whole: Node) -> Node:
         """Return the LOAD of the selected elements, given that of the view."""
         for axis, pick in self.unchecked.items():
-            if remember(engine, pick, self.view.shape[axis], lambda: self._strays(engine, pick, axis)):  # noqa: B023
+            if remember(engine, pick, self.view.shape[axis], lambda: self._is_out_of_bounds(engine, pick, axis)):  # noqa: B023
                 raise Unsupported("an index is out of bounds")
         if self.is_unique and len(self.picks) == 1:
             # One shift for each mask lets an assignment see that it reads just the elements that it writes.
@@ -222,7 +222,7 @@ class Selection:
         plain = nodes.position(self.shape, tuple(stride // self.view.itemsize for stride in load.strides))
         return engine.result(nodes.total([start, plain, *load.arguments]))
 
-    def _strays(self, engine: Engine, pick: Array, axis: int) -> bool:
+    def _is_out_of_bounds(self, engine: Engine, pick: Array, axis: int) -> bool:
         extent = self.view.shape[axis]
         if not engine.is_away(pick) and (not engine.mirrored or pick.size < engine.smallest):
             return not -extent <= int(pick.min()) <= int(pick.max()) < extent
@@ -253,8 +253,8 @@ def arrays_in(index: Any) -> list[Array]:
 
 def _count_single(engine: Engine, array: Array) -> None:
     if array.size >= engine.smallest:
-        engine.singles += 1
-        if engine.singles > _MOST_SINGLES:
+        engine.element_accesses += 1
+        if engine.element_accesses > _MAX_ELEMENT_ACCESSES:
             raise Unsupported("Python visits the elements one by one")
 
 
@@ -321,8 +321,8 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
         target = array[index]
     elif picks := arrays_in(index):
         return _scatter(engine, array, index, picks, value)
-    elif type(value) in NUMBERS and engine.mirrored and engine.singles < _MOST_SINGLE_WRITES:
-        engine.singles += 1
+    elif type(value) in NUMBERS and engine.mirrored and engine.element_accesses < _MAX_SINGLE_WRITES:
+        engine.element_accesses += 1
         target = array[(*_items(index), ...)]
     else:
         _count_single(engine, array)

@@ -23,9 +23,9 @@ H = TypeVar("H", bound=Handler)
 
 HOST: Any = object()
 FUNCTIONS: dict[int, Handler] = {}
-"""By the function's identity."""
+"""The handlers of functions, by the function's identity."""
 METHODS: dict[str, Handler] = {}
-"""Of arrays, and of ufuncs after "ufunc."."""
+"""The handlers of methods, by name. A ufunc's methods have the prefix "ufunc."."""
 NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 
 

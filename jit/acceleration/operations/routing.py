@@ -14,7 +14,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 _VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
 """NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
 _VECTORISED_IN_FLOAT32 = ("sin", "cos")
-_LEAST_MASKED_BYTES = 24 << 20
+_MIN_MASKED_BYTES = 24 << 20
 """From this size on, divided among the cores, kernels apply a mask sooner."""
 _LAG = 9
 """The nanoseconds that the C library then takes longer, on one core."""
@@ -36,4 +36,4 @@ def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
 
 def numpy_masks_faster(engine: Engine, array: Array) -> bool:
     """NumPy copies a mask's runs at once. Kernels list their places first, and then save passes over the memory."""
-    return array.nbytes * engine.device.multiprocessors < _LEAST_MASKED_BYTES
+    return array.nbytes * engine.device.multiprocessors < _MIN_MASKED_BYTES

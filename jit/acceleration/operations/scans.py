@@ -29,7 +29,7 @@ from bytewarp.kernels.arrays import ceil_divide
 
 _STRETCH = 32
 _ENOUGH_LINES = 1 << 15
-_FEWEST_LINES = 256
+_MIN_LINES = 256
 
 
 @functools.cache
@@ -70,7 +70,7 @@ def _scan(engine: Engine, ufunc: np.ufunc, source: Array, out: Array, length: in
     lines, inexact = source.size // length, source.dtype.kind in "fc"
     # The product of a stretch may overflow where the running product does not.
     ordered = ufunc is np.multiply and inexact
-    if ordered and lines < _FEWEST_LINES and length > _FEWEST_LINES:
+    if ordered and lines < _MIN_LINES and length > _MIN_LINES:
         raise Unsupported("a few long running products leave nothing to do in parallel")
     if ordered or lines >= _ENOUGH_LINES or length <= 2 * _STRETCH:
         launch(engine, _kernels(ufunc, source.dtype)[1], lines, [source, source], [out], length, inner, length, lines)

@@ -27,7 +27,7 @@ from bytewarp.acceleration.operations.registry import (
 from bytewarp.acceleration.operations.searching import count_before
 from bytewarp.acceleration.operations.shapes import order_like
 
-_MOST_QUANTILES = 32
+_MAX_QUANTILES = 32
 
 
 def _merged_place(keys: Any, i: int, length: int, width: int) -> int:
@@ -138,7 +138,7 @@ def _quantile(
         return HOST
     engine.expose(shares)
     exact = shares.dtype == np.float64 or (whole > 1 and shares.dtype.kind == "i")
-    if (a.dtype.kind not in "fu" and a.dtype != np.int64) or not exact or not 0 < shares.size <= _MOST_QUANTILES:
+    if (a.dtype.kind not in "fu" and a.dtype != np.int64) or not exact or not 0 < shares.size <= _MAX_QUANTILES:
         raise Unsupported("kernels find a few quantiles, of numbers whose differences cannot overflow")
     model = _modelled(function, a, q, axis, keepdims=keepdims)
     (rows,) = _sorted_rows(engine, a, axis)

@@ -28,10 +28,10 @@ def _contents(cell: CellType) -> Any:
 
 
 class Surroundings:
-    """`spoil` is told of the first thing that could change unseen."""
+    """`abort_recording` is told of the first thing that could change unseen."""
 
-    def __init__(self, home: str, spoil: Callable[[str], None]) -> None:
-        self._home, self._spoil = home, spoil
+    def __init__(self, package: str, abort_recording: Callable[[str], None]) -> None:
+        self._package, self._abort_recording = package, abort_recording
         self._watched: dict[tuple[int, str], tuple[Callable[[], Any], Any]] = {}
 
     def guard(self) -> Callable[[], bool]:
@@ -76,10 +76,10 @@ class Surroundings:
             for item in (value.start, value.stop, value.step) if kind is slice else value:
                 self._admit(item, label)
         elif kind is FunctionType:
-            if reach.is_followed(function := undecorated(value), self._home):
+            if reach.is_followed(function := undecorated(value), self._package):
                 self.add_function(function)
         elif kind is BuiltinFunctionType:
             if not isinstance(value.__self__, (ModuleType, type(None))):
-                self._spoil(f"{label} is a method of an object that may change")
+                self._abort_recording(f"{label} is a method of an object that may change")
         elif not (kind in IMMUTABLE or kind in (ModuleType, DISPATCHER) or value is ABSENT):
-            self._spoil(f"{label} holds a {kind.__name__}, which may change")
+            self._abort_recording(f"{label} holds a {kind.__name__}, which may change")

@@ -19,7 +19,7 @@ from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
 
 MISSED: Any = object()
-_MOST_CALLS = 64
+_MAX_CALLS = 64
 
 
 def _exactly(value: Any) -> object:
@@ -40,7 +40,7 @@ class Call:
     def __init__(self, values: Sequence[Any], keywords: Sequence[str]) -> None:
         self.given: list[Any] = []
         self.views: list[DeviceArray] = []
-        key: list[object] = [Engine.smallest, Engine.rehearsing, tuple(keywords)]
+        key: list[object] = [Engine.smallest, Engine.simulates_gpu, tuple(keywords)]
         for value in values:
             if type(value) in IMMUTABLE or not library_of(value):
                 key.append(_exactly(value))
@@ -82,8 +82,8 @@ class Scripts:
 
     def is_due(self, call: Call) -> bool:
         """Count a call that was not replayed, and say whether to record it. Those that keep missing try ever less."""
-        if len(self._sightings) >= _MOST_CALLS and call.key not in self._sightings:
-            self._sightings = {key: 1 for key in list(self._scripts)[-_MOST_CALLS // 2 :]}
+        if len(self._sightings) >= _MAX_CALLS and call.key not in self._sightings:
+            self._sightings = {key: 1 for key in list(self._scripts)[-_MAX_CALLS // 2 :]}
             self._scripts = {key: script for key, script in list(self._scripts.items()) if key in self._sightings}
         count = self._sightings[call.key] = self._sightings.get(call.key, 0) + 1
         return count > 1 and count.bit_count() == 1
@@ -92,12 +92,12 @@ class Scripts:
         """Keep the script of a call that has returned, or say why there is none."""
         holds = recorder.surroundings.guard()
         if recorder.report.fetched:
-            recorder.spoil("the host reads elements from the device")
+            recorder.abort_recording("the host reads elements from the device")
         elif not holds():
-            recorder.spoil("it changes a variable outside it, or calls a method of a class")
+            recorder.abort_recording("it changes a variable outside it, or calls a method of a class")
         try:
-            if recorder.spoiled is None:
+            if recorder.abort_reason is None:
                 self._scripts[call.key] = Script(recorder.launches, exchange, result, holds)
         except Unsupported as error:
             return str(error)
-        return recorder.spoiled
+        return recorder.abort_reason

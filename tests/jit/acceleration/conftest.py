@@ -17,7 +17,7 @@ def eager(monkeypatch):
 @pytest.fixture
 def like_gpu(monkeypatch):
     """The CPU target copies arrays and shapes kernels as a GPU does."""
-    monkeypatch.setattr(Engine, "rehearsing", True)
+    monkeypatch.setattr(Engine, "simulates_gpu", True)
 
 
 @pytest.fixture(params=["own", pytest.param("like a GPU", marks=pytest.mark.cpu)])

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import bytewarp as bw
-from bytewarp.acceleration.report import Report
+from bytewarp.acceleration.report import CallReport
 from tests.jit.acceleration import random_loops
 from tests.jit.acceleration.support import exactly
 
@@ -16,7 +16,7 @@ SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:60").split(":")
 
 def test_random_loops_match_python(either, monkeypatch):
     notes, wrong = collections.Counter(), []
-    monkeypatch.setattr(Report, "note", lambda self, text: notes.update([text.partition(": ")[2]]))
+    monkeypatch.setattr(CallReport, "note", lambda self, text: notes.update([text.partition(": ")[2]]))
     for seed in SEEDS:
         text = random_loops.source(seed)
         function = random_loops.define(text)

@@ -237,7 +237,7 @@ def test_a_recording_holds_no_device_memory(eager):
 
 
 def test_a_call_with_many_temporaries_runs_as_usual(replays, eager, monkeypatch):
-    monkeypatch.setattr(recorder, "_MOST_BYTES", 100)
+    monkeypatch.setattr(recorder, "_MAX_BYTES", 100)
     plain, _, accelerated = program(*body("a[1:] += a[:-1]"))
     for seed in range(CALLS):
         compare(plain["f"], accelerated, pair(seed))

@@ -1,4 +1,4 @@
-"""Replays a loop whose rounds come back to a state that they were in, having only launched kernels since."""
+"""Replays a loop whose iterations come back to a state that they were in, having only launched kernels since."""
 
 from __future__ import annotations
 
@@ -12,31 +12,31 @@ import numpy as np
 from bytewarp.acceleration.arrays.buffers import region_of
 from bytewarp.acceleration.arrays.engine import Engine
 
-_LONGEST_PERIOD = 6
+_MAX_PERIOD = 6
 
 
-class _Round(NamedTuple):
-    """How things stood when a round began."""
+class _Iteration(NamedTuple):
+    """The state at the start of one iteration."""
 
     start: int
-    """On the report's tape."""
+    """Its first launch's index on the report's tape."""
     state: list[Any]
     others: list[Any]
     """The objects that `state` knows by their identity. Arrays with a buffer are not kept, so that they can die."""
 
 
-class Rounds:
-    """The latest rounds of one loop over a range that ignores its counter.
+class LoopReplay:
+    """The latest iterations of one loop over a range that ignores its counter.
 
-    In `a = f(a)` or `a, b = b, a` the variables take turns with a few buffers, so a state may need several rounds.
+    In `a = f(a)` or `a, b = b, a` the variables rotate through a few buffers, so a state may take a while to recur.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._mark: tuple[int, ...] = ()
-        self._past: deque[_Round] = deque(maxlen=2 * _LONGEST_PERIOD)
+        self._past: deque[_Iteration] = deque(maxlen=2 * _MAX_PERIOD)
 
-    def turn(self, iterator: Any, variables: tuple[Any, ...]) -> None:
+    def next_iteration(self, iterator: Any, variables: tuple[Any, ...]) -> None:
         """Note the variables that the loop assigns, and use up what can be replayed of the iterator."""
         report, past = self._engine.report, self._past
         if self._mark != (mark := (report.effects, report.sent, report.fetched)):
@@ -51,15 +51,15 @@ class Rounds:
         period = periods[0]
         launches, repeats = report.tape[past[period].start :], operator.length_hint(iterator) // period
         if launches and repeats:
-            report.note(f"{report.place}: later rounds of the loop replay the same launches")
+            report.note(f"{report.place}: later iterations of the loop replay the same launches")
             for _ in range(repeats):
                 deque(itertools.islice(iterator, period), 0)
                 for launch, arguments in launches:
                     report.perform(launch, arguments)
             past.clear()
 
-    def _describe(self, variables: tuple[Any, ...]) -> _Round:
-        now = _Round(len(self._engine.report.tape), [], [])
+    def _describe(self, variables: tuple[Any, ...]) -> _Iteration:
+        now = _Iteration(len(self._engine.report.tape), [], [])
         for value in variables:
             if type(value) is np.ndarray and (buffer := self._engine.find(value)) is not None:
                 twin = next(n for n, other in enumerate(variables) if other is value)
