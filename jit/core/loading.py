@@ -16,7 +16,7 @@ from bytewarp.core.configuration import Configuration
 from bytewarp.core.options import Options
 from bytewarp.errors import PerformanceWarning
 from bytewarp.lowering import status
-from bytewarp.lowering.backends.cpu import crew
+from bytewarp.lowering.backends.cpu import workers
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import (
     Binary,
@@ -80,7 +80,7 @@ class Loaded:
                 shared_bytes=self.compiled.static_shared_bytes,
                 max_threads=self.compiled.max_threads or 1024,
                 loops=self.compiled.details.get("loops", True),
-                crew_code=crew.load,
+                worker_code=workers.load,
             )
         return self._cpu_functions[block]
 
