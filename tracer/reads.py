@@ -6,6 +6,7 @@ import abc
 import builtins
 import contextlib
 import enum
+import functools
 import hashlib
 import operator
 import sys
@@ -16,6 +17,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bytewarp.errors import CompileError
+from bytewarp.tracer import sets
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import constant_key
 
@@ -39,8 +42,6 @@ def _attribute(holder: Any, name: str) -> Any:
 
 
 def _contents(holder: Any, _: None) -> tuple[Any, ...]:
-    if isinstance(holder, set):
-        return tuple(sorted(holder, key=fingerprint))
     return tuple(holder.items() if isinstance(holder, dict) else holder)
 
 
@@ -53,6 +54,20 @@ def _has_elements(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...], data
     return data.startswith(array if is_buffer else array.tobytes())
 
 
+def _result(function: Callable[[], Any], _: None) -> Any:
+    try:
+        result = function()
+    except Exception:  # The next trace reports it.
+        return MISSING
+    return tuple(result) if isinstance(result, list) else result
+
+
+def _key_relations(keys: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+    """Return each key's hash, and the position of the first key that equals it."""
+    first: dict[Any, int] = {}
+    return tuple((hash(key), first.setdefault(key, position)) for position, key in enumerate(keys))
+
+
 _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "entry": lambda holder, key: holder.get(key, MISSING),
     "member": lambda holder, key: vars(holder).get(key, MISSING),
@@ -60,6 +75,8 @@ _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "fixed": _attribute,
     "contents": _contents,
     "array": lambda holder, _: (holder.dtype, holder.shape, holder.tobytes()),
+    "layout": lambda holder, _: (holder.dtype, holder.shape, holder.strides),
+    "call": _result,
     "class": lambda holder, _: type(holder),
     "subclass": issubclass,
 }
@@ -79,6 +96,10 @@ class Guard:
             return _has_elements(self.holder, *self.value)
         now = _READERS[self.kind](self.holder, self.key)
         return now is self.value or constant_key(now) == constant_key(self.value)
+
+
+def _call_guard(function: Callable[[], Any]) -> Guard:
+    return Guard("call", function, None, _result(function, None))
 
 
 def _is_own(holder: Any) -> bool:
@@ -109,6 +130,15 @@ def _class_guard(value: Any) -> Guard | None:
     if cls is not value:
         return Guard("class", value, "__class__", cls)
     return None if cls.__bases__ == (object,) else Guard("attribute", cls, "__bases__", cls.__bases__)
+
+
+def dtype_guards(dtype: np.dtype[Any]) -> list[Guard]:
+    """Return what notices that fields of a record type have been renamed, which NumPy allows in place."""
+    record = dtype.base
+    if record.names is None:
+        return []
+    nested = [guard for name in record.names for guard in dtype_guards(record[name])]
+    return [Guard("attribute", record, "names", record.names), *nested]
 
 
 def _named_class(name: str) -> Any:
@@ -156,7 +186,8 @@ def fingerprint(value: Any) -> str:
     if kind in (operator.itemgetter, operator.attrgetter):
         return f"{kind.__name__}{fingerprint(value.__reduce__()[1])}"
     if kind is frozenset:
-        return f"{{{','.join(sorted(map(fingerprint, value)))}}}"
+        items = map(fingerprint, value)
+        return f"{{{','.join(items if sets.has_stable_order(value) else sorted(items))}}}"
     if kind is CodeType:
         return _code_fingerprint(value)
     if isinstance(value, enum.Enum):
@@ -165,7 +196,7 @@ def fingerprint(value: Any) -> str:
         names = ",".join(f"{base.__module__}.{base.__qualname__}" for base in value.__mro__[:-1] or [object])
         if issubclass(value, enum.Enum):
             names += fingerprint(tuple((name, member._value_) for name, member in value.__members__.items()))
-        return f"<{names}>"
+        return f"<{value.__name__} {names}>"
     if isinstance(value, ModuleType):
         return f"module {value.__name__}"
     if _is_opaque(value):
@@ -207,7 +238,10 @@ class Reads:
         self._numbers: dict[int, int] = {}
         self._own: dict[int, Any] = {}
         self._reads: dict[tuple[str, int, Any], Guard] = {}
-        self._class_guards: list[Guard] = []
+        self._implied: dict[Any, Guard] = {}
+        """Guards that no step repeats: a fingerprint covers what they watch, or else the reads have no recipe."""
+        self._keys: dict[int, Any] = {}
+        self._tables: dict[int, tuple[Any, bytes]] = {}
         self._steps: list[list[Any]] = []
         self._replayable = True
         self._roots = tuple(roots)
@@ -228,13 +262,52 @@ class Reads:
 
     def contents(self, holder: Any) -> tuple[Any, ...]:
         """Return the items of a list or set, or the pairs of a dict."""
+        is_new = ("contents", id(holder), None) not in self._reads
+        if is_new and not isinstance(holder, list) and not all(key in holder for key in holder):
+            raise CompileError(f"a key of this {type(holder).__name__} has changed since it was added", "rebuild it")
         items: tuple[Any, ...] = self._read("contents", holder, None)
         return items
 
+    def in_order(self, iterable: Iterable[Any]) -> tuple[Any, ...]:
+        """Return the items of an immutable iterable. The order of a set of strings holds only in this process."""
+        if isinstance(iterable, frozenset) and not (
+            type(iterable) in (frozenset, sets.SetSnapshot) and sets.has_stable_order(iterable)
+        ):
+            self.forbid_replay()
+        return tuple(sets.original(iterable))
+
     def array(self, array: np.ndarray[Any, Any]) -> bytes:
-        """Return an array's elements in C order."""
-        data: bytes = self._read("array", array, None)[2]
-        return data
+        """Read an array's layout, and return its elements in C order. Only `use_elements` guards those."""
+        self._read("layout", array, None)
+        if id(array) not in self._tables:
+            self._tables[id(array)] = array, array.tobytes()
+        self._read("array", array, None)
+        return self._tables[id(array)][1]
+
+    def use_elements(self, data: bytes) -> None:
+        """Note that the kernel depends on these bytes, which `array` returned."""
+        for array, elements in self._tables.values():
+            if elements is data:
+                self._read("array", array, None)
+
+    def class_name(self, cls: type, kind: str = "__name__") -> str:
+        """Return a class's `__name__`, `__qualname__` or `__module__`."""
+        name: str = getattr(cls, kind)
+        if cls.__flags__ & _HEAP_TYPE and not _is_shipped(cls):
+            self._implied[id(cls), kind] = Guard("attribute", cls, kind, name)
+        return name
+
+    def repeat_call(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+        """Guard a call that ran the user's code on the host. Nothing records what that read, so launches repeat it."""
+        self.forbid_replay()
+        key = constant_key((function, *arguments, *keywords.items()))
+        if key not in self._implied:
+            self._implied[key] = _call_guard(functools.partial(function, *arguments, **keywords))
+
+    def watch_key(self, key: Any) -> None:
+        """Guard the hash of a mutable object that served as a key, and which other such keys it equals."""
+        self.forbid_replay()
+        self._keys[id(key)] = key
 
     def lookup(self, cls: type, name: str, after: type | None = None) -> Any:
         """Find a name in a class or its bases, as it was defined. With `after`, search only the bases past that."""
@@ -260,7 +333,9 @@ class Reads:
         self._replayable = False
 
     def guards(self) -> list[Guard]:
-        guards = self._class_guards.copy()
+        guards = list(self._implied.values())
+        if self._keys:
+            guards.append(_call_guard(functools.partial(_key_relations, tuple(self._keys.values()))))
         for read in self._reads.values():
             if read.kind == "member":
                 guards.append(Guard("entry", vars(read.holder), read.key, read.value))
@@ -321,12 +396,14 @@ class Reads:
         return name
 
     def _register(self, value: Any) -> None:
+        for dtype in _dtypes(value):
+            self._implied.update((id(guard.holder), guard) for guard in dtype_guards(dtype))
         for found in _holders(value):
             if id(found) not in self._numbers:
                 self._numbers[id(found)] = len(self._objects)
                 self._objects.append(found)
                 if guard := _class_guard(found):
-                    self._class_guards.append(guard)
+                    self._implied[id(found)] = guard
                 if isinstance(found, Primitive) and not found.rule.__module__.startswith("bytewarp."):
                     self._replayable = False  # It runs at compile time, so what it reads is not recorded.
                 if _is_opaque(found) and _exported_name(found) is None:
@@ -334,6 +411,12 @@ class Reads:
 
     def _identities(self, value: Any) -> list[int]:
         return [self._numbers[id(found)] for found in _holders(value)]
+
+
+def _dtypes(value: Any) -> list[np.dtype[Any]]:
+    if isinstance(value, tuple):
+        return [dtype for item in value for dtype in _dtypes(item)]
+    return [value] if isinstance(value, np.dtype) else []
 
 
 def _holders(value: Any) -> list[Any]:

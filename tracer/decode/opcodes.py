@@ -223,10 +223,11 @@ def _update_set(frame: Frame, step: Step) -> None:
     """CPython builds a literal of three or more constants by updating an empty set."""
     target, items = frame.pop(2)
     made = frame.last_result(target)
-    if made is None or made.op is not Op.SET or not (isinstance(items, Constant) and type(items.value) is frozenset):
+    is_literal = isinstance(items, Constant) and type(items.value) is frozenset
+    if made is None or made.op is not Op.SET or made.arguments or not is_literal:
         raise Refusal(*_SET)
     frame.producer.pop()
-    frame.push(Op.SET, [*made.arguments, *map(Constant, items.value)])
+    frame.push(Op.CALL, [Constant(set), items], ())  # Adding the items one by one could give another order.
 
 
 def _unpack(frame: Frame, count: int, starred: int | None) -> None:

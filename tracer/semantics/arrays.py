@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Opcode, Value, zero
+from bytewarp.tracer.mir.ir import Constant, Function, Opcode, Value, zero
 from bytewarp.tracer.semantics import slicing
 from bytewarp.tracer.semantics.conversion import cast, conjunction, from_parts, to_integer, to_parts
 from bytewarp.tracer.values import abstract
@@ -32,6 +32,16 @@ def table(context: Context, array: Any) -> Array:
     (pointer,) = context.emit(ops.TABLE, [], [types.GLOBAL], data=data, alignment=16)
     view = Array.contiguous(pointer, array.shape, array.dtype, writable=False)
     return Array(view.items, view.layout._replace(record=record))
+
+
+def record_table_reads(context: Context, functions: Iterable[Function]) -> None:
+    """Guard the elements of each table whose address is used. A kernel may well want only the length of one."""
+    for function in functions:
+        tables = {it.result: it.attributes["data"] for it in function.operations() if it.opcode is ops.TABLE}
+        for operation in function.operations() if tables else ():
+            for value in (*operation.operands, *(value for edge in operation.edges for value in edge.arguments)):
+                if value in tables:
+                    context.reads.use_elements(tables.pop(value))
 
 
 def _exact(context: Context, opcode: Opcode, left: Value, right: Value, **facts: bool) -> Value:

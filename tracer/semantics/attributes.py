@@ -106,7 +106,7 @@ def _of_class(context: Context, cls: type, name: str) -> Abstract | None:
     if issubclass(cls, enum.Enum) and name in cls.__members__:
         return Static(cls[name])
     if name in ("__name__", "__qualname__", "__module__"):
-        return Static(getattr(cls, name))
+        return Static(context.reads.class_name(cls, name))
     found, meta = context.reads.lookup(cls, name), type(cls)
     inherited = MISSING if meta is type else context.reads.lookup(meta, name)
     if inherited is not MISSING and name not in vars(type) and (found is MISSING or _precedes_fields(inherited)):

@@ -46,31 +46,20 @@ def extend(context: Context, owner: Abstract, items: Sequence[Abstract]) -> None
 
 
 def new_set(context: Context, items: Sequence[Abstract]) -> Abstract:
-    return Static(frozenset(_hashed(context, context.static(item, "a set's item", "use a tuple")) for item in items))
+    return folding.evaluate(context, set, [context.static(item, "a set's item", "use a tuple") for item in items])
 
 
 def as_dict(entries: dict[Any, Abstract]) -> Dict:
     return Dict(entries.values(), tuple(entries))
 
 
-def key_of(context: Context, key: Abstract) -> Any:
-    return _hashed(context, context.static(key, _KEY, _NO_HEAP))
-
-
-def _hashed(context: Context, value: Any) -> Any:
-    """Return a value that the host is about to hash and compare."""
+def key_of(context: Context, key: Abstract, among: tuple[Any, ...] = ()) -> Any:
+    """Return a key that the host is about to hash, and to compare with others."""
+    value = context.static(key, _KEY, _NO_HEAP)
     folding.evaluate(context, hash, value)
-    if _compares_by_content(value):
-        context.reads.forbid_replay()
+    if folding.watch_keys(context, value):
+        folding.watch_keys(context, among)
     return value
-
-
-def _compares_by_content(value: Any) -> bool:
-    """Say whether `==` looks inside an instance, such as a frozen dataclass, where no recorded read has been."""
-    if isinstance(value, (tuple, frozenset)):
-        return any(map(_compares_by_content, value))
-    cls: Any = type(value)
-    return not folding.is_immutable(value) and cls.__hash__ is not object.__hash__
 
 
 def new_dict(context: Context, pairs: Iterable[Sequence[Abstract]]) -> Abstract:
@@ -131,7 +120,7 @@ def get(context: Context, container: Aggregate, index: Abstract) -> Abstract:
 def lookup(context: Context, mapping: Dict, key: Abstract, default: Abstract | None) -> Abstract:
     """Return `mapping[key]`, or with a default `mapping.get(key, default)`. The key may be a run-time value."""
     if isinstance(key, Static) or folding.constants(context, [key]) is not MISSING or not mapping.items:
-        name = key_of(context, key)
+        name = key_of(context, key, mapping.tag)
         found = dict(zip(mapping.tag, mapping.items, strict=True)).get(name, default)
         if found is None:
             raise CompileError(f"KeyError: {name!r}", f"the keys are {list(mapping.tag)}")
@@ -148,7 +137,9 @@ def lookup(context: Context, mapping: Dict, key: Abstract, default: Abstract | N
 
 def assign(context: Context, owner: Abstract, container: Aggregate, index: Abstract, value: Abstract) -> None:
     if isinstance(container, Dict):
-        return replace(context, owner, as_dict(entries(context, owner) | {key_of(context, index): value}))
+        return replace(
+            context, owner, as_dict(entries(context, owner) | {key_of(context, index, container.tag): value})
+        )
     items = list(container.items)
     if isinstance(index, Slice):
         folding.evaluate(context, operator.setitem, items, _bounds(context, index), context.unpack(value))
@@ -162,9 +153,14 @@ def assign(context: Context, owner: Abstract, container: Aggregate, index: Abstr
 
 
 def delete(context: Context, owner: Abstract, container: Aggregate, index: Abstract) -> None:
-    items: Any = entries(context, owner) if isinstance(container, Dict) else list(container.items)
+    if isinstance(container, Dict):
+        kept, key = entries(context, owner), key_of(context, index, container.tag)
+        if kept.pop(key, None) is None:
+            raise CompileError(f"KeyError: {key!r}", f"the keys are {list(container.tag)}")
+        return replace(context, owner, as_dict(kept))
+    items = list(container.items)
     folding.evaluate(context, operator.delitem, items, context.static(index, "the index of a deleted item"))
-    replace(context, owner, as_dict(items) if isinstance(container, Dict) else List(items))
+    replace(context, owner, List(items))
 
 
 def combine(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:

@@ -7,7 +7,7 @@ import enum
 import re
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import (
     BuiltinFunctionType,
     EllipsisType,
@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
+from bytewarp.tracer import sets
 from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.values import abstract
@@ -33,7 +34,7 @@ _IMMUTABLE = (
 )
 _HEAP_TYPE = 1 << 9
 _HOOK = re.compile(r"_missing_|__(?!init__|new__|new_member__)\w+__").fullmatch
-_BUILTINS = "ascii bin chr format frozenset hex oct ord repr sorted str".split()
+_BUILTINS = "ascii bin chr format frozenset hex oct ord repr set sorted str".split()
 _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
 _PURE = {id(getattr(builtins, name)) for name in _BUILTINS} | {id(getattr(np, name, None)) for name in _NUMPY}
 _FOREIGN_PACKAGES = frozenset("numpy scipy torch cupy jax random logging os time re json copy".split())
@@ -105,11 +106,8 @@ def _is_constant(context: Context, value: Abstract) -> bool:
     return isinstance(value, Static) and is_immutable(value.value)
 
 
-def _has_hooks(value: Any) -> bool:
-    """Say whether the host may run the user's own code for a constant, as it does an enum's `__str__`."""
-    if isinstance(value, (tuple, list)):
-        return any(map(_has_hooks, value))
-    cls = value if isinstance(value, enum.EnumType) else type(value)
+def _has_hooks(cls: type) -> bool:
+    """Say whether the host may run the user's own code for a constant of this class, as it does an enum's `__str__`."""
     if not issubclass(cls, _IMMUTABLE) or issubclass(cls, type) or not cls.__flags__ & _HEAP_TYPE:
         return False
     hooks = (
@@ -118,17 +116,44 @@ def _has_hooks(value: Any) -> bool:
     return any(isinstance(hook, FunctionType) and hook.__module__ != "enum" for hook in hooks)
 
 
+def _nested(value: Any) -> Iterator[Any]:
+    yield value
+    for item in value if isinstance(value, (tuple, list, set, frozenset)) else ():
+        yield from _nested(item)
+
+
+def watch_keys(context: Context, keys: Any) -> bool:
+    """Guard the instances in `keys` that hash by content, as a frozen dataclass does. Say whether there are any."""
+    found = [it for it in _nested(keys) if type(it).__hash__ not in (object.__hash__, None) and not is_immutable(it)]
+    for key in found:
+        context.reads.watch_key(key)
+    return bool(found)
+
+
 def evaluate(context: Context, function: Any, *arguments: Any, **keywords: Any) -> Abstract:
     """Run a function on the host now. What it raises becomes a compile error."""
-    if _has_hooks((function, *arguments, *keywords.values())):
-        context.reads.forbid_replay()  # No read records that code, so an edit to it would go unseen.
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, sets.SetSnapshot):
+        function = getattr(owner.original, function.__name__)
+    arguments = tuple(map(sets.original, arguments))
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             result = function(*arguments, **keywords)
     except Exception as error:
         raise CompileError(f"{type(error).__name__}: {error}") from None
+    inputs = list(_nested((sets.original(owner), *arguments, *keywords.values())))
+    if any(map(_has_hooks, {function if isinstance(function, enum.EnumType) else object, *map(type, inputs)})):
+        context.reads.repeat_call(function, arguments, keywords)
+    for given in inputs:
+        if isinstance(given, (set, frozenset)):
+            watch_keys(context, given)
+            if not (isinstance(result, (int, set, frozenset)) or sets.has_stable_order(given)):
+                context.reads.forbid_replay()  # The result may show the set's order.
     if isinstance(result, list):
         return context.allocate(abstract.List(map(abstract.lift, result)))
+    if isinstance(result, set):
+        watch_keys(context, result)
+        return Static(sets.SetSnapshot(result))
     if not is_immutable(result):
         raise unsupported(function)
     return abstract.lift(result)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import abc
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from bytewarp.errors import CompileError
+from bytewarp.tracer import sets, subclasses
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import attributes, containers, folding
 from bytewarp.tracer.semantics.conversion import choose
 from bytewarp.tracer.semantics.presence import present
-from bytewarp.tracer.values.abstract import NONE, Abstract, Maybe, Static, Tuple
+from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Complex, Maybe, Scalar, Static, Tuple
 from bytewarp.tracer.values.describe import class_of
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, frozenset)
@@ -22,11 +24,12 @@ _PATTERN_FLAGS: dict[type, int] = {Sequence: 1 << 5, Mapping: 1 << 6}
 _IMMUTABLE_TYPE = 1 << 8
 
 
-def _by_class(context: Context, value: Abstract, test: Callable[[type], bool]) -> Abstract:
+def _by_class(context: Context, value: Abstract, test: Callable[[Abstract, type], bool]) -> Abstract:
     if isinstance(value, Maybe):
         answers = [_by_class(context, side, test) for side in (value.items[1], NONE)]
         return choose(context, context.truth(value.items[0]), *answers)
-    return folding.evaluate(context, test, class_of(context.plain(value), context.heap))
+    cls = class_of(value := context.plain(value), context.heap)
+    return Static(test(value, set if cls is sets.SetSnapshot else cls))
 
 
 def _alternatives(classes: Any) -> list[Any]:
@@ -51,13 +54,37 @@ def is_instance(context: Context, value: Abstract, classes: Any) -> Abstract:
         check = getattr(type(base), "__instancecheck__", None)
         if isinstance(check, FunctionType) and check.__module__ not in (abc.__name__, "typing", "typing_extensions"):
             raise CompileError(f"kernels cannot use {check.__qualname__}", "call a function that makes the test")
-    return _by_class(context, value, lambda cls: is_subclass(context, cls, classes))
+    bases = _alternatives(classes)
+    return _by_class(context, value, lambda it, cls: any(_is_instance(context, it, cls, base) for base in bases))
+
+
+def _is_instance(context: Context, value: Abstract, cls: type, base: Any) -> bool:
+    if getattr(base, "_is_protocol", False) and getattr(base, "_is_runtime_protocol", False):
+        return _follows_protocol(context, value, cls, base)
+    is_bare = isinstance(value, (Scalar, Complex, Array)) and isinstance(base, type)
+    if is_bare and subclasses.is_erased(base) and issubclass(base, cls):
+        raise CompileError(
+            f"a kernel cannot tell whether {context.describe(value)} was passed as a {base.__name__}",
+            "make the test on the host, and pass its result",
+        )
+    return bool(context.static(folding.evaluate(context, is_subclass, context, cls, base), "the answer"))
+
+
+def _follows_protocol(context: Context, value: Abstract, cls: type, protocol: Any) -> bool:
+    """A runtime protocol asks the instance for each of its members. A method that is None counts as absent."""
+    names = sorted(getattr(protocol, "__protocol_attrs__", None) or vars(typing)["_get_protocol_attrs"](protocol))
+    methods = [name for name in names if callable(getattr(protocol, name, None))]
+    if protocol in cls.__mro__ or (methods == names and context.reads.is_subclass(cls, protocol)):
+        return True
+    if any(context.reads.lookup(cls, name) is None for name in methods):
+        return False
+    return all(attributes.exists(context, value, name) for name in names)
 
 
 def fits_pattern(context: Context, value: Abstract, kind: type) -> Abstract:
     """Say whether a sequence or a mapping pattern can match. Whether an array is a sequence depends on NumPy."""
 
-    def test(cls: type) -> bool:
+    def test(_: Abstract, cls: type) -> bool:
         if not cls.__flags__ & _IMMUTABLE_TYPE:
             context.reads.is_subclass(cls, kind)  # `register` sets the flag.
         return bool(cls.__flags__ & _PATTERN_FLAGS[kind])

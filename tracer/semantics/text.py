@@ -36,6 +36,10 @@ def _simplest(text: Text) -> Abstract:
     return text if text.items else Static(messages.render(text.tag, []))
 
 
+def _format_constant(value: object, conversion: str, spec: str) -> str:
+    return format(_CONVERSIONS[conversion](value) if conversion else value, spec)
+
+
 def to_text(context: Context, value: Abstract, conversion: str = "", spec: str = "") -> Text:
     """Return `format(value, spec)`, after the conversion "s", "r" or "a" if one is given."""
     if isinstance(value, abstract.Maybe) and value.tag is None:
@@ -43,8 +47,9 @@ def to_text(context: Context, value: Abstract, conversion: str = "", spec: str =
         return Text([value.items[0], *inner.items], messages.optional(inner.tag, len(inner.items)))
     value = context.plain(value)
     if isinstance(value, Static) and (folding.is_immutable(value.value) or isinstance(value.value, type)):
-        convert = _CONVERSIONS[conversion] if conversion else lambda same: same
-        shown = folding.evaluate(context, lambda constant: format(convert(constant), spec), value.value)
+        for kind in ("__name__", "__qualname__", "__module__"):
+            context.reads.class_name(value.value if isinstance(value.value, type) else type(value.value), kind)
+        shown = folding.evaluate(context, _format_constant, value.value, conversion, spec)
         return _literal(context.static(shown, "text"))
     if isinstance(value, abstract.Member):
         names = [to_text(context, Static(member), conversion, spec) for member in abstract.members(value.tag)]
@@ -76,7 +81,8 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
         names = content.tag._fields if cls.__repr__.__module__ == "collections" else None
     if names is not None:
         fields = [_joined([f"{name}=", to_text(context, context.attribute(value, name), "r")]) for name in names]
-        return _listed(f"{cls.__name__ if isinstance(content, abstract.Tuple) else cls.__qualname__}(", fields, ")")
+        title = context.reads.class_name(cls, "__name__" if isinstance(content, abstract.Tuple) else "__qualname__")
+        return _listed(f"{title}(", fields, ")")
     method = method or context.special(value, "__repr__")
     if method is not None:
         return to_text(context, context.call(method))
@@ -89,7 +95,7 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
         return _listed("(", items, ",)" if len(items) == 1 else ")")
     constant = folding.constants(context, [value])
     if constant is not MISSING:
-        return _literal(repr(constant[0]))
+        return to_text(context, folding.evaluate(context, repr, constant[0]))
     raise CompileError(f"a kernel cannot turn {context.describe(value)} into text", "print its elements or fields")
 
 
