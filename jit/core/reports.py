@@ -1,6 +1,6 @@
 """Brings what kernels leave in status blocks to the host: printed text to stdout, and failed checks as KernelError.
 
-Asynchronous launches share their device's block. A launch that is waited for borrows a block of its own, so that its
+Asynchronous launches share their stream's block. A launch that is waited for borrows a block of its own, so that its
 error reaches the thread that made it, and stops no other thread's kernel.
 """
 
@@ -43,7 +43,12 @@ def _retire(token: int) -> None:
 
 
 def shared_block(device: Device) -> StatusBlock:
-    return device.status_block(status.SIZE)
+    return device.status_block(0, status.SIZE)
+
+
+def stream_block(stream: Stream) -> StatusBlock:
+    """Return the block of the asynchronous launches on a stream."""
+    return stream.device.stream_status.get(stream.handle) or stream.device.status_block(stream.handle, status.SIZE)
 
 
 def take_block(device: Device) -> StatusBlock:
@@ -51,7 +56,7 @@ def take_block(device: Device) -> StatusBlock:
     try:
         return _spare_blocks[device].pop()
     except IndexError:
-        return StatusBlock(device.allocate_pinned(status.SIZE), status.SIZE)
+        return StatusBlock(device, status.SIZE)
 
 
 def give_back(block: StatusBlock, device: Device) -> None:
@@ -93,16 +98,15 @@ def deliver(block: StatusBlock, quiet: bool = False) -> None:
 
 
 def raise_pending(stream: Stream) -> None:
-    """Raise the error of an earlier asynchronous launch, if one has failed by now."""
-    if status.has_failed(shared_block(stream.device).bytes) and not stream.capturing:
-        _report(stream.device)
+    """Raise the error of an earlier asynchronous launch that this stream follows, if one has failed by now."""
+    for block in stream.status_blocks():
+        if status.has_failed(block.bytes) and not stream.capturing:
+            _report(block)
 
 
-def _report(device: Device) -> None:
-    block = shared_block(device)
-    if status.has_news(block.bytes):
-        device.wait_idle()
-        deliver(block)
+def _report(block: StatusBlock) -> None:
+    block.device.wait_idle()
+    deliver(block)
 
 
 def _renew_lock() -> None:

@@ -81,6 +81,9 @@ class CpuDevice(Device):
     def capturing(self, stream: int) -> bool:
         return stream in self._recordings
 
+    def is_live(self, stream: int) -> bool:
+        return stream not in self._recordings
+
     def create_event(self, timing: bool) -> list[float]:
         return [0.0]
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 from bytewarp.errors import Error
@@ -40,11 +40,17 @@ class MemoryInfo(NamedTuple):
 class StatusBlock:
     """Zeroed host memory, never freed, that kernels write at `address` and the host reads at any time."""
 
-    def __init__(self, address: int, nbytes: int) -> None:
-        self.address = address
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.device = device
+        self.address = address = device.allocate_pinned(nbytes)
         self.bytes = memoryview((ctypes.c_char * nbytes).from_address(address)).cast("B")
         self.words = self.bytes.cast("I")
         ctypes.memset(address, 0, nbytes)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to report. A kernel that writes anything also sets one of the first two words."""
+        return not (self.words[0] or self.words[1])
 
 
 class Device(ABC):
@@ -58,9 +64,13 @@ class Device(ABC):
     limits: Limits
 
     def __init__(self) -> None:
-        self._status: StatusBlock | None = None
+        self.stream_status: dict[int, StatusBlock] = {}
+        """The status block of each stream that has one, so that an error reaches those who wait for its stream."""
+        self._retired_status: list[tuple[Any, StatusBlock]] = []
+        """The blocks of destroyed streams, each with the event after which no kernel writes to it."""
         self._lock = threading.RLock()
         self._held: deque[tuple[Any, object]] = deque()
+        self._held_until_idle: list[object] = []
 
     def __repr__(self) -> str:
         return f"<Device {self}: {self.name}>"
@@ -75,11 +85,6 @@ class Device(ABC):
     def __exit__(self, *exception: object) -> None:
         chosen_device.exit()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from bytewarp.runtime.devices.selection import get_device
-
-        return get_device, (str(self),)
-
     @property
     def arch(self) -> str:
         """The architecture to compile for: "sm_90", say, or "cpu"."""
@@ -88,29 +93,52 @@ class Device(ABC):
     def synchronize(self) -> None:
         """Wait for all work on this device, and raise the error of any kernel that failed."""
         self.wait_idle()
-        self.report()
-
-    def status_block(self, nbytes: int) -> StatusBlock:
-        """Return this device's one status block, whose size the first call fixes."""
         with self._lock:
-            if self._status is None:
-                self._status = StatusBlock(self.allocate_pinned(nbytes), nbytes)
-                _reporting.append(self)
-            return self._status
+            blocks = [*self.stream_status.values(), *(block for _, block in self._retired_status)]
+        self.report(blocks)
 
-    def report(self) -> None:
-        """Let go of what finished work was using, and pass on what kernels wrote to the status block."""
+    def status_block(self, stream: int, nbytes: int) -> StatusBlock:
+        """Return the status block of a stream's kernels. Every call gives the same size."""
+        with self._lock:
+            if stream not in self.stream_status:
+                self.stream_status[stream] = self._reuse_status_block() or StatusBlock(self, nbytes)
+                _reporting.add(self)
+            return self.stream_status[stream]
+
+    def retire_status_block(self, stream: int) -> None:
+        """Let another stream have the block of one that is about to be destroyed, once it has been reported."""
+        with self._lock:
+            if stream in self.stream_status:
+                self._retired_status.append((self._mark(stream), self.stream_status.pop(stream)))
+
+    def _reuse_status_block(self) -> StatusBlock | None:
+        for event, block in self._retired_status:
+            if self.event_done(event) and block.is_empty:
+                self._retired_status.remove((event, block))
+                self.destroy_event(event)
+                return block
+        return None
+
+    def report(self, blocks: Iterable[StatusBlock]) -> None:
+        """Let go of what finished work was using, and pass on what kernels wrote to these status blocks."""
         if self._held:
             self._drop_finished()
-        if self._status is not None and _status_hook is not None:
-            _status_hook(self)
+        for block in blocks:
+            if not block.is_empty and _status_hook is not None:
+                _status_hook(block)
 
     def hold(self, stream: int, owner: object) -> None:
         """Keep `owner` alive until the work now queued on `stream` is done."""
         self._drop_finished()
+        if self.is_live(stream):
+            self._held.append((self._mark(stream), owner))
+        else:
+            self._held_until_idle.append(owner)
+
+    def _mark(self, stream: int) -> Any:
         event = self.create_event(timing=False)
         self.record_event(event, stream)
-        self._held.append((event, owner))
+        return event
 
     def _drop_finished(self) -> None:
         # Finalisers come here from any thread and in the middle of this loop, so an entry is taken before it is read.
@@ -172,6 +200,10 @@ class Device(ABC):
     def capturing(self, stream: int) -> bool: ...
 
     @abstractmethod
+    def is_live(self, stream: int) -> bool:
+        """Return whether work on `stream` would run, and would neither join nor invalidate a graph's capture."""
+
+    @abstractmethod
     def create_event(self, timing: bool) -> Any: ...
 
     @abstractmethod
@@ -221,15 +253,30 @@ class Resource(ABC):
 
 
 chosen_device: Scope[Device] = Scope("device")
-_status_hook: Callable[[Device], None] | None = None
-_reporting: list[Device] = []
+_status_hook: Callable[[StatusBlock], None] | None = None
+_reporting: set[Device] = set()
 
 
-def set_status_hook(hook: Callable[[Device], None] | None) -> Callable[[Device], None] | None:
-    """Have `hook` called after every wait for a device that has a status block. Returns the hook that it replaces."""
+def set_status_hook(hook: Callable[[StatusBlock], None] | None) -> Callable[[StatusBlock], None] | None:
+    """Have `hook` called with each status block that a wait finds written. Returns the hook that it replaces."""
     global _status_hook
     previous, _status_hook = _status_hook, hook
     return previous
+
+
+class _FailingExit:
+    """Stands in for `sys.stderr`, to make the exit status 120: Python's answer when the last flush fails.
+
+    An `atexit` function has no other way to set the status, short of `os._exit`, which loses unflushed files.
+    """
+
+    def __init__(self, stream: object) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str, finalizing: Callable[[], bool] = sys.is_finalizing) -> Any:
+        if name == "flush" and finalizing():
+            raise OSError("a kernel failed")
+        return getattr(self._stream, name)
 
 
 @atexit.register
@@ -240,4 +287,5 @@ def _report_at_exit() -> None:
         try:
             device.synchronize()
         except Error as error:
-            print(f"{type(error).__name__}: {error}", file=sys.stderr)
+            print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+            sys.stderr = _FailingExit(sys.stderr)

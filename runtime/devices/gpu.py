@@ -120,10 +120,12 @@ class Gpu(Device):
     def wait_idle(self) -> None:
         # What other threads drop during the wait may still be in use afterwards.
         dropped, self._unordered = self._unordered, []
+        held, self._held_until_idle = self._held_until_idle, []
         try:
             cuda.cuCtxSynchronize()
         except BaseException:
             self._unordered += dropped
+            self._held_until_idle += held
             raise
         for pointer, nbytes in dropped:
             self.free(pointer, nbytes, 0)
@@ -163,7 +165,8 @@ class Gpu(Device):
     def reclaim(self) -> None:
         waiting = self._unordered
         if waiting and (len(waiting) > _UNORDERED_COUNT or sum(size for _, size in waiting) > _UNORDERED_BYTES):
-            self.wait_idle()
+            if self.is_live(0):
+                self.wait_idle()
 
     def _try_allocate(self, nbytes: int, stream: int) -> int:
         if nbytes > self._total_bytes:
@@ -265,6 +268,16 @@ class Gpu(Device):
             return False  # The default stream cannot be captured.
         with _Activation(self):
             return bool(int(cuda.cuStreamIsCapturing(stream)))
+
+    @_activated
+    def is_live(self, stream: int) -> bool:
+        try:
+            return not int(cuda.cuStreamIsCapturing(stream))
+        except DriverError as error:
+            # The default stream is unusable while any blocking stream is being captured.
+            if error.status != driver.CAPTURE_IMPLICIT:
+                raise
+            return False
 
     @_activated
     def create_event(self, timing: bool) -> Any:

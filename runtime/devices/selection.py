@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import operator
 import os
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices import driver
-from bytewarp.runtime.devices.cpu import cpu_device
+from bytewarp.runtime.devices.cpu import CpuDevice, cpu_device
 from bytewarp.runtime.devices.device import Device, Target, chosen_device
 from bytewarp.runtime.devices.driver import DriverError, cuda
 from bytewarp.runtime.devices.gpu import Gpu
@@ -115,5 +116,11 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
+def _reduce_device(device: Device) -> tuple[Any, ...]:
+    return get_device, (str(device),)
+
+
+copyreg.pickle(CpuDevice, _reduce_device)
+copyreg.pickle(Gpu, _reduce_device)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)

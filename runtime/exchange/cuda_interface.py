@@ -10,12 +10,12 @@ from bytewarp.runtime.devices.driver import DriverError, cuda
 from bytewarp.runtime.devices.gpu import Gpu
 from bytewarp.runtime.devices.selection import get_device, get_gpu
 from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.allocation import Allocation, Borrowed
-from bytewarp.runtime.memory.array import DeviceArray
+from bytewarp.runtime.memory.allocation import Borrowed
+from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import LEGACY_HANDLE, default_stream, stream_from_handle
 
 
-def read(source: Any, interface: dict[str, Any]) -> DeviceArray:
+def read(source: Any, interface: dict[str, Any]) -> View:
     """View the memory that `interface` describes and `source` owns."""
     if interface.get("mask") is not None:
         raise BufferError("it has a mask, which kernels would ignore")
@@ -40,20 +40,15 @@ def read(source: Any, interface: dict[str, Any]) -> DeviceArray:
     handle = interface.get("stream")
     producer = None if handle is None else stream_from_handle(device, int(handle), lender=source)
     memory = Borrowed(source, producer or default_stream(device), producer)
-    return DeviceArray(memory, int(pointer or 0), shape, strides, dtype, bool(readonly))
+    return View(memory, int(pointer or 0), shape, strides, dtype, bool(readonly))
 
 
-def export(array: DeviceArray) -> dict[str, Any]:
+def export(array: View) -> dict[str, Any]:
     """Implement `__cuda_array_interface__`, version 3."""
     if array.device.target != "cuda":
         raise AttributeError("an array on the CPU has no __cuda_array_interface__")
     if array.dtype.isbuiltin == 2:
         raise AttributeError(f"__cuda_array_interface__ cannot describe {array.dtype}; use DLPack")
-    memory = array.memory
-    if memory.settled is None:
-        memory.use(memory.home, named=False)
-    if isinstance(memory, Allocation):
-        memory.exported = True
     return {
         "version": 3,
         "shape": array.shape,
@@ -61,5 +56,5 @@ def export(array: DeviceArray) -> dict[str, Any]:
         "descr": array.dtype.descr,
         "data": (array.pointer if array.size else 0, array.readonly),
         "strides": None if array.is_contiguous() else array.strides,
-        "stream": memory.home.handle or LEGACY_HANDLE,
+        "stream": array.memory.export_stream().handle or LEGACY_HANDLE,
     }

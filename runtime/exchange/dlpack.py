@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import traceback
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,15 @@ import numpy as np
 from bytewarp.runtime.devices.selection import current_device, get_gpu
 from bytewarp.runtime.exchange.dtypes import DLPACK_CODES, DLPACK_NAMES, dtype_named
 from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.allocation import Allocation, Borrowed
-from bytewarp.runtime.memory.array import DeviceArray
+from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.runtime.memory.layout import HostArray
+from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import LEGACY_HANDLE, Stream, current_stream, stream_from_handle
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _VERSION = (1, 1)
 _READ_ONLY, _IS_COPIED = 1, 2
 _NO_SYNCHRONIZATION = -1
-_NUMPY_HAS_VERSIONS = not np.__version__.startswith("2.0.")
 
 
 class Tensor(ctypes.Structure):
@@ -69,7 +69,7 @@ def open_capsule(capsule: object) -> tuple[Tensor, _Versioned | None]:
     return header.tensor, header
 
 
-def read(source: Any, stream: Stream | None, readonly: bool = False) -> DeviceArray | HostArray:
+def read(source: Any, stream: Stream | None, readonly: bool = False) -> View | HostArray:
     """View a DLPack producer's memory, which it makes ready on `stream` if that is on the right device."""
     kind, index = source.__dlpack_device__()
     if kind not in (CPU, CUDA, CUDA_HOST, CUDA_MANAGED):
@@ -99,56 +99,37 @@ def read(source: Any, stream: Stream | None, readonly: bool = False) -> DeviceAr
     readonly = readonly or (header is not None and bool(header.flags & (_READ_ONLY | _IS_COPIED)))
     if stream is None:
         return layout.host_view(pointer, shape, strides, dtype, (capsule, source), readonly)
-    return DeviceArray(Borrowed((capsule, source), stream), pointer, shape, strides, dtype, readonly)
+    return View(Borrowed((capsule, source), stream), pointer, shape, strides, dtype, readonly)
 
 
-def device_of(array: DeviceArray) -> tuple[int, int]:
+def device_of(array: View) -> tuple[int, int]:
     return (CUDA if array.device.target == "cuda" else CPU), array.device.index
 
 
-def export(
-    array: DeviceArray,
-    stream: Any,
-    max_version: tuple[int, int] | None,
-    dl_device: tuple[int, int] | None,
-    copy: bool | None,
-) -> Any:
-    """Implement `__dlpack__`."""
+def export(array: View, stream: Any, max_version: tuple[int, int] | None, copied: bool) -> Any:
+    """Return the capsule for an array, ready on the consumer's `stream`. `copied` says that the array is a copy."""
     if array.dtype.name not in DLPACK_CODES:
         raise BufferError(f"DLPack has no element type for {array.dtype}")
-    device, owner, pointer, strides = device_of(array), array, array.pointer, array.strides
-    if dl_device is not None and tuple(dl_device) != device:
-        if tuple(dl_device) != (CPU, 0) or copy is False:
-            raise BufferError(f"an array on {array.device} cannot be exported to DLPack device {tuple(dl_device)}")
-        from bytewarp.runtime.memory.copies import to_device
-
-        return export(to_device(array, device="cpu"), None, max_version, None, False)
-    if copy:
-        owner = array.copy()
-        pointer, strides = owner.pointer, owner.strides
-    if device[0] == CUDA and stream != _NO_SYNCHRONIZATION:
-        _make_ready(owner, stream_from_handle(array.device, stream or 0))
-    if isinstance(owner.memory, Allocation):
-        owner.memory.exported = True
+    if min(array.strides, default=0) < 0 and _consumer_is_torch():
+        raise BufferError("torch cannot take an array with a negative stride; export its copy()")
+    device = device_of(array)
+    ordered = device[0] == CUDA and stream != _NO_SYNCHRONIZATION
+    array.memory.export(stream_from_handle(array.device, stream or 0) if ordered else None)
     # NumPy builds the capsule, because its deleter is native code that any thread may call, even at exit. It only
     # describes the memory, and never reads it.
     stand_in = np.dtype("complex128" if array.itemsize == 16 else f"u{array.itemsize}")
-    version: dict[str, Any] = {"max_version": max_version} if max_version and _NUMPY_HAS_VERSIONS else {}
-    capsule = layout.host_view(pointer, array.shape, strides, stand_in, owner, owner.readonly).__dlpack__(**version)
+    described = layout.host_view(array.pointer, array.shape, array.strides, stand_in, array, array.readonly)
+    capsule = described.__dlpack__(max_version=max_version)
     tensor, header = open_capsule(capsule)
     tensor.device_type, tensor.device_id = device
     tensor.code, tensor.bits = DLPACK_CODES[array.dtype.name]
     if not array.size and device[0] == CUDA:
         tensor.data = None
-    if copy and header is not None:
+    if copied and header is not None:
         header.flags |= _IS_COPIED
     return capsule
 
 
-def _make_ready(array: DeviceArray, consumer: Stream) -> None:
-    # The consumer may destroy its stream, so the memory must not remember it.
-    if consumer.capturing:
-        consumer.keep(array.memory)
-    else:
-        for stream in (array.memory.home, *array.memory.visitors):
-            consumer.wait(stream)
+def _consumer_is_torch() -> bool:
+    """Return whether torch is asking for the capsule. It aborts on negative strides, which NumPy and CuPy accept."""
+    return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in traceback.walk_stack(None))

@@ -10,9 +10,9 @@ import numpy as np
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Allocation
-from bytewarp.runtime.memory.array import DeviceArray
-from bytewarp.runtime.memory.copies import download, map_pinned, to_device
+from bytewarp.runtime.memory.copies import download, duplicate, map_pinned
 from bytewarp.runtime.memory.layout import HostArray
+from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import Stream
 
 _WIDEST_ACCESS = 16
@@ -37,7 +37,7 @@ class Staging:
     """Makes named host arrays available to work on a stream, as `views`."""
 
     def __init__(self, arrays: Mapping[str, HostArray], stream: Stream) -> None:
-        self.views: dict[str, DeviceArray] = {}
+        self.views: dict[str, View] = {}
         self.copied: dict[str, HostArray] = {}
         self._stream = stream
         self._separated: list[tuple[_Host, _Host]] = []
@@ -74,7 +74,7 @@ class Staging:
 
     def _copy_elements(self, host: _Host) -> None:
         self._note_copy(host)
-        view = self.views[host.name] = to_device(host.array, stream=self._stream)
+        view = self.views[host.name] = duplicate(host.array, None, self._stream)
         view.readonly = not host.array.flags.writeable
 
     def _copy_bytes(self, group: list[_Host]) -> None:
@@ -88,9 +88,7 @@ class Staging:
         memory.device.copy(start, low, high - low, self._stream.handle)
         for _, _, pointer, name, array in group:
             readonly = not array.flags.writeable
-            self.views[name] = DeviceArray(
-                memory, start + pointer - low, array.shape, array.strides, array.dtype, readonly
-            )
+            self.views[name] = View(memory, start + pointer - low, array.shape, array.strides, array.dtype, readonly)
 
     def check(self, written: Collection[str]) -> None:
         """Refuse to write where two arguments that share memory on the host do not on the device."""

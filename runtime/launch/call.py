@@ -8,37 +8,41 @@ from typing import Any
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.device import Device
 from bytewarp.runtime.devices.selection import current_device
-from bytewarp.runtime.exchange.reading import read_array
+from bytewarp.runtime.exchange import autograd
 from bytewarp.runtime.exchange.staging import Staging
 from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.array import DeviceArray
+from bytewarp.runtime.memory.array import DeviceArray, read_array
 from bytewarp.runtime.memory.copies import hand_back
 from bytewarp.runtime.streams.stream import Stream, as_stream, choose_stream, chosen_stream
 
 
 class Call:
-    """Reads named arrays of any library into `arrays`, all on `device`. Queue work between `begin` and `finish`."""
+    """Reads named arrays of any library into `arrays`, all on `device`. Queue work between `begin` and `finish`.
 
-    def __init__(self, arrays: Mapping[str, Any], stream: object = None) -> None:
+    `name` is what autograd's errors call the work.
+    """
+
+    def __init__(self, arrays: Mapping[str, Any], stream: object = None, name: str = "a launch") -> None:
+        self._name, self._given = name, arrays
         requested = chosen_stream.get() if stream is None else None if isinstance(stream, int) else as_stream(stream)
         self.arrays: dict[str, DeviceArray] = {}
         self._written: Collection[str] = ()
         hosts = {}
         device: Device | None = None
         producer = None
-        for name, array in arrays.items():
+        for key, array in arrays.items():
             if type(array) is not DeviceArray:
-                array = read_array(array, f"argument {name!r}", requested)
-            self.arrays[name] = array  # A host array only holds its place in the order.
+                array = read_array(array, f"argument {key!r}", requested)
+            self.arrays[key] = array  # A host array only holds its place in the order.
             if not isinstance(array, DeviceArray):
-                hosts[name] = array
+                hosts[key] = array
                 continue
             if device is None:
-                device, first = array.device, name
+                device, first = array.device, key
             elif array.device is not device:
-                raise LaunchError(f"argument {first!r} is on {device}, but argument {name!r} is on {array.device}")
+                raise LaunchError(f"argument {first!r} is on {device}, but argument {key!r} is on {array.device}")
             if not layout.is_aligned(array.pointer, array.shape, array.strides, array.dtype) and array.size:
-                raise LaunchError(f"argument {name!r} is not aligned for its dtype, {array.dtype}; pass a copy")
+                raise LaunchError(f"argument {key!r} is not aligned for its dtype, {array.dtype}; pass a copy")
             producer = producer or array.memory.producer
         if device is None:
             device = current_device() if stream is None or requested is None else requested.device
@@ -47,7 +51,7 @@ class Call:
         self.stream, self.named = choose_stream(stream, device, producer)
         self._staging = Staging(hosts, self.stream) if hosts else None
         if self._staging is not None:
-            self.arrays.update(self._staging.views)
+            self.arrays.update((key, DeviceArray.of(view)) for key, view in self._staging.views.items())
 
     def begin(self, written: Collection[str]) -> None:
         """Check that the arrays with these names may be written, and order the stream after earlier work on all."""
@@ -57,9 +61,9 @@ class Call:
         if self._staging is not None:
             self._staging.check(written)
         self._written = written
+        autograd.record(self._name, self._given.values(), [self._given[name] for name in written], self.stream)
         for array in self.arrays.values():
-            if array.memory.settled is not self.stream:
-                array.memory.use(self.stream, self.named)
+            array.memory.use(self.stream, self.named)
 
     @property
     def waits(self) -> bool:

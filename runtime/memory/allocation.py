@@ -2,102 +2,153 @@
 
 from __future__ import annotations
 
-from bytewarp.runtime.devices.device import Device, Resource
-from bytewarp.runtime.streams.stream import Stream, default_stream
+from collections.abc import Callable
 
-_MANY_VISITORS = 32
+from bytewarp.runtime.devices.device import Device, Resource
+from bytewarp.runtime.streams.stream import Stream, side_stream
+
+_MAX_OTHER_STREAMS = 32
 
 
 class Memory(Resource):
-    """A buffer that work on any stream of its device may use.
+    """A buffer that work on any stream of its device may use. It alone decides when a stream must wait.
 
-    Work that names no stream follows all earlier work on the buffer, and makes its stream the buffer's `home`. Work on
-    a stream that the user named follows what `home` had queued, but not other named streams, which are `visitors`:
-    those may work on different parts of the buffer at once, and ordering them is the user's business.
+    Work that names no stream follows all earlier work on the buffer, and its stream becomes the `owner_stream`. Work on
+    a stream that the user named follows what the owner had queued, but not the work of `other_streams`: those may
+    work on different parts of the buffer at once, and ordering them is the user's business.
     """
 
-    __slots__ = ("device", "home", "producer", "settled", "visitors")
+    __slots__ = ("device", "exported_streams", "other_streams", "owner_stream", "producer", "synced_stream", "tensor")
 
-    def __init__(self, home: Stream) -> None:
-        self.device = home.device
-        self.home = home
-        self.producer: Stream | None = None
+    def __init__(self, stream: Stream, producer: Stream | None = None) -> None:
+        self.device = stream.device
+        self.owner_stream = stream
+        self.producer = producer
         """The stream, if any, where the library that owns the buffer works."""
-        self.visitors: dict[Stream, bool] = {}
-        """For each visitor, whether it has followed everything that `home` queued."""
-        self.settled: Stream | None = home
-        """The stream, if there is one, on which work needs no call to `use`."""
+        self.other_streams: dict[Stream, bool] = {}
+        """For each named stream that uses the buffer, whether it has followed all that the owner queued."""
+        self.synced_stream: Stream | None = stream
+        """The stream, if there is one, that has followed all work on the buffer, and is its producer if it has one."""
+        self.exported_streams: set[Stream] | None = None
+        """Once another library has seen the buffer: the streams whose handles it was given, which must stay valid."""
+        self.tensor: object = None
+        """The torch tensor, if any, through which autograd knows the buffer."""
+
+    @property
+    def settled(self) -> Stream | None:
+        return self.synced_stream
+
+    @property
+    def visitors(self) -> dict[Stream, bool]:
+        return self.other_streams
+
+    def is_ready(self, stream: Stream, named: bool) -> bool:
+        """Return whether work on `stream` needs no call to `use`. The fast launch makes this same test."""
+        return self.synced_stream is stream or (named and self.other_streams.get(stream, False))
 
     def use(self, stream: Stream, named: bool) -> None:
-        """Call before queueing work that uses the buffer, unless `settled is stream`."""
-        if named and self.visitors.get(stream):
+        """Order `stream`, which the user `named` or not, after the earlier work that its next use must follow."""
+        if self.is_ready(stream, named):
             return
         if stream.capturing:
             stream.keep(self)
         elif not named:
-            for other in (self.home, *self.visitors):
-                stream.wait(other)
-            self.home = self.settled = stream
-            self.visitors = {}
-        elif stream is self.home:
-            self.visitors = dict.fromkeys(self.visitors, False)
+            self._wait_for_all(stream)
+            self.owner_stream, self.other_streams = stream, {}
+            self.synced_stream = stream if self.producer in (None, stream) else None
+        elif stream is self.owner_stream:
+            self.other_streams = dict.fromkeys(self.other_streams, False)
         else:
-            stream.wait(self.home)
-            if len(self.visitors) >= _MANY_VISITORS:
-                self.visitors = {other: seen for other, seen in self.visitors.copy().items() if not other.query()}
-            self.visitors[stream] = True
-            self.settled = None
+            stream.wait(self.owner_stream)
+            if len(self.other_streams) >= _MAX_OTHER_STREAMS:
+                others = self.other_streams.copy()
+                self.other_streams = {other: synced for other, synced in others.items() if not other.query()}
+            self.other_streams[stream] = True
+            self.synced_stream = None
+
+    def hand_back(self, stream: Stream, named: bool) -> None:
+        """After work on a stream that the user did not choose, make the buffer's library wait for that work."""
+        if not named and self.producer is not None and self.producer is not stream and not stream.capturing:
+            self.use(self.producer, named=False)
+
+    def export(self, consumer: Stream | None) -> None:
+        """Give the buffer to another library, and order its stream, if it says which, after all earlier work."""
+        if self.exported_streams is None:
+            self.exported_streams = set()
+        # The consumer may destroy its stream, so the buffer must not remember it.
+        if consumer is not None and consumer.capturing:
+            consumer.keep(self)
+        elif consumer is not None:
+            self._wait_for_all(consumer)
+
+    def export_stream(self) -> Stream:
+        """Give the buffer to another library, and return a stream for it to follow, which outlives the buffer."""
+        self.use(self.owner_stream, named=False)
+        self.exported_streams = {self.owner_stream, *(self.exported_streams or ())}
+        return self.owner_stream
+
+    def _wait_for_all(self, stream: Stream) -> None:
+        for other in {self.owner_stream, self.producer or stream, *self.other_streams}:
+            stream.wait(other)
 
 
 class Allocation(Memory):
     """Memory from the device's pool. It returns there after the work that uses it, without blocking the host."""
 
-    __slots__ = ("exported", "nbytes", "pointer")
+    __slots__ = ("nbytes", "pointer")
 
     def __init__(self, nbytes: int, stream: Stream) -> None:
         self.pointer = 0
         self.nbytes = nbytes
-        self.exported = False
-        """Whether another library has seen the buffer, and so may be using it on streams that we do not know."""
         # Memory that a graph allocated would exist only while the graph runs.
         capturing = stream.capturing
-        super().__init__(default_stream(stream.device) if capturing else stream)
+        super().__init__(side_stream(stream.device) if capturing else stream)
         if not capturing:
             self.device.reclaim()
         if nbytes:
-            self.pointer = self.device.allocate(nbytes, self.home.handle)
+            self.pointer = self.device.allocate(nbytes, self.owner_stream.handle)
         if capturing:
-            self.device.wait_stream(self.home.handle)
+            self.device.wait_stream(self.owner_stream.handle)
 
     def _release(self) -> None:
         if not self.pointer:
             return
-        ordered = not (self.exported or self.home.capturing or [other for other in self.visitors if other.capturing])
+        device, owner = self.device, self.owner_stream
+        # Another library may be using an exported buffer on streams that we do not know.
+        ordered = self.exported_streams is None and all(
+            device.is_live(stream.handle) for stream in (owner, *self.other_streams)
+        )
         if ordered:
-            for visitor in self.visitors:
-                self.home.wait(visitor)
-        self.device.free(self.pointer, self.nbytes, self.home.handle if ordered else None)
+            for other in self.other_streams:
+                owner.wait(other, share_errors=False)
+        device.free(self.pointer, self.nbytes, owner.handle if ordered else None)
 
 
 class Borrowed(Memory):
     """Memory that is valid while `owner` lives, which is until the work that we queued on it is done.
 
-    The owner's library reuses `pooled` memory in the order of the `producer` stream, so work there needs nothing kept.
+    `pool_stream` gives the current stream of a library that has a memory pool. Such a library reuses memory in the
+    order of the `producer` stream, so work there needs nothing kept.
     """
 
-    __slots__ = ("owner", "pooled")
+    __slots__ = ("owner", "pool_stream")
 
-    def __init__(self, owner: object, home: Stream, producer: Stream | None = None, pooled: bool = False) -> None:
-        super().__init__(home)
+    def __init__(
+        self,
+        owner: object,
+        stream: Stream,
+        producer: Stream | None = None,
+        pool_stream: Callable[[Device], Stream | None] | None = None,
+    ) -> None:
+        super().__init__(stream, producer)
         self.owner = owner
-        self.producer = producer
-        self.pooled = pooled
-        if home.recorded is not None:
-            home.keep(self)
+        self.pool_stream = pool_stream
+        if stream.recorded is not None:
+            stream.keep(self)
 
     def _release(self) -> None:
-        for stream in (self.home, *self.visitors):
-            if not (self.pooled and stream is self.producer):
+        for stream in (self.owner_stream, *self.other_streams):
+            if self.pool_stream is None or stream is not self.producer:
                 stream.keep(self.owner)
 
 

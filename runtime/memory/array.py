@@ -5,79 +5,30 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from bytewarp.errors import Error, LaunchError
-from bytewarp.runtime.devices.device import Device
-from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.allocation import Allocation, Memory
+from bytewarp.runtime.devices.cpu import cpu_device
+from bytewarp.runtime.devices.selection import DeviceLike
+from bytewarp.runtime.exchange import autograd, cuda_interface, dlpack
+from bytewarp.runtime.exchange.reading import read_view
+from bytewarp.runtime.memory import copies, layout
 from bytewarp.runtime.memory.layout import HostArray, Shape
-from bytewarp.runtime.streams.stream import Stream, choose_stream
+from bytewarp.runtime.memory.view import View
+from bytewarp.runtime.streams.stream import Stream, default_stream
 
 _SHOWN_ELEMENTS = 1000
 
 
-class DeviceArray:
+class DeviceArray(View):
     """An n-dimensional array on a device. Made by `to_device`, `empty`, `zeros` and `asarray`.
 
     Indexing, `T`, `reshape` and `view` give views of the same memory, as in NumPy. No attribute ever changes.
     """
 
-    __slots__ = ("__weakref__", "binding", "device", "dtype", "memory", "pointer", "readonly", "shape", "strides")
-
-    def __init__(
-        self, memory: Memory, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], readonly: bool = False
-    ) -> None:
-        self.memory = memory
-        self.device: Device = memory.device
-        self.pointer = pointer
-        """The address of the element whose indices are all zero."""
-        self.shape = shape
-        self.strides = strides
-        """In bytes."""
-        self.dtype = dtype
-        self.readonly = readonly
-        self.binding: Any = None
-        """Where the launch path remembers what it has worked out about this array."""
-
-    @classmethod
-    def allocate(cls, shape: Shape, dtype: np.dtype[Any], stream: Stream, order: str = "C") -> DeviceArray:
-        strides = layout.dense_strides(shape, dtype.itemsize, order)
-        memory = Allocation(math.prod(shape) * dtype.itemsize, stream)
-        return cls(memory, memory.pointer, shape, strides, dtype)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def byte_range(self) -> tuple[int, int]:
-        """The address of the lowest byte, and that just past the highest."""
-        return layout.byte_range(self.pointer, self.shape, self.strides, self.dtype.itemsize)
-
-    @property
-    def stream(self) -> Stream:
-        """The stream that a launch on this array takes if it is given none."""
-        return choose_stream(None, self.device, self.memory.producer)[0]
-
-    def is_contiguous(self, order: str = "C") -> bool:
-        dense = layout.dense_strides(self.shape, self.dtype.itemsize, order)
-        return 0 in self.shape or layout.same_strides(self.shape, self.strides, dense)
+    __slots__ = ()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -105,7 +56,7 @@ class DeviceArray:
         if self.size > _SHOWN_ELEMENTS:
             return f"DeviceArray({description})"
         try:
-            values = _copies().peek(self)
+            values = copies.peek(self)
         except Error:
             return f"DeviceArray({description})"
         return f"DeviceArray({np.array2string(values, separator=', ', prefix='DeviceArray(')}, {description})"
@@ -190,12 +141,11 @@ class DeviceArray:
 
         It waits for the copy, unless `out` is pinned and a stream is named.
         """
-        result: HostArray = _copies().to_host(self, out, stream)
-        return result
+        return copies.to_host(self, out, stream)
 
     def copy_from(self, source: Any, *, stream: object = None) -> None:
         """Queue a copy into this array from a scalar or from an array anywhere, which is broadcast as in NumPy."""
-        _copies().assign(self, source, stream)
+        copies.assign(self, source, stream)
 
     def fill(self, value: Any, *, stream: object = None) -> None:
         """Set every element to `value`."""
@@ -203,8 +153,7 @@ class DeviceArray:
 
     def copy(self, *, stream: object = None) -> DeviceArray:
         """Return a contiguous copy on the same device."""
-        result: DeviceArray = _copies().to_device(self, device=self.device, stream=stream)
-        return result
+        return to_device(self, device=self.device, stream=stream)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:
@@ -212,13 +161,11 @@ class DeviceArray:
         return np.asarray(self.to_host(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copies().to_device, (self.to_host(),)
+        return to_device, (self.to_host(),)
 
     # Exchange.
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from bytewarp.runtime.exchange import dlpack
-
         return dlpack.device_of(self)
 
     def __dlpack__(
@@ -229,19 +176,43 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from bytewarp.runtime.exchange import dlpack
-
-        return dlpack.export(self, stream, max_version, dl_device, copy)
+        here = dlpack.device_of(self)
+        wanted = here if dl_device is None else tuple(dl_device)
+        if wanted == here:
+            return dlpack.export(self.copy() if copy else self, stream, max_version, copied=bool(copy))
+        if wanted != (dlpack.CPU, 0) or copy is False:
+            raise BufferError(f"an array on {self.device} cannot be exported to DLPack device {wanted}")
+        return dlpack.export(to_device(self, device=cpu_device), None, max_version, copied=True)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        from bytewarp.runtime.exchange import cuda_interface
-
         return cuda_interface.export(self)
 
 
-def _copies() -> ModuleType:
-    # Copies are written in terms of arrays, so that module imports this one.
-    from bytewarp.runtime.memory import copies
+def to_device(source: Any, *, device: DeviceLike = None, stream: object = None) -> DeviceArray:
+    """Return a new array on a device, by default the current one, with the elements of any array or nested list."""
+    return DeviceArray.of(copies.duplicate(source, device, stream))
 
-    return copies
+
+def read_array(value: Any, name: str, stream: Stream | None = None) -> DeviceArray | HostArray:
+    """View an array of any library: as a NumPy array if it is in host memory. Errors call it `name`."""
+    view = read_view(value, name, stream)
+    return view if isinstance(view, (DeviceArray, np.ndarray)) else DeviceArray.of(view)
+
+
+def borrow(value: Any) -> DeviceArray:
+    """View an array as `asarray` does, but hidden from autograd, which the caller tells about its whole operation."""
+    array = read_array(value, "the array")
+    if isinstance(array, DeviceArray):
+        return array
+    if not array.dtype.isnative:
+        raise LaunchError(f"an array of {array.dtype} is not in the machine's byte order; use to_device")
+    layout.as_dtype(array.dtype)
+    return DeviceArray.of(copies.borrow_host(array, default_stream(cpu_device)))
+
+
+def asarray(value: Any) -> DeviceArray:
+    """View another library's array as a DeviceArray, without a copy. One in host memory is on the CPU device."""
+    array = borrow(value)
+    array.memory.tensor = autograd.tensor_of(value)
+    return array

@@ -11,53 +11,61 @@ from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import cpu_device
 from bytewarp.runtime.devices.gpu import Gpu
 from bytewarp.runtime.devices.selection import DeviceLike
-from bytewarp.runtime.exchange.reading import is_array, read_array
+from bytewarp.runtime.exchange import autograd
+from bytewarp.runtime.exchange.reading import is_array, read_view
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
-from bytewarp.runtime.memory.array import DeviceArray
-from bytewarp.runtime.memory.creation import place
 from bytewarp.runtime.memory.layout import HostArray
 from bytewarp.runtime.memory.strided import copy_strided
-from bytewarp.runtime.streams.stream import Stream, choose_stream, chosen_stream, default_stream
+from bytewarp.runtime.memory.view import View
+from bytewarp.runtime.streams.stream import (
+    Stream,
+    allocation_stream,
+    choose_stream,
+    chosen_stream,
+    default_stream,
+    side_stream,
+)
 
 
-def to_device(source: Any, *, device: DeviceLike = None, stream: object = None) -> DeviceArray:
+def duplicate(source: Any, device: DeviceLike, stream: object) -> View:
     """Return a new array on a device, by default the current one, with the elements of any array or nested list."""
-    chosen, named = place(device, stream)
-    array = read_array(source, "the source", chosen) if is_array(source) else np.asarray(source)
-    if isinstance(array, DeviceArray):
+    chosen, named = allocation_stream(device, stream)
+    array = read_view(source, "the source", chosen) if is_array(source) else np.asarray(source)
+    if isinstance(array, View):
         if not named and array.device is chosen.device:
             chosen = array.memory.producer or chosen
-        result = DeviceArray.allocate(array.shape, array.dtype, chosen)
+        result = View.allocate(array.shape, array.dtype, chosen)
         _copy(result, array, chosen, named)
         return result
     if chosen.capturing:
         # The new array has its values at once, whether or not the graph ever runs.
-        result = to_device(array, stream=default_stream(chosen.device))
-        chosen.device.wait_stream(0)
+        result = duplicate(array, None, side_stream(chosen.device))
+        chosen.device.wait_stream(result.memory.owner_stream.handle)
         return result
     order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-    result = DeviceArray.allocate(array.shape, layout.as_dtype(array.dtype), chosen, order)
+    result = View.allocate(array.shape, layout.as_dtype(array.dtype), chosen, order)
     _upload(result, array, chosen, named)
     return result
 
 
-def assign(destination: DeviceArray, source: Any, stream: object) -> None:
+def assign(destination: View, source: Any, stream: object) -> None:
     if destination.readonly:
         raise LaunchError("cannot copy into a read-only array")
     chosen, named = choose_stream(stream, destination.device, destination.memory.producer)
+    autograd.record("a copy into a DeviceArray", (destination, source), (destination,), chosen)
     if not is_array(source):
         try:
             source = np.array(int(source) if isinstance(source, np.integer) else source, destination.dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise LaunchError(f"cannot store this value in an array of {destination.dtype}: {error}") from None
         if not source.ndim and not any(source.tobytes()) and destination.size and destination.is_contiguous():
-            _use(destination, chosen, named)
+            destination.memory.use(chosen, named)
             chosen.device.clear(destination.pointer, destination.nbytes, chosen.handle)
             return
-    array = read_array(source, "the source", chosen)
-    while array.ndim > destination.ndim and len(array) == 1:
-        array = array[0, ...]
+    array = read_view(source, "the source", chosen)
+    while array.ndim > destination.ndim and array.shape[0] == 1:
+        array = array[0, ...] if isinstance(array, np.ndarray) else _first_row(array)
     layout.broadcast_strides(array.shape, array.strides, destination.shape)
     if isinstance(array, np.ndarray):
         _upload(destination, array, chosen, named)
@@ -69,7 +77,7 @@ def assign(destination: DeviceArray, source: Any, stream: object) -> None:
         _copy(destination, array, chosen, named)
 
 
-def to_host(source: DeviceArray, out: HostArray | None, stream: object) -> HostArray:
+def to_host(source: View, out: HostArray | None, stream: object) -> HostArray:
     chosen, named = choose_stream(stream, source.device, source.memory.producer)
     if out is None:
         order: Any = "F" if source.is_contiguous("F") and not source.is_contiguous() else "C"
@@ -83,11 +91,11 @@ def to_host(source: DeviceArray, out: HostArray | None, stream: object) -> HostA
         return out
     chosen.refuse_recording("to_host()")
     download(out, source, chosen, named)
-    source.device.report()
+    chosen.report()
     return out
 
 
-def peek(source: DeviceArray) -> HostArray:
+def peek(source: View) -> HostArray:
     """Return the elements, leaving any kernel's error for the next synchronisation to raise."""
     stream = source.memory.producer or default_stream(source.device)
     for involved in (stream, chosen_stream.get() or stream):
@@ -97,15 +105,15 @@ def peek(source: DeviceArray) -> HostArray:
     return out
 
 
-def borrow_host(array: HostArray, stream: Stream, pointer: int | None = None) -> DeviceArray:
-    """Return a host array, which the stream's device can address at `pointer`, as a DeviceArray."""
+def borrow_host(array: HostArray, stream: Stream, pointer: int | None = None) -> View:
+    """Return a host array, which the stream's device can address at `pointer`, as a View."""
     memory = Borrowed(array, stream)
     address = layout.address_of(array) if pointer is None else pointer
-    return DeviceArray(memory, address, array.shape, array.strides, array.dtype, not array.flags.writeable)
+    return View(memory, address, array.shape, array.strides, array.dtype, not array.flags.writeable)
 
 
-def map_pinned(array: HostArray, stream: Stream) -> DeviceArray | None:
-    """Return a host array as a DeviceArray, if the stream's device can use it where it is."""
+def map_pinned(array: HostArray, stream: Stream) -> View | None:
+    """Return a host array as a View, if the stream's device can use it where it is."""
     if not array.dtype.isnative:
         return None
     if not isinstance(stream.device, Gpu) or not array.size:
@@ -116,7 +124,7 @@ def map_pinned(array: HostArray, stream: Stream) -> DeviceArray | None:
     return None if mapped is None else borrow_host(array, stream, mapped + pointer - low)
 
 
-def _upload(destination: DeviceArray, source: HostArray, stream: Stream, named: bool) -> None:
+def _upload(destination: View, source: HostArray, stream: Stream, named: bool) -> None:
     if not destination.size:
         return
     if source.dtype != destination.dtype:
@@ -128,23 +136,23 @@ def _upload(destination: DeviceArray, source: HostArray, stream: Stream, named: 
         if not named and not stream.capturing:
             stream.device.wait_stream(stream.handle)  # The caller may now change the source.
     elif stream.capturing:
-        _copy(destination, to_device(source, stream=stream), stream, named)
+        _copy(destination, duplicate(source, None, stream), stream, named)
     else:
         if not (source.flags.c_contiguous or source.flags.f_contiguous):
             source = np.ascontiguousarray(source)
         target = destination
         if source.shape != target.shape or not layout.same_strides(source.shape, source.strides, target.strides):
-            target = DeviceArray.allocate(source.shape, source.dtype, stream, "C" if source.flags.c_contiguous else "F")
-        _use(target, stream, named)
+            target = View.allocate(source.shape, source.dtype, stream, "C" if source.flags.c_contiguous else "F")
+        target.memory.use(stream, named)
         # The driver has read pageable memory by the time that it returns.
         stream.device.copy(target.pointer, layout.address_of(source), source.nbytes, stream.handle)
         if target is not destination:
             _copy(destination, target, stream, named)
 
 
-def download(out: HostArray, source: DeviceArray, stream: Stream, named: bool) -> None:
+def download(out: HostArray, source: View, stream: Stream, named: bool) -> None:
     """Copy the elements into `out`, and wait for that."""
-    _use(source, stream, named)
+    source.memory.use(stream, named)
     if not source.size:
         stream.device.wait_stream(stream.handle)
         return
@@ -152,7 +160,7 @@ def download(out: HostArray, source: DeviceArray, stream: Stream, named: bool) -
         out[...] = _as_numpy(source)
         return
     if not layout.is_dense(source.shape, source.strides, source.itemsize):
-        dense = DeviceArray.allocate(source.shape, source.dtype, stream)
+        dense = View.allocate(source.shape, source.dtype, stream)
         _copy(dense, source, stream, named)
         source = dense
     low, high = source.byte_range
@@ -168,7 +176,7 @@ def download(out: HostArray, source: DeviceArray, stream: Stream, named: bool) -
         out[...] = landing
 
 
-def _copy(destination: DeviceArray, source: DeviceArray, stream: Stream, named: bool) -> None:
+def _copy(destination: View, source: View, stream: Stream, named: bool) -> None:
     """Queue a copy, on a stream of the destination's device, between arrays of one dtype."""
     if not destination.size:
         return
@@ -176,14 +184,14 @@ def _copy(destination: DeviceArray, source: DeviceArray, stream: Stream, named: 
         source = _bring(source, stream, named)
     shape, device = destination.shape, destination.device
     strides = layout.broadcast_strides(source.shape, source.strides, shape)
-    _use(destination, stream, named)
-    _use(source, stream, named)
+    destination.memory.use(stream, named)
+    source.memory.use(stream, named)
     (low, high), (source_low, source_high) = destination.byte_range, source.byte_range
     if not isinstance(device, Gpu):
         views = _as_numpy(destination), _as_numpy(source)
         cpu_device.submit(stream.handle, lambda: np.copyto(*views))
     elif low < source_high and source_low < high:
-        spare = DeviceArray.allocate(source.shape, source.dtype, stream)
+        spare = View.allocate(source.shape, source.dtype, stream)
         _copy(spare, source, stream, named)
         _copy(destination, spare, stream, named)
     elif layout.same_strides(shape, strides, destination.strides) and layout.is_dense(shape, strides, source.itemsize):
@@ -194,33 +202,30 @@ def _copy(destination: DeviceArray, source: DeviceArray, stream: Stream, named: 
     hand_back((destination, source), stream, named)
 
 
-def _bring(source: DeviceArray, stream: Stream, named: bool) -> DeviceArray:
+def _bring(source: View, stream: Stream, named: bool) -> View:
     """Return a copy, on the stream's device, of an array on another device."""
     stream.refuse_recording("a copy between devices")
     if not (isinstance(source.device, Gpu) and isinstance(stream.device, Gpu)):
-        return to_device(source.to_host(), stream=stream)
+        return duplicate(to_host(source, None, None), None, stream)
     there = source.memory.producer or default_stream(source.device)
-    dense = source if source.is_contiguous() else source.copy(stream=there)
-    _use(dense, there, False)
-    result = DeviceArray.allocate(dense.shape, dense.dtype, stream)
+    dense = source if source.is_contiguous() else duplicate(source, None, there)
+    dense.memory.use(there, named=False)
+    result = View.allocate(dense.shape, dense.dtype, stream)
     stream.wait(there)
     stream.device.copy_from_peer(result.pointer, source.device, dense.pointer, dense.nbytes, stream.handle)
     there.wait(stream)
     return result
 
 
-def hand_back(arrays: Iterable[DeviceArray], stream: Stream, named: bool) -> None:
+def hand_back(arrays: Iterable[View], stream: Stream, named: bool) -> None:
     """After work on a stream that the user did not choose, make the arrays' libraries wait for it."""
-    if not named:
-        for producer in {array.memory.producer for array in arrays}:
-            if producer is not None and producer is not stream and not stream.capturing:
-                producer.wait(stream)
+    for array in arrays:
+        array.memory.hand_back(stream, named)
 
 
-def _use(array: DeviceArray, stream: Stream, named: bool) -> None:
-    if array.memory.settled is not stream:
-        array.memory.use(stream, named)
+def _first_row(array: View) -> View:
+    return View(array.memory, array.pointer, array.shape[1:], array.strides[1:], array.dtype, array.readonly)
 
 
-def _as_numpy(array: DeviceArray) -> HostArray:
+def _as_numpy(array: View) -> HostArray:
     return layout.host_view(array.pointer, array.shape, array.strides, array.dtype, array.memory, array.readonly)

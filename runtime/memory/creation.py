@@ -11,19 +11,12 @@ import numpy as np
 
 from bytewarp.runtime.devices.driver import cuda
 from bytewarp.runtime.devices.gpu import Gpu
-from bytewarp.runtime.devices.selection import DeviceLike, current_device, get_device
+from bytewarp.runtime.devices.selection import DeviceLike, current_device
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import PinnedBuffer
 from bytewarp.runtime.memory.array import DeviceArray
 from bytewarp.runtime.memory.layout import HostArray
-from bytewarp.runtime.streams.stream import Stream, as_stream, choose_stream
-
-
-def place(device: DeviceLike, stream: object) -> tuple[Stream, bool]:
-    """Return the stream for new memory, and whether the user named it. A stream alone also chooses the device."""
-    if device is None and stream is not None:
-        device = as_stream(stream).device
-    return choose_stream(stream, get_device(device))
+from bytewarp.runtime.streams.stream import allocation_stream
 
 
 def empty(
@@ -35,7 +28,9 @@ def empty(
     stream: object = None,
 ) -> DeviceArray:
     """Return a new array on a device, by default the current one, with arbitrary contents."""
-    return DeviceArray.allocate(layout.as_shape(shape), layout.as_dtype(dtype), place(device, stream)[0], order)
+    return DeviceArray.allocate(
+        layout.as_shape(shape), layout.as_dtype(dtype), allocation_stream(device, stream)[0], order
+    )
 
 
 def zeros(
@@ -47,11 +42,10 @@ def zeros(
     stream: object = None,
 ) -> DeviceArray:
     """Return a new array of zeros on a device, by default the current one."""
-    chosen, named = place(device, stream)
+    chosen, named = allocation_stream(device, stream)
     array = empty(shape, dtype, order, stream=chosen)
     if array.size:
-        if array.memory.settled is not chosen:
-            array.memory.use(chosen, named)
+        array.memory.use(chosen, named)
         array.device.clear(array.pointer, array.nbytes, chosen.handle)
     return array
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -79,8 +78,6 @@ def byte_range(pointer: int, shape: Shape, strides: Shape, itemsize: int) -> tup
 def is_aligned(pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> bool:
     """Return whether kernels can address the elements: each naturally aligned, and whole elements apart."""
     itemsize = dtype.itemsize
-    if not math.gcd(pointer, *strides) % itemsize:
-        return True
     alignment = dtype.alignment if dtype.names else min(itemsize & -itemsize, 16)
     return not pointer % alignment and not any(
         stride % itemsize for extent, stride in zip(shape, strides, strict=True) if extent > 1

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from bytewarp.errors import Error, LaunchError
-from bytewarp.runtime.devices.device import Resource
+from bytewarp.runtime.devices.device import Device, Resource
 from bytewarp.runtime.devices.selection import DeviceLike, get_device
-from bytewarp.runtime.exchange.reading import asarray
+from bytewarp.runtime.exchange import autograd
 from bytewarp.runtime.memory.allocation import Borrowed, Memory
 from bytewarp.runtime.streams.stream import Stream, choose_stream
 
@@ -27,7 +28,8 @@ class Graph(Resource):
         self._entered = False
         self._used: list[object] = []
         self._memories: list[Memory] = []
-        self._foreign: object = None
+        self._records: list[autograd.DeferredRecord] = []
+        self._pool_stream: Callable[[Device], Stream | None] | None = None
 
     def _release(self) -> None:
         if self._executable is not None:
@@ -60,21 +62,28 @@ class Graph(Resource):
         self._executable = executable
         self._used = list(used.values())
         self._memories = [item for item in self._used if isinstance(item, Memory)]
-        self._foreign = next((item.owner for item in self._used if isinstance(item, Borrowed) and item.pooled), None)
+        self._records = [item for item in self._used if isinstance(item, autograd.DeferredRecord)]
+        pools = (memory.pool_stream for memory in self._memories if isinstance(memory, Borrowed))
+        self._pool_stream = next(filter(None, pools), None)
 
     def launch(self, stream: object = None) -> None:
         """Queue the recorded work on a stream, by default the one that a launch on its arrays would take."""
         if self._executable is None:
             raise LaunchError("this Graph has recorded nothing: launch it after a `with graph:` block that succeeded")
-        chosen, named = choose_stream(
-            stream, self.device, None if self._foreign is None else asarray(self._foreign).stream
-        )
-        self.device.report()
+        producer = None if self._pool_stream is None else self._pool_stream(self.device)
+        chosen, named = choose_stream(stream, self.device, producer)
+        if not chosen.capturing:
+            self.device.report(chosen.status_blocks())
+        for record in self._records:
+            autograd.record(*record, chosen)
         for memory in self._memories:
-            if memory.settled is not chosen:
-                memory.use(chosen, named)
+            memory.use(chosen, named)
         self.device.launch_graph(self._executable, chosen.handle)
-        if self.device.target == "cpu":
-            if chosen.recorded is not None:
-                chosen.keep(self)
-            self.device.report()
+        for memory in self._memories:
+            memory.hand_back(chosen, named)
+        # The recorded kernels write to the status block of the stream that recorded them.
+        chosen.followed |= self.stream.status_blocks()
+        if chosen.recorded is not None:
+            chosen.keep(self)
+        elif self.device.target == "cpu":
+            chosen.report()

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Set
 from typing import Any, Self
 
 from bytewarp.errors import LaunchError
-from bytewarp.runtime.devices.device import Device, Resource
+from bytewarp.runtime.devices.device import Device, Resource, StatusBlock
 from bytewarp.runtime.devices.selection import DeviceLike, current_device, get_device
 from bytewarp.runtime.scope import Scope
 
 LEGACY_HANDLE = 1  # The driver's other name for the default stream, and the only one that array protocols allow.
+# This handle means another stream in each thread. The default stream takes turns with all of those, so it stands in.
+_PER_THREAD_HANDLE = 2
 
 
 class Stream:
@@ -22,12 +25,14 @@ class Stream:
     A lower `priority` runs sooner. A `blocking` stream also takes turns with the default stream.
     """
 
-    __slots__ = ("__weakref__", "_anchored", "_lender", "device", "handle", "recorded")
+    __slots__ = ("__weakref__", "_anchored", "_lender", "device", "followed", "handle", "recorded")
 
     device: Device
     handle: int
     recorded: dict[int, object] | None
     """While a `Graph` records this stream: what the recorded work uses, by identity."""
+    followed: set[StatusBlock]
+    """The status blocks of other streams whose work this one has waited for since it last reported."""
     _anchored: bool
     _lender: object
 
@@ -40,6 +45,7 @@ class Stream:
         self.device = device
         self.handle = handle
         self.recorded = self._lender = None
+        self.followed = set()
         self._anchored = False
         _streams[device, handle] = self
 
@@ -53,6 +59,7 @@ class Stream:
             while True:
                 device, handle, foreign = _retired.pop()
                 if foreign is None:
+                    device.retire_status_block(handle)
                     device.destroy_stream(handle)
         weakref.finalize(self, _retired.append, (self.device, self.handle, owner)).atexit = False
 
@@ -88,10 +95,21 @@ class Stream:
             raise LaunchError(f"{action} waits for the device, which cannot be done while a graph is being recorded")
 
     def synchronize(self) -> None:
-        """Wait for the work queued so far, and raise the error of any kernel that failed."""
+        """Wait for the work queued so far, and raise the error of any kernel in it, or before it, that failed."""
         self.refuse_recording("synchronizing")
         self.device.wait_stream(self.handle)
-        self.device.report()
+        self.report()
+
+    def status_blocks(self) -> set[StatusBlock]:
+        """Return the status blocks of this stream's kernels, and of the kernels that it has waited for."""
+        own = self.device.stream_status.get(self.handle)
+        return self.followed | ({own} if own else set())
+
+    def report(self) -> None:
+        """After a wait for this stream, pass on the text and errors of its kernels and of those before them."""
+        blocks = self.status_blocks()
+        self.device.report(blocks)
+        self.followed -= blocks
 
     def query(self) -> bool:
         """Return whether the work queued so far is done."""
@@ -101,15 +119,20 @@ class Stream:
         """Return a new event, recorded here."""
         return Event().record(self)
 
-    def wait(self, other: object) -> None:
-        """Make later work wait, without blocking the host, for an event or for what another stream has queued."""
-        if isinstance(other, Event):
-            if other.device is not None and other.device.target != self.device.target:
-                other.synchronize()
-            elif other.device is not None:
-                self.device.follow_event(self.handle, other.handle)
-        elif (stream := as_stream(other)) is not self:
-            self.wait(Event(timing=False).record(stream))
+    def wait(self, other: object, *, share_errors: bool = True) -> None:
+        """Make later work wait, without blocking the host, for an event or for what another stream has queued.
+
+        With `share_errors`, the next wait for this stream also raises the errors of that work.
+        """
+        if not isinstance(other, Event):
+            if (stream := as_stream(other)) is not self:
+                self.wait(Event(timing=False).record(stream), share_errors=share_errors)
+        elif other.device is not None and other.device.target != self.device.target:
+            other.synchronize()
+        elif other.device is not None:
+            self.device.follow_event(self.handle, other.handle)
+            if share_errors:
+                self.followed |= other.status_blocks
 
     def keep(self, owner: object) -> None:
         """Keep `owner` alive for as long as the work queued or recorded so far may use it."""
@@ -126,6 +149,8 @@ class Event(Resource):
 
     device: Device | None = None
     handle: Any = None
+    status_blocks: Set[StatusBlock] = frozenset()
+    """Those of the kernels before the event."""
 
     def __init__(self, *, timing: bool = True) -> None:
         self.timing = timing
@@ -155,6 +180,7 @@ class Event(Resource):
             self._release()
             self.device, self.handle = chosen.device, handle
         chosen.device.record_event(self.handle, chosen.handle)
+        self.status_blocks = chosen.status_blocks()
         return self
 
     def query(self) -> bool:
@@ -165,7 +191,7 @@ class Event(Resource):
         """Wait for the work before the event, and raise the error of any kernel that failed."""
         if self.device is not None:
             self.device.wait_event(self.handle)
-            self.device.report()
+            self.device.report(self.status_blocks)
 
     def elapsed_time(self, end: Event) -> float:
         """Wait for both events, and return the milliseconds from this one to `end`."""
@@ -190,7 +216,7 @@ _used_by_foreign_graphs: dict[int, object] = {}
 
 def stream_from_handle(device: Device, handle: int, owner: object = None, lender: object = None) -> Stream:
     """Return the Stream for a handle that belongs to the stream object `owner`, or that the array `lender` named."""
-    if handle == LEGACY_HANDLE or device.target == "cpu":
+    if handle in (LEGACY_HANDLE, _PER_THREAD_HANDLE) or device.target == "cpu":
         handle = 0
     stream = _streams.get((device, handle))
     if stream is None:
@@ -212,6 +238,12 @@ def default_stream(device: DeviceLike = None) -> Stream:
     """Return a device's default stream, which is also torch's and CuPy's."""
     chosen = get_device(device)
     return _defaults.get(chosen) or stream_from_handle(chosen, 0)
+
+
+@functools.cache
+def side_stream(device: Device) -> Stream:
+    """Return a stream for work that must happen at once while a graph is recorded, which the default one may spoil."""
+    return Stream(device)
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
@@ -260,3 +292,10 @@ def choose_stream(stream: object, device: Device, producer: Stream | None = None
     if named.device is not device:
         raise LaunchError(f"the stream is on {named.device}, but the arrays are on {device}")
     return named, named.handle != 0
+
+
+def allocation_stream(device: DeviceLike, stream: object) -> tuple[Stream, bool]:
+    """Return the stream for new memory, and whether the user named it. A stream alone also chooses the device."""
+    if device is None and stream is not None:
+        device = as_stream(stream).device
+    return choose_stream(stream, get_device(device))

@@ -68,11 +68,13 @@ def test_a_fork_after_cuda_started_says_to_spawn():
     assert result.stderr.count("Traceback") == 1 and "'spawn'" in result.stderr
 
 
-def test_an_unseen_error_is_printed_at_exit():
+def test_an_unseen_error_is_printed_at_exit_and_fails_the_process():
     result = simulate(
-        "runtime.current_device().status_block(8); runtime.set_status_hook(lambda device: runtime.get_device(7))"
+        "runtime.current_device().status_block(0, 8).words[0] = 1; "
+        "runtime.set_status_hook(lambda block: runtime.get_device(7)); print('kept')"
     )
-    assert result.stderr.startswith("LaunchError: GPU 7")
+    assert result.stderr.startswith("LaunchError: GPU 7") and result.stderr.count("\n") == 1
+    assert result.returncode != 0 and result.stdout == "kept\n"
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")

@@ -192,10 +192,12 @@ def test_a_graph_refuses_arrays_that_need_staging(y):
     ],
 )
 def test_every_wait_calls_the_status_hook(wait, y, monkeypatch):
-    def hook(device):
-        raise KernelError(f"reported on {device}")
+    def hook(block):
+        raise KernelError(f"reported on {block.device}")
 
-    monkeypatch.setattr(y.device, "_status", y.device._status or object())
+    block = runtime.StatusBlock(y.device, 8)
+    block.words[0] = 1
+    monkeypatch.setitem(y.device.stream_status, 0, block)
     previous = runtime.set_status_hook(hook)
     try:
         assert repr(y).startswith("DeviceArray([0.")

@@ -15,8 +15,8 @@ from bytewarp.cuda.types import as_dtype
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
-from bytewarp.runtime.memory.creation import place
 from bytewarp.runtime.memory.layout import HostArray, Shape
+from bytewarp.runtime.streams.stream import allocation_stream
 
 
 class DeviceNDArray(DeviceArray):
@@ -25,7 +25,7 @@ class DeviceNDArray(DeviceArray):
     def __init__(self, shape: Any, strides: Any, dtype: Any, stream: Any = 0, gpu_data: Any = None) -> None:
         shape, dtype = layout.as_shape(shape), layout.as_dtype(as_dtype(dtype))
         strides = tuple(map(int, np.atleast_1d(strides)))
-        chosen = place(None, native_stream(stream))[0]
+        chosen = allocation_stream(None, native_stream(stream))[0]
         if len(strides) != len(shape):
             raise ValueError(f"the shape {shape} and the strides {strides} differ in length")
         if gpu_data is None:
@@ -35,13 +35,6 @@ class DeviceNDArray(DeviceArray):
         else:
             memory = gpu_data.owner.memory if isinstance(gpu_data.owner, DeviceArray) else Borrowed(gpu_data, chosen)
             super().__init__(memory, gpu_data.device_pointer_value, shape, strides, dtype)
-
-    @classmethod
-    def of(cls, array: DeviceArray) -> DeviceNDArray:
-        """Return a view of one of bytewarp's own arrays."""
-        view = cls.__new__(cls)
-        DeviceArray.__init__(view, array.memory, array.pointer, array.shape, array.strides, array.dtype, array.readonly)
-        return view
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.to_host(),)

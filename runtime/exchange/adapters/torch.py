@@ -1,0 +1,154 @@
+"""PyTorch's tensors, and what autograd must be told about work on them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import LaunchError
+from bytewarp.runtime.devices.cpu import cpu_device
+from bytewarp.runtime.devices.device import Device
+from bytewarp.runtime.devices.selection import get_gpu
+from bytewarp.runtime.exchange.adapters.base import Adapter, ArrayLayout
+from bytewarp.runtime.exchange.dtypes import dtype_named
+from bytewarp.runtime.memory.layout import HostArray, Shape
+from bytewarp.runtime.memory.view import View
+from bytewarp.runtime.streams.stream import Stream, stream_from_handle
+
+
+class GradientError(LaunchError, RuntimeError):
+    """Autograd needs a derivative that does not exist. torch's own errors of this kind are RuntimeErrors."""
+
+
+class TorchAdapter(Adapter):
+    name = "torch"
+    pooled = True
+    pointer = "{0}.data_ptr()"
+    key = ("{0}.dtype", "{0}.shape", "{0}.stride()", "{0}.device", "{0}.is_neg()", "{0}.is_conj()")
+    storage_end = "{0}.untyped_storage().data_ptr() + {0}.untyped_storage().nbytes()"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.increment_version = self.library._C._increment_version
+        """Raises the version counters of a sequence of tensors. It skips inference tensors, which have none."""
+        self.is_grad_enabled = self.library.is_grad_enabled
+        self.forward_ad = self.library.autograd.forward_ad
+
+    def is_plain(self, cls: type) -> bool:
+        return cls in (self.library.Tensor, self.library.nn.Parameter)
+
+    def describe(self, *key: Any) -> ArrayLayout:
+        element, shape, steps, device, negated, conjugated = key
+        if negated or conjugated:
+            raise BufferError(
+                "its memory lacks a pending conjugation or negation; call resolve_conj() or resolve_neg()"
+            )
+        dtype = torch_dtype(element)
+        return ArrayLayout(dtype, tuple(shape), tuple([step * dtype.itemsize for step in steps]), _device(device))
+
+    def stream_handle(self, device: Device) -> Callable[[], Hashable] | None:
+        if device is cpu_device:
+            return None
+        return functools.partial(self.library._C._cuda_getCurrentRawStream, device.index)
+
+    def current_stream(self, device: Device) -> Stream | None:
+        handle = self.stream_handle(device)
+        return None if handle is None else torch_stream(device, handle())
+
+    def empty_like(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return like.new_empty(shape, dtype=getattr(self.library, _dtype_name(dtype)))
+
+    def export(self, array: Any) -> Any:
+        return self.library.from_dlpack(array.copy() if min((0, *array.strides)) < 0 else array)
+
+    def owner(self, array: Any) -> object:
+        # A tensor can be given other storage, by `set_` or `.data =`.
+        return array.untyped_storage()
+
+    def read(self, array: Any, stream: Stream | None) -> View | HostArray:
+        if array.layout is not self.library.strided:
+            raise BufferError(f"it is a {array.layout} tensor, not a dense one")
+        if array.untyped_storage().device.type != array.device.type:  # As in a FakeTensor.
+            raise BufferError("it has no memory behind its elements")
+        return super().read(array, stream)
+
+    def record(self, name: str, tensors: Sequence[Any], written: Sequence[Any]) -> None:
+        """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
+        if self.forward_ad._current_level >= 0 and any(map(_is_inexact, written)):
+            self._refuse_tangents(name, tensors)
+        if self.is_grad_enabled() and (sources := [_root(tensor) for tensor in tensors if tensor.requires_grad]):
+            for target in {id(root): root for root in map(_root, written)}.values():
+                # A leaf that requires gradients has no history to falsify, and optimisers write those.
+                if _is_inexact(target) and not (target.requires_grad and target.is_leaf):
+                    self._join_graph(name, target, sources)
+        self.increment_version(written)
+
+    def _refuse_tangents(self, name: str, tensors: Sequence[Any]) -> None:
+        if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise GradientError(f"{name} has no forward-mode derivative, but one of its tensors has a tangent")
+
+    def _join_graph(self, name: str, target: Any, sources: Sequence[Any]) -> None:
+        if target.is_inference():
+            raise GradientError(
+                f"{name} reads a tensor that requires gradients, and writes an inference tensor, which cannot carry "
+                "them; call it under torch.no_grad()"
+            )
+        self._opaque_node.apply(target, name, *sources)
+
+    @functools.cached_property
+    def _opaque_node(self) -> Any:
+        """The autograd function that stands for an in-place operation with no derivative."""
+
+        class BytewarpLaunch(self.library.autograd.Function):  # type: ignore[misc,name-defined]
+            @staticmethod
+            def forward(ctx: Any, target: Any, name: str, *sources: Any) -> Any:
+                ctx.operation = name
+                ctx.mark_dirty(target)
+                return target
+
+            @staticmethod
+            def backward(ctx: Any, gradient: Any) -> None:
+                raise GradientError(
+                    f"backward reached {ctx.operation}, which has no derivative. Give it one with "
+                    "bytewarp.torch.custom_op or a torch.autograd.Function; or, if no gradient should flow through "
+                    "it, call it under torch.no_grad() or on detached tensors"
+                )
+
+        return BytewarpLaunch
+
+
+def _root(tensor: Any) -> Any:
+    """Return the tensor whose history a view shares. torch refuses to rebase some views, such as those of `chunk`."""
+    base = tensor._base
+    return tensor if base is None or (tensor.requires_grad and not base.requires_grad) else base
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+@functools.cache
+def _device(device: Any) -> Device:
+    if device.type not in ("cpu", "cuda"):
+        raise BufferError(f"it is on {device}, which is neither the CPU nor a CUDA GPU")
+    return cpu_device if device.type == "cpu" else get_gpu(device.index)
+
+
+@functools.cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy takes microseconds to work this out.
+
+
+@functools.cache
+def torch_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return the NumPy dtype for one of torch's."""
+    return dtype_named(str(dtype).removeprefix("torch."))
+
+
+@functools.cache
+def torch_stream(device: Device, handle: int) -> Stream:
+    """Return the Stream for a handle of torch, which never destroys its streams."""
+    return stream_from_handle(device, handle)
