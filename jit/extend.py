@@ -8,6 +8,13 @@ from typing import Any, Unpack
 from bytewarp.lowering.backends.protocol import Artifact, Backend, Program, find_backend, register_backend
 from bytewarp.lowering.intrinsic import Declaration, Effect, Expansion, Intrinsic, Needs
 from bytewarp.lowering.passes import Cursor, fuse_multiply_add, remove_dead_code, rewrite
+from bytewarp.lowering.requests import (
+    request_alignment,
+    request_gradient,
+    request_scratch,
+    request_tensor_map,
+    request_value,
+)
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
@@ -20,6 +27,7 @@ from bytewarp.tracer.values.abstract import Scalar
 __all__ = [
     "Constant", "Cursor", "Module", "Operation", "Value", "format_module", "ops", "parse_module", "rewrite", "types",
     "fuse_multiply_add", "remove_dead_code",
+    "request_alignment", "request_gradient", "request_scratch", "request_tensor_map", "request_value",
     "Context", "Effect", "Expansion", "Needs", "Scalar", "intrinsic", "teach",
     "Artifact", "Backend", "Program", "find_backend", "register_backend",
 ]  # fmt: skip

@@ -66,6 +66,7 @@ class Declaration(TypedDict, total=False):
     cpu: Lowering
     example: Example
     validate: Callable[[Module], None]
+    transform: Callable[[Module], None]
 
 
 class Intrinsic(Primitive, Opcode):
@@ -96,6 +97,8 @@ class Intrinsic(Primitive, Opcode):
         self.example = declared.get("example")
         self.validate = declared.get("validate")
         """Is called on each inlined module that uses it, to refuse a misuse that spans several operations."""
+        self.transform = declared.get("transform")
+        """Rewrites each inlined module that uses it, before `expand`. Intrinsics may share one, which runs once."""
         self.lowerings: dict[str, Lowering] = {}
         """By a back end's dialect."""
         if "nvptx" in declared:

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.mir.ir import Module
 from bytewarp.tracer.options import TraceOptions
-
-if TYPE_CHECKING:
-    from bytewarp.lowering.backends.protocol import Backend
 
 Pass = Callable[[Module], None]
 """Changes a module in place."""
@@ -26,16 +23,28 @@ _LIMITS = {
 }
 
 
+class BackendDescription(Protocol):
+    """What a back end says of itself. `Backend` adds the method that compiles."""
+
+    name: str
+    target: str
+    """Where the code runs: "cuda" or "cpu"."""
+    dialect: str
+    """Which of an intrinsic's lowerings it uses: "nvptx" or "cpu"."""
+
+
 @dataclass(frozen=True)
 class CompileOptions:
     """Everything but `verify` and `observe` changes the code, and belongs in a cache key."""
 
     trace: TraceOptions = field(default_factory=TraceOptions)
     """The options that the module was traced with, which hold the target and the architecture."""
-    backend: str | Backend | None = None
+    backend: str | BackendDescription | None = None
     """None is the target's own: "nvptx" or "cpu"."""
     passes: tuple[Pass, ...] | None = None
     """None is `passes.DEFAULT_PASSES`."""
+    transforms: tuple[Pass, ...] = ()
+    """These run before `expand`, and so see each intrinsic whole."""
     opt: int = 3
     """The level of LLVM's optimiser."""
     block: tuple[int, int, int] | None = None
@@ -79,6 +88,6 @@ class CompileOptions:
                 raise CompileError(f"{name} must be three positive ints, not {shape!r}")
             if math.prod(shape) > most:
                 raise CompileError(f"{name} {shape} has {math.prod(shape)} members, and the most is {most}")
-        for item in self.passes or ():
+        for item in (*(self.passes or ()), *self.transforms):
             if not callable(item):
                 raise CompileError(f"a pass is a function of a module, not {item!r}")

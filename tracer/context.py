@@ -12,7 +12,7 @@ import numpy as np
 from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Constant, Opcode, Operation, Value
+from bytewarp.tracer.mir.ir import Block, Constant, Effect, Opcode, Operation, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.reads import Reads
 from bytewarp.tracer.semantics.rules import Rules
@@ -20,6 +20,9 @@ from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Entry, Heap, Reference
 
 _keys = itertools.count()
+
+REQUEST = Opcode("request", Effect.ORDER, doc="Asks for the operand as a constant, if it is from 0 to `limit`.")
+"""A marker that never leaves the tracer."""
 
 
 def fresh_key() -> int:
@@ -135,6 +138,25 @@ class Context(abc.ABC):
     @abc.abstractmethod
     def describe(self, value: Abstract) -> str:
         """Name a value's type for a message: "float32", "a 2-D int32 array"."""
+
+    # Requests to the launcher.
+
+    def request_value(self, value: Abstract, limit: int) -> int | None:
+        """Return an integer as a constant if it is one, or if the launch's extents and int arguments decide it.
+
+        Each of those that it depends on must be from 0 to `limit`, and becomes a condition of the variant. On None,
+        fall back or raise a `CompileError`: if the request can be granted, the kernel is traced again.
+        """
+        number = self.index(value, "a requested value")
+        if isinstance(number, Constant):
+            return int(number.value)
+        self.emit(REQUEST, [number], limit=limit)
+        return None
+
+    def request_shape(self, array: Array, limit: int) -> tuple[int, ...] | None:
+        """Return `request_value` of every extent of a view, or None if any is declined."""
+        extents = [self.request_value(extent, limit) for extent in array.shape]
+        return None if None in extents else tuple(extent for extent in extents if extent is not None)
 
     # Python's operations. An argument may be abstract, or anything that `lift` takes.
 

@@ -18,11 +18,13 @@ from bytewarp.tracer.interpret.calls import closure_of
 from bytewarp.tracer.interpret.findings import Notice, condensed, first_error
 from bytewarp.tracer.interpret.frame import RESULT, SHARED
 from bytewarp.tracer.interpret.paths import Path
+from bytewarp.tracer.interpret.requested import grant_requests, with_constants
 from bytewarp.tracer.interpret.specialise import run
 from bytewarp.tracer.interpret.tracer import Tracer
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Function, Module, Parameter, Value
+from bytewarp.tracer.mir.ir import Constant, Function, Module, Parameter, Value
 from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.requests import ParameterValues, Requests
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.signature import ArgumentType
 from bytewarp.tracer.values import abstract
@@ -58,9 +60,31 @@ def _room_to_recurse() -> Iterator[None]:
             sys.setrecursionlimit(_stack_limits.pop())
 
 
-def trace_kernel(function: Callable[..., Any], arguments: Sequence[ArgumentType], options: TraceOptions) -> Trace:
-    """Trace a kernel. There is one argument type for each parameter; `*args` is a tuple and `**kwargs` a struct."""
-    tracer = Tracer(options, host.Reads(host.roots(function, arguments)))
+def trace_kernel(
+    function: Callable[..., Any], arguments: Sequence[ArgumentType], options: TraceOptions, values: ParameterValues = ()
+) -> Trace:
+    """Trace a kernel. There is one argument type for each parameter; `*args` is a tuple and `**kwargs` a struct.
+
+    Requests to the launcher are answered from `values`.
+    """
+    requests = Requests(values)
+    constants: dict[int, int] = {}
+    while True:
+        tracer = Tracer(options, host.Reads(host.roots(function, arguments)))
+        module = _trace_with(tracer, function, arguments, constants)
+        module.requests = requests
+        granted = grant_requests(module)
+        if granted.keys() <= constants.keys():
+            break
+        constants |= granted
+    _raise_first_error(tracer)
+    return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
+
+
+def _trace_with(
+    tracer: Tracer, function: Callable[..., Any], arguments: Sequence[ArgumentType], constants: Mapping[int, int]
+) -> Module:
+    """Trace a kernel once, with constants in place of the parameters at some positions."""
     closure = closure_of(tracer, function, sys.maxsize)
     code = closure.tag.code
     tracer.location = start = Location(code.co_filename, code.co_firstlineno, code.co_name)
@@ -70,8 +94,17 @@ def trace_kernel(function: Callable[..., Any], arguments: Sequence[ArgumentType]
     slots = [slot for name, kind in zip(code.co_varnames, arguments, strict=False) for slot in kind.parameters(name)]
     tracer.block = kernel.blocks[0]
     kernel.parameters.extend(Value(slot.type) for slot in slots)
-    values = iter(kernel.parameters)
-    registers = {name: kind.build(tracer, values) for name, kind in zip(code.co_varnames, arguments, strict=False)}
+    passed = list(kernel.parameters)
+    for position, number in constants.items():
+        parameter = passed[position]
+        passed[position] = Constant(parameter.type, number)
+        # A stated shape can still refer to the parameter.
+        tracer.emit(ops.ASSUME, [tracer.compute(ops.EQUAL, parameter, passed[position])])
+    values = iter(passed)
+    registers = {
+        name: with_constants(kind.build(tracer, values))
+        for name, kind in zip(code.co_varnames, arguments, strict=False)
+    }
     if code.co_flags & inspect.CO_VARKEYWORDS:
         name = code.co_varnames[code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)]
         given = registers.get(name)
@@ -88,8 +121,7 @@ def trace_kernel(function: Callable[..., Any], arguments: Sequence[ArgumentType]
         if not (isinstance(result, Static) and result.value is None):
             cause = f"a kernel returns nothing, but this is {tracer.describe(result)}"
             tracer.findings.append(CompileError(cause, "write the result to an array", path.location))
-    module = _module(tracer, kernel, slots)
-    return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
+    return _module(tracer, kernel, slots)
 
 
 def trace_function(
@@ -112,7 +144,10 @@ def trace_function(
         results = _numbers(tracer, tracer.call(function, copy(arguments, {}, parameter)[0], keywords))
         entry.result_types = [result.type for result in results]
         tracer.emit(ops.RETURN, results)
-    return _module(tracer, entry, [Parameter(f"argument{n}", value.type) for n, value in enumerate(entry.parameters)])
+    _raise_first_error(tracer)
+    module = _module(tracer, entry, [Parameter(f"argument{n}", it.type) for n, it in enumerate(entry.parameters)])
+    grant_requests(module)  # There is no launch, so this only removes the markers.
+    return module
 
 
 def _numbers(tracer: Tracer, value: Abstract) -> list[Value]:
@@ -126,13 +161,16 @@ def _numbers(tracer: Tracer, value: Abstract) -> list[Value]:
     return [found for item in items for found in _numbers(tracer, item)]
 
 
-def _module(tracer: Tracer, kernel: Function, parameters: list[Parameter]) -> Module:
-    """Raise the first error, or else collect the functions that the kernel reaches."""
+def _raise_first_error(tracer: Tracer) -> None:
     error = first_error(tracer.findings)
     if error is not None:
         # Users see one class, whatever the tracer used it for.
         public = CompileError if type(error).__module__.startswith("bytewarp.tracer") else type(error)
         raise public(error.cause, error.hint, error.location, error.related)
+
+
+def _module(tracer: Tracer, kernel: Function, parameters: list[Parameter]) -> Module:
+    """Collect the functions that the kernel reaches."""
     functions, waiting = {kernel.name: kernel}, [kernel]
     while waiting:
         for operation in waiting.pop().operations():

@@ -28,6 +28,7 @@ class OptionValues(TypedDict, total=False):
     safe: bool
     shapes: Mapping[str, str]
     passes: Iterable[Pass] | None
+    transforms: Iterable[Pass]
     opt: int
     backend: str | Backend | None
     block: Shape | None
@@ -50,6 +51,7 @@ class Options:
     safe: bool = False
     shapes: Shapes = ()
     passes: tuple[Pass, ...] | None = None
+    transforms: tuple[Pass, ...] = ()
     opt: int = 3
     backend: str | Backend | None = None
     block: tuple[int, int, int] | None = None
@@ -76,15 +78,15 @@ class Options:
                 raise CompileError(f"a kernel has no option {name!r}", f"the options are {', '.join(defaults)}")
             if type(defaults[name]) is bool and type(value) is not bool:
                 raise CompileError(f"{name} must be True or False, not {value!r}")
+            if name == "transforms" or (name == "passes" and value is not None):
+                if not isinstance(value, Iterable):
+                    raise CompileError(f"{name} must be a list of functions, not {value!r}")
+                changes[name] = tuple(value)
             if name in ("block", "cluster") and value is not None:
                 try:
                     changes[name] = as_triple(value, name)
                 except LaunchError as error:
                     raise CompileError(str(error)) from None
-        if (passes := values.get("passes")) is not None:
-            if not isinstance(passes, Iterable):
-                raise CompileError(f"passes must be a list of functions, not {passes!r}")
-            changes["passes"] = tuple(passes)
         if "shapes" in values:
             changes["shapes"] = as_shapes(values["shapes"])
         backend = values.get("backend")
@@ -93,6 +95,8 @@ class Options:
         options = dataclasses.replace(self, **changes)
         if options.safe and options.dependent:
             raise SafetyError("a safe kernel cannot be dependent, since it could race with the one ahead of it")
+        if options.safe and options.transforms:
+            raise SafetyError("a safe kernel cannot take transforms, which could undo the proof")
         options.for_compiler("cuda", "sm_90", small_grid=True)
         return options
 

@@ -7,11 +7,11 @@ import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
-from bytewarp.lowering.options import CompileOptions
+from bytewarp.lowering.options import BackendDescription, CompileOptions
 from bytewarp.lowering.status import Site
 from bytewarp.tracer.mir.ir import Module, Parameter
 from bytewarp.tracer.types import GLOBAL, U64
@@ -65,14 +65,8 @@ class Artifact:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-class Backend(Protocol):
+class Backend(BackendDescription, Protocol):
     """Turns a program into code."""
-
-    name: str
-    target: str
-    """Where the code runs: "cuda" or "cpu"."""
-    dialect: str
-    """Which of an intrinsic's lowerings it uses: "nvptx" or "cpu"."""
 
     def compile(self, program: Program) -> Artifact: ...
 
@@ -91,12 +85,12 @@ def register_backend(backend: Backend) -> None:
     _BACKENDS[backend.name] = backend
 
 
-def find_backend(choice: str | Backend | None, target: str) -> Backend:
+def find_backend(choice: str | BackendDescription | None, target: str) -> Backend:
     """Return the back end that an option names, importing it on first use."""
     if choice is None:
         choice = "cpu" if target == "cpu" else "nvptx"
     if not isinstance(choice, str):
-        return choice
+        return cast(Backend, choice)
     if choice not in _BACKENDS:
         from importlib.metadata import entry_points  # Slow to import.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bytewarp.errors import Location
+from bytewarp.tracer.requests import Requests
 from bytewarp.tracer.types import Type
 
 
@@ -155,3 +156,5 @@ class Module:
     """One for each of the kernel function's parameters."""
     functions: dict[str, Function] = field(default_factory=dict)
     """Every function by name, the kernel too. A name matches `[A-Za-z_][A-Za-z0-9_]*`."""
+    requests: Requests = field(default_factory=Requests)
+    """What has been asked of the launcher. Its extras are the last of the parameters."""

@@ -21,6 +21,9 @@ def explain(request: Request, siblings: Sequence[Variant], latest: Variant | Non
                 zip(map(id, request.function.__closure__ or ()), request.function.__code__.co_freevars, strict=True)
             )
             return f"{', '.join(dict.fromkeys(_name(guard, cells) for guard in broken))} changed"
+        compiled = siblings[0].compiled
+        if failed := [compiled.slots[fact.position].name for fact in compiled.facts if not fact.holds(request.values)]:
+            return f"{', '.join(dict.fromkeys(failed))} changed, and the compiler had requested it"
         return "no written array overlaps another" if request.exclusive else "a written array overlaps another"
     if latest is None:
         return "it is new to this process, and the disk cache holds no match for its code, arguments and options"

@@ -25,8 +25,10 @@ from bytewarp.core.variants.variant import Request, Variant, compile_variant, lo
 from bytewarp.tracer.requests import ParameterValues
 from bytewarp.tracer.signature import ArgumentType, ArrayType
 
-_MOST_SIGNATURES = 1024
-_MOST_VARIANTS_OF_A_SIGNATURE = 16
+_MAX_SIGNATURES = 1024
+_MAX_VARIANTS_OF_A_SIGNATURE = 16
+_MAX_SPECIALISED = 32
+"""A signature may have this many more variants with facts compiled in. After that, requests for facts are declined."""
 
 _log = logging.getLogger("bytewarp")
 compiler_lock = threading.RLock()
@@ -83,31 +85,39 @@ class Table:
     def select(
         self, signature: Signature, overlaps: Overlaps, observe: bool = False, values: ParameterValues = ()
     ) -> tuple[Variant, bool]:
-        """Return the variant for a call whose arrays at these positions overlap, and whether it was in memory."""
-        variant = self._find(signature, overlaps)
+        """Return the variant for a call whose arrays at these positions overlap, and whether it was in memory.
+
+        The call's `values` must meet the variant's facts, and answer the compiler's requests if there is none yet.
+        """
+        variant = self._find(signature, overlaps, values)
         if variant is None:
             with compiler_lock:
-                variant = self._find(signature, overlaps)
+                variant = self._find(signature, overlaps, values)
                 if variant is None:
-                    return self._create(signature, overlaps, observe), False
+                    return self._create(signature, overlaps, values, observe), False
         self.hits += 1
         return variant, True
 
     def _current(self, signature: Signature) -> Iterator[Variant]:
         return filter(Variant.is_current, self._variants.get(signature, ()))
 
-    def _find(self, signature: Signature, overlaps: Overlaps) -> Variant | None:
-        return next((variant for variant in self._current(signature) if _suits(variant, overlaps)), None)
+    def _find(self, signature: Signature, overlaps: Overlaps, values: ParameterValues) -> Variant | None:
+        for variant in self._current(signature):
+            if _suits(variant, overlaps) and all(fact.holds(values) for fact in variant.compiled.facts):
+                return variant
+        return None
 
-    def _create(self, signature: Signature, overlaps: Overlaps, observe: bool) -> Variant:
+    def _create(self, signature: Signature, overlaps: Overlaps, values: ParameterValues, observe: bool) -> Variant:
         options = self._options.for_compiler(signature.target, signature.arch, signature.small_grid)
         options = dataclasses.replace(options, axes=signature.axes)
         if options.backend is not None and backend_target(self._options) != signature.target:
             options = dataclasses.replace(options, backend=None)
         types = with_arrays(signature.types, iter(signature.arrays))
-        sibling = next(self._current(signature), None)
-        exclusive = not (overlaps if sibling is None else _is_hazard(sibling, overlaps))
-        variant, compiled = self._obtain(Request(self._function, types, options, exclusive), signature, observe)
+        siblings = list(self._current(signature))
+        exclusive = not (_is_hazard(siblings[0], overlaps) if siblings else overlaps)
+        answers = tuple(values) if _count_specialised(siblings) < _MAX_SPECIALISED else ()
+        request = Request(self._function, types, options, exclusive, answers)
+        variant, compiled = self._obtain(request, signature, observe)
         if not _suits(variant, overlaps):
             # Only compiling tells which arrays are written, and so whether the overlap matters.
             request = dataclasses.replace(variant.request, exclusive=not exclusive)
@@ -133,26 +143,32 @@ class Table:
         if variant is not None:
             _log.info("loaded %s for %s from %s", name, signature.arch, store.folder)
             return variant, False
-        variant, reads = compile_variant(request, observe)
+        variant, inputs = compile_variant(request, observe)
         if _log.isEnabledFor(logging.INFO):
             reason = explain(request, self._variants.get(signature, ()), self._latest)
             milliseconds = 1e3 * (time.perf_counter() - start)
             _log.info("compiled %s for %s in %.0f ms: %s", name, variant.compiled.target, milliseconds, reason)
         try:
-            save_variant(variant, reads, store)
+            save_variant(variant, inputs, store)
         except Uncacheable as error:
             _log.info("%s is not kept on the disk: %s", name, error)
         return variant, True
 
     def _remember(self, signature: Signature, variant: Variant) -> None:
         variants = (variant, *self._variants.get(signature, ()))
-        self._variants[signature] = variants[:_MOST_VARIANTS_OF_A_SIGNATURE]
+        room = _MAX_VARIANTS_OF_A_SIGNATURE + min(_count_specialised(variants), _MAX_SPECIALISED)
+        # A variant whose requests were declined suits every launch, so it is tried last.
+        self._variants[signature] = tuple(sorted(variants[:room], key=lambda known: not known.compiled.facts))
         self._latest = variant
-        crowded = len(self._variants) > _MOST_SIGNATURES
+        crowded = len(self._variants) > _MAX_SIGNATURES
         if crowded:
             del self._variants[next(iter(self._variants))]
-        if crowded or len(variants) > _MOST_VARIANTS_OF_A_SIGNATURE:
+        if crowded or len(variants) > room:
             self.dropped()
+
+
+def _count_specialised(variants: Sequence[Variant]) -> int:
+    return sum(bool(variant.compiled.facts) for variant in variants)
 
 
 def _is_hazard(variant: Variant, overlaps: Overlaps) -> bool:

@@ -18,13 +18,14 @@ from bytewarp.core.options import SANITIZE
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.lowering.options import CompileOptions
 from bytewarp.tracer.reads import MISSING, Guard, Reads, roots
+from bytewarp.tracer.requests import ParameterValues, Question, Requests
 from bytewarp.tracer.signature import ArgumentType
 
 if TYPE_CHECKING:
     from bytewarp.core.loading import Loaded
     from bytewarp.runtime import Device
 
-_MOST_RECIPES = 8
+_MAX_RECIPES = 8
 _OWN_BACKENDS = (None, "nvptx", "cpu")
 
 
@@ -51,6 +52,8 @@ class Request:
     options: CompileOptions
     exclusive: bool
     """No array that the kernel writes overlaps another."""
+    values: ParameterValues = ()
+    """What answers the compiler's requests to the launcher. Only those answers reach the disk cache's key."""
 
     @functools.cached_property
     def roots(self) -> list[Any]:
@@ -70,8 +73,8 @@ class Request:
             from bytewarp.lowering.backends.cpu.machine import host
 
             machine = repr(host())
-        plain = dataclasses.replace(options, passes=None, backend=None, observe=None)
-        passes = None if options.passes is None else keys.describe_extension(options.passes)
+        plain = dataclasses.replace(options, passes=None, transforms=(), backend=None, observe=None)
+        passes = [keys.describe_extension(items) if items else items for items in (options.passes, options.transforms)]
         described = keys.describe((self.function.__code__, self.types, plain, self.exclusive))
         return keys.digest(keys.toolchain(), machine, backend, passes, described, Reads(self.roots).digest())
 
@@ -98,12 +101,23 @@ class Variant:
         return all(guard.holds() for guard in self.guards)
 
 
-def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Reads]:
+class Inputs(NamedTuple):
+    """What a compilation read from the host, and what it asked of the launcher."""
+
+    reads: Reads
+    questions: list[Question]
+
+    def key(self, request: Request) -> str:
+        """Select the code on the disk, by what was read and by the answers that the request's launch gives."""
+        return keys.digest(request.key, self.reads.digest(), Requests(request.values, self.questions).facts)
+
+
+def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
     """Run the whole compiler."""
     from bytewarp.lowering.pipeline import compile_module
     from bytewarp.tracer.trace import trace_kernel
 
-    trace = trace_kernel(request.function, request.types, request.options.trace)
+    trace = trace_kernel(request.function, request.types, request.options.trace, request.values)
     module = trace.module
     if request.exclusive:
         module.parameters = [
@@ -120,28 +134,28 @@ def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, R
         notices.append(Notice(message, category.__name__, file, line))
     variant = Variant(request, compiled, trace.reads, notices)
     variant.stages = stages
-    return variant, trace.reads
+    return variant, Inputs(trace.reads, module.requests.questions)
 
 
 def load_variant(request: Request, store: Store) -> Variant | None:
-    """Repeat the reads of earlier traces. If one gives the same values as then, its code is the right code."""
+    """Repeat the reads and questions of earlier compilations. The same values and answers mean the same code."""
     index = store.load(request.key)
-    for recipe in index.record if index else ():
-        reads = Reads.replay(request.roots, recipe)
-        entry = None if reads is None else store.load(keys.digest(request.key, reads.digest()))
+    for recipe, asked in index.record if index else ():
+        reads, questions = Reads.replay(request.roots, recipe), [Question(*question) for question in asked]
+        entry = None if reads is None else store.load(Inputs(reads, questions).key(request))
         if reads is not None and entry is not None:
             compiled = Compiled.from_json(entry.record["compiled"], entry.blobs[0])
             return Variant(request, compiled, reads, [Notice(*notice) for notice in entry.record["notices"]])
     return None
 
 
-def save_variant(variant: Variant, reads: Reads, store: Store) -> None:
-    recipe, key = reads.recipe(), variant.request.key
+def save_variant(variant: Variant, inputs: Inputs, store: Store) -> None:
+    recipe, key = inputs.reads.recipe(), variant.request.key
     if recipe is None:
         raise keys.Uncacheable("it uses a primitive or an object that another process could not check")
     record = {"compiled": variant.compiled.to_json(), "notices": variant.notices}
-    store.save(keys.digest(key, reads.digest()), Entry(record, [variant.compiled.code]))
+    store.save(inputs.key(variant.request), Entry(record, [variant.compiled.code]))
     index = store.load(key)
-    recipes = index.record if index else []
-    if recipe not in recipes:
-        store.save(key, Entry([recipe, *recipes][:_MOST_RECIPES]))
+    known, latest = index.record if index else [], [recipe, list(map(list, inputs.questions))]
+    if latest not in known:
+        store.save(key, Entry([latest, *known][:_MAX_RECIPES]))

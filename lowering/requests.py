@@ -1,0 +1,150 @@
+"""How a transform or a pass makes requests to the launcher. `tracer.requests` has their data.
+
+Each function names a parameter of the kernel by its SSA value, which may have been widened since. An array goes by its
+pointer. A view that starts elsewhere, or a number that was computed, is no parameter.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.backends.protocol import Program
+from bytewarp.tracer import types
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Module, Parameter, Value
+from bytewarp.tracer.requests import Extra, GradientOf, Question, Scratch, TensorMapOf
+
+_VECTOR_BYTES = 16
+_TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
+
+
+def request_value(module: Module, value: Value, limit: int) -> int | None:
+    """Return an integer parameter's value if it is from 0 to `limit`, and None if it is not or is declined."""
+    if isinstance(value, Constant):
+        return int(value.value)
+    position = _position(module, value) if value.type.is_integer else None
+    return None if position is None else module.requests.ask(Question("value", position, limit))
+
+
+def request_alignment(module: Module, value: Value, limit: int) -> int:
+    """Return a power of two up to `limit` that divides an address or an integer. Unless declined, the greatest."""
+    if limit < 1 or limit.bit_count() != 1:
+        raise CompileError(f"an alignment must be a power of two, not {limit}")
+    position = _position(module, value)
+    if position is None:
+        return 1
+    known = module.parameters[position].alignment
+    return limit if known >= limit else module.requests.ask(Question("alignment", position, limit)) or known
+
+
+def request_scratch(
+    module: Module, size: int, *factors: Value | Literal["blocks", "threads"], zeroed: bool = False
+) -> Value:
+    """Return a pointer to `size` bytes times each factor, in global memory that only one launch uses.
+
+    A factor is an integer parameter or constant, or else "blocks" or "threads", for their number in the grid.
+    """
+    varying: list[int | Literal["blocks", "threads"]] = []
+    for factor in factors:
+        if isinstance(factor, str) and factor in ("blocks", "threads"):
+            varying.append(factor)
+        elif not (isinstance(factor, Value) and factor.type.is_integer):
+            raise CompileError(f'a factor of scratch memory is an integer value, "blocks" or "threads", not {factor!r}')
+        elif isinstance(factor, Constant):
+            size *= max(factor.value, 0)
+        elif (position := _position(module, factor)) is not None:
+            varying.append(position)
+        else:
+            raise CompileError("the size of scratch memory must follow from the launch, not from a computed number")
+    if size < 0:
+        raise CompileError(f"scratch memory cannot have {size} bytes")
+    return _append(module, Scratch(size, tuple(varying), zeroed))
+
+
+def request_tensor_map(module: Module, array: Value, box: Sequence[int], swizzle: int | None = None) -> Value | None:
+    """Return the descriptor of a `TensorMap` of an array argument, or None if TMA cannot copy that array."""
+    position = _position(module, array)
+    if position is None or module.parameters[position].alignment < _VECTOR_BYTES:
+        return None
+    name = module.parameters[position].name
+    positions = {parameter.name: index for index, parameter in enumerate(module.parameters)}
+    extents = [index for slot, index in positions.items() if slot.startswith(f"{name}.shape[")]
+    strides = [index for slot, index in positions.items() if slot.startswith(f"{name}.strides[")]
+    if len(box) != len(extents):
+        raise CompileError(f"a box of {name!r} must have {len(extents)} sides, not {len(box)}")
+    contiguous = f"{name}.strides[{len(extents) - 1}]" not in positions
+    small = all(module.parameters[index].type is types.I32 for index in extents)
+    bounds = [Question("at_least", index, int(index in extents)) for index in (*extents, *strides)]
+    if not (contiguous and small and all(map(module.requests.ask, bounds))):
+        return None
+    return _append(module, TensorMapOf(position, tuple(box), swizzle))
+
+
+def request_gradient(module: Module, array: Value, dtype: Any) -> Value:
+    """Return a pointer to the gradient of an array argument: a C-ordered array of its shape, which the caller gives."""
+    position = _position(module, array)
+    if position is None or array.type is not types.GLOBAL:
+        raise CompileError("only an array argument has a gradient array")
+    return _append(module, GradientOf(position, np.dtype(dtype).name))
+
+
+def _position(module: Module, value: Value) -> int | None:
+    parameters = module.kernel.parameters
+    if value.type is types.I64 and value not in parameters:
+        widenings = (it for it in module.kernel.operations() if it.opcode is ops.CONVERT and it.result is value)
+        value = next((it.operands[0] for it in widenings if it.operands[0].type is types.I32), value)
+    return parameters.index(value) if value in parameters else None
+
+
+def _append(module: Module, extra: Extra) -> Value:
+    """Return the kernel's parameter for an extra. Equal requests share one, unless they are for scratch memory."""
+    extras = module.requests.extras
+    if extra not in extras or isinstance(extra, Scratch):
+        module.parameters.append(_parameter(extra, len(extras)))
+        module.kernel.parameters.append(Value(module.parameters[-1].type))
+        extras.append(extra)
+        return module.kernel.parameters[-1]
+    return module.kernel.parameters[extras.index(extra) - len(extras)]
+
+
+def _parameter(extra: Extra, number: int) -> Parameter:
+    if isinstance(extra, TensorMapOf):
+        return Parameter(f"<tensor map {number}>", types.GENERIC, _TENSOR_MAP_ALIGNMENT, blob_size=_TENSOR_MAP_BYTES)
+    if isinstance(extra, Scratch):
+        return Parameter(f"<scratch {number}>", types.GLOBAL, _VECTOR_BYTES)
+    return Parameter(f"<gradient {number}>", types.GLOBAL, np.dtype(extra.dtype).itemsize)
+
+
+@contextlib.contextmanager
+def parameters_kept(module: Module, culprit: str) -> Iterator[None]:
+    """Refuse any change to the kernel's parameters but a request, since launches would not follow it."""
+    expected, extras = list(module.parameters), module.requests.extras
+    known = len(extras)
+    yield
+    expected += [_parameter(extra, number) for number, extra in enumerate(extras[known:], known)]
+    if module.parameters != expected or len(module.kernel.parameters) != len(expected):
+        raise CompileError(
+            f"{culprit} changed the kernel's parameters, which every launch packs from its arguments",
+            "to add one, call extend.request_scratch or another request",
+        )
+
+
+def apply_requests(program: Program) -> None:
+    """Tell the back end the alignments that were granted, and which arrays are also reached through a tensor map."""
+    parameters, requests = program.module.parameters, program.module.requests
+    for question in requests.questions:
+        parameter = parameters[question.position]
+        if question.kind == "alignment" and parameter.type is types.GLOBAL:
+            alignment = max(parameter.alignment, requests.ask(question) or 1)
+            parameters[question.position] = dataclasses.replace(parameter, alignment=alignment)
+    for position, extra in enumerate(requests.extras, len(parameters) - len(requests.extras)):
+        if isinstance(extra, TensorMapOf):
+            parameters[extra.array] = dataclasses.replace(parameters[extra.array], exclusive=False)
+            if position in program.written:
+                program.written = tuple(sorted({*program.written, extra.array}))
