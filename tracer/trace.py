@@ -25,6 +25,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Module, Parameter, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.requests import ParameterValues, Requests
+from bytewarp.tracer.semantics.arrays import record_table_reads
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.signature import ArgumentType
 from bytewarp.tracer.values import abstract
@@ -177,4 +178,5 @@ def _module(tracer: Tracer, kernel: Function, parameters: list[Parameter]) -> Mo
             if operation.opcode is ops.CALL and (name := operation.attributes["callee"]) not in functions:
                 functions[name] = tracer.specialiser.functions[name]
                 waiting.append(functions[name])
+    record_table_reads(tracer, functions.values())
     return Module(kernel, parameters, functions)
