@@ -111,7 +111,7 @@ class CpuDevice(Device):
 
     stream_done = event_done = _done
     hold = trim = reclaim = wait_idle = wait_stream = wait_event = follow_event = _nothing
-    destroy_stream = destroy_event = destroy_graph = _nothing
+    destroy_stream = destroy_event = destroy_graph = grant_peer_access = _nothing
 
 
 cpu_device = CpuDevice()

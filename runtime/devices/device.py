@@ -173,6 +173,10 @@ class Device(ABC):
         """Wait for the device if much memory can be freed in no other way."""
 
     @abstractmethod
+    def grant_peer_access(self) -> None:
+        """Let other GPUs use this device's arrays, as other libraries expect of memory that they are given."""
+
+    @abstractmethod
     def allocate_pinned(self, nbytes: int) -> int: ...
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -17,8 +18,8 @@ R = TypeVar("R")
 
 _POOL_SHARE = 8  # After a synchronisation the pool keeps at most this fraction of the GPU's memory in reserve.
 # How much dropped memory may wait for an idle device before an allocation forces one.
-_UNORDERED_BYTES = 1 << 30
-_UNORDERED_COUNT = 256
+_MAX_UNORDERED_BYTES = 1 << 30
+_MAX_UNORDERED_COUNT = 256
 _RELAXED_CAPTURE = 2
 
 
@@ -93,6 +94,7 @@ class Gpu(Device):
         )
         self._pooled = bool(read("MEMORY_POOLS_SUPPORTED"))
         self._pool: Any = None
+        self._peers_have_access = False
         self._sizes: dict[int, int] = {}
         self._unordered: list[tuple[int, int]] = []
 
@@ -164,9 +166,9 @@ class Gpu(Device):
 
     def reclaim(self) -> None:
         waiting = self._unordered
-        if waiting and (len(waiting) > _UNORDERED_COUNT or sum(size for _, size in waiting) > _UNORDERED_BYTES):
-            if self.is_live(0):
-                self.wait_idle()
+        excessive = len(waiting) > _MAX_UNORDERED_COUNT or sum(size for _, size in waiting) > _MAX_UNORDERED_BYTES
+        if excessive and self.is_live(0):
+            self.wait_idle()
 
     def _try_allocate(self, nbytes: int, stream: int) -> int:
         if nbytes > self._total_bytes:
@@ -199,6 +201,21 @@ class Gpu(Device):
                 cuda.cuMemPoolSetAttribute(pool, threshold, cuda.cuuint64_t(self._total_bytes // _POOL_SHARE))
                 self._pool = pool
             return self._pool
+
+    def grant_peer_access(self) -> None:
+        # Enabling peer access between contexts, as other libraries do, does not extend to a memory pool.
+        if self._peers_have_access or self._pool is None:
+            return
+        self._peers_have_access = True
+        for peer in range(cuda.cuDeviceGetCount()):
+            if peer != self.index and cuda.cuDeviceCanAccessPeer(cuda.cuDeviceGet(peer), self._handle):
+                access = cuda.CUmemAccessDesc()
+                access.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+                access.location.id = peer
+                access.flags = cuda.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                # A GPU can have only so many peers, and the export must still work on this one.
+                with self.activated(), contextlib.suppress(DriverError):
+                    cuda.cuMemPoolSetAccess(self._pool, [access], 1)
 
     @_activated
     def free(self, pointer: int, nbytes: int, stream: int | None) -> None:
@@ -305,7 +322,12 @@ class Gpu(Device):
 
     @_activated
     def elapsed_milliseconds(self, start: Any, end: Any) -> float:
-        return float(cuda.cuEventElapsedTime(start, end))
+        # cuda-bindings 13 calls a second version of this function, which drivers before 570 lack.
+        milliseconds = ctypes.c_float()
+        events = ctypes.c_void_p(int(start)), ctypes.c_void_p(int(end))
+        if status := driver.library().cuEventElapsedTime(ctypes.byref(milliseconds), *events):
+            raise driver.failure(status, "cuEventElapsedTime")
+        return milliseconds.value
 
     # Graphs.
 

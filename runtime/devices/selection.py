@@ -19,6 +19,8 @@ from bytewarp.runtime.devices.gpu import Gpu
 
 DeviceLike = Device | int | str | None
 
+_OLDEST_CAPABILITY = (7, 5)
+
 _lock = threading.RLock()
 _gpus: tuple[Gpu, ...] | None = None
 _why_no_gpu = "BYTEWARP_TARGET is 'cpu'"
@@ -41,7 +43,10 @@ def _find_gpus(requested: str) -> tuple[Gpu, ...]:
     if requested == "cpu":
         return ()
     try:
-        return tuple(Gpu(index) for index in range(driver.start()))
+        found = tuple(Gpu(index) for index in range(driver.start()))
+        if not any(map(_is_supported, found)):
+            raise DriverError(f"{found[0].name} is {found[0].arch}, and bytewarp needs sm_75 or newer")
+        return found
     except DriverError as error:
         if error.status == driver.NOT_INITIALIZED:
             raise
@@ -51,6 +56,10 @@ def _find_gpus(requested: str) -> tuple[Gpu, ...]:
             warnings.warn(f"the GPU is unusable, so kernels run on the CPU: {error}", RuntimeWarning, stacklevel=2)
         _why_no_gpu = str(error)
         return ()
+
+
+def _is_supported(gpu: Gpu) -> bool:
+    return gpu.compute_capability >= _OLDEST_CAPABILITY
 
 
 def target() -> Target:
@@ -63,8 +72,10 @@ def current_device() -> Device:
     if (chosen := chosen_device.get()) is not None:
         return chosen
     found = gpus()
-    if len(found) > 1 and int(cuda.cuCtxGetCurrent()):
-        return found[int(cuda.cuCtxGetDevice())]
+    if len(found) > 1:
+        if int(cuda.cuCtxGetCurrent()):
+            return found[int(cuda.cuCtxGetDevice())]
+        return next(filter(_is_supported, found))
     return found[0] if found else cpu_device
 
 

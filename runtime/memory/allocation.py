@@ -75,6 +75,7 @@ class Memory(Resource):
         """Give the buffer to another library, and order its stream, if it says which, after all earlier work."""
         if self.exported_streams is None:
             self.exported_streams = set()
+            self.device.grant_peer_access()
         # The consumer may destroy its stream, so the buffer must not remember it.
         if consumer is not None and consumer.capturing:
             consumer.keep(self)
@@ -83,6 +84,7 @@ class Memory(Resource):
 
     def export_stream(self) -> Stream:
         """Give the buffer to another library, and return a stream for it to follow, which outlives the buffer."""
+        self.export(None)
         self.use(self.owner_stream, named=False)
         self.exported_streams = {self.owner_stream, *(self.exported_streams or ())}
         return self.owner_stream

@@ -16,6 +16,7 @@ from bytewarp.runtime.exchange import autograd, cuda_interface, dlpack
 from bytewarp.runtime.exchange.reading import read_view
 from bytewarp.runtime.memory import copies, layout
 from bytewarp.runtime.memory.layout import HostArray, Shape
+from bytewarp.runtime.memory.record import DeviceRecord
 from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import Stream, default_stream
 
@@ -49,7 +50,12 @@ class DeviceArray(View):
     __hash__ = object.__hash__
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.to_host()) if self.ndim == 1 else (self[row] for row in range(len(self)))
+        if self.ndim != 1:
+            return (self[row] for row in range(len(self)))
+        host = self.to_host()
+        if self.dtype.names:
+            return (DeviceRecord.of(self._select(at), host[at, ...]) for at in range(len(host)))
+        return iter(host)
 
     def __repr__(self) -> str:
         description = f"shape={self.shape}, dtype={self.dtype}, device='{self.device}'"
@@ -79,15 +85,25 @@ class DeviceArray(View):
         return DeviceArray(self.memory, self.pointer + offset, shape, strides, self.dtype, self.readonly)
 
     def _select(self, index: Any) -> DeviceArray:
+        if isinstance(index, str):
+            return self._field(index)
         offset, shape, strides = layout.select(self.shape, self.strides, index)
         return self._restrided(shape, strides, offset)
+
+    def _field(self, name: str) -> DeviceArray:
+        if name not in (fields := self.dtype.fields or {}):
+            raise IndexError(f"an array of {self.dtype} has no field {name!r}")
+        dtype, offset = fields[name][:2]
+        shape, strides = self.shape + dtype.shape, self.strides + layout.dense_strides(dtype.shape, dtype.base.itemsize)
+        return self.of(View(self.memory, self.pointer + offset, shape, strides, dtype.base, self.readonly))
 
     def __getitem__(self, index: Any) -> Any:
         """Return a view or, for one integer on each axis, the element as a NumPy scalar."""
         view = self._select(index)
-        if view.shape or any(item is ... for item in (index if isinstance(index, tuple) else (index,))):
+        items = index if isinstance(index, tuple) else (index,)
+        if view.shape or isinstance(index, str) or any(item is ... for item in items):
             return view
-        return view.to_host()[()]
+        return DeviceRecord.of(view, view.to_host()) if self.dtype.names else view.to_host()[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._select(index).copy_from(value)

@@ -18,7 +18,6 @@ from tests.runtime import kernels
 
 TOTAL_BYTES = 1 << 28
 DEVICE_ATTRIBUTES = {
-    "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
     "MULTIPROCESSOR_COUNT": 4,
     "MAX_GRID_DIM_X": 2**31 - 1,
@@ -47,8 +46,9 @@ class Names:
 class Queue:
     """A stream."""
 
-    def __init__(self, context):
-        self.context = context
+    def __init__(self, context, blocking=False):
+        self.context, self.blocking = context, blocking
+        self.invalidated = False
         self.pending = collections.deque()
         self.queued = self.done = 0
         self.recording = None
@@ -80,14 +80,15 @@ class Driver:
     CUdevice_attribute = Names("CU_DEVICE_ATTRIBUTE_")
     CUfunction_attribute = Names("CU_FUNC_ATTRIBUTE_")
     CUjit_option = CUjitInputType = CUmemAllocationType = CUmemLocationType = CUmemPool_attribute = Names()
-    CUstreamCaptureMode = CUpointer_attribute = Names()
+    CUstreamCaptureMode = CUpointer_attribute = CUmemAccess_flags = Names()
     CUstream_flags = types.SimpleNamespace(CU_STREAM_NON_BLOCKING=1)
     CUevent_flags = types.SimpleNamespace(CU_EVENT_DISABLE_TIMING=2)
     CU_MEMHOSTALLOC_PORTABLE = CU_MEMHOSTREGISTER_PORTABLE = 1
     CU_MEMHOSTALLOC_DEVICEMAP = CU_MEMHOSTREGISTER_DEVICEMAP = 2
     cuuint64_t = int
 
-    def __init__(self, start_status=0, version=13000, newest_ptx=9.0):
+    def __init__(self, start_status=0, version=13000, newest_ptx=9.0, majors=(9, 9)):
+        self.majors, self.pool_access = majors, []
         self.start_status, self.version, self.newest_ptx = start_status, version, newest_ptx
         self.lock = threading.RLock()
         self.thread = threading.local()
@@ -139,7 +140,10 @@ class Driver:
         return b"Simulated GPU\0  "
 
     def cuDeviceGetAttribute(self, name, device):
-        return DEVICE_ATTRIBUTES.get(name, 1024)
+        return self.majors[device] if name == "COMPUTE_CAPABILITY_MAJOR" else DEVICE_ATTRIBUTES.get(name, 1024)
+
+    def cuDeviceCanAccessPeer(self, device, peer):
+        return 1
 
     def cuDeviceTotalMem(self, device):
         return TOTAL_BYTES
@@ -185,11 +189,18 @@ class Driver:
         queue = self.streams[handle] if handle else self.defaults[self.context]
         if queue.context != self.context:
             raise Status(400)
+        if not handle and (captures := self.blocking_captures()):
+            for capture in captures:
+                capture.invalidated = True
+            raise Status(906)
         return queue
+
+    def blocking_captures(self):
+        return [queue for queue in self.streams.values() if queue.blocking and queue.recording is not None]
 
     def cuStreamCreateWithPriority(self, flags, priority):
         handle = next(self.handles)
-        self.streams[handle] = Queue(self.context)
+        self.streams[handle] = Queue(self.context, blocking=not flags)
         return handle
 
     def cuStreamDestroy(self, handle):
@@ -205,6 +216,8 @@ class Driver:
             raise Status(600)
 
     def cuStreamIsCapturing(self, handle):
+        if not handle and self.blocking_captures():
+            raise Status(906)
         return self.queue(handle).recording is not None
 
     def cuStreamWaitEvent(self, handle, event, flags):
@@ -230,8 +243,8 @@ class Driver:
         queue, position = self.objects[event]
         queue.run(position)
 
-    def cuEventElapsedTime(self, start, end):
-        return float(self.objects[end][1] - self.objects[start][1])
+    def cuEventElapsedTime(self, result, start, end):
+        result._obj.value = self.objects[end.value][1] - self.objects[start.value][1]
 
     def cuStreamBeginCapture(self, handle, mode):
         self.queue(handle).recording = []
@@ -239,6 +252,8 @@ class Driver:
     def cuStreamEndCapture(self, handle):
         queue = self.queue(handle)
         recording, queue.recording = queue.recording, None
+        if queue.invalidated:
+            raise Status(901)
         return self.new(recording)
 
     def cuGraphInstantiate(self, graph, flags):
@@ -252,6 +267,11 @@ class Driver:
 
     def CUmemPoolProps(self):
         return types.SimpleNamespace(location=types.SimpleNamespace())
+
+    CUmemAccessDesc = CUmemPoolProps
+
+    def cuMemPoolSetAccess(self, pool, descriptions, count):
+        self.pool_access += [(self.objects[pool].location.id, access.location.id) for access in descriptions]
 
     def cuMemPoolCreate(self, properties):
         return self.new(properties)

@@ -161,3 +161,40 @@ def test_comparisons_with_a_number_are_never_silently_false():
     assert 3 in array and 9 not in array and array in {array}
     with pytest.raises(TypeError, match="to_host"):
         assert array != 0
+
+
+RECORD = np.dtype([("a", "i4"), ("v", "f4", (2, 3)), ("inner", [("x", "u1"), ("y", "f8")])], align=True)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "d[0]['a'] = 7",
+        "d[-1][0] += 7",
+        "d[1]['v'][1, 2] = 7",
+        "d[1]['v'] = [1, 2, 3]",
+        "d[2]['inner']['y'] = 7",
+        "d[2]['inner'] = (1, 2)",
+        "d[1].a = 7",
+        "d['a'][1:] = 7",
+        "d['inner']['x'] = [1, 2, 3]",
+        "for r in d: r['a'] = 7; r['a'] += 1",
+        "d[0]['a'] = 7; d[2] = d[0]",
+    ],
+)
+def test_a_write_to_a_record_reaches_the_device(statement):
+    host = np.zeros(3, RECORD)
+    device = runtime.to_device(host)
+    for array in (host.view(np.recarray), device):
+        exec(statement, {"d": array})
+    assert host.tobytes() != bytes(host.nbytes)
+    assert_array_equal(device.to_host(), host)
+    assert isinstance(device[1], np.void) and device[1] == host[1] and device[0]["a"] == host[0]["a"]
+
+
+def test_any_other_write_to_a_record_is_refused():
+    record = runtime.zeros(3, RECORD)[0]
+    with pytest.raises((ValueError, RuntimeError), match="read-only"):
+        record[["a", "inner"]]["a"] = 7
+    with pytest.raises(AttributeError, match="no field 'b'"):
+        record.b = 7

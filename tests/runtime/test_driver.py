@@ -17,7 +17,7 @@ def simulate(source, target="", **options):
     prologue = f"""
         from bytewarp import runtime
         from tests.runtime import kernels, simulated_driver
-        simulated_driver.Driver(**{options!r}).install()
+        (simulated := simulated_driver.Driver(**{options!r})).install()
     """
     return run_script(prologue + "    " + source.strip(), env=os.environ | {"BYTEWARP_TARGET": target})
 
@@ -39,11 +39,22 @@ def test_importing_does_not_load_the_driver():
     assert result.stdout == "[]\n"
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"start_status": 803}, "reboot"), ({"version": 11080}, "driver 525")])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"start_status": 803}, "reboot"), ({"version": 11080}, "driver 525"), ({"majors": (7, 7)}, "sm_75")],
+)
 def test_an_unusable_driver_warns_once(options, cause):
     result = simulate("print(runtime.target(), runtime.zeros(1).device)", **options)
     assert result.stdout == "cpu cpu\n"
     assert result.stderr.count("RuntimeWarning") == 1 and cause in result.stderr
+
+
+def test_an_old_card_is_not_the_default_and_peers_may_use_exported_memory():
+    result = simulate(
+        "a = runtime.zeros(1); print(a.device, simulated.pool_access); a.__dlpack__(); print(simulated.pool_access)",
+        majors=(7, 9),
+    )
+    assert (result.stdout, result.stderr) == ("cuda:1 []\n[(1, 0)]\n", "")
 
 
 def test_no_gpu_is_no_cause_for_a_warning():

@@ -1,6 +1,7 @@
 """DLPack and the CUDA array interface, with producers and consumers that follow only the specifications."""
 
 import gc
+import threading
 import weakref
 
 import ml_dtypes
@@ -130,3 +131,50 @@ def test_interfaces_that_cannot_be_used():
     ]:
         with pytest.raises(LaunchError, match=f"argument 'y'.*{message}"):
             axpy(1, y, Interface(y, **changes))
+
+
+def test_a_copy_is_flagged():
+    array = runtime.to_device(ramp())
+    for options in ({}, {"copy": True}, {"dl_device": (dlpack.CPU, 0)}):
+        capsule = array.__dlpack__(max_version=(1, 0), **options)
+        tensor, header = dlpack.open_capsule(capsule)
+        assert header.flags == (0 if tensor.data == array.pointer else 2)
+
+
+def test_an_exported_stream_outlives_the_array():
+    need_gpus(1)
+    with runtime.Stream() as stream:
+        array = runtime.zeros(64, np.float32)
+    assert array.__cuda_array_interface__["stream"] == stream.handle
+    alive = weakref.ref(stream)
+    del stream
+    array.to_host()  # This moves the array to the default stream.
+    gc.collect()
+    assert alive() is not None
+
+
+def test_the_per_thread_stream_is_ordered_between_threads():
+    need_gpus(1)
+    x, y = runtime.to_device(ramp()), runtime.zeros(64, np.float32)
+    for _ in range(2):
+        thread = threading.Thread(target=axpy, args=(1, Interface(x, stream=2), y), kwargs={"delay": SLOW})
+        thread.start()
+        thread.join()
+    assert_array_equal(y.to_host(), 2 * ramp())
+
+
+def test_memory_comes_and_goes_while_a_blocking_stream_captures():
+    need_gpus(1)
+    device, stream = runtime.current_device(), runtime.Stream(blocking=True)
+    x, y, dropped = runtime.to_device(ramp()), runtime.zeros(64, np.float32), runtime.zeros(64)
+    borrowed = runtime.asarray(Interface(runtime.zeros(64)))
+    axpy(0, x, y)
+    runtime.synchronize()
+    device.begin_graph(stream.handle)
+    del dropped, borrowed
+    axpy(1, x, y, stream)
+    axpy(1, runtime.to_device(ramp(), stream=stream), y, stream)
+    graph = device.end_graph(stream.handle)
+    device.launch_graph(graph, 0)
+    assert_array_equal(y.to_host(), 2 * ramp())
+    device.destroy_graph(graph)

@@ -1,6 +1,7 @@
 """Real torch, CuPy and JAX arrays, in and out."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -50,6 +51,62 @@ def test_torch_tensors_that_do_not_mean_their_memory(torch):
     ]:
         with pytest.raises(LaunchError, match=f"argument 'x'.*{message}"):
             axpy(1, tensor, torch.ones(4))
+
+
+def test_tensors_with_no_memory_behind_them(torch):
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    class Wrapper(torch.Tensor):
+        def __new__(cls, like):
+            return cls._make_wrapper_subclass(cls, (56,), (1,), 8, device=like.device)
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+            raise AssertionError(function)
+
+    with FakeTensorMode():
+        fake = torch.ones(64)[8:]
+    emptied, shrunk = torch.ones(64)[8:], torch.ones(64)[8:]
+    emptied.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(252)
+    for tensor in (fake, Wrapper(torch.ones(1)), emptied, shrunk):
+        with pytest.raises(LaunchError, match="argument 'x'"):
+            axpy(1, tensor, torch.ones(56))
+
+
+def test_a_view_keeps_the_storage_that_it_was_made_from(torch):
+    tensor = torch.ones(1 << 16)
+    view = runtime.asarray(tensor)
+    tensor.data = torch.zeros(1)
+    others = [torch.zeros(1 << 16) for _ in range(4)]
+    assert view.to_host().all() and len(others) == 4
+
+
+def test_torch_is_refused_a_negative_stride(torch):
+    with pytest.raises(BufferError, match="negative stride"):
+        torch.from_dlpack(runtime.to_device(ramp())[::-1])
+
+
+@pytest.mark.gpu
+def test_cupys_per_thread_stream_and_capture(cupy):
+    x, y, dropped = cupy.arange(64, dtype="f4"), runtime.zeros(64, np.float32), runtime.zeros(64)
+    cupy.cuda.Device().synchronize()
+
+    def work(delay):
+        with cupy.cuda.Stream.ptds:
+            axpy(1, x, y, delay=delay)
+            return y.to_host() if not delay else None
+
+    for delay in (SLOW, 0):
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(work, delay).result()
+    assert_array_equal(result, 2 * ramp())
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        del dropped
+        axpy(1, x, y)
+        stream.end_capture().launch(stream)
+    assert_array_equal(y.to_host(), 3 * ramp())
 
 
 def test_export_to_torch(torch):
