@@ -148,7 +148,6 @@ class _Checker:
 
         parameters = self._module.kernel.parameters
         subject, written = Subject(self._module), {parameters[index] for index in written_parameters(self._module)}
-        _forget_false_promises(subject)
         uniformity = Uniformity(subject, written)
         self._check_collectives(subject, uniformity, "block")
         if any(map(is_warp_collective, self._operations)):
@@ -214,13 +213,3 @@ def _is_raw(operation: Operation) -> bool:
         return False
     pure = not (opcode.effects or opcode.convergent or any(result.type.is_pointer for result in operation.results))
     return not (is_ours(operation) and (pure or opcode.name in _HARMLESS))
-
-
-def _forget_false_promises(subject: Subject) -> None:
-    """The tracer promises that a `range` does not overflow. Where it might, LLVM must not drop a check on that word."""
-    for block in subject.flow.blocks:
-        for value in (value for edge in block.terminator.edges for value in edge.arguments):
-            made = subject.origins.definitions.get(value)
-            if made is not None and made.opcode is ops.ADD and subject.origins.kind(made.operands[1]) != "stride":
-                if made.attributes.get("exact") and subject.may_wrap(made):
-                    del made.attributes["exact"]

@@ -65,7 +65,7 @@ def advance(context: Context, iterator: Abstract, continue_if: ContinueIf) -> Ab
         assert isinstance(iterator, Reference)
         item, step = _ADVANCE[state.tag](context, state, continue_if)
         if step is not None:
-            context.mutate(iterator, state.with_item(0, _stepped(context, state.items[0], step)))
+            context.mutate(iterator, state.with_item(0, _stepped(context, state, step)))
         return item
     method = context.special(iterator, "__next__")
     if method is None and not isinstance(state, abstract.Generator):
@@ -79,10 +79,18 @@ def advance(context: Context, iterator: Abstract, continue_if: ContinueIf) -> Ab
     return item
 
 
-def _stepped(context: Context, counter: Abstract, step: Abstract) -> Abstract:
+def _stepped(context: Context, state: Iterator, step: Abstract) -> Abstract:
+    """Return the next count. A range's may pass 64 bits after its last item, where any value past the stop will do."""
+    counter, stop = state.items[:2]
     if isinstance(counter, Static) and isinstance(step, Static):
         return Static(counter.value + step.value)
-    return Scalar(context.compute(ops.ADD, context.scalar(counter), context.scalar(step), exact=True), True)
+    limit = stop.value if isinstance(stop, Static) and state.tag != "sequence" else 0
+    if state.tag == "enumerate" or not types.I64.minimum <= limit <= types.I64.maximum:
+        return context.operate("add", counter, step)
+    operands = context.scalar(counter), context.scalar(step)
+    if isinstance(step, Static) and abs(step.value) == 1:
+        return Scalar(context.compute(ops.ADD, *operands, exact=True), True)
+    return Scalar(context.compute(ops.ADD, *operands, overflow="saturate"), True)
 
 
 def _range(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[Abstract, Abstract | None]:

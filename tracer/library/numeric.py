@@ -13,7 +13,6 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import conversion, folding
 from bytewarp.tracer.semantics.conversion import convert, from_parts, to_integer
@@ -58,12 +57,7 @@ def _int(context: Context, value: Any = 0, *base: Abstract) -> Abstract:
     if not number.type.is_float:
         return to_integer(context, value, "this")
     real = context.scalar(value, conversion.working_type(number.type))
-    fits = conversion.conjunction(
-        context,
-        context.compute(ops.LESS_EQUAL, Constant(real.type, -(2.0**63)), real),
-        context.compute(ops.LESS, real, Constant(real.type, 2.0**63)),
-    )
-    context.check(fits, OverflowError, "cannot convert {} to a 64-bit integer", real, kind="fit")
+    conversion.check_fit(context, real, types.I64, "a 64-bit integer")
     return Scalar(context.cast(real, types.I64), True)
 
 
@@ -184,7 +178,8 @@ def _count_bits(opcode: Any) -> Primitive:
     def count(context: Context, self: Abstract) -> Abstract:
         if isinstance(self, Static):
             return Static((int.bit_count if opcode is ops.POPCOUNT else int.bit_length)(int(self.value)))
-        size = context.scalar(context.operate("abs", self))
+        # As a NumPy integer, the least int wraps to the bits of its absolute value.
+        size = context.scalar(context.operate("abs", Scalar(context.scalar(context.operate("pos", self)))))
         unsigned = types.integer(max(size.type.bits, 32), False)
         counted = context.compute(
             opcode, context.cast(context.cast(size, types.integer(size.type.bits, False)), unsigned)

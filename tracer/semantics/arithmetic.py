@@ -17,6 +17,7 @@ from bytewarp.tracer.semantics import formulas
 from bytewarp.tracer.semantics.conversion import (
     ALWAYS,
     cast,
+    checks_integers,
     convert,
     from_parts,
     to_parts,
@@ -48,11 +49,25 @@ def _plain(opcode: Opcode) -> Rule:
     return lambda context, left, right, weak: context.compute(opcode, left, right)
 
 
+def _growing(opcode: Opcode) -> Rule:
+    """Return the rule of an operation whose result may not fit. A Python int then fails, and a NumPy integer wraps."""
+
+    def rule(context: Context, left: Value, right: Value, weak: bool) -> Value:
+        if weak and left.type.is_integer and checks_integers(context):
+            return context.compute(opcode, left, right, overflow="fail")
+        return context.compute(opcode, left, right)
+
+    return rule
+
+
+_add, _subtract, _multiply, _shift_left = map(_growing, (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SHIFT_LEFT))
+
+
 def _add_integers(context: Context, left: Value, right: Value, weak: bool) -> Value:
     for constant, other in ((left, right), (right, left)):
         if isinstance(constant, Constant) and constant.value == 0:
             return other
-    return context.compute(ops.ADD, left, right)
+    return _add(context, left, right, weak)
 
 
 def _divide_integers(context: Context, left: Value, right: Value, weak: bool, remainder: bool) -> Value:
@@ -73,7 +88,8 @@ def _divide_integers(context: Context, left: Value, right: Value, weak: bool, re
         else:
             quotients.append((compute(ops.EQUAL, right, nothing), nothing))
         if type.kind == "signed":
-            quotients.append((compute(ops.EQUAL, right, Constant(type, -1)), compute(ops.SUBTRACT, nothing, left)))
+            negates = compute(ops.EQUAL, right, Constant(type, -1))
+            quotients.append((negates, _subtract(context, nothing, compute(ops.SELECT, negates, left, nothing), weak)))
         for special, _ in quotients:
             divisor = compute(ops.SELECT, special, one, divisor)
     rest = compute(ops.REMAINDER, left, divisor)
@@ -93,24 +109,27 @@ def _divide_integers(context: Context, left: Value, right: Value, weak: bool, re
 def _shift(context: Context, left: Value, right: Value, weak: bool, opcode: Opcode) -> Value:
     """Shifting by the width or more moves every bit out. A negative count fails in Python, and is huge in NumPy."""
     type, compute = left.type, context.compute
+    shift = _shift_left if opcode is ops.SHIFT_LEFT else _plain(opcode)
     if isinstance(right, Constant) and 0 <= right.value < type.bits:
-        return compute(opcode, left, right)
+        return shift(context, left, right, weak)
     if weak:
         context.check(compute(ops.LESS_EQUAL, zero(type), right), ValueError, "negative shift count {}", right)
     unsigned = types.integer(type.bits, False)
     within = compute(ops.LESS, cast(context, right, unsigned), Constant(unsigned, type.bits))
-    shifted = compute(opcode, left, compute(ops.SELECT, within, right, Constant(type, type.bits - 1)))
+    shifted = shift(context, left, compute(ops.SELECT, within, right, Constant(type, type.bits - 1)), weak)
     if opcode is ops.SHIFT_RIGHT and type.kind == "signed":
         return shifted
+    if weak:  # One more place moves the last bit out, which overflows unless the int is 0.
+        return shift(context, shifted, compute(ops.SELECT, within, zero(type), Constant(type, 1)), weak)
     return compute(ops.SELECT, within, shifted, zero(type))
 
 
-def _repeated_product(context: Context, base: Value, exponent: int) -> Value:
+def _repeated_product(context: Context, base: Value, exponent: int, weak: bool) -> Value:
     if exponent < 2:
         return base if exponent else Constant(base.type, 1.0 if base.type.is_float else 1)
-    half = _repeated_product(context, base, exponent // 2)
-    square = context.compute(ops.MULTIPLY, half, half)
-    return context.compute(ops.MULTIPLY, square, base) if exponent % 2 else square
+    half = _repeated_product(context, base, exponent // 2, weak)
+    square = _multiply(context, half, half, weak)
+    return _multiply(context, square, base, weak) if exponent % 2 else square
 
 
 def _formula(function: Callable[..., Any]) -> Rule:
@@ -122,14 +141,14 @@ def _formula(function: Callable[..., Any]) -> Rule:
 
 def _power_of_integers(context: Context, left: Value, right: Value, weak: bool) -> Value:
     if isinstance(right, Constant) and right.value >= 0:
-        return _repeated_product(context, left, right.value)
+        return _repeated_product(context, left, right.value, weak)
     return _formula(formulas.integer_power)(context, left, right, weak)
 
 
 def _power_of_floats(context: Context, left: Value, right: Value, weak: bool) -> Value:
     # The GPU's pow is no more accurate than two products, but the CPU's is.
     if isinstance(right, Constant) and right.value in range(5 if context.options.target == "cuda" else 3):
-        return _repeated_product(context, left, int(right.value))
+        return _repeated_product(context, left, int(right.value), weak)
     if isinstance(right, Constant) and right.value == -1:
         return context.compute(ops.DIVIDE, Constant(left.type, 1.0), left)
     return context.compute(ops.MATH, left, right, name="pow")
@@ -139,8 +158,8 @@ _BITWISE = {"and_": _plain(ops.AND), "or_": _plain(ops.OR), "xor": _plain(ops.XO
 _INTEGER: dict[str, Rule] = {
     **_BITWISE,
     "add": _add_integers,
-    "sub": _plain(ops.SUBTRACT),
-    "mul": _plain(ops.MULTIPLY),
+    "sub": _subtract,
+    "mul": _multiply,
     "floordiv": lambda context, left, right, weak: _divide_integers(context, left, right, weak, False),
     "mod": lambda context, left, right, weak: _divide_integers(context, left, right, weak, True),
     "lshift": lambda context, left, right, weak: _shift(context, left, right, weak, ops.SHIFT_LEFT),
@@ -259,13 +278,15 @@ def unary(context: Context, name: str, operand: Abstract) -> Abstract | None:
         with np.errstate(all="ignore"):
             return Static(getattr(operator, name)(context.static(convert(context, Static(value), number), name)))
     parts = [cast(context, part, working_type(type)) for part in to_parts(context, operand, number)]
-    if name == "neg":
-        parts = [compute(ops.NEGATE, x) if type.is_float else compute(ops.SUBTRACT, zero(type), x) for x in parts]
+    if name == "neg" and type.is_float:
+        parts = [compute(ops.NEGATE, part) for part in parts]
+    elif name == "neg":
+        parts = [_subtract(context, zero(type), parts[0], number.weak)]
     elif name == "invert":
         ones = ALWAYS if type is types.BOOL else Constant(type, -1 if type.kind == "signed" else type.maximum)
         parts = [compute(ops.XOR, parts[0], ones)]
     elif name == "abs" and type.is_float:
         parts = [compute(ops.MATH, *parts, name="hypot" if number.complex else "fabs")]
     elif name == "abs" and type.kind == "signed":
-        parts = [compute(ops.MAXIMUM, parts[0], compute(ops.SUBTRACT, zero(type), parts[0]))]
+        parts = [compute(ops.MAXIMUM, parts[0], _subtract(context, zero(type), parts[0], number.weak))]
     return from_parts([cast(context, part, type) for part in parts], number.weak)

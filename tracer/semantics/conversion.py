@@ -69,8 +69,23 @@ def conjunction(context: Context, left: Value, right: Value) -> Value:
     return context.compute(ops.AND, left, right)
 
 
+def checks_integers(context: Context) -> bool:
+    """Say whether an int that overflows fails. A dialect decides this also for bytewarp's own code that it calls."""
+    return context.options.boundscheck and context.options.rules.checks_integers
+
+
 def check_fit(context: Context, value: Value, type: Type, name: str = "") -> None:
-    """Fail at run time unless the integer `value` is in the range of `type`."""
+    """Fail at run time unless an integer, or the whole part of a float, is in the range of `type`."""
+    if isinstance(value, Constant) and type.minimum - 1 < value.value < type.maximum + 1:
+        return
+    if value.type.is_float:
+        value = cast(context, value, working_type(value.type))
+        below = constant(type.minimum - 1, value.type)
+        # Where rounding has moved that bound up to the minimum, no float lies between the two.
+        above = context.compute(ops.LESS if below.value < type.minimum else ops.LESS_EQUAL, below, value)
+        inside = conjunction(context, above, context.compute(ops.LESS, value, constant(type.maximum + 1, value.type)))
+        context.check(inside, OverflowError, f"the float {{}} does not fit {name or type.dtype_name}", value, kind="fit")
+        return
     fits: Value = ALWAYS
     if type.minimum > value.type.minimum:
         fits = context.compute(ops.LESS_EQUAL, Constant(value.type, type.minimum), value)
@@ -80,7 +95,7 @@ def check_fit(context: Context, value: Value, type: Type, name: str = "") -> Non
 
 
 def to_real(context: Context, value: Abstract, type: Type | None = None) -> Value:
-    """Convert as assignment to an array of `type` does: a Python int must fit, and a NumPy integer wraps."""
+    """Convert as calling NumPy's `type` does: a Python number must fit an integer type, and a NumPy integer wraps."""
     if isinstance(value, Scalar) and (value.ssa.type is type or type is None):
         return value.ssa
     value = context.number(value)
@@ -91,6 +106,11 @@ def to_real(context: Context, value: Abstract, type: Type | None = None) -> Valu
         hint = "take its .real or abs()" if number else ""
         raise CompileError(f"expected a real number, but this is {context.describe(value)}", hint)
     type = type or number.type
+    if type.is_integer and number.type.is_float and checks_integers(context):
+        if not number.weak:
+            return _truncated(context, to_real(context, value), type)
+        if isinstance(value, Scalar):
+            check_fit(context, value.ssa, type)
     if isinstance(value, Static):
         if number.weak and type.is_integer and not type.minimum - 1 < value.value < type.maximum + 1:
             hint = "use a wider type, or mask the value"
@@ -107,6 +127,13 @@ def to_real(context: Context, value: Abstract, type: Type | None = None) -> Valu
     return cast(context, value.ssa, type)
 
 
+def _truncated(context: Context, value: Value, type: Type) -> Value:
+    """NumPy takes its own float to a short integer by way of int32. Beyond that its result depends on the processor."""
+    middle = types.I32 if type.bits < 32 else type
+    check_fit(context, value, middle, type.dtype_name)
+    return cast(context, cast(context, value, middle), type)
+
+
 def _shown(number: Any) -> str:
     huge = isinstance(number, int) and number.bit_length() > 256
     return f"an integer of {number.bit_length()} bits" if huge else repr(number)
@@ -117,6 +144,17 @@ def to_parts(context: Context, value: Abstract, number: NumberType) -> list[Valu
     if not number.complex:
         return [to_real(context, value, number.type)]
     return [to_real(context, part, number.type) for part in abstract.parts(context.number(value))]
+
+
+def to_element(context: Context, value: Abstract, number: NumberType) -> list[Value]:
+    """Convert as assignment to an array does. It differs from a cast in that a NumPy scalar must fit a signed type."""
+    if number.type.kind == "signed" and isinstance(given := context.plain(value), (Scalar, Static)):
+        source = number_type(given)
+        if source and not (source.weak or source.complex or source.type is types.BOOL) and checks_integers(context):
+            real = to_real(context, given)
+            check_fit(context, real, number.type)
+            return [cast(context, real, number.type)]
+    return to_parts(context, value, number)
 
 
 def from_parts(parts: Sequence[Value], weak: bool = False) -> Abstract:

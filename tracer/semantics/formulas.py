@@ -43,8 +43,8 @@ def integer_power(base: Any, exponent: Any) -> Any:
     while exponent:
         if exponent & 1:
             result *= base
-        base *= base
         exponent >>= 1
+        base *= base if exponent else 1  # A last square could overflow although the result does not.
     return result
 
 
