@@ -46,10 +46,7 @@ def iterate(context: Context, iterable: Abstract) -> Abstract:
     if isinstance(content, abstract.Dict):
         iterable = abstract.lift(content.tag)
     elif isinstance(content, Static) and isinstance(content.value, (str, bytes, frozenset, enum.EnumType)):
-        items = list(content.value)
-        # The order of a set of strings changes from run to run.
-        shuffled = isinstance(content.value, frozenset) and not all(isinstance(item, int) for item in items)
-        iterable = abstract.lift(tuple(sorted(items, key=repr) if shuffled else items))
+        iterable = abstract.lift(context.reads.in_order(content.value))
     elif isinstance(content, Array) and content.layout.record:
         iterable = Tuple(context.operate("getitem", content, name) for name in content.dtype.names or ())
     elif not isinstance(content, (Tuple, abstract.List)) and not (isinstance(content, Array) and content.ndim):

@@ -13,7 +13,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Value, zero
-from bytewarp.tracer.semantics import formulas
+from bytewarp.tracer.semantics import complex_arithmetic, formulas
 from bytewarp.tracer.semantics.conversion import (
     ALWAYS,
     cast,
@@ -197,7 +197,7 @@ def binary(context: Context, name: str, left: Abstract, right: Abstract) -> Abst
         if folded is not None:
             return folded
     if number.complex:
-        return _complex(context, name, left, right, number)
+        return complex_arithmetic.binary(context, name, left, right, number)
     if number == abstract.WEAK_INT and name == "and_":
         left, right = _low_bits(left, right), _low_bits(right, left)
     working = working_type(number.type)
@@ -240,31 +240,6 @@ def _fold(context: Context, name: str, left: Static, right: Static, number: Numb
         return None
     with np.errstate(all="ignore"):
         return convert(context, Static(function(*operands)), number)
-
-
-def _complex(context: Context, name: str, left: Abstract, right: Abstract, number: NumberType) -> Abstract:
-    """A real operand acts on each part alone, as in C, so that scaling costs two products."""
-    compute = context.compute
-    if name == "pow":
-        whole = isinstance(right, Static) and not type_of(right).complex and right.value in range(-100, 101)
-        if isinstance(right, Static) and whole:
-            return context.call(formulas.complex_whole_power, [convert(context, left, number), int(right.value)])
-        result = context.call(formulas.complex_power, [convert(context, side, number) for side in (left, right)])
-        return convert(context, result, number)
-    if name == "truediv" and type_of(right).complex:
-        formula = formulas.python_complex_divide if number.weak else formulas.numpy_complex_divide
-        return context.call(formula, [convert(context, side, number) for side in (left, right)])
-    a, b = (to_parts(context, side, number._replace(complex=type_of(side).complex)) for side in (left, right))
-    if name in ("add", "sub"):
-        opcode = ops.ADD if name == "add" else ops.SUBTRACT
-        parts = [compute(opcode, x, y) for x, y in zip(a, b, strict=False)]
-        parts += a[len(b) :] + [y if name == "add" else compute(ops.NEGATE, y) for y in b[len(a) :]]
-    elif len(a) != len(b):
-        parts = [compute(ops.MULTIPLY if name == "mul" else ops.DIVIDE, x, y) for x in a for y in b]
-    else:
-        products = [compute(ops.MULTIPLY, x, y) for x in a for y in b]
-        parts = [compute(ops.SUBTRACT, products[0], products[3]), compute(ops.ADD, products[1], products[2])]
-    return from_parts(parts, number.weak)
 
 
 def unary(context: Context, name: str, operand: Abstract) -> Abstract | None:
