@@ -84,7 +84,9 @@ def check_fit(context: Context, value: Value, type: Type, name: str = "") -> Non
         # Where rounding has moved that bound up to the minimum, no float lies between the two.
         above = context.compute(ops.LESS if below.value < type.minimum else ops.LESS_EQUAL, below, value)
         inside = conjunction(context, above, context.compute(ops.LESS, value, constant(type.maximum + 1, value.type)))
-        context.check(inside, OverflowError, f"the float {{}} does not fit {name or type.dtype_name}", value, kind="fit")
+        context.check(
+            inside, OverflowError, f"the float {{}} does not fit {name or type.dtype_name}", value, kind="fit"
+        )
         return
     fits: Value = ALWAYS
     if type.minimum > value.type.minimum:
