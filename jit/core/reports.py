@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from bytewarp.lowering import status
 from bytewarp.runtime import Device, StatusBlock, Stream, set_status_hook
 
-_MOST_RETIRED = 64
+_MAX_RETIRED = 64
 
 _tokens = itertools.count(1)
 _sites: dict[int, Sequence[status.Site]] = {}
@@ -38,7 +38,7 @@ def register(owner: object, sites: Sequence[status.Site]) -> int:
 def _retire(token: int) -> None:
     # A kernel can be dropped before its last launch has reported.
     _retired.append(token)
-    if len(_retired) > _MOST_RETIRED:
+    if len(_retired) > _MAX_RETIRED:
         del _sites[_retired.popleft()]
 
 

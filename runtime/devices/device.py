@@ -166,7 +166,7 @@ class Device(ABC):
 
     @abstractmethod
     def free(self, pointer: int, nbytes: int, stream: int | None) -> None:
-        """Free in the order of `stream`; with None, once the whole device has been idle."""
+        """Free in the order of `stream`; with None, or if that is not live, once the whole device has been idle."""
 
     @abstractmethod
     def reclaim(self) -> None:

@@ -73,6 +73,16 @@ def _is_done(query: Callable[[Any], object], handle: Any) -> bool:
     return True
 
 
+def _is_live(stream: int) -> bool:
+    try:
+        return not int(cuda.cuStreamIsCapturing(stream))
+    except DriverError as error:
+        # The default stream is unusable while any blocking stream is being captured.
+        if error.status != driver.CAPTURE_IMPLICIT:
+            raise
+        return False
+
+
 class Gpu(Device):
     """One CUDA device. Its context is created when it is first needed."""
 
@@ -220,7 +230,7 @@ class Gpu(Device):
     @_activated
     def free(self, pointer: int, nbytes: int, stream: int | None) -> None:
         self._sizes.pop(pointer, None)
-        if stream is None:
+        if stream is None or not _is_live(stream):
             self._unordered.append((pointer, nbytes))
         elif self._pooled:
             cuda.cuMemFreeAsync(pointer, stream)
@@ -288,13 +298,7 @@ class Gpu(Device):
 
     @_activated
     def is_live(self, stream: int) -> bool:
-        try:
-            return not int(cuda.cuStreamIsCapturing(stream))
-        except DriverError as error:
-            # The default stream is unusable while any blocking stream is being captured.
-            if error.status != driver.CAPTURE_IMPLICIT:
-                raise
-            return False
+        return _is_live(stream)
 
     @_activated
     def create_event(self, timing: bool) -> Any:

@@ -38,7 +38,7 @@ def read(source: Any, interface: dict[str, Any]) -> View:
             raise BufferError(f"its address, {pointer:#x}, is not device memory ({error})") from None
         device = get_gpu(index)
     handle = interface.get("stream")
-    producer = None if handle is None else stream_from_handle(device, int(handle), lender=source)
+    producer = None if handle is None else stream_from_handle(device, int(handle), source_array=source)
     memory = Borrowed(source, producer or default_stream(device), producer)
     return View(memory, int(pointer or 0), shape, strides, dtype, bool(readonly))
 

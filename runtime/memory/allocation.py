@@ -117,9 +117,9 @@ class Allocation(Memory):
             return
         device, owner = self.device, self.owner_stream
         # Another library may be using an exported buffer on streams that we do not know.
-        ordered = self.exported_streams is None and all(
-            device.is_live(stream.handle) for stream in (owner, *self.other_streams)
-        )
+        ordered = self.exported_streams is None
+        if ordered and self.other_streams:
+            ordered = all(device.is_live(stream.handle) for stream in (owner, *self.other_streams))
         if ordered:
             for other in self.other_streams:
                 owner.wait(other, share_errors=False)

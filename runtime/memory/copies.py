@@ -50,6 +50,7 @@ def duplicate(source: Any, device: DeviceLike, stream: object) -> View:
 
 
 def assign(destination: View, source: Any, stream: object) -> None:
+    """Queue a copy into `destination` from a scalar or any array, which is broadcast."""
     if destination.readonly:
         raise LaunchError("cannot copy into a read-only array")
     chosen, named = choose_stream(stream, destination.device, destination.memory.producer)
@@ -78,6 +79,7 @@ def assign(destination: View, source: Any, stream: object) -> None:
 
 
 def to_host(source: View, out: HostArray | None, stream: object) -> HostArray:
+    """Copy the elements to a NumPy array, new or `out`, and raise the error of any kernel before the copy."""
     chosen, named = choose_stream(stream, source.device, source.memory.producer)
     if out is None:
         order: Any = "F" if source.is_contiguous("F") and not source.is_contiguous() else "C"
@@ -165,15 +167,15 @@ def download(out: HostArray, source: View, stream: Stream, named: bool) -> None:
         source = dense
     low, high = source.byte_range
     direct = out.dtype == source.dtype and layout.same_strides(source.shape, source.strides, out.strides)
-    landing = out
+    staging = out
     if not direct:
-        landing = np.ndarray(
+        staging = np.ndarray(
             source.shape, source.dtype, np.empty(high - low, "u1"), source.pointer - low, source.strides
         )
-    stream.device.copy(layout.address_of(landing) + low - source.pointer, low, high - low, stream.handle)
+    stream.device.copy(layout.address_of(staging) + low - source.pointer, low, high - low, stream.handle)
     stream.device.wait_stream(stream.handle)
     if not direct:
-        out[...] = landing
+        out[...] = staging
 
 
 def _copy(destination: View, source: View, stream: Stream, named: bool) -> None:
@@ -181,7 +183,7 @@ def _copy(destination: View, source: View, stream: Stream, named: bool) -> None:
     if not destination.size:
         return
     if source.device is not destination.device:
-        source = _bring(source, stream, named)
+        source = _copy_across_devices(source, stream, named)
     shape, device = destination.shape, destination.device
     strides = layout.broadcast_strides(source.shape, source.strides, shape)
     destination.memory.use(stream, named)
@@ -191,9 +193,9 @@ def _copy(destination: View, source: View, stream: Stream, named: bool) -> None:
         views = _as_numpy(destination), _as_numpy(source)
         cpu_device.submit(stream.handle, lambda: np.copyto(*views))
     elif low < source_high and source_low < high:
-        spare = View.allocate(source.shape, source.dtype, stream)
-        _copy(spare, source, stream, named)
-        _copy(destination, spare, stream, named)
+        temporary = View.allocate(source.shape, source.dtype, stream)
+        _copy(temporary, source, stream, named)
+        _copy(destination, temporary, stream, named)
     elif layout.same_strides(shape, strides, destination.strides) and layout.is_dense(shape, strides, source.itemsize):
         device.copy(low, source_low, high - low, stream.handle)
     else:
@@ -202,7 +204,7 @@ def _copy(destination: View, source: View, stream: Stream, named: bool) -> None:
     hand_back((destination, source), stream, named)
 
 
-def _bring(source: View, stream: Stream, named: bool) -> View:
+def _copy_across_devices(source: View, stream: Stream, named: bool) -> View:
     """Return a copy, on the stream's device, of an array on another device."""
     stream.refuse_recording("a copy between devices")
     if not (isinstance(source.device, Gpu) and isinstance(stream.device, Gpu)):

@@ -96,13 +96,13 @@ def select(shape: Shape, strides: Shape, index: Any) -> tuple[int, Shape, Shape]
     """Apply NumPy's basic indexing, and return the view's byte offset, shape and strides."""
     items = list(index) if isinstance(index, tuple) else [index]
     ellipses = [position for position, item in enumerate(items) if item is ...]
-    spare = len(shape) - sum(item is not None and item is not ... for item in items)
+    unindexed = len(shape) - sum(item is not None and item is not ... for item in items)
     if len(ellipses) > 1:
         raise IndexError("an index can have only one ellipsis")
-    if spare < 0:
+    if unindexed < 0:
         raise IndexError(f"too many indices for an array of shape {shape}")
     rest = ellipses[0] if ellipses else len(items)
-    items[rest : rest + 1] = [slice(None)] * spare
+    items[rest : rest + 1] = [slice(None)] * unindexed
     offset = 0
     axes: list[tuple[int, int]] = []
     remaining = enumerate(zip(shape, strides, strict=True))

@@ -25,7 +25,7 @@ class Stream:
     A lower `priority` runs sooner. A `blocking` stream also takes turns with the default stream.
     """
 
-    __slots__ = ("__weakref__", "_anchored", "_lender", "device", "followed", "handle", "recorded")
+    __slots__ = ("__weakref__", "_keeps_handle", "_source_array", "device", "followed", "handle", "recorded")
 
     device: Device
     handle: int
@@ -33,28 +33,29 @@ class Stream:
     """While a `Graph` records this stream: what the recorded work uses, by identity."""
     followed: set[StatusBlock]
     """The status blocks of other streams whose work this one has waited for since it last reported."""
-    _anchored: bool
-    _lender: object
+    _keeps_handle: bool
+    _source_array: object
+    """The array whose CUDA array interface named the handle, which is valid while that array lives."""
 
     def __init__(self, device: DeviceLike = None, *, priority: int = 0, blocking: bool = False) -> None:
         chosen = get_device(device)
         self._adopt(chosen, chosen.create_stream(priority, blocking))
-        self._anchor(None)
+        self._keep_handle(None)
 
     def _adopt(self, device: Device, handle: int) -> None:
         self.device = device
         self.handle = handle
-        self.recorded = self._lender = None
+        self.recorded = self._source_array = None
         self.followed = set()
-        self._anchored = False
+        self._keeps_handle = False
         _streams[device, handle] = self
 
-    def _anchor(self, owner: object) -> None:
+    def _keep_handle(self, owner: object) -> None:
         """Keep the handle, ours or `owner`'s, valid for a little longer than this object.
 
         The garbage collector may finalise a stream before the buffers that must still be freed on it.
         """
-        self._anchored = True
+        self._keeps_handle = True
         with contextlib.suppress(IndexError):
             while True:
                 device, handle, foreign = _retired.pop()
@@ -108,8 +109,10 @@ class Stream:
     def report(self) -> None:
         """After a wait for this stream, pass on the text and errors of its kernels and of those before them."""
         blocks = self.status_blocks()
-        self.device.report(blocks)
-        self.followed -= blocks
+        try:
+            self.device.report(blocks)
+        finally:
+            self.followed -= {block for block in blocks if block.is_empty}
 
     def query(self) -> bool:
         """Return whether the work queued so far is done."""
@@ -214,8 +217,8 @@ _lock = threading.RLock()
 _used_by_foreign_graphs: dict[int, object] = {}
 
 
-def stream_from_handle(device: Device, handle: int, owner: object = None, lender: object = None) -> Stream:
-    """Return the Stream for a handle that belongs to the stream object `owner`, or that the array `lender` named."""
+def stream_from_handle(device: Device, handle: int, owner: object = None, source_array: object = None) -> Stream:
+    """Return the Stream for a handle that belongs to the stream object `owner`, or that `source_array` named."""
     if handle in (LEGACY_HANDLE, _PER_THREAD_HANDLE) or device.target == "cpu":
         handle = 0
     stream = _streams.get((device, handle))
@@ -227,10 +230,10 @@ def stream_from_handle(device: Device, handle: int, owner: object = None, lender
                 stream._adopt(device, handle)
     if not handle:
         _defaults[device] = stream
-    elif not stream._anchored:
-        stream._lender = lender if stream._lender is None else stream._lender
+    elif not stream._keeps_handle:
+        stream._source_array = source_array if stream._source_array is None else stream._source_array
         if owner is not None:
-            stream._anchor(owner)
+            stream._keep_handle(owner)
     return stream
 
 
@@ -242,7 +245,7 @@ def default_stream(device: DeviceLike = None) -> Stream:
 
 @functools.cache
 def side_stream(device: Device) -> Stream:
-    """Return a stream for work that must happen at once while a graph is recorded, which the default one may spoil."""
+    """Return a stream for work that must happen at once while a graph is recorded, which the default one may invalidate."""
     return Stream(device)
 
 

@@ -35,7 +35,7 @@ def test_the_runtime_on_two_simulated_gpus():
 
 
 def test_importing_does_not_load_the_driver():
-    result = run_script("import bytewarp.runtime; print([name for name in sys.modules if name.startswith('cuda.')])")
+    result = run_script("import bytewarp.runtime; print([name for name in sys.modules if 'bindings.driver' in name])")
     assert result.stdout == "[]\n"
 
 
