@@ -125,6 +125,11 @@ class Builder:
         kind = "fcmp" if left.type in ("float", "double") else "icmp"
         return self.let("i1", f"{kind} {predicate} {left}, {right if isinstance(right, int) else right.name}")
 
+    def fits(self, instruction: str, left: Operand, right: Operand) -> Operand:
+        """Say whether `add`, `sub` or `mul` of two signed integers does not overflow."""
+        outcome = self.call(struct_of([left.type, "i1"]), f"llvm.s{instruction}.with.overflow.{left.type}", left, right)
+        return self.binary("xor", self.let("i1", f"extractvalue {outcome}, 1"), TRUE)
+
     def select(self, condition: Operand, chosen: Operand, other: Operand) -> Operand:
         return self.let(chosen.type, f"select {condition}, {chosen}, {other}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bytewarp.lowering.llvm.builder import FALSE, TRUE, Operand
+from bytewarp.lowering.llvm.builder import FALSE, Operand
 from bytewarp.lowering.llvm.target import Target
 from bytewarp.lowering.operations import POLL
 from bytewarp.tracer.mir import operations as ops
@@ -59,8 +59,7 @@ def _fits(emitter: Target, operation: Operation, left: Operand, right: Operand) 
     if opcode is ops.SHIFT_LEFT:
         count = emitter.binary("and", right, 63)
         return emitter.compare("eq", emitter.binary("ashr", emitter.binary("shl", left, count), count), left)
-    outcome = emitter.call("{i64, i1}", f"llvm.s{_INSTRUCTIONS[opcode][0]}.with.overflow.i64", left, right)
-    return emitter.binary("xor", emitter.unpack(outcome, ["i64", "i1"])[1], TRUE)
+    return emitter.fits(_INSTRUCTIONS[opcode][0], left, right)
 
 
 def _compare(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:

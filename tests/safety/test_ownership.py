@@ -264,14 +264,15 @@ def test_an_index_out_of_bounds_touches_nothing():
     assert not whole[4:].any()
 
 
-def test_a_range_that_overflows_keeps_its_checks():
+def test_a_range_that_steps_past_64_bits_ends():
     @bw.kernel(safe=True)
     def leap(x, out: bw.DisjointSlice, start, step):
         for k in range(start & 3, 2**63 - 1, step & 2**63 - 1 | 1):
             out[bw.thread_index()] += x[k if k < 4 else 0]
 
-    with pytest.raises(bw.KernelError, match="out of bounds"):
-        leap[1, 1](np.ones(4), np.zeros(1), 1, 2**62)
+    out = np.zeros(1)
+    leap[1, 1](np.arange(1.0, 5.0), out, 1, 2**62)
+    assert out[0] == 3
 
 
 def test_shared_and_local_arrays_start_as_zeros():

@@ -201,7 +201,7 @@ def binary(context: Context, name: str, left: Abstract, right: Abstract) -> Abst
     if number == abstract.WEAK_INT and name == "and_":
         left, right = _low_bits(left, right), _low_bits(right, left)
     working = working_type(number.type)
-    operands = [cast(context, to_real(context, side, number.type), working) for side in (left, right)]
+    operands = [cast(context, to_parts(context, side, number)[0], working) for side in (left, right)]
     result = _REAL[number.type.kind][name](context, operands[0], operands[1], number.weak)
     return from_ssa(cast(context, result, number.type), number.weak)
 

@@ -74,6 +74,12 @@ def checks_integers(context: Context) -> bool:
     return context.options.boundscheck and context.options.rules.checks_integers
 
 
+def require_whole(context: Context, value: Abstract) -> None:
+    """Count this as a use of all of a Python int, so that it is checked for overflow even if no operation reads it."""
+    if isinstance(value, Scalar) and number_type(value) == abstract.WEAK_INT and checks_integers(context):
+        context.emit(ops.ASSUME, [context.compute(ops.LESS_EQUAL, value.ssa, Constant(types.I64, types.I64.maximum))])
+
+
 def check_fit(context: Context, value: Value, type: Type, name: str = "") -> None:
     """Fail at run time unless an integer, or the whole part of a float, is in the range of `type`."""
     if isinstance(value, Constant) and type.minimum - 1 < value.value < type.maximum + 1:
@@ -143,6 +149,8 @@ def _shown(number: Any) -> str:
 
 def to_parts(context: Context, value: Abstract, number: NumberType) -> list[Value]:
     """Convert to the one or two SSA values that make up a `number`."""
+    if number == NumberType(types.I64):
+        require_whole(context, value)
     if not number.complex:
         return [to_real(context, value, number.type)]
     return [to_real(context, part, number.type) for part in abstract.parts(context.number(value))]

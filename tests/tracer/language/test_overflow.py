@@ -136,6 +136,7 @@ def test_low_bits_need_no_check(options):
 def test_high_bits_are_checked_although_masked():
     assert applying(lambda a: (a * a >> 40) & 0xFFFFFFFF)(2**40) is None
     assert applying(lambda a: (a * a) & -8)(2**40) is None
+    assert applying(lambda a: np.int64(a * a) & 0xFF)(2**40) is None
     assert applying(lambda a: min(a * a, 9) & 0xFF)(2**40) is None
 
 
