@@ -48,7 +48,7 @@ class Memory(Resource):
 
     def use(self, stream: Stream, named: bool) -> None:
         """Order `stream`, which the user `named` or not, after the earlier work that its next use must follow."""
-        if self.is_ready(stream, named):
+        if self.is_ready(stream, named) or (stream is self.owner_stream and not self.other_streams):
             return
         if stream.capturing:
             stream.keep(self)
@@ -90,7 +90,7 @@ class Memory(Resource):
         return self.owner_stream
 
     def _wait_for_all(self, stream: Stream) -> None:
-        for other in {self.owner_stream, self.producer or stream, *self.other_streams}:
+        for other in (self.owner_stream, *self.other_streams):
             stream.wait(other)
 
 

@@ -79,8 +79,6 @@ class Graph(Resource):
         for memory in self._memories:
             memory.use(chosen, named)
         self.device.launch_graph(self._executable, chosen.handle)
-        for memory in self._memories:
-            memory.hand_back(chosen, named)
         # The recorded kernels write to the status block of the stream that recorded them.
         chosen.followed |= self.stream.status_blocks()
         if chosen.recorded is not None:

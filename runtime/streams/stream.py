@@ -245,7 +245,7 @@ def default_stream(device: DeviceLike = None) -> Stream:
 
 @functools.cache
 def side_stream(device: Device) -> Stream:
-    """Return a stream for work that must happen at once while a graph is recorded, which the default one may invalidate."""
+    """Return a stream for work that must run during a capture, which work on the default stream may invalidate."""
     return Stream(device)
 
 
