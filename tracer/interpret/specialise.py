@@ -129,7 +129,7 @@ class Specialiser:
             private = private_to_generators([*registers.values(), *tracer.frame.registers.values()], tracer.heap)
             shared = [key for key in shared if key not in private]
         visible = len(shared) < len(flat.keys) and tuple(map(flat.keys.index, shared))
-        key = body, resume, flat.shape, visible, tracer.options.boundscheck, tracer.options.rules
+        key = body, resume, flat.shape, visible, tracer.options
         summary = self._summaries.get(key) or self._specialise(key, body, registers, shared, resume)
         summary.recursive |= not summary.finished
         tracer.findings += [called_from(finding, tracer.location) for finding in summary.findings]

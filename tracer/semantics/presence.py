@@ -7,6 +7,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.sets import SetSnapshot
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Conflict, Maybe, Reference, Static
 from bytewarp.tracer.values.describe import conflict_error
@@ -47,7 +48,7 @@ def content(context: Context, value: Abstract) -> Abstract:
         items = context.reads.contents(value.value)
         if isinstance(value.value, dict):
             return abstract.Dict([abstract.lift(item) for _, item in items], tuple(key for key, _ in items))
-        return abstract.List(map(abstract.lift, items)) if isinstance(value.value, list) else Static(frozenset(items))
+        return abstract.List(map(abstract.lift, items)) if isinstance(value.value, list) else Static(SetSnapshot(value.value))
     return value
 
 

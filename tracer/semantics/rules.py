@@ -46,6 +46,8 @@ class Rules:
     """Identifies the rules in cache keys."""
     checks_unassigned = True
     """Reading a variable that no branch has assigned fails. Otherwise it gives zero."""
+    contracts = False
+    """Any float product may be fused with a sum, as under `fastmath`."""
     checks_integers = True
     """An int that outgrows 64 bits fails, as does a number that does not fit the integer type that it is stored in."""
 

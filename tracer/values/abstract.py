@@ -258,6 +258,8 @@ class Layout(NamedTuple):
     writable: bool = True
     record: bool = False
     """It is one element of a structured array, which NumPy also makes a view."""
+    repacked: bool = False
+    """It is a C-ordered copy of a host array, whose own strides differ."""
 
 
 class Array(Aggregate):
@@ -373,7 +375,7 @@ def constant_key(value: Any) -> Any:
     if isinstance(value, tuple):
         return kind, *map(constant_key, value)
     if kind is frozenset:
-        return kind, frozenset(map(constant_key, value))
+        return kind, *map(constant_key, value)
     if kind in (slice, range):
         return kind, *map(constant_key, (value.start, value.stop, value.step))
     return Identity(value)

@@ -137,6 +137,7 @@ class Merger:
                 alignment=math.gcd(*(side.layout.alignment for side in present)),
                 small=all(side.layout.small for side in present),
                 writable=all(side.layout.writable for side in present),
+                repacked=any(side.layout.repacked for side in present),
             )
             return Array(self._items(sides, len(first.items)), layout)
         if isinstance(first, abstract.Struct) and all(side.cls is first.cls for side in present):

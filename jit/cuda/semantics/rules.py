@@ -27,6 +27,7 @@ class NumbaRules(Dialect):
     """The libraries that define declared functions. Their digests reach the disk cache through the trace's reads."""
 
     checks_unassigned = False
+    contracts = True
     checks_integers = False
     types_own_code = False
 
