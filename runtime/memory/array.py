@@ -91,7 +91,8 @@ class DeviceArray(View):
         return self._restrided(shape, strides, offset)
 
     def _field(self, name: str) -> DeviceArray:
-        if name not in (fields := self.dtype.fields or {}):
+        fields = self.dtype.fields
+        if fields is None or name not in fields:
             raise IndexError(f"an array of {self.dtype} has no field {name!r}")
         dtype, offset = fields[name][:2]
         shape, strides = self.shape + dtype.shape, self.strides + layout.dense_strides(dtype.shape, dtype.base.itemsize)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 
-class DeviceRecord(np.void):
+class DeviceRecord(np.void):  # type: ignore[misc]
     """A NumPy record with the values that an element had when it was read. Assigning to a field writes to the device.
 
     A field that is an array is a view of the device's memory. The record is otherwise read-only, so no write is lost.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from bytewarp.runtime.exchange.adapters.base import Adapter, ArrayLayout
 from bytewarp.runtime.exchange.adapters.cupy import CupyAdapter
@@ -22,15 +23,18 @@ _ADAPTERS: dict[tuple[str, str], type[Adapter]] = {
 }
 
 
-@functools.lru_cache(maxsize=1024)
-def adapter_for(cls: type) -> Adapter | None:
-    """Return the adapter for a class of arrays, or None if no adapter knows it."""
+def _find(cls: type) -> Adapter | None:
     for base in cls.__mro__:
-        if adapter := _ADAPTERS.get((str(base.__module__).partition(".")[0], base.__name__)):
-            return _instance(adapter)
+        key = str(base.__module__).partition(".")[0], base.__name__
+        if key in _ADAPTERS:
+            return _instance(key)
     return None
 
 
 @functools.cache
-def _instance(adapter: type[Adapter]) -> Adapter:
-    return adapter()
+def _instance(key: tuple[str, str]) -> Adapter:
+    return _ADAPTERS[key]()
+
+
+adapter_for: Callable[[type], Adapter | None] = functools.lru_cache(maxsize=1024)(_find)
+"""Returns the adapter for a class of arrays, or None if no adapter knows it."""
