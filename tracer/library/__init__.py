@@ -13,9 +13,11 @@ from bytewarp.tracer.library import (  # noqa: F401  Each one fills the tables.
     builtin_functions,
     complex_math,
     container_members,
+    exception_members,
     iterables,
     numeric,
     real_math,
+    summation,
     ufuncs,
 )
 from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, PROPERTIES

@@ -1,4 +1,4 @@
-"""The attributes and methods of arrays. Each gives a number or a view; none copies."""
+"""The attributes and methods of arrays. Each gives a number or a view; only `ravel` may copy."""
 
 from __future__ import annotations
 
@@ -12,25 +12,38 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library import local_copies
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
+from bytewarp.tracer.library.summation import array_sum
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.slicing import address_of, is_countable, restrided, strides_of, unravel
 from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift, natural_alignment
+
+
+def _size(context: Context, self: Array) -> Abstract:
+    """Multiply the extents here, because a call that took the array would count as reading a global one."""
+    return context.call(math.prod, [self.shape])
+
+
+def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
+    if self.layout.repacked:
+        hint = "pass it as an argument, or apply np.ascontiguousarray on the host"
+        raise CompileError("a kernel holds this global array as a C-ordered copy, without its own strides", hint)
+    return tuple(context.operate("mul", stride, self.layout.unit) for stride in self.strides)
+
 
 _PROPERTIES = {
     "shape": Primitive(lambda context, self: self.shape),
     "ndim": Primitive(lambda context, self: self.ndim),
     "dtype": Primitive(lambda context, self: self.dtype),
     "itemsize": Primitive(lambda context, self: self.dtype.itemsize),
-    "strides": Primitive(
-        lambda context, self: tuple(context.operate("mul", n, self.layout.unit) for n in self.strides)
-    ),
-    "size": lambda self: math.prod(self.shape),
-    "nbytes": lambda self: self.size * self.itemsize,
+    "strides": Primitive(_strides),
+    "size": Primitive(_size),
+    "nbytes": Primitive(lambda context, self: context.operate("mul", _size(context, self), self.dtype.itemsize)),
     "T": lambda self: self.transpose(),
     "mT": lambda self: self.swapaxes(-1, -2),
-    "flat": lambda self: _Flat(self),
+    "flat": lambda self: Flat(self),
 }
 for _name, _property in _PROPERTIES.items():
     member(PROPERTIES, _name, np.ndarray)(_property)
@@ -41,7 +54,7 @@ for _name in ("shape", "ndim", "size"):
     )
 
 
-class _Flat:
+class Flat:
     """`array.flat`."""
 
     def __init__(self, array: Any) -> None:
@@ -144,7 +157,28 @@ def _strides_for(view: Any, extents: tuple[int, ...]) -> list[int]:
 @implements(getattr(np, "ravel", None))
 @member(METHODS, "ravel", np.ndarray)
 def _ravel(self: Any) -> Any:
-    return _reshape(self, self.size)
+    """NumPy gives a view only of a contiguous array, and otherwise a copy."""
+    covered, contiguous = 1, True
+    for extent, stride in zip(self.shape[::-1], strides_of(self)[::-1]):  # noqa: B905
+        contiguous &= (extent == 1) | (stride == covered * _unit_stride(self))
+        covered *= extent
+    contiguous |= covered == 0
+    problem = f"ravel() would copy this view of shape {self.shape}; index its .flat instead"
+    if _is_likely_contiguous(self, contiguous):
+        _require(contiguous, problem)
+    elif not contiguous:
+        _require(covered <= local_copies.MAX_ELEMENTS, problem)
+        return local_copies.flat_copy(self)
+    return restrided(self, (covered,), (_unit_stride(self),))
+
+
+_unit_stride = Primitive(lambda context, self: self.dtype.itemsize // self.layout.unit)
+
+
+@Primitive
+def _is_likely_contiguous(context: Context, self: Array, contiguous: Abstract) -> bool:
+    """Say whether the last axis is dense and the rest unknown. A pointer that might be a copy's would slow those."""
+    return not isinstance(contiguous, Static) and isinstance(self.strides[-1], Static) and self.strides[-1].value == 1
 
 
 @Primitive
@@ -199,13 +233,6 @@ def _item(self: Any, *index: int) -> Any:
     return (self[index] if len(index) > 1 else self.flat[index[0] if index else 0]).item()
 
 
-def _sum(self: Any) -> Any:
-    kind = self.dtype.kind
-    if kind in "biu":
-        return sum(self.flat, np.uint64(0) if kind == "u" else np.int64(0))
-    return self.dtype.type(sum(self.flat, np.float32(0)))
-
-
 def _fold(function: Any, array: Any) -> Any:
     result = array.flat[0]
     for item in array.flat:
@@ -232,7 +259,7 @@ def _reduction(name: str, reduce: Any) -> None:
     member(METHODS, name, np.ndarray)(implements(getattr(np, name, None))(reduction))
 
 
-_reduction("sum", _sum)
+_reduction("sum", array_sum)
 _reduction("min", lambda array: _fold(np.minimum, array))
 _reduction("max", lambda array: _fold(np.maximum, array))
 _reduction("any", lambda array: np.bool_(any(array.flat)))

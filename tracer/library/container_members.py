@@ -16,11 +16,60 @@ member(METHODS, "extend", list)(
     Primitive(lambda context, self, new: containers.extend(context, self, context.unpack(new)))
 )
 member(METHODS, "copy", list)(lambda self: list(self))
-member(METHODS, "count", list, tuple)(lambda self, wanted: sum([int(item == wanted) for item in self]))
-member(METHODS, "keys", dict)(lambda self: tuple(self))
-member(METHODS, "values", dict)(Primitive(lambda context, self: tuple(containers.entries(context, self).values())))
-member(METHODS, "items", dict)(Primitive(lambda context, self: tuple(containers.entries(context, self).items())))
+member(METHODS, "keys", dict)(lambda self: _Keys(self))
+member(METHODS, "values", dict)(lambda self: _Values(self))
+member(METHODS, "items", dict)(lambda self: _Items(self))
 member(METHODS, "copy", dict)(lambda self: {**self})
+
+
+class _View:
+    """What a dict's `keys`, `values` and `items` return. It shows later changes to the dict."""
+
+    title = ""
+
+    def __init__(self, mapping: dict[Any, Any]) -> None:
+        self.mapping = mapping
+
+    def entry(self, key: Any) -> Any:
+        return key
+
+    def __len__(self) -> int:
+        return len(self.mapping)
+
+    def __iter__(self) -> Any:
+        return (self.entry(key) for key in self.mapping)
+
+    def __reversed__(self) -> Any:
+        return (self.entry(key) for key in reversed(self.mapping))
+
+    def __repr__(self) -> str:
+        return f"dict_{self.title}({list(self)})"
+
+
+class _Values(_View):
+    title = "values"
+
+    def entry(self, key: Any) -> Any:
+        return self.mapping[key]
+
+
+class _Keys(_View):
+    """A view that compares as a set does."""
+
+    title = "keys"
+
+    def __le__(self, other: Any) -> Any:
+        return all([entry in other for entry in self]) if isinstance(other, (_Keys, set, frozenset)) else NotImplemented
+
+    def __eq__(self, other: Any) -> Any:
+        return isinstance(other, (_Keys, set, frozenset)) and len(self) == len(other) and self <= other
+
+
+class _Items(_Keys):
+    title = "items"
+
+    def entry(self, key: Any) -> Any:
+        return key, self.mapping[key]
 
 
 @member(METHODS, "insert", list)
@@ -50,12 +99,19 @@ def _sort(self: list[Any], *, key: Any = None, reverse: bool = False) -> None:
     self[:] = sorted_list(self, key=key, reverse=reverse)
 
 
+@member(METHODS, "count", list, tuple)
+@Primitive
+def _count(context: Context, self: Abstract, wanted: Abstract) -> Abstract:
+    found = [context.operate("contains", (item,), wanted) for item in context.unpack(self)]
+    return context.call(sum, [tuple(found)])
+
+
 @member(METHODS, "index", list, tuple)
-def _index(self: Any, wanted: Any) -> int:
-    for position, item in enumerate(self):
-        if item == wanted:
-            return position
-    raise ValueError("index(): no such item")
+@Primitive
+def _index(context: Context, self: Abstract, wanted: Abstract) -> Abstract:
+    position = context.call(containers.find, [self, wanted])
+    context.check(context.truth(context.operate("ge", position, 0)), ValueError, "index(): no such item")
+    return position
 
 
 @implements(dict)

@@ -15,9 +15,12 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import iteration
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.array_members import Flat
+from bytewarp.tracer.library.local_copies import Snapshot
 from bytewarp.tracer.library.registry import PROPERTIES, implements, member
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.semantics.conversion import choose, to_integer
+from bytewarp.tracer.semantics.slicing import is_writable
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Iterator, List, Range, Scalar, Slice, Static, Tuple
 
@@ -82,9 +85,22 @@ def _reversed(context: Context, sequence: Abstract) -> Abstract:
         before = context.operate("sub", start, step)
         last = context.operate("add", before, context.operate("mul", context.operate("len", content), step))
         return iteration.iterate(context, Range((last, before, context.operate("neg", step)), content.tag))
+    if isinstance(content, List) and isinstance(sequence, abstract.Reference):
+        return context.call(_backwards, [sequence, tuple(reversed(range(len(content.items))))])
+    if context.special(sequence, "__getitem__") is not None:
+        positions = context.call(reversed, [context.call(range, [context.operate("len", sequence)])])
+        return context.call(_backwards, [sequence, positions])
     if isinstance(content, abstract.Dict):
         content = abstract.lift(content.tag)
     return iteration.iterate(context, context.operate("getitem", content, slice(None, None, -1)))
+
+
+def _backwards(sequence: Any, positions: Any) -> Lazy[Any]:
+    """Read each item only when it is due, because the loop may change the sequence."""
+    for position in positions:
+        if position >= len(sequence):
+            return
+        yield sequence[position]
 
 
 @implements(next)
@@ -104,14 +120,6 @@ def _map(function: Any, *iterables: Any) -> Any:
 @implements(filter)
 def _filter(function: Any, iterable: Any) -> Any:
     return (item for item in iterable if (item if function is None else function(item)))
-
-
-@implements(sum)
-def _sum(iterable: Any, start: Any = 0) -> Any:
-    total = start
-    for item in iterable:
-        total = total + item
-    return total
 
 
 @implements(math.prod)
@@ -253,8 +261,16 @@ def _indices(*shape: Any) -> Any:
 
 @implements(itertools.product)
 def _cartesian(*iterables: Any, repeat: int = 1) -> Any:
-    pools = [items if hasattr(items, "__len__") else tuple(items) for items in iterables]
-    return _nested((), *pools * repeat)
+    return _nested((), *[_pool(items) for items in iterables] * repeat)
+
+
+def _pool(items: Any) -> Any:
+    """Return the items as they are now. Rows and records are views, so they show later stores in Python too."""
+    array = items.array if isinstance(items, Flat) else items
+    if not isinstance(array, np.ndarray):
+        return items if isinstance(items, range) else tuple(items)
+    holds_numbers = array.dtype.names is None and (array.ndim == 1 or isinstance(items, Flat))
+    return Snapshot(array) if holds_numbers and is_writable(array) else items
 
 
 def _nested(prefix: tuple[Any, ...], *pools: Any) -> Any:

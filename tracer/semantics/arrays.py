@@ -31,7 +31,7 @@ def table(context: Context, array: Any) -> Array:
     data = context.reads.array(array)
     (pointer,) = context.emit(ops.TABLE, [], [types.GLOBAL], data=data, alignment=16)
     view = Array.contiguous(pointer, array.shape, array.dtype, writable=False)
-    return Array(view.items, view.layout._replace(record=record))
+    return Array(view.items, view.layout._replace(record=record, repacked=not array.flags.c_contiguous))
 
 
 def record_table_reads(context: Context, functions: Iterable[Function]) -> None:

@@ -121,6 +121,8 @@ def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abs
     if isinstance(cls.__getattribute__, FunctionType):
         raise CompileError(f"kernels cannot use {cls.__name__}.__getattribute__", "write a property, or __getattr__")
     found = context.reads.lookup(cls, name)
+    if isinstance(found, functools.cached_property) and isinstance(owner, Reference):
+        return context.call(_cached, [owner, name, context.reads.fixed(found, "func")])
     if not _precedes_fields(found):
         field = _field(context, owner, name, found)
         if field is not None:
@@ -131,6 +133,43 @@ def _of_instance(context: Context, owner: Abstract, cls: type, name: str) -> Abs
         return _bind(context, found, owner, cls, name)
     fallback = special(context, owner, "__getattr__")
     return None if fallback is None else context.call(fallback, [name])
+
+
+def _cached(instance: Any, name: str, compute: Any) -> Any:
+    """Device Python: a `cached_property` of an object that the kernel has built."""
+    if not _has_field(instance, name):
+        object.__setattr__(instance, name, compute(instance))
+    return _own_field(instance, name)
+
+
+_own_field = Primitive(lambda context, instance, name: _field(context, instance, name.value, None))
+
+
+@Primitive
+def _has_field(context: Context, instance: Abstract, name: Static) -> Abstract:
+    content = context.content(instance)
+    assert isinstance(content, Struct)
+    field = content.fields.get(name.value, abstract.UNBOUND)
+    if isinstance(field, abstract.Maybe) and field.tag is abstract.Absent.UNBOUND:
+        return field.items[0]
+    return Static(not (isinstance(field, Static) and field.value is abstract.Absent.UNBOUND))
+
+
+def _recomputed(context: Context, compute: Any, instance: Abstract, name: str) -> Abstract:
+    """Return a `cached_property` of an object that cannot keep it, if computing it at each use gives one value."""
+    value = context.call(compute, [instance])
+    if value.holds_references or (not isinstance(value, Static) and _may_change(instance)):
+        raise CompileError(
+            f"{context.describe(instance)} cannot keep its cached_property '{name}' in a kernel",
+            "make it a property, or read it once on the host before the launch",
+        )
+    return value
+
+
+def _may_change(value: Abstract) -> bool:
+    if isinstance(value, abstract.Array):
+        return value.layout.writable
+    return value.holds_references or any(map(_may_change, getattr(value, "items", ())))
 
 
 def _precedes_fields(found: Any) -> bool:
@@ -184,8 +223,10 @@ def _bind(context: Context, found: Any, instance: Abstract | None, cls: type, na
         return Static(reads.fixed(found, "__func__"))
     if isinstance(found, classmethod):
         return Method((Static(reads.fixed(found, "__func__")), Static(cls)))
-    if instance is not None and isinstance(found, (property, functools.cached_property)):
-        return context.call(reads.fixed(found, "fget" if isinstance(found, property) else "func"), [instance])
+    if instance is not None and isinstance(found, property):
+        return context.call(reads.fixed(found, "fget"), [instance])
+    if instance is not None and isinstance(found, functools.cached_property):
+        return _recomputed(context, reads.fixed(found, "func"), instance, name)
     is_custom = _has_own_getter(found)
     if callable(found) and hasattr(type(found), "__get__") and not (is_custom or isinstance(found, functools.partial)):
         return Static(found) if instance is None else Method((Static(found), instance))

@@ -10,6 +10,7 @@ from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
+from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import attributes, folding
 from bytewarp.tracer.values.abstract import Abstract, Struct, Tuple
 from bytewarp.tracer.values.describe import class_of
@@ -17,13 +18,15 @@ from bytewarp.tracer.values.describe import class_of
 
 def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
     if issubclass(cls, BaseException):
-        return Struct.of(cls, {"args": Tuple(arguments)})
+        return _exception(context, cls, arguments, keywords)
     if issubclass(cls, enum.Enum):
         return context.call(_member_with_value, [cls, *arguments], keywords)
     if isinstance(context.reads.lookup(type(cls), "__call__"), FunctionType):
         raise CompileError(f"kernels cannot use {type(cls).__name__}.__call__", "move it to __new__ or __init__")
     if inspect.isabstract(cls):
         raise CompileError(f"{cls.__name__} is an abstract class", "use a subclass that defines its abstract methods")
+    if context.reads.lookup(cls, "__del__") is not MISSING:
+        raise CompileError(f"kernels never run {cls.__name__}.__del__", "use a `with` statement, or call a method")
     new = context.reads.lookup(cls, "__new__")
     if isinstance(new, staticmethod):
         instance = context.call(context.reads.fixed(new, "__func__"), [cls, *arguments], keywords)
@@ -40,6 +43,17 @@ def construct(context: Context, cls: type, arguments: Sequence[Abstract], keywor
         raise CompileError(f"{cls.__name__}() takes no arguments")
     # Nothing can change a frozen instance from here on, so it needs no identity.
     return context.content(instance) if attributes.is_frozen(context, cls) else instance
+
+
+def _exception(
+    context: Context, cls: type, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract:
+    fields = Struct.of(cls, {"args": Tuple(arguments)})
+    if attributes.special(context, fields, "__init__") is None:
+        return fields
+    instance = context.allocate(fields)
+    context.call(attributes.special(context, instance, "__init__"), arguments, keywords)
+    return instance
 
 
 def _member_with_value(cls: Any, value: Any) -> Any:

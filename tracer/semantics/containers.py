@@ -12,11 +12,13 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context, LimitExceeded, NeedsConstant
 from bytewarp.tracer.interpret import limits
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import arrays, folding
 from bytewarp.tracer.semantics.conversion import NEVER, choose, pick, to_integer
+from bytewarp.tracer.semantics.identity import are_identical, same_item
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Dict, List, Reference, Scalar, Slice, Static, Tuple
 
 _KEY = "a dict's key"
@@ -183,29 +185,63 @@ def combine(context: Context, name: str, left: Abstract, right: Abstract) -> Abs
     return like(context, first, first.items * count)
 
 
-def compare_sequences(name: str, compare: Any, left: Any, right: Any) -> Any:
+@Primitive
+def compare_sequences(context: Context, name: Abstract, compare: Abstract, left: Abstract, right: Abstract) -> Abstract:
+    pairs = zip(context.unpack(left), context.unpack(right), strict=False)
+    identical = tuple(are_identical(context, *pair) for pair in pairs)
+    return context.call(_compare_sequences, [name, compare, left, right, identical])
+
+
+def _compare_sequences(name: str, compare: Any, left: Any, right: Any, identical: Any) -> Any:
     """Device Python: the first items that differ decide, or else the lengths."""
     if name in ("eq", "ne") and len(left) != len(right):
         return name == "ne"
-    for first, second in zip(left, right):  # noqa: B905
-        if not first == second:
+    for first, second, known in zip(left, right, identical):  # noqa: B905
+        if not same_item(first, second, known):
             return name == "ne" if name in ("eq", "ne") else compare(first, second)
     return compare(len(left), len(right))
 
 
-def compare_dicts(name: str, left: Any, right: Any) -> bool:
-    """Device Python: `==` or `!=`."""
-    equal = len(left) == len(right) and all(key in right and left[key] == right[key] for key in left)
-    return equal == (name == "eq")
+@Primitive
+def compare_dicts(context: Context, name: Abstract, left: Abstract, right: Abstract) -> Abstract:
+    """Apply `==` or `!=`."""
+    first, second = entries(context, left), entries(context, right)
+    folding.watch_keys(context, [*first, *second])
+    if first.keys() != second.keys():
+        return Static(context.static(name, "the operator") == "ne")
+    values = Tuple(first.values()), Tuple(second[key] for key in first)
+    return context.operate(context.static(name, "the operator"), *values)
 
 
-def contains(container: Any, wanted: Any) -> bool:
+@Primitive
+def find(context: Context, sequence: Abstract, wanted: Abstract) -> Abstract:
+    """Return the position of the first item of a tuple or list that is `wanted`, or -1."""
+    identical = tuple(are_identical(context, item, wanted) for item in context.unpack(sequence))
+    return context.call(_find, [sequence, wanted, identical])
+
+
+def _find(sequence: Any, wanted: Any, identical: Any) -> int:
+    for position, item in enumerate(sequence):
+        if same_item(item, wanted, identical[position]):
+            return position
+    return -1
+
+
+@Primitive
+def contains(context: Context, container: Abstract, wanted: Abstract) -> Abstract:
+    if isinstance(context.content(container), (Tuple, List)):
+        return context.operate("ge", context.call(find, [container, wanted]), 0)
+    return context.call(_search, [container, wanted])
+
+
+def _search(container: Any, wanted: Any) -> bool:
     """Device Python."""
     if isinstance(container, range):
         steps, rest = divmod(wanted - container.start, container.step)
         return bool(rest == 0 and 0 <= steps < len(container))
-    for item in container.flat if isinstance(container, np.ndarray) else container:
-        if item == wanted:
+    is_array = isinstance(container, np.ndarray)
+    for item in container.flat if is_array else container:
+        if same_item(item, wanted, False if is_array else None):
             return True
     return False
 

@@ -9,7 +9,7 @@ from bytewarp.tracer.context import Context, Unreachable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.semantics import text
 from bytewarp.tracer.semantics.conversion import NEVER
-from bytewarp.tracer.values.abstract import Abstract, Static, Struct, Tuple, lift
+from bytewarp.tracer.values.abstract import Abstract, Static
 from bytewarp.tracer.values.describe import class_of
 
 
@@ -28,13 +28,9 @@ def throw(context: Context, exception: Abstract) -> NoReturn:
     cls = _class(context, exception)
     if not issubclass(cls, BaseException):
         raise CompileError(f"cannot raise {context.describe(exception)}, which is not an exception")
-    arguments: Abstract = Tuple(())
-    if isinstance(exception, Struct):
-        arguments = exception.items[0]
-    elif isinstance(exception, Static) and isinstance(exception.value, BaseException):
-        arguments = lift(context.reads.attribute(exception.value, "args"))
-    items = context.unpack(arguments)
-    message = text.to_text(context, Tuple(items) if len(items) > 1 else items[0] if items else Static(""), "s")
+    if isinstance(exception, Static) and exception.value is cls:
+        exception = context.call(cls)
+    message = text.to_text(context, exception, "s")
     kind = "assert" if cls is AssertionError else "value"
     context.check(NEVER, cls, message.tag, *map(context.scalar, message.items), kind=kind)
     context.emit(ops.EXIT)

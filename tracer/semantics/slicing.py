@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics.conversion import to_integer
 from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Maybe, Scalar, Slice, Static, lift
+
+_NEEDS_A_TEMPORARY = "these views overlap in a way that needs a temporary; copy through a bw.local array"
 
 
 def resolve(context: Context, bounds: Slice, extent: Abstract) -> list[Abstract]:
@@ -85,6 +88,11 @@ def address_of(context: Context, array: Abstract) -> Abstract:
 
 
 @Primitive
+def is_writable(context: Context, array: Abstract) -> bool:
+    return context.array(array, "this").layout.writable
+
+
+@Primitive
 def _may_alias(context: Context, target: Abstract, source: Abstract) -> bool:
     views = [context.array(view, "this") for view in (target, source)]
     spaces = {view.pointer.type for view in views}
@@ -124,33 +132,62 @@ def _byte(view: Any, position: int) -> int:
     return address
 
 
-def _rises(view: Any) -> bool:
-    """Say whether each element, in C order, lies after the one before."""
-    span, rises = view.itemsize, True
-    for extent, stride in zip(view.shape[::-1], view.strides[::-1]):  # noqa: B905
+def _may_overlap(target: Any, value: Any) -> bool:
+    """Say whether `value` is, or holds, a view whose range of addresses meets the target's."""
+    if isinstance(value, (tuple, list)):
+        return any([_may_overlap(target, item) for item in value])
+    if not isinstance(value, np.ndarray) or not _may_alias(target, value):
+        return False
+    (target_low, target_high), (low, high) = _byte_range(target), _byte_range(value)
+    return bool(target.size and low < target_high and target_low < high)
+
+
+def _rises(itemsize: int, axes: Any) -> bool:
+    """Say whether each element lies after the one before, given each axis's stride and extent, outermost first."""
+    span, rises = itemsize, True
+    for stride, extent, *_ in axes[::-1]:
         rises &= (extent == 1) | (stride >= span)
         span += (extent - 1) * stride
     return rises
 
 
+def _axes_by_stride(view: Any) -> Any:
+    """Return each axis's absolute stride, its extent, the elements that one step passes, and whether it descends."""
+    axes = [
+        (abs(stride), view.shape[axis], math.prod(view.shape[axis + 1 :]), stride < 0)
+        for axis, stride in enumerate(view.strides)
+    ]
+    return sorted(axes, key=lambda axis: -axis[0])
+
+
+def _position_at(view: Any, axes: Any, address: int) -> int:
+    """Return the position in C order of the element that holds a byte, or -1. The axes must rise."""
+    offset, position = address - _byte_range(view)[0], 0
+    for stride, extent, passed, descends in axes:
+        index = min(max(offset, 0) // max(stride, 1), extent - 1)
+        offset -= index * stride
+        position += passed * (extent - 1 - index if descends else index)
+    return position if 0 <= offset < view.itemsize else -1
+
+
 def _goes_backwards(target: Any, source: Any) -> bool:
     """Choose the order in which no element is overwritten before it is read."""
-    (target_low, target_high), (source_low, source_high) = _byte_range(target), _byte_range(source)
-    if target_high <= source_low or source_high <= target_low:
-        return False
     if target.strides == source.strides and target.itemsize == source.itemsize:
         shift: int = address_of(target) - address_of(source)
         if target.ndim == 1 or shift == 0:
             return bool(shift != 0 and (shift > 0) == (target.strides[0] > 0))
-        if _rises(target):
+        if _rises(target.itemsize, tuple(zip(target.strides, target.shape))):  # noqa: B905
             return shift > 0
-    forwards = backwards = True
-    for written in range(target.size):
-        for read in range(target.size):
-            if -target.itemsize < _byte(target, written) - _byte(source, read) < source.itemsize:
+    axes = _axes_by_stride(target)
+    forwards = backwards = _rises(target.itemsize, axes)
+    for read in range(target.size):
+        # One byte of each target element that the source element can touch.
+        for offset in range(0, source.itemsize + target.itemsize - 1, target.itemsize):
+            written = _position_at(target, axes, _byte(source, read) + min(offset, source.itemsize - 1))
+            if written >= 0:
                 forwards, backwards = forwards and read <= written, backwards and read >= written
     if not (forwards or backwards):
-        raise ValueError("these views overlap in a way that needs a temporary; copy through a bw.local array")
+        raise ValueError(_NEEDS_A_TEMPORARY)
     return not forwards
 
 
@@ -169,7 +206,11 @@ def assign(target: Any, value: Any, combine: Any) -> None:
     """Do `target[...] = value`, or with `combine` an in-place operator, as if `value` were copied first."""
     size = target.size
     if isinstance(value, (tuple, list, range)) and target.dtype.names is None:
-        _assign_sequence(target, value, combine)
+        # NumPy makes an array of the sequence first, unless it can store the items as they are.
+        if (combine is not None or _depth(value) < target.ndim) and _may_overlap(target, value):
+            _assign_own_rows(target, value, combine)
+        else:
+            _assign_sequence(target, value, combine)
     elif not isinstance(value, np.ndarray) or value.ndim == 0:
         value = value[()] if isinstance(value, np.ndarray) else value
         for position in range(size):
@@ -183,7 +224,7 @@ def assign(target: Any, value: Any, combine: Any) -> None:
                 if 2 * position + 1 < size:
                     _put(target, size - 1 - position, far, combine)
             return
-        backwards = _may_alias(target, source) and _goes_backwards(target, source)
+        backwards = _may_overlap(target, source) and _goes_backwards(target, source)
         for position in range(size):
             index = unravel(size - 1 - position if backwards else position, target.shape)
             _put(target, index, source[index], combine)
@@ -193,6 +234,25 @@ def _depth(value: Any) -> int:
     if isinstance(value, (tuple, list)):
         return 1 + (_depth(value[0]) if value else 0)
     return 1 if isinstance(value, range) else getattr(value, "ndim", 0)
+
+
+def _assign_own_rows(target: Any, rows: Any, combine: Any) -> None:
+    """Assign a sequence in which some views are rows of the target, by reading each column before writing it."""
+    depth = _depth(rows) - 1
+    if not all([isinstance(row, np.ndarray) and row.ndim == depth < target.ndim for row in rows]):
+        raise ValueError(_NEEDS_A_TEMPORARY)
+    shape, strides = target.shape[target.ndim - depth :], target.strides[target.ndim - depth :]
+    rows, axes = [_broadcast(row, shape) for row in rows], _axes_by_stride(target)
+    for row in rows:
+        if _may_overlap(target, row):
+            start = _position_at(target, axes, address_of(row))
+            is_row = start >= 0 and start % row.size == 0 and _byte(target, start) == address_of(row)
+            steps = [extent == 1 or own == wanted for extent, own, wanted in zip(shape, row.strides, strides)]  # noqa: B905
+            if not (is_row and all(steps) and row.itemsize == target.itemsize):
+                raise ValueError(_NEEDS_A_TEMPORARY)
+    for position in range(math.prod(shape)):
+        index = unravel(position, shape)
+        _assign_sequence(target[(..., *index)], [row[index] for row in rows], combine)
 
 
 def _assign_sequence(target: Any, items: Any, combine: Any) -> None:

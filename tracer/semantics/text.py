@@ -74,6 +74,8 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
     if isinstance(content, Text):
         return content if conversion in ("", "s") else _joined(["'", content, "'"])
     method = None if conversion in ("r", "a") else context.special(value, "__str__")
+    if method is None and issubclass(cls, BaseException) and conversion in ("", "s"):
+        return _of_exception(context, value, cls)
     names: Sequence[str] | None = None
     if method is None and dataclasses.is_dataclass(cls) and hasattr(cls.__repr__, "__wrapped__"):
         names = [field.name for field in dataclasses.fields(cls) if field.repr]
@@ -97,6 +99,16 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
     if constant is not MISSING:
         return to_text(context, folding.evaluate(context, repr, constant[0]))
     raise CompileError(f"a kernel cannot turn {context.describe(value)} into text", "print its elements or fields")
+
+
+def _of_exception(context: Context, exception: Abstract, cls: type) -> Text:
+    if isinstance(exception, Static):
+        items = [abstract.lift(item) for item in context.reads.attribute(exception.value, "args")]
+    else:
+        items = context.unpack(context.attribute(exception, "args"))
+    if len(items) == 1:
+        return to_text(context, items[0], "r" if issubclass(cls, KeyError) else "s")
+    return to_text(context, abstract.Tuple(items) if items else Static(""), "s")
 
 
 def formatted(context: Context, value: Abstract, spec: Abstract, conversion: str) -> Abstract:
