@@ -281,7 +281,6 @@ class Reads:
         self._read("layout", array, None)
         if id(array) not in self._tables:
             self._tables[id(array)] = array, array.tobytes()
-        self._read("array", array, None)
         return self._tables[id(array)][1]
 
     def use_elements(self, data: bytes) -> None:

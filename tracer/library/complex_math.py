@@ -38,6 +38,11 @@ def _over_i(z: Any) -> Any:
     return like(z, z.imag, -z.real)
 
 
+def times_real(z: Any, factor: Any) -> Any:
+    """Scale each part alone. `z * factor` would spread an infinity in one part to the other, as a nan."""
+    return like(z, z.real * factor, z.imag * factor)
+
+
 def _scaled(length: Any, factor: Any) -> Any:
     """Multiply, with infinity times zero being that zero, as C's special cases have it."""
     return factor * c_math("copysign", like(length, 1), length) if factor == 0 else length * factor
@@ -50,6 +55,8 @@ def _is_large(z: Any) -> bool:
 def _grown(x: Any, cosine: Any, sine: Any, share: float) -> Any:
     """Return `share * exp(x) * (cosine + i sine)`, a part of which may fit although `exp(x)` does not."""
     root = c_math("exp", x / 4)
+    if x == math.inf and cosine != cosine:  # An infinite number of unknown direction.
+        return like(x, x, sine)
     return like(x, *[part if part == 0 else part * root * root * root * (root * share) for part in (cosine, sine)])
 
 
@@ -72,19 +79,24 @@ def _log(z: Any) -> Any:
         real = c_math("log", size)
     else:  # The size has overflowed, or may have lost digits.
         scale = like(z, 0.5 if size > 1 else _LARGE)
-        real = c_math("log", abs(z * scale)) - c_math("log", scale)
+        real = c_math("log", abs(times_real(z, scale))) - c_math("log", scale)
     return like(z, real, _phase(z))
+
+
+def _log_to_base(z: Any, base: Any = None, /) -> Any:
+    return _log(_complex(z)) if base is None else _log(_complex(z)) / _log(_complex(base))
 
 
 FORMULAS["log"] = _log
 implements(cmath.log)(
-    folding_first(cmath.log, lambda z, base=None, /: _log(_complex(z)) / (1 if base is None else _log(_complex(base))))
+    folding_first(cmath.log, _log_to_base)
 )
 
 
 @_formula
 def _log10(z: Any) -> Any:
-    return _log(z) / math.log(10)
+    natural = _log(z)
+    return like(z, natural.real / math.log(10), natural.imag / math.log(10))
 
 
 @_formula
@@ -92,7 +104,7 @@ def _sqrt(z: Any) -> Any:
     if z == 0 or abs(z.imag) == math.inf:
         return like(z, abs(z.imag), z.imag)
     scale = like(z, 0.25 if max(abs(z.real), abs(z.imag)) > 1 else _LARGE)
-    root = c_math("sqrt", (abs(z.real * scale) + abs(z * scale)) / 2) / c_math("sqrt", scale)
+    root = c_math("sqrt", (abs(z.real * scale) + abs(times_real(z, scale))) / 2) / c_math("sqrt", scale)
     other = abs(z.imag) / (2 * root)
     if z.real >= 0:
         return like(z, root, c_math("copysign", other, z.imag))
@@ -105,7 +117,7 @@ def _sinh(z: Any) -> Any:
     even = c_math("cosh", z.real)
     if even == math.inf:
         return _grown(abs(z.real), cosine if z.real > 0 else -cosine, sine, 0.5)
-    return like(z, c_math("sinh", z.real) * cosine, _scaled(even, sine))
+    return like(z, z.real if z.real == 0 and sine != sine else c_math("sinh", z.real) * cosine, _scaled(even, sine))
 
 
 @_formula
@@ -114,7 +126,7 @@ def _cosh(z: Any) -> Any:
     even = c_math("cosh", z.real)
     if even == math.inf:
         return _grown(abs(z.real), cosine, sine if z.real > 0 else -sine, 0.5)
-    return like(z, even * cosine, _scaled(c_math("sinh", z.real), sine))
+    return like(z, even * cosine, 0 if z.real == 0 and sine != sine else _scaled(c_math("sinh", z.real), sine))
 
 
 @_formula
@@ -122,6 +134,8 @@ def _tanh(z: Any) -> Any:
     slope, tangent, inverse = c_math("tanh", z.real), c_math("tan", z.imag), 1 / c_math("cosh", z.real)
     if abs(z.real) == math.inf and tangent != tangent:
         return like(z, slope, 0)
+    if z.imag == 0 or (z.real == 0 and tangent != tangent):
+        return like(z, slope, tangent)
     denominator = 1 + (slope * tangent) ** 2
     return like(z, slope * (1 + tangent**2) / denominator, tangent / denominator * inverse * inverse)
 
@@ -146,13 +160,15 @@ def _tan(z: Any) -> Any:
 
 
 def _log_of_twice(z: Any) -> Any:
-    return c_math("log", abs(z * 0.5)) + math.log(4)
+    return c_math("log", abs(times_real(z, 0.5))) + math.log(4)
 
 
 @_formula
 def _asin(z: Any) -> Any:
     if _is_large(z):
         return like(z, c_math("atan2", z.real, abs(z.imag)), c_math("copysign", _log_of_twice(z), z.imag))
+    if z.real == 0 and z != z:
+        return z
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     real = c_math("atan2", z.real, (below * above).real)
     return like(z, real, c_math("asinh", (below.conjugate() * above).imag))
@@ -162,6 +178,8 @@ def _asin(z: Any) -> Any:
 def _acos(z: Any) -> Any:
     if _is_large(z):
         return like(z, abs(_phase(z)), c_math("copysign", _log_of_twice(z), -z.imag))
+    if z.real == 0 and z != z:
+        return like(z, math.pi / 2, z.imag)
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     return like(z, 2 * c_math("atan2", below.real, above.real), c_math("asinh", (above.conjugate() * below).imag))
 
@@ -175,6 +193,8 @@ def _asinh(z: Any) -> Any:
 def _acosh(z: Any) -> Any:
     if _is_large(z):
         return like(z, _log_of_twice(z), _phase(z))
+    if z.real == 0 and z != z:
+        return like(z, z.imag, math.pi / 2)
     below, above = _sqrt(like(z, z.real - 1, z.imag)), _sqrt(like(z, z.real + 1, z.imag))
     return like(z, c_math("asinh", (below.conjugate() * above).real), 2 * c_math("atan2", below.imag, above.real))
 
@@ -183,9 +203,11 @@ def _acosh(z: Any) -> Any:
 def _atanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
     if _is_large(z):
-        size = abs(z * 0.5)
+        size = abs(times_real(z, 0.5))
         real = z.real / 4 / size / size if size != math.inf else c_math("copysign", like(z, 0), z.real)
         return like(z, real, c_math("copysign", like(z, math.pi / 2), y) if y == y else y)
+    if x == 0 and y != y:
+        return z
     if x == 1 and abs(y) < 1 / _LARGE:
         real = (math.log(2) - c_math("log", abs(y))) / 2
     else:
@@ -225,11 +247,17 @@ def _isfinite(z: Any) -> bool:
 
 def _rectangular(r: Any, phi: Any, /) -> Any:
     r, phi = floats(r, phi)
+    if not math.isfinite(phi) and (r == 0 or math.isinf(r)):  # The size is known, although the direction is not.
+        return like(r, abs(r), 0 if r == 0 else math.nan)
     return like(r, r * c_math("cos", phi), _scaled(r, c_math("sin", phi)))
 
 
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
+    return is_close(a, b, rel_tol=rel_tol, abs_tol=abs_tol) or bool(a == b)
+
+
 implements(cmath.rect)(folding_first(cmath.rect, _rectangular))
-implements(cmath.isclose)(folding_first(cmath.isclose, is_close))
+implements(cmath.isclose)(folding_first(cmath.isclose, _is_close))
 
 
 def is_complex(value: Any) -> bool:

@@ -13,7 +13,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library import real_math
-from bytewarp.tracer.library.complex_math import FORMULAS, is_complex
+from bytewarp.tracer.library.complex_math import FORMULAS, is_complex, times_real
 from bytewarp.tracer.library.numeric import cast, conjugate, operand
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.reads import MISSING
@@ -59,6 +59,14 @@ def _least_multiple(x: Any, y: Any) -> Any:
 def _complex_expm1(z: Any) -> Any:
     real = c_math("expm1", z.real) * c_math("cos", z.imag) - 2 * c_math("sin", z.imag / 2) ** 2
     return like(z, real, c_math("exp", z.real) * c_math("sin", z.imag))
+
+
+def _complex_reciprocal(z: Any) -> Any:
+    if abs(z.imag) <= abs(z.real):
+        ratio = z.imag / z.real
+        return like(z, 1 / (z.real + z.imag * ratio), -ratio / (z.real + z.imag * ratio))
+    ratio = z.real / z.imag
+    return like(z, ratio / (z.real * ratio + z.imag), -1 / (z.real * ratio + z.imag))
 
 
 def _truncated_remainder(x: Any, y: Any) -> Any:
@@ -139,8 +147,13 @@ _FORMULAS: dict[str, Any] = {
     "lcm": _least_multiple,
     "bitwise_count": lambda x: x.bit_count(),
 }
-_FOR_COMPLEX: dict[str, Any] = {"exp2": lambda z: np.exp(z * math.log(2)), "log2": lambda z: np.log(z) / math.log(2)}
-_FOR_COMPLEX |= {"expm1": _complex_expm1, "log1p": lambda z: np.log(1 + z)}
+_FOR_COMPLEX: dict[str, Any] = {
+    "exp2": lambda z: np.exp(times_real(z, math.log(2))),
+    "log2": lambda z: times_real(np.log(z), 1 / math.log(2)),
+    "expm1": _complex_expm1,
+    "log1p": lambda z: np.log(like(z, 1 + z.real, z.imag)),
+    "reciprocal": _complex_reciprocal,
+}
 _FOR_COMPLEX |= {"less_equal": _ordered, "less": lambda z, w: _ordered(z, w) and z != w}
 _FOR_COMPLEX |= {"greater_equal": lambda z, w: _ordered(w, z), "greater": lambda z, w: _ordered(w, z) and z != w}
 
