@@ -22,6 +22,27 @@ class Heir(One): ...
 class Base(abc.ABC): ...
 A, H = One(), Heir()
 """
+HASHED = """
+class Hashed:
+    def __init__(self, size): self.size = size
+    def __hash__(self): return self.size % 2
+    def __eq__(self, other): return self.size == other.size
+"""
+ENUM = """
+import enum
+N = 1
+class E(enum.Enum):
+    A, B = 1, 2
+    def __str__(self): return "x" * N
+    @classmethod
+    def _missing_(cls, value): return cls(N)
+"""
+PROTOCOL = """
+import typing
+@typing.runtime_checkable
+class Sized(typing.Protocol):
+    def size(self): ...
+"""
 PAIR = """
 class Pair:
     def __len__(self): return 2
@@ -70,6 +91,17 @@ class Key:
         ("class S(bytes): ...\nA = S(b'a')", "len(A)", "A = S(b'ab')"),
         ("get = operator.itemgetter(0)", "get((1, 2))", "get = operator.itemgetter(1)"),
         ("get = operator.attrgetter('real')", "get(1 + 2j)", "get = operator.attrgetter('imag')"),
+        (HASHED + "T = {Hashed(1): 5, Hashed(2): 6}; A = Hashed(1)", "T[A]", "A.size = 2"),
+        (HASHED + "A = Hashed(1); B = Hashed(1)", "len({A, B})", "B.size = 3"),
+        (ENUM, "E(7).value", "N = 2"),
+        (ENUM, "len(f'{E.A}')", "N = 2"),
+        ("D = np.dtype('i4, i4')", "len(D.names[0])", "D.names = ('one', 'two')"),
+        ("A = np.array([(1, 2)], [('a', 'i4'), ('b', 'i4')])", "A['a'][0]", "A.dtype.names = ('b', 'a')"),
+        (CLASSES, "len(type(A).__name__)", "One.__name__ = 'Renamed'"),
+        (CLASSES, "len(str(One))", "One.__qualname__ = 'Renamed'"),
+        (CLASSES + PROTOCOL, "isinstance(A, Sized)", "One.size = lambda self: 1"),
+        (CLASSES + PROTOCOL, "isinstance(A, Sized)", "A.size = len"),
+        ("A = {0, 8}", "next(iter(A))", "A.clear(); A.update([8, 0])"),
     ],
 )
 def test_a_change_reaches_the_next_launch(before, expression, change):

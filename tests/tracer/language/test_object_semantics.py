@@ -1,0 +1,158 @@
+"""The finer points of sets, dicts, exceptions and subclasses."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from tests.tracer.language.oracle import agrees, fails, launch, refused
+
+NUMBERS, WORDS = {8, 1, 16, 3}, {"a", "bb", "ccc", "dddd"}
+SHRUNK = set(range(0, 400, 7))
+SHRUNK -= set(range(60))  | set(range(100, 400))
+
+
+def test_sets_keep_pythons_order():
+    def f():
+        built = {24, 16, 8, 0, 32, 40, 48}
+        return *NUMBERS, *SHRUNK, *map(len, WORDS), *built, *(built | {56, 1}), *{8, 0}, isinstance(built, set)
+
+    agrees(f)
+
+
+def test_equal_sets_in_another_order_are_other_constants():
+    def first(out, items: bw.Const):
+        out[0] = next(iter(items))
+
+    kernel, out = bw.kernel(first), np.zeros(1)
+    for items in (frozenset([0, 8]), frozenset([8, 0])):
+        for launched in (kernel, bw.kernel(first)):
+            launched[1, 1](out, items)
+            assert out[0] == next(iter(items))
+
+
+def test_a_set_cannot_change_in_place():
+    def f():
+        items = {1, 2}
+        items |= {3}
+
+    refused(f, match="cannot change a set")
+
+
+def test_dict_views_and_reversed_lists_are_live():
+    def f(n):
+        table, items, seen = {"a": n, "b": 2}, [n, 2, 3], []
+        keys, values = table.keys(), table.values()
+        table["c"] = 5
+        for _, value in table.items():
+            table["c"] += value
+            seen.append(value)
+        for item in reversed(items):
+            items[0] += item
+            seen.append(item)
+        return *seen, len(keys), *reversed(values), keys == {"c": 0, "b": 0, "a": 0}.keys(), ("b", 2) in table.items()
+
+    agrees(f, 1)
+
+
+def test_a_container_finds_a_nan_by_identity():
+    def f(x):
+        v = x[0]
+        pair = (v, x[1])
+        found = v in pair, pair == (v, x[1]), [v, v].count(v), (1.0, v).index(v), {1: v} == {1: v}
+        return *found, x[0] in (x[0],), (x[0], 1) == (x[0], 1), math.nan in [math.nan], v in x
+
+    def holds(items, item):
+        return item in items
+
+    def unknown(x):
+        v = x[0]
+        print(holds((v,), v))
+
+    agrees(f, np.array([np.nan, 1.0]))
+    fails(unknown, np.array([np.nan]), match="same object")
+
+
+class Cell:
+    def __init__(self, data):
+        self.data = data
+
+    @functools.cached_property
+    def first(self):
+        return self.data[0]
+
+
+def test_a_cached_property_is_computed_once():
+    def f(x, early):
+        cell, total = Cell(x), 0
+        if early:
+            total += cell.first
+        for _ in range(len(x)):
+            x[0] += 1
+            total += cell.first
+        return (total,)
+
+    for early in (False, True):
+        agrees(f, np.arange(3), early)
+    refused(lambda cell: print(cell.first), Cell(np.zeros(1)), match="cannot keep its cached_property")
+
+
+class TooLarge(ValueError):
+    def __init__(self, size, limit=3):
+        super().__init__(f"{size} exceeds {limit}")
+
+
+class Shown(Exception):
+    def __init__(self, size=0):
+        self.size = size
+
+    def __str__(self):
+        return f"size {self.size} ({super().__str__()})"
+
+
+@pytest.mark.parametrize(
+    ("make", "text"),
+    [(TooLarge, "5 exceeds 3"), (Shown, r"size 5 \(5\)"), (lambda _: Shown, "size 0"), (lambda _: KeyError("k"), "'k'")],
+)
+def test_an_exception_makes_its_own_text(make, text):
+    def f(n):
+        raise make(n)
+
+    fails(f, 5, match=text)
+
+
+def test_a_finaliser_is_refused():
+    class Counted:
+        def __del__(self): ...
+
+    refused(lambda: Counted() and None, match="__del__")
+
+
+class Loud(float):
+    def __add__(self, other):
+        return 42.0
+
+
+class Metres(float): ...
+
+
+@dataclasses.dataclass
+class Holder:
+    value: float
+
+
+LOUD = Loud(1.0)
+
+
+@pytest.mark.parametrize("value", [Loud(1.0), np.zeros((2, 2)).view(np.matrix), np.ma.masked_array([1.0], [True])])
+def test_an_argument_with_its_own_methods_is_refused(value):
+    with pytest.raises(bw.LaunchError, match="would not call"):
+        launch(lambda value: None, value)
+
+
+def test_a_subclass_keeps_its_methods_elsewhere():
+    agrees(lambda holder, metres: (holder.value + 1, LOUD + 1, metres + 1), Holder(Loud(1.0)), Metres(2.0))
+    refused(lambda value: print(isinstance(value, Metres)), Metres(2.0), match="cannot tell")
