@@ -14,7 +14,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Opcode, Value, zero
 from bytewarp.tracer.semantics import slicing
-from bytewarp.tracer.semantics.conversion import cast, conjunction, from_parts, to_integer, to_parts
+from bytewarp.tracer.semantics.conversion import cast, conjunction, from_parts, to_element, to_integer
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, NumberType, Scalar, Static, from_ssa, number_type
 
@@ -230,7 +230,7 @@ def _stores(context: Context, target: Array, value: Abstract) -> list[tuple[Valu
     elif target.dtype.fields is not None:
         views = [field(context, target, *target.dtype.fields[name][:2]) for name in target.dtype.names or ()]
     else:
-        return [(target.pointer, to_parts(context, value, _element_type(target)), target.layout.alignment)]
+        return [(target.pointer, to_element(context, value, _element_type(target)), target.layout.alignment)]
     items = [value] * len(views) if number_type(value) else context.unpack(value)
     if len(items) != len(views):
         raise CompileError(f"cannot assign {len(items)} values to {len(views)} fields or elements")

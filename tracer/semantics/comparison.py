@@ -11,7 +11,7 @@ from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.semantics.arithmetic import type_of
 from bytewarp.tracer.semantics.conversion import cast, conjunction, negation, to_parts, to_real, working_type
 from bytewarp.tracer.semantics.rules import category, common
-from bytewarp.tracer.values.abstract import Abstract, Static, from_ssa
+from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, Static, from_ssa
 
 REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _OPCODES = {"lt": ops.LESS, "le": ops.LESS_EQUAL, "eq": ops.EQUAL, "ne": ops.NOT_EQUAL}
@@ -59,6 +59,8 @@ def _integers(context: Context, name: str, left: Abstract, right: Abstract) -> V
     if isinstance(right, Static):
         if a.type.minimum <= int(right.value) <= a.type.maximum:
             return _emit(context, name, a, Constant(a.type, int(right.value)))
+        if type_of(left) == WEAK_INT:  # The outcome assumes that it fits 64 bits, and only a use has that checked.
+            context.check(_emit(context, "le", a, Constant(a.type, a.type.maximum)), OverflowError, "", kind="fit")
         return Constant(types.BOOL, getattr(operator, name)(0, int(right.value)))
     b = _as_integer(context, right)
     number = common(type_of(from_ssa(a)), type_of(from_ssa(b)))

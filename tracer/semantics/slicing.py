@@ -49,7 +49,9 @@ def _resolve(start: Any, stop: Any, step: Any, extent: int) -> tuple[int, int, i
         first, last = _clamped(start, extent, 0, 0), _clamped(stop, extent, 0, extent)
     else:
         first, last = _clamped(start, extent, -1, extent - 1), _clamped(stop, extent, -1, -1)
-    return first, count_steps(first, last, step), step
+    count = count_steps(first, last, step)
+    # A huge step that is never taken would overflow the stride.
+    return first, count, step if -(2**31) < step < 2**31 or count > 1 else 1
 
 
 def count_steps(start: int, stop: int, step: int) -> int:
@@ -198,8 +200,11 @@ def _is_mirror(target: Any, source: Any) -> Any:
     return stride == -source.strides[0] and address_of(target) + (len(target) - 1) * stride == address_of(source)
 
 
-def _put(target: Any, index: Any, value: Any, combine: Any) -> None:
-    target[index] = value if combine is None else combine(target[index], value)
+def _put(target: Any, index: Any, value: Any, combine: Any, casts: bool = True) -> None:
+    """Write one element. One that comes from an array is cast, and so wraps where a lone number must fit."""
+    value = value if combine is None else combine(target[index], value)
+    wraps = (casts or combine is not None) and target.dtype.kind == "i"
+    target[index] = target.dtype.type(value) if wraps else value
 
 
 def assign(target: Any, value: Any, combine: Any) -> None:
@@ -212,9 +217,10 @@ def assign(target: Any, value: Any, combine: Any) -> None:
         else:
             _assign_sequence(target, value, combine)
     elif not isinstance(value, np.ndarray) or value.ndim == 0:
-        value = value[()] if isinstance(value, np.ndarray) else value
+        casts = isinstance(value, np.ndarray)
+        value = value[()] if casts else value
         for position in range(size):
-            _put(target, unravel(position, target.shape), value, combine)
+            _put(target, unravel(position, target.shape), value, combine, casts)
     else:
         source = _broadcast(value, target.shape)
         if _may_alias(target, source) and _is_mirror(target, source):
