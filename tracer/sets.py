@@ -9,7 +9,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.intrinsic import Primitive
 
 
-def _refuse_change(*_: Any) -> None:
+def _refuse_change(context: Any, *operands: Any) -> None:
     raise CompileError("a kernel cannot change a set", "build a new one, as in `s = s | other`")
 
 

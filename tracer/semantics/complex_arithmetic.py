@@ -123,8 +123,6 @@ def _whole_power(base: Any, exponent: int) -> Any:
 
 
 def _python_power(base: Any, exponent: Any) -> Any:
-    if exponent == 2:
-        return base * base
     if _is_whole(exponent, _MAX_WHOLE_EXPONENT):
         return _whole_power(base, int(exponent.real))
     if base == 0:

@@ -152,7 +152,7 @@ def evaluate(context: Context, function: Any, *arguments: Any, **keywords: Any) 
     if isinstance(result, list):
         return context.allocate(abstract.List(map(abstract.lift, result)))
     if isinstance(result, set):
-        watch_keys(context, result)
+        watch_keys(context, arguments)
         return Static(sets.SetSnapshot(result))
     if not is_immutable(result):
         raise unsupported(function)

@@ -40,7 +40,7 @@ def compare(functions, left, right, signed_zeros=True):
             same_sign = part != 0 or not signed_zeros or math.copysign(1, got) == math.copysign(1, part)
             if not (np.isclose(got, part, 1e-5, 1e-6, equal_nan=True) and same_sign):
                 wrong.append(f"{k}: {pair} gives {out[k, i]}, not {wanted}")
-    assert wrong == []
+    assert not wrong, "\n".join(wrong[:20])
 
 
 def pairs(left, right):

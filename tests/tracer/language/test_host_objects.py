@@ -98,7 +98,7 @@ class Key:
         ("D = np.dtype('i4, i4')", "len(D.names[0])", "D.names = ('one', 'two')"),
         ("A = np.array([(1, 2)], [('a', 'i4'), ('b', 'i4')])", "A['a'][0]", "A.dtype.names = ('b', 'a')"),
         (CLASSES, "len(type(A).__name__)", "One.__name__ = 'Renamed'"),
-        (CLASSES, "len(str(One))", "One.__qualname__ = 'Renamed'"),
+        (CLASSES, "len(str(One))", "One.__name__ = 'Renamed'"),
         (CLASSES + PROTOCOL, "isinstance(A, Sized)", "One.size = lambda self: 1"),
         (CLASSES + PROTOCOL, "isinstance(A, Sized)", "A.size = len"),
         ("A = {0, 8}", "next(iter(A))", "A.clear(); A.update([8, 0])"),

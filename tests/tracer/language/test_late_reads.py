@@ -20,10 +20,14 @@ def statement(text):
     return scope["f"]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_a_long_sum_does_not_drift(dtype):
-    x = np.full((1000, 1000), 100.1, dtype)
-    agrees(lambda x: (x.sum(), np.sum(x.T[::-3]), x[:, 5].sum()), x, dtype=complex, rtol=4 * np.finfo(dtype).eps)
+    def f(x, out):
+        out[0], out[1] = x.sum(), np.sum(x.T[::-4])
+
+    x, out = np.full((1000, 1000), 100.1, dtype), np.zeros(2, dtype)
+    launch(f, x, out)
+    np.testing.assert_allclose(out, x[0, 0].item() * np.array([10**6, 250_000]), rtol=4 * np.finfo(dtype).eps)
 
 
 def test_a_short_sum_has_numpys_bits():

@@ -147,7 +147,7 @@ class Holder:
 LOUD = Loud(1.0)
 
 
-@pytest.mark.parametrize("value", [Loud(1.0), np.zeros((2, 2)).view(np.matrix), np.ma.masked_array([1.0], [True])])
+@pytest.mark.parametrize("value", [Loud(1.0), np.zeros((2, 2)).view(np.matrix), type('Odd', (int,), {'real': 3})(1)])
 def test_an_argument_with_its_own_methods_is_refused(value):
     with pytest.raises(bw.LaunchError, match="would not call"):
         launch(lambda value: None, value)
