@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.values.abstract import Abstract, Reference, Scalar, Static, number_type, parts
 
@@ -20,7 +19,7 @@ _RECENT_OPERATIONS = 256
 
 def are_identical(context: Context, left: Abstract, right: Abstract) -> bool | None:
     """Return `left is right` as far as it matters to `same_item`, or None if the tracer cannot tell."""
-    if isinstance(context.options.rules, Dialect):
+    if not context.options.rules.types_own_code:  # Numba compares by value alone.
         return False
     if left is right:
         return True
