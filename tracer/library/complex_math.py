@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bytewarp.tracer.semantics.formulas import c_math, like
 
 FORMULAS: dict[str, Any] = {}
 """By the name in `cmath`. Each keeps the type of its complex argument."""
+_CMATH_FOLLOWS_C99 = sys.version_info < (3, 14)
 _LARGE = 2.0**60
 """In either precision its square does not overflow, 1 is lost beside it, and it makes a subnormal number normal."""
 
@@ -21,8 +23,21 @@ _LARGE = 2.0**60
 def _formula(function: Any) -> Any:
     name = function.__name__.lstrip("_")
     FORMULAS[name] = function
-    implements(getattr(cmath, name))(folding_first(getattr(cmath, name), lambda z, /: function(_complex(z))))
+    implements(getattr(cmath, name))(folding_first(getattr(cmath, name), lambda z, /: _of_cmath(name, function, z)))
     return function
+
+
+def _of_cmath(name: str, function: Any, number: Any) -> Any:
+    """Before 3.14, `cmath` follows C99 where NumPy follows C23, which keeps one part beside a nan in three cases."""
+    z = _complex(number)
+    if (
+        _CMATH_FOLLOWS_C99
+        and name in ("tan", "tanh", "acosh")
+        and z != z
+        and (z.imag if name == "tan" else z.real) == 0
+    ):
+        return like(z, math.nan, math.nan)
+    return function(z)
 
 
 def _complex(z: Any) -> Any:
@@ -88,9 +103,7 @@ def _log_to_base(z: Any, base: Any = None, /) -> Any:
 
 
 FORMULAS["log"] = _log
-implements(cmath.log)(
-    folding_first(cmath.log, _log_to_base)
-)
+implements(cmath.log)(folding_first(cmath.log, _log_to_base))
 
 
 @_formula

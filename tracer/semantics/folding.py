@@ -124,7 +124,8 @@ def _nested(value: Any) -> Iterator[Any]:
 
 def watch_keys(context: Context, keys: Any) -> bool:
     """Guard the instances in `keys` that hash by content, as a frozen dataclass does. Say whether there are any."""
-    found = [it for it in _nested(keys) if type(it).__hash__ not in (object.__hash__, None) and not is_immutable(it)]
+    hashed = (it for it in _nested(keys) if type(it).__hash__ not in (object.__hash__, tuple.__hash__, None))
+    found = [key for key in hashed if not is_immutable(key)]
     for key in found:
         context.reads.watch_key(key)
     return bool(found)

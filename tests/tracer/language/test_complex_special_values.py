@@ -49,7 +49,7 @@ def pairs(left, right):
 
 def test_cmath():
     names = [*SHARED_NAMES.split(), *(f"a{name}" for name in INVERSES.split()), "phase"]
-    compare([lambda z, _, f=getattr(cmath, name): f(complex(z)) for name in names], PLANE, PLANE)
+    compare([lambda z, _, name=name: getattr(cmath, name)(complex(z)) for name in names], PLANE, PLANE)
 
 
 def test_cmath_of_two_arguments():
@@ -59,7 +59,7 @@ def test_cmath_of_two_arguments():
 def test_ufuncs():
     names = [*SHARED_NAMES.split(), *(f"arc{name}" for name in INVERSES.split())]
     names += ["exp2", "log2", "expm1", "log1p", "reciprocal", "square"]
-    compare([lambda z, _, f=getattr(np, name): f(z) for name in names], PLANE, PLANE)
+    compare([lambda z, _, name=name: getattr(np, name)(z) for name in names], PLANE, PLANE)
 
 
 @pytest.mark.parametrize("python", [False, True])

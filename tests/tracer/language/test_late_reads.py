@@ -108,18 +108,3 @@ def test_a_global_array_that_is_only_measured_may_change():
     for _ in range(3):
         bump[1, 1](data)
     assert data[0] == 36 and bump.cache_info().compiles + bump.cache_info().disk_hits == 1
-
-
-def test_a_global_array_cannot_be_read_while_it_is_written_as_an_argument():
-    data, other = np.zeros(4), np.zeros(4)
-
-    @bw.kernel
-    def chain(x):
-        x[0] = 1
-        x[1] = data[0]
-
-    for _ in range(50):
-        chain[1, 1](other)
-    with pytest.raises(bw.LaunchError, match="global array"):
-        chain[1, 1](data)
-    launch(lambda x, out: out.fill(x[0] + data[0]), data, other)

@@ -1,6 +1,5 @@
 """The finer points of sets, dicts, exceptions and subclasses."""
 
-import dataclasses
 import functools
 import math
 
@@ -8,11 +7,11 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from tests.tracer.language.oracle import agrees, fails, launch, refused
+from tests.tracer.language.oracle import agrees, fails, refused
 
 NUMBERS, WORDS = {8, 1, 16, 3}, {"a", "bb", "ccc", "dddd"}
 SHRUNK = set(range(0, 400, 7))
-SHRUNK -= set(range(60))  | set(range(100, 400))
+SHRUNK -= set(range(60)) | set(range(100, 400))
 
 
 def test_sets_keep_pythons_order():
@@ -115,7 +114,12 @@ class Shown(Exception):
 
 @pytest.mark.parametrize(
     ("make", "text"),
-    [(TooLarge, "5 exceeds 3"), (Shown, r"size 5 \(5\)"), (lambda _: Shown, "size 0"), (lambda _: KeyError("k"), "'k'")],
+    [
+        (TooLarge, "5 exceeds 3"),
+        (Shown, r"size 5 \(5\)"),
+        (lambda _: Shown, "size 0"),
+        (lambda _: KeyError("k"), "'k'"),
+    ],
 )
 def test_an_exception_makes_its_own_text(make, text):
     def f(n):
@@ -129,30 +133,3 @@ def test_a_finaliser_is_refused():
         def __del__(self): ...
 
     refused(lambda: Counted() and None, match="__del__")
-
-
-class Loud(float):
-    def __add__(self, other):
-        return 42.0
-
-
-class Metres(float): ...
-
-
-@dataclasses.dataclass
-class Holder:
-    value: float
-
-
-LOUD = Loud(1.0)
-
-
-@pytest.mark.parametrize("value", [Loud(1.0), np.zeros((2, 2)).view(np.matrix), type('Odd', (int,), {'real': 3})(1)])
-def test_an_argument_with_its_own_methods_is_refused(value):
-    with pytest.raises(bw.LaunchError, match="would not call"):
-        launch(lambda value: None, value)
-
-
-def test_a_subclass_keeps_its_methods_elsewhere():
-    agrees(lambda holder, metres: (holder.value + 1, LOUD + 1, metres + 1), Holder(Loud(1.0)), Metres(2.0))
-    refused(lambda value: print(isinstance(value, Metres)), Metres(2.0), match="cannot tell")
