@@ -9,6 +9,8 @@ from bytewarp.errors import CompileError
 
 _FIRST_PTX = {75: 63, 80: 70, 86: 71, 87: 74, 88: 90, 89: 78, 90: 78, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
 """The PTX version that introduced each architecture."""
+_INTEGRATED = 121
+"""It has the instructions of sm_120, and only needs a newer driver."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,29 @@ class Architecture:
     specific: bool = False
     """The code runs on this architecture alone."""
     ptx: int = 0
+    stands_for: int = 0
+    """If not 0, the unknown architecture on which the code will run."""
 
     @classmethod
     def parse(cls, name: str) -> Architecture:
-        """Read a name such as "sm_90a". An architecture that is newer than all known ones runs their PTX."""
+        """Read a name such as "sm_90a". An unknown architecture runs the PTX of the nearest known one below it."""
         match = re.fullmatch(r"sm_([0-9]{2,3})(a?)", name) if isinstance(name, str) else None
         sm = int(match[1]) if match else 0
-        if sm > max(_FIRST_PTX):
-            return cls(120, False, _FIRST_PTX[120])
-        if match is None or sm not in _FIRST_PTX or (match[2] and sm < 90):
+        if match is None or sm < min(_FIRST_PTX) or (match[2] and sm < 90):
             known = ", ".join(f"sm_{sm}" for sm in _FIRST_PTX)
             raise CompileError(f"{name!r} is not a supported architecture", f"choose one of {known}")
+        if sm not in _FIRST_PTX:
+            nearest = max(known for known in _FIRST_PTX if known < sm and known != _INTEGRATED)
+            return cls(nearest, False, _FIRST_PTX[nearest], stands_for=sm)
         return cls(sm, bool(match[2]), max(_FIRST_PTX[sm], 80 if match[2] else 0))
 
     def granting(self, needs: Needs) -> Architecture:
         """Return this architecture with the PTX version and the specific form that `needs` asks for."""
+        if needs.only and self.stands_for:
+            cause = f"the kernel needs {needs}, compiling for sm_{self.stands_for}"
+            raise CompileError(cause, "compile for an architecture that has it")
         specific = self.specific or bool(needs.only)
-        return Architecture(self.sm, specific, max(self.ptx, needs.ptx, 80 if specific else 0))
+        return Architecture(self.sm, specific, max(self.ptx, needs.ptx, 80 if specific else 0), self.stands_for)
 
     @property
     def shared_limit(self) -> int:

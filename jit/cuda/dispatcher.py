@@ -21,7 +21,7 @@ from bytewarp.cuda.overloads import Overload, Overloads, example
 from bytewarp.cuda.semantics import signatures
 from bytewarp.cuda.semantics.rules import NumbaRules
 from bytewarp.errors import CompileError, KernelError
-from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.lowering.options import CompileOptions
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract
@@ -45,6 +45,14 @@ def jit(func_or_sig: Any = None, device: bool = False, inline: Any = "never", **
     listed = func_or_sig if isinstance(func_or_sig, list) else [] if func_or_sig is None else [func_or_sig]
     declared = tuple(map(types.as_signature, listed))
     return lambda function: Dispatcher(function, declared, options)
+
+
+class _CheckedOnCpu(Options):
+    """Checks indices on the CPU, as Numba's simulator does, since a stray write there would corrupt the process."""
+
+    def for_compiler(self, target: str, arch: str, small_grid: bool) -> CompileOptions:
+        checked = dataclasses.replace(self, boundscheck=self.boundscheck or target == "cpu")
+        return Options.for_compiler(checked, target, arch, small_grid)
 
 
 class _Call(Primitive):
@@ -125,7 +133,7 @@ class Dispatcher:
         max_threads, min_blocks, *_ = (*bounds, None) if isinstance(bounds, tuple) else (bounds, None)
         options = {
             "rules": NumbaRules(self._fastmath, self._debug),
-            "passes": (unite_shared_arrays, *DEFAULT_PASSES),
+            "transforms": (unite_shared_arrays,),
             "boundscheck": bool(given("boundscheck") or self._debug or os.environ.get("NUMBA_BOUNDSCHECK") == "1"),
             "opt": 1 if given("opt") is False else 3,
             "lineinfo": bool(given("lineinfo") or self._debug),
@@ -133,7 +141,8 @@ class Dispatcher:
             "max_threads": max_threads,
             "min_blocks": min_blocks,
         }
-        return Kernel(_converting(self) if self._declared or self._link else self.py_func, Options().updated(options))
+        defaults = Options() if given("boundscheck") is False else _CheckedOnCpu()
+        return Kernel(_converting(self) if self._declared or self._link else self.py_func, defaults.updated(options))
 
     def __getitem__(self, configuration: Any) -> Launch:
         """Take `[blocks, threads, stream, shared_bytes]`, of which the last two are optional."""

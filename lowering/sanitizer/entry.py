@@ -23,11 +23,11 @@ _Observer = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 
 
 class _Launch:
-    def __init__(self, block: int, token: int) -> None:
+    def __init__(self, block: int, token: int, safe: bool) -> None:
         self._block = (ctypes.c_char * status.SIZE).from_address(block)
         self._token = token
         self._has_failed = functools.partial(status.has_failed, memoryview(self._block).cast("B"))
-        self.monitor: Monitor | None = Monitor(self._has_failed)
+        self.monitor: Monitor | None = Monitor(self._has_failed, may_read_zeros=safe)
 
     def observe(self, event: int, site: int, thread: int, address: int, number: int) -> None:
         monitor = self.monitor
@@ -69,7 +69,7 @@ class Sanitized:
             together = launch[7] or "cooperative" in compiled.traits
             units = 1 if together else math.prod(launch[:3]) // math.prod(compiled.cluster or ())
             block, token = (ctypes.c_uint64.from_address(parameters + it.offset).value for it in compiled.slots[-2:])
-            run = running.launch = _Launch(block, token)
+            run = running.launch = _Launch(block, token, compiled.details["safe"])
             _Entry(native.address)(parameters, launch, 0, units)
             if run.monitor is not None and run.monitor.unwritten is not None:
                 run.report(run.monitor.unwritten)

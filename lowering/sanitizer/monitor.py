@@ -43,7 +43,8 @@ class _Memory:
 class Monitor:
     """`handlers[event](site, thread, address, number)` raises `Fault` for a race or a divergent barrier."""
 
-    def __init__(self, has_failed: Callable[[], bool]) -> None:
+    def __init__(self, has_failed: Callable[[], bool], may_read_zeros: bool) -> None:
+        self._may_read_zeros = may_read_zeros
         self._has_failed = has_failed
         self.threads: dict[int, Thread] = {}
         self.unwritten: Fault | None = None
@@ -80,7 +81,7 @@ class Monitor:
         if address not in self._shared_addresses:
             self._global.shadow.access(thread, site, address, size, writes, kind)
         elif not self._shared.shadow.access(thread, site, address, size, writes, kind and ATOMIC) and reads:
-            if self.unwritten is None and not self._has_failed():
+            if self.unwritten is None and not (self._may_read_zeros or self._has_failed()):
                 self.unwritten = Fault(site + ALONE, thread)
 
     def _read(self, site: int, thread: Thread, address: int, size: int) -> None:

@@ -36,8 +36,7 @@ class CpuFunction(Function):
         address: int,
         owner: object = None,
         *,
-        worker_code: Any = None,
-        crew_code: WorkerCode | None = None,
+        worker_code: WorkerCode,
         abort_address: int = 0,
         shared_bytes: int = 0,
         max_threads: int = 1024,
@@ -47,7 +46,7 @@ class CpuFunction(Function):
         self.resources = Resources(0, shared_bytes, 0, 0, max_threads)
         self._owner = owner
         abort = ctypes.c_uint32.from_address(abort_address) if abort_address else ctypes.c_uint32()
-        self._runner = Runner(address, abort, loops, worker_code or crew_code)
+        self._runner = Runner(address, abort, loops, worker_code)
 
     def occupancy(self, block: Any, shared_bytes: int = 0) -> int:
         threads = math.prod(as_triple(block, "block"))

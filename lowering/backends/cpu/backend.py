@@ -40,7 +40,7 @@ class CpuBackend:
         program.has_status = True
         module = program.module
         for function in module.functions.values():
-            prepare_loops(function, can_suspend=function is module.kernel)
+            prepare_loops(function, is_kernel=function is module.kernel)
             for operation in function.operations() if function is not module.kernel else ():
                 if operation.opcode is suspend:
                     cause = "on the CPU, a recursive function cannot wait for other threads"
@@ -52,6 +52,7 @@ class CpuBackend:
         # Without "loops", the time of a launch hardly depends on its data.
         loops = scheduled or any(operation.opcode in (INTERRUPT, ops.CALL) for operation in module.kernel.operations())
         details = {"kernel_bytes": len(code), "loops": loops, "sanitized": program.options.sanitize}
+        details["safe"] = program.options.safe
         if scheduled:
             with program.timing("scheduler"):
                 code += _scheduler_code()

@@ -1,4 +1,4 @@
-"""Finds the guards and bounds checks that hold for a whole row of threads if they hold at its two ends.
+"""Finds the guards and checks that hold for a whole row of threads if they hold at its two ends.
 
 Such a comparison is between linear functions of the thread's x. A row in which all of them go the usual way can run a
 copy of the kernel that has none of them, and that is a loop which LLVM can vectorise.
@@ -11,18 +11,12 @@ from typing import NamedTuple
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Operation, Value
+from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Opcode, Operation, Value
 from bytewarp.tracer.types import BOOL
 
 _POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
 _MOST_OPERATIONS = 400
 """A larger kernel would take long to compile twice, and spends little of its time on guards."""
-
-
-class _Linear(NamedTuple):
-    bits: int
-    """Its mathematical value fits a signed integer of this width, even where its own type would wrap."""
-    varies: bool
 
 
 class Interior(NamedTuple):
@@ -44,7 +38,10 @@ def find_interior(function: Function) -> Interior | None:
     def expect(condition: Value, outcome: bool) -> None:
         if (source := sources.get(condition)) is None:
             return
-        if source.opcode in (ops.LESS, ops.LESS_EQUAL) and all(value in linear for value in source.operands):
+        if source.opcode is ops.FITS:
+            if outcome and _is_linear(ops.OVERFLOWING[source.attributes["of"]], source.operands, linear):
+                outcomes[source] = True
+        elif source.opcode in (ops.LESS, ops.LESS_EQUAL) and all(value in linear for value in source.operands):
             outcomes.setdefault(source, outcome)
         for part, wanted in implied(source, outcome):
             expect(part, wanted)
@@ -59,7 +56,7 @@ def find_interior(function: Function) -> Interior | None:
             # Where both ways do work, several conditions joined by `and` tend to guard the faster one.
             if first != second or (first and condition in sources and implied(sources[condition], True)):
                 expect(condition, first)
-    varies = any(linear[value].varies for comparison in outcomes for value in comparison.operands)
+    varies = any(linear[value] for comparison in outcomes for value in comparison.operands)
     return Interior(outcomes, sources) if varies else None
 
 
@@ -72,27 +69,26 @@ def _can_vectorise(operation: Operation) -> bool:
     return operation.opcode in ops.TERMINATORS or Effect.ORDER not in operation.opcode.effects
 
 
-def _linear_values(function: Function, operations: list[Operation]) -> dict[Value, _Linear]:
-    linear = {value: _Linear(value.type.bits, False) for value in function.parameters if value.type.kind == "signed"}
+def _linear_values(function: Function, operations: list[Operation]) -> dict[Value, bool]:
+    """Return the integers that are linear in the thread's x unless they wrap, each with whether it varies with x."""
+    linear = {value: False for value in function.parameters if value.type.kind == "signed"}
     for operation in operations:
         for value in operation.operands:
             if isinstance(value, Constant) and value.type.is_integer and abs(value.value) < 1 << 63:
-                linear[value] = _Linear(value.value.bit_length() + 1, False)
-        opcode, parts = operation.opcode, [linear[value] for value in operation.operands if value in linear]
-        if len(parts) < len(operation.operands) or not (operation.results and operation.results[0].type.is_integer):
+                linear[value] = False
+        if not (operation.results and operation.results[0].type.is_integer):
             continue
-        varying = sum(part.varies for part in parts)
-        if isinstance(opcode, Intrinsic) and opcode.name in _POSITIONS:
-            found = _Linear(min(operation.result.type.bits, 43), reads_x(operation))
-        elif opcode in (ops.ADD, ops.SUBTRACT, ops.CONVERT):
-            found = _Linear(max(part.bits for part in parts) + len(parts) - 1, varying > 0)
-        elif opcode is ops.MULTIPLY and varying < 2:
-            found = _Linear(sum(part.bits for part in parts), varying > 0)
-        else:
-            continue
-        if found.bits <= 64:
-            linear[operation.result] = found
+        if isinstance(operation.opcode, Intrinsic) and operation.opcode.name in _POSITIONS:
+            linear[operation.result] = reads_x(operation)
+        elif _is_linear(operation.opcode, operation.operands, linear):
+            linear[operation.result] = any(linear[value] for value in operation.operands)
     return linear
+
+
+def _is_linear(opcode: Opcode, operands: list[Value], linear: dict[Value, bool]) -> bool:
+    if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.CONVERT) or any(it not in linear for it in operands):
+        return False
+    return opcode is not ops.MULTIPLY or not all(linear[value] for value in operands)
 
 
 def implied(source: Operation, outcome: bool) -> list[tuple[Value, bool]]:

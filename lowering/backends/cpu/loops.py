@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bytewarp.lowering.analysis.variance import varying_values
 from bytewarp.lowering.backends.cpu.interior import implied
 from bytewarp.lowering.backends.cpu.records import Reason, Spin
 from bytewarp.lowering.intrinsic import Intrinsic
@@ -15,11 +16,16 @@ INTERRUPT = Opcode("cpu_interrupt", Effect.ORDER, doc="Ends the thread if the ho
 MARK_SPIN = Opcode("cpu_mark_spin", Effect.ORDER, doc="Tells the scheduler that a spin loop begins or ends.")
 
 _SHORT = 256
-"""A loop with at most this many rounds is left alone, so that LLVM can unroll it and vectorise the threads."""
+"""A loop with at most this many iterations is left alone, so that LLVM can unroll it and vectorise the threads."""
+_SHORT_NEST = 16 * _SHORT
+"""Likewise for a nest of such loops, counting the iterations of the innermost."""
 
 
-def prepare_loops(function: Function, can_suspend: bool) -> None:
+def prepare_loops(function: Function, is_kernel: bool) -> None:
     """Put a suspension or an `INTERRUPT` on each back edge that needs one, and mark the bounds of spin loops."""
+    if not is_kernel:  # Recursion can go on for as long as any loop.
+        start = function.blocks[0].operations
+        start.insert(0, Operation(INTERRUPT, [], location=start[0].location))
     flow = Flow(function)
     loops = flow.loops()
     if not loops:
@@ -28,25 +34,24 @@ def prepare_loops(function: Function, can_suspend: bool) -> None:
     used.update(value for block in flow.blocks for edge in block.terminator.edges for value in edge.arguments)
     operations = {header: [it for block in body for it in block.operations] for header, body in loops.items()}
     waits = {
-        header: [it for it in operations[header] if can_suspend and _may_wait(it) and used.intersection(it.results)]
+        header: [it for it in operations[header] if is_kernel and _may_wait(it) and used.intersection(it.results)]
         for header in loops
     }
     giving_way = [header for header in loops if waits[header] or any(it.opcode is suspend for it in operations[header])]
     spinning = _spin_loops(flow, {header: loops[header] for header in giving_way})
     additions = []
-    counters: set[Value] = set()
-    for header, body in loops.items():
-        counters |= (own_counters := _short_counters(flow, body, counters))
+    short = _short_loops(flow, loops)
+    for header in loops:
         for operation in operations[header] if header in spinning else ():
             if operation.opcode is suspend and operation.attributes["reason"] == Reason.PAUSE:
                 operation.attributes = {"reason": Reason.SPIN}
         for source, edge in flow.back_edges(header):
-            if any(_ends_the_turn(operation) for operation in source.operations):
+            if any(_yields(operation) for operation in source.operations):
                 continue
             if waits[header]:
                 reason = Reason.SPIN if header in spinning else Reason.PAUSE
                 additions.append((edge, Operation(suspend, [], [], {"reason": reason}, waits[header][0].location)))
-            elif not own_counters:
+            elif header not in short:
                 additions.append((edge, Operation(INTERRUPT, [], location=source.terminator.location)))
     entries, exits = [], []
     for header in spinning:
@@ -68,7 +73,7 @@ def _may_wait(operation: Operation) -> bool:
     return isinstance(operation.opcode, Intrinsic) and "waits" in operation.opcode.traits
 
 
-def _ends_the_turn(operation: Operation) -> bool:
+def _yields(operation: Operation) -> bool:
     return operation.opcode is suspend and operation.attributes["reason"] != Reason.WARP
 
 
@@ -80,11 +85,17 @@ def _spin_loops(flow: Flow, loops: dict[Block, list[Block]]) -> list[Block]:
             requests.add(operation.result)
         elif operation.opcode is ops.OFFSET and operation.operands[0] in requests:
             requests.add(operation.result)
-    steady = {
-        header: all(edge.arguments == header.parameters for _, edge in flow.back_edges(header))
-        and all(_is_steady(operation, requests) for block in body for operation in block.operations)
-        for header, body in loops.items()
-    }
+
+    def changes_nothing(body: list[Block]) -> bool:
+        """It may count its iterations, as long as the count decides nothing and reaches no memory."""
+        varying = varying_values(flow, body, lambda _: True)
+        operations = [operation for block in body for operation in block.operations]
+        acting = (it for it in operations if it.opcode.effects and it.opcode not in (ops.CHECK, ops.ASSUME))
+        return all(_is_steady(it, requests) for it in operations) and all(
+            varying.isdisjoint(it.operands) for it in acting
+        )
+
+    steady = {header: changes_nothing(body) for header, body in loops.items()}
     return [header for header, body in loops.items() if all(steady.get(block, True) for block in body)]
 
 
@@ -98,8 +109,27 @@ def _is_steady(operation: Operation, requests: set[Value]) -> bool:
     return harmless or operation.opcode in (*ops.TERMINATORS, POLL) or bool(operation.attributes.get("steady"))
 
 
-def _short_counters(flow: Flow, body: list[Block], known: set[Value]) -> set[Value]:
-    """Return the counters that every round tests, and that go up from a small or `known` start to a small constant."""
+def _short_loops(flow: Flow, loops: dict[Block, list[Block]]) -> set[Block]:
+    """Return the headers of the loops that soon end, apart from time spent in inner loops that can be interrupted."""
+    counters: dict[Value, int] = {}
+    trip_counts = {}
+    for header, body in loops.items():
+        if own := _short_counters(flow, body, counters):
+            counters |= own
+            trip_counts[header] = min(own.values())
+    nests: dict[Block, int] = {}
+    for header in reversed(trip_counts):
+        iterations = trip_counts[header] * max(nests.get(block, 1) for block in loops[header])
+        if iterations <= _SHORT_NEST:
+            nests[header] = iterations
+    return set(nests)
+
+
+def _short_counters(flow: Flow, body: list[Block], known: dict[Value, int]) -> dict[Value, int]:
+    """Return the counters that every iteration tests, and that go up from a small or `known` start to a small constant.
+
+    Each comes with about how many values it takes.
+    """
     header = body[0]
     made = {result: operation for block in body for operation in block.operations for result in operation.results}
 
@@ -134,7 +164,7 @@ def _short_counters(flow: Flow, body: list[Block], known: set[Value]) -> set[Val
         and block.successors[1] not in body
         and all(flow.dominates(block, source) for source, _ in flow.back_edges(header))
     ]
-    counters = set()
+    counters = {}
     while conditions:
         condition, outcome = conditions.pop()
         if (test := made.get(condition)) is None:
@@ -143,7 +173,9 @@ def _short_counters(flow: Flow, body: list[Block], known: set[Value]) -> set[Val
         if outcome and test.opcode in (ops.LESS, ops.LESS_EQUAL) and (bound := small(test.operands[1])) is not None:
             counter, amount = split(test.operands[0])
             if counter in header.parameters and goes_up(counter, bound - amount + (test.opcode is ops.LESS_EQUAL)):
-                counters.add(counter)
+                index = header.parameters.index(counter)
+                starts = (edge.arguments[index] for source, edge in flow.incoming[header] if source not in body)
+                counters[counter] = max(bound - min(small(start) or 0 for start in starts), 1)
     return counters
 
 

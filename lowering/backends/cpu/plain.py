@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 
+from bytewarp.lowering.analysis.aliasing import alias_attributes
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuEmitter
 from bytewarp.lowering.backends.cpu.interior import Interior, find_interior
 from bytewarp.lowering.backends.cpu.records import Block, Thread
@@ -34,10 +35,8 @@ class PlainEmitter(CpuEmitter):
 
         # A function of its own, because only a parameter can be marked `noalias`.
         parameters = [self.fresh(parameter.type) for parameter in self.program.parameters]
-        declared = [
-            f"{value.type} {'noalias ' * (parameter.exclusive and parameter.type.is_pointer)}{value.name}"
-            for value, parameter in zip(parameters, self.program.parameters, strict=True)
-        ]
+        aliasing = alias_attributes(self.program.module, self.program.written)
+        declared = [f"{it.type} {aliasing.get(position, '')} {it.name}" for position, it in enumerate(parameters)]
         listed = ", ".join((*declared, *map(str, ENTRY_PARAMETERS[1:])))
         with self.define("run_blocks", f"internal void @run_blocks({listed}) noinline nounwind"):
             self._emit_blocks(function, parameters, *ENTRY_PARAMETERS[1:])
@@ -119,14 +118,18 @@ class PlainEmitter(CpuEmitter):
                 return self.cast("sext", self.values[value], "i64")
             result, *others = map(exact, source.operands)
             if others:
+                conditions.append(self.fits(_INSTRUCTIONS[source.opcode], result, others[0]))
                 result = self.binary(_INSTRUCTIONS[source.opcode], result, others[0])
             conditions.append(self.compare("sge", result, value.type.minimum))
             conditions.append(self.compare("sle", result, min(value.type.maximum, I64.maximum)))
             return result
 
         for comparison, outcome in interior.outcomes.items():
-            predicate = _PREDICATES[comparison.opcode][outcome]
-            conditions.append(self.compare(predicate, *map(exact, comparison.operands)))
+            left, right = map(exact, comparison.operands)
+            if comparison.opcode is ops.FITS:
+                conditions.append(self.fits(_INSTRUCTIONS[ops.OVERFLOWING[comparison.attributes["of"]]], left, right))
+            else:
+                conditions.append(self.compare(_PREDICATES[comparison.opcode][outcome], left, right))
         return functools.reduce(functools.partial(self.binary, "and"), conditions)
 
     def emit_operation(self, operation: Operation) -> None:

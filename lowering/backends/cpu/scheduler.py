@@ -57,6 +57,7 @@ def run_units(plan_address: Any, parameters: Any, launch_address: Any, abort: An
             place_block(plan, launch, block, unit * blocks + index, cluster_size)
             block[Block.ABORT] = abort
             block[Block.SHARED] = shared + index * shared_stride
+            call_library("memset", block[Block.SHARED], 0, shared_bytes)
             block[Block.CLUSTER_SHARED] = block[Block.SHARED] - block[Block.CLUSTER_RANK] * shared_stride
             block[Block.FIRST] = records
             block[Block.WARPS] = records + index * stride + plan[Plan.BLOCK_BYTES]

@@ -14,6 +14,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
+from bytewarp.tracer.semantics.conversion import to_element
 from bytewarp.tracer.types import U32, U64, Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Complex, NumberType, Scalar, Tuple
 
@@ -35,12 +36,6 @@ def element_type(context: Context, array: Array, what: str) -> NumberType:
     if element is None:
         raise CompileError(f"{what} needs an array of numbers, not {context.describe(array)}", "select one field")
     return element
-
-
-def parts_of(context: Context, value: Abstract, element: NumberType) -> list[Value]:
-    """Convert a number as assignment to an array does, and return its real and perhaps its imaginary part."""
-    parts = [context.attribute(value, name) for name in ("real", "imag")] if element.complex else [value]
-    return [context.scalar(part, element.type) for part in parts]
 
 
 def _runs(context: Context, array: Array, index: Abstract, count: int, element: NumberType, write: bool) -> list[_Run]:
@@ -141,7 +136,7 @@ def store(context: Context, array: Abstract, index: Abstract, values: Abstract, 
         raise CompileError("store needs at least one value")
     hint = _hint(context, cache, _STORE_HINTS, target, element.type)
     opcode, attributes = (store, {"hint": hint}) if hint else (ops.STORE, {})
-    parts = [part for item in items for part in parts_of(context, item, element)]
+    parts = [part for item in items for part in to_element(context, item, element)]
     for number, run in enumerate(_runs(context, target, index, len(items), element, write=True)):
         stored = parts[number * run.length : (number + 1) * run.length]
         context.emit(opcode, [run.pointer, *stored], [], alignment=run.alignment, **attributes)

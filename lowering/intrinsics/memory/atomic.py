@@ -14,13 +14,14 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
 from bytewarp.lowering.intrinsic import Effect, Intrinsic, intrinsic
 from bytewarp.lowering.intrinsics.arguments import SCOPES, bits_of, choice, example, reinterpret
-from bytewarp.lowering.intrinsics.memory.access import element_type, parts_of
+from bytewarp.lowering.intrinsics.memory.access import element_type
 from bytewarp.lowering.intrinsics.memory.ordering import ORDERS, needs_of_scope
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
+from bytewarp.tracer.semantics.conversion import to_element
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Complex, NumberType, Scalar, Static
 
@@ -120,7 +121,7 @@ def store(
 ) -> None:
     """Write `array[index]` in one piece. The order cannot acquire."""
     place = _place(context, "store", (array, index, order, scope), orders=("relaxed", "release", "seq_cst"))
-    context.emit(store, [place.pointer, context.scalar(value, place.element.type)], **place.attributes)
+    context.emit(store, [place.pointer, *to_element(context, value, place.element)], **place.attributes)
 
 
 store.example = example(lambda x: store(x, 0, 1, "release"))
@@ -152,7 +153,8 @@ def compare_and_swap(
     place = _place(context, "compare_and_swap", (array, index, order, scope))
     type = place.element.type
     raw = types.integer(type.bits, False)
-    operands = [place.pointer, *(reinterpret(context, context.scalar(it, type), raw) for it in (expected, value))]
+    numbers = context.scalar(expected, type), *to_element(context, value, place.element)
+    operands = [place.pointer, *(reinterpret(context, number, raw) for number in numbers)]
     (old,) = context.emit(compare_and_swap, operands, [raw], **place.attributes, steady=True)
     return Scalar(reinterpret(context, old, type))
 
@@ -232,7 +234,7 @@ def _declare(name: str, row: _Operation) -> Intrinsic:
         scope: Any = "device",
     ) -> Abstract:
         pointer, element, attributes = _place(context, name, (array, index, order, scope), row.kinds)
-        parts = parts_of(context, value, element)
+        parts = to_element(context, value, element)
         if not element.complex:
             return change(context, pointer, parts[0], attributes)
         places = pointer, context.compute(ops.OFFSET, pointer, Constant(types.I64, 1), scale=element.type.size)

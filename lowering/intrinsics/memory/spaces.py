@@ -30,6 +30,11 @@ def _extents(context: Context, shape: Abstract) -> list[Abstract]:
     return context.unpack(shape) if isinstance(context.content(shape), Tuple | List) else [shape]
 
 
+def zeroed(context: Context) -> dict[str, Any]:
+    """Return the attributes that make an allocation start as zeros, if checks are on."""
+    return {"zeroed": True} if context.options.boundscheck else {}
+
+
 def _allocate(
     context: Context, opcode: Opcode, space: Type, shape: Abstract, dtype: Abstract, alignment: int, hint: str
 ) -> Array:
@@ -39,12 +44,13 @@ def _allocate(
     size = math.prod(extents) * element.itemsize
     if size > _LOCAL_LIMIT:
         raise CompileError(f"a {space.space} array cannot hold {size} bytes", "pass an array as an argument instead")
-    return Array.contiguous(context.emit(opcode, [], [space], size=size, alignment=alignment)[0], extents, element)
+    (pointer,) = context.emit(opcode, [], [space], size=size, alignment=alignment, **zeroed(context))
+    return Array.contiguous(pointer, extents, element)
 
 
 @Primitive
 def shared(context: Context, shape: Abstract, dtype: Abstract, alignment: Any = 16) -> Array:
-    """Return an array that the threads of a block share. It starts with arbitrary contents.
+    """Return an array that the threads of a block share. It starts as zeros, or with `boundscheck=False` as anything.
 
     The shape must be known at compile time. Each call names its own memory, which a loop reuses.
     """
@@ -55,7 +61,7 @@ def shared(context: Context, shape: Abstract, dtype: Abstract, alignment: Any = 
 
 @Primitive
 def local(context: Context, shape: Abstract, dtype: Abstract) -> Array:
-    """Return an array of the thread's own, with arbitrary contents.
+    """Return an array of the thread's own. It starts as zeros, or with `boundscheck=False` as anything.
 
     The shape must be known at compile time. If every index is too, the array lives in registers.
     """
@@ -63,7 +69,8 @@ def local(context: Context, shape: Abstract, dtype: Abstract) -> Array:
     return _allocate(context, ops.LOCAL, types.LOCAL, shape, dtype, 16, hint)
 
 
-def _dynamic_bytes(emitter: Any, _: Operation) -> Operand:
+def dynamic_bytes(emitter: Any, _: Operation) -> Operand:
+    """Emit the GPU's count of the bytes of shared memory that the launch asked for."""
     (size,) = emitter.asm("mov.u32 $size, %dynamic_smem_size;", {"size": I32})
     asked: Operand = emitter.binary("sub", size, emitter.extra_shared_bytes)
     return asked
@@ -72,7 +79,7 @@ def _dynamic_bytes(emitter: Any, _: Operation) -> Operand:
 @intrinsic(
     bounds=(0, 1 << 18),
     traits={"scheduled"},
-    nvptx=_dynamic_bytes,
+    nvptx=dynamic_bytes,
     cpu=lambda emitter, _: emitter.field("block", Block.DYNAMIC_BYTES, I32),
     example=example(lambda _: len(dynamic_shared(np.int32))),
 )
@@ -88,7 +95,8 @@ def _room(left: int, size: int, extents: tuple[int, ...]) -> int:
 def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset: Any = 0) -> Array:
     """Return the shared memory that the launch asked for, from `offset` bytes on. It may exceed 48 KB.
 
-    Without a shape, the array is 1-D and takes all that is left. Every call views the same memory.
+    Without a shape, the array is 1-D and takes all that is left. Every call views the same memory, which starts
+    as that of `shared` does.
     """
     element = context.dtype(dtype)
     alignment = natural_alignment(element)
@@ -115,7 +123,7 @@ def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset
         raise CompileError(message)
     context.check(aligned, ValueError, message + ", not {}", start, kind="alignment")
 
-    (base,) = context.emit(dynamic_shared, [], [types.SHARED])
+    (base,) = context.emit(dynamic_shared, [], [types.SHARED], **zeroed(context))
     first = context.compute(ops.OFFSET, base, start, scale=1)
     return Array.of(first, extents, strides, Layout(element, element.itemsize, alignment))
 

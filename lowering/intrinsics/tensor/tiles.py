@@ -16,6 +16,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.arguments import choice
+from bytewarp.lowering.intrinsics.memory.spaces import zeroed
 from bytewarp.lowering.intrinsics.tensor.arguments import (
     advance,
     bounded,
@@ -266,7 +267,7 @@ def lay_out(type: Type, shape: tuple[int, ...], swizzle: int | None) -> Geometry
 
 @Primitive
 def shared_tile(context: Context, shape: Abstract, dtype: Abstract, swizzle: Any = None) -> Annotated[Abstract, "Tile"]:
-    """Return a `Tile` of uninitialised shared memory, one for each block.
+    """Return a `Tile` of shared memory, one for each block. It starts as an array of `shared` does.
 
     With no swizzle it is a plain C-ordered array. A swizzle of 32, 64 or 128 bytes spreads the rows over the banks;
     16 gives the tensor cores' unpermuted layout.
@@ -277,7 +278,7 @@ def shared_tile(context: Context, shape: Abstract, dtype: Abstract, swizzle: Any
     type = element_type(context.dtype(dtype), "a tile")
     geometry = lay_out(type, tuple(map(int, extents)), choice(context, swizzle, "the swizzle", SWIZZLES))
     size = math.prod(geometry.shape) * type.size
-    (pointer,) = context.emit(ops.SHARED, [], [SHARED], size=size, alignment=geometry.alignment)
+    (pointer,) = context.emit(ops.SHARED, [], [SHARED], size=size, alignment=geometry.alignment, **zeroed(context))
     return View(pointer, geometry).abstract()
 
 

@@ -11,7 +11,7 @@ import bytewarp as bw
 from bytewarp.lowering.architecture import Architecture
 from bytewarp.lowering.intrinsics import EXPORTS, reference
 
-ARCHITECTURES = ("sm_80", "sm_90a", "sm_100a", "sm_120")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90a", "sm_100a", "sm_120")
 DECLARATIONS = reference.declarations()
 PAGE = Path(__file__).parents[3] / "docs" / "intrinsics-reference.md"
 
