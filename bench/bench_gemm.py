@@ -94,6 +94,7 @@ def bench_epilogue(compare, form):
     out = machine.empty((n, n), "bfloat16")
     gelu = functools.partial(torch.nn.functional.gelu, approximate="tanh" if form == "tanh" else "none")
 
+    @bw.fastmath
     def bias_and_gelu(total, row, column):
         x = total + bias[column]
         if form == "tanh":

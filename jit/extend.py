@@ -1,4 +1,4 @@
-"""What a pass, an intrinsic, a taught function or a back end needs of the compiler."""
+"""What a pass, a transform, an intrinsic, a taught function or a back end needs of the compiler."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ from bytewarp.tracer.mir.ir import Constant, Module, Operation, Value
 from bytewarp.tracer.mir.parser import parse_module
 from bytewarp.tracer.mir.printer import format_module
 from bytewarp.tracer.overloads import teach
-from bytewarp.tracer.values.abstract import Scalar
+from bytewarp.tracer.values.abstract import Array, Scalar
 
 __all__ = [
     "Constant", "Cursor", "Module", "Operation", "Value", "format_module", "ops", "parse_module", "rewrite", "types",
     "fuse_multiply_add", "remove_dead_code",
     "request_alignment", "request_gradient", "request_scratch", "request_tensor_map", "request_value",
-    "Context", "Effect", "Expansion", "Needs", "Scalar", "intrinsic", "teach",
+    "Array", "Context", "Effect", "Expansion", "Needs", "Scalar", "intrinsic", "teach",
     "Artifact", "Backend", "Program", "find_backend", "register_backend",
 ]  # fmt: skip
 

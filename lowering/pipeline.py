@@ -14,11 +14,13 @@ from bytewarp.lowering.backends.protocol import Program, find_backend
 from bytewarp.lowering.compiled import Compiled, lay_out
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.options import CompileOptions, Pass
-from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.lowering.passes import DEFAULT_PASSES, batch_loops
+from bytewarp.lowering.passes.accuracy import choose_accuracy
 from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.passes.overflow import lower_overflow
+from bytewarp.lowering.passes.polling import make_polling_atomic
 from bytewarp.lowering.passes.waits import poll_in_waits
 from bytewarp.lowering.requests import apply_requests, parameters_kept
 from bytewarp.lowering.safety.contracts import apply_shapes
@@ -97,6 +99,10 @@ def _probe_intrinsics(program: Program) -> None:
         probes.probe_intrinsics(program)
 
 
+def _choose_accuracy(program: Program) -> None:
+    choose_accuracy(program.module, program.options.trace.target)
+
+
 def _expand(program: Program) -> None:
     options = program.options
     backend = find_backend(options.backend, options.trace.target)
@@ -116,6 +122,13 @@ def _probe_accesses(program: Program) -> None:
         probes.probe_expanded(program)
 
 
+def _clear_arrays(program: Program) -> None:
+    if any(operation.attributes.get("zeroed") for operation in _operations(program.module)):
+        from bytewarp.lowering.passes.clearing import clear_arrays  # Slow to import.
+
+        clear_arrays(program)
+
+
 def _lower_additions(program: Program) -> None:
     """A user's pass may have added writes and intrinsics."""
     if any(item not in DEFAULT_PASSES for item in program.options.passes or ()):
@@ -123,6 +136,11 @@ def _lower_additions(program: Program) -> None:
         if program.options.trace.target != "cpu":
             _check_architecture(program)
         _expand(program)
+
+
+def _make_polling_atomic(program: Program) -> None:
+    if make_polling_atomic(program.module):
+        program.traits |= {"atomic", "waits"}
 
 
 def _prepare_failures(program: Program) -> None:
@@ -140,6 +158,7 @@ def _default_pass(item: Pass) -> Stage:
     return Stage(item.__name__, (_on_module(item),), required=False)
 
 
+_BATCHING = DEFAULT_PASSES.index(batch_loops)
 STAGES = (
     Stage("traced"),
     # Every later stage follows a value from the kernel's parameters to its uses, across what were calls.
@@ -148,12 +167,18 @@ STAGES = (
     Stage("analyses", (_apply_shapes, _prove_safety, _validate_intrinsics), shown=False),
     # Transforms see each intrinsic whole. They may add intrinsics and writes, so those are collected afterwards.
     Stage("transforms", (_run_transforms, _check_architecture, _find_written), shown=False),
+    # A transform sees a math function alone, and `expand` spells out its correction.
+    Stage("accuracy", (_choose_accuracy,), shown=False),
     # The sanitizer needs intrinsics whole, and then the accesses within them. Expansions read positions and compute
     # with ints too, so the launch's facts and the overflow checks come after them.
     Stage("expand", (_probe_intrinsics, _expand, _apply_launch_facts, _on_module(lower_overflow), _probe_accesses)),
-    *map(_default_pass, DEFAULT_PASSES),
+    *map(_default_pass, DEFAULT_PASSES[:_BATCHING]),
+    # Proving that an array is written before it is read needs loops that are simplified, but not batched.
+    # The sanitizer must not see its stores.
+    Stage("clear", (_clear_arrays,), shown=False),
+    *map(_default_pass, DEFAULT_PASSES[_BATCHING:]),
     # Only now is it known what was requested, and whether any check is left.
-    Stage("mir", (_lower_additions, apply_requests, _prepare_failures)),
+    Stage("mir", (_lower_additions, apply_requests, _make_polling_atomic, _prepare_failures)),
 )
 """All that happens to a module between the tracer and a back end, in order."""
 
@@ -186,8 +211,8 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
 
 
 def _schedule(passes: tuple[Pass, ...] | None) -> list[Stage]:
-    """Return the table, with a kernel's own list of passes in place of the optional stages."""
-    if passes is None:
+    """Return the table, with a kernel's own list of passes where the first optional stage is, and none of those."""
+    if passes in (None, DEFAULT_PASSES):
         return list(STAGES)
     stages = [stage for stage in STAGES if stage.required]
     first = next(index for index, stage in enumerate(STAGES) if not stage.required)

@@ -20,6 +20,7 @@ from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Entry, Heap, Reference
 
 _keys = itertools.count()
+_CONTRACTIBLE = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY)
 
 REQUEST = Opcode("request", Effect.ORDER, doc="Asks for the operand as a constant, if it is from 0 to `limit`.")
 """A marker that never leaves the tracer."""
@@ -74,6 +75,12 @@ class Context(abc.ABC):
     def compute(self, opcode: Opcode, *operands: Value, **attributes: Any) -> Value:
         """Append a core operation whose type follows from its operands."""
         type = types.BOOL if opcode in ops.COMPARISONS else operands[opcode is ops.SELECT].type
+        if type.is_float:
+            options = self.options
+            if opcode in _CONTRACTIBLE and (options.fastmath or options.rules.contracts):
+                attributes["contract"] = True
+            elif opcode is ops.MATH and options.fastmath:
+                attributes["approximate"] = True
         return self.emit(opcode, operands, [type], **attributes)[0]
 
     def check(

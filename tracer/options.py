@@ -17,3 +17,5 @@ class TraceOptions:
     small_grid: bool = True
     """Each axis of the launch has at most 2^31 - 1 threads."""
     rules: Rules = PYTHON
+    fastmath: bool = False
+    """Float products may be fused with sums, and math functions may be approximate."""

@@ -25,6 +25,7 @@ class OptionValues(TypedDict, total=False):
     """The options as a user writes them."""
 
     boundscheck: bool
+    fastmath: bool
     safe: bool
     shapes: Mapping[str, str]
     passes: Iterable[Pass] | None
@@ -48,6 +49,7 @@ class Options:
     """The options, checked. Those that `CompileOptions` also has are described there."""
 
     boundscheck: bool = True
+    fastmath: bool = False
     safe: bool = False
     shapes: Shapes = ()
     passes: tuple[Pass, ...] | None = None
@@ -102,7 +104,7 @@ class Options:
 
     def for_compiler(self, target: str, arch: str, small_grid: bool) -> CompileOptions:
         shared = {field.name for field in dataclasses.fields(CompileOptions)} & vars(self).keys()
-        trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules)
+        trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules, self.fastmath)
         values = {name: getattr(self, name) for name in shared}
         if os.environ.get(SANITIZE, "0") not in ("", "0"):
             values["sanitize" if target == "cpu" else "lineinfo"] = True

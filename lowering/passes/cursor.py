@@ -52,7 +52,12 @@ class Cursor:
         return self._replacements.get(value, value)
 
     def emit(self, opcode: Opcode, *operands: Value, type: Type | None = None, **attributes: Any) -> Value:
-        """Insert an operation with one result. Its type follows from a core operation's operands, unless given."""
+        """Insert an operation with one result. Its type follows from a core operation's operands, unless given.
+
+        A sum or a product may be fused if the operation at the cursor may.
+        """
+        if "contract" in self.operation.attributes and opcode in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY):
+            attributes["contract"] = True
         result = Value(type or (BOOL if opcode in ops.COMPARISONS else operands[opcode is ops.SELECT].type))
         self.insert(Operation(opcode, list(operands), [result], attributes, self.operation.location))
         return result

@@ -44,7 +44,7 @@ def test_the_examples(path):
 
 def test_the_switches_of_the_test_suite_reach_a_launch(other_pipeline):
     """A fused multiply-add keeps the bit that a product loses."""
-    kernel = storing(lambda x: x * x - 1)
+    kernel = storing(lambda x: x * x - 1, fastmath=True)
     assert (evaluate(kernel, 1 + 2**-30) == 2**-29) == ("passes" in other_pipeline)
 
 

@@ -1,9 +1,12 @@
-"""What a kernel can ask of the compiler: unrolled loops, compile-time assertions and checks."""
+"""What a kernel can ask of the compiler: unrolled loops, compile-time assertions, checks and fast math."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context, NeedsConstant
@@ -12,6 +15,9 @@ from bytewarp.tracer.library.iterables import new_range
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.values.abstract import Abstract, Range
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def unroll(*bounds: int) -> range:
@@ -30,15 +36,45 @@ def checked(function: Any, /, *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def fastmath(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Return a device function that is compiled as under `kernel(fastmath=True)`, with all that it calls.
+
+    The caller's own arithmetic still rounds as written. It serves as a decorator, and changes nothing on the host.
+    """
+    return functools.wraps(function)(_with_fastmath(function))
+
+
+@implements(fastmath)
+def _with_fastmath(function: Any) -> Any:
+    return lambda *arguments, **keywords: _call_fast(function, *arguments, **keywords)
+
+
+def _call_fast(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
+
+
+@contextlib.contextmanager
+def _options(context: Context, **changes: Any) -> Iterator[None]:
+    options = context.options
+    context.options = dataclasses.replace(options, **changes)
+    try:
+        yield
+    finally:
+        context.options = options
+
+
 @implements(checked)
 @Primitive
 def _checked(context: Context, function: Abstract, /, *arguments: Abstract) -> Abstract:
-    options = context.options
-    context.options = dataclasses.replace(options, boundscheck=True)
-    try:
+    with _options(context, boundscheck=True):
         return context.call(function, arguments)
-    finally:
-        context.options = options
+
+
+@implements(_call_fast)
+@Primitive
+def _fast(context: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    with _options(context, fastmath=True):
+        return context.call(function, arguments, keywords)
 
 
 @implements(unroll)

@@ -13,6 +13,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.exact_math import norm, two_sum
 from bytewarp.tracer.library.numeric import fused, operand
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.mir import operations as ops
@@ -24,7 +25,7 @@ from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.values.abstract import WEAK_FLOAT, Abstract, Array, NumberType, Static, lift
 
 _SINGLE = NumberType(types.F32)
-_MOST_PIECES = 128
+_MAX_PIECES = 128
 
 
 @Primitive
@@ -137,7 +138,7 @@ def _hypot(*coordinates: Any) -> Any:
     total = abs(values[0])
     for value in values[1:-1]:
         total = c_math("hypot", total, value)
-    return total
+    return norm(total, *values[:-1]) if len(coordinates) > 2 else total
 
 
 @_math("nextafter")
@@ -196,31 +197,25 @@ def _scratch(context: Context, count: Any) -> Abstract:
 @_math("fsum")
 def _exact_sum(iterable: Any, /) -> float:
     """Keep the sum as floats that share no bits, in rising order, and round once at the end."""
-    pieces, count, special = _scratch(_MOST_PIECES), 0, 0.0
+    pieces, count, special = _scratch(_MAX_PIECES), 0, 0.0
     for item in iterable:
         carry, kept = float(item), 0
         if not math.isfinite(carry):
             special += carry
             continue
         for piece in pieces[:count]:
-            carry, lost = _two_sum(carry, float(piece))
+            carry, lost = two_sum(carry, float(piece))
             if lost:
                 pieces[kept], kept = lost, kept + 1
         pieces[kept], count = carry, kept + 1
     total = lost = 0.0
     while count and not lost:
         count -= 1
-        total, lost = _two_sum(total, float(pieces[count]))
+        total, lost = two_sum(total, float(pieces[count]))
     # What was lost may be exactly half a unit; the next piece then says which way the tie goes.
     if count and (lost < 0) == (pieces[count - 1] < 0) and (total + 2 * lost) - total == 2 * lost:
         total += 2 * lost
     return special or total
-
-
-def _two_sum(a: float, b: float) -> tuple[float, float]:
-    total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
 
 
 def euclid(a: Any, b: Any) -> Any:
@@ -255,12 +250,6 @@ def _integer_root(n: Any, /) -> int:
     return root - int(root * root > n)
 
 
-def _product(left: int, right: int) -> int:
-    if left > ((1 << 63) - 1) // max(right, 1):
-        raise OverflowError("the result does not fit a 64-bit integer")
-    return left * right
-
-
 def _counts(n: Any, k: Any) -> tuple[int, int]:
     if n < 0 or k < 0:
         raise ValueError(f"a count must not be negative, but this is {min(n, k)}")
@@ -272,7 +261,7 @@ def _permutations(n: Any, k: Any = None, /) -> int:
     n, k = _counts(n, n if k is None else k)
     result = int(k <= n)
     for factor in range(n, n - k if result else n, -1):
-        result = _product(result, factor)
+        result *= factor
     return result
 
 
@@ -285,5 +274,5 @@ def _combinations(n: Any, k: Any, /) -> int:
     result = int(k <= n)
     for step in range(1, min(k, n - k) + 1):
         shared = euclid(result, step)
-        result = _product(result // shared, (n - step + 1) // (step // shared))
+        result = result // shared * ((n - step + 1) // (step // shared))
     return result

@@ -11,6 +11,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.kernels.fourier import factors, tables
 from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, scale
+from bytewarp.tracer.library.compile_time import fastmath
 
 BANK_ROW_BYTES = 128
 """Shared memory serves this many bytes at once, if they lie in different banks."""
@@ -119,6 +120,7 @@ class BlockFFT:
     def __repr__(self) -> str:
         return f"BlockFFT({self.n}, {self.dtype.__name__}, points={self.points})"
 
+    @fastmath
     def forward(self, values: Sequence[Complex], thread: Any, buffer: Any) -> list[Complex]:
         """Return this thread's part of the transform. Every thread of the block must call it, as it has barriers.
 
@@ -127,6 +129,7 @@ class BlockFFT:
         seat = Seat(thread, buffer)
         return self._forward(values, seat, seat)
 
+    @fastmath
     def inverse(self, values: Sequence[Complex], thread: Any, buffer: Any) -> list[Complex]:
         """Undo `forward`, with the factor 1 / n."""
         seat = Seat(thread, buffer)

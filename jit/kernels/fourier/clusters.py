@@ -53,7 +53,13 @@ def kernel_for(plan: Plan) -> Any:
     height, width = first.shape.n, second.shape.n
     rows_each, points = second.shape.lines, first.shape.points
 
-    @bw.kernel(boundscheck=False, block=first.shape.threads, min_blocks=first.shape.resident_blocks, cluster=blocks)
+    @bw.kernel(
+        boundscheck=False,
+        fastmath=True,
+        block=first.shape.threads,
+        min_blocks=first.shape.resident_blocks,
+        cluster=blocks,
+    )
     def transform_in_cluster(source: Any, target: Any, fine: Any, coarse: Any, batch: Index) -> None:
         line = unravel(np.uint32(bw.cluster.index()), batch)
         rank = bw.cluster.rank() % blocks

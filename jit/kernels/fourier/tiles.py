@@ -128,7 +128,7 @@ def tiling_for(shape: Shape, axis: int, reads_across: bool, writes_across: bool)
 def kernel_for(tiling: Tiling) -> Any:
     fft = tiling.fft
 
-    @bw.kernel(boundscheck=False, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
+    @bw.kernel(boundscheck=False, fastmath=True, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
     def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index) -> None:
         """Write the transform of each line or, given a spectrum, its circular convolution."""
         reader, line, _ = tiling.place(batch, tiling.reads_across)

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.aliasing import alias_attributes
 from bytewarp.lowering.backends.nvptx import erf
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
 from bytewarp.lowering.backends.nvptx.lines import LineTable
 from bytewarp.lowering.backends.nvptx.unrolling import FULLY, choose_unrolling
 from bytewarp.lowering.backends.protocol import Program
-from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.llvm.builder import Operand, i32
 from bytewarp.lowering.llvm.emitter import Emitter
 from bytewarp.tracer import types
@@ -44,7 +44,7 @@ class NvptxEmitter(Emitter):
         operations = [
             operation for function in program.module.functions.values() for operation in function.operations()
         ]
-        self._opcodes = {operation.opcode for operation in operations}
+        self._aliasing = alias_attributes(program.module, program.written)
         self._shared_offsets: dict[Operation, int] = {}
         self.shared_bytes = 0
         arrays = [operation for operation in operations if operation.opcode is ops.SHARED]
@@ -120,23 +120,10 @@ class NvptxEmitter(Emitter):
             facts = f'byval([{parameter.blob_size} x i8]) align {parameter.alignment} "nvvm.grid_constant"'
         elif parameter.type.is_pointer:
             value = self.fresh(parameter.type)
-            facts = f"align {parameter.alignment}"
-            if parameter.exclusive:
-                facts += self._aliasing(position in self.program.written)
+            facts = f"align {parameter.alignment} {self._aliasing.get(position, '')}".rstrip()
         else:
             value, facts = self.fresh("i8" if parameter.type is types.BOOL else parameter.type), ""
         return value, f"{value.type} {facts} {value.name}"
-
-    def _aliasing(self, written: bool) -> str:
-        """To LLVM, `noalias` also says that nobody else writes there, so that an access may cross a barrier."""
-        if any(opcode.name == "grid_wait_for_dependencies" for opcode in self._opcodes):
-            return ""
-        if not written:
-            return " noalias readonly"
-        synchronises = any(
-            opcode.convergent or isinstance(opcode, Intrinsic) and opcode.effects for opcode in self._opcodes
-        )
-        return "" if synchronises else " noalias"
 
     def _receive(self, value: Operand, parameter: Parameter) -> Operand:
         if parameter.type is types.BOOL:

@@ -86,15 +86,16 @@ def test_a_loop_bound_removes_the_check_and_narrows_the_index():
 def test_fusion_leaves_a_product_that_is_needed_alone():
     before = """
     kernel k(%a:f32, %b:f32, %c:f32)
-      %p:f32 = multiply %a, %b
-      %s:f32 = subtract %c, %p
-      %q:f32 = multiply %a, %c
-      %t:f32 = add %q, %b
+      %p:f32 = multiply %a, %b {contract=True}
+      %s:f32 = subtract %c, %p {contract=True}
+      %q:f32 = multiply %a, %c {contract=True}
+      %t:f32 = add %q, %b {contract=True}
       print %s, %t, %q {message=""}
       return
     """
     assert after(before, fuse_multiply_add, remove_dead_code) == (
-        "  %3:f32 = negate %0\n  %4:f32 = fma %3, %1, %2\n  %5:f32 = multiply %0, %2\n  %6:f32 = add %5, %1\n"
+        "  %3:f32 = negate %0\n  %4:f32 = fma %3, %1, %2\n  %5:f32 = multiply %0, %2 {contract=True}\n"
+        "  %6:f32 = add %5, %1 {contract=True}\n"
         '  print %4, %6, %5 {message=""}\n  return\n'
     )
 

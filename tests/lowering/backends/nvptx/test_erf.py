@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pytest
 
 import bytewarp as bw
 
@@ -21,8 +22,9 @@ def test_float32_erf_is_within_two_units_in_the_last_place():
     assert np.isnan(out[~known]).all() and (np.signbit(out) == np.signbit(x))[known].all()
 
 
-def test_a_sum_of_one_and_erf_is_as_close_as_float32_allows():
-    @bw.kernel
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_a_sum_of_one_and_erf_is_as_close_as_float32_allows(fastmath):
+    @bw.kernel(fastmath=fastmath)
     def sums(x, out):
         if (i := bw.global_id()) < len(x):
             out[0, i], out[1, i] = 1 + math.erf(x[i]), 1 - math.erf(x[i])
@@ -36,7 +38,7 @@ def test_a_sum_of_one_and_erf_is_as_close_as_float32_allows():
 
 
 def test_erf_keeps_its_small_values_if_anything_else_uses_them():
-    @bw.kernel
+    @bw.kernel(fastmath=True)
     def both(x, out):
         out[0], out[1] = 1 + math.erf(x[0]), math.erf(x[0])
 

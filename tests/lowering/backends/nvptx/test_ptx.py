@@ -40,13 +40,13 @@ def axpy(a, x, y):
 
 
 def test_guarded_indexing_needs_no_check_and_no_wide_arithmetic():
-    text = ptx(axpy, 2.0, floats(1), floats(1))
+    text = ptx(axpy, 2.0, floats(1), floats(1), fastmath=True)
     assert "ld.global.nc" in text and "fma.rn.f32" in text
     assert not re.search(r"selp|atom|setp\.\w+\.[sub]64", text)
 
 
 def test_the_bare_pipeline_does_not_fuse():
-    assert "fma" not in ptx(axpy, 2.0, floats(1), floats(1), passes=[])
+    assert "fma" not in ptx(axpy, 2.0, floats(1), floats(1), fastmath=True, passes=[])
 
 
 def test_the_output_is_the_same_every_time():
@@ -178,7 +178,7 @@ def test_a_faulty_lowering_is_an_error(lowering, complaint):
         ptx(declare(nvptx=lowering), floats(1))
 
 
-@pytest.mark.parametrize("arch", ["sm_50", "sm_91", "sm_80a", "hopper"])
+@pytest.mark.parametrize("arch", ["sm_50", "sm_80a", "hopper"])
 def test_an_unknown_architecture_is_an_error(arch):
     with pytest.raises(bw.CompileError, match="not a supported architecture"):
         ptx(axpy, 2.0, floats(1), floats(1), arch=arch)

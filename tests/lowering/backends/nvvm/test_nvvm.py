@@ -40,7 +40,8 @@ def test_launch_bounds_and_lines_reach_the_ptx(arch):
 
 
 def test_only_the_pass_fuses():
-    fused, plain = (bw.kernel(multiply_add, backend="nvvm", passes=passes).compile(X).ptx for passes in (None, []))
+    kernel = bw.kernel(multiply_add, backend="nvvm", fastmath=True)
+    fused, plain = (kernel.with_options(passes=passes).compile(X).ptx for passes in (None, []))
     assert "fma.rn.f32" in fused and "fma" not in plain and "mul.rn.f32" in plain
 
 

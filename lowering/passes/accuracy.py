@@ -1,0 +1,46 @@
+"""Decides how accurate each math function is: exact where its result can be, or under `fastmath` cheaper."""
+
+from __future__ import annotations
+
+from bytewarp.lowering.intrinsic import Expansion, Intrinsic
+from bytewarp.lowering.passes.cursor import rewrite
+from bytewarp.tracer.library import exact_math
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Module, Operation
+
+_FORMULAS = {
+    "pow": exact_math.power,
+    "log2": exact_math.log2,
+    "log10": exact_math.log10,
+    "cbrt": exact_math.cube_root,
+    "hypot": exact_math.norm,
+}
+_CORRECTIONS = {
+    name: Intrinsic(formula, name=f"correct_{name}", nvptx=Expansion(formula), cpu=Expansion(formula))
+    for name, formula in _FORMULAS.items()
+}
+_INEXACT = {"cuda": set(_FORMULAS), "cpu": {"cbrt"}}
+"""The functions that can miss an exact result: several in libdevice, and in glibc `cbrt(27)`."""
+
+
+def choose_accuracy(module: Module, target: str) -> None:
+    """Follow each inexact function of the target's library by its correction, unless it may be `approximate`."""
+    if not any(it.opcode is ops.MATH for function in module.functions.values() for it in function.operations()):
+        return
+    for at in rewrite(module):
+        operation = at.operation
+        if operation.opcode is not ops.MATH:
+            continue
+        name = operation.attributes["name"]
+        if "approximate" in operation.attributes:
+            if name == "erf" and all(map(_adds_one, at.users(operation.result))):
+                operation.attributes = {**operation.attributes, "absolute": True}
+        elif name in _INEXACT[target]:
+            estimate = at.emit(ops.MATH, *operation.operands, name=name)
+            at.replace(at.emit(_CORRECTIONS[name], estimate, *operation.operands))
+
+
+def _adds_one(operation: Operation) -> bool:
+    """Such a sum drops the low bits of a small term."""
+    ones = (isinstance(value, Constant) and abs(value.value) == 1 for value in operation.operands)
+    return operation.opcode in (ops.ADD, ops.SUBTRACT) and any(ones)
