@@ -70,11 +70,13 @@ def _select(at: Cursor, operation: Operation) -> Value | None:
 
 def _convert(at: Cursor, operation: Operation) -> Value | None:
     (value,), type = operation.operands, operation.results[0].type
+    if "overflow" in operation.attributes:
+        return None
     if type.is_integer and (value.type.is_integer or value.type is BOOL):
         if isinstance(value, Constant):
             return wrapped(type, value.value)
         inner = at.definition(value, ops.CONVERT)
-        if inner is not None and (source := inner.operands[0].type).is_integer:
+        if inner is not None and "overflow" not in inner.attributes and (source := inner.operands[0].type).is_integer:
             # The first conversion is needless if it loses nothing, or nothing that the second keeps.
             middle = value.type
             if type.bits <= middle.bits or middle.minimum <= source.minimum and source.maximum <= middle.maximum:

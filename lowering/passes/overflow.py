@@ -6,20 +6,20 @@ A result is checked unless only its low bits are demanded, since those are right
 
 from __future__ import annotations
 
+import functools
+
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import sweep
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import incoming_edges, reverse_postorder
 from bytewarp.tracer.mir.ir import Constant, Function, Module, Operation, Value, zero
-from bytewarp.tracer.types import BOOL, I64
+from bytewarp.tracer.types import BOOL, I64, U64
 
+_INTS = (I64, U64)
 _WHOLE = I64.bits + 1
 """The demand on an int whose value is used, and not only some of its low bits."""
 _SYMBOLS = {ops.ADD: "+", ops.SUBTRACT: "-", ops.MULTIPLY: "*", ops.SHIFT_LEFT: "<<"}
-_CAUSE = (
-    "does not fit the 64 bits that an int has in a kernel: "
-    "to wrap, compute in np.int64 or np.uint64, or mask the result, as in `& 0xFFFFFFFF`"
-)
+_WAY_OUT = "to wrap, compute in np.int64 or np.uint64, or mask the result, as in `& 0xFFFFFFFF`"
 _TRUE = Constant(BOOL, True)
 
 
@@ -27,11 +27,12 @@ def lower_overflow(module: Module) -> None:
     """Check each int that may outgrow 64 bits where that could change a result, and saturate the steps of ranges."""
     for function in module.functions.values():
         if any("overflow" in operation.attributes for operation in function.operations()):
+            sweep(function)
             _Lowering(function).run()
 
 
 def _demanded_bits(function: Function) -> dict[Value, int]:
-    """Return how many low bits of each i64 can affect the kernel. One that is never used is left out."""
+    """Return how many low bits of each 64-bit integer can affect the kernel."""
     blocks = reverse_postorder(function)
     arguments: dict[Value, list[Value]] = {}
     for block, edges in incoming_edges(blocks).items():
@@ -47,7 +48,7 @@ def _demanded_bits(function: Function) -> dict[Value, int]:
     demands: dict[Value, int] = {}
     while stack:
         value, bits = stack.pop()
-        if value.type is I64 and bits > demands.get(value, 0):
+        if value.type in _INTS and bits > demands.get(value, 0):
             demands[value] = bits
             if value in definitions:
                 stack += zip(definitions[value].operands, _operand_demands(definitions[value], bits), strict=True)
@@ -59,7 +60,7 @@ def _demanded_bits(function: Function) -> dict[Value, int]:
 def _keeps_low_bits(operation: Operation) -> bool:
     """Say whether the low bits of a result follow from the low bits of the operands."""
     if operation.opcode in (ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.SHIFT_RIGHT):
-        return operation.result.type is I64
+        return operation.result.type in _INTS
     return operation.attributes.get("overflow") == "fail"
 
 
@@ -100,12 +101,10 @@ class _Lowering:
             if overflow == "saturate":
                 _saturate(at)
             elif overflow and demand == _WHOLE:
-                message = f"{{}} {_SYMBOLS[operation.opcode]} {{}} {_CAUSE}"
-                _check(at, _fits(at), message, *operation.operands)
-                operation.attributes["exact"] = True
+                _check_result(at)
             elif demand >= I64.bits and (flag := self._flag(at, bool(overflow))) is not _TRUE:
                 if demand == _WHOLE:
-                    _check(at, flag, f"an operand of `&` {_CAUSE}")
+                    _check(at, flag, f"an operand of `&` does not fit a 64-bit int: {_WAY_OUT}")
                 else:
                     self._flags[operation.result] = flag
             for edge in operation.edges:
@@ -122,15 +121,30 @@ class _Lowering:
             return _TRUE
         if opcode is ops.SELECT:
             return at.emit(ops.SELECT, operands[0], *flags[1:])
-        both = at.emit(ops.AND, *flags)
+        both = functools.reduce(functools.partial(at.emit, ops.AND), flags)
         if opcode is ops.AND:
             for flag, mask in zip(flags, operands, strict=True):
-                both = at.emit(ops.OR, both, at.emit(ops.AND, flag, at.emit(ops.LESS_EQUAL, zero(I64), mask)))
+                both = at.emit(ops.OR, both, at.emit(ops.AND, flag, at.emit(ops.LESS_EQUAL, zero(mask.type), mask)))
         return at.emit(ops.AND, both, _fits(at)) if can_overflow else both
 
 
 def _fits(at: Cursor) -> Value:
-    return at.emit(ops.FITS, *at.operation.operands, type=BOOL, of=at.operation.opcode.name)
+    opcode, operands = at.operation.opcode, at.operation.operands
+    if opcode is not ops.CONVERT:
+        return at.emit(ops.FITS, *operands, type=BOOL, of=opcode.name)
+    if operands[0].type is I64:
+        return at.emit(ops.LESS_EQUAL, zero(I64), operands[0])
+    return at.emit(ops.LESS_EQUAL, operands[0], Constant(U64, I64.maximum))
+
+
+def _check_result(at: Cursor) -> None:
+    operation = at.operation
+    if operation.opcode is ops.CONVERT:
+        message = f"{{}} does not fit {operation.result.type.dtype_name}, in which this is computed: {_WAY_OUT}"
+    else:
+        message = f"{{}} {_SYMBOLS[operation.opcode]} {{}} does not fit a 64-bit int: {_WAY_OUT}"
+        operation.attributes["exact"] = True
+    _check(at, _fits(at), message, *operation.operands)
 
 
 def _check(at: Cursor, condition: Value, message: str, *shown: Value) -> None:

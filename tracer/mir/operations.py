@@ -47,7 +47,8 @@ CONVERT = Opcode(
     doc="""The operand in the result's type, which is never bool. Integers extend by their own sign, or wrap. A float
     becomes an integer by truncation, saturating, with NaN as 0. Rounding to a float is to nearest even; fp8 overflows
     as in ml_dtypes. A float below 32 bits converts only to and from f32, and f16 also from f64. Pointers convert to
-    and from the generic space, and to and from u64, which holds the address within the pointer's own space.""",
+    and from the generic space, and to and from u64, which holds the address within the pointer's own space. Between i64
+    and u64 it takes `overflow` as `add` does.""",
 )
 BITCAST = Opcode("bitcast", doc="The operand's bits as another number type of the same width.")
 

@@ -76,8 +76,16 @@ def checks_integers(context: Context) -> bool:
 
 def require_whole(context: Context, value: Abstract) -> None:
     """Count this as a use of all of a Python int, so that it is checked for overflow even if no operation reads it."""
-    if isinstance(value, Scalar) and number_type(value) == abstract.WEAK_INT and checks_integers(context):
-        context.emit(ops.ASSUME, [context.compute(ops.LESS_EQUAL, value.ssa, Constant(types.I64, types.I64.maximum))])
+    if isinstance(value, Scalar) and value.weak and value.type.is_integer and checks_integers(context):
+        context.emit(ops.ASSUME, [context.compute(ops.LESS_EQUAL, value.ssa, Constant(value.type, value.type.maximum))])
+
+
+def with_signedness(context: Context, value: Value, type: Type) -> Value:
+    """Convert a Python bool or int to i64 or u64. One that does not fit fails, unless only its low bits are used."""
+    fits = value.type in (type, types.BOOL) or (isinstance(value, Constant) and 0 <= value.value <= types.I64.maximum)
+    if fits or not checks_integers(context):
+        return cast(context, value, type)
+    return context.emit(ops.CONVERT, [value], [type], overflow="fail")[0]
 
 
 def check_fit(context: Context, value: Value, type: Type, name: str = "") -> None:
@@ -130,7 +138,7 @@ def to_real(context: Context, value: Abstract, type: Type | None = None) -> Valu
         except OverflowError:
             raise CompileError(f"{_shown(value.value)} is too large for a float") from None
     assert isinstance(value, Scalar)
-    if number == abstract.WEAK_INT and type.is_integer:
+    if number.weak and number.type.is_integer and type.is_integer:
         check_fit(context, value.ssa, type)
     return cast(context, value.ssa, type)
 
@@ -149,8 +157,6 @@ def _shown(number: Any) -> str:
 
 def to_parts(context: Context, value: Abstract, number: NumberType) -> list[Value]:
     """Convert to the one or two SSA values that make up a `number`."""
-    if number == NumberType(types.I64):
-        require_whole(context, value)
     if not number.complex:
         return [to_real(context, value, number.type)]
     return [to_real(context, part, number.type) for part in abstract.parts(context.number(value))]
@@ -179,6 +185,8 @@ def from_parts(parts: Sequence[Value], weak: bool = False) -> Abstract:
 
 
 def convert(context: Context, value: Abstract, number: NumberType) -> Abstract:
+    if number.type.is_integer and not number.weak:
+        require_whole(context, value)
     return value if number_type(value) == number else from_parts(to_parts(context, value, number), number.weak)
 
 
@@ -195,7 +203,7 @@ def to_integer(context: Context, value: Abstract, what: str) -> Abstract:
         return Static(int(value.value))
     assert isinstance(value, Scalar)
     if number.type is types.U64:
-        check_fit(context, value.ssa, types.I64, "a 64-bit Python int")
+        return Scalar(with_signedness(context, value.ssa, types.I64), True)
     return value if number == abstract.WEAK_INT else Scalar(cast(context, value.ssa, types.I64), True)
 
 
