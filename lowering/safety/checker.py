@@ -15,7 +15,6 @@ from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.safety import markers
 from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
 from bytewarp.lowering.safety.axes import apply_axes
-from bytewarp.lowering.safety.clearing import clear_arrays, maybe_unwritten
 from bytewarp.lowering.safety.races import Contested, check_races, end_blocks_at_barriers
 from bytewarp.lowering.safety.symbols import BlockShape, Subject
 from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, is_warp_collective
@@ -153,7 +152,6 @@ class _Checker:
         if any(map(is_warp_collective, self._operations)):
             self._check_collectives(subject, Uniformity(subject, written, shape), "warp")
         check_races(subject, uniformity, shape, contested)
-        clear_arrays(self._module, maybe_unwritten(subject, uniformity, shape, contested))
 
     def _contested_by(self, access: Access, arguments: dict[Value, list[Access]]) -> Iterator[Hashable]:
         """Yield the arrays of its block that an access may touch, and list it under the plain arguments that it may."""
