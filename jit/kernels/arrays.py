@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.core.launch.binder.rehearsal import current_rehearsal
 
 Array = Any
 """An array as a kernel sees it."""
@@ -93,8 +92,6 @@ class Call:
         except bw.LaunchError as error:
             raise self.error(str(error)) from None
         self.device, self.stream = self._call.device, self._call.stream
-        if (rehearsal := current_rehearsal.get()) is not None:
-            self.stream = rehearsal.begin(self.stream, self._call.arrays.values())
         self.inputs = dict(self._call.arrays)
         self.out = self.inputs.pop("out", None)
         """The array that the caller gave for the result, if any."""
