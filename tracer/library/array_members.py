@@ -48,17 +48,16 @@ _PROPERTIES = {
 for _name, _property in _PROPERTIES.items():
     member(PROPERTIES, _name, np.ndarray)(_property)
 member(PROPERTIES, "dtype", np.void)(_PROPERTIES["dtype"])
-for _name in ("shape", "ndim", "size"):
-    implements(getattr(np, _name, None))(
-        Primitive(lambda context, a, name=_name: context.attribute(a, context.static(name, "a name")))
-    )
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: 0 if isinstance(a, (int, float, complex)) else a.ndim)
+implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
 
 
 class Flat:
-    """`array.flat`."""
+    """`array.flat`. It is an iterator, so a second loop goes on where the first one stopped."""
 
     def __init__(self, array: Any) -> None:
-        self.array = array
+        self.array, self.items = array, _elements(array)
 
     def __len__(self) -> int:
         size: int = self.array.size
@@ -76,7 +75,12 @@ class Flat:
         self.array[self._index(position)] = value
 
     def __iter__(self) -> Any:
-        return (self.array[unravel(position, self.array.shape)] for position in range(len(self)))
+        return self.items
+
+
+def _elements(array: Any) -> Any:
+    for position in range(array.size):
+        yield array[unravel(position, array.shape)]
 
 
 def _half(index: int) -> Primitive:
@@ -106,10 +110,13 @@ def _permuted(context: Context, self: Array, axes: Abstract) -> Abstract:
     return Array.of(self.pointer, [self.shape[n] for n in order], [self.strides[n] for n in order], self.layout)
 
 
-@implements(getattr(np, "transpose", None))
 @member(METHODS, "transpose", np.ndarray)
 def _transpose(self: Any, *axes: Any) -> Any:
-    return _permuted(self, _sequence(axes) or tuple(range(self.ndim))[::-1])
+    order = () if len(axes) == 1 and axes[0] is None else _sequence(axes)
+    return _permuted(self, order or tuple(range(self.ndim))[::-1])
+
+
+implements(getattr(np, "transpose", None))(lambda a, axes=None: _transpose(a, axes))
 
 
 @implements(getattr(np, "swapaxes", None))

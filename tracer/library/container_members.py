@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
 from bytewarp.tracer.context import Context
@@ -46,6 +47,7 @@ class _View:
         return f"dict_{self.title}({list(self)})"
 
 
+@ValuesView.register
 class _Values(_View):
     title = "values"
 
@@ -53,19 +55,26 @@ class _Values(_View):
         return self.mapping[key]
 
 
-class _Keys(_View):
+class _SetView(_View):
     """A view that compares as a set does."""
 
-    title = "keys"
-
     def __le__(self, other: Any) -> Any:
-        return all([entry in other for entry in self]) if isinstance(other, (_Keys, set, frozenset)) else NotImplemented
+        return all([entry in other for entry in self]) if isinstance(other, _SETS) else NotImplemented
 
     def __eq__(self, other: Any) -> Any:
-        return isinstance(other, (_Keys, set, frozenset)) and len(self) == len(other) and self <= other
+        return isinstance(other, _SETS) and len(self) == len(other) and self <= other
 
 
-class _Items(_Keys):
+_SETS = (_SetView, set, frozenset)
+
+
+@KeysView.register
+class _Keys(_SetView):
+    title = "keys"
+
+
+@ItemsView.register
+class _Items(_SetView):
     title = "items"
 
     def entry(self, key: Any) -> Any:

@@ -13,7 +13,7 @@ from bytewarp.tracer import sets, subclasses
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.reads import MISSING
-from bytewarp.tracer.semantics import attributes, containers, folding
+from bytewarp.tracer.semantics import attributes, containers, flags, folding
 from bytewarp.tracer.semantics.conversion import choose
 from bytewarp.tracer.semantics.presence import present
 from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Complex, Maybe, Scalar, Static, Tuple
@@ -62,6 +62,8 @@ def _is_instance(context: Context, value: Abstract, cls: type, base: Any) -> boo
     if getattr(base, "_is_protocol", False) and getattr(base, "_is_runtime_protocol", False):
         return _follows_protocol(context, value, cls, base)
     is_bare = isinstance(value, (Scalar, Complex, Array)) and isinstance(base, type)
+    if is_bare:
+        flags.refuse_if_erased(context, value, base)
     if is_bare and subclasses.is_erased(base) and issubclass(base, cls):
         raise CompileError(
             f"a kernel cannot tell whether {context.describe(value)} was passed as a {base.__name__}",

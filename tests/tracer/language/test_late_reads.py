@@ -93,6 +93,14 @@ def test_a_product_keeps_the_items_that_it_began_with():
     fails(f, np.arange(1, 200), True, match="was written during a loop")
 
 
+def test_flat_is_an_iterator():
+    def f(m):
+        items = m.flat
+        return next(items), sum(items), sum(items), np.size(m, 1), np.transpose(m, axes=None)[1, 0]
+
+    agrees(f, M)
+
+
 def test_the_strides_of_a_global_array():
     agrees(lambda: (*TABLE.strides, FORTRAN[1, 2]))
     refused(lambda: print(FORTRAN.T.strides), match="without its own strides")
