@@ -44,8 +44,8 @@ def iterate(context: Context, iterable: Abstract) -> Abstract:
     if isinstance(content, abstract.Range):
         return context.allocate(Iterator(content.items, "unroll" if content.tag else "range"))
     if isinstance(content, abstract.Dict):
-        iterable = abstract.lift(content.tag)
-    elif isinstance(content, Static) and isinstance(content.value, (str, bytes, frozenset, enum.EnumType)):
+        return context.allocate(Iterator((Static(0), abstract.lift(content.tag), iterable), "sequence"))
+    if isinstance(content, Static) and isinstance(content.value, (str, bytes, frozenset, enum.EnumType)):
         iterable = abstract.lift(context.reads.in_order(content.value))
     elif isinstance(content, Array) and content.layout.record:
         iterable = Tuple(context.operate("getitem", content, name) for name in content.dtype.names or ())
@@ -103,6 +103,9 @@ def _range(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[
 
 def _sequence(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[Abstract, Abstract | None]:
     position, sequence = state.items[0], context.content(state.items[1])
+    for source in map(context.content, state.items[2:]):  # The dict whose keys these are.
+        if isinstance(source, abstract.Dict) and isinstance(sequence, Tuple) and len(source.tag) != len(sequence.items):
+            raise CompileError("the dict changes size during iteration", "loop over list(...) of it")
     if isinstance(sequence, Array):
         continue_if(context.truth(context.operate("lt", position, sequence.shape[0])))
         return context.operate("getitem", sequence, position), Static(1)
