@@ -12,10 +12,12 @@ from typing import Any, get_origin
 from bytewarp.errors import CompileError
 from bytewarp.tracer import overloads
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.interpret import generators
+from bytewarp.tracer.interpret import cases, generators
 from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir.ir import Opcode
 from bytewarp.tracer.semantics import classes, folding
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, Closure, Dict, Static, Tuple
 
@@ -31,6 +33,8 @@ def call(
         result = _call_host(tracer, callee.value, arguments, keywords)
         if result is not None:
             return result
+    elif isinstance(callee, abstract.Mixed):
+        return cases.by_cases(tracer, [callee], lambda case: call(tracer, case, arguments, keywords))
     elif isinstance(callee, Closure):
         return _call_closure(tracer, callee, arguments, keywords)
     elif isinstance(callee, abstract.Method):
@@ -51,11 +55,10 @@ def _call_host(
     tracer: Interpreter, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
 ) -> Abstract | None:
     reads = tracer.reads
-    if isinstance(callee, Primitive):
-        return callee.apply(tracer, arguments, keywords)
-    implementation = tracer.dialect.implementation(callee)
-    if implementation is None:
-        implementation = overloads.lookup(reads, callee)
+    built_in = callee if isinstance(callee, Primitive) else tracer.dialect.implementation(callee)
+    if built_in is not None:
+        return _call_built_in(tracer, built_in, arguments, keywords)
+    implementation = overloads.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)
     folded = folding.call(tracer, callee, arguments, keywords)
@@ -82,6 +85,23 @@ def _call_host(
     if isinstance(callee, type):
         return classes.construct(tracer, callee, arguments, keywords)
     return None
+
+
+def _call_built_in(
+    tracer: Interpreter, function: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
+) -> Abstract:
+    """Call a primitive or a function of the library, which is written for arguments of one type each."""
+
+    def work(*values: Abstract) -> Abstract:
+        named = dict(zip(keywords, values[len(arguments) :], strict=True))
+        if isinstance(function, Primitive):
+            return function.apply(tracer, values[: len(arguments)], named)
+        return tracer.call(function, values[: len(arguments)], named)
+
+    values = [*arguments, *keywords.values()]
+    if isinstance(function, Opcode) and function.convergent:
+        return work(*[cases.unify(tracer, value) for value in values])
+    return work(*values) if isinstance(function, TakesMixed) else cases.by_cases(tracer, values, work)
 
 
 def _refuse_host_api(function: FunctionType) -> None:

@@ -20,6 +20,10 @@ from bytewarp.tracer.values.abstract import UNBOUND, Abstract, Body
 SHARED = "$shared"
 """The register that keeps alive the objects which the caller can also see."""
 RESULT = "$result"
+_GENERIC_MODULES = {
+    f"bytewarp.tracer.{name}" for name in ("library.iterables", "library.container_members", "semantics.containers")
+}
+"""Internal code that passes the user's values on, as `sum` and `sorted` do, and so must keep their types."""
 
 
 def _is_internal(code: CodeType, module: str) -> bool:
@@ -33,6 +37,7 @@ class Interpreter(Context):
 
     frame: Frame
     findings: list[Finding]
+    functions: Mapping[str, Function]
     steps: int
     """The instructions traced so far, which `limits.STEPS` bounds."""
 
@@ -54,7 +59,9 @@ class Frame(abc.ABC):
         self.body = body
         self.function = function
         self.program = decode(body.code)
-        self.internal = _is_internal(body.code, str(body.globals.get("__name__")))
+        module = str(body.globals.get("__name__"))
+        self.internal = _is_internal(body.code, module)
+        self.is_generic = module in _GENERIC_MODULES
         self.registers: dict[str, Abstract] = {}
         self.counters: dict[int, dict[str, Abstract]] = {}
         """For each loop, the variables that started as constants and ended as run-time Python numbers."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import difflib
+import functools
 import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.decode.program import Instruction, Op
-from bytewarp.tracer.interpret import iteration
+from bytewarp.tracer.interpret import cases, iteration
 from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.intrinsic import WithOnly
 from bytewarp.tracer.reads import MISSING
@@ -157,5 +158,7 @@ _WITH_CONTEXT: dict[Op, Callable[..., Any]] = {
     Op.IS_SEQUENCE: lambda context, _, subject: patterns.fits_pattern(context, subject, Sequence),
     Op.IS_MAPPING: lambda context, _, subject: patterns.fits_pattern(context, subject, Mapping),
     Op.MATCH_KEYS: lambda context, _, subject, keys: patterns.match_keys(context, subject, keys),
-    Op.MATCH_CLASS: lambda context, count, *operands: patterns.match_class(context, count, *operands),
+    Op.MATCH_CLASS: lambda context, count, *operands: cases.by_cases(
+        context, operands, functools.partial(patterns.match_class, context, count)
+    ),
 }

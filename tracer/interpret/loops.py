@@ -14,11 +14,11 @@ from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Scalar, Static, number_type
+from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Mixed, Scalar, Static, number_type
 from bytewarp.tracer.values.flatten import with_fresh_leaves
 
 _OPTIMISTIC_PASSES = 4
-"""Early passes forget the previous guess, so that `total = 0` can still become a uint32. Later ones only widen."""
+"""Early passes forget the previous guess, so that the 0 of `total = 0` can stay a constant. Later ones only widen."""
 _ACCUMULATING = frozenset({"add", "iadd", "sub", "isub", "mul", "imul"})
 
 
@@ -154,11 +154,12 @@ class _Loop:
     def _review(self, start: Path, header: Path, again: list[Path], counters: dict[str, Abstract]) -> None:
         """Look at what the finished loop does to each variable."""
         tracer = self._tracer
-        for name, value in header.registers.items():
+        for name, held in header.registers.items():
+            value = held.promoted if isinstance(held, Mixed) else held
             first, number = number_type(start.registers[name]), number_type(value)
             if number is None or first is None or not first.weak or not isinstance(value, Scalar):
                 continue
-            if number == first and isinstance(start.registers[name], Static):
+            if number == first and value is held and isinstance(start.registers[name], Static):
                 counters[name] = with_fresh_leaves(value)
             elif 1 < number.type.bits < 32 and self._accumulates(name):
                 tracer.location = start.origins.get(name, self._location)

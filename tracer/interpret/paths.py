@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from bytewarp.errors import Location
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value, zero
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
 from bytewarp.tracer.values.abstract import Abstract, Heap
 from bytewarp.tracer.values.flatten import Flat, flatten
-from bytewarp.tracer.values.merge import Merger, Sides
+from bytewarp.tracer.values.merge import Merger, Sides, source_value
 
 
 @dataclass(eq=False, slots=True)
@@ -55,10 +55,7 @@ def connect(context: Context, paths: Iterable[Path], target: Block, sources: Map
     target.parameters = list(sources)
     for position, path in enumerate(paths):
         context.block, context.heap, context.location = path.block, path.heap, path.location
-        arguments = [
-            zero(parameter.type) if sides[position] is None else context.scalar(sides[position], parameter.type)
-            for parameter, sides in sources.items()
-        ]
+        arguments = [source_value(context, sides[position], parameter.type) for parameter, sides in sources.items()]
         path.block.operations.append(Operation(ops.JUMP, [], [], {}, path.location, (Edge(target, arguments),)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.dialect import Dialect
-from bytewarp.tracer.interpret import calls, instructions, iteration
+from bytewarp.tracer.interpret import calls, cases, instructions, iteration
 from bytewarp.tracer.interpret.findings import Notice
 from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.interpret.specialise import Specialiser
@@ -18,7 +18,7 @@ from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.reads import Reads
 from bytewarp.tracer.semantics import arrays, attributes, conversion, folding, operators, presence
-from bytewarp.tracer.semantics.rules import PYTHON, Rules
+from bytewarp.tracer.semantics.rules import LIBRARY, Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values import abstract, flatten
 from bytewarp.tracer.values.abstract import Abstract, Array, Body, Static, lift
@@ -36,11 +36,12 @@ class Tracer(Interpreter):
         self.findings = []
         self.steps = 0
         self.specialiser = Specialiser(self)
+        self.functions = self.specialiser.functions
 
     @property
     def rules(self) -> Rules:
-        rules = self.options.rules
-        return rules if rules.types_own_code or not self.frame.internal else PYTHON
+        rules, frame = self.options.rules, self.frame
+        return rules if not frame.internal or (frame.is_generic and not rules.unifies) else LIBRARY
 
     @property
     def dialect(self) -> Dialect:
@@ -57,10 +58,10 @@ class Tracer(Interpreter):
         return presence.plain(self, value)
 
     def content(self, value: Abstract) -> Abstract:
-        return presence.content(self, value)
+        return cases.unify(self, presence.content(self, value))
 
     def number(self, value: Abstract) -> Abstract:
-        value = self.plain(value)
+        value = cases.unify(self, self.plain(value))
         if isinstance(value, Array) and not value.ndim and value.dtype.names is None:
             return arrays.load(self, value)
         if isinstance(value, abstract.Member) and issubclass(value.tag, (int, float)):
@@ -76,6 +77,8 @@ class Tracer(Interpreter):
         return self.scalar(conversion.to_integer(self, value, what), type)
 
     def truth(self, value: Abstract) -> Value:
+        if isinstance(value, (abstract.Mixed, abstract.Maybe)):
+            return self.scalar(self.operate("truth", value))
         return operators.truth(self, value)
 
     def static(self, value: Abstract, what: str, hint: str = "") -> Any:
@@ -104,7 +107,7 @@ class Tracer(Interpreter):
         return iteration.unpack(self, value)
 
     def map_scalars(self, value: Abstract, function: Callable[[Value], Value]) -> Abstract:
-        (mapped,), heap = flatten.copy([value], self.heap, function)
+        (mapped,), heap = flatten.copy([value], self.heap, function, unify=self.number)
         self.heap.update(heap)
         return mapped
 
@@ -129,11 +132,13 @@ class Tracer(Interpreter):
         return instructions.load_cell(self, name, value)
 
     def operate(self, name: str, *operands: Any) -> Abstract:
-        values = [lift(operand) for operand in operands]
-        return self.dialect.operate(self, name, values) or operators.operate(self, name, values)
+        def work(*values: Abstract) -> Abstract:
+            return self.dialect.operate(self, name, values) or operators.operate(self, name, values)
+
+        return cases.by_cases(self, [lift(operand) for operand in operands], work)
 
     def attribute(self, owner: Abstract, name: str) -> Abstract:
-        return attributes.get(self, owner, name)
+        return cases.by_cases(self, [owner], lambda case: attributes.get(self, case, name))
 
     def builtin_attribute(self, owner: Abstract, name: str) -> Abstract | None:
         return self.dialect.attribute(self, owner, name)

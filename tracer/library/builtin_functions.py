@@ -17,6 +17,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import attributes, folding, patterns, text
 from bytewarp.tracer.semantics.conversion import to_integer
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Static, Struct, Tuple
 from bytewarp.tracer.values.describe import class_of
@@ -50,10 +51,10 @@ implements(operator.call)(lambda function, /, *arguments, **keywords: function(*
 implements(operator.index)(Primitive(lambda context, value: to_integer(context, value, "this")))
 implements(bool)(Primitive(lambda context, value=False: context.operate("truth", value)))
 implements(type)(Primitive(lambda context, value: class_of(context.plain(value), context.heap)))
-implements(str)(Primitive(lambda context, value="": text.formatted(context, value, Static(""), "s")))
-implements(repr)(Primitive(lambda context, value: text.formatted(context, value, Static(""), "r")))
-implements(format)(Primitive(lambda context, value, spec="": text.formatted(context, value, spec, "")))
-member(METHODS, "format", str)(Primitive(text.fill))
+implements(str)(TakesMixed(lambda context, value="": text.formatted(context, value, Static(""), "s")))
+implements(repr)(TakesMixed(lambda context, value: text.formatted(context, value, Static(""), "r")))
+implements(format)(TakesMixed(lambda context, value, spec="": text.formatted(context, value, spec, "")))
+member(METHODS, "format", str)(TakesMixed(text.fill))
 implements(object.__init__, object.__init_subclass__)(lambda self: None)
 implements(MethodType)(Primitive(lambda context, function, owner: abstract.Method((function, owner))))
 member(METHODS, "__get__", FunctionType)(
@@ -177,7 +178,7 @@ def _replace(context: Context, original: Abstract, /, **changes: Abstract) -> Ab
 
 
 @implements(print)
-@Primitive
+@TakesMixed
 def _print(context: Context, *values: Abstract, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
     separator, ending = (
         Static(default) if folding.constants(context, [given]) == [None] else given

@@ -20,6 +20,7 @@ from bytewarp.tracer.library.local_copies import Snapshot
 from bytewarp.tracer.library.registry import PROPERTIES, implements, member
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.semantics.conversion import choose, to_integer
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.semantics.slicing import is_writable
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Iterator, List, Range, Scalar, Slice, Static, Tuple
@@ -180,17 +181,22 @@ def _beats(context: Context, comparison: Abstract, left: Abstract, right: Abstra
     return context.operate(context.static(comparison, "a comparison"), left, right)
 
 
+def _is_number(value: Abstract) -> bool:
+    return isinstance(value, abstract.Mixed) or abstract.number_type(value) is not None
+
+
 def _extreme(comparison: str, opcode: Any) -> Primitive:
     def extreme(context: Context, *values: Abstract, key: Any = None, default: Any = _NOTHING) -> Abstract:
         if not values:
             raise CompileError("min() and max() need an argument")
         items = values if len(values) > 1 else getattr(context.content(values[0]), "items", ())
         listed = len(values) > 1 or isinstance(context.content(values[0]), (Tuple, List))
-        if not (listed and items and getattr(key, "value", key) is None and all(map(abstract.number_type, items))):
+        if not (listed and items and getattr(key, "value", key) is None and all(map(_is_number, items))):
             return context.call(_search, [comparison, Tuple(values) if len(values) > 1 else values[0], key, default])
         best = items[0]
         for item in items[1:]:
-            number = context.rules.join([best, item])
+            is_alike = context.rules.unifies or abstract.number_type(best) == abstract.number_type(item)
+            number = context.rules.join([best, item]) if is_alike else None
             if number and number.type.is_integer and not (isinstance(best, Static) and isinstance(item, Static)):
                 operands = (context.scalar(side, number.type) for side in (best, item))
                 best = Scalar(context.compute(opcode, *operands), number.weak)
@@ -198,7 +204,7 @@ def _extreme(comparison: str, opcode: Any) -> Primitive:
                 best = choose(context, context.truth(context.operate(comparison, item, best)), item, best)
         return best
 
-    return Primitive(extreme)
+    return TakesMixed(extreme)
 
 
 implements(min)(_extreme("lt", ops.MINIMUM))

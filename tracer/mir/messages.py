@@ -29,14 +29,9 @@ def number(dtype: str, parts: int, conversion: str, spec: str) -> str:
     return "{" + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec) + "}"
 
 
-def choice(texts: Sequence[str]) -> str:
-    """Return the field that shows the text at the operand's index."""
-    return _field("choice", list(texts))
-
-
-def optional(template: str, count: int) -> str:
-    """Return the field for a bool and then `count` operands: `template` if it is true, or else None."""
-    return _field("optional", template, count)
+def choice(options: Sequence[tuple[str, int]]) -> str:
+    """Return the field that shows the template at its first operand's index. Each has this many further operands."""
+    return _field("choice", list(options))
 
 
 def render(template: str, operands: Iterable[Any]) -> str:
@@ -53,10 +48,9 @@ def render(template: str, operands: Iterable[Any]) -> str:
 
 def _rich(values: Iterator[Any], kind: str, *details: Any) -> str:
     if kind == "choice":
-        return str(details[0][next(values)])
-    if kind == "optional":
-        given, *rest = (next(values) for _ in range(1 + details[1]))
-        return render(details[0], rest) if given else "None"
+        chosen = int(next(values))
+        options = [(template, [next(values) for _ in range(count)]) for template, count in details[0]]
+        return render(*options[chosen])
     dtype, parts, conversion, spec = details
     value = next(values) if parts == 1 else complex(next(values), next(values))
     if dtype and (parts == 2 or not isinstance(value, np.generic)):

@@ -14,10 +14,9 @@ from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.types import Type
-from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values import abstract, merge
 from bytewarp.tracer.values.abstract import Abstract, Complex, NumberType, Scalar, Static, from_ssa, number_type
 from bytewarp.tracer.values.describe import conflict_error
-from bytewarp.tracer.values.merge import Merger
 
 NEVER, ALWAYS = Constant(types.BOOL, False), Constant(types.BOOL, True)
 
@@ -211,22 +210,7 @@ def choose(context: Context, condition: Value, if_true: Abstract, if_false: Abst
     """Return one of two values, without a branch."""
     if isinstance(condition, Constant):
         return if_true if condition.value else if_false
-    if if_true is if_false:
-        return if_true
-    if if_true.holds_references or if_false.holds_references:
-        raise NeedsConstant(
-            "cannot pick among mutable objects with a run-time value",
-            "loop over them, or make them tuples or frozen dataclasses",
-        )
-    merger = Merger(context.rules, [context.heap] * 2)
-    merged = merger.merge([if_true, if_false])
-    if isinstance(merged, abstract.Conflict):
-        raise conflict_error(merged)
-    selected = {}
-    for value, sides in merger.sources.items():
-        options = [zero(value.type) if side is None else to_real(context, side, value.type) for side in sides]
-        selected[value] = context.compute(ops.SELECT, condition, *options)
-    return context.map_scalars(merged, lambda leaf: selected.get(leaf, leaf))
+    return _select(context, [condition], [if_true, if_false])
 
 
 def pick(context: Context, index: Abstract, items: Sequence[Abstract]) -> Abstract:
@@ -234,11 +218,19 @@ def pick(context: Context, index: Abstract, items: Sequence[Abstract]) -> Abstra
     if isinstance(index, Static):
         return items[int(index.value)]
     position = to_real(context, index)
-    # Converting first gives all the constants the type of the whole, whatever their order.
-    number = context.rules.join(items)
-    if number is not None and not all(isinstance(item, Static) for item in items):
-        items = [convert(context, item, number) for item in items]
-    result = items[-1]
-    for place in reversed(range(len(items) - 1)):
-        result = choose(context, context.compute(ops.EQUAL, position, Constant(types.I64, place)), items[place], result)
-    return result
+    places = [context.compute(ops.EQUAL, position, Constant(types.I64, place)) for place in range(len(items) - 1)]
+    return _select(context, places, items)
+
+
+def _select(context: Context, conditions: Sequence[Value], values: Sequence[Abstract]) -> Abstract:
+    if all(value is values[0] for value in values):
+        return values[0]
+    if any(value.holds_references for value in values):
+        raise NeedsConstant(
+            "cannot pick among mutable objects with a run-time value",
+            "loop over them, or make them tuples or frozen dataclasses",
+        )
+    selected = merge.select(context, conditions, values)
+    if isinstance(selected, abstract.Conflict):
+        raise conflict_error(selected)
+    return selected

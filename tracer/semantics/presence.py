@@ -6,7 +6,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.sets import SetSnapshot
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Conflict, Maybe, Reference, Static
@@ -48,11 +48,13 @@ def content(context: Context, value: Abstract) -> Abstract:
         items = context.reads.contents(value.value)
         if isinstance(value.value, dict):
             return abstract.Dict([abstract.lift(item) for _, item in items], tuple(key for key, _ in items))
-        return abstract.List(map(abstract.lift, items)) if isinstance(value.value, list) else Static(SetSnapshot(value.value))
+        if isinstance(value.value, set):
+            return Static(SetSnapshot(value.value))
+        return abstract.List(map(abstract.lift, items))
     return value
 
 
-@Primitive
+@TakesMixed
 def present(context: Context, value: Abstract) -> Abstract:
     """Return an optional value where it is known not to be None."""
     return value.items[1] if isinstance(value, Maybe) else value

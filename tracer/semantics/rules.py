@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,9 +49,8 @@ class Rules:
     """Any float product may be fused with a sum, as under `fastmath`."""
     checks_integers = True
     """An int that outgrows 64 bits fails, as does a number that does not fit the integer type that it is stored in."""
-
-    types_own_code = True
-    """Otherwise bytewarp's own device code keeps Python's rules, for which it is written."""
+    unifies = False
+    """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
 
     def __repr__(self) -> str:
         return f"Rules({self.name})"
@@ -77,12 +75,8 @@ class Rules:
         """Return the type in which `neg`, `pos`, `abs` or `invert` works."""
         return WEAK_INT if operand.weak and operand.type is types.BOOL else operand
 
-    def unite(self, sides: Sequence[Any], merge: Callable[[Sequence[Any]], Abstract]) -> Abstract | None:
-        """Return what a variable holds where paths meet, or None for the usual. A side that is None is never read."""
-        return None
-
     def join(self, values: Sequence[Abstract]) -> NumberType | None:
-        """Return the type of a variable that may hold any of `values`, or None if they are not all numbers."""
+        """Return the common type of `values`, or None if they have none or are not all numbers."""
         numbers = [number for number in map(number_type, values) if number is not None]
         if len(numbers) < len(values):
             return None
@@ -107,4 +101,11 @@ class Rules:
         return result
 
 
-PYTHON = Rules()
+class _LibraryRules(Rules):
+    """For bytewarp's own formulas, in which `nan if ... else x` is meant to have the type of `x`."""
+
+    name = "library"
+    unifies = True
+
+
+PYTHON, LIBRARY = Rules(), _LibraryRules()

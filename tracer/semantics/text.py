@@ -32,6 +32,11 @@ def _listed(opening: str, pieces: Sequence[Text], closing: str) -> Text:
     return _joined([opening, *[part for piece in pieces for part in (", ", piece)][1:], closing])
 
 
+def _choice(index: Abstract, options: Sequence[Text]) -> Text:
+    field = messages.choice([(option.tag, len(option.items)) for option in options])
+    return Text([index, *(item for option in options for item in option.items)], field)
+
+
 def _simplest(text: Text) -> Abstract:
     return text if text.items else Static(messages.render(text.tag, []))
 
@@ -43,9 +48,10 @@ def _format_constant(value: object, conversion: str, spec: str) -> str:
 def to_text(context: Context, value: Abstract, conversion: str = "", spec: str = "") -> Text:
     """Return `format(value, spec)`, after the conversion "s", "r" or "a" if one is given."""
     if isinstance(value, abstract.Maybe) and value.tag is None:
-        inner = to_text(context, value.items[1], conversion, spec)
-        return Text([value.items[0], *inner.items], messages.optional(inner.tag, len(inner.items)))
+        return _choice(value.items[0], [_literal("None"), to_text(context, value.items[1], conversion, spec)])
     value = context.plain(value)
+    if isinstance(value, abstract.Mixed):
+        return _choice(value.items[0], [to_text(context, case, conversion, spec) for case in value.cases])
     if isinstance(value, Static) and (folding.is_immutable(value.value) or isinstance(value.value, type)):
         for kind in ("__name__", "__qualname__", "__module__"):
             context.reads.class_name(value.value if isinstance(value.value, type) else type(value.value), kind)
@@ -53,7 +59,7 @@ def to_text(context: Context, value: Abstract, conversion: str = "", spec: str =
         return _literal(context.static(shown, "text"))
     if isinstance(value, abstract.Member):
         names = [to_text(context, Static(member), conversion, spec) for member in abstract.members(value.tag)]
-        return Text(value.items, messages.choice([messages.render(name.tag, []) for name in names]))
+        return _choice(value.items[0], names)
     value = context.number(value)
     number = number_type(value)
     if number is not None:

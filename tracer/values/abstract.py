@@ -166,6 +166,34 @@ class Maybe(Aggregate):
     __slots__ = ()
 
 
+class Mixed(Aggregate):
+    """A number whose type depends on the path taken, or one of several functions or classes.
+
+    The items are a code, the promoted value, and then each case: a constant, or a run-time number. The code is the
+    position of the case that holds. The tag has each case's `NumberType`, which is None for a function.
+
+    The promoted value is the number converted to the common type of all cases, or NONE if they have none. A run-time
+    case of that machine type is NONE among the items, as it has the same bits.
+    """
+
+    __slots__ = ()
+
+    @property
+    def code(self) -> Value:
+        code = self.items[0]
+        assert isinstance(code, Scalar)
+        return code.ssa
+
+    @property
+    def promoted(self) -> Abstract:
+        return self.items[1]
+
+    @property
+    def cases(self) -> list[Abstract]:
+        pairs = zip(self.items[2:], self.tag, strict=True)
+        return [with_weakness(self.promoted, number.weak) if case is NONE else case for case, number in pairs]
+
+
 class Iterator(Aggregate):
     """The state of a built-in iterator. The tag names its kind, and only the first item ever changes."""
 
@@ -423,6 +451,17 @@ def number_type(value: Abstract) -> NumberType | None:
         assert isinstance(part, Scalar)
         return NumberType(part.type, part.weak, True)
     return None
+
+
+def with_weakness(number: Abstract, weak: bool) -> Abstract:
+    """Return the Python number, or the NumPy number, with the same bits."""
+    if isinstance(number, Scalar):
+        return Scalar(number.ssa, weak)
+    if isinstance(number, Complex):
+        return Complex(with_weakness(part, weak) for part in number.items)
+    assert isinstance(number, Static)
+    typed = np.asarray(number.value)[()]
+    return Static(typed.item() if weak else typed)
 
 
 def parts(number: Abstract) -> tuple[Abstract, ...]:

@@ -54,6 +54,8 @@ def describe(value: Abstract, heap: Heap) -> str:
         value = heap[value.key].content
     if isinstance(value, Conflict):
         return " or ".join(dict.fromkeys(text for text, _ in value.sides))
+    if isinstance(value, abstract.Mixed):
+        return " or ".join(dict.fromkeys(describe(case, heap) for case in value.cases))
     if isinstance(value, Maybe):
         return describe(value.items[1], heap) + " or None" * (value.tag is None)
     if isinstance(value, Array):

@@ -8,13 +8,18 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import Location
 from bytewarp.tracer import types
-from bytewarp.tracer.context import fresh_key
-from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.context import Context, fresh_key
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.semantics.rules import Rules
+from bytewarp.tracer.subclasses import overridden_member
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
+    NONE,
     Absent,
     Abstract,
     Aggregate,
@@ -23,16 +28,30 @@ from bytewarp.tracer.values.abstract import (
     Entry,
     Heap,
     Maybe,
+    Mixed,
+    NumberType,
     Reference,
     Scalar,
     Static,
+    constant_key,
+    number_type,
 )
 from bytewarp.tracer.values.describe import describe
+from bytewarp.tracer.values.flatten import copy
 
 Sides = Sequence[Any]
 """An abstract value for each path, or None where that path's value can never be read."""
 
 _MARKERS = (Absent.UNBOUND, Absent.EXHAUSTED, None)
+_MAX_CONSTANTS = 3
+"""The Python numbers of one type that a `Mixed` value keeps as constants. More become one run-time number."""
+_MAX_FUNCTIONS = 16
+
+
+class _Selection(Aggregate):
+    """A source that its path must compute: the item at the position that the tag, an SSA value, gives."""
+
+    __slots__ = ()
 
 
 class Merger:
@@ -67,8 +86,11 @@ class Merger:
         for marker in _MARKERS:
             if any(_lacks(side, marker) for side in present):
                 return self._optional(sides, marker)
-        special = self._rules.unite(sides, self.merge) or self._member(sides, present)
-        return special or self._leaf(sides, present) or self._compound(sides, present)
+        if (member := self._member(sides, present)) is not None:
+            return member
+        if any(isinstance(side, Static) and overridden_member(type(side.value)) for side in present):
+            return self._conflict(sides)  # As a bare number it would lose its methods.
+        return self._mixed(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
 
     def finish(self) -> Heap:
         """Return the merged heap. The references that `merge` returned are valid from here on."""
@@ -106,12 +128,72 @@ class Merger:
         if all(type.is_pointer for type in pointers):
             return self._scalar(sides, pointers.pop() if len(pointers) == 1 else types.GENERIC, False)
         number = self._rules.join(present)
-        if number is None:
-            return None
+        return None if number is None else self._number(sides, number)
+
+    def _number(self, sides: Sides, number: NumberType) -> Abstract:
         if not number.complex:
             return self._scalar(sides, number.type, number.weak)
-        halves = zip(*((None, None) if side is None else abstract.parts(side) for side in sides), strict=True)
+        halves = ([side and _part(side, half) for side in sides] for half in (0, 1))
         return abstract.Complex([self._scalar(half, number.type, number.weak) for half in halves])
+
+    def _mixed(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
+        if self._rules.unifies and not any(isinstance(side, Mixed) for side in present):
+            return None
+        cases = self._distinct_cases([case for side in present for case in _cases(side)])
+        if cases is None:
+            return None
+        places = {_case_key(case): place for place, case in enumerate(cases)}
+
+        def place_of(case: Abstract) -> int:
+            return places[key if (key := _case_key(case)) in places else number_type(case)]
+
+        def code(side: Abstract) -> Abstract | None:
+            codes = list(map(place_of, _cases(side)))
+            if isinstance(side, Mixed) and codes == list(range(len(codes))):
+                return side.items[0]
+            return _selection(side, list(map(Static, codes)))
+
+        def converted(side: Abstract, number: NumberType) -> Abstract | None:
+            if isinstance(side, Mixed) and _same_bits(number_type(side.promoted), number):
+                return side.promoted
+            return _selection(side, _cases(side))
+
+        def slot(side: Abstract, place: int) -> Abstract | None:
+            return _selection(side, [case if place_of(case) == place else None for case in _cases(side)])
+
+        common, tag = self._rules.join(cases), tuple(map(number_type, cases))
+        items: list[Abstract] = [self._scalar([side and code(side) for side in sides], types.I32, False)]
+        items.append(self._number([side and converted(side, common) for side in sides], common) if common else NONE)
+        for place, (case, number) in enumerate(zip(cases, tag, strict=True)):
+            if number is None or isinstance(case, Static):
+                items.append(case)
+            elif _same_bits(common, number):
+                items.append(NONE)
+            else:
+                items.append(self._number([side and slot(side, place) for side in sides], number))
+        return Mixed(items, tag)
+
+    def _distinct_cases(self, values: list[Abstract]) -> list[Abstract] | None:
+        """Return an example of each case of the `Mixed` value that covers `values`, or None if they make none."""
+        groups: dict[NumberType | None, dict[Any, Abstract]] = {}
+        for value in values:
+            number = number_type(value)
+            if number is None and not _is_function(value):
+                return None
+            groups.setdefault(number, {})[_case_key(value)] = value
+        if None in groups:
+            return list(groups[None].values()) if len(groups) == 1 and len(groups[None]) <= _MAX_FUNCTIONS else None
+        cases: list[Abstract] = []
+        for number, group in groups.items() if len(groups) > 1 else ():
+            assert number is not None
+            if number.weak and number not in group and len(group) <= _MAX_CONSTANTS:
+                cases += group.values()
+            elif self._rules.join(list(group.values())) is None:
+                return None
+            else:
+                part = Scalar(Value(number.type), number.weak)
+                cases.append(abstract.Complex((part, part)) if number.complex else part)
+        return cases or None
 
     def _scalar(self, sides: Sides, type: types.Type, weak: bool) -> Scalar:
         if all(isinstance(side, Scalar) and side.ssa is sides[0].ssa for side in sides):
@@ -130,6 +212,8 @@ class Merger:
                 return Reference(self._object(keys))
             self._partial.append((Reference(-1), keys))
             return self._partial[-1][0]
+        if isinstance(first, Mixed):
+            return self._conflict(sides)
         if all(side.tag == first.tag and len(side.items) == len(first.items) for side in present):
             return first.with_items(self._items(sides, len(first.items)))
         if isinstance(first, Array) and len({(a.dtype, a.ndim, a.layout.unit, a.layout.record) for a in present}) == 1:
@@ -181,6 +265,67 @@ class Merger:
             if side is not None
         ]
         return Conflict([found[0], next((side for side in found if side[0] != found[0][0]), found[-1])])
+
+
+def source_value(context: Context, source: Abstract | None, type: types.Type) -> Value:
+    """Return what one path gives a merged SSA value, emitting any conversion at the current point."""
+    if source is None:
+        return zero(type)
+    if isinstance(source, Scalar):
+        return context.cast(source.ssa, type)
+    if not isinstance(source, _Selection):
+        return context.scalar(source, type)
+    options = {place: source_value(context, item, type) for place, item in enumerate(source.items) if item is not NONE}
+    result = options.popitem()[1]
+    for place, option in options.items():
+        here = context.compute(ops.EQUAL, source.tag, Constant(source.tag.type, place))
+        result = context.compute(ops.SELECT, here, option, result)
+    return result
+
+
+def select(context: Context, conditions: Sequence[Value], values: Sequence[Abstract]) -> Abstract:
+    """Return the value whose condition holds, or else the last, without a branch. They refer to no objects."""
+    merger = Merger(context.rules, [context.heap] * len(values))
+    merged = merger.merge(values)
+    selected = {}
+    for leaf, sides in merger.sources.items():
+        *options, result = [source_value(context, side, leaf.type) for side in sides]
+        for condition, option in zip(reversed(conditions), reversed(options), strict=True):
+            if option is not result:
+                result = context.compute(ops.SELECT, condition, option, result)
+        selected[leaf] = result
+    return copy([merged], {}, lambda leaf: selected.get(leaf, leaf))[0][0]
+
+
+def _cases(value: Abstract) -> list[Abstract]:
+    return value.cases if isinstance(value, Mixed) else [value]
+
+
+def _case_key(case: Abstract) -> Any:
+    return constant_key(case.value) if isinstance(case, Static) else number_type(case)
+
+
+def _is_function(value: Abstract) -> bool:
+    return isinstance(value, Static) and (callable(value.value) or isinstance(value.value, np.dtype))
+
+
+def _same_bits(first: NumberType | None, second: NumberType) -> bool:
+    return first is not None and (first.type, first.complex) == (second.type, second.complex)
+
+
+def _selection(side: Abstract, options: Sequence[Abstract | None]) -> Abstract | None:
+    """Return the source that gives the option for the case that `side` holds. One that is None is never read."""
+    given = [option for option in options if option is not None]
+    if len(given) < 2:
+        return given[0] if given else None
+    assert isinstance(side, Mixed)
+    return _Selection([option or NONE for option in options], side.code)
+
+
+def _part(source: Abstract, half: int) -> Abstract:
+    if isinstance(source, _Selection):
+        return source.with_items(item if item is NONE else _part(item, half) for item in source.items)
+    return abstract.parts(source)[half]
 
 
 def member_index(value: Abstract) -> Abstract:

@@ -1,4 +1,4 @@
-"""Traces one step of a loop: for each kind that its numbers may have, and with the type that the host would give."""
+"""Traces one step of a loop: with the type that the host would give."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bytewarp.acceleration.loops import exact
-from bytewarp.acceleration.loops.mixed import CODES, KINDS, Mixed, by_cases
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import exceptions
-from bytewarp.tracer.semantics.conversion import choose, convert
+from bytewarp.tracer.semantics.conversion import choose
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values.abstract import (
-    FALSE,
     WEAK_INT,
+    WEAK_TYPES,
     Abstract,
     Array,
-    Maybe,
+    Mixed,
     NumberType,
     Static,
     Tuple,
@@ -30,11 +30,16 @@ from bytewarp.tracer.values.abstract import (
 )
 from bytewarp.tracer.values.describe import class_of
 
+KINDS: tuple[Any, ...] = (*WEAK_TYPES, *dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"))
+"""The classes of numbers. A kind's code is its place here."""
+CODES: dict[Any, int] = {
+    WEAK_TYPES.get(kind) or NumberType.of_dtype(np.dtype(kind)): code for code, kind in enumerate(KINDS)
+}
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 _REAL_ONLY = (float, np.float16, np.float32, np.float64, math.isnan, math.isinf, math.isfinite)
 
 
-@Primitive
+@TakesMixed
 def call(context: Context, callee: Abstract, *arguments: Abstract) -> Abstract:
     """Trace an operator or a library function."""
     function = context.static(callee, "a function")
@@ -43,20 +48,14 @@ def call(context: Context, callee: Abstract, *arguments: Abstract) -> Abstract:
     if function in (operator.is_, operator.is_not):
         return _identity(context, function, *arguments)
     if function in (operator.truth, operator.not_, bool) and len(arguments) == 1:
-        return context.call(function, [_truth(context, arguments[0])])
+        return context.call(function, arguments)
     values = [context.plain(argument) for argument in arguments]
     if function in _ARITHMETIC:
-        values[0] = _promoted(context, values[0], number_type(values[1]))
-        values[1] = _promoted(context, values[1], number_type(values[0]))
+        values[0] = _promoted(values[0], number_type(values[1]))
+        values[1] = _promoted(values[1], number_type(values[0]))
     elif function is operator.setitem and isinstance(values[0], Array):
-        values[2] = _promoted(context, values[2], NumberType.of_dtype(values[0].dtype))
-    return by_cases(context, values, functools.partial(_apply, context, function))
-
-
-def _truth(context: Context, value: Abstract) -> Abstract:
-    if isinstance(value, Maybe):
-        return choose(context, context.truth(value.items[0]), _truth(context, value.items[1]), FALSE)
-    return by_cases(context, [value], lambda each: context.operate("truth", each))
+        values[2] = _promoted(values[2], NumberType.of_dtype(values[0].dtype))
+    return context.call(_apply, [callee, *values])
 
 
 def _identity(context: Context, function: Any, *sides: Abstract) -> Abstract:
@@ -64,8 +63,7 @@ def _identity(context: Context, function: Any, *sides: Abstract) -> Abstract:
         return context.call(function, sides)
     if not any(isinstance(side, Static) and type(side.value) is bool for side in sides):
         raise CompileError("`is` compares numbers by where they are stored")
-    values = [context.plain(side) for side in sides]
-    return by_cases(context, values, lambda *each: context.call(function, each))
+    return context.call(function, [context.plain(side) for side in sides])
 
 
 def _first_best(context: Context, beats: Any, arguments: tuple[Abstract, ...]) -> Abstract:
@@ -75,22 +73,16 @@ def _first_best(context: Context, beats: Any, arguments: tuple[Abstract, ...]) -
         _fail(context)
     best, *rivals = items
     for rival in rivals:
-        best = choose(context, context.truth(_truth(context, context.call(call, [beats, rival, best]))), rival, best)
+        best = choose(context, context.truth(context.call(call, [beats, rival, best])), rival, best)
     return best
 
 
-def _promoted(context: Context, value: Abstract, number: NumberType | None) -> Abstract:
-    """Where every kind would become one NumPy float, convert first. One operation then serves them all."""
-    if not isinstance(value, Mixed) or number is None or not issubclass(kind := KINDS[CODES[number]], np.floating):
+def _promoted(value: Abstract, number: NumberType | None) -> Abstract:
+    """Where every kind would become this NumPy float, one call of the wrapper serves them all."""
+    if not isinstance(value, Mixed) or number is None or number.weak or number.complex or not number.type.is_float:
         return value
-    if any(_result_kinds(operator.add, kind(1), KINDS[code](1)) != (kind,) for code in value.tag):
-        return value
-
-    def promote(each: Abstract) -> Abstract:
-        _check_narrowing(context, [kind], [each])
-        return convert(context, each, number)
-
-    return by_cases(context, [value], promote)
+    needs_check = any(number_type(case) == WEAK_INT and not isinstance(case, Static) for case in value.cases)
+    return value.promoted if number_type(value.promoted) == number and not needs_check else value
 
 
 def _check_narrowing(context: Context, kinds: Sequence[Any], values: Sequence[Abstract]) -> None:
@@ -123,7 +115,9 @@ def _result_kinds(function: Any, *samples: Any) -> tuple[type, ...] | None:
     return tuple(np.dtype(each.dtype.str).type if isinstance(each, np.generic) else type(each) for each in items)
 
 
-def _apply(context: Context, function: Any, *values: Abstract) -> Abstract:
+@Primitive
+def _apply(context: Context, callee: Abstract, *values: Abstract) -> Abstract:
+    function = context.static(callee, "a function")
     if function not in (operator.eq, operator.ne) and any(map(_holds_none, values)):
         _fail(context)
     numbers, expected = list(map(number_type, values)), None

@@ -16,7 +16,6 @@ from bytewarp.acceleration.arrays.source import BLOCK, PASSES, WARP
 from bytewarp.acceleration.loops import outputs
 from bytewarp.acceleration.loops.dependence import Dependences
 from bytewarp.acceleration.loops.iterators import Item, take_apart
-from bytewarp.acceleration.loops.mixed import RULES
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.outline import Outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
@@ -50,7 +49,7 @@ def _run_iterations(
             (integers[n, 0, thread], integers[n, 1, thread], reals[n, thread]), integers[n, 2, thread] = left[n]
 
 
-_GRID = bw.kernel(_run_iterations, passes=PASSES, rules=RULES)
+_GRID = bw.kernel(_run_iterations, passes=PASSES)
 _NATIVE = _GRID.with_options(backend="cpu")
 
 

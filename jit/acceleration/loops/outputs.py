@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytewarp.acceleration.loops.mixed import CODES, KINDS, Mixed, by_cases
+from bytewarp.acceleration.loops.calls import CODES, KINDS
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
@@ -30,8 +30,7 @@ class OrderMatters(Exception):
 @Primitive
 def note(context: Context, seen: Abstract, value: Abstract) -> Abstract:
     """Add a number's kind to the bits that say which kinds have met a total."""
-    value = context.plain(value)
-    code = value.items[0] if isinstance(value, Mixed) else CODES.get(number_type(value), 0)
+    code = CODES.get(number_type(context.plain(value)), 0)
     return context.operate("or_", seen, context.operate("lshift", 1, code))
 
 
@@ -43,16 +42,12 @@ def encode(context: Context, value: Abstract) -> Abstract:
         return choose(context, context.truth(value.items[0]), *cases)
     if isinstance(value, Static) and (value.value is None or value.value is Absent.UNBOUND):
         return lift((_NONE if value.value is None else _UNASSIGNED, np.int64(0), np.complex128(0)))
-
-    def parts(each: Abstract) -> Abstract:
-        number = number_type(each)
-        if number is None:
-            raise CompileError(f"it leaves behind {context.describe(each)}")
-        if number.type.is_float:
-            return lift((CODES[number], np.int64(0), context.call(np.complex128, [each])))
-        return lift((CODES[number], context.call(np.int64, [each]), np.complex128(0)))
-
-    return by_cases(context, [value], parts)
+    number = number_type(value)
+    if number is None:
+        raise CompileError(f"it leaves behind {context.describe(value)}")
+    if number.type.is_float:
+        return lift((CODES[number], np.int64(0), context.call(np.complex128, [value])))
+    return lift((CODES[number], context.call(np.int64, [value]), np.complex128(0)))
 
 
 class Left(NamedTuple):

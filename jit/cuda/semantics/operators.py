@@ -81,9 +81,7 @@ def _binary(context: Context, name: str, values: list[Abstract], numbers: list[N
         return context.call(power, [cast(context, values[0], working), exponent])
     if fastmath and number == FLOAT32 and name in ("truediv", "pow"):
         return context.call(fast.divide if name == "truediv" else fast.pow, [cast(context, x, number) for x in values])
-    # A real operand of a complex one stays real, which saves half the products.
-    sides = [number._replace(complex=side.complex) for side in numbers]
-    return lift(operators.operate(context, name, [cast(context, *pair) for pair in zip(values, sides, strict=True)]))
+    return lift(operators.operate(context, name, [cast(context, value, number) for value in values]))
 
 
 def _constant_power(base: Any, exponent: int) -> Any:

@@ -24,6 +24,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.mixed import unified
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple
 
 __all__ = ["rank", "size", "sum", "reduce", "scan", "exclusive_scan"]
@@ -81,6 +82,7 @@ def _live_warps() -> Any:
 def _across_warps(part: Any, operator: Any, present: Any, only_before: bool) -> Any:
     """Combine what the last lane of each warp has: all of them, or those before this warp. Also say if there is any."""
     own, lane = rank() >> 5, warp.lane()
+    part = unified(part)
     columns = _allocate(part)
     if lane == warp.highest(present):
         _write(columns, own, part)

@@ -37,6 +37,7 @@ from bytewarp.lowering.intrinsics.position import thread_rank
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics.mixed import unified
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, number_type
 
 __all__ = [
@@ -134,14 +135,14 @@ def _segment(width: int) -> Any:
 
 
 def _scan(value: Any, operator: Any, mask: Any, present: Any, width: int) -> Any:
-    value = _widened(value, operator)
+    value = _widened(unified(value), operator)
     if present == _segment(width):
         return scan_whole(value, operator, mask, width)
     return scan_present(value, operator, present)
 
 
 def _reduce(value: Any, operator: Any, mask: Any, width: int) -> Any:
-    value = _widened(value, operator)
+    value = _widened(unified(value), operator)
     if name := _redux_name(value, operator):
         return redux(value, name, mask)
     present = ballot(True, mask)

@@ -90,7 +90,7 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = x[0.5]", "must be an integer"),
         ("x[0] = x[0, 0]", "too many indices"),
         ("x[0] = 1j * n", "real"),
-        ("x[0] = (abs if n else int)(n)", "one path"),
+        ("x[0] = (abs if n else 3)(n)", "one path"),
         ("x[0] = x.mean()", "cannot use the attribute 'mean'"),
         ("x[0] = x.shap", "did you mean 'shape'"),
         ("global GAIN\n GAIN = n", "global"),
