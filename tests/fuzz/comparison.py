@@ -1,17 +1,20 @@
 """Runs a random program under CPython and as a kernel, and compares the results bit for bit."""
 
+import contextlib
 import re
 import warnings
 
 import numpy as np
-import pytest
 
 import bytewarp as bw
+from bytewarp.lowering.passes import fuse_multiply_add
 from tests.fuzz.generator import OUTPUTS
-from tests.fuzz.operators import GUARDS, INTEGERS, MODULES, Undefined, render
+from tests.fuzz.operators import INTEGERS, MODULES, Guards, Undefined, render
 from tests.fuzz.structures import CLASSES
 
 THREADS = 48
+SINGLE_LAUNCHES = 6
+"""Of the threads that must raise, and of those that may, this many are launched, each alone."""
 KERNEL = """
 
 def kernel(active, *arguments):
@@ -25,8 +28,8 @@ def source(program, checked=False):
     return render(program.text, checked) + KERNEL
 
 
-def define(text, local):
-    namespace = MODULES | GUARDS | CLASSES | {"bw": bw, "local": local}
+def define(text, **names):
+    namespace = MODULES | CLASSES | {"bw": bw} | names
     exec(compile(text, "<random program>", "exec"), namespace)
     return namespace
 
@@ -51,46 +54,79 @@ def blank_outputs(program):
     return [np.full((THREADS, program.columns), 77, dtype) for dtype in OUTPUTS.values()]
 
 
-def compare(program, seed, compile_kernel):
-    """Fail unless the kernel does what the function does. Return how many threads had results to compare."""
+class WrongValue(AssertionError):
+    """The kernel wrote another number than Python did."""
+
+
+def compare(program, seed, **options):
+    """Fail unless the kernel does what the function does. Return how many threads had results to compare.
+
+    The default passes fuse the step of a running sum, which only a loop has. Such a program may agree without that.
+    """
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        return _compare(program, np.random.default_rng(seed), compile_kernel)
-
-
-def _compare(program, random, compile_kernel):
-    scalars = int(random.choice([3, -5, 64, 2**31 - 1, -(2**33)])), float(random.choice([0.3, -1.75, 1e20]))
-    inputs = (*scalars, *(values(dtype, random) for dtype in program.dtypes))
-    plain, checked = define(source(program), np.empty), define(source(program, checked=True), np.empty)
-    expected, scratch, actual = (blank_outputs(program) for _ in range(3))
-    active, failing = np.zeros(THREADS, np.bool_), []
-    for i in range(THREADS):
         try:
-            checked["row"](i, *inputs, *scratch)
+            return _compare(program, np.random.default_rng(seed), options)
+        except WrongValue:
+            if "passes" in options or not re.search(r"\b(for|while)\b", program.text):
+                raise
+        unfused = [each for each in bw.DEFAULT_PASSES if each is not fuse_multiply_add]
+        return _compare(program, np.random.default_rng(seed), options | {"passes": unfused})
+
+
+def _compare(program, random, options):
+    n = int(random.choice([3, -5, 64, 2**31 - 1, -(2**33), 3037000500]))
+    inputs = (n, float(random.choice([0.3, -1.75, 1e20])), *(values(dtype, random) for dtype in program.dtypes))
+    expected, must_answer, may_raise, must_raise = _run_in_python(program, inputs)
+    if not must_answer and not may_raise:
+        return 0
+    kernel = bw.kernel(define(source(program), local=bw.local)["kernel"], **options)
+
+    def check(threads):
+        active, actual = np.isin(np.arange(THREADS), threads), blank_outputs(program)
+        kernel[1, THREADS](active, *inputs, *actual)
+        for name, ours, theirs in zip(OUTPUTS, actual, expected, strict=True):
+            # Only a NaN's sign and payload are free.
+            wrong = (ours.view(np.uint64) != theirs.view(np.uint64)) & ~(np.isnan(ours) & np.isnan(theirs))
+            for i, column in np.argwhere(wrong & active[:, None])[:1]:
+                found = f"{name}[{i}, {column}] is {ours[i, column]!r}, not {theirs[i, column]!r}"
+                raise WrongValue(f"{found}, for {_read_by(i, inputs)}")
+
+    try:
+        check(must_answer)
+    except bw.CompileError as error:
+        # A constant that does not fit is refused even on a path that these inputs do not take.
+        if re.search(r"does not fit|cannot convert float|too large for a float", error.cause):
+            return 0
+        raise
+    for i in may_raise[:SINGLE_LAUNCHES]:
+        with contextlib.suppress(bw.KernelError):
+            check([i])
+    for i in must_raise[:SINGLE_LAUNCHES]:
+        try:
+            kernel[1, THREADS](np.arange(THREADS) == i, *inputs, *blank_outputs(program))
+        except bw.KernelError:
+            continue
+        raise AssertionError(f"thread {i} does not raise, for {_read_by(i, inputs)}")
+    return len(must_answer) + len(may_raise[:SINGLE_LAUNCHES])
+
+
+def _run_in_python(program, inputs):
+    """Return the outputs, and the threads for which a kernel must answer, may raise instead, and must raise."""
+    guards = Guards()
+    row = define(source(program, checked=True), local=np.empty, **guards.namespace())["row"]
+    expected, must_answer, may_raise, must_raise = blank_outputs(program), [], [], []
+    for i in range(THREADS):
+        guards.may_raise = False
+        try:
+            row(i, *inputs, *expected)
         except Undefined:
             continue
         except (OverflowError, ZeroDivisionError, ValueError):
-            failing.append(i)
+            must_raise.append(i)
         else:
-            plain["row"](i, *inputs, *expected)
-            active[i] = True
+            (may_raise if guards.may_raise else must_answer).append(i)
+    return expected, must_answer, may_raise, must_raise
 
-    if not active.any():
-        return 0
-    launch = compile_kernel(define(source(program), bw.local)["kernel"])[1, THREADS]
-    try:
-        launch(active, *inputs, *actual)
-    except bw.CompileError as error:
-        # A constant that does not fit is refused even on a path that these inputs do not take.
-        if re.search(r"\S+ does not fit u?int\d+|cannot convert float", error.cause):
-            return 0
-        raise
-    for name, ours, theirs in zip(OUTPUTS, actual, expected, strict=True):
-        # Only a NaN's sign and payload are free.
-        wrong = (ours.view(np.uint64) != theirs.view(np.uint64)) & ~(np.isnan(ours) & np.isnan(theirs))
-        for i, column in np.argwhere(wrong)[:1]:
-            read = [*scalars, *((array[i], array[-1 - i]) for array in inputs[2:])]
-            raise AssertionError(f"{name}[{i}, {column}] is {ours[i, column]!r}, not {theirs[i, column]!r}, for {read}")
-    if failing:
-        with pytest.raises(bw.KernelError):
-            launch(np.arange(THREADS) == failing[0], *inputs, *scratch)
-    return int(active.sum())
+
+def _read_by(i, inputs):
+    return [*inputs[:2], *((array[i], array[-1 - i]) for array in inputs[2:])]

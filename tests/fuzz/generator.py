@@ -1,15 +1,29 @@
-"""Writes random programs in which every expression has one type on every path, so that CPython is their oracle."""
+"""Writes random programs for CPython to judge. Each expression has a known kind: one type, or one of a few."""
 
 import textwrap
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tests.fuzz.operators import DTYPES, FLOATS, INTEGERS, SIGNED, WEAK, is_float, is_integer, operations, spelling
+from tests.fuzz.operators import (
+    BOOLS,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    SIGNED,
+    WEAK,
+    is_float,
+    is_integer,
+    members,
+    operations,
+    spelling,
+)
 
 INT_LITERALS = (1, 0, 2, 3, 5, 7, 8, 31, 100, 127)
 WIDE_LITERALS = (-1, -2, -7, 255, 256, 1000, 65535, 2**31 - 1, 2**31, -(2**31), 2**32 + 1, 2**40)
-FLOAT_LITERALS = (0.5, 0.0, 1.0, -0.0, 0.1, -2.5, 3.0, 1e-3, 1e10, 16777217.0, 1e-42)
+HUGE_LITERALS = (3037000499, 3037000500, -3037000500, 2**62, 2**63 - 1, -(2**63))
+"""Their products and sums lie on either side of 2^63."""
+FLOAT_LITERALS = (0.5, 0.0, 1.0, -0.0, 0.1, -2.5, 3.0, 1e-3, 1e10, 16777217.0, 1e-42, 1e300)
 OUTPUTS = {"signed": np.int64, "unsigned": np.uint64, "floats": np.float64}
 """Each holds a value of any narrower type exactly, so a result that was computed in the wrong type shows."""
 
@@ -49,10 +63,13 @@ def indented(text):
 class Generator:
     """The first of each set of choices is the simplest, which is where hypothesis shrinks to."""
 
-    def __init__(self, random):
-        self.random = random
+    def __init__(self, random, size=7):
+        """`size` is the most statements at the top of the program."""
+        self.random, self.size = random, size
         self.dtypes = tuple(self.pick(DTYPES) for _ in range(self.number(1, 3)))
-        self.palette = tuple(dict.fromkeys((*self.dtypes, *WEAK)))
+        third = [self.pick((*WEAK, *self.dtypes))] * self.number(0, 1)
+        self.mixed = frozenset({self.pick(WEAK), self.dtypes[0], *third})
+        self.palette = tuple(dict.fromkeys((*self.dtypes, *WEAK, self.mixed, BOOLS)))
         self.operations = operations(self.palette)
         self.helpers = []
         self.names = 0
@@ -69,10 +86,10 @@ class Generator:
         return f"{prefix}{self.names}"
 
     def kind(self):
-        return self.pick((*self.dtypes, *self.dtypes, int, int, float, bool))
+        return self.pick((*self.dtypes, *self.dtypes, int, int, float, bool, self.mixed, self.mixed, self.mixed))
 
     def program(self):
-        definitions = [self.helper() for _ in range(self.number(0, 2))]
+        definitions = [self.helper() for _ in range(self.number(0, self.size // 3))]
         arrays = [f"x{index}" for index in range(len(self.dtypes))]
         scope = Scope({"i": int, "n": int, "len(x0)": int, "s": float})
         lines = []
@@ -81,7 +98,7 @@ class Generator:
             name = self.name("v")
             lines.append(f"{name} = {array}[i]")
             scope = scope.with_variable(name, dtype, assignable=True)
-        body, scope = self.block(scope, depth=2, size=self.number(3, 7))
+        body, scope = self.block(scope, depth=1 + (self.size > 3), size=self.number((self.size + 1) // 2, self.size))
         lines += [body, *(self.store(name, scope.readable[name]) for name in scope.assignable)]
         head = f"def row({', '.join(['i', 'n', 's', *arrays, *OUTPUTS])}):\n"
         return Program("\n\n".join([*definitions, head + indented("\n".join(lines))]), self.dtypes, self.columns)
@@ -104,19 +121,27 @@ class Generator:
         elif is_float(kind):
             value = self.pick(FLOAT_LITERALS)
         elif kind is int:
-            value = self.pick(INT_LITERALS + WIDE_LITERALS)
+            value = self.pick(INT_LITERALS * 2 + WIDE_LITERALS + HUGE_LITERALS)
         else:
             value = self.pick((*INT_LITERALS, np.iinfo(kind).max, np.iinfo(kind).min, *[-1] * (kind in SIGNED)))
         return f"({value})" if kind in WEAK else f"{spelling(kind)}({value})"
 
     def leaf(self, scope, kind):
-        names = [name for name, other in scope.readable.items() if other is kind]
-        return self.pick(names[::-1]) if names and self.number(0, 5) < 5 else self.literal(kind)
+        names = [name for name, other in scope.readable.items() if other == kind]
+        if names and self.number(0, 5) < 5:
+            return self.pick(names[::-1])
+        if not isinstance(kind, frozenset):
+            return self.literal(kind)
+        member = self.pick(members(kind))
+        # Most Python ints should fit the integer that they will meet.
+        return str(self.pick(INT_LITERALS)) if member is int and self.number(0, 2) < 2 else self.leaf(scope, member)
 
     def expression(self, scope, kind, depth=3):
         if depth <= 0:
             return self.leaf(scope, kind)
         forms = (self.leaf_form, *[self.binary] * 8, *[self.unary] * 4, self.conditional, self.call, self.special)
+        if isinstance(kind, frozenset):
+            forms += (self.conditional,) * 6
         return self.pick(forms)(scope, kind, depth - 1) or self.leaf(scope, kind)
 
     def leaf_form(self, scope, kind, depth):
@@ -150,24 +175,22 @@ class Generator:
         if form == "truth":
             return self.expression(scope, self.kind(), depth - 1)
         if form == "chain":
-            kind = self.kind()
+            kind = self.pick((*self.dtypes, *WEAK))
             return "({} < {} <= {})".format(*(self.expression(scope, kind, depth - 1) for _ in range(3)))
         if form != "test" and depth > 0:
             return form.format(*(self.condition(scope, depth - 1) for _ in range(form.count("{}"))))
-        return self.binary(scope, self.pick((np.bool_, np.bool_, bool)), depth - 1)
+        return self.binary(scope, self.pick((np.bool_, np.bool_, bool, BOOLS)), depth - 1)
 
     def conditional(self, scope, kind, depth):
-        """Its arms may differ in type where the join loses nothing and a conversion follows at once."""
-        mixable = {
-            int: [each for each in self.palette if is_integer(each) and each is not np.uint64],
-            float: [each for each in self.palette if each in FLOATS],
-        }.get(kind)
-        mixed = mixable and self.number(0, 1)
-        first, second = (self.expression(scope, self.pick(mixable) if mixed else kind, depth) for _ in range(2))
-        return f"{spelling(kind) if mixed else ''}({first} if {self.condition(scope, depth)} else {second})"
+        first, second = (self.expression(scope, self.arm_kind(kind), depth) for _ in range(2))
+        return f"({first} if {self.condition(scope, depth)} else {second})"
+
+    def arm_kind(self, kind):
+        """Return a kind whose values may stand where `kind` is wanted."""
+        return self.pick([kind, *[each for each in members(kind) if each in self.palette]])
 
     def call(self, scope, kind, depth):
-        helpers = [helper for helper in self.helpers if helper[2] is kind]
+        helpers = [helper for helper in self.helpers if helper[2] == kind]
         if helpers:
             return self.call_of(scope, self.pick(helpers), depth)
         parameter, parameter_kind = self.name("q"), self.kind()
@@ -217,8 +240,14 @@ class Generator:
 
     def store(self, text, kind):
         self.columns += 1
-        array = "floats" if is_float(kind) else "unsigned" if kind is np.uint64 else "signed"
-        return f"{array}[i, {self.columns - 1}] = {text}"
+        types = members(kind)
+        array = "unsigned" if kind is np.uint64 else "signed"
+        if any(map(is_float, types)) or (np.uint64 in types and len(types) > 1):
+            array = "floats"
+        line = f"{array}[i, {self.columns - 1}] = {text}"
+        if len(types) > 1:
+            line += "\n" + self.store(f"(type({text}) is {spelling(self.pick(types))})", bool)
+        return line
 
     def define(self, scope, depth):
         name, kind = self.name("v"), self.kind()
@@ -237,6 +266,8 @@ class Generator:
     def augment(self, scope, depth):
         name = self.pick(scope.assignable)
         kind = scope.readable[name]
+        if isinstance(kind, frozenset):
+            return self.assign(scope, depth)
         if kind in (bool, np.bool_):
             symbol = self.pick("^&|")
         else:
@@ -247,7 +278,7 @@ class Generator:
     def swap(self, scope, depth):
         first = self.pick(scope.assignable)
         kind = scope.readable[first]
-        second = self.pick([name for name in scope.assignable if scope.readable[name] is kind])
+        second = self.pick([name for name in scope.assignable if scope.readable[name] == kind])
         return f"{first}, {second} = {second}, {self.expression(scope, kind, 1)}", scope
 
     def leave(self, scope, depth):
@@ -287,5 +318,10 @@ class Generator:
         name, variable, kind = self.name("v"), self.name("j"), self.pick(kinds)
         term = self.expression(scope.with_variable(variable, int), kind, 2)
         loop = f"for {variable} in {self.iterable(scope)}:\n    {name} += {term}"
-        text = f"{name} = {self.pick((0, 0.1)) if is_float(kind) else 1}\n{loop}\n{name} = {spelling(kind)}({name})"
+        start = self.pick((0, 0.0, 0.1)) if is_float(kind) else self.pick((0, 1))
+        text = f"{name} = {start}\n{loop}"
+        if {type(start), kind} <= self.mixed:
+            kind = self.mixed
+        else:
+            text += f"\n{name} = {spelling(kind)}({name})"
         return text, scope.with_variable(name, kind, assignable=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tests.fuzz.generator import Generator, indented
-from tests.fuzz.operators import spelling
+from tests.fuzz.operators import members, spelling
 
 
 @dataclass
@@ -139,7 +139,8 @@ class StructureGenerator(Generator):
         structure = self.pick(STRUCTURES + ARRAYS * 2 * (kind in self.dtypes))
 
         def named(template):
-            return template.replace("@", name).replace("T(", f"{spelling(kind)}(").replace(" T)", f" {spelling(kind)})")
+            cls = spelling(members(kind)[0])
+            return template.replace("@", name).replace("T(", f"{cls}(").replace(" T)", f" {cls})")
 
         text = self.fill(named(structure.creation), scope, kind)
         for place in structure.places + structure.readings:

@@ -1,6 +1,7 @@
-"""Random programs give CPython's and NumPy's results, bit for bit, when multiply-add is not fused.
+"""Random programs give CPython's and NumPy's results, bit for bit.
 
-BYTEWARP_FUZZ_PROGRAMS sets how many programs each test gets, and BYTEWARP_FUZZ_SEED which ones.
+BYTEWARP_FUZZ_PROGRAMS sets how many programs each test gets, and BYTEWARP_FUZZ_SEED which ones. For a long run,
+use `python -m tests.fuzz`.
 """
 
 import os
@@ -10,19 +11,13 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
-import bytewarp as bw
-from bytewarp.lowering.passes import fuse_multiply_add
 from tests.fuzz.comparison import compare, source
 from tests.fuzz.generator import Generator, Program
 from tests.fuzz.structures import StructureGenerator
 
 PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 15))
 SEED = int(os.environ.get("BYTEWARP_FUZZ_SEED", 0))
-UNFUSED = [each for each in bw.DEFAULT_PASSES if each is not fuse_multiply_add]
-PIPELINES = {
-    "optimised": lambda function: bw.kernel(function, passes=UNFUSED),
-    "bare": lambda function: bw.kernel(function, passes=[], opt=0),
-}
+PIPELINES = {"default": {}, "bare": {"passes": [], "opt": 0}}
 
 
 @pytest.mark.parametrize("generator", [Generator, StructureGenerator], ids=["numbers", "structures"])
@@ -39,7 +34,7 @@ def test_random_programs_agree_with_cpython(pipeline, generator):
         program = generator(random).program()
         hypothesis.note(f"x0, x1, ... are {program.dtypes}\n\n{source(program)}")
         hypothesis.assume(program not in agreed)
-        hypothesis.assume(compare(program, input_seed, PIPELINES[pipeline]))
+        hypothesis.assume(compare(program, input_seed, **PIPELINES[pipeline]))
         agreed.add(program)
 
     check()
@@ -50,6 +45,6 @@ def test_random_programs_agree_with_cpython(pipeline, generator):
 def test_the_comparison_sees_the_last_bit():
     text = "def row(i, n, s, x0, signed, unsigned, floats):\n    floats[i, 0] = x0[i] * x0[-1 - i] + x0[i]"
     program = Program(text, (np.float32,), 1)
-    assert compare(program, 0, PIPELINES["optimised"])
+    assert compare(program, 0)
     with pytest.raises(AssertionError, match=r"floats\[\d+, 0\] is"):
-        compare(program, 0, bw.kernel)
+        compare(program, 0, fastmath=True)
