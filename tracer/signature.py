@@ -86,6 +86,9 @@ class ArrayType(ArgumentType):
             *(Parameter(f"{name}.strides[{axis}]", index) for axis in range(self.ndim) if axis != self.unit_axis),
         ]
 
+    def objects(self) -> list[Any]:
+        return [self.dtype] if self.dtype.names else []
+
     def _layout(self) -> abstract.Layout:
         if self.packed:
             return abstract.Layout(self.dtype, 1, 1, self.small)

@@ -4,94 +4,75 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
-from bytewarp.runtime import Function, Launcher, Stream, as_triple
+from bytewarp.runtime import Function, as_triple
 
 Triple = tuple[int, int, int]
 
 _LARGEST_SMALL_AXIS = 2**31 - 1
 _LARGEST_ROUNDING = 16 * 1024
 """The most threads that `over` adds to an axis: a cluster of the largest blocks."""
-_MOST_THREADS = 1 << 62
+_MAX_THREADS = 1 << 62
 """`thread_index` numbers threads below this."""
 _WARP = 32
 _PREFERRED_BLOCK = 256
 
+Index = Callable[[Any], int]
+
 
 class Configuration:
-    """A launch's shape and stream. `threads` is set, and `grid` and `block` are not, when bytewarp is to choose."""
+    """A launch's shape and stream. `threads` is set, and `grid` and `block` are not, when bytewarp is to choose.
 
-    __slots__ = (
-        "axes",
-        "block",
-        "grid",
-        "is_fixed",
-        "launchers",
-        "patience",
-        "place",
-        "plans",
-        "shared_bytes",
-        "small_grid",
-        "stream",
-        "threads",
-    )
+    `index` makes an integer of each number. A plan passes its own, and traces this class on symbolic integers.
+    """
 
-    def __init__(self, grid: Any, block: Any, stream: Any, shared_bytes: Any, threads: Any = None) -> None:
+    __slots__ = ("block", "grid", "shared_bytes", "small_grid", "stream", "threads")
+
+    def __init__(
+        self, grid: Any, block: Any, stream: Any, shared_bytes: Any, threads: Any = None, index: Index = operator.index
+    ) -> None:
         self.stream = stream
-        self.is_fixed = _is_fixed((grid, block, shared_bytes, threads))
-        """The same objects always mean this launch, as is not so of a list or a tensor."""
         try:
-            self.shared_bytes = operator.index(shared_bytes)
+            self.shared_bytes = index(shared_bytes)
         except TypeError:
             self.shared_bytes = -1
         if self.shared_bytes < 0:
             raise LaunchError(f"dynamic shared memory must be a number of bytes, not {shared_bytes!r}")
         self.threads: Triple | None = None
         if threads is None:
-            self.grid, self.block = as_triple(grid, "grid"), as_triple(block, "block")
-            if min(self.grid) < 1 or min(self.block) < 1:
+            self.grid, self.block = as_triple(grid, "grid", index), as_triple(block, "block", index)
+            if any(extent < 1 for extent in (*self.grid, *self.block)):
                 hint = "; kernel.over(0) is the way to launch nothing" if 0 in self.grid else ""
                 raise LaunchError(f"every extent must be positive, but the grid is {grid} and the block {block}{hint}")
-            if math.prod(self.grid) * math.prod(self.block) >= _MOST_THREADS:
+            spans = list(map(operator.mul, self.grid, self.block))
+            self.small_grid = all(span <= _LARGEST_SMALL_AXIS for span in spans)
+            if math.prod(spans) >= _MAX_THREADS:
                 raise LaunchError(f"the grid {grid} of blocks {block} has 2^62 threads or more, which is too many")
-            self.axes = _axes(self.grid), _axes(self.block)
-            self.small_grid = max(map(operator.mul, self.grid, self.block)) <= _LARGEST_SMALL_AXIS
         else:
-            self.threads = as_triple(threads, "number of threads")
-            if min(self.threads) < 0:
+            self.threads = as_triple(threads, "number of threads", index)
+            if any(extent < 0 for extent in self.threads):
                 raise LaunchError(f"the number of threads cannot be negative, but it is {threads}")
-            if math.prod(self.threads) >= _MOST_THREADS // 2:
+            self.small_grid = all(extent <= _LARGEST_SMALL_AXIS - _LARGEST_ROUNDING for extent in self.threads)
+            if math.prod(self.threads) >= _MAX_THREADS // 2:
                 raise LaunchError(f"{threads} threads are too many for one launch")
-            self.axes = _axes(self.threads), _axes(self.threads)
-            self.small_grid = max(self.threads) + _LARGEST_ROUNDING <= _LARGEST_SMALL_AXIS
-        self.launchers: dict[object, dict[Stream, Launcher]] = {}
-        """What generated binders have prepared, by loaded kernel and stream."""
-        self.place: tuple[dict[Any, Any], Any] | None = None
-        """Where its kernel keeps the function that launches it."""
-        self.patience = 0
-        """How many more times a binder launches it before the native launcher gets a plan for the call."""
-        self.plans = 0
 
-    @classmethod
-    def of_subscript(cls, key: Any) -> Configuration:
-        if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
-            raise LaunchError(
-                f"a launch is written kernel[grid, block](...), and not with [{key!r}]; "
-                "a stream and the bytes of dynamic shared memory may follow the block"
-            )
-        return cls(*key, *(None, 0)[len(key) - 2 :])
+    @property
+    def axes(self) -> tuple[int, int]:
+        """How many axes of the grid, and of the block, are in use."""
+        return _axes(self.threads or self.grid), _axes(self.threads or self.block)
 
     def shape_for(self, compiled: Compiled, function: Function) -> tuple[Triple, Triple]:
         """Return the grid and the block, checked against what the kernel was compiled for."""
         if self.threads is not None:
             block = compiled.block or _choose_block(self.threads, function.resources.max_threads)
             steps = zip(self.threads, block, compiled.cluster or (1, 1, 1), strict=True)
-            x, y, z = (-(-threads // (extent * blocks)) * blocks for threads, extent, blocks in steps)
+            x, y, z = (
+                (threads + (extent * blocks - 1)) // (extent * blocks) * blocks for threads, extent, blocks in steps
+            )
             return (x, y, z), block
         if compiled.block not in (None, self.block):
             raise LaunchError(f"the kernel is declared with block={compiled.block}, but is launched with {self.block}")
@@ -103,21 +84,36 @@ class Configuration:
         return self.grid, self.block
 
 
+Parser = Callable[[Any, Index], Configuration]
+
+
+def parse_subscript(key: Any, index: Index) -> Configuration:
+    """Read the `key` of `kernel[key]`."""
+    if not isinstance(key, tuple) or not 2 <= len(key) <= 4:
+        raise LaunchError(
+            f"a launch is written kernel[grid, block](...), and not with [{key!r}]; "
+            "a stream and the bytes of dynamic shared memory may follow the block"
+        )
+    grid, block, stream, shared_bytes = *key, *(None, 0)[len(key) - 2 :]
+    return Configuration(grid, block, stream, shared_bytes, None, index)
+
+
+def parse_over(key: Any, index: Index) -> Configuration:
+    """Read the arguments of `kernel.over`."""
+    threads, stream, shared_bytes = key
+    if threads is None:
+        raise LaunchError("over() needs a number of threads, not None")
+    return Configuration(None, None, stream, shared_bytes, threads, index)
+
+
 def _axes(shape: Triple) -> int:
     return 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
-
-
-def _is_fixed(items: tuple[Any, ...]) -> bool:
-    for item in items:
-        if not (item is None or isinstance(item, (int, np.integer)) or (type(item) is tuple and _is_fixed(item))):
-            return False
-    return True
 
 
 def _choose_block(threads: Triple, limit: int) -> Triple:
     """Fill the first axis first, because neighbours there are neighbours in a warp. Blocks are of whole warps."""
     total = 1 << min(_PREFERRED_BLOCK, limit).bit_length() - 1
-    x, y, z = (1 << (max(extent, 1) - 1).bit_length() for extent in threads)
+    x, y, z = (total if extent > total // 2 else 1 << (max(extent, 1) - 1).bit_length() for extent in threads)
     width = min(total, max(x, _WARP) if y * z == 1 else min(max(x, _WARP // (y * z)), max(_WARP, total // (y * z))))
     height = min(y, total // width)
     return width, height, min(z, total // (width * height), 64)

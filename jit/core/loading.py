@@ -29,8 +29,10 @@ from bytewarp.runtime import (
     StatusBlock,
     Stream,
     assemble,
+    default_stream,
     driver_version,
 )
+from bytewarp.runtime.launch.function import LaunchShape
 
 _STATUS_PARAMETERS = struct.Struct("=QQ")
 _ADVICE = re.compile(r"\(C75\d\d\).*")
@@ -48,12 +50,16 @@ class Loaded:
         self._name = code.co_name
         self._token = reports.register(self, compiled.sites)
         self._cpu_functions: dict[StatusBlock, Function] = {}
+        self.misses = 0
+        """How many launches took the general path where a plan might have served."""
+        self.launchers: dict[tuple[Stream, bytes], Launcher] = {}
+        """Those of the plans that end in Python, by stream and shape."""
         self.function: Function
         if device.target == "cpu":
             from bytewarp.lowering.backends.cpu.backend import load
 
             self._native = load(compiled)
-            self.function = self._function_for(reports.shared_block(device))
+            self.function = self._function_for(reports.stream_block(default_stream(device)))
         else:
             binary = _machine_code(compiled, device)
             for message in assembler_warnings(binary.log):
@@ -88,24 +94,24 @@ class Loaded:
         """Return what follows the arguments in the parameter buffer."""
         return _STATUS_PARAMETERS.pack(block.address, self._token) if self.compiled.has_status else b""
 
+    def shape(self, configuration: Configuration) -> LaunchShape:
+        """Return what the driver is told about a launch. Plans trace this on symbolic integers."""
+        compiled = self.compiled
+        grid, block = configuration.shape_for(compiled, self.function)
+        shared_bytes = configuration.shared_bytes + compiled.extra_shared_bytes
+        cooperative = self._options.cooperative or "cooperative" in compiled.traits
+        return LaunchShape(grid, block, shared_bytes, compiled.cluster, cooperative, self._options.dependent)
+
     def bind(self, configuration: Configuration, stream: Stream, block: StatusBlock) -> Launcher:
         """Check a launch's shape, and return what launches it with a whole parameter buffer."""
-        compiled, function = self.compiled, self._function_for(block)
-        return function.bind(
-            *configuration.shape_for(compiled, function),
-            stream,
-            configuration.shared_bytes + compiled.extra_shared_bytes,
-            cluster=compiled.cluster,
-            cooperative=self._options.cooperative or "cooperative" in compiled.traits,
-            dependent=self._options.dependent,
-        )
+        return self._function_for(block).launcher(self.shape(configuration), stream)
 
     def run(self, configuration: Configuration, call: Call, written: list[str], arguments: bytes) -> None:
         """Launch with arrays of any kind."""
         stream = call.stream
         reports.raise_pending(stream)
         private = call.waits and self.compiled.has_status
-        with reports.borrowed_block(stream) if private else nullcontext(reports.shared_block(self.device)) as block:
+        with reports.borrowed_block(stream) if private else nullcontext(reports.stream_block(stream)) as block:
             launch = self.bind(configuration, stream, block)
             call.begin(written)
             if stream.recorded is not None:
@@ -113,8 +119,15 @@ class Loaded:
             launch(arguments + self.status_parameters(block))
             call.finish()
 
-    def waiting_launcher(self, configuration: Configuration, stream: Stream) -> Launcher:
-        """Return what runs a launch on the CPU, given the arguments' part of the buffer, and raises its error."""
+    def launcher(self, configuration: Configuration, stream: Stream) -> Launcher:
+        """Return what launches with the arguments' part of the buffer. On the CPU it waits, and raises any error."""
+        if self.device.target == "cpu" and stream.recorded is None:
+            return self._waiting_launcher(configuration, stream)
+        block = reports.stream_block(stream)
+        run, tail = self.bind(configuration, stream, block), self.status_parameters(block)
+        return lambda arguments: run(arguments + tail)
+
+    def _waiting_launcher(self, configuration: Configuration, stream: Stream) -> Launcher:
         prepared: dict[StatusBlock, tuple[Launcher, bytes]] = {}
 
         def launch(arguments: bytes) -> None:

@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bytewarp.core.arguments.facts import Strided, overlaps
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.safety.contracts import Shapes, extents_of
 
 if TYPE_CHECKING:
-    from bytewarp.core.arguments.facts import Facts
     from bytewarp.core.arguments.reader import Arguments
     from bytewarp.core.variants.variant import Variant
-    from bytewarp.runtime import DeviceArray
     from bytewarp.tracer.signature import ArrayType
 
-_MOST_ADMITTED = 4096
-_MOST_WORK: Any = 1 << 20  # The stubs of some NumPy releases allow only -1 and 0.
+_MAX_WORK: Any = 1 << 20  # The stubs of some NumPy releases allow only -1 and 0.
 """Whether two strided views share a byte is a hard problem. Those that would take longer are refused."""
 
 
@@ -36,30 +34,36 @@ def annotated(kind: ArrayType, name: str, arguments: Arguments) -> ArrayType:
     return DisjointType(**vars(kind))
 
 
-def check_preconditions(
-    variant: Variant,
-    arguments: Arguments,
-    arrays: Mapping[str, DeviceArray],
-    facts: Mapping[str, Facts],
-    written: list[str],
-) -> None:
-    """Check a call's arrays, and let the variant's binders take others of the same dimensions that do not overlap."""
+def has_preconditions(variant: Variant, arguments: Arguments) -> bool:
+    """Return whether `check_preconditions` has anything to check."""
     options = variant.request.options
-    if options.safe or options.shapes or arguments.disjoint:
-        _check_shapes(options.shapes, arrays)
-        disjoint = [name for name in arrays if _is_disjoint(name, arguments)]
-        for name in disjoint:
-            # An unaligned or byte-swapped array reaches the device as a packed copy, which would hide its layout.
-            given = arguments.arrays[name]
-            _check_layout(name, given if isinstance(given, np.ndarray) else arrays[name])
-        _check_overlaps(arrays, disjoint, written if options.safe else [])
-        dimensions = tuple(known.dimensions for known in facts.values())
-        variant.admitted.add(dimensions)
-        if len(variant.admitted) > _MOST_ADMITTED:
-            variant.admitted.intersection_update([dimensions])
+    return bool(options.safe or options.shapes or arguments.disjoint or _embedded_arrays(variant))
 
 
-def _check_shapes(shapes: Shapes, arrays: Mapping[str, DeviceArray]) -> None:
+def check_preconditions(
+    variant: Variant, arguments: Arguments, arrays: Mapping[str, Strided], written: list[str]
+) -> None:
+    """Check a launch's arrays. Plans trace this on symbolic integers."""
+    options = variant.request.options
+    _check_shapes(options.shapes, arrays)
+    disjoint = [name for name in arrays if _is_disjoint(name, arguments)]
+    for name in disjoint:
+        _check_layout(name, arrays[name])
+    _check_overlaps(arrays, disjoint, written if options.safe else [])
+    for name, embedded in itertools.product(written, _embedded_arrays(variant)):
+        if _share_memory(arrays[name], Strided.of(embedded)):
+            raise LaunchError(
+                f"argument {name!r} is written, and shares memory with a global array that the kernel reads from a "
+                "copy; read it through the argument"
+            )
+
+
+def _embedded_arrays(variant: Variant) -> list[Any]:
+    """Return the host arrays whose elements are compiled into a variant."""
+    return [guard.holder for guard in variant.guards if guard.kind == "array"]
+
+
+def _check_shapes(shapes: Shapes, arrays: Mapping[str, Strided]) -> None:
     names: dict[str, tuple[int, str]] = {}
     for argument, text in shapes:
         if argument not in arrays:
@@ -83,7 +87,7 @@ def _check_shapes(shapes: Shapes, arrays: Mapping[str, DeviceArray]) -> None:
                 )
 
 
-def _check_layout(name: str, array: DeviceArray | np.ndarray[Any, Any]) -> None:
+def _check_layout(name: str, array: Strided) -> None:
     if _overlaps_itself(array):
         raise LaunchError(
             f"argument {name!r} is a DisjointSlice, but may overlap itself: its shape is {tuple(array.shape)} and "
@@ -91,7 +95,7 @@ def _check_layout(name: str, array: DeviceArray | np.ndarray[Any, Any]) -> None:
         )
 
 
-def _check_overlaps(arrays: Mapping[str, DeviceArray], disjoint: list[str], updated: list[str]) -> None:
+def _check_overlaps(arrays: Mapping[str, Strided], disjoint: list[str], updated: list[str]) -> None:
     """A `DisjointSlice` must share no byte with another argument, nor must what a safe kernel updates."""
     for name, other in itertools.product(dict.fromkeys([*disjoint, *updated]), arrays):
         if name != other and _share_memory(arrays[name], arrays[other]):
@@ -99,7 +103,7 @@ def _check_overlaps(arrays: Mapping[str, DeviceArray], disjoint: list[str], upda
             raise LaunchError(f"argument {name!r} is {role}, but overlaps argument {other!r}; pass a copy of one")
 
 
-def _overlaps_itself(array: DeviceArray | np.ndarray[Any, Any]) -> bool:
+def _overlaps_itself(array: Strided) -> bool:
     """Accept a layout in which each axis steps over all of the finer ones, as any slice or transpose does."""
     reach = array.dtype.itemsize
     for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
@@ -112,18 +116,17 @@ def _overlaps_itself(array: DeviceArray | np.ndarray[Any, Any]) -> bool:
 class _Addresses:
     """Lets NumPy reason about the addresses of a device's array. It never reads them."""
 
-    def __init__(self, array: DeviceArray) -> None:
+    def __init__(self, array: Strided) -> None:
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
-            "data": (array.pointer, True),
-            "shape": tuple(array.shape),
-            "strides": tuple(array.strides),
+            "data": (int(array.pointer), True),
+            "shape": tuple(map(int, array.shape)),
+            "strides": tuple(map(int, array.strides)),
             "typestr": f"|V{array.dtype.itemsize}",
         }
 
 
-def _share_memory(one: DeviceArray, other: DeviceArray) -> bool:
-    (low, high), (start, end) = one.byte_range, other.byte_range
-    if max(low, start) >= min(high, end):
+def _share_memory(one: Strided, other: Strided) -> bool:
+    if not overlaps(one.byte_range, other.byte_range):
         return False
-    return bool(np.may_share_memory(np.asarray(_Addresses(one)), np.asarray(_Addresses(other)), _MOST_WORK))
+    return bool(np.may_share_memory(np.asarray(_Addresses(one)), np.asarray(_Addresses(other)), _MAX_WORK))

@@ -15,7 +15,19 @@ from bytewarp.runtime.streams.stream import Stream
 Launcher = Callable[[bytes], None]
 """Queues one launch with a packed parameter buffer. Any thread may call it."""
 
-_LARGEST_CLUSTER = 16
+_MAX_CLUSTER = 16
+
+
+class DriverCall(NamedTuple):
+    """How native code repeats a launch, while it keeps alive the `Launcher` whose attribute `native` this is."""
+
+    entry: int
+    """The address of cuLaunchKernelEx."""
+    configuration: bytes
+    """A CUlaunchConfig."""
+    function: int
+    max_shared_bytes: int
+    """The most dynamic shared memory that the driver has been asked to allow."""
 
 
 class Resources(NamedTuple):
@@ -29,7 +41,7 @@ class Resources(NamedTuple):
 
 
 class LaunchShape(NamedTuple):
-    """A launch that has been checked against the device and the kernel."""
+    """All that the driver is told about a launch, apart from its kernel, stream and parameters."""
 
     grid: Triple
     block: Triple
@@ -39,10 +51,10 @@ class LaunchShape(NamedTuple):
     dependent: bool
 
 
-def as_triple(value: Any, what: str) -> Triple:
+def as_triple(value: Any, what: str, index: Callable[[Any], int] = operator.index) -> Triple:
     """Return an integer, or a sequence of up to three, as x, y and z."""
     try:
-        extents = [operator.index(item) for item in (value if isinstance(value, tuple | list) else (value,))]
+        extents = [index(item) for item in (value if isinstance(value, tuple | list) else (value,))]
     except TypeError:
         extents = []
     if not 1 <= len(extents) <= 3:
@@ -73,22 +85,27 @@ class Function(ABC):
 
         All blocks of a `cooperative` grid run at once. A `dependent` launch may start before the previous one ends.
         """
-        if stream.device is not self.device:
-            raise LaunchError(f"the stream is on {stream.device}, but {self.name} is loaded on {self.device}")
         if not hasattr(shared_bytes, "__index__") or shared_bytes < 0:
             raise LaunchError(f"dynamic shared memory must be a number of bytes, not {shared_bytes!r}")
         clustered = None if cluster is None else as_triple(cluster, "cluster")
         shape = LaunchShape(
             as_triple(grid, "grid"), as_triple(block, "block"), int(shared_bytes), clustered, cooperative, dependent
         )
-        self._check(shape)
+        return self.launcher(shape, stream)
+
+    def launcher(self, shape: LaunchShape, stream: Stream) -> Launcher:
+        """Do as `bind` does, for a shape of plain integers."""
+        if stream.device is not self.device:
+            raise LaunchError(f"the stream is on {stream.device}, but {self.name} is loaded on {self.device}")
+        self.check(shape)
         if 0 in shape.grid:
             return lambda parameters: None
         if stream.capturing:
             stream.keep(self)
         return self._launcher(shape, stream)
 
-    def _check(self, shape: LaunchShape) -> None:
+    def check(self, shape: LaunchShape) -> None:
+        """Refuse a shape that the device or the kernel cannot run. Plans trace this on symbolic integers."""
         limits = self.device.limits
         for what, extents, least, most in (
             ("grid", shape.grid, 0, limits.grid),
@@ -115,8 +132,8 @@ class Function(ABC):
         if shape.cluster is not None:
             if self.device.compute_capability < (9, 0):
                 raise LaunchError(f"clusters need sm_90, and {self.device} is {self.device.arch}")
-            if min(shape.cluster) < 1 or math.prod(shape.cluster) > _LARGEST_CLUSTER:
-                raise LaunchError(f"a cluster has from 1 to {_LARGEST_CLUSTER} blocks, not {shape.cluster}")
+            if min(shape.cluster) < 1 or math.prod(shape.cluster) > _MAX_CLUSTER:
+                raise LaunchError(f"a cluster has from 1 to {_MAX_CLUSTER} blocks, not {shape.cluster}")
             if any(map(operator.mod, shape.grid, shape.cluster)):
                 raise LaunchError(f"a grid of {shape.grid} does not divide into clusters of {shape.cluster}")
 

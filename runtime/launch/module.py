@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import re
 import struct
@@ -16,7 +15,7 @@ from bytewarp.runtime.devices import driver
 from bytewarp.runtime.devices.device import Device, Resource
 from bytewarp.runtime.devices.driver import DriverError, cuda
 from bytewarp.runtime.devices.gpu import Gpu
-from bytewarp.runtime.launch.function import Function, Launcher, LaunchShape, Resources, as_triple
+from bytewarp.runtime.launch.function import DriverCall, Function, Launcher, LaunchShape, Resources, as_triple
 from bytewarp.runtime.streams.stream import Stream
 
 _LOG_BYTES = 1 << 15
@@ -40,6 +39,12 @@ class Binary(NamedTuple):
 
     cubin: bytes
     log: str
+
+
+def driver_entry(name: str) -> int | None:
+    """Return the address of a function of the driver, if it is native code."""
+    library = driver.library()
+    return ctypes.cast(library[name], ctypes.c_void_p).value if isinstance(library, ctypes.CDLL) else None
 
 
 def _as_gpu(device: Device) -> Gpu:
@@ -174,7 +179,7 @@ class GpuFunction(Function):
     def resident_clusters(self, block: Any, cluster: Any, shared_bytes: int = 0) -> int:
         extents = as_triple(cluster, "cluster")
         shape = LaunchShape(extents, as_triple(block, "block"), shared_bytes, extents, False, False)
-        self._check(shape)
+        self.check(shape)
         configuration, _attributes = self._configure(shape, 0)
         count = ctypes.c_int()
         with self.device.activated():
@@ -205,24 +210,6 @@ class GpuFunction(Function):
         memory = (ctypes.c_char * self._nbytes)()
         table = (ctypes.c_void_p * len(self._offsets))(*(ctypes.addressof(memory) + at for at in self._offsets))
         return memoryview(memory).cast("B"), ctypes.byref(table)
-
-    @functools.cached_property
-    def _takes_whole_buffer(self) -> bool:
-        """Whether the driver lays the parameters out as the packed buffer does. It may not, around a tensor map."""
-        library = driver.library()
-        if not isinstance(library, ctypes.CDLL) or not hasattr(library, "cuFuncGetParamInfo"):
-            return False
-        handle, offset, size = ctypes.c_void_p(int(self.handle)), ctypes.c_size_t(), ctypes.c_size_t()
-        with self.device.activated():
-            for index, expected in enumerate(self._offsets):
-                status = library.cuFuncGetParamInfo(
-                    handle, ctypes.c_size_t(index), ctypes.byref(offset), ctypes.byref(size)
-                )
-                if status:
-                    raise driver.failure(status, "cuFuncGetParamInfo")
-                if offset.value != expected:
-                    return False
-        return offset.value + size.value == self._nbytes
 
     def _launcher(self, shape: LaunchShape, stream: Stream) -> Launcher:
         if shape.cooperative:
@@ -262,7 +249,7 @@ class GpuFunction(Function):
             memory[:] = parameters
             launch_activated(table)
 
-        if not shape.cooperative and self._takes_whole_buffer:
-            # With these, native code that keeps `launch` alive can call the driver itself.
-            vars(launch)["native"] = ctypes.cast(launch_kernel, ctypes.c_void_p).value, configuration, int(self.handle)
+        if not shape.cooperative and (entry := driver_entry("cuLaunchKernelEx")):
+            allowed = self._allowed["MAX_DYNAMIC_SHARED_SIZE_BYTES"]
+            vars(launch)["native"] = DriverCall(entry, configuration, int(self.handle), allowed)
         return launch if stream.recorded is None else record

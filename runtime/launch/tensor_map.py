@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,23 @@ from bytewarp.runtime.devices import driver
 from bytewarp.runtime.devices.device import Device
 from bytewarp.runtime.devices.gpu import Gpu
 
+ENCODER = "cuTensorMapEncodeTiled"
 _BYTES = 128
 # The driver's enumerations, in its order.
 _TYPES = ("uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64", "bfloat16")
 _SWIZZLES = (0, 32, 64, 128)
 _PROMOTIONS = (0, 64, 128, 256)
+_VECTORS: dict[int, Any] = {4: ctypes.c_uint32 * 5, 8: ctypes.c_uint64 * 5}
 
 
-def encode_tensor_map(
+class Vector(NamedTuple):
+    """An argument of the driver that is a C array of unsigned integers."""
+
+    items: Sequence[int]
+    item_size: int
+
+
+def encoder_arguments(
     device: Device,
     pointer: int,
     dtype: np.dtype[Any],
@@ -31,8 +40,11 @@ def encode_tensor_map(
     swizzle: int = 0,
     l2_promotion: int = 128,
     fill_nan: bool = False,
-) -> bytes:
-    """Return the 128 bytes of a CUtensorMap for tiles of shape `box`. Axes are in NumPy's order, strides in bytes."""
+) -> list[int | Vector]:
+    """Check a tensor map for tiles of shape `box`, and return the arguments of the encoder that follow its result.
+
+    Axes are in NumPy's order, and strides in bytes. Plans trace this on symbolic integers.
+    """
     if not isinstance(device, Gpu) or device.compute_capability < (9, 0):
         raise LaunchError(f"tensor maps need sm_90, and {device} is {device.arch}")
     rank, itemsize = len(shape), dtype.itemsize
@@ -59,23 +71,36 @@ def encode_tensor_map(
     for holds, rule in rules:
         if not holds:
             raise LaunchError(f"cannot make a tensor map: {rule}")
+    return [
+        _TYPES.index(name),
+        rank,
+        pointer,
+        Vector(shape[::-1], 8),
+        Vector(strides[-2::-1], 8),
+        Vector(box[::-1], 4),
+        Vector([1] * rank, 4),
+        0,
+        _SWIZZLES.index(swizzle),
+        _PROMOTIONS.index(l2_promotion),
+        int(fill_nan),
+    ]
+
+
+def encode_tensor_map(device: Device, *layout: Any, **options: Any) -> bytes:
+    """Return the 128 bytes of a CUtensorMap, given what `encoder_arguments` takes."""
+    return run_encoder(device, encoder_arguments(device, *layout, **options))
+
+
+def run_encoder(device: Device, arguments: Sequence[int | Vector]) -> bytes:
+    """Return the CUtensorMap that the driver makes of the result of `encoder_arguments`."""
+    assert isinstance(device, Gpu)
     room = ctypes.create_string_buffer(2 * _BYTES)
     result = -(-ctypes.addressof(room) // _BYTES) * _BYTES
+    words = [
+        _VECTORS[argument.item_size](*argument.items) if isinstance(argument, Vector) else ctypes.c_uint64(argument)
+        for argument in (result, *arguments)
+    ]
     with device.activated():
-        status = driver.library().cuTensorMapEncodeTiled(
-            ctypes.c_void_p(result),
-            _TYPES.index(name),
-            rank,
-            ctypes.c_void_p(pointer),
-            (ctypes.c_uint64 * 5)(*reversed(shape)),
-            (ctypes.c_uint64 * 5)(*reversed(strides[:-1])),
-            (ctypes.c_uint32 * 5)(*reversed(box)),
-            (ctypes.c_uint32 * 5)(1, 1, 1, 1, 1),
-            0,
-            _SWIZZLES.index(swizzle),
-            _PROMOTIONS.index(l2_promotion),
-            int(fill_nan),
-        )
-    if status:
-        raise driver.failure(status, "cuTensorMapEncodeTiled")
+        if status := getattr(driver.library(), ENCODER)(*words):
+            raise driver.failure(status, ENCODER)
     return ctypes.string_at(result, _BYTES)

@@ -20,7 +20,7 @@ def builds(kernel):
 def evaluate(kernel, *arguments, dtype=np.float64, **keywords):
     """Return what a one-thread kernel stores in `out[0]`, its first argument.
 
-    It is launched three times on a device array, so that the general path and a binder must agree.
+    It is launched three times on a device array, so that the general path and a plan must agree.
     """
     results = []
     for _ in range(3):
@@ -32,7 +32,7 @@ def evaluate(kernel, *arguments, dtype=np.float64, **keywords):
 
 
 def forbid_general_path(monkeypatch):
-    monkeypatch.setattr(bw.Kernel, "_launch", lambda *arguments: pytest.fail("the general path was taken"))
+    monkeypatch.setattr(bw.Kernel, "_prepare", lambda *arguments: pytest.fail("the general path was taken"))
 
 
 def start_script(folder, text, **environment):

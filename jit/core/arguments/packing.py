@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from bytewarp.core.arguments.facts import Facts
-from bytewarp.core.arguments.reader import Leaf, SomeArray
+import numpy as np
+
+from bytewarp.core import tensor_map
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
-from bytewarp.runtime import DeviceArray
-from bytewarp.tracer import types
+from bytewarp.runtime import Device
+from bytewarp.tracer.requests import ParameterValues
 from bytewarp.tracer.signature import ArgumentType, ArrayType, BlobType, ConstantType, EnumType, ScalarType
 from bytewarp.tracer.values.abstract import members
 
-_FORMATS = dict(zip(types.NUMBERS[:9], "?bhiqBHIQ", strict=True)) | {types.F64: "d"}
-"""Narrower floats go as their bytes, because a conversion would change the bits of a NaN."""
+Value = int | bytes
+"""What fills one slot. A float goes as its bytes, because a conversion would change the bits of a NaN."""
 
 
 def leaves_of(kinds: Sequence[ArgumentType]) -> Iterator[ArgumentType]:
+    """Yield the types of the parts that are passed at run time, in the order of the ABI."""
     for kind in kinds:
         if isinstance(kind, (ScalarType, EnumType, ArrayType, BlobType)):
             yield kind
@@ -27,69 +30,50 @@ def leaves_of(kinds: Sequence[ArgumentType]) -> Iterator[ArgumentType]:
             yield from leaves_of([child for _, child in kind.children()])
 
 
-def goes_as_bytes(kind: ScalarType) -> bool:
-    return kind.number.type not in _FORMATS
+def written_arrays(kinds: Sequence[ArgumentType], compiled: Compiled) -> tuple[bool, ...]:
+    """Return, for each array and blob in order, whether the kernel may write to it."""
+    written, position = [], 0
+    for kind in leaves_of(kinds):
+        if isinstance(kind, (ArrayType, BlobType)):
+            written.append(position in compiled.written)
+        position += len(kind.parameters(""))
+    return tuple(written)
 
 
-class Packing:
-    """The layout of one compiled variant's parameters, up to the status block's.
-
-    `pack` takes a number or its bytes for a scalar (a real and an imaginary part for complex128), an index for an
-    enum's member, bytes for a blob, and for an array its address and then its packed dimensions.
-    """
-
-    def __init__(self, kinds: Sequence[ArgumentType], compiled: Compiled) -> None:
-        layout, end, position = "=", 0, 0
-        written = []
-        for kind in leaves_of(kinds):
-            slots = compiled.slots[position : position + len(kind.parameters(""))]
-            size = slots[-1].offset + slots[-1].size - slots[0].offset
-            if isinstance(kind, (ArrayType, BlobType)):
-                written.append(position in compiled.written)
-            layout += f"{slots[0].offset - end}x{_format(kind, size)}"
-            end, position = slots[0].offset + size, position + len(slots)
-        if compiled.has_status:
-            layout += f"{compiled.slots[-2].offset - end}x"
-        self._layout = layout
-        self.pack = struct.Struct(layout).pack
-        self.written = tuple(written)
-        """For each array and blob, in order, whether the kernel may write to it."""
-
-    def with_tail(self, size: int) -> Callable[..., bytes]:
-        """Return a `pack` that takes this many more bytes at the end."""
-        return struct.Struct(f"{self._layout}{size}s").pack if size else self.pack
+def scalar_values(kind: ArgumentType, value: Any) -> list[Value]:
+    """Return what fills the slots of a number or of an enum's member."""
+    if isinstance(kind, EnumType):
+        return [members(kind.cls).index(value)]
+    if isinstance(value, (int, np.integer)):
+        return [int(value)]
+    parts = (value.real, value.imag) if isinstance(value, (complex, np.complexfloating)) else (value,)
+    return [part.tobytes() if isinstance(part, np.generic) else struct.pack("=d", part) for part in parts]
 
 
-def _format(kind: ArgumentType, size: int) -> str:
-    if isinstance(kind, ArrayType):
-        return f"Q{size - 8}s"
-    if isinstance(kind, EnumType) or (isinstance(kind, ScalarType) and kind.small):
-        return "i"
-    if isinstance(kind, ScalarType) and not goes_as_bytes(kind):
-        return _FORMATS[kind.number.type] * (1 + kind.number.complex)
-    return f"{size}s"
+def integers(values: Sequence[Value | None]) -> ParameterValues:
+    """Return the values about which the compiler may request facts."""
+    return [value if isinstance(value, int) else None for value in values]
 
 
-def encode_blob(blob: Any, pointer: int, shape: Any, strides: Any, dtype: Any, target: str) -> bytes:
-    content = bytes(blob.__kernel_blob__(pointer, shape, strides, dtype, target))
+def pack(compiled: Compiled, values: Sequence[Value]) -> bytes:
+    """Return the parameter buffer, up to the status block's address."""
+    slots = compiled.slots[:-2] if compiled.has_status else compiled.slots
+    buffer = bytearray(compiled.slots[-2].offset if compiled.has_status else compiled.parameter_bytes)
+    for (_, _, offset, size), value in zip(slots, values, strict=True):
+        content = value.to_bytes(size, "little", signed=value < 0) if isinstance(value, int) else value
+        buffer[offset : offset + size] = content
+    return bytes(buffer)
+
+
+def encoder_of(blob: Any) -> Callable[..., bytes]:
+    """Return a blob's bytes as a function of its array's address, shape, strides, dtype and device."""
+    if type(blob) is tensor_map.Descriptor:  # A recording keeps the function, and must not keep the array.
+        return functools.partial(tensor_map.encode, blob.tiling)
+    return functools.partial(encode_blob, blob)
+
+
+def encode_blob(blob: Any, pointer: int, shape: Any, strides: Any, dtype: Any, device: Device) -> bytes:
+    content = bytes(blob.__kernel_blob__(pointer, shape, strides, dtype, device.target))
     if len(content) != blob.blob_size:
         raise LaunchError(f"{type(blob).__name__}.__kernel_blob__ gave {len(content)} bytes, not {blob.blob_size}")
     return content
-
-
-def flatten(leaves: Sequence[Leaf], arrays: Mapping[str, DeviceArray], facts: Mapping[str, Facts]) -> Iterator[Any]:
-    """Yield the arguments of `Packing.pack`."""
-    for kind, name, value in leaves:
-        if isinstance(kind, SomeArray):
-            yield arrays[name].pointer
-            yield facts[name].dimensions
-        elif isinstance(kind, ScalarType):
-            if goes_as_bytes(kind):
-                yield value.tobytes()
-            else:
-                yield from (value.real, value.imag) if kind.number.complex else (value,)
-        elif isinstance(kind, EnumType):
-            yield members(kind.cls).index(value)
-        else:
-            array = arrays[name]
-            yield encode_blob(value, array.pointer, array.shape, array.strides, array.dtype, array.device.target)

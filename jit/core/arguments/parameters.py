@@ -16,7 +16,7 @@ class Parameters:
     """A function's parameters in the order of `co_varnames`: positional, keyword-only, `*args`, then `**kwargs`."""
 
     def __init__(self, function: FunctionType) -> None:
-        self._function = function
+        self.function = function
         self.code = code = function.__code__
         named = code.co_argcount + code.co_kwonlyargcount
         rest = iter(code.co_varnames[named:])
@@ -37,7 +37,7 @@ class Parameters:
         """Return one value for each of `names`."""
         if self.all_positional and not keywords and len(arguments) == len(self.names):
             return arguments
-        twin, function = self._twin, self._function
+        twin, function = self._twin, self.function
         if twin.__defaults__ is not function.__defaults__ or twin.__kwdefaults__ is not function.__kwdefaults__:
             twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         try:
@@ -60,5 +60,5 @@ class Parameters:
         source = f"lambda {', '.join(words)}: ({''.join(f'{name}, ' for name in self.names)})"
         (body,) = (item for item in compile(source, "<parameters>", "eval").co_consts if isinstance(item, CodeType))
         twin = FunctionType(body, {})
-        twin.__qualname__ = self._function.__name__
+        twin.__qualname__ = self.function.__name__
         return twin

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -21,6 +22,7 @@ from bytewarp.tracer import signature, types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.signature import ArgumentType, ScalarType
+from bytewarp.tracer.subclasses import overridden_member
 from bytewarp.tracer.values import abstract
 
 if TYPE_CHECKING:
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
 
 HOST_ONLY_PREFIX = "_bw_"
 """Instance attributes whose names start with this are not passed."""
-_DEEPEST = 32
-_MOST_INSTANCES = 256
+_MAX_DEPTH = 32
+_MAX_INSTANCES = 256
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONSTANTS = (type(None), type(...), str, bytes, type, np.dtype, np.finfo, np.iinfo, ModuleType, frozenset, Primitive)
 _HINTS = {
@@ -71,7 +73,7 @@ class Arguments:
         self.disjoint = parameters.disjoint
         self._open: list[int] = []
         # One flag for all the ints, so that their values select one of just two variants.
-        for self._small in (True, False):
+        for self.small in (True, False):
             self.leaves: list[Leaf] = []
             self.arrays: dict[str, Any] = {}
             self.counts: list[str] = []
@@ -108,7 +110,9 @@ class Arguments:
 
     def _read(self, value: Any, name: str) -> ArgumentType:
         if self._examples and isinstance(value, ArgumentType):
-            return self._array(value, name) if isinstance(value, signature.ArrayType) else value
+            return (
+                self._array(value, name) if isinstance(value, signature.ArrayType) else self._leaf(value, name, value)
+            )
         kind = type(value)
         if kind not in _methods:
             _methods[kind] = _method_for(value)
@@ -130,6 +134,10 @@ class Arguments:
             problem += ", or annotate the parameter with bytewarp.Const"
         raise LaunchError(f"argument {name!r} {problem}")
 
+    def _overriding_subclass(self, value: Any, name: str) -> ArgumentType:
+        problem = f"is a {type(value).__name__}, whose own {overridden_member(type(value))} a kernel would not call"
+        return self._refuse(value, name, f"{problem}; pass its plain value, as float(...) or np.asarray(...) gives it")
+
     def _python_number(self, value: Any, name: str) -> ArgumentType:
         if isinstance(value, int) and not types.I64.minimum <= value <= types.I64.maximum:
             shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
@@ -139,8 +147,8 @@ class Arguments:
         if number != abstract.WEAK_INT or self._open:
             return self._leaf(ScalarType(number), name, value)
         self.counts.append(name)
-        self._all_small &= 0 <= value <= types.I32.maximum
-        return self._leaf(ScalarType(number, self._small), name, value)
+        self._all_small &= is_small(value)
+        return self._leaf(ScalarType(number, self.small), name, value)
 
     def _numpy_number(self, value: Any, name: str) -> ArgumentType:
         number = abstract.NumberType.of_dtype(value.dtype)
@@ -160,7 +168,8 @@ class Arguments:
     def _record(self, value: Any, name: str) -> ArgumentType:
         if not _is_supported(value.dtype):
             return self._refuse(value, name, f"has dtype {value.dtype}, which kernels cannot use")
-        self.arrays[name] = np.asarray(value)
+        element = getattr(value, "element", None)  # A record of a device array is a view of the device's memory.
+        self.arrays[name] = np.asarray(value) if element is None else element
         return self._leaf(SomeArray(record=True), name, value)
 
     def _blob(self, value: Any, name: str) -> ArgumentType:
@@ -178,7 +187,11 @@ class Arguments:
     def _within(self, value: Any, read: Callable[[], ArgumentType]) -> ArgumentType:
         """Read the inside of an object, unless it holds itself or is part of a whole web of objects."""
         self._instances += bool(self._open)
-        if id(value) in self._open or len(self._open) >= _DEEPEST or (self._open and self._instances > _MOST_INSTANCES):
+        if (
+            id(value) in self._open
+            or len(self._open) >= _MAX_DEPTH
+            or (self._open and self._instances > _MAX_INSTANCES)
+        ):
             return constant_type(value)
         self._open.append(id(value))
         kind = read()
@@ -198,8 +211,7 @@ class Arguments:
 
     def _function(self, value: FunctionType, name: str) -> ArgumentType:
         code = value.__code__
-        # A function that is made afresh for each launch must be known by its code, or each launch would compile.
-        if not value.__closure__ and ("<" not in code.co_qualname or value.__dict__.keys() - {"__wrapped__"}):
+        if is_constant_function(value):
             return constant_type(value)
 
         def read() -> ArgumentType:
@@ -264,6 +276,9 @@ def _method_for(value: Any) -> _Method:
         return Arguments._blob
     if getattr(kind, "__kernel_constant__", False):
         return Arguments._constant
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # Its adapter refuses it, in better words.
+    if not issubclass(kind, (enum.Enum, _CONSTANTS, masked)) and overridden_member(kind):
+        return Arguments._overriding_subclass
     for base, method in _METHODS_BY_BASE:
         if issubclass(kind, base):
             return method
@@ -281,7 +296,19 @@ def _is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 0 and types.is_supported(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
+def is_small(count: int) -> bool:
+    """Return whether an int argument can be passed as 32 bits."""
+    return 0 <= count <= types.I32.maximum
+
+
+def is_constant_function(function: FunctionType) -> bool:
+    """Return whether a function is known by identity. One that may be made afresh for each launch goes by its code."""
+    is_local = "<" in function.__code__.co_qualname
+    return not function.__closure__ and (not is_local or bool(function.__dict__.keys() - {"__wrapped__"}))
+
+
 def slot_names(cls: type) -> list[str]:
+    """Return the names in the `__slots__` of a class and of its bases."""
     member = type(FunctionType.__globals__)
     bases = filter(_is_written_in_python, reversed(cls.__mro__))
     return [name for base in bases for name, item in vars(base).items() if type(item) is member]

@@ -1,1 +1,1 @@
-"""Kernels: their options, their compiled variants and the way from a call to a launch."""
+"""Launching: the general path (`prepared`), and the plans that are traced from it and run natively (`plan`)."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import logging
 import os
@@ -10,7 +9,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
@@ -53,6 +52,8 @@ class Signature(NamedTuple):
     arch: str
     small_grid: bool
     axes: tuple[int, int] | None = (3, 3)
+    max_threads: int | None = None
+    """The size of block that the code must fit, where it came out with too many registers for a launch."""
 
     @classmethod
     def of(cls, arguments: Arguments, types: dict[str, ArrayType], target: str, arch: str, small: bool) -> Signature:
@@ -65,19 +66,17 @@ class Signature(NamedTuple):
 
 
 class Table:
-    """The variants of one kernel. `dropped` is called when some have been forgotten."""
+    """The variants of one kernel."""
 
     def __init__(self, function: FunctionType, options: Options) -> None:
         self._function = function
         self._options = options
         self._variants: dict[Signature, tuple[Variant, ...]] = {}
         self._latest: Variant | None = None
-        self.dropped: Callable[[], None] = lambda: None
         self.hits = self.disk_hits = self.compiles = 0
-        self.native_hits = ctypes.c_int64()
 
     def info(self) -> CacheInfo:
-        return CacheInfo(self.hits + self.native_hits.value, self.disk_hits, self.compiles)
+        return CacheInfo(self.hits, self.disk_hits, self.compiles)
 
     def variants(self) -> list[Variant]:
         return [variant for variants in self._variants.values() for variant in variants]
@@ -109,7 +108,9 @@ class Table:
 
     def _create(self, signature: Signature, overlaps: Overlaps, values: ParameterValues, observe: bool) -> Variant:
         options = self._options.for_compiler(signature.target, signature.arch, signature.small_grid)
-        options = dataclasses.replace(options, axes=signature.axes)
+        options = dataclasses.replace(
+            options, axes=signature.axes, max_threads=signature.max_threads or options.max_threads
+        )
         if options.backend is not None and backend_target(self._options) != signature.target:
             options = dataclasses.replace(options, backend=None)
         types = with_arrays(signature.types, iter(signature.arrays))
@@ -160,11 +161,8 @@ class Table:
         # A variant whose requests were declined suits every launch, so it is tried last.
         self._variants[signature] = tuple(sorted(variants[:room], key=lambda known: not known.compiled.facts))
         self._latest = variant
-        crowded = len(self._variants) > _MAX_SIGNATURES
-        if crowded:
+        if len(self._variants) > _MAX_SIGNATURES:
             del self._variants[next(iter(self._variants))]
-        if crowded or len(variants) > room:
-            self.dropped()
 
 
 def _count_specialised(variants: Sequence[Variant]) -> int:
@@ -172,7 +170,7 @@ def _count_specialised(variants: Sequence[Variant]) -> int:
 
 
 def _is_hazard(variant: Variant, overlaps: Overlaps) -> bool:
-    written = variant.packing.written
+    written = variant.written
     return any(written[first] or written[second] for first, second in overlaps)
 
 

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bytewarp import errors
-from bytewarp.core.arguments.packing import Packing
+from bytewarp.core.arguments.packing import written_arrays
 from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
 from bytewarp.core.options import SANITIZE
@@ -88,12 +88,10 @@ class Variant:
         self.guards = reads.guards()
         if compiled.target == "cpu":
             self.guards.append(Guard("entry", os.environ, SANITIZE, os.environ.get(SANITIZE, MISSING)))
-        self.admitted: set[tuple[bytes, ...]] = set()
-        """If its launches must meet conditions: the arrays' dimensions in some that have."""
         self.notices = notices
-        self.packing = Packing(request.types, compiled)
+        self.written = written_arrays(request.types, compiled)
+        """For each array and blob, in order, whether the kernel may write to it."""
         self.loaded: dict[Device, Loaded] = {}
-        self.binders: dict[Any, Any] = {}
         self.stages: dict[str, str] = {}
         """The text after each stage of the compiler, if that was asked for."""
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.core.arguments.facts import facts_of
+from bytewarp.core.arguments.facts import derive_facts
 from tests.jit.support import builds
 
 
@@ -129,7 +129,7 @@ def test_only_an_overlap_with_a_written_array_costs_the_read_only_loads():
     ],
 )
 def test_facts(misalignment, shape, strides, expected):
-    kind = facts_of(np.dtype(np.float32), misalignment, shape, strides).type
+    kind = derive_facts(misalignment, shape, strides, np.dtype(np.float32)).type
     assert (kind.unit_axis, kind.aligned, kind.small) == expected
 
 

@@ -6,6 +6,7 @@ With no GPU, a stand-in for cuLaunchKernelEx hands the packed parameters to the 
 import ctypes
 import enum
 import gc
+import struct
 import sys
 import weakref
 
@@ -13,7 +14,9 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.core.configuration import Configuration
 from bytewarp.core.loading import Loaded
+from bytewarp.runtime.launch.function import DriverCall
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the native launcher runs on Linux")
 GAIN = 2.0
@@ -21,39 +24,42 @@ Mode = enum.Enum("Mode", "ADD SKIP")
 
 
 @pytest.fixture(autouse=True)
-def driver(monkeypatch):
-    original = Loaded.waiting_launcher
+def driver(monkeypatch, target):
+    original = Loaded.bind
 
-    def waiting_launcher(*arguments):
-        run = original(*arguments)
+    def bind(loaded, configuration, stream, block):
+        run, slots = original(loaded, configuration, stream, block), loaded.compiled.slots
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3, ctypes.POINTER(ctypes.c_uint64))
-        def entry(configuration, handle, table, extra):
-            assert (ctypes.string_at(configuration, 5), handle, table) == (b"shape", 77, None)
-            assert (extra[0], extra[2], extra[4]) == (1, 2, 0)
-            try:
-                run(ctypes.string_at(extra[1], ctypes.c_size_t.from_address(extra[3]).value))
-            except bw.KernelError:
-                return 1
-            return 0
+        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p)
+        def entry(settings, handle, table, extra):
+            numbers = struct.unpack("=7I", ctypes.string_at(settings, 28))
+            parameters = bytearray(loaded.compiled.parameter_bytes)
+            for index, slot in enumerate(slots):
+                parameters[slot.offset : slot.offset + slot.size] = ctypes.string_at(table[index], slot.size)
+            shape = Configuration(numbers[:3], numbers[3:6], stream, numbers[6])
+            original(loaded, shape, stream, block)(bytes(parameters))
+            return int((handle, extra) != (77, None))
 
-        run.native, run.entry = (ctypes.cast(entry, ctypes.c_void_p).value, b"shape", 77), entry
+        grid, threads, shared_bytes, *_ = loaded.shape(configuration)
+        settings = struct.pack("=7I", *grid, *threads, shared_bytes)
+        run.native, run.entry = DriverCall(ctypes.cast(entry, ctypes.c_void_p).value, settings, 77, 1024), entry
         return run
 
-    monkeypatch.setattr(Loaded, "waiting_launcher", waiting_launcher)
+    if target == "cpu":
+        monkeypatch.setattr(Loaded, "bind", bind)
 
 
-def is_native(kernel, *arguments, shape=(1, 1)):
+def is_native(kernel, *arguments, shape=(1, 1), **keywords):
     """Launch once, and say whether a plan did it."""
-    before = kernel._table.native_hits.value
-    kernel[shape](*arguments)
-    return kernel._table.native_hits.value > before
+    before = kernel._plans.hits
+    (kernel.over(shape) if isinstance(shape, int) else kernel[shape])(*arguments, **keywords)
+    return kernel._plans.hits > before
 
 
-def warm(function, *arguments, shape=(1, 1)):
+def warm(function, *arguments, shape=(1, 1), **keywords):
     kernel = bw.kernel(function)
-    assert [is_native(kernel, *arguments, shape=shape) for _ in range(4)] == [False, False, False, True]
-    assert kernel.cache_info().hits == 3
+    assert [is_native(kernel, *arguments, shape=shape, **keywords) for _ in range(3)] == [False, False, True]
+    assert kernel.cache_info().hits == 2
     return kernel
 
 
@@ -88,8 +94,8 @@ def test_new_numbers_and_addresses():
         ({"pair": (np.float32(3), -3)}, False, 1007.5),
         ({"pair": (np.float32(3), 2**70 // 2**30)}, False, 1010.5 + 2**40),
         ({"b": np.uint8(250)}, False, 1260.5),
-        ({"flag": False}, False, 0),
-        ({"mode": Mode.SKIP}, False, 0),
+        ({"flag": False}, True, 0),
+        ({"mode": Mode.SKIP}, True, 0),
         ({"c": 2000}, False, 2013.5),
     ]:
         kernel, values = warm(total, *arguments(1)), arguments(3, **changes)
@@ -101,7 +107,7 @@ def test_new_numbers_and_addresses():
 
 
 @pytest.mark.parametrize("library", ["bytewarp", "torch", "cupy"])
-def test_only_the_same_layout_and_overlap(library, target):
+def test_only_the_same_facts_and_overlap(library, target):
     if library == "cupy" and target == "cpu":
         pytest.skip("needs a GPU")
     module = pytest.importorskip(library)
@@ -115,7 +121,7 @@ def test_only_the_same_layout_and_overlap(library, target):
         (np.s_[16:24], np.s_[12:20], False),
         (np.s_[1:9], np.s_[16:24], False),
         (np.s_[0:16:2], np.s_[16:24], False),
-        (np.s_[0:8], np.s_[16:20], False),
+        (np.s_[0:8], np.s_[16:20], True),
     ]
     for source, destination, native in cases:
         first, expected = place(np.zeros(64, np.float32)), np.arange(64, dtype=np.float32)
@@ -160,7 +166,9 @@ def test_streams_and_graphs():
     graph.launch()
     assert out.to_host()[0] == 3
     named = warm(running, x, out, shape=(1, 1, stream))
-    assert not is_native(named, bw.to_device(np.ones(4)), out, shape=(1, 1, stream))
+    fresh = bw.to_device(np.full(4, 2.0))
+    assert is_native(named, fresh, out, shape=(1, 1, stream)) and fresh.memory.is_ready(stream, True)
+    assert out.to_host()[0] == 5
 
 
 def test_errors_still_arrive():

@@ -1,4 +1,4 @@
-"""Repeated launches skip the general path, on every stream, and a binder gives up wherever it would be wrong."""
+"""Repeated launches skip the general path, on every stream, and a plan gives up wherever it would be wrong."""
 
 import dataclasses
 import enum
@@ -27,9 +27,10 @@ def test_alternating_signatures_sizes_and_shapes_all_stay_fast(monkeypatch):
         np.testing.assert_array_equal(out.to_host(), np.arange(n))
 
     for dtype in [np.float32, np.int32] * 2:
-        run(8, dtype, held)
+        for launch in (held, kernel.over(8), kernel.over(40)):
+            run(8, dtype, launch)
     forbid_general_path(monkeypatch)
-    for n in (3, 64):
+    for n in (5, 64):
         for dtype in (np.float32, np.int32):
             for launch in (held, kernel[n, 1], kernel.over(n)):
                 run(n, dtype, launch)

@@ -1,0 +1,339 @@
+"""Writes a plan: the checks and the packing of one launch as data, which the native launcher repeats for later ones.
+
+The plan is traced. The functions that decided the launch on the general path run again on symbolic integers, so the
+rules about shapes, strides, alignment, overlap and limits are stated nowhere here. What is no integer is pinned.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+from bytewarp.core import preconditions, replay, reports, tensor_map
+from bytewarp.core.arguments import reader
+from bytewarp.core.arguments.facts import Facts, Strided, derive_facts, overlaps
+from bytewarp.core.arguments.packing import encode_blob
+from bytewarp.core.configuration import Configuration, Parser
+from bytewarp.core.launch.arguments import TracedArguments
+from bytewarp.core.launch.arrays import TracedArray, read_array
+from bytewarp.core.launch.prepared import Prepared
+from bytewarp.core.launch.program import WORD, Plan, Program
+from bytewarp.core.launch.symbolic import Int, Number, Ref, evaluate, invoke, register_of, require, value_of
+from bytewarp.core.loading import Loaded
+from bytewarp.lowering import launcher, status
+from bytewarp.lowering.launcher import FRAME_ALIGNMENT, Operation, Register
+from bytewarp.runtime import Stream, TorchAdapter, as_stream, autograd, chosen_stream, current_device, default_stream
+from bytewarp.runtime.launch import tensor_map as encoding
+from bytewarp.runtime.launch.function import DriverCall, LaunchShape
+from bytewarp.runtime.launch.module import driver_entry
+from bytewarp.runtime.memory.allocation import Memory
+from bytewarp.tracer import signature
+from bytewarp.tracer.reads import MISSING, Guard
+from bytewarp.tracer.requests import TensorMapOf
+from bytewarp.tracer.values.abstract import constant_key, members
+
+_DIMENSIONS = struct.Struct("=7I")
+"""The grid, the block and the bytes of dynamic shared memory, as at the start of a CUlaunchConfig."""
+_MAX_SHAPES = 256
+
+
+def write_plan(launch: Prepared, call: tuple[Any, ...], keywords: dict[str, Any]) -> Plan:
+    """Trace a launch that has been made. `call` is its parser, what that parsed, and its positional arguments.
+
+    Raises `Untraceable` if only the general path can make such a launch.
+    """
+    return _Tracer(launch).trace(call, keywords)
+
+
+class _Tracer:
+    def __init__(self, launch: Prepared) -> None:
+        self._launch, self._stream, self._compiled = launch, launch.call.stream, launch.variant.compiled
+        self._program = Program()
+        self._parameters = launch.parameters + launch.loaded.status_parameters(reports.stream_block(self._stream))
+        self._buffer = self._program.reserve(self._parameters + bytes(WORD), FRAME_ALIGNMENT)
+        self._values: list[Any] = []
+        """One for each slot so far."""
+        self._arrays: dict[str, TracedArray] = {}
+        self._facts: dict[str, Facts] = {}
+
+    def trace(self, call: tuple[Any, ...], keywords: dict[str, Any]) -> Plan:
+        launch, program = self._launch, self._program
+        (parser, key, *positional), named = self._read_call(call, keywords)
+        parser.expect_is(call[0])
+        arguments = TracedArguments(program, launch.arguments, launch.variant.request.types)
+        arguments.bind(launch.signature, tuple(positional), named)
+        for guard in launch.variant.guards:
+            self._guard(guard)
+        self._pack(arguments.leaves)
+        self._check_arrays()
+        configuration = self._read_configuration(call[0], key)
+        shape = launch.loaded.shape(configuration)
+        launch.loaded.function.check(shape)
+        require(0 not in shape.grid)
+        self._check_stream(configuration.stream)
+        # The steps so far change nothing. Those from here on can be repeated by the general path, up to the last.
+        self._order_stream()
+        can_miss = self._tell_autograd()
+        run = launch.loaded.bind(launch.configuration, self._stream, reports.stream_block(self._stream))
+        native = getattr(run, "native", None)
+        program.kept += [launch.loaded, run]
+        return program.finish(self._call_driver(shape, native) if native and can_miss else self._call_python(shape))
+
+    # The call.
+
+    def _read_call(self, call: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Ref], dict[str, Ref]]:
+        program = self._program
+        program.expect(Register.COUNT, len(call))
+        if keywords:
+            program.guard(Operation.DIFFERENT, Register.KEYWORDS, program.constant(0))
+            Ref(program, Register.KEYWORDS, tuple(keywords)).expect_equal(tuple(keywords))
+        else:
+            program.expect(Register.KEYWORDS, 0)
+        values = enumerate((*call, *keywords.values()))
+        references = [Ref(program, program.load(Register.ARGUMENTS, WORD * index), value) for index, value in values]
+        return references[: len(call)], dict(zip(keywords, references[len(call) :], strict=True))
+
+    def _read_configuration(self, parser: Parser, key: Ref) -> Configuration:
+        def unpack(part: Ref) -> Any:
+            if part.value is None:
+                return part.expect_is(None)
+            if type(part.value) is list:
+                part.expect_type(list)
+                part = part.apply(tuple)
+            return tuple(map(unpack, part.items())) if isinstance(part.value, tuple) else part
+
+        configuration = parser(unpack(key), lambda part: part.integer() if isinstance(part, Ref) else part)
+        options = self._launch.variant.request.options
+        require(configuration.small_grid == options.trace.small_grid)
+        require(options.axes == (3, 3) or options.axes == configuration.axes)
+        return configuration
+
+    def _guard(self, guard: Guard) -> None:
+        """Check a guard of the variant. The usual kinds need no Python while the same object is found."""
+        program, key = self._program, guard.key
+        holder = Ref.known(program, guard.holder)
+        if guard.kind == "class":
+            return holder.expect_type(guard.value)
+        is_entry = guard.kind == "entry" and type(guard.holder) in (dict, MappingProxyType)
+        if is_entry and guard.value is MISSING:
+            return program.expect_status(program.call("PySequence_Contains", holder.register, program.known(key)), 0)
+        if not is_entry and (guard.kind != "attribute" or guard.value is MISSING):
+            return evaluate(program, guard.holds).expect_is(True)
+        found = holder.item(key) if is_entry else holder.attribute(key)
+        require(constant_key(found.value) == constant_key(guard.value))
+        with program.unless_equal(found.register, program.known(found.value)):
+            return evaluate(program, guard.holds).expect_is(True)
+
+    # The parameters.
+
+    def _pack(self, references: list[Ref]) -> None:
+        launch, counts = self._launch, []
+        for (kind, name, _), value in zip(launch.arguments.leaves, references, strict=True):
+            if isinstance(kind, signature.ScalarType):
+                self._pack_number(kind, value)
+                if name in launch.arguments.counts:
+                    counts.append(self._values[-1])
+            elif isinstance(kind, signature.EnumType):
+                indices = {member._name_: index for index, member in enumerate(members(kind.cls))}
+                self._put(Ref.known(self._program, indices).item(value.attribute("_name_")).integer())
+            elif isinstance(kind, signature.BlobType):
+                self._pack_blob(kind, value, self._read_array(name, value.attribute("array")))
+            else:
+                require(isinstance(kind, reader.SomeArray) and not kind.record)
+                for number in (self._read_array(name, value).pointer, *self._facts[name].dimensions):
+                    self._put(number)
+        require(all(map(reader.is_small, counts)) == launch.arguments.small)
+        require(all(fact.holds(self._values) for fact in self._compiled.facts))
+        for extra in self._compiled.extras:
+            require(isinstance(extra, TensorMapOf))
+            assert isinstance(extra, TensorMapOf)
+            layout = self._arrays[launch.array_at(extra.array)].layout
+            self._pack_tensor_map(layout, tensor_map.tiling_of(extra.box, layout.dtype, extra.swizzle))
+
+    def _put(self, number: Number) -> None:
+        """Store the next parameter."""
+        slot = self._compiled.slots[len(self._values)]
+        packed = int.from_bytes(self._parameters[slot.offset : slot.offset + slot.size], "little")
+        require(value_of(number) % (1 << 8 * slot.size) == packed)
+        if isinstance(number, Int):
+            self._program.store(self._buffer, slot.offset, number.register, slot.size)
+        self._values.append(number)
+
+    def _put_bytes(self, function: Callable[..., bytes], *arguments: Any) -> None:
+        """Store what a Python function returns as the next parameter."""
+        program, slot = self._program, self._compiled.slots[len(self._values)]
+        content = invoke(program, function, *arguments)
+        start = program.compute(Operation.ADD, content, program.constant(launcher.BYTES_OFFSET))
+        copy = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+        program.call(copy, program.address(self._buffer, slot.offset), start, program.constant(slot.size))
+        self._values.append(None)
+
+    def _pack_number(self, kind: signature.ScalarType, value: Ref) -> None:
+        if isinstance(value.value, int) or any(fact.position == len(self._values) for fact in self._compiled.facts):
+            self._put(value.integer())
+        else:
+            for part in range(1 + kind.number.complex):
+                size = kind.number.type.size
+                word = value.bits(part * size // WORD * WORD)
+                self._put(word // (1 << 8 * (part * size % WORD)))
+
+    def _pack_blob(self, kind: signature.BlobType, blob: Ref, layout: Strided) -> None:
+        if type(blob.value) is tensor_map.Descriptor:
+            blob.attribute("tiling").expect_equal(blob.value.tiling)
+            self._pack_tensor_map(layout, blob.value.tiling)
+        else:
+            blob.attribute("blob_size").expect_equal(kind.size)
+            blob.attribute("blob_alignment").expect_equal(kind.alignment)
+            self._put_bytes(encode_blob, blob, *layout, self._stream.device)
+
+    def _pack_tensor_map(self, layout: Strided, tiling: tensor_map.Tiling) -> None:
+        program, device = self._program, self._stream.device
+        if device.target == "cpu" or (entry := driver_entry(encoding.ENCODER)) is None:
+            self._put_bytes(tensor_map.encode, tiling, *layout, device)
+            return
+        arguments = [
+            program.words([register_of(program, item) for item in argument.items], argument.item_size)
+            if isinstance(argument, encoding.Vector)
+            else register_of(program, argument)
+            for argument in tensor_map.encoder_arguments(tiling, *layout, device)
+        ]
+        result = program.address(self._buffer, self._compiled.slots[len(self._values)].offset)
+        program.expect_status(program.call(entry, result, *arguments), 0)
+        self._values.append(None)
+
+    # The arrays.
+
+    def _read_array(self, name: str, value: Ref) -> Strided:
+        array = self._arrays[name] = read_array(value, self._stream.device, name in self._launch.written)
+        self._facts[name] = derive_facts(*array.layout)
+        require(self._facts[name].type == self._launch.facts[name].type)
+        return array.layout
+
+    def _check_arrays(self) -> None:
+        launch, layouts = self._launch, {name: array.layout for name, array in self._arrays.items()}
+        ranges = {
+            name: (layouts[name].pointer + it.low, layouts[name].pointer + it.high) for name, it in self._facts.items()
+        }
+        pairs = [pair for pair in itertools.combinations(ranges, 2) if set(pair).intersection(launch.written)]
+        hazard = any(overlaps(ranges[first], ranges[second]) for first, second in pairs)
+        require(not (hazard and launch.variant.request.exclusive))
+        preconditions.check_preconditions(launch.variant, launch.arguments, layouts, launch.written)
+
+    # The stream. The plan takes the same one if all that chose it is the same.
+
+    def _check_stream(self, given: Ref | None) -> None:
+        program, stream, device = self._program, self._stream, self._stream.device
+        if given is None:
+            evaluate(program, chosen_stream.get).expect_is(chosen_stream.get())
+        else:
+            with program.unless_equal(given.register, program.known(given.value)):
+                given.apply(as_stream, device).expect_is(stream)
+        evaluate(program, replay.capturing.get).expect_is(None)
+        Ref.known(program, stream).slot("recorded").expect_is(None)
+        failed = program.load(program.constant(reports.stream_block(stream).address), status.FAILED)
+        program.expect_status(failed, 0)
+        placed = any(array.adapter is None for array in self._arrays.values())
+        for adapter in dict.fromkeys(array.adapter for array in self._arrays.values()):
+            if adapter is not None and (handle := adapter.stream_handle(device)) is not None:
+                placed = True
+                current = evaluate(program, handle)
+                current.expect_equal(current.value)
+                require(adapter.current_stream(device) is stream)
+        if not placed and not self._launch.forces_cpu:
+            evaluate(program, current_device).expect_is(device)
+
+    def _order_stream(self) -> None:
+        program, stream, named = self._program, self._stream, self._launch.call.named
+        own = [array.reference for array in self._arrays.values() if array.adapter is None]
+        for array in own:
+            memory = array.slot("memory")
+            if named:
+                array.slot("device").expect_is(stream.device)
+            else:
+                memory.slot("synced_stream").expect_is(stream)
+                if stream is not default_stream(stream.device):
+                    memory.slot("producer").expect_is(memory.value.producer)
+        for memory in (array.slot("memory") for array in own if named):
+            with program.unless_equal(memory.slot("synced_stream").register, program.known(stream)):
+                invoke(program, Memory.use, memory, stream, True)
+
+    def _tell_autograd(self) -> bool:
+        """Do as `autograd.record` does. Return whether the general path may then do it again."""
+        launch, program = self._launch, self._program
+        tensors, torch, needs_record = {}, None, False
+        for name, (array, _, adapter) in self._arrays.items():
+            if isinstance(adapter, TorchAdapter):
+                tensors[name], torch = array, adapter
+            elif adapter is None:
+                tensor = array.slot("memory").slot("tensor")
+                if tensor.value is None:
+                    tensor.expect_is(None)
+                needs_record |= tensor.value is not None
+        written = tuple(tensors[name] for name in launch.written if name in tensors)
+        if torch is not None and written and not needs_record:
+            level = Ref.known(program, torch.forward_ad).attribute("_current_level").integer()
+            needs_record = level >= 0 or (
+                _is_true(evaluate(program, torch.is_grad_enabled))
+                and any(_is_true(tensor.attribute("requires_grad")) for tensor in tensors.values())
+            )
+            if not needs_record:
+                invoke(program, torch.increment_version, written)
+        if needs_record:
+            arrays = {name: array.reference for name, array in self._arrays.items()}
+            written = tuple(arrays[name] for name in launch.written)
+            invoke(program, autograd.record, launch.name, tuple(arrays.values()), written, self._stream)
+        return not needs_record
+
+    # The launch.
+
+    def _call_driver(self, shape: LaunchShape, driver: DriverCall) -> int:
+        program = self._program
+        settings = program.reserve(driver.configuration)
+        require(shape.shared_bytes <= driver.max_shared_bytes)
+        for index, number in enumerate((*shape.grid, *shape.block, shape.shared_bytes)):
+            if isinstance(number, Int):
+                program.store(settings, 4 * index, number.register, 4)
+        table = program.temporary(len(self._compiled.slots))
+        for index, slot in enumerate(self._compiled.slots):
+            offset = program.constant(WORD * self._buffer + slot.offset)
+            program.emit(Operation.ADD, Register.FRAME, offset, target=table + index)
+        arguments = program.address(settings), program.constant(driver.function), program.address(table)
+        # A launch blocks when the driver's queue is full, and the work ahead of it may be waiting for Python.
+        thread = program.call("PyEval_SaveThread")
+        result = program.call(driver.entry, *arguments, program.constant(0))
+        program.call("PyEval_RestoreThread", thread)
+        program.expect_status(result, 0)
+        program.call("Py_IncRef", none := program.known(None))
+        return none
+
+    def _call_python(self, shape: LaunchShape) -> int:
+        program, loaded, stream = self._program, self._launch.loaded, self._stream
+
+        def as_bytes(address: int, size: int) -> Ref:
+            return Ref(program, program.new("PyBytes_FromStringAndSize", address, program.constant(size)), None)
+
+        numbers = *shape.grid, *shape.block, shape.shared_bytes - self._compiled.extra_shared_bytes
+        dimensions = as_bytes(program.words([register_of(program, number) for number in numbers], 4), _DIMENSIONS.size)
+        parameters = as_bytes(program.address(self._buffer), len(self._launch.parameters))
+        return invoke(program, _send, loaded, stream, dimensions, parameters, last=True)
+
+
+def _is_true(flag: Ref) -> bool:
+    flag.expect_is(flag.value)
+    return bool(flag.value)
+
+
+def _send(loaded: Loaded, stream: Stream, dimensions: bytes, parameters: bytes) -> None:
+    """End a plan in Python: on the CPU, and where the driver cannot be called directly."""
+    launchers = loaded.launchers
+    if (run := launchers.get((stream, dimensions))) is None:
+        if len(launchers) >= _MAX_SHAPES:
+            launchers.clear()
+        numbers = _DIMENSIONS.unpack(dimensions)
+        configuration = Configuration(numbers[:3], numbers[3:6], stream, numbers[6])
+        run = launchers[stream, dimensions] = loaded.launcher(configuration, stream)
+    run(parameters)

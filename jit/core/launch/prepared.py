@@ -1,0 +1,181 @@
+"""The general path of a launch: it reads any arguments, finds or compiles the variant, and raises the errors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.core import preconditions, replay, tensor_map
+from bytewarp.core.arguments import packing
+from bytewarp.core.arguments.facts import Strided, array_facts, overlapping
+from bytewarp.core.arguments.parameters import Parameters
+from bytewarp.core.arguments.reader import Arguments
+from bytewarp.core.configuration import Configuration
+from bytewarp.core.loading import Loaded
+from bytewarp.core.options import Options
+from bytewarp.core.variants.table import Signature, Table, backend_target, compiler_lock
+from bytewarp.core.variants.variant import Variant
+from bytewarp.errors import LaunchError
+from bytewarp.runtime import Call, Device, DeviceArray, cpu_device, empty, zeros
+from bytewarp.tracer.requests import Extra, GradientOf, Scratch, TensorMapOf
+from bytewarp.tracer.signature import BlobType
+
+DEFAULT_ARCH = "sm_90"
+"""What `compile` targets on a machine with no GPU, and what the CPU stands in for."""
+_REGISTER_GRANULE = 128
+"""Blocks whose sizes round up to the same multiple of this leave each thread as many registers."""
+
+
+def load(variant: Variant, device: Device, options: Options) -> Loaded:
+    """Return a variant's code on a device, loading it the first time."""
+    if device not in variant.loaded:
+        with compiler_lock:
+            if device not in variant.loaded:
+                variant.loaded[device] = Loaded(variant.compiled, options, device, variant.request.function)
+    return variant.loaded[device]
+
+
+class Prepared:
+    """A launch whose arrays are on a device, whose code is loaded there, and whose `parameters` are packed.
+
+    `gradients` has an array for each argument whose gradient the kernel requests, by the argument's name.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        options: Options,
+        signature: Parameters,
+        configuration: Configuration,
+        values: Sequence[Any],
+        gradients: Mapping[str, Any],
+    ) -> None:
+        self.signature, self.configuration = signature, configuration
+        self.name = signature.function.__name__
+        self.arguments = arguments = Arguments(signature, values)
+        self.forces_cpu = backend_target(options) == "cpu"
+        given = arguments.arrays | {_gradient_name(name): array for name, array in gradients.items()}
+        with cpu_device if self.forces_cpu else contextlib.nullcontext():
+            self.call = call = Call(given, configuration.stream, self.name)
+        self.facts = {name: array_facts(name, call.arrays[name]) for name in arguments.arrays}
+        self._values: list[packing.Value] = []
+        self._pointers: list[tuple[int, str, replay.Encode | None]] = []
+        """For each parameter that depends on an array's address: its position, the array's name, and how."""
+        self._scratch: dict[int, tuple[Scratch, DeviceArray]] = {}
+        for kind, name, value in arguments.leaves:
+            if isinstance(kind, BlobType):
+                self._add_array(name, packing.encoder_of(value))
+            elif name in self.facts:
+                self._add_array(name)
+                self._values += self.facts[name].dimensions
+            else:
+                self._values += packing.scalar_values(kind, value)
+
+        self._select(table, options)
+        compiled = self.variant.compiled
+        for extra in compiled.extras:
+            self._supply(extra)
+        self.written = [*dict.fromkeys(name for position, name, _ in self._pointers if position in compiled.written)]
+        if preconditions.has_preconditions(self.variant, arguments):
+            # A host array may reach the device as a packed copy, which would hide its address and its layout.
+            arrays = {name: it if isinstance(it, np.ndarray) else call.arrays[name] for name, it in given.items()}
+            layouts = {name: Strided.of(array) for name, array in arrays.items()}
+            preconditions.check_preconditions(self.variant, arguments, layouts, self.written)
+        self.parameters = packing.pack(compiled, self._values)
+        """The parameter buffer, up to the status block's address."""
+
+    def run(self) -> None:
+        """Queue the launch, and wait for it if its arrays need that."""
+        self.loaded.run(self.configuration, self.call, self.written, self.parameters)
+        if (capture := replay.capturing.get()) is not None:
+            if any(scratch.zeroed for scratch, _ in self._scratch.values()):
+                capture.abort("a kernel needs zeroed scratch memory")
+            bind = functools.partial(self.loaded.launcher, self.configuration)
+            capture.add_launch(bind, self.parameters, list(self._relocations()), self.variant.guards)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a plan is worth tracing: the arrays were used where they are, and nothing is being recorded."""
+        call = self.call
+        in_place = call.device.target == "cpu" or not call.waits
+        return in_place and not self._scratch and call.stream.recorded is None and replay.capturing.get() is None
+
+    def array_at(self, position: int) -> str:
+        """Return the name of the array whose address is the parameter at this position."""
+        return next(name for at, name, _ in self._pointers if at == position)
+
+    def _add_array(self, name: str, encode: Any = None) -> None:
+        """Add an array's address as the next parameter, or `encode(address, shape, strides, dtype, device)`."""
+        array = self.call.arrays[name]
+        at_address = encode and functools.partial(_encode_at, encode, *Strided.of(array)[1:], array.device)
+        self._pointers.append((len(self._values), name, at_address))
+        self._values.append(at_address(array.pointer) if encode else array.pointer)
+
+    def _select(self, table: Table, options: Options) -> None:
+        device, configuration, arrays = self.call.device, self.configuration, self.call.arrays
+        kinds = {name: facts.type for name, facts in self.facts.items()}
+        arch = DEFAULT_ARCH if device.target == "cpu" else device.arch
+        signature = Signature.of(self.arguments, kinds, device.target, arch, configuration.small_grid)
+        if options.safe or self.arguments.disjoint:
+            signature = signature._replace(axes=configuration.axes)
+        ranges = [(arrays[name].pointer + it.low, arrays[name].pointer + it.high) for name, it in self.facts.items()]
+        overlaps, values = list(overlapping(ranges)), packing.integers(self._values)
+        self.variant, self.seen = table.select(signature, overlaps, values=values)
+        self.loaded = load(self.variant, device, options)
+
+        threads = 0 if configuration.threads else math.prod(configuration.block)
+        bounded = options.block or options.max_threads or options.max_registers
+        if self.loaded.function.resources.max_threads < threads <= device.limits.threads_per_block and not bounded:
+            # The code has too many registers for this block, so it is compiled again to fit.
+            table.hits -= self.seen
+            signature = signature._replace(max_threads=threads + -threads % _REGISTER_GRANULE)
+            self.variant, self.seen = table.select(signature, overlaps, values=values)
+            self.loaded = load(self.variant, device, options)
+
+    def _supply(self, extra: Extra) -> None:
+        """Add a parameter that the compiler requested."""
+        if isinstance(extra, TensorMapOf):
+            name = self.array_at(extra.array)
+            tiling = tensor_map.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle)
+            self._add_array(name, functools.partial(tensor_map.encode, tiling))
+        elif isinstance(extra, GradientOf):
+            name = self.array_at(extra.array)
+            gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape
+            if gradient is None or (gradient.shape, gradient.dtype) != (shape, extra.dtype):
+                raise LaunchError(f"the gradient of {name!r} needs an array of {extra.dtype} with shape {shape}")
+            if not gradient.is_contiguous():
+                raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous")
+            self._add_array(_gradient_name(name))
+        else:
+            grid, block, *_ = self.loaded.shape(self.configuration)
+            counts = {"blocks": math.prod(grid), "threads": math.prod(grid) * math.prod(block)}
+            values: Sequence[Any] = self._values
+            factors = [
+                counts[factor] if isinstance(factor, str) else max(values[factor], 0) for factor in extra.factors
+            ]
+            allocate, stream = zeros if extra.zeroed else empty, self.call.stream
+            scratch = allocate(extra.size * math.prod(factors), np.uint8, device=stream.device, stream=stream)
+            scratch.memory.use(stream, self.call.named)
+            self._scratch[len(self._values)] = extra, scratch
+            self._values.append(scratch.pointer)
+
+    def _relocations(self) -> Iterator[replay.Pointer]:
+        compiled = self.variant.compiled
+        for position, name, encode in self._pointers:
+            yield replay.Pointer(compiled.slots[position].offset, self.call.arrays[name], name in self.written, encode)
+        for position, (_, array) in self._scratch.items():
+            yield replay.Pointer(compiled.slots[position].offset, array, True)
+
+
+def _gradient_name(name: str) -> str:
+    return f"the gradient of {name}"
+
+
+def _encode_at(encode: Any, shape: Any, strides: Any, dtype: Any, device: Device, address: int) -> bytes:
+    content: bytes = encode(address, shape, strides, dtype, device)
+    return content
