@@ -21,6 +21,9 @@ from bench.harness.clocks import Timed
 SIZE = 1024
 SIDE = 64
 GAIN = 2.0
+BOX = 64, 64
+NEW_SIZES = 1500
+"""How many problems a row takes in turn: more than a cache of shapes or descriptors would hold."""
 _salts = itertools.count(time.time_ns() % 10**6 * 10)
 _starting = []
 """The processes, of any side, that have not yet said that they are ready."""
@@ -164,7 +167,7 @@ def cupy_launch(x, y, out):
     return lambda: kernel((4,), (256,), (x, y, out)) or out
 
 
-def triton_launch(x, y, out):
+def triton_kernel():
     if (triton := machine.optional("triton")) is None:
         return None
     global tl
@@ -175,34 +178,125 @@ def triton_launch(x, y, out):
         i = tl.program_id(0) * 256 + tl.arange(0, 256)
         tl.store(out + i, 2 * tl.load(x + i) + tl.load(y + i))
 
-    return lambda: kernel[(4,)](x, y, out) and out
+    @triton.jit
+    def masked(x, y, out, n):
+        i = tl.program_id(0) * 256 + tl.arange(0, 256)
+        tl.store(out + i, 2 * tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
+
+    return kernel, masked
+
+
+def launch_operands(kind, size=SIZE):
+    """Return three torch tensors, three arrays of a kind with the same values, and the expected result."""
+    tensors = machine.random(size), machine.random(size), machine.empty(size)
+    convert = {"torch tensors": lambda tensor: tensor, "own arrays": bw.to_device}.get(kind)
+    arrays = tuple(map(convert or pytest.importorskip("cupy").from_dlpack, tensors))
+    return tensors, arrays, GAIN * machine.wide(tensors[0]) + machine.wide(tensors[1])
+
+
+def compare_launches(compare, name, ours, peers, target, **checks):
+    compare("Latency", name, ours, peers, target=target, clock="host", warm=20, rounds=30, **checks)
+
+
+SPELLINGS = pytest.mark.parametrize("spelling", ["[grid, block]", "over(n)"])
 
 
 @pytest.mark.gpu
+@SPELLINGS
 @pytest.mark.parametrize("kind", ["own arrays", "torch tensors", "CuPy arrays"])
-def bench_launch(compare, kind):
-    tensors = machine.random(SIZE), machine.random(SIZE), machine.empty(SIZE)
-    reference = GAIN * machine.wide(tensors[0]) + machine.wide(tensors[1])
-    peers = {"CuPy RawKernel": cupy_launch(*tensors), "Triton": triton_launch(*tensors)}
+def bench_launch(compare, kind, spelling):
+    tensors, (x, y, out), reference = launch_operands(kind)
+    triton, (tx, ty, tout) = triton_kernel(), tensors
+    peers = {
+        "CuPy RawKernel": cupy_launch(*tensors),
+        "Triton": triton and (lambda: triton[0][(4,)](tx, ty, tout) and tout),
+    }
     if kind == "torch tensors":
-        (x, y, out), peers, target = tensors, dict(reversed(peers.items())), 2.0
-    elif kind == "own arrays":
-        (x, y, out), target = map(bw.to_device, tensors), 1.0
-    else:
-        (x, y, out), target = map(pytest.importorskip("cupy").from_dlpack, tensors), None
-    for _ in range(20):  # The native plan is written at one of the first launches.
-        scaled_add[4, 256](x, y, out)
-    compare(
-        "Latency",
-        f"launch with 3 {kind}",
-        lambda: scaled_add[4, 256](x, y, out) or out,
-        peers,
-        reference=reference,
-        outputs=[out, tensors[2]],
-        target=target,
-        clock="host",
-        rounds=30,
-    )
+        peers = dict(reversed(peers.items()))
+    ours = {
+        "[grid, block]": lambda: scaled_add[4, 256](x, y, out) or out,
+        "over(n)": lambda: scaled_add.over(SIZE)(x, y, out) or out,
+    }[spelling]
+    name = f"launch with 3 {kind}" + ", by over(n)" * (spelling == "over(n)")
+    target = {"own arrays": 1.0, "torch tensors": 2.0}.get(kind)
+    compare_launches(compare, name, ours, peers, target, reference=reference, outputs=[out, tout])
+
+
+@pytest.mark.gpu
+@SPELLINGS
+def bench_launch_by_keywords(compare, spelling):
+    (x, y, out), _, reference = launch_operands("torch tensors")
+    triton = triton_kernel()
+    peers = {"Triton": triton and (lambda: triton[0][(4,)](x=x, y=y, out=out) and out)}
+    ours = {
+        "[grid, block]": lambda: scaled_add[4, 256](x=x, y=y, out=out) or out,
+        "over(n)": lambda: scaled_add.over(SIZE)(x=x, y=y, out=out) or out,
+    }[spelling]
+    name = f"launch with 3 torch tensors as keywords, by {spelling}"
+    compare_launches(compare, name, ours, peers, 1 / 0.6, reference=reference, outputs=[out])
+
+
+@pytest.mark.gpu
+@SPELLINGS
+def bench_launch_of_new_sizes(compare, spelling):
+    sizes = [SIZE + 257 * step for step in range(NEW_SIZES)]
+    (x, y, out), _, reference = launch_operands("torch tensors", sizes[-1])
+    problems = itertools.cycle([(n, x[:n], y[:n], out[:n]) for n in sizes])
+    triton, result = triton_kernel(), out[:SIZE]
+
+    def by_grid():
+        n, x, y, out = next(problems)
+        return scaled_add[(n + 255) // 256, 256](x, y, out) or result
+
+    def by_over():
+        n, x, y, out = next(problems)
+        return scaled_add.over(n)(x, y, out) or result
+
+    def peer():
+        n, x, y, out = next(problems)
+        return triton[1][((n + 255) // 256,)](x, y, out, n) and result
+
+    name = f"launch with 3 torch tensors of a new size each time, by {spelling}"
+    ours, peers = by_over if spelling == "over(n)" else by_grid, {"Triton": triton and peer}
+    compare_launches(compare, name, ours, peers, 1 / 0.6, reference=reference[:SIZE], outputs=[out])
+
+
+@bw.kernel
+def sum_of_corners(first, second, third, out):
+    one, two = bw.shared_tile(BOX, first.dtype, 128), bw.shared_tile(BOX, first.dtype, 128)
+    three, arrived = bw.shared_tile(BOX, first.dtype, 128), bw.mbarrier()
+    if bw.thread_idx.x == 0:
+        arrived.init(1)
+        bw.fence_mbarrier_init()
+        arrived.arrive(expect_bytes=3 * one.nbytes)
+        bw.tma.load(one, first, (0, 0), arrived)
+        bw.tma.load(two, second, (0, 0), arrived)
+        bw.tma.load(three, third, (0, 0), arrived)
+        arrived.wait(0)
+        out[0] = np.float32(one[0, 0]) + np.float32(two[0, 0]) + np.float32(three[0, 0])
+
+
+@pytest.mark.gpu
+@SPELLINGS
+def bench_launch_with_tensor_maps(compare, spelling):
+    if bw.current_device().compute_capability < (9, 0):
+        pytest.skip("tensor maps need sm_90")
+    attention = pytest.importorskip("torch").nn.functional.scaled_dot_product_attention
+    rows, out = machine.xp.ones((3 * NEW_SIZES, *BOX), dtype=machine.xp.float16, device="cuda"), machine.empty(1)
+    matrices = itertools.cycle(zip(*(part.unbind() for part in rows.chunk(3)), strict=True))
+    heads = itertools.cycle(zip(*(part.unbind() for part in rows[:, None, None].chunk(3)), strict=True))
+
+    def ours():
+        q, k, v = next(matrices)
+        launch = sum_of_corners.over(32) if spelling == "over(n)" else sum_of_corners[1, 32]
+        return launch(bw.TensorMap(q, BOX, 128), bw.TensorMap(k, BOX, 128), bw.TensorMap(v, BOX, 128), out) or out
+
+    def check(result):
+        assert (result == (3 if result is out else 1)).all()
+
+    name = f"make 3 tensor maps of new torch tensors and launch, by {spelling}"
+    peers = {"torch's attention call": lambda: attention(*next(heads))}
+    compare_launches(compare, name, ours, peers, 1.0, check=check, outputs=[out])
 
 
 def bench_first_compile(compare):
@@ -338,7 +432,9 @@ def bench_cpu_gemm(compare):
     script = program("bytewarp", "textbook GEMM", salt=SIZE, side=32)
     with bw.get_device("cpu"), contextlib.ExitStack() as stack:
         exec(script, namespace := {"__name__": "program"})
-        for _ in range(8):  # The first launches compile the kernel and its binder, and the simulator compiles nothing.
+        for _ in range(
+            8
+        ):  # The first launches compile the kernel and trace its plan, and the simulator compiles nothing.
             namespace["measure"]()
         peer = None
         if machine.optional("numba") is not None:
