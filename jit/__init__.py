@@ -25,7 +25,7 @@ _EXPORTS = {
     "acceleration.loops.nest": "prange",
     "acceleration.vectorize": "vectorize",
     "errors": "Error CompileError SafetyError LaunchError KernelError PerformanceWarning PrecisionWarning",
-    "tracer.library.compile_time": "unroll static_assert checked",
+    "tracer.library.compile_time": "unroll static_assert checked fastmath",
     "lowering.safety.ownership": "DisjointSlice ThreadIndex thread_index unsafe",
     **{f"lowering.intrinsics.{module}": names for module, names in _intrinsics.EXPORTS.items()},
 }

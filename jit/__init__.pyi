@@ -49,6 +49,7 @@ from bytewarp.runtime import synchronize as synchronize
 from bytewarp.runtime import to_device as to_device
 from bytewarp.runtime import zeros as zeros
 from bytewarp.tracer.library.compile_time import checked as checked
+from bytewarp.tracer.library.compile_time import fastmath as fastmath
 from bytewarp.tracer.library.compile_time import static_assert as static_assert
 from bytewarp.tracer.library.compile_time import unroll as unroll
 from bytewarp.tuning.tuner import autotune as autotune
@@ -90,17 +91,18 @@ def global_size(axis: int = 0) -> int:
     """Return the number of threads along an axis of the launch."""
 
 def shared(shape: Any, dtype: DTypeLike, alignment: SupportsIndex = 16) -> NDArray[Any]:
-    """Return an array that the threads of a block share. It starts with arbitrary contents.
+    """Return an array that the threads of a block share. It starts as zeros, or with `boundscheck=False` as anything.
 
     The shape must be known at compile time. Each call names its own memory, which a loop reuses."""
 
 def dynamic_shared(dtype: DTypeLike, shape: Any = None, offset: Any = 0) -> NDArray[Any]:
     """Return the shared memory that the launch asked for, from `offset` bytes on. It may exceed 48 KB.
 
-    Without a shape, the array is 1-D and takes all that is left. Every call views the same memory."""
+    Without a shape, the array is 1-D and takes all that is left. Every call views the same memory, which starts
+    as that of `shared` does."""
 
 def local(shape: Any, dtype: DTypeLike) -> NDArray[Any]:
-    """Return an array of the thread's own, with arbitrary contents.
+    """Return an array of the thread's own. It starts as zeros, or with `boundscheck=False` as anything.
 
     The shape must be known at compile time. If every index is too, the array lives in registers."""
 
@@ -509,7 +511,7 @@ class Tile:
     def __len__(self) -> int: ...
 
 def shared_tile(shape: Any, dtype: DTypeLike, swizzle: Any = None) -> Tile:
-    """Return a `Tile` of uninitialised shared memory, one for each block.
+    """Return a `Tile` of shared memory, one for each block. It starts as an array of `shared` does.
 
     With no swizzle it is a plain C-ordered array. A swizzle of 32, 64 or 128 bytes spreads the rows over the banks;
     16 gives the tensor cores' unpermuted layout."""
