@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from bytewarp.errors import PrecisionWarning
@@ -13,7 +14,7 @@ from bytewarp.tracer.interpret.findings import first_error
 from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.mir.ir import Block, Function, Value
 from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Mixed, Scalar, Static, number_type
 from bytewarp.tracer.values.flatten import with_fresh_leaves
 
@@ -33,6 +34,29 @@ def trace_loop(frame: Frame, loop: Loop, pending: Pending) -> None:
 def _absorb(pending: Pending, more: Pending) -> None:
     for index, paths in more.items():
         pending.setdefault(index, []).extend(paths)
+
+
+def _fresh_pointers(
+    blocks: list[Block], functions: Mapping[str, Function], callers: tuple[str, ...] = ()
+) -> set[Value]:
+    """Return the pointers into memory that these blocks allocate, themselves or in a callee."""
+    fresh: set[Value] = set()
+    for operation in (each for block in blocks for each in block.operations):
+        opcode = operation.opcode
+        is_derived = opcode in (ops.OFFSET, ops.CONVERT, ops.SELECT) and not fresh.isdisjoint(operation.operands)
+        if is_derived or opcode in (ops.LOCAL, ops.SHARED):
+            fresh.update(operation.results)
+        elif opcode is ops.CALL and any(result.type.is_pointer for result in operation.results):
+            name = operation.attributes["callee"]
+            if name not in callers:
+                inner = _fresh_pointers(functions[name].blocks, functions, (*callers, name))
+                for end in (each for each in functions[name].operations() if each.opcode is ops.RETURN):
+                    pairs = zip(operation.results, end.operands, strict=True)
+                    fresh.update(result for result, value in pairs if value in inner)
+        for edge in operation.edges:
+            pairs = zip(edge.target.parameters, edge.arguments, strict=True)
+            fresh.update(parameter for parameter, value in pairs if value in fresh)
+    return fresh
 
 
 class _Checkpoint:
@@ -194,12 +218,7 @@ class _Loop:
         if not carried:
             return
         blocks = self._frame.function.blocks
-        fresh: set[Value] = set()
-        for block in blocks[blocks.index(header.block) :]:
-            for operation in block.operations:
-                derived = operation.opcode is ops.OFFSET and operation.operands[0] in fresh
-                if derived or operation.opcode in (ops.LOCAL, ops.SHARED):
-                    fresh.add(operation.result)
+        fresh = _fresh_pointers(blocks[blocks.index(header.block) :], self._tracer.functions)
         for name, array in carried:
             if array.pointer in fresh:
                 error = NeedsConstant(

@@ -12,7 +12,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.reads import MISSING
-from bytewarp.tracer.semantics import arithmetic, arrays, containers, folding, slicing, text
+from bytewarp.tracer.semantics import arithmetic, arrays, containers, flags, folding, slicing, text
 from bytewarp.tracer.semantics.arithmetic import SYMBOLS
 from bytewarp.tracer.semantics.comparison import REFLECTED, compare
 from bytewarp.tracer.semantics.conversion import ALWAYS, negation, pick
@@ -41,10 +41,10 @@ _ELEMENTWISE = "a kernel computes one element at a time: index the array, or loo
 
 
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
+    if name in flags.OPERATORS and (flag := flags.operate(context, name, operands)):
+        return flag
     if name in _SPECIAL:
         return abstract.lift(_SPECIAL[name](context, *operands))
-    if name in ("invert", "and_", "or_", "xor", "iand", "ior", "ixor") and (flag := _on_flags(context, name, operands)):
-        return flag
     if len(operands) == 1:
         return _unary(context, name, context.number(operands[0]))
     left, right = operands
@@ -59,21 +59,6 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
         described = f"{context.describe(left)} and {context.describe(right)}"
         raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}", hint)
     return result
-
-
-def _on_flags(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
-    """Combine members of a `Flag`. Its `~` keeps to the flag's own bits, unlike an int's."""
-    flags = [
-        it for it in operands if isinstance(it, (Static, Member)) and issubclass(class_of(it, context.heap), enum.Flag)
-    ]
-    if not flags or any(context.special(it, f"__{name.rstrip('_')}__") for it in flags):
-        return None
-    values = folding.constants(context, operands)
-    if values is not MISSING:
-        return folding.evaluate(context, getattr(operator, name), *values)
-    if name == "invert":
-        raise CompileError("`~` needs a flag that is known at compile time", "compute with its .value")
-    return None
 
 
 def _method(context: Context, name: str, owner: Abstract, *arguments: Abstract) -> Abstract | None:
@@ -102,13 +87,19 @@ def _overloaded(context: Context, name: str, left: Abstract, right: Abstract) ->
     return None
 
 
+def _is_same_kind(context: Context, result: abstract.NumberType, target: abstract.NumberType) -> bool:
+    """Say whether NumPy lets an operator write its result in place. A signed one cannot go to an unsigned array."""
+    drops_sign = context.rules.checks_integers and (result.type.kind, target.type.kind) == ("signed", "unsigned")
+    return category(result) <= category(target) and not drops_sign
+
+
 def _in_place(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
     if isinstance(left, Scalar):
         return None
     if isinstance(left, Array) and name != "imatmul":
         own, other = abstract.NumberType.of_dtype(left.dtype), number_type(right)
         other = abstract.NumberType.of_dtype(right.dtype) if isinstance(right, Array) else other
-        if own and other and category(context.rules.operand_type(_IN_PLACE[name], own, other)) > category(own):
+        if own and other and not _is_same_kind(context, context.rules.operand_type(_IN_PLACE[name], own, other), own):
             raise CompileError(f"the result of `{SYMBOLS[_IN_PLACE[name]]}=` does not fit {context.describe(left)}")
         context.call(slicing.assign, [left, right, getattr(operator, _IN_PLACE[name])])
         return left

@@ -9,7 +9,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
-from bytewarp.tracer.values.abstract import WEAK_FLOAT, WEAK_INT, Abstract, NumberType, Static, number_type
+from bytewarp.tracer.values.abstract import WEAK_FLOAT, WEAK_INT, WEAK_UINT, Abstract, NumberType, Static, number_type
 
 _BITWISE = ("and_", "or_", "xor")
 
@@ -49,6 +49,7 @@ class Rules:
     """Any float product may be fused with a sum, as under `fastmath`."""
     checks_integers = True
     """An int that outgrows 64 bits fails, as does a number that does not fit the integer type that it is stored in."""
+    types_own_code = True
     unifies = False
     """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
 
@@ -82,13 +83,15 @@ class Rules:
             return None
         result: NumberType | None = None
         # Floats first, so that two integers with no common type can still meet in one.
-        for number in sorted(numbers, key=category, reverse=True):
+        for number in sorted(numbers, key=lambda each: (category(each), each.type is types.U64), reverse=True):
             result = common(result or number, number)
             if result is None:
                 return None
         assert result is not None
         if not result.type.is_integer:
             return result
+        if WEAK_UINT in numbers and result.type is not types.U64:
+            return None
         for value, number in zip(values, numbers, strict=True):
             if number != WEAK_INT:
                 continue

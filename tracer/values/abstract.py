@@ -434,6 +434,8 @@ class NumberType(NamedTuple):
 
 
 WEAK_BOOL, WEAK_INT, WEAK_FLOAT = (NumberType(type, True) for type in (types.BOOL, types.I64, types.F64))
+WEAK_UINT = NumberType(types.U64, True)
+"""A Python int that a 64-bit mask has left, and that may be too large for an i64."""
 WEAK_COMPLEX = NumberType(types.F64, True, True)
 WEAK_TYPES = {bool: WEAK_BOOL, int: WEAK_INT, float: WEAK_FLOAT, complex: WEAK_COMPLEX}
 

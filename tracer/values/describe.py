@@ -26,7 +26,7 @@ _CLASSES: dict[type, type] = {
     abstract.Generator: GeneratorType,
     abstract.Iterator: type(iter(())),
 }
-_WEAK_CLASSES = {weak: cls for cls, weak in abstract.WEAK_TYPES.items()}
+_WEAK_CLASSES = {weak: cls for cls, weak in abstract.WEAK_TYPES.items()} | {abstract.WEAK_UINT: int}
 
 
 def class_of(value: Abstract, heap: Heap) -> type:

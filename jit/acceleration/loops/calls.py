@@ -20,6 +20,7 @@ from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values.abstract import (
     WEAK_INT,
     WEAK_TYPES,
+    WEAK_UINT,
     Abstract,
     Array,
     Mixed,
@@ -35,8 +36,9 @@ KINDS: tuple[Any, ...] = (*WEAK_TYPES, *dict.fromkeys(np.dtype(code).type for co
 CODES: dict[Any, int] = {
     WEAK_TYPES.get(kind) or NumberType.of_dtype(np.dtype(kind)): code for code, kind in enumerate(KINDS)
 }
+CODES[WEAK_UINT] = CODES[WEAK_INT]
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
-_REAL_ONLY = (float, np.float16, np.float32, np.float64, math.isnan, math.isinf, math.isfinite)
+_REAL_ONLY = (int, float, *(np.dtype(code).type for code in "bBhHiIlLefd"), math.isnan, math.isinf, math.isfinite)
 
 
 @TakesMixed
@@ -101,7 +103,7 @@ def _fail(context: Context) -> NoReturn:
 def _result_kinds(function: Any, *samples: Any) -> tuple[type, ...] | None:
     """Return the class of each result on the host, or None if it does not take numbers of these types."""
     wrapper = exact.WRAPPERS.get(function)
-    real_only = function in _REAL_ONLY or wrapper in (exact.real_math, exact.rounding, exact.casting)
+    real_only = function in _REAL_ONLY or wrapper in (exact.real_math, exact.rounding)
     if real_only and any(map(np.iscomplexobj, samples)):  # NumPy would warn.
         return None
     if wrapper is exact.real_math:  # The samples may lie outside its domain.

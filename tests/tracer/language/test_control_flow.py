@@ -240,3 +240,26 @@ def test_assert_and_raise():
     assert error.location.line == f.__code__.co_firstlineno + 1
     fails(f, 12, match="ValueError: 12 is over 10")
     launch(f, 4)
+
+
+def test_an_array_that_a_helper_allocates_is_not_kept_across_iterations():
+    def filled(value):
+        made = bw.local(2, np.int64)
+        made[:] = value
+        return made
+
+    def kernel(out, n):
+        previous = filled(0)
+        for j in range(1, n):
+            current = filled(j * j)
+            out[0] += current[0] - previous[0]
+            previous = current
+
+    refused(kernel, np.zeros(1), 4, match="keeps an array from one iteration to the next")
+
+
+def test_a_signed_result_cannot_update_an_unsigned_array():
+    def kernel(x, step):
+        x += step[0]
+
+    refused(kernel, np.zeros(2, np.uint8), np.array([-1]), match="does not fit")
