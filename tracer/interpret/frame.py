@@ -21,7 +21,10 @@ SHARED = "$shared"
 """The register that keeps alive the objects which the caller can also see."""
 RESULT = "$result"
 _GENERIC_MODULES = {
-    f"bytewarp.tracer.{name}" for name in ("library.iterables", "library.container_members", "semantics.containers")
+    "bytewarp.tracer.library.container_members",
+    "bytewarp.tracer.library.iterables",
+    "bytewarp.tracer.library.summation",
+    "bytewarp.tracer.semantics.containers",
 }
 """Internal code that passes the user's values on, as `sum` and `sorted` do, and so must keep their types."""
 
