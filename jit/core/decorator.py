@@ -16,20 +16,22 @@ def kernel(**options: Unpack[OptionValues]) -> Callable[[Callable[..., Any]], Ke
 def kernel(function: Any = ..., /, **options: Unpack[OptionValues]) -> Any:
     """Make a function a kernel, which is compiled when it is first launched.
 
-    boundscheck    False removes the checks of indices and of integers that must fit a type.
-    safe           Compile only if no threads can race or diverge at a barrier. Otherwise raise `SafetyError`.
-    shapes         The shapes of arguments, as in {"a": "m k", "x": "k"}. Each launch checks them.
-    block          The block shape of every launch, which the compiler may then assume.
-    max_threads    No launch has more threads in a block.
-    min_blocks     Ration registers so that this many blocks fit one multiprocessor.
-    max_registers  The most registers for each thread.
-    cluster        The blocks in each cluster, on sm_90 and later.
-    cooperative    All blocks of the grid run at once.
-    dependent      A launch may start before the one ahead of it in the stream has ended.
-    max_depth      The deepest recursion.
-    passes, opt    The MIR passes, by default `DEFAULT_PASSES`, and the level of LLVM's optimiser, from 0 to 3.
-    backend        A back end, or the name of one.
-    lineinfo       Profilers and compute-sanitizer see the Python lines.
+    - `boundscheck`: False removes the checks of indices and of integers that must fit a type.
+    - `fastmath`: fuse every multiply-add, and allow approximate functions.
+    - `safe`: compile only if no threads can race or diverge at a barrier. Otherwise raise `SafetyError`.
+    - `shapes`: the shapes of arguments, as in `{"a": "m k", "x": "k"}`. Each launch checks them.
+    - `block`: the block shape of every launch, which the compiler may then assume.
+    - `max_threads`: no launch has more threads in a block.
+    - `min_blocks`: ration registers so that this many blocks fit one multiprocessor.
+    - `max_registers`: the most registers for each thread.
+    - `cluster`: the blocks in each cluster, on sm_90 and later.
+    - `cooperative`: all blocks of the grid run at once.
+    - `dependent`: a launch may start before the one ahead of it in the stream has ended.
+    - `max_depth`: the deepest recursion.
+    - `transforms`: transforms of the MIR that run before the passes.
+    - `passes`, `opt`: the MIR passes, by default `DEFAULT_PASSES`, and the level of LLVM's optimiser, from 0 to 3.
+    - `backend`: a back end, or the name of one.
+    - `lineinfo`: profilers and compute-sanitizer see the Python lines.
     """
     if isinstance(function, Kernel):
         return function.with_options(**options)

@@ -244,9 +244,10 @@ def evaluate(program: Program, function: Callable[[], Any]) -> Ref:
 def invoke(program: Program, function: Callable[..., Any], *arguments: Any, last: bool = False) -> int:
     """Emit a call. The plan misses if it raises, unless it is the `last` step, whose result or error is the plan's."""
     boxed = [box(program, argument) for argument in arguments]
-    vector = program.words(boxed) if boxed else program.constant(0)
-    operands = program.known(function), vector, program.constant(len(boxed)), program.constant(0)
-    return (program.call if last else program.new)("PyObject_Vectorcall", *operands)
+    call, callee = program.call if last else program.new, program.known(function)
+    if len(boxed) < 2:
+        return call("PyObject_CallOneArg" if boxed else "PyObject_CallNoArgs", callee, *boxed)
+    return call("PyObject_Vectorcall", callee, program.words(boxed), program.constant(len(boxed)), program.constant(0))
 
 
 def box(program: Program, value: Any) -> int:
