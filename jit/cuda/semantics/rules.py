@@ -25,6 +25,8 @@ class NumbaRules(Dialect):
     """Numba would inline the function, so each call has shared arrays of its own."""
     link: tuple[Any, ...] = ()
     """The libraries that define declared functions. Their digests reach the disk cache through the trace's reads."""
+    instance: str = dataclasses.field(default="", compare=False)
+    """Names the function and its argument types. Numba compiles each such instance once, with its own shared arrays."""
 
     checks_unassigned = False
     contracts = True
