@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import os
@@ -43,6 +44,20 @@ class Library(NamedTuple):
         return f"{self.path} {status.st_size} {status.st_mtime_ns}"
 
 
+def _cuda_12_file(*patterns: str) -> str | None:
+    """Return a file of CUDA 12's compiler package, if the bindings are for CUDA 12 too.
+
+    The search would prefer CUDA 13's libNVVM, which is always installed, but whose output CUDA 12 cannot link.
+    """
+    from importlib import metadata  # Slow to import.
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        if metadata.version("cuda-bindings").startswith("12."):
+            files = metadata.files("nvidia-cuda-nvcc-cu12") or ()
+            return next((str(file.locate()) for file in files if any(map(file.match, patterns))), None)
+    return None
+
+
 @functools.cache
 def library(name: str) -> Library:
     """Load one of `PACKAGES`, or say how to install it."""
@@ -50,6 +65,8 @@ def library(name: str) -> Library:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         bindings = importlib.import_module(f"cuda.bindings.{name.lower()}")
+        if name == "nvvm" and (matching := _cuda_12_file("libnvvm.so*", "nvvm64*.dll")):
+            ctypes.CDLL(matching)  # The search takes a library that is already loaded before any other.
         path = load_nvidia_dynamic_lib(name).abs_path
         version = bindings.nvrtcVersion()[1:] if name == "nvrtc" else None if name == "nvvm" else bindings.version()
     except (ImportError, OSError, RuntimeError) as error:
