@@ -16,7 +16,7 @@ from bytewarp.core.kernel import Kernel, Launch
 from bytewarp.core.options import Options
 from bytewarp.cuda import types
 from bytewarp.cuda.cudadrv.driver import native_stream
-from bytewarp.cuda.device.memory import unite_shared_arrays
+from bytewarp.cuda.device.memory import instance_name, unite_shared_arrays
 from bytewarp.cuda.overloads import Overload, Overloads, example
 from bytewarp.cuda.semantics import signatures
 from bytewarp.cuda.semantics.rules import NumbaRules
@@ -115,10 +115,10 @@ class Dispatcher:
             chosen = signatures.choose(context, function.__name__, self._declared, arguments)
             arguments = [signatures.converted(context, *pair) for pair in zip(arguments, chosen.args, strict=True)]
             result_type = chosen.return_type
-        outer = context.options
+        outer, passed = context.options, [*arguments, *keywords.values()]
         inherited = outer.rules if isinstance(outer.rules, NumbaRules) else NumbaRules()
         link = tuple(dict.fromkeys((*inherited.link, *self._link)))
-        rules = NumbaRules(self._fastmath, inherited.debug, self._inline, link)
+        rules = NumbaRules(self._fastmath, inherited.debug, self._inline, link, instance_name(context, self, passed))
         context.options = dataclasses.replace(outer, rules=rules)
         try:
             return signatures.converted(context, context.call(function, arguments, keywords), result_type)

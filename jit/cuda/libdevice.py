@@ -82,6 +82,8 @@ def _round_away(x: Any) -> Any:
 def _sine_of_turn(x: Any, quarters: int) -> Any:
     """Return `sin(pi * x + quarters * pi / 2)`, reducing the argument exactly."""
     rest = c_math("remainder", float(x), 2.0)
+    if math.isnan(rest):
+        return rest
     nearest = round(2 * rest)
     angle, quadrant = math.pi * (rest - nearest / 2), nearest + quarters
     return (math.cos(angle) if quadrant & 1 else math.sin(angle)) * (1 - (quadrant & 2))

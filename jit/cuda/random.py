@@ -15,6 +15,10 @@ xoroshiro128p_type = types.from_dtype(xoroshiro128p_dtype)
 
 _JUMP = (np.uint64(0xBEAC0467EBA5FACB), np.uint64(0xD86B048B86AA9922))
 """The polynomial that advances a state by 2^64 steps."""
+_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+"""What the largest fractions become, which would round up to 1 in float32."""
+_ABOVE_ZERO = np.float32(2.0**-53)
+"""The least fraction but 0, which has no logarithm."""
 _WORDS = np.ndarray[Any, np.dtype[np.uint64]]
 
 
@@ -67,7 +71,7 @@ def uint64_to_unit_float64(x: Any) -> Any:
 
 
 def uint64_to_unit_float32(x: Any) -> Any:
-    return np.float32(uint64_to_unit_float64(x))
+    return min(np.float32(uint64_to_unit_float64(x)), _BELOW_ONE)
 
 
 def xoroshiro128p_uniform_float32(states: Any, index: Any) -> Any:
@@ -79,7 +83,7 @@ def xoroshiro128p_uniform_float64(states: Any, index: Any) -> Any:
 
 
 def _box_muller(first: Any, second: Any) -> Any:
-    return np.sqrt(-2 * np.log(first)) * np.cos(2 * math.pi * second)
+    return np.sqrt(-2 * np.log(max(first, _ABOVE_ZERO))) * np.cos(2 * math.pi * second)
 
 
 def xoroshiro128p_normal_float32(states: Any, index: Any) -> Any:
@@ -88,7 +92,7 @@ def xoroshiro128p_normal_float32(states: Any, index: Any) -> Any:
 
 def xoroshiro128p_normal_float64(states: Any, index: Any) -> Any:
     first, second = xoroshiro128p_uniform_float32(states, index), xoroshiro128p_uniform_float32(states, index)
-    return np.sqrt(-2 * np.float64(np.log(first))) * np.cos(2 * math.pi * np.float64(second))
+    return np.sqrt(-2 * np.float64(np.log(max(first, _ABOVE_ZERO)))) * np.cos(2 * math.pi * np.float64(second))
 
 
 def _apply(matrix: _WORDS, states: _WORDS) -> _WORDS:

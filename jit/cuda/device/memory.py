@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from bytewarp.cuda.semantics.numbers import dtype_of, primitive
+from bytewarp.cuda.semantics.numbers import dtype_of, primitive, type_of
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.memory import spaces
-from bytewarp.tracer.context import Context, NeedsConstant, fresh_key
+from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation, Value, zero
 from bytewarp.tracer.types import I64, SHARED
-from bytewarp.tracer.values.abstract import Abstract
+from bytewarp.tracer.values.abstract import Abstract, Tuple
 
 
 def _shape(context: Context, shape: Abstract) -> Any:
@@ -29,14 +30,27 @@ def _shared_array(context: Context, shape: Abstract, dtype: Abstract, alignment:
         return context.call(spaces.dynamic_shared, [dtype_of(context, dtype)])
     boundary = max(context.static(alignment, "the alignment") or 0, 16)
     array = context.call(spaces.shared, [shape, dtype_of(context, dtype), boundary])
-    if not getattr(context.options.rules, "inline", False):
-        context.block.operations[-1].attributes["site"] = fresh_key()
+    rules, allocation = context.options.rules, context.block.operations[-1]
+    if not getattr(rules, "inline", False) and context.location is not None:
+        place = tuple(context.location._replace(caller=None))
+        allocation.attributes["site"] = (getattr(rules, "instance", ""), *place, allocation.attributes["size"])
     return array
+
+
+def instance_name(context: Context, function: object, arguments: Sequence[Abstract]) -> str:
+    """Return a name for a device function and the types of its arguments, in which a constant is just a number."""
+
+    def type_name(value: Abstract) -> str:
+        if isinstance(value, Tuple):
+            return f"({', '.join(map(type_name, value.items))})"
+        return str(type_of(value) or context.describe(value))
+
+    return f"{id(function)}{type_name(Tuple(arguments))}"
 
 
 def unite_shared_arrays(module: Module) -> None:
     """Give all calls of a device function the same shared arrays, of which inlining has made copies."""
-    first: dict[int, Operation] = {}
+    first: dict[Hashable, Operation] = {}
     for block in module.kernel.blocks:
         for operation in block.operations:
             if operation.opcode is ops.SHARED and "site" in operation.attributes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,8 @@ APPROXIMATE: dict[str, Any] = {
 }
 """What `fastmath` makes of float32 functions."""
 
+_EXACT_DIGITS = 22.0
+"""The greatest power of ten that a float64 holds exactly."""
 _FUNCTIONS: dict[Any, Any] = {}
 
 
@@ -76,11 +79,27 @@ def _complex(context: Context, *parts: Abstract) -> Abstract:
     return _as_python(context, np.complex64 if single else complex, *parts)
 
 
+def _round_to_digits(x: Any, ndigits: Any) -> Any:
+    """Scale, round to a whole number and scale back, in float64 whatever the argument's type."""
+    digits = float(operator.index(ndigits))
+    if digits < 0:
+        unit = c_math("pow", 10.0, min(-digits, 308.0))
+        return c_math("rint", x / unit) * unit if digits >= -308 else c_math("copysign", 0.0, x) if x - x == 0 else x
+    # The scale has two factors, so that it stays finite for subnormal numbers.
+    large, small = (
+        c_math("pow", 10.0, max(digits - _EXACT_DIGITS, 0.0)),
+        c_math("pow", 10.0, min(digits, _EXACT_DIGITS)),
+    )
+    scaled = x * large * small
+    return c_math("rint", scaled) / small / large if abs(scaled) < 2.0**53 else x
+
+
 @_replaces(round)
 def _round(context: Context, value: Abstract, ndigits: Any = None) -> Abstract:
     number = common_type(context, [value], "round")
     if not (isinstance(ndigits, Static) and ndigits.value is None):
-        return _as_python(context, round, value if number.type.is_float else cast(context, value, FLOAT64), ndigits)
+        rounded = context.call(_round_to_digits, [cast(context, value, FLOAT64), ndigits])
+        return cast(context, rounded, number if number.type.is_float else FLOAT64)
     if number.type.is_float and not isinstance(value, Static):
         return cast(context, context.call(c_math, ["rint", context.number(value)]), INT64)
     return _as_python(context, round, value)

@@ -26,6 +26,8 @@ ENTRY_PARAMETERS = (
     Operand("i64", "%last"),
 )
 """The packed parameters, the launch's shape, and the range of work units."""
+_ONLY_IN_DOUBLE = ("hypotf", "ldexpf")
+"""Windows' C library has these only as inline functions in its headers."""
 
 
 class _Reporter(Reporter):
@@ -135,6 +137,9 @@ class CpuEmitter(Emitter):
         return self.offset(self.field("block", Block.SHARED, "i8*"), operation.attributes["offset"])
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
+        if name in _ONLY_IN_DOUBLE:
+            wide = [self.cast("fpext", it, "double") if it.type == "float" else it for it in operands]
+            return self.cast("fptrunc", self.library_math(name.removesuffix("f"), wide), "float")
         # Kernels cannot see errno, so the call is as good as pure.
         # LLVM turns an `fmod` that cannot set errno into `frem nnan`, which is poison when an operand is NaN.
         attributes = "nounwind readnone willreturn" + " nobuiltin" * name.startswith("fmod")
