@@ -6,7 +6,6 @@ from bytewarp.runtime.devices.driver import version as driver_version
 from bytewarp.runtime.devices.selection import current_device, get_device, gpus, set_device, synchronize, target
 from bytewarp.runtime.exchange import autograd
 from bytewarp.runtime.exchange.adapters import Adapter, ArrayLayout, TorchAdapter, adapter_for
-from bytewarp.runtime.exchange.adapters.torch import torch_dtype, torch_stream
 from bytewarp.runtime.exchange.reading import is_array
 from bytewarp.runtime.launch.call import Call
 from bytewarp.runtime.launch.function import Function, Launcher, as_triple
@@ -19,10 +18,9 @@ from bytewarp.runtime.streams.graph import Graph
 from bytewarp.runtime.streams.stream import Event, Stream, as_stream, chosen_stream, current_stream, default_stream
 
 __all__ = [
-    "Adapter", "ArrayLayout", "TorchAdapter", "adapter_for", "autograd", "borrow",
-    "Binary", "Call", "CpuFunction", "Device", "DeviceArray", "Event", "Function", "Graph", "Launcher", "Module",
-    "StatusBlock", "Stream", "asarray", "as_stream", "as_triple", "assemble", "chosen_stream",
-    "cpu_device", "current_device", "current_stream", "default_stream", "driver_version", "empty", "encode_tensor_map",
-    "get_device", "gpus", "is_array", "pin", "pinned", "read_array", "set_device", "set_status_hook", "synchronize",
-    "target", "to_device", "torch_dtype", "torch_stream", "zeros",
+    "Adapter", "ArrayLayout", "Binary", "Call", "CpuFunction", "Device", "DeviceArray", "Event", "Function", "Graph",
+    "Launcher", "Module", "StatusBlock", "Stream", "TorchAdapter", "adapter_for", "as_stream", "as_triple", "asarray",
+    "assemble", "autograd", "borrow", "chosen_stream", "cpu_device", "current_device", "current_stream",
+    "default_stream", "driver_version", "empty", "encode_tensor_map", "get_device", "gpus", "is_array", "pin", "pinned",
+    "read_array", "set_device", "set_status_hook", "synchronize", "target", "to_device", "zeros",
 ]  # fmt: skip

@@ -42,10 +42,6 @@ def _retire(token: int) -> None:
         del _sites[_retired.popleft()]
 
 
-def shared_block(device: Device) -> StatusBlock:
-    return device.status_block(0, status.SIZE)
-
-
 def stream_block(stream: Stream) -> StatusBlock:
     """Return the block of the asynchronous launches on a stream."""
     return stream.device.stream_status.get(stream.handle) or stream.device.status_block(stream.handle, status.SIZE)

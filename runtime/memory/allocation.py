@@ -34,14 +34,6 @@ class Memory(Resource):
         self.tensor: object = None
         """The torch tensor, if any, through which autograd knows the buffer."""
 
-    @property
-    def settled(self) -> Stream | None:
-        return self.synced_stream
-
-    @property
-    def visitors(self) -> dict[Stream, bool]:
-        return self.other_streams
-
     def is_ready(self, stream: Stream, named: bool) -> bool:
         """Return whether work on `stream` needs no call to `use`. The fast launch makes this same test."""
         return self.synced_stream is stream or (named and self.other_streams.get(stream, False))

@@ -17,7 +17,7 @@ from bytewarp.runtime.streams.stream import Stream, choose_stream
 class View:
     """An address, a shape, strides and a dtype within a device's memory."""
 
-    __slots__ = ("__weakref__", "binding", "device", "dtype", "memory", "pointer", "readonly", "shape", "strides")
+    __slots__ = ("__weakref__", "device", "dtype", "memory", "pointer", "readonly", "shape", "strides")
 
     def __init__(
         self, memory: Memory, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], readonly: bool = False
@@ -31,8 +31,6 @@ class View:
         """In bytes."""
         self.dtype = dtype
         self.readonly = readonly
-        self.binding: Any = None
-        """Where the launch path remembers what it has worked out about this array."""
 
     @classmethod
     def of(cls, view: View) -> Self:

@@ -46,7 +46,7 @@ class TorchAdapter(Adapter):
             raise BufferError(
                 "its memory lacks a pending conjugation or negation; call resolve_conj() or resolve_neg()"
             )
-        dtype = torch_dtype(element)
+        dtype = _numpy_dtype(element)
         return ArrayLayout(dtype, tuple(shape), tuple([step * dtype.itemsize for step in steps]), _device(device))
 
     def stream_handle(self, device: Device) -> Callable[[], Hashable] | None:
@@ -56,7 +56,7 @@ class TorchAdapter(Adapter):
 
     def current_stream(self, device: Device) -> Stream | None:
         handle = self.stream_handle(device)
-        return None if handle is None else torch_stream(device, handle())
+        return None if handle is None else _stream(device, handle())
 
     def empty_like(self, like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return like.new_empty(shape, dtype=getattr(self.library, _dtype_name(dtype)))
@@ -143,12 +143,12 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 @functools.cache
-def torch_dtype(dtype: Any) -> np.dtype[Any]:
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """Return the NumPy dtype for one of torch's."""
     return dtype_named(str(dtype).removeprefix("torch."))
 
 
 @functools.cache
-def torch_stream(device: Device, handle: int) -> Stream:
+def _stream(device: Device, handle: int) -> Stream:
     """Return the Stream for a handle of torch, which never destroys its streams."""
     return stream_from_handle(device, handle)
