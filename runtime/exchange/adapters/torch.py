@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,24 +79,24 @@ class TorchAdapter(Adapter):
         """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
         if self.forward_ad._current_level >= 0 and any(map(_is_inexact, written)):
             self._refuse_tangents(name, tensors)
-        if self.is_grad_enabled() and (sources := [_root(tensor) for tensor in tensors if tensor.requires_grad]):
-            for target in {id(root): root for root in map(_root, written)}.values():
-                # A leaf that requires gradients has no history to falsify, and optimisers write those.
-                if _is_inexact(target) and not (target.requires_grad and target.is_leaf):
-                    self._join_graph(name, target, sources)
+        if self.is_grad_enabled() and (sources := _roots(tensor for tensor in tensors if tensor.requires_grad)):
+            # A leaf that requires gradients has no history to falsify, and optimisers write those.
+            targets = [root for root in _roots(written) if _is_inexact(root) and not _is_trainable(root)]
+            if targets and not _are_joined(name, targets, sources):
+                self._join_graph(name, targets, sources)
         self.increment_version(written)
 
     def _refuse_tangents(self, name: str, tensors: Sequence[Any]) -> None:
         if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise GradientError(f"{name} has no forward-mode derivative, but one of its tensors has a tangent")
 
-    def _join_graph(self, name: str, target: Any, sources: Sequence[Any]) -> None:
-        if target.is_inference():
+    def _join_graph(self, name: str, targets: Sequence[Any], sources: Sequence[Any]) -> None:
+        if any(target.is_inference() for target in targets):
             raise GradientError(
                 f"{name} reads a tensor that requires gradients, and writes an inference tensor, which cannot carry "
                 "them; call it under torch.no_grad()"
             )
-        self._opaque_node.apply(target, name, *sources)
+        self._opaque_node.apply(name, len(targets), *targets, *sources)
 
     @functools.cached_property
     def _opaque_node(self) -> Any:
@@ -104,13 +104,14 @@ class TorchAdapter(Adapter):
 
         class BytewarpLaunch(self.library.autograd.Function):  # type: ignore[misc,name-defined]
             @staticmethod
-            def forward(ctx: Any, target: Any, name: str, *sources: Any) -> Any:
-                ctx.operation = name
-                ctx.mark_dirty(target)
-                return target
+            def forward(ctx: Any, name: str, count: int, *tensors: Any) -> tuple[Any, ...]:
+                ctx.operation, ctx.leaves = name, [tensor for tensor in tensors if _is_trainable(tensor)]
+                ctx.set_materialize_grads(False)
+                ctx.mark_dirty(*tensors[:count])
+                return tensors[:count]
 
             @staticmethod
-            def backward(ctx: Any, gradient: Any) -> None:
+            def backward(ctx: Any, *gradients: Any) -> None:
                 raise GradientError(
                     f"backward reached {ctx.operation}, which has no derivative. Give it one with "
                     "bytewarp.torch.custom_op or a torch.autograd.Function; or, if no gradient should flow through "
@@ -120,10 +121,26 @@ class TorchAdapter(Adapter):
         return BytewarpLaunch
 
 
-def _root(tensor: Any) -> Any:
-    """Return the tensor whose history a view shares. torch refuses to rebase some views, such as those of `chunk`."""
-    base = tensor._base
-    return tensor if base is None or (tensor.requires_grad and not base.requires_grad) else base
+def _roots(tensors: Iterable[Any]) -> list[Any]:
+    """Return the distinct tensors whose histories these share. torch cannot rebase some views, such as `chunk`'s."""
+    roots = {}
+    for tensor in tensors:
+        base = tensor._base
+        root = tensor if base is None or (tensor.requires_grad and not base.requires_grad) else base
+        roots[id(root)] = root
+    return list(roots.values())
+
+
+def _are_joined(name: str, targets: Sequence[Any], sources: Sequence[Any]) -> bool:
+    """Return whether the targets' node already says all that a new one would, so an optimiser's state stays small."""
+    node = targets[0].grad_fn
+    if getattr(node, "operation", None) != name or any(target.grad_fn is not node for target in targets):
+        return False
+    return set(map(id, sources)) <= set(map(id, (*targets, *node.leaves)))
+
+
+def _is_trainable(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and tensor.is_leaf)
 
 
 def _is_inexact(tensor: Any) -> bool:
