@@ -28,15 +28,15 @@ def array_sum(array: Any) -> Any:
         return sum(array.flat, np.uint64(0) if array.dtype.kind == "u" else np.int64(0))
     size, shape = array.size, array.shape
     total = lost = zero = np.float32(0) + array.dtype.type(0)
-    groups = size // _LANES
-    for first in range(0, groups, _BLOCK // _LANES):
+    end = size - (_LANES - 1)
+    for first in range(0, end, _BLOCK):
         lanes = [zero] * _LANES
-        for group in range(first, min(first + _BLOCK // _LANES, groups)):
-            lanes = [part + array[unravel(_LANES * group + lane, shape)] for lane, part in enumerate(lanes)]
+        for start in range(first, min(first + _BLOCK, end), _LANES):
+            lanes = [part + array[unravel(start + lane, shape)] for lane, part in enumerate(lanes)]
         a, b, c, d, e, f, g, h = lanes
         total, lost = two_sum(total, ((a + b) + (c + d)) + ((e + f) + (g + h)) + lost)
         lost = lost if lost == lost else zero  # An infinite sum has lost nothing.
-    for position in range(_LANES * groups, size):
+    for position in range(size // _LANES * _LANES, size):
         total += array[unravel(position, shape)]
     return array.dtype.type(total)
 
