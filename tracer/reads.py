@@ -12,14 +12,16 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, GenericAlias, ModuleType, UnionType
+from types import CodeType, ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import sets
+from bytewarp.tracer.fingerprints import ATOMS, exported_name, fingerprint, is_opaque, is_shipped
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.subclasses import HEAP_TYPE, is_mutable_class
 from bytewarp.tracer.values.abstract import constant_key
 
 
@@ -28,8 +30,7 @@ class _Missing(enum.Enum):
 
 
 MISSING: Any = _Missing.MISSING
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), _Missing})
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_LEAVES = ATOMS | {_Missing, CodeType}
 _SETTLED = frozenset("collections dataclasses enum functools ml_dtypes numbers numpy typing".split())
 """Packages whose classes no program rearranges, so that guards on them would only cost time."""
 
@@ -95,6 +96,8 @@ class Guard:
         if self.kind == "array":
             return _has_elements(self.holder, *self.value)
         now = _READERS[self.kind](self.holder, self.key)
+        if self.kind == "layout":
+            return bool(now == self.value)
         return now is self.value or constant_key(now) == constant_key(self.value)
 
 
@@ -115,15 +118,10 @@ def _is_own(holder: Any) -> bool:
     return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering", "bytewarp.cuda"))
 
 
-def _is_shipped(holder: Any) -> bool:
-    """Say whether bytewarp defines this function, class or instance."""
-    return str(getattr(holder, "__module__", "")).startswith("bytewarp.")
-
-
 def _class_guard(value: Any) -> Guard | None:
     """Return what notices an assignment to an instance's `__class__` or a class's `__bases__`, if Python allows one."""
     cls = value if isinstance(value, type) else type(value)
-    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or _is_shipped(cls):
+    if not is_mutable_class(cls) or is_shipped(cls):
         return None
     if issubclass(cls, (enum.Enum, type)) or str(cls.__module__).partition(".")[0] in _SETTLED:
         return None
@@ -144,75 +142,6 @@ def dtype_guards(dtype: np.dtype[Any]) -> list[Guard]:
 def _named_class(name: str) -> Any:
     module, _, path = name.partition(":")
     return operator.attrgetter(path)(sys.modules[module])
-
-
-def _is_opaque(value: Any) -> bool:
-    """Say whether one of bytewarp's factories made this object, so that neither its type nor reads tell it apart."""
-    maker = value.rule if isinstance(value, Primitive) else type(value)
-    return "<" in maker.__qualname__ and _is_shipped(maker)
-
-
-def _exported_name(value: Any) -> str | None:
-    module = (value.rule if isinstance(value, Primitive) else type(value)).__module__
-    return next((f"{module}.{name}" for name, found in vars(sys.modules[module]).items() if found is value), None)
-
-
-def _code_fingerprint(code: CodeType) -> str:
-    parts = (
-        (code.co_code, code.co_linetable, code.co_exceptiontable, code.co_filename, code.co_qualname),
-        (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars, code.co_firstlineno, code.co_flags),
-        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, fingerprint(code.co_consts)),
-    )
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def fingerprint(value: Any) -> str:
-    """Describe an object alike in every process. What can change in it is left to the reads that reach it."""
-    kind = type(value)
-    if kind is int:
-        return hex(value)
-    if kind is bytes:
-        return hashlib.sha256(value).hexdigest()
-    if kind in (float, complex) or isinstance(value, np.generic):
-        return f"{np.asarray(value).dtype!r}:{kind.__name__}:{np.asarray(value).tobytes().hex()}"
-    if kind in _ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo, GenericAlias, UnionType)):
-        return repr(value)
-    if kind.__module__ == "typing" and not isinstance(value, type):
-        return repr(value)
-    if isinstance(value, tuple):
-        return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"
-    if kind is slice:
-        return f"slice{fingerprint((value.start, value.stop, value.step))}"
-    if kind in (operator.itemgetter, operator.attrgetter):
-        return f"{kind.__name__}{fingerprint(value.__reduce__()[1])}"
-    if kind is frozenset:
-        items = map(fingerprint, value)
-        return f"{{{','.join(items if sets.has_stable_order(value) else sorted(items))}}}"
-    if kind is CodeType:
-        return _code_fingerprint(value)
-    if isinstance(value, enum.Enum):
-        return f"{fingerprint(kind)}.{value._name_}={fingerprint(value._value_)}"
-    if isinstance(value, type):
-        names = ",".join(f"{base.__module__}.{base.__qualname__}" for base in value.__mro__[:-1] or [object])
-        if issubclass(value, enum.Enum):
-            names += fingerprint(tuple((name, member._value_) for name, member in value.__members__.items()))
-        return f"<{value.__name__} {names}>"
-    if isinstance(value, ModuleType):
-        return f"module {value.__name__}"
-    if _is_opaque(value):
-        return f"built-in {_exported_name(value)}"
-    if isinstance(value, Primitive):
-        return f"primitive {value.rule.__module__}.{value.rule.__qualname__} {getattr(value, 'name', '')}"
-    for base in (int, float, complex, str):
-        if isinstance(value, base):
-            return f"{fingerprint(kind)} {base.__repr__(value)}"
-    for plain in (bytes, frozenset):
-        if isinstance(value, plain):
-            return f"{fingerprint(kind)} {fingerprint(plain(value))}"
-    if callable(value) and (kind is FunctionType or not kind.__flags__ & _HEAP_TYPE):
-        owner = getattr(value, "__self__", None)
-        return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')} {fingerprint(owner)}"
-    return f"instance of {fingerprint(kind)}"
 
 
 OVERLOADS: dict[str, tuple[tuple[Any, Any], ...]] = {}
@@ -292,7 +221,7 @@ class Reads:
     def class_name(self, cls: type, kind: str = "__name__") -> str:
         """Return a class's `__name__`, `__qualname__` or `__module__`."""
         name: str = getattr(cls, kind)
-        if cls.__flags__ & _HEAP_TYPE and not _is_shipped(cls):
+        if cls.__flags__ & HEAP_TYPE and not is_shipped(cls):
             self._implied[id(cls), kind] = Guard("attribute", cls, kind, name)
         return name
 
@@ -312,7 +241,7 @@ class Reads:
         """Find a name in a class or its bases, as it was defined. With `after`, search only the bases past that."""
         order = cls.__mro__
         for base in order[order.index(after) + 1 if after else 0 :]:
-            found = self._read("member", base, name) if base.__flags__ & _HEAP_TYPE else vars(base).get(name, MISSING)
+            found = self._read("member", base, name) if base.__flags__ & HEAP_TYPE else vars(base).get(name, MISSING)
             if found is not MISSING:
                 return found
         return MISSING
@@ -378,7 +307,7 @@ class Reads:
             return known.value
         value = _READERS[kind](holder, key)
         number = self._numbers.get(id(holder))
-        if _is_own(holder) or (number is None and (id(holder) in self._own or _is_shipped(holder))):
+        if _is_own(holder) or (number is None and (id(holder) in self._own or is_shipped(holder))):
             self._own.update((id(found), found) for found in _holders(value))
             return value
         self._replayable &= number is not None
@@ -409,7 +338,7 @@ class Reads:
                     self._implied[id(found)] = guard
                 if isinstance(found, Primitive) and not found.rule.__module__.startswith("bytewarp."):
                     self._replayable = False  # It runs at compile time, so what it reads is not recorded.
-                if _is_opaque(found) and _exported_name(found) is None:
+                if is_opaque(found) and exported_name(found) is None:
                     self._replayable = False
 
     def _identities(self, value: Any) -> list[int]:
@@ -425,12 +354,12 @@ def _dtypes(value: Any) -> list[np.dtype[Any]]:
 def _holders(value: Any) -> list[Any]:
     """Return the objects that the tracer may go on to read, once it has `value`."""
     kind = type(value)
-    if kind in _ATOMS or kind is CodeType or (isinstance(value, (np.generic, np.dtype)) and kind is not np.void):
+    if kind in _LEAVES or (isinstance(value, (np.generic, np.dtype)) and kind is not np.void):
         return []
     if isinstance(value, type):
         members = value.__members__.values() if issubclass(value, enum.Enum) else ()
-        return [*value.__mro__, *members, *(meta for meta in kind.__mro__ if meta.__flags__ & _HEAP_TYPE)]
-    classes = _holders(kind) if kind.__flags__ & _HEAP_TYPE else []
+        return [*value.__mro__, *members, *(meta for meta in kind.__mro__ if meta.__flags__ & HEAP_TYPE)]
+    classes = _holders(kind) if kind.__flags__ & HEAP_TYPE else []
     if isinstance(value, tuple):
         return [found for item in value for found in _holders(item)] + classes
     return [value, *classes]

@@ -12,19 +12,24 @@ _HOST_ONLY = frozenset(
     for name in "new init init_subclass class_getitem array_finalize array_wrap array_priority copy deepcopy reduce "
     "reduce_ex getnewargs getstate setstate del doc module dict".split()
 )
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
+"""Bits of a class's `__flags__`."""
+
+
+def is_mutable_class(cls: type) -> bool:
+    """Say whether a program can change this class, as it can one that is written in Python."""
+    return cls.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
 
 
 def _is_users(cls: type) -> bool:
-    package = str(cls.__module__).partition(".")[0]
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and package not in _TRUSTED_PACKAGES
+    return is_mutable_class(cls) and str(cls.__module__).partition(".")[0] not in _TRUSTED_PACKAGES
 
 
 def overridden_member(cls: type) -> str | None:
     """Name a method or property by which a subclass of a number or array type behaves unlike that type, if any."""
     if not issubclass(cls, _BARE) or not _is_users(cls):
         return None
-    native = next(base for base in cls.__mro__ if issubclass(base, _BARE) and not base.__flags__ & _HEAP_TYPE)
+    native = next(base for base in cls.__mro__ if issubclass(base, _BARE) and not base.__flags__ & HEAP_TYPE)
     for base in cls.__mro__:
         if _is_users(base) and base not in _TRUSTED_CLASSES:
             for name, member in vars(base).items():

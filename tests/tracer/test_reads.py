@@ -1,7 +1,8 @@
 from types import FunctionType, ModuleType
 
 import bytewarp as bw
-from bytewarp.tracer.reads import Reads, fingerprint
+from bytewarp.tracer.fingerprints import fingerprint
+from bytewarp.tracer.reads import Reads
 
 
 def test_every_device_name_has_a_fingerprint_of_its_own():

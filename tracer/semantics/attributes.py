@@ -18,12 +18,12 @@ from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import folding
 from bytewarp.tracer.semantics.conversion import pick
 from bytewarp.tracer.semantics.presence import bound
+from bytewarp.tracer.subclasses import HEAP_TYPE
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Member, Method, Reference, Static, Struct, Tuple
 from bytewarp.tracer.values.describe import class_of
 
 _FIELD_OF_TUPLE = type(vars(namedtuple("Probe", "field"))["field"])
-_HEAP_TYPE = 1 << 9
 _INSTANCES = (Static, Reference, Struct, Tuple, Member)
 _KNOWN_DESCRIPTORS = ("bytewarp", "enum", "functools", "types")
 _PLAIN_CLASSES = frozenset({bool, int, float, complex, str, tuple, list, dict, type, type(None), FunctionType})
@@ -37,7 +37,7 @@ def special(context: Context, owner: Abstract, name: str) -> Abstract | None:
     if found is MISSING or cls.__module__ == "typing":
         return None
     if not isinstance(found, (FunctionType, Primitive)):
-        is_decorated = isinstance(found, (staticmethod, classmethod)) or type(found).__flags__ & _HEAP_TYPE
+        is_decorated = isinstance(found, (staticmethod, classmethod)) or type(found).__flags__ & HEAP_TYPE
         return _bind(context, found, owner, cls, name) if is_decorated else None
     if isinstance(found, FunctionType) and (found.__module__ == "enum" or folding.is_foreign(found)):
         return None
@@ -47,10 +47,20 @@ def special(context: Context, owner: Abstract, name: str) -> Abstract | None:
 def exists(context: Context, owner: Abstract, name: str) -> bool:
     """Return `hasattr(owner, name)`. It is also true of what Python has and kernels cannot use."""
     declared = context.reads.lookup(class_of(owner, context.heap), name)
-    is_slot = isinstance(declared, MemberDescriptorType) and declared.__objclass__.__flags__ & _HEAP_TYPE
+    is_slot = isinstance(declared, MemberDescriptorType) and declared.__objclass__.__flags__ & HEAP_TYPE
     if declared is MISSING or is_slot or isinstance(declared, property) or _has_own_getter(declared):
-        return find(context, owner, name) is not None
+        if find(context, owner, name) is not None:
+            return True
+        _refuse_lost_fields(context, owner, name)
+        return False
     return True
+
+
+def _refuse_lost_fields(context: Context, owner: Abstract, name: str) -> None:
+    """A kernel holds a tuple's items, but not the attributes that an instance of a subclass may have besides."""
+    if isinstance(owner, Tuple) and owner.tag is not None and owner.tag.__dictoffset__:
+        cause = f"a kernel cannot tell whether {context.describe(owner)} has the attribute '{name}'"
+        raise CompileError(cause, "give its class `__slots__ = ()`")
 
 
 def get(context: Context, owner: Abstract, name: str) -> Abstract:
@@ -223,11 +233,11 @@ def _bind(context: Context, found: Any, instance: Abstract | None, cls: type, na
         return Static(reads.fixed(found, "__func__"))
     if isinstance(found, classmethod):
         return Method((Static(reads.fixed(found, "__func__")), Static(cls)))
-    if instance is not None and isinstance(found, property):
+    is_custom = _has_own_getter(found)
+    if instance is not None and isinstance(found, property) and not is_custom:
         return context.call(reads.fixed(found, "fget"), [instance])
     if instance is not None and isinstance(found, functools.cached_property):
         return _recomputed(context, reads.fixed(found, "func"), instance, name)
-    is_custom = _has_own_getter(found)
     if callable(found) and hasattr(type(found), "__get__") and not (is_custom or isinstance(found, functools.partial)):
         return Static(found) if instance is None else Method((Static(found), instance))
     getter = special(context, Static(found), "__get__") if is_custom or instance is not None else None
@@ -256,7 +266,7 @@ def store(context: Context, owner: Abstract, name: str, value: Abstract) -> None
     cls, content = class_of(owner, context.heap), context.content(owner)
     found = context.reads.lookup(cls, name)
     setter = None if found is MISSING else special(context, Static(found), "__set__")
-    if isinstance(found, property):
+    if isinstance(found, property) and setter is None:
         if found.fset is None:
             raise CompileError(f"the property '{name}' of {cls.__name__} has no setter")
         context.call(context.reads.fixed(found, "fset"), [owner, value])

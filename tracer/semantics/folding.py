@@ -25,6 +25,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import sets
 from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.reads import MISSING
+from bytewarp.tracer.subclasses import HEAP_TYPE
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Static
 
@@ -32,7 +33,6 @@ _IMMUTABLE = (
     *(type(None), int, float, complex, str, bytes, frozenset, type, enum.Enum, EllipsisType, UnionType),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
-_HEAP_TYPE = 1 << 9
 _HOOK = re.compile(r"_missing_|__(?!init__|new__|new_member__)\w+__").fullmatch
 _BUILTINS = "ascii bin chr format frozenset hex oct ord repr set sorted str".split()
 _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
@@ -108,7 +108,7 @@ def _is_constant(context: Context, value: Abstract) -> bool:
 
 def _has_hooks(cls: type) -> bool:
     """Say whether the host may run the user's own code for a constant of this class, as it does an enum's `__str__`."""
-    if not issubclass(cls, _IMMUTABLE) or issubclass(cls, type) or not cls.__flags__ & _HEAP_TYPE:
+    if not issubclass(cls, _IMMUTABLE) or issubclass(cls, type) or not cls.__flags__ & HEAP_TYPE:
         return False
     hooks = (
         getattr(item, "__func__", item) for base in cls.__mro__ for name, item in vars(base).items() if _HOOK(name)

@@ -19,7 +19,7 @@ _RECENT_OPERATIONS = 256
 
 def are_identical(context: Context, left: Abstract, right: Abstract) -> bool | None:
     """Return `left is right` as far as it matters to `same_item`, or None if the tracer cannot tell."""
-    if not context.options.rules.types_own_code:  # Numba compares by value alone.
+    if context.options.rules.unifies:  # Numba compares by value alone.
         return False
     if left is right:
         return True

@@ -21,7 +21,6 @@ from bytewarp.tracer.values.describe import class_of
 
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, tuple, list, dict, frozenset)
 _PATTERN_FLAGS: dict[type, int] = {Sequence: 1 << 5, Mapping: 1 << 6}
-_IMMUTABLE_TYPE = 1 << 8
 
 
 def _by_class(context: Context, value: Abstract, test: Callable[[Abstract, type], bool]) -> Abstract:
@@ -87,7 +86,7 @@ def fits_pattern(context: Context, value: Abstract, kind: type) -> Abstract:
     """Say whether a sequence or a mapping pattern can match. Whether an array is a sequence depends on NumPy."""
 
     def test(_: Abstract, cls: type) -> bool:
-        if not cls.__flags__ & _IMMUTABLE_TYPE:
+        if not cls.__flags__ & subclasses.IMMUTABLE_TYPE:
             context.reads.is_subclass(cls, kind)  # `register` sets the flag.
         return bool(cls.__flags__ & _PATTERN_FLAGS[kind])
 

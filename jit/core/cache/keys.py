@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 import bytewarp
+from bytewarp.tracer.fingerprints import fingerprint
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.reads import fingerprint
 from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Body

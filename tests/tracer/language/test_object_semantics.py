@@ -1,5 +1,6 @@
 """The finer points of sets, dicts, exceptions and subclasses."""
 
+import enum
 import functools
 import math
 
@@ -128,8 +129,44 @@ def test_an_exception_makes_its_own_text(make, text):
     fails(f, 5, match=text)
 
 
+def test_a_dict_cannot_grow_in_a_loop_over_it():
+    def f():
+        table = {1: 1}
+        for key in table:
+            table[key + 1] = 1
+
+    refused(f, match="changes size")
+
+
+def test_subclasses_of_property_and_tuple():
+    class Fixed(property):
+        def __get__(self, instance, owner=None):
+            return 99
+
+    class Pair(tuple):
+        size = Fixed(lambda self: 1)
+
+    pair = Pair((1, 2))
+    pair.extra = 4
+    agrees(lambda pair: (pair.size,), pair)
+    refused(lambda: print(getattr(pair, "extra", 0)), match="cannot tell")
+
+
 def test_a_finaliser_is_refused():
     class Counted:
         def __del__(self): ...
 
     refused(lambda: Counted() and None, match="__del__")
+
+
+class Access(enum.IntFlag):
+    READ, WRITE = 1, 2
+
+
+@pytest.mark.parametrize("observe", [lambda f: ~f, lambda f: isinstance(f, Access), lambda f: f is Access(3)])
+def test_a_combined_flag_is_never_mistaken_for_an_int(observe):
+    refused(lambda flag: print(observe(flag | Access.WRITE)), Access.READ, match="cannot tell this int")
+
+
+def test_a_combined_flag_has_its_value():
+    agrees(lambda flag: (flag | Access.WRITE, bool(flag & Access.WRITE), flag ^ 3 == Access.WRITE), Access.READ)
