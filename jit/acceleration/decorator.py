@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.exchange import Exchange
-from bytewarp.acceleration.arrays.libraries import library_of
-from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
 from bytewarp.acceleration.host.reach import ATOMS, is_followed
+from bytewarp.acceleration.host.recorder import Recorder
 from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
 from bytewarp.acceleration.host.translate import translation_of
-from bytewarp.acceleration.replay.recorder import Recorder
-from bytewarp.acceleration.replay.table import MISSED, Call, Scripts
 from bytewarp.acceleration.report import CallReport, CallSite
+from bytewarp.core.replay import NotReplayable, ReplayCache, identify_call
 from bytewarp.errors import CompileError, Location
+from bytewarp.runtime import DeviceArray
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -39,27 +38,31 @@ class Accelerated(Protocol[P, R]):
 
 
 class _Caller:
+    """Decides for each call of one function: to run it as it is, to replay it, or to follow its steps."""
+
     def __init__(self, function: FunctionType, strict: bool) -> None:
         self.function, self.strict = function, strict
         self.package = str(function.__module__).partition(".")[0]
         self._unprofitable: set[tuple[Any, ...]] = set()
         """The keys of calls that had too little work for kernels. Later calls with the same key skip acceleration."""
-        self._scripts = Scripts()
+        self._cache = ReplayCache()
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
         function, values = self.function, (*arguments, *keywords.values())
         key = None if lines or self.strict else _call_key(values, keywords)
         if key in self._unprofitable:
             return function(*arguments, **keywords), None
-        call, unfit = None, None
-        if key is None and any(map(library_of, values)):
+        arrays: list[Any] = []
+        unfit = None
+        if key is None and any(map(is_device_array, values)):
             try:
-                call = Call(values, list(keywords))
-            except Unsupported as error:
+                layouts, arrays, addresses = _identify(values, keywords)
+            except (NotReplayable, BufferError) as error:
                 unfit = str(error)
-        if call is not None and not lines and not must_report_errors(self.strict):
-            if (result := self._scripts.replay(call)) is not MISSED:
-                return result, None
+        if arrays and not lines and not must_report_errors(self.strict):
+            for recording, build in self._cache.recordings.get(layouts, ()):
+                if (blocks := recording.replay(function.__name__, arrays, addresses)) is not None:
+                    return build(blocks), None
         site = CallSite(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
         if reason := self._fallback_reason(values):
             if self.strict:
@@ -70,17 +73,19 @@ class _Caller:
             report.site = site
             report.note(f"Python: {reason}")
             return function(*arguments, **keywords), report
-        exchange = Exchange(values, lines)
+        exchange = Exchange(function.__name__, values, lines)
         report = exchange.engine.report
         report.site = site
-        if call is not None and (lines or self._scripts.is_due(call)):
+        if arrays and (lines or self._cache.should_record(layouts)):
             recorder = Recorder(exchange.engine, self.package, self.strict, function)
-            try:
+            with recorder.capture as capture:
+                capture.exclude(exchange.views.values())
                 result = self._run(recorder, exchange, arguments, keywords)
-                unfit = self._scripts.learn(call, recorder, exchange, result)
-            finally:
-                recorder.release()
-            report.remark = "Later calls like this one replay its launches."
+            try:
+                self._cache.add(layouts, *recorder.recording(exchange, arrays, result))
+                report.remark = "Later calls like this one replay its launches."
+            except NotReplayable as error:
+                unfit = str(error)
         else:
             run = Run(exchange.engine, self.package, self.strict)
             result = self._run(run, exchange, arguments, keywords)
@@ -110,15 +115,12 @@ class _Caller:
     def _fallback_reason(self, values: Sequence[Any]) -> str | None:
         if fallback_reason := translation_of(self.function.__code__).fallback_reason:
             large = any(isinstance(value, np.ndarray) and value.size >= Engine.smallest for value in values)
-            arrays = any(isinstance(value, np.ndarray) for value in values)
-            return f"the function holds {fallback_reason}" if large or not arrays or not self.strict else None
-        for value in values:
-            library = library_of(value)
-            if library not in (None, "bytewarp"):
-                if getattr(value, "requires_grad", False):
-                    return "a tensor records gradients"
-                return next(self._uses_of(str(library), type(value), values), None)
-        return None
+            small = not large and any(isinstance(value, np.ndarray) for value in values)
+            return None if small and self.strict else f"the function holds {fallback_reason}"
+        arrays = [value for value in values if is_device_array(value) and not isinstance(value, DeviceArray)]
+        if any(map(_records_gradients, arrays)):
+            return "a tensor records gradients"
+        return next(self._uses_of(_package_of(type(arrays[0])), type(arrays[0]), values), None) if arrays else None
 
     def _uses_of(self, library: str, kind: type, values: Sequence[Any]) -> Iterator[str]:
         """Find signs that the function is written for the arguments' own library, which NumPy cannot stand in for."""
@@ -138,9 +140,9 @@ class _Caller:
                 inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             elif type(value) in (list, tuple, dict):
                 inside = list(value.values() if type(value) is dict else value)
-            elif number > len(values) and (library_of(value) or _package_of(value) == library):
+            elif number > len(values) and (is_device_array(value) or _package_of(value) == library):
                 yield f"the function reaches {library} other than through its arguments"
-            elif not isinstance(value, (ModuleType, type)) and not library_of(value):
+            elif not isinstance(value, (ModuleType, type)) and not is_device_array(value):
                 inside = list(getattr(value, "__dict__", {}).values())
             if len(reached) < _MAX_SEARCHED_OBJECTS:
                 reached += [item for item in inside if type(item) not in ATOMS and id(item) not in seen]
@@ -174,6 +176,21 @@ def _names(code: CodeType) -> frozenset[str]:
         elif type(constant) is tuple:
             names.update(item for item in constant if type(item) is str)
     return frozenset(names)
+
+
+def _identify(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Hashable, list[Any], list[int]]:
+    """Return the key of a call on device arrays, those arrays and their addresses."""
+    key, arrays, addresses = identify_call((Engine.smallest, *values))
+    for array in arrays:
+        if not is_device_array(array):
+            raise NotReplayable(f"an argument is a {type(array).__name__}, not a device array or an immutable value")
+        if _records_gradients(array):
+            raise NotReplayable("a tensor records gradients")
+    return (key, Engine.simulates_gpu, *keywords), arrays, addresses
+
+
+def _records_gradients(array: Any) -> bool:
+    return bool(getattr(array, "requires_grad", False))
 
 
 def _call_key(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:

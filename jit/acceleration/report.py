@@ -5,16 +5,15 @@ from __future__ import annotations
 import linecache
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from bytewarp.core import replay
+from bytewarp.core.kernel import Kernel
 from bytewarp.errors import Location
-
-if TYPE_CHECKING:
-    from bytewarp.core.kernel import Kernel
-    from bytewarp.runtime import DeviceArray
+from bytewarp.runtime import DeviceArray
 
 Launch = tuple[Callable[..., Any], tuple[Any, ...]]
-"""Something that queues work on the device, and its two or more arguments. Every array that it uses is among those."""
+"""A function that queues work on the device, and its arguments."""
 _MAX_TAPE = 512
 
 
@@ -45,8 +44,6 @@ class CallReport:
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
         self.tape: list[Launch] = []
         """The launches since the last effect."""
-        self.listener: Callable[[Callable[..., Any], tuple[Any, ...]], None] | None = None
-        """A function that is told of every launch and upload."""
         self.remark = ""
         self._lines: dict[Location, Counter[str]] | None = {} if lines else None
 
@@ -77,14 +74,10 @@ class CallReport:
             self.effect()
         self.tape.append((launch, arguments))
         launch(*arguments)
-        if self.listener is not None:
-            self.listener(launch, arguments)
 
     def upload(self, destination: DeviceArray, source: Any) -> None:
         self.sent += source.nbytes
-        destination.copy_from(source)
-        if self.listener is not None:
-            self.listener(type(destination).copy_from, (destination, source))
+        replay.copy(destination, source)
 
     def effect(self) -> None:
         self.effects += 1

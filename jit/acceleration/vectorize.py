@@ -17,8 +17,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.exchange import Exchange
-from bytewarp.acceleration.arrays.libraries import library_of
+from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
@@ -96,7 +95,9 @@ class Vectorized:
     ) -> Any:
         """Apply the function to each element of the broadcast arguments, or to those at which `where` holds."""
         values = self._with_outputs(arguments, out)
-        results = self._within(stream, (*values, where), lambda engine, given: self._map(engine, given, dtype))
+        results = self._within(
+            stream, (*values, where), values[self.nin :], lambda engine, given: self._map(engine, given, dtype)
+        )
         return self._results_of(results, values)
 
     def outer(
@@ -110,7 +111,7 @@ class Vectorized:
             first, second = map(np.asarray, given[:2])
             return self._map(engine, [first[(..., *[None] * second.ndim)], second, *given[2:]], dtype)
 
-        return self._results_of(self._within(stream, (*values, where), work), values)
+        return self._results_of(self._within(stream, (*values, where), values[self.nin :], work), values)
 
     def _apply(self, engine: Engine, /, *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
         """Make a call within an accelerated function, fused with what feeds it."""
@@ -160,12 +161,15 @@ class Vectorized:
                 engine.assign(target, converted(engine, np.asarray(result), target.dtype, target.shape))
             return None
 
-        result = self._within(stream, (array, out), deliver)
+        result = self._within(stream, (array, out), [out], deliver)
         return result if out is None else out
 
-    def _within(self, stream: Any, values: Sequence[Any], work: Callable[[Engine, list[Any]], Any]) -> Any:
+    def _within(
+        self, stream: Any, values: Sequence[Any], written: Sequence[Any], work: Callable[[Engine, list[Any]], Any]
+    ) -> Any:
         with contextlib.nullcontext() if stream is None else runtime.as_stream(stream):
-            exchange = Exchange(values, options=self._settings)
+            name = str(getattr(self.function, "__name__", self))
+            exchange = Exchange(name, values, options=self._settings)
             try:
                 result = exchange.finish(work(exchange.engine, [_readable(exchange.inward(value)) for value in values]))
             except Unsupported as error:
@@ -173,7 +177,7 @@ class Vectorized:
             except CompileError as error:
                 raise without_frames(error) from None
             exchange.close()
-        return result
+        return _tell_autograd(name, values, written, result)
 
     def _call_node(self, arguments: Sequence[Node], mask: Node | None, results: Dtypes, several: bool) -> Node:
         formula = self._formula(len(arguments))
@@ -340,7 +344,23 @@ def _restore(data: bytes) -> Vectorized:
 
 def _readable(value: Any) -> Any:
     """View another library's host array."""
-    return runtime.read_array(value, "an argument") if runtime.is_array(value) and not library_of(value) else value
+    return runtime.read_array(value, "an argument") if runtime.is_array(value) and not is_device_array(value) else value
+
+
+def _tell_autograd(name: str, values: Sequence[Any], written: Sequence[Any], result: Any) -> Any:
+    """Do for tensors on the host what `Exchange` does for those on a device. Return the result, as tensors if need be."""
+    tracked = [value for value in values if getattr(value, "requires_grad", False)]
+    results = result if type(result) is list else [result]
+    if tracked and (adapter := runtime.adapter_for(type(tracked[0]))) is not None:
+        # Only a tensor can carry the error that `backward` must raise.
+        hosts = [isinstance(each, (np.ndarray, np.generic)) for each in results]
+        results = [
+            adapter.export(runtime.borrow(np.array(each))) if on_host else each
+            for each, on_host in zip(results, hosts, strict=True)
+        ]
+        written = [*written, *itertools.compress(results, hosts)]
+    runtime.autograd.record(name, values, [each for each in written if not is_device_array(each)])
+    return results if type(result) is list else results[0]
 
 
 def _native(value: Any) -> Any:

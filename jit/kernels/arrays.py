@@ -1,14 +1,14 @@
 """The arrays of one call to a library function: any library's kind goes in, and the same kind comes out."""
 
-import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import bytewarp as bw
+from bytewarp import runtime
+from bytewarp.core import replay
 
 Array = Any
 """An array as a kernel sees it."""
@@ -42,53 +42,19 @@ def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     return list(zip(*(axes or [(1,) + (0,) * len(strides)]), strict=True))
 
 
-@functools.cache
-def _torch_dtype(dtype: np.dtype[Any]) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)
-
-
-def _new_torch(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-    return like.new_empty(shape, dtype=_torch_dtype(dtype))
-
-
-def _new_cupy(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-    with like.device:
-        return sys.modules["cupy"].empty(shape, dtype)
-
-
-def _new_numpy(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-    return np.empty(shape, dtype)
-
-
-_MAKERS = {"torch": _new_torch, "cupy": _new_cupy, "numpy": _new_numpy}
-
-
-@functools.lru_cache(maxsize=64)
-def _maker(cls: type) -> Callable[[Any, Shape, np.dtype[Any]], Any] | None:
-    """Return what makes a new array of the same library, or None for a library whose arrays cannot be written."""
-    packages = (kind.__module__.partition(".")[0] for kind in cls.__mro__)
-    return next((_MAKERS[package] for package in packages if package in _MAKERS), None)
-
-
-def new_like(like: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-    """Return a new array of the same library as `like`, and where that is."""
-    make = _maker(like.__class__)
-    return bw.empty(shape, dtype, stream=like.stream) if make is None else make(like, shape, dtype)
-
-
 def _on_host(array: Any) -> bool:
     return isinstance(array, np.ndarray) or bool(getattr(array, "is_cpu", False))
 
 
 class Call:
-    """Views the named inputs as DeviceArrays on one device. Ask for `output`, launch on `stream`, then `finish`."""
+    """One library call, whose inputs it views on one device. Ask for `output`, launch on `stream`, then `finish`."""
 
     def __init__(self, function: str, out: Any = None, **inputs: Any) -> None:
         self.function = function
         self._given = inputs
         self._result = out
         try:
-            self._call = bw.Call(inputs if out is None else {**inputs, "out": out})
+            self._call = bw.Call(inputs if out is None else {**inputs, "out": out}, name=function)
         except bw.LaunchError as error:
             raise self.error(str(error)) from None
         self.device, self.stream = self._call.device, self._call.stream
@@ -109,7 +75,12 @@ class Call:
 
     def output(self, shape: Shape, dtype: Any, in_place: bool = False) -> bw.DeviceArray:
         """Return the array to write the result to. It overlaps no input, but with `in_place` it may be one exactly."""
-        dtype = np.dtype(dtype)
+        array = self._output(shape, np.dtype(dtype), in_place)
+        if array.memory.tensor is None:  # So that autograd hears of the tensors that an epilogue captures.
+            array.memory.tensor = runtime.autograd.tensor_of(self._result)
+        return array
+
+    def _output(self, shape: Shape, dtype: np.dtype[Any], in_place: bool) -> bw.DeviceArray:
         out = self.out
         if out is None:
             self._call.begin(())
@@ -122,23 +93,24 @@ class Call:
             raise self.error("`out` is a broadcast view, in which several elements have one address")
         self._call.begin(("out",))
         for array in self.inputs.values():
-            if overlaps(out, array) and not (in_place and _place(array) == _place(out)):
-                return self._stand_in(out)
+            if overlaps(out, array) and not (in_place and _region(array) == _region(out)):
+                return self._through_scratch(out)
         return out
 
-    def _stand_in(self, out: bw.DeviceArray) -> bw.DeviceArray:
+    def _through_scratch(self, out: bw.DeviceArray) -> bw.DeviceArray:
         scratch = self.scratch(out.shape, out.dtype)
-        self._last_step = lambda: out.copy_from(scratch, stream=self.stream)
+        self._last_step = lambda: replay.copy(out, scratch, self.stream)
         return scratch
 
     def _new_output(self, shape: Shape, dtype: np.dtype[Any]) -> bw.DeviceArray:
         like = min(self._given.values(), key=_on_host)
-        make = _maker(like.__class__)
-        if make is None:
-            self._result = array = bw.empty(shape, dtype, stream=self.stream)
-            return array
-        self._result = make(like, shape, dtype)
-        result = bw.asarray(self._result)
+        adapter = runtime.adapter_for(like.__class__)
+        self._result = None if adapter is None else adapter.empty_like(like, shape, dtype)
+        if self._result is None:
+            self._result = bw.empty(shape, dtype, stream=self.stream)
+        result = runtime.borrow(self._result)
+        if (capture := replay.capturing.get()) is not None:
+            capture.exclude([result])
         if result.device is self.device:
             return result
         array = bw.empty(shape, dtype, stream=self.stream)
@@ -152,9 +124,10 @@ class Call:
         if self._last_step is not None:
             self._last_step()
             self._last_step = None  # It refers to this object, and the cycle would keep the scratch alive.
+        runtime.autograd.record(self.function, [*self._given.values(), self._result], [self._result], self.stream)
         self._call.finish()
         return self._result
 
 
-def _place(array: bw.DeviceArray) -> tuple[Any, ...]:
+def _region(array: bw.DeviceArray) -> tuple[Any, ...]:
     return array.pointer, array.shape, array.strides, array.dtype.itemsize

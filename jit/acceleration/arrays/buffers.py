@@ -13,6 +13,7 @@ import numpy as np
 
 from bytewarp import runtime
 from bytewarp.acceleration.report import CallReport
+from bytewarp.core.replay import abort_recording
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
@@ -144,6 +145,7 @@ class Mirror:
         return copied
 
     def fetch_region(self, region: Region) -> int:
+        abort_recording("the host reads elements from the device")
         self.touched = True
         dtype = np.dtype(np.complex128 if region[3] == 16 else f"u{region[3]}")
         return self.view(region, dtype).to_host(self._host(region, dtype)).nbytes

@@ -20,6 +20,7 @@ from bytewarp.acceleration.arrays.memory import BufferTable, Order
 from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Buffer, Node, Unsupported
 from bytewarp.acceleration.arrays.source import PLACE, STORE, WARP, Fold, Step
 from bytewarp.acceleration.report import CallReport
+from bytewarp.core.replay import abort_recording
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from bytewarp.runtime.memory import layout
@@ -282,6 +283,7 @@ class Engine(BufferTable):
     def _fall_back_to_cpu(self) -> None:
         """Go on with kernels on the CPU, once the GPU is out of memory."""
         self.report.effect()
+        abort_recording("the GPU ran out of memory")
         self.report.note("the GPU ran out of memory, so later kernels run on the CPU")
         for buffer in self.buffers.values():
             self.report.fetched += buffer.fetch()

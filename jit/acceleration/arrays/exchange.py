@@ -8,26 +8,43 @@ from typing import Any
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.acceleration.arrays import libraries
 from bytewarp.acceleration.arrays.buffers import BYTE, Array, root_of
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.libraries import library_of
-from bytewarp.acceleration.arrays.nodes import DTYPES
+from bytewarp.acceleration.arrays.nodes import DTYPES, Buffer
+from bytewarp.acceleration.arrays.source import Options
 from bytewarp.acceleration.report import CallReport
+from bytewarp.core.replay import new_like
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
-from bytewarp.runtime.memory.allocation import Allocation, Memory
+
+
+def is_device_array(value: Any) -> bool:
+    """Return whether a value is one of our arrays, or another library's on a GPU."""
+    if isinstance(value, (DeviceArray, np.ndarray)) or not runtime.is_array(value):
+        return isinstance(value, DeviceArray)
+    if (adapter := runtime.adapter_for(type(value))) is not None and adapter.key:
+        return not getattr(value, "is_cpu", False)
+    try:
+        return hasattr(value, "__cuda_array_interface__")
+    except Exception:  # Reading the array will say what is wrong with it.
+        return True
+
+
+def export(adapter: runtime.Adapter | None, array: DeviceArray) -> Any:
+    """Return an array as one of the adapter's library, or as it is if there is no adapter."""
+    return array if adapter is None else adapter.export(array)
 
 
 class Exchange:
     """One call's engine, on the device where its arrays are. `arrays` has the stand-ins, by their sources' identity."""
 
-    def __init__(self, given: Sequence[Any], lines: bool = False, options: tuple[tuple[str, Any], ...] = ()) -> None:
-        self._given = {id(value): value for value in given if library_of(value)}
+    def __init__(self, name: str, given: Sequence[Any], lines: bool = False, options: Options = ()) -> None:
+        self._name = name
+        self._given = {id(value): value for value in given if is_device_array(value)}
         self._hosts = [root_of(value) for value in given if type(value) is np.ndarray] if self._given else []
         self._like = next(iter(self._given.values()), None)
-        self.library = library_of(self._like)
-        self.views = views = {key: runtime.asarray(value) for key, value in self._given.items()}
+        self.adapter = runtime.adapter_for(type(self._like))
+        self.views = views = {key: runtime.borrow(value) for key, value in self._given.items()}
         devices = {view.device for view in views.values()}
         if len(devices) > 1:
             raise LaunchError(f"the arrays are on several devices: {', '.join(sorted(map(str, devices)))}")
@@ -36,10 +53,12 @@ class Exchange:
             device, CallReport("CPU" if device.target == "cpu" else "GPU", lines), bool(views), options
         )
         self.arrays: dict[int, Array] = {}
-        self.results: dict[int, tuple[DeviceArray, DeviceArray]] = {}
-        """The new arrays of the result, by identity, each as a view and all the bytes that it is a part of."""
-        self.moved: dict[Memory, DeviceArray] = {}
-        """Where a result was before it was copied to its library's memory."""
+        self._buffers: dict[int, Buffer] = {}
+        self.results: dict[int, DeviceArray] = {}
+        """The views behind the new arrays of the result, by those arrays' identity."""
+        self.result_storage: dict[Buffer, list[DeviceArray]] = {}
+        """The memory of each new buffer in the result: where it was computed, and where it was then copied to."""
+        self._new: list[Any] = []
         group: dict[int, DeviceArray] = {}
         end = 0
         for key, view in sorted(views.items(), key=lambda item: item[1].byte_range):
@@ -62,6 +81,7 @@ class Exchange:
         for key, view in group.items():
             array = self.arrays[key] = np.ndarray(view.shape, view.dtype, root, view.pointer - low, view.strides)
             array.flags.writeable = not view.readonly
+            self._buffers[key] = buffer
 
     def inward(self, value: Any) -> Any:
         return self.arrays.get(id(value), value)
@@ -71,19 +91,23 @@ class Exchange:
         engine = self.engine
         engine.facts.clear()
         engine.commit()
-        if self._given:
-            exported: dict[int, Any] = {id(array): self._given[key] for key, array in self.arrays.items()}
-            result = self._outward(result, exported)
+        if not self._given:
+            engine.flush()
+            return result
+        exported: dict[int, Any] = {id(array): self._given[key] for key, array in self.arrays.items()}
+        result = self._outward(result, exported)
         engine.flush()
-        if self._given:
-            for buffer in engine.buffers.values():
-                if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
-                    buffer.send(buffer.low, buffer.high, engine.report)
+        for buffer in engine.buffers.values():
+            if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
+                buffer.send(buffer.low, buffer.high, engine.report)
+        written = [self._given[key] for key, buffer in self._buffers.items() if buffer.version]
+        runtime.autograd.record(self._name, self._given.values(), written + self._new)
         return result
 
     def close(self) -> None:
         """Bring back the arrays that the host can still reach."""
         self.arrays.clear()
+        self._buffers.clear()
         for buffer in self.engine.buffers.values():
             buffer.external = False
         self.engine.settle()
@@ -110,24 +134,25 @@ class Exchange:
     def _export(self, result: Array) -> Any:
         engine = self.engine
         if not result.size:
-            return libraries.export(self.library, runtime.empty(result.shape, result.dtype, device=engine.device))
-        if self.library in libraries.POOLED:
-            self._move(result)
+            return export(self.adapter, runtime.empty(result.shape, result.dtype, device=engine.device))
+        earlier = self._move(result) if self.adapter is not None and self.adapter.pooled else []
         node = engine.load(result)
-        array = engine.view(node)
-        exported = libraries.export(self.library, array)
-        assert node.buffer is not None and node.buffer.storage is not None
-        self.results[id(exported)] = array, node.buffer.storage
+        array, buffer = engine.view(node), node.buffer
+        assert buffer is not None and buffer.storage is not None
+        exported = export(self.adapter, array)
+        self.results[id(exported)] = array
+        if not buffer.external:
+            self.result_storage.setdefault(buffer, [buffer.storage, *earlier])
+            self._new.append(exported)
         return exported
 
-    def _move(self, result: Array) -> None:
-        """Put a result in its library's own memory."""
+    def _move(self, result: Array) -> list[DeviceArray]:
+        """Put a result in its library's own memory, and return the storage, if any, that it leaves."""
         buffer = self.engine.find(result)
-        if buffer is None or buffer.external:
-            return
-        if buffer.storage is None or isinstance(buffer.storage.memory, Allocation):
-            storage = libraries.allocate(self.library, self._like, self.engine.device, buffer.high - buffer.low)
-            if buffer.storage is not None and buffer.pending is None:
-                storage.copy_from(buffer.storage)
-                self.moved[storage.memory] = buffer.storage
-            buffer.storage, buffer.flats = storage, {}
+        if buffer is None or buffer.external or buffer in self.result_storage:
+            return []
+        earlier = [] if buffer.storage is None or buffer.pending is not None else [buffer.storage]
+        buffer.storage, buffer.flats = runtime.borrow(new_like(self._like, (buffer.high - buffer.low,), BYTE)), {}
+        for storage in earlier:
+            buffer.storage.copy_from(storage)
+        return earlier

@@ -11,6 +11,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import region_of
 from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.core import replay
 
 _MAX_PERIOD = 6
 
@@ -52,10 +53,13 @@ class LoopReplay:
         launches, repeats = report.tape[past[period].start :], operator.length_hint(iterator) // period
         if launches and repeats:
             report.note(f"{report.place}: later iterations of the loop replay the same launches")
-            for _ in range(repeats):
+
+            def run_period() -> None:
                 deque(itertools.islice(iterator, period), 0)
                 for launch, arguments in launches:
                     report.perform(launch, arguments)
+
+            replay.repeat(run_period, repeats)
             past.clear()
 
     def _describe(self, variables: tuple[Any, ...]) -> _Iteration:

@@ -19,10 +19,10 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.host.steps import formatted
-from bytewarp.acceleration.operations.registry import NUMBERS
+from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS
+from bytewarp.core.replay import IMMUTABLE
 
-ATOMS = NUMBERS | {str, bytes, range, type, type(None), type(...), np.ufunc, np.finfo, np.iinfo, np.errstate}
-ATOMS |= {type(np.dtype(code)) for code in np.typecodes["All"]}
+ATOMS = IMMUTABLE | {np.errstate}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, type(np.empty(0).flags)}
 """The types whose attributes run no code of the user's."""
@@ -82,6 +82,10 @@ _NUMPY_READERS = (
 _READERS = {id(function): function for function in (operator.attrgetter(name)(np) for name in _NUMPY_READERS.split())}
 """NumPy's functions that write no argument, unless a parameter in `_WRITING` says so."""
 _WRITING = frozenset({"out", "overwrite_input"})
+_PURE_NAMES = "dtype finfo iinfo errstate indices hanning hamming blackman fft.fftfreq fft.rfftfreq"
+_PURE = frozenset(id(operator.attrgetter(name)(np)) for name in _PURE_NAMES.split()) | READING
+DISPATCHER = type(np.sum)
+"""The class of most of NumPy's functions on arrays."""
 GRIDS = frozenset({type(np.mgrid), type(np.ogrid)})
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
@@ -164,8 +168,24 @@ def is_numpy(callee: Any) -> bool:
     owner = getattr(callee, "__self__", None) if type(callee).__name__.endswith("method") else None
     if owner is not None and not isinstance(owner, ModuleType):
         return is_numpy(owner) if type(owner) is np.ufunc else type(owner) in ATOMS or _is_generator(owner)
-    known = isinstance(callee, (type, FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng)))
+    known = isinstance(callee, (type, FunctionType, BuiltinFunctionType, DISPATCHER, type(np.random.default_rng)))
     return known and str(getattr(callee, "__module__", "")).partition(".")[0] == "numpy"
+
+
+def is_pure(callee: Any) -> bool:
+    """Say whether something that NumPy does on the host depends on its arguments alone, and changes only those."""
+    if id(callee) in _PURE or id(callee) in FUNCTIONS or type(callee) is np.ufunc:
+        return True
+    if isinstance(callee, type):
+        return callee in ATOMS
+    name, owner = name_of(callee), getattr(callee, "__self__", None)
+    if type(callee) is DISPATCHER or type(owner) is np.ndarray or type(owner) in ATOMS:
+        return not name.startswith(("save", "dump", "tofile"))
+    return owner is operator.add.__self__ or name.startswith("normalize_axis")  # type: ignore[attr-defined]
+
+
+def name_of(callee: Any) -> str:
+    return str(getattr(callee, "__name__", type(callee).__name__))
 
 
 def _is_generator(value: Any) -> bool:

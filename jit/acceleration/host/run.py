@@ -27,6 +27,7 @@ from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
 from bytewarp.acceleration.report import CallSite
 from bytewarp.acceleration.vectorize import Vectorized, handler_for
+from bytewarp.core.replay import abort_recording
 from bytewarp.errors import CompileError
 
 Function = Callable[..., Any]
@@ -235,7 +236,7 @@ class Run:
         if arrays is None:
             if consumer := self._generators.consumer(callee, values, self.follow, self._call):
                 return consumer
-            return self._foreign(callee, values, f"{name_of(callee)} may use any array")
+            return self._foreign(callee, values, f"{reach.name_of(callee)} may use any array")
         for array in arrays:
             if not array.ndim:  # It may stand for a number, such as an axis or the end of a slice.
                 self.engine.expose(array)
@@ -255,8 +256,8 @@ class Run:
             if key not in reach.READING:
                 self.report.effect()
             written = not reads and not reach.only_reads(callee, arguments, keywords)
-            return self._fall_back(callee, arrays, f"kernels have no {name_of(callee)}", written)
-        return self._foreign(callee, values, f"{name_of(callee)} may use any array")
+            return self._fall_back(callee, arrays, f"kernels have no {reach.name_of(callee)}", written)
+        return self._foreign(callee, values, f"{reach.name_of(callee)} may use any array")
 
     # The ways in which a step can go.
 
@@ -306,7 +307,7 @@ class Run:
         except Unsupported as error:
             reason = str(error)
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, MemoryError, Warning):
-            reason = f"kernels have no {name_of(callee)} with these arguments"
+            reason = f"kernels have no {reach.name_of(callee)} with these arguments"
         else:
             if result is HOST:
                 return callee  # type: ignore[no-any-return]
@@ -317,9 +318,11 @@ class Run:
         return self._fall_back(callee, reach.arrays_in((*arguments, *keywords.values())) or [], reason, written)
 
     def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
+        if not reach.is_pure(callee):
+            abort_recording(f"it calls {reach.name_of(callee)}")
         for array in arrays:
             self.engine.expose(array, written)
-        if name_of(callee) in ("resize", "setflags"):
+        if reach.name_of(callee) in ("resize", "setflags"):
             self.engine.settle()
         if any(array.size >= self.engine.smallest for array in arrays):
             return self._on_host(callee, f"NumPy: {reason}")
@@ -330,6 +333,7 @@ class Run:
     def _foreign(self, callee: Function, values: Sequence[Any], reason: str, site: CallSite | None = None) -> Function:
         if site is not None:
             self.report.site = site
+        abort_recording(reason)
         self._reports_errors = None
         self.report.effect()
         if self.engine.buffers:
@@ -364,7 +368,3 @@ class _Trusted:
 
 def _is_operator(callee: Any) -> bool:
     return type(callee) is BuiltinMethodType and callee.__module__ == "_operator" and callee is not operator.call
-
-
-def name_of(callee: Any) -> str:
-    return str(getattr(callee, "__name__", type(callee).__name__))

@@ -8,9 +8,10 @@ import pytest
 
 import bytewarp as bw
 from bench.programs.cases import CASES
-from bytewarp.acceleration.arrays import libraries
-from bytewarp.acceleration.replay import recorder
-from bytewarp.acceleration.replay.script import Script
+from bytewarp.acceleration import decorator
+from bytewarp.acceleration.arrays import exchange
+from bytewarp.acceleration.host import recorder
+from bytewarp.core.replay import Recording
 from tests.jit.acceleration.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("like_gpu")
@@ -20,8 +21,15 @@ LIBRARIES = ["bytewarp", *(pytest.param(name, marks=pytest.mark.gpu) for name in
 
 @pytest.fixture
 def replays(monkeypatch):
-    counted, replay = [], Script.replay
-    monkeypatch.setattr(Script, "replay", lambda *arguments: counted.append(1) or replay(*arguments))
+    counted, replay = [], Recording.replay
+
+    def counting(recording, name, *arguments):
+        blocks = replay(recording, name, *arguments)
+        if blocks is not None and name not in bw.kernels.__all__:
+            counted.append(name)
+        return blocks
+
+    monkeypatch.setattr(Recording, "replay", counting)
     return counted
 
 
@@ -237,7 +245,7 @@ def test_a_recording_holds_no_device_memory(eager):
 
 
 def test_a_call_with_many_temporaries_runs_as_usual(replays, eager, monkeypatch):
-    monkeypatch.setattr(recorder, "_MAX_BYTES", 100)
+    monkeypatch.setattr(recorder, "_MAX_TEMPORARY_BYTES", 100)
     plain, _, accelerated = program(*body("a[1:] += a[:-1]"))
     for seed in range(CALLS):
         compare(plain["f"], accelerated, pair(seed))
@@ -261,11 +269,34 @@ def test_threads_share_a_recording(replays, eager):
     assert replays
 
 
+@pytest.fixture
+def cpu_tensors(monkeypatch):
+    """Tensors on the CPU count as device arrays, and so take the paths of those on a GPU."""
+    torch = pytest.importorskip("torch")
+    for module in (decorator, exchange):
+        monkeypatch.setattr(module, "is_device_array", lambda value: isinstance(value, torch.Tensor))
+    return torch
+
+
 @pytest.mark.cpu
-def test_results_that_move_to_their_librarys_memory_are_replayed_there(replays, eager, monkeypatch):
-    monkeypatch.setattr(libraries, "POOLED", ("bytewarp",))
-    monkeypatch.setattr(libraries, "allocate", lambda *arguments: bw.asarray(np.full(arguments[-1], 255, np.uint8)))
-    plain, _, accelerated = program(*body("c = a - b\nc[1:] += c[:-1]\nreturn c[::-1], c, a * c, b.sum(axis=0)"))
+def test_results_that_move_to_their_librarys_memory_are_replayed_there(replays, eager, cpu_tensors):
+    plain, _, accelerated = program(*body("c = a - b\nc[1:] += c[:-1]\nreturn c[::-1], c, a * c, np.sum(b, axis=0)"))
     for seed in range(CALLS):
-        compare(plain["f"], accelerated, pair(seed))
+        result = accelerated(*map(cpu_tensors.tensor, pair(seed)))
+        assert_same(fetched(result), fetched(plain["f"](*pair(seed))))
+        assert type(result[0]) is cpu_tensors.Tensor
     assert len(replays) == CALLS - 2
+
+
+@pytest.mark.parametrize("calls", [0, CALLS])
+def test_a_written_tensor_is_stale_for_autograd(calls, replays, eager, cpu_tensors, target):
+    _, _, accelerated = program(*body("a[1:] += b[1:]"))
+    w, a, b = (cpu_tensors.ones(20, device=target, requires_grad=not n) for n in range(3))
+    for _ in range(calls):
+        accelerated(a, b)
+    read, written = (w * b).sum(), (w * a).sum()
+    accelerated(a, b)
+    read.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        written.backward()
+    assert bool(replays) == bool(calls)
