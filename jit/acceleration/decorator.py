@@ -15,6 +15,7 @@ from bytewarp.acceleration.host.reach import ATOMS, is_followed
 from bytewarp.acceleration.host.recorder import Recorder
 from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
 from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite
 from bytewarp.core.replay import NotReplayable, ReplayCache, identify_call
 from bytewarp.errors import CompileError, Location
@@ -218,6 +219,8 @@ def accelerate(function: Any = ..., /, *, strict: bool = False) -> Any:
         return functools.partial(accelerate, strict=strict)
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(accelerate(function.__func__, strict=strict))
+    if isinstance(function, AcceleratedMethod):
+        function = function.function
     if not callable(function):
         raise CompileError(f"accelerate takes a function, not a {type(function).__name__}")
     plain = undecorated(function) if type(function) is FunctionType else _calling(function)
@@ -231,7 +234,9 @@ def accelerate(function: Any = ..., /, *, strict: bool = False) -> Any:
         return str(caller.call(arguments, keywords, True)[1])
 
     vars(accelerated).update(explain=explain, _bw_plain=(cast(FunctionType, accelerated).__code__, plain))
-    return accelerated
+    scope = str(getattr(function, "__qualname__", "")).rpartition(".")[0]
+    is_method = type(function) is FunctionType and scope and not scope.endswith(">")
+    return AcceleratedMethod(accelerated) if is_method else accelerated
 
 
 def _calling(callee: Callable[..., Any]) -> FunctionType:

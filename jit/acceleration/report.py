@@ -45,6 +45,7 @@ class CallReport:
         self.tape: list[Launch] = []
         """The launches since the last effect."""
         self.remark = ""
+        self.keeps_lines = lines
         self._lines: dict[Location, Counter[str]] | None = {} if lines else None
 
     def note(self, text: str) -> None:

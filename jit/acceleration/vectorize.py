@@ -348,7 +348,7 @@ def _readable(value: Any) -> Any:
 
 
 def _tell_autograd(name: str, values: Sequence[Any], written: Sequence[Any], result: Any) -> Any:
-    """Do for tensors on the host what `Exchange` does for those on a device. Return the result, as tensors if need be."""
+    """Do for tensors on the host what `Exchange` does for those on a device, and return the result."""
     tracked = [value for value in values if getattr(value, "requires_grad", False)]
     results = result if type(result) is list else [result]
     if tracked and (adapter := runtime.adapter_for(type(tracked[0]))) is not None:

@@ -396,6 +396,7 @@ class Engine(BufferTable):
         self.spare_roots()
         for buffer in list(self.buffers.values()):
             if not buffer.is_dead():
+                buffer.escape()
                 self.report.fetched += buffer.fetch()
                 buffer.sent = buffer.low, buffer.low
         self.forget()

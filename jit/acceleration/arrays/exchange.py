@@ -97,10 +97,15 @@ class Exchange:
         exported: dict[int, Any] = {id(array): self._given[key] for key, array in self.arrays.items()}
         result = self._outward(result, exported)
         engine.flush()
-        for buffer in engine.buffers.values():
-            if buffer.external and buffer.storage is not None and not buffer.storage.readonly:
+        # What the host may have changed goes back to the device, and so counts as written.
+        written = [
+            self._given[key]
+            for key, buffer in self._buffers.items()
+            if not self.views[key].readonly and (buffer.version or buffer.sent != (buffer.low, buffer.high))
+        ]
+        for buffer in self._buffers.values():
+            if buffer.storage is not None and not buffer.storage.readonly:
                 buffer.send(buffer.low, buffer.high, engine.report)
-        written = [self._given[key] for key, buffer in self._buffers.items() if buffer.version]
         runtime.autograd.record(self._name, self._given.values(), written + self._new)
         return result
 

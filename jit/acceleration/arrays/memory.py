@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import mmap
+import os
 import sys
 from typing import Any
 
@@ -38,6 +40,19 @@ def _empty(key: tuple[Shape, np.dtype[Any], Order]) -> Array:
         return np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
 
 
+def _may_map_one_file(*roots: Array) -> bool:
+    """Say whether a write to one of two root arrays may show in the other, though their addresses differ."""
+    maps = [root.base.obj if isinstance(root.base, memoryview) else root.base for root in roots]
+    if not all(isinstance(each, mmap.mmap) for each in maps) or maps[0] is maps[1]:
+        return False
+    if not any(root.flags.writeable for root in roots):
+        return False
+    try:
+        return os.path.samefile(*(root.filename for root in roots))  # type: ignore[attr-defined]
+    except (AttributeError, OSError, TypeError):  # Only a `numpy.memmap` knows its file, and that may be gone.
+        return True
+
+
 class BufferTable:
     """One call's buffers. With `mirrored`, the device has memory of its own; otherwise kernels use the host's."""
 
@@ -51,19 +66,27 @@ class BufferTable:
         """The buffers that have a pending expression."""
         self._recent: dict[tuple[Any, ...], list[Buffer]] = {}
         self._latest: list[Buffer] = []
-        self._borrowed = False
+        self.has_borrowed_memory = False
+        """Some root does not own its memory, which other arrays, or a file, may therefore share."""
         self._spare_bytes, self._spare_count = _SWEEP_BYTES, _SWEEP_COUNT
 
     def find(self, array: Array) -> Buffer | None:
         return self.buffers.get(id(array if array.base is None else root_of(array)))
 
+    def escape(self, array: Array) -> None:
+        if (buffer := self.find(array)) is not None:
+            buffer.escape()
+
     def aliases(self, array: Array) -> bool:
-        """Say whether an array that has no buffer shares memory with one, as two `frombuffer` arrays can."""
+        """Say whether an array that has no buffer may share memory with one, as two maps of a file can."""
         root = root_of(array)
-        if root.flags.owndata and not self._borrowed:
+        if root.flags.owndata and not self.has_borrowed_memory:
             return False
         low, high = range_of(root)
-        return any(low < buffer.high and buffer.low < high for buffer in self.buffers.values())
+        return any(
+            (low < buffer.high and buffer.low < high) or _may_map_one_file(root, buffer.root)
+            for buffer in self.buffers.values()
+        )
 
     def register(self, root: Array, private: bool = False) -> Buffer:
         if self._spare_bytes < 0 or self._spare_count < 0:
@@ -71,7 +94,7 @@ class BufferTable:
         if not private:
             self.report.effect()  # The host may have just filled it.
         buffer = self.buffers[id(root)] = Buffer(root, private)
-        self._borrowed |= not buffer.owns
+        self.has_borrowed_memory |= not buffer.owns
         self._spare_count -= 1
         if not private:
             self.charge(buffer)
@@ -97,6 +120,7 @@ class BufferTable:
                 buffer.version += 1
                 buffer.sent = buffer.low, buffer.high
                 buffer.written.clear()
+                buffer.keeper = []
                 self.forget_expression(buffer)
                 return buffer
         buffer = self.register(_empty(key), private=True)
@@ -146,7 +170,7 @@ class BufferTable:
         self.buffers = {key: buffer for key, buffer in self.buffers.items() if buffer.external}
         self._recent.clear()
         self._latest.clear()
-        self._borrowed = False
+        self.has_borrowed_memory = False
 
     def vector(self, node: Node, overwritten: bool = False) -> DeviceArray:
         """Return the flat vector that a LOAD indexes, with the elements that it needs on the device."""

@@ -22,7 +22,7 @@ class Unsupported(Exception):
 class Buffer(Mirror):
     """An array's memory, and the expression that will fill it."""
 
-    __slots__ = ("named", "pending")
+    __slots__ = ("keeper", "named", "pending")
 
     def __init__(self, root: Array, private: bool = False) -> None:
         super().__init__(root, private)
@@ -30,6 +30,14 @@ class Buffer(Mirror):
         """The expression for its elements, if they have not been computed."""
         self.named = False
         """A variable holds it, so the expression may be needed more than once."""
+        self.keeper: list[Array] | None = [] if private else None
+        """What dead variables hold in place of the root. None once code may know the root's address or identity."""
+
+    def escape(self) -> None:
+        """Make the root live as long as in plain Python, before the host can learn its address or identity."""
+        if self.keeper is not None:
+            self.keeper.append(self.root)
+            self.keeper = None
 
 
 class Node:

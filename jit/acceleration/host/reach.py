@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import inspect
 import math
@@ -11,6 +12,7 @@ import os
 import sys
 import sysconfig
 import time
+import types
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -19,6 +21,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.host.steps import formatted
+from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS
 from bytewarp.core.replay import IMMUTABLE
 
@@ -26,6 +29,11 @@ ATOMS = IMMUTABLE | {np.errstate}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, type(np.empty(0).flags)}
 """The types whose attributes run no code of the user's."""
+_NATIVE_DESCRIPTORS = (
+    type(None), types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType,
+    types.ClassMethodDescriptorType,
+)  # fmt: skip
+"""What `descriptor` can return for an attribute that runs no Python code."""
 _MAX_ITEMS = 4096
 
 
@@ -86,6 +94,8 @@ _PURE_NAMES = "dtype finfo iinfo errstate indices hanning hamming blackman fft.f
 _PURE = frozenset(id(operator.attrgetter(name)(np)) for name in _PURE_NAMES.split()) | READING
 DISPATCHER = type(np.sum)
 """The class of most of NumPy's functions on arrays."""
+ADDRESSES = frozenset({"ctypes", "data", "__array_interface__", "__array_struct__"})
+"""The attributes of an array through which other code can reach its memory."""
 GRIDS = frozenset({type(np.mgrid), type(np.ogrid)})
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
 
@@ -106,6 +116,15 @@ def arrays_in(values: Iterable[Any]) -> list[Array] | None:
         elif kind not in (tuple, list) or not NUMBERS.issuperset(map(type, value)):
             return None
     return arrays
+
+
+def largest_array(values: Iterable[Any]) -> int:
+    """Return the size of the largest array among some values, or within the plain containers among them."""
+    pending = list(values)
+    for value in pending:
+        if type(value) in CONTAINERS and len(pending) + len(value) < _MAX_ITEMS:
+            pending += value.values() if type(value) is dict else value
+    return max((value.size for value in pending if isinstance(value, np.ndarray)), default=0)
 
 
 def read_by_iterating(value: Any) -> list[Array] | None:
@@ -184,6 +203,11 @@ def is_pure(callee: Any) -> bool:
     return owner is operator.add.__self__ or name.startswith("normalize_axis")  # type: ignore[attr-defined]
 
 
+def is_random(callee: Any) -> bool:
+    """Say whether a callable draws NumPy's random numbers."""
+    return _is_generator(getattr(callee, "__self__", None))
+
+
 def name_of(callee: Any) -> str:
     return str(getattr(callee, "__name__", type(callee).__name__))
 
@@ -205,10 +229,32 @@ def is_followed(function: FunctionType, package: str) -> bool:
     return own == package or not _is_library(function.__code__.co_filename)
 
 
+def computes_attribute(owner: ModuleType | type, name: str) -> bool:
+    """Say whether reading an attribute of a module or a class may run Python code."""
+    kind = type(owner)
+    if kind is ModuleType:
+        return name not in vars(owner) and "__getattr__" in vars(owner) and not hasattr(kind, name)
+    if isinstance(owner, enum.EnumType) and name in owner.__members__:
+        return False
+    if type(kind.__getattribute__) is FunctionType or not isinstance(descriptor(kind, name), _NATIVE_DESCRIPTORS):
+        return True
+    if not any(
+        name in vars(holder) for holder in (*(owner.__mro__ if isinstance(owner, type) else [owner]), *kind.__mro__)
+    ):
+        return hasattr(kind, "__getattr__") or "__getattr__" in vars(owner)
+    return isinstance(owner, type) and not isinstance(descriptor(owner, name), (property, *_NATIVE_DESCRIPTORS))
+
+
 def descriptor(kind: type, name: str) -> Any:
     """Return the class attribute whose code runs when an instance's attribute is used, or None."""
     found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-    passive = (FunctionType, MemberDescriptorType, staticmethod, classmethod)
+    passive = (FunctionType, MemberDescriptorType, staticmethod, classmethod, AcceleratedMethod)
+    if (
+        isinstance(found, classmethod)
+        and not isinstance(found.__func__, passive)
+        and hasattr(found.__func__, "__get__")
+    ):
+        return found  # Before Python 3.13, it runs the descriptor that it wraps.
     if not hasattr(type(found), "__get__") or isinstance(found, passive) or type(found).__name__ == "_tuplegetter":
         return None
     return found

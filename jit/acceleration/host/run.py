@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp.acceleration.operations  # noqa: F401
+from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.cost_model import CostModel
@@ -19,9 +21,11 @@ from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.generators import Generators
 from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
+from bytewarp.acceleration.host.results import largest_new_array
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
@@ -58,6 +62,8 @@ class Run:
         self.engine, self.report = engine, engine.report
         self.cost_model = CostModel(engine)
         self._package, self._strict = package, strict
+        self.unlisted = ""
+        """Why the latest step ran on the host, if only its result can show whether that is worth listing."""
         self._cell = CellType(self)
         self._result: Any = None
         self._generators = Generators()
@@ -127,6 +133,10 @@ class Run:
             if any(reach.descriptor(base, name) is not None for base in owner.__self_class__.__mro__):
                 self._foreign(function, (), f"the attribute {name} runs code of its own", site)
             return function
+        if kind is np.ndarray and name in reach.ADDRESSES:
+            self._foreign(function, (), f"the attribute {name} gives an array's address", site)
+        elif isinstance(owner, (ModuleType, type)) and reach.computes_attribute(owner, name):
+            self._foreign(function, (), f"the attribute {name} runs code of its own", site)
         if kind in reach.TRANSPARENT or isinstance(owner, (ModuleType, type)):
             return function
         found = reach.descriptor(kind, name)
@@ -166,6 +176,32 @@ class Run:
         for array in arrays or ():
             self.engine.expose(array)
         return value
+
+    def release(self, array: Array) -> Any:
+        """Return what a dead variable holds from now on. An array that nothing else holds is then never computed."""
+        buffer = self.engine.buffers.get(id(array))
+        return array if buffer is None or buffer.keeper is None else buffer.keeper
+
+    def check_result(self, holder: list[Any]) -> None:
+        """List or refuse the latest step on the host, if its result, which one variable holds, is a large new array."""
+        text, self.unlisted = self.unlisted, ""
+        if largest_new_array(holder, 1) >= self.engine.smallest:
+            self.report.note(text)
+            if self._strict:
+                raise self._refusal(text)
+
+    def hash_keys(self, site: CallSite | None, keys: tuple[Any, ...]) -> None:
+        """Prepare to build a set or a dict, which calls its keys' `__hash__` and `__eq__`."""
+        if reach.arrays_in([key for key in keys if type(key).__hash__ is not object.__hash__]) is None:
+            self._foreign(hash, (), "a key's hash runs code of its own", site)
+
+    def unpack_mapping(self, site: CallSite | None, mapping: Any) -> None:
+        if type(mapping) is not dict:
+            self._foreign(dict, (), f"a {type(mapping).__name__} runs code of its own", site)
+
+    def import_module(self, site: CallSite | None, name: str, level: int, names: Sequence[str] | None) -> None:
+        if level or name not in sys.modules or not vars(sys.modules[name]).keys() >= {*(names or ())}:
+            self._foreign(__import__, (), f"importing {name} may run code", site)
 
     def next_iteration(self) -> None:
         """Take a loop's back edge. Computing what is pending gives every iteration the same kernels."""
@@ -220,6 +256,11 @@ class Run:
         handler = FUNCTIONS.get(key)
         owner: tuple[Any, ...] = ()
         if handler is None:
+            if (callee is getattr or callee is hasattr) and len(values) > 1 and type(values[1]) is str:
+                if type(values[0]) in reach.TRANSPARENT:
+                    Run.attribute(self, site, getattr, *values[:2])
+            elif callee is id and len(values) == 1 and type(values[0]) is np.ndarray:
+                self.engine.escape(values[0])
             if reach.is_blind(callee, values):
                 if callee is not len and (callee is not iter or type(values[0]) not in reach.TRANSPARENT):
                     self.report.effect()  # It may change a container, or use up an iterator.
@@ -265,6 +306,8 @@ class Run:
         kind = type(callee)
         if kind is _Trusted:
             return callee.function  # type: ignore[no-any-return]
+        if kind is AcceleratedMethod:
+            return self._helper(callee.function, values)
         if kind is FunctionType:
             callee = undecorated(callee)
             if reach.is_followed(callee, self._package):
@@ -320,15 +363,16 @@ class Run:
     def _fall_back(self, callee: Function, arrays: Sequence[Any], reason: str, written: bool) -> Function:
         if not reach.is_pure(callee):
             abort_recording(f"it calls {reach.name_of(callee)}")
+            if self.engine.has_borrowed_memory and not reach.is_random(callee):
+                self.engine.settle()  # It may read or write a file that an array maps.
         for array in arrays:
             self.engine.expose(array, written)
+            self.engine.escape(array)
         if reach.name_of(callee) in ("resize", "setflags"):
             self.engine.settle()
-        if any(array.size >= self.engine.smallest for array in arrays):
-            return self._on_host(callee, f"NumPy: {reason}")
-        if arrays:
+        if arrays and all(array.size < self.engine.smallest for array in arrays):
             self.report.small()
-        return callee
+        return self._on_host(callee, arrays, f"NumPy: {reason}")
 
     def _foreign(self, callee: Function, values: Sequence[Any], reason: str, site: CallSite | None = None) -> Function:
         if site is not None:
@@ -339,22 +383,27 @@ class Run:
         if self.engine.buffers:
             self.report.note(f"host: {reason}, so all come back first")
             self.engine.settle()
-        if any(isinstance(value, np.ndarray) and value.size >= self.engine.smallest for value in values):
-            return self._on_host(callee, f"Python: {reason}")
-        return callee
+        return self._on_host(callee, values, f"Python: {reason}")
 
-    def _on_host(self, callee: Function, text: str) -> Function:
+    def _on_host(self, callee: Function, values: Sequence[Any], text: str) -> Function:
+        """List a step that runs on the host, or refuse it, if it is given a large array."""
+        if not (self._strict or self.report.keeps_lines):
+            return callee
+        if reach.largest_array(values) < self.engine.smallest:
+            self.unlisted = text
+            return callee
         self.report.note(text)
         if not self._strict:
             return callee
 
         def refuse(*arguments: Any, **keywords: Any) -> Any:
             callee(*arguments, **keywords)  # Where NumPy raises, that is the error to give.
-            raise self._refusal(text.partition(": ")[2])
+            raise self._refusal(text)
 
         return refuse
 
-    def _refusal(self, reason: str) -> CompileError:
+    def _refusal(self, text: str) -> CompileError:
+        reason = text.partition(": ")[2]
         hint = "rewrite the line, or drop strict=True to let it run there"
         return CompileError(f"this would run on the host: {reason}", hint, self.report.site.location)
 

@@ -30,6 +30,7 @@ _PLAIN_MANAGERS = frozenset({"errstate", "printoptions", "catch_warnings", "open
 """The decoder keeps no way out of a `with` block for an exception, so its manager must not swallow one."""
 _PATTERNS = (Op.LENGTH, Op.IS_SEQUENCE, Op.IS_MAPPING, Op.MATCH_KEYS, Op.MATCH_CLASS)
 _FUNCTIONS = {Op.ITEM: operator.getitem, Op.SET_ITEM: operator.setitem, Op.DELETE_ITEM: operator.delitem}
+_MAY_RUN_ON_HOST = (Op.CALL, Op.CALL_UNPACKED, Op.ITEM, Op.OPERATOR, Op.ATTRIBUTE)
 _HOOKS = {Op.ITEM: "item", Op.SET_ITEM: "set_item", Op.DELETE_ITEM: "step"}
 
 
@@ -233,13 +234,15 @@ class _Translator:
         self._terminator(index, block, held)
 
     def _release(self, registers: set[str]) -> None:
-        """Drop dead temporaries, as CPython does. A dead variable's array goes too, so that it is never computed."""
+        """Drop dead temporaries, as CPython does. The run may drop a dead variable's array too."""
         for register in sorted(registers):
             name = self.name(register)
             if register.startswith("$"):
                 self.emit(f"{name} = None")
             else:
-                self.emit(f"if {self.constant(type)}({name}) is {self.constant(np.ndarray)}: {name} = _bw_unbound")
+                self.emit(
+                    f"if {self.constant(type)}({name}) is {self.constant(np.ndarray)}: {name} = _bw_run.release({name})"
+                )
 
     def _terminator(self, index: int, block: Block, held: set[str]) -> None:
         last = block.instructions[-1]
@@ -296,7 +299,16 @@ class _Translator:
             self.emit("_bw_run.report.effect()")
         if step.op is Op.UNPACK:
             targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
+        if step.op is Op.SET or step.op is Op.DICT:
+            keys = arguments if step.op is Op.SET else arguments[::2]
+            self.emit(f"_bw_run.hash_keys({self._site}, ({''.join(f'{key}, ' for key in keys)}))")
+        if step.op is Op.UPDATE or (step.op is Op.CALL_UNPACKED and len(arguments) > 2):
+            self.emit(f"_bw_run.unpack_mapping({self._site}, {arguments[-1]})")
+        if step.op is Op.IMPORT:
+            self.emit(f"_bw_run.import_module({self._site}, {step.data!r}, {', '.join(arguments)})")
         self.emit(" = ".join([*targets, self._expression(step, arguments)]))
+        if len(targets) == 1 and step.op in _MAY_RUN_ON_HOST:
+            self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{targets[0]}])")
 
     def _expression(self, step: Instruction, arguments: list[str]) -> str:
         op, data, listed = step.op, step.data, "".join(f"{argument}, " for argument in arguments)

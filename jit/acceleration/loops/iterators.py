@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.host.results import other_references
 
 Item = tuple[Any, ...]
 """("count", part), ("stride", part), ("element", part) or ("tuple", *items)."""
 _RANGE_ITERATOR, _ARRAY_ITERATOR = type(iter(range(0))), type(iter(np.empty(1)))
-
-
-def _holders(holder: Sequence[Any], place: int) -> int:
-    return sys.getrefcount(holder[place])
-
-
-_ALONE = _holders((iter(()),), 0)
 
 
 def take_apart(holder: Sequence[Any], place: int, values: dict[str, Any], owners: int = 1) -> tuple[Item, int]:
@@ -30,7 +23,7 @@ def take_apart(holder: Sequence[Any], place: int, values: dict[str, Any], owners
     kind, number = type(holder[place]), len(values)
     if kind not in (_RANGE_ITERATOR, _ARRAY_ITERATOR, enumerate, zip):
         raise Unsupported("the loop is not over a range or an array")
-    if _holders(holder, place) > _ALONE + owners:
+    if other_references(holder, place) > owners:
         raise Unsupported("other code can use the iterator")
     _, parts, *state = holder[place].__reduce__()
     if any(state):

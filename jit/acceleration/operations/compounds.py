@@ -93,7 +93,7 @@ def _diag(engine: Engine, v: Any, k: int = 0) -> Any:
 def grid(engine: Engine, kind: Any, index: Any) -> Any:
     """`np.mgrid[index]` is `np.ogrid[index]`, spread out."""
     if kind.sparse or type(index) is not tuple or len(index) < 2:
-        return HOST
+        raise Unsupported("kernels make only dense grids of several axes")
     lines = np.broadcast_arrays(*np.ogrid[index])
     if len({line.dtype for line in lines}) > 1 or lines[0].size < engine.smallest:
         return HOST

@@ -15,8 +15,8 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import LOAD, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import deliver
+from bytewarp.acceleration.arrays.nodes import BOOL, LOAD, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import anywhere, deliver
 from bytewarp.acceleration.operations.launching import flat, launch
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, on_host, order_of
 
@@ -100,6 +100,11 @@ def as_matrix_product(engine: Engine, terms: Node, axes: Shape) -> Array | None:
     return None if roles is None else _as_matrices(engine, left, right, roles, terms.dtype)
 
 
+def _is_factored(factors: list[Array]) -> bool:
+    """Say whether it is less work to multiply these a pair at a time."""
+    return len(factors) > 2 and math.prod(_joint(factors)) > _MIN_MATRIX_EXTENT * max(factor.size for factor in factors)
+
+
 def _contract(engine: Engine, factors: list[Array], kept: int, dtype: np.dtype[Any]) -> Array:
     """Sum the product of aligned arrays over all axes but the first few, a pair at a time if that is less work."""
 
@@ -114,7 +119,7 @@ def _contract(engine: Engine, factors: list[Array], kept: int, dtype: np.dtype[A
         return math.prod(extent for axis, extent in enumerate(shape) if axis not in axes), math.prod(shape)
 
     chosen = tuple(range(len(factors)))
-    if len(factors) > 2 and math.prod(_joint(factors)) > _MIN_MATRIX_EXTENT * max(factor.size for factor in factors):
+    if _is_factored(factors):
         chosen = min(itertools.combinations(chosen, 2), key=cost)
     some, axes = [factors[n] for n in chosen], finished(chosen)
     if len(some) == 2 and dtype.kind in "fc" and (roles := _roles(some[0], some[1], axes)):
@@ -151,6 +156,10 @@ def _einsum(engine: Engine, subscripts: str, /, *operands: Any, optimize: Any = 
     if dtype in (np.bool_, np.float16) or (optimize is not False and len({array.dtype for array in arrays}) > 1):
         raise Unsupported("the operands are booleans or float16, or their dtype depends on the order of the products")
     result = _contract(engine, factors, len(output), dtype)
+    if optimize is False and dtype.kind in "fc" and summed and _is_factored(factors):
+        # Factoring a sum changes no finite result, but inf * (2 - 1) is not inf * 2 - inf.
+        if anywhere(engine, nodes.apply("not np.isfinite({0})", BOOL, engine.node(result))):
+            result = _sum_of_products(engine, factors, summed, dtype)
     if result.shape != shape[: len(output)] or result.base is not None or order_of(model) is not None:
         return deliver(engine, engine.node(result.reshape(shape[: len(output)])), order_of(model))
     return result if output else deliver(engine, engine.node(result), None)

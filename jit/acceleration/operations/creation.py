@@ -81,24 +81,43 @@ def _full_like(engine: Engine, a: Array, fill_value: Any, dtype: Any = None, ord
 @handles(np.arange)
 def _arange(engine: Engine, *bounds: Any, dtype: Any = None) -> Any:
     if not all(type(bound) is int for bound in bounds):
-        _stays(engine, 0, BOOL, *bounds)
-        return HOST
+        return _real_range(engine, bounds, dtype)
     steps, dtype = range(*bounds), np.dtype(INDEX if dtype is None else dtype)
-    if _stays(engine, len(steps), dtype) or dtype.kind == "b" or any(int(dtype.type(n).real) != n for n in bounds):
+    if len(steps) < max(engine.smallest, 1):
         return HOST
+    if dtype not in DTYPES or dtype.kind == "b" or any(int(dtype.type(n).real) != n for n in bounds):
+        raise Unsupported(f"the bounds are not exact in {dtype}")
     start, step = (nodes.scalar(np.int64(number)) for number in (steps.start, steps.step))
     line = nodes.apply("{0} + {1} * {2}", INDEX, start, step, nodes.position((len(steps),), (1,)))
     return engine.result(nodes.cast(line, dtype))
 
 
+def _real_range(engine: Engine, bounds: tuple[Any, ...], dtype: Any) -> Any:
+    """NumPy stores the first two elements, and goes on in steps of their difference."""
+    if all(isinstance(bound, (int, np.signedinteger)) for bound in bounds) and dtype is None:
+        return _arange(engine, *map(int, bounds))
+    if not {*map(type, bounds)} <= {int, float, np.float64, np.int64} or np.dtype(dtype) != _FLOAT:
+        raise Unsupported("kernels make ranges of integers and of float64")
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1) if len(bounds) == 2 else bounds
+    count = math.ceil((stop - start) / step)
+    if count < max(engine.smallest, 2):
+        return HOST
+    first, second = np.float64(start), np.float64(start + step)
+    index, numbers = nodes.position((count,), (1,)), map(nodes.scalar, (first, second, second - first))
+    formula = "np.where({0} == 0, {1}, np.where({0} == 1, {2}, {1} + np.float64({0}) * {3}))"
+    return engine.result(nodes.apply(formula, _FLOAT, index, *numbers))
+
+
 @handles(np.linspace)
 def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
     dtype, count = np.dtype(dtype), operator.index(num)
-    if _stays(engine, count, dtype, start, stop) or dtype.kind != "f" or count < 2:
+    if _stays(engine, count, _FLOAT, start, stop) or count < 2:
         return HOST
-    if not {type(start), type(stop)} <= {int, float, np.float64}:
-        return HOST
-    first, last, step = (nodes.scalar(np.float64(x)) for x in (start, stop, (stop - start) / (count - bool(endpoint))))
+    if dtype not in DTYPES or dtype.kind != "f" or not {type(start), type(stop)} <= {int, float, np.float64, np.int64}:
+        raise Unsupported("kernels space floats evenly, between limits that are float64 or integers")
+    first, last, step = (
+        nodes.scalar(np.float64(x)) for x in (start, stop, (float(stop) - float(start)) / (count - bool(endpoint)))
+    )
     index = nodes.position((count,), (1,))
     line = nodes.apply("{0} * {1} + {2}", _FLOAT, nodes.cast(index, _FLOAT), step, first)
     if endpoint:

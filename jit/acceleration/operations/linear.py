@@ -12,8 +12,18 @@ import numpy as np
 from bytewarp import kernels
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, on_host, refuse
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    array_operand,
+    do,
+    handles,
+    miniature,
+    on_host,
+    order_of,
+    refuse,
+)
 from bytewarp.acceleration.operations.shapes import order_like
 
 
@@ -49,15 +59,31 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     dtype = np.result_type(a, b)
     if a.ndim == b.ndim == 1:
         return do(engine, np.sum, do(engine, np.multiply, a, b), dtype=dtype)
+    order = None if len(shape) < 2 else _order_of_product(np.matmul, a, b)
     if b.ndim == 1:
-        return do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
-    if a.ndim == 1:
-        return do(engine, np.sum, do(engine, np.multiply, a[:, None], b), -2, dtype)
-    if dtype.kind != "f":
-        terms = do(engine, np.multiply, a[..., None], b[..., None, :, :])
-        return do(engine, np.ascontiguousarray, do(engine, np.sum, terms, -2, dtype))
-    inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
-    return _library(engine, kernels.matmul, inputs, engine.new(shape, dtype).root)
+        product = do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
+    elif a.ndim == 1:
+        product = do(engine, np.sum, do(engine, np.multiply, a[:, None], b), -2, dtype)
+    elif dtype.kind != "f":
+        product = do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
+    else:
+        inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
+        return _library(engine, kernels.matmul, inputs, engine.new(shape, dtype, order).root)
+    return _laid_out(engine, product, order)
+
+
+def _order_of_product(function: Any, *operands: Array) -> Order:
+    """Return the order in which NumPy lays out a product."""
+    return _modelled_order(function, *[(array.shape, array.strides, array.dtype) for array in operands])
+
+
+@functools.lru_cache(maxsize=1024)
+def _modelled_order(function: Any, *layouts: tuple[Any, ...]) -> Order:
+    return order_of(function(*(np.zeros_like(miniature(shape, strides), dtype) for shape, strides, dtype in layouts)))
+
+
+def _laid_out(engine: Engine, array: Array, order: Order) -> Array:
+    return array if order_of(array) == order else engine.result(engine.node(array), order)
 
 
 @handles(np.dot, "dot")
@@ -65,7 +91,8 @@ def _dot(engine: Engine, a: Any, b: Any, out: Any = None) -> Any:
     refuse(out=out)
     a, b = array_operand(a), array_operand(b)
     if not a.ndim or not b.ndim:
-        return do(engine, np.multiply, a, b)
+        product = do(engine, np.multiply, a, b)
+        return product if product.ndim < 2 else _laid_out(engine, product, _order_of_product(np.dot, a, b))
     if a.ndim > 2 or b.ndim > 2:
         return do(engine, np.ascontiguousarray, do(engine, np.tensordot, a, b, (-1, max(b.ndim - 2, 0))))
     return _matmul(engine, a, b)
