@@ -17,7 +17,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
+from bytewarp.acceleration.arrays.exchange import Exchange, export, is_device_array
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
@@ -177,7 +177,7 @@ class Vectorized:
             except CompileError as error:
                 raise without_frames(error) from None
             exchange.close()
-        return _tell_autograd(name, values, written, result)
+        return _hand_to_host_library(name, values, written, result)
 
     def _call_node(self, arguments: Sequence[Node], mask: Node | None, results: Dtypes, several: bool) -> Node:
         formula = self._formula(len(arguments))
@@ -347,19 +347,19 @@ def _readable(value: Any) -> Any:
     return runtime.read_array(value, "an argument") if runtime.is_array(value) and not is_device_array(value) else value
 
 
-def _tell_autograd(name: str, values: Sequence[Any], written: Sequence[Any], result: Any) -> Any:
-    """Do for tensors on the host what `Exchange` does for those on a device, and return the result."""
-    tracked = [value for value in values if getattr(value, "requires_grad", False)]
-    results = result if type(result) is list else [result]
-    if tracked and (adapter := runtime.adapter_for(type(tracked[0]))) is not None:
-        # Only a tensor can carry the error that `backward` must raise.
-        hosts = [isinstance(each, (np.ndarray, np.generic)) for each in results]
-        results = [
-            adapter.export(runtime.borrow(np.array(each))) if on_host else each
-            for each, on_host in zip(results, hosts, strict=True)
-        ]
-        written = [*written, *itertools.compress(results, hosts)]
-    runtime.autograd.record(name, values, [each for each in written if not is_device_array(each)])
+def _hand_to_host_library(name: str, values: Sequence[Any], written: Sequence[Any], result: Any) -> Any:
+    """Do for tensors on the host what `Exchange` does for those on a device: return their kind, and tell autograd."""
+    tensors = [value for value in values if isinstance(runtime.adapter_for(type(value)), runtime.TorchAdapter)]
+    if not tensors:
+        return result
+    adapter, tracked = runtime.adapter_for(type(tensors[0])), any(tensor.requires_grad for tensor in tensors)
+    results, written = result if type(result) is list else [result], [*itertools.filterfalse(is_device_array, written)]
+    for n, each in enumerate(results):
+        # A single number stays a NumPy scalar, unless it must carry the error that `backward` will raise.
+        if isinstance(each, np.ndarray) or (tracked and isinstance(each, np.generic)):
+            results[n] = export(adapter, runtime.borrow(np.asarray(each)))
+            written.append(results[n])
+    runtime.autograd.record(name, values, written)
     return results if type(result) is list else results[0]
 
 

@@ -46,7 +46,7 @@ def _on_host(array: Any) -> bool:
     return isinstance(array, np.ndarray) or bool(getattr(array, "is_cpu", False))
 
 
-class Call:
+class LibraryCall:
     """One library call, whose inputs it views on one device. Ask for `output`, launch on `stream`, then `finish`."""
 
     def __init__(self, function: str, out: Any = None, **inputs: Any) -> None:

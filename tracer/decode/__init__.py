@@ -20,7 +20,7 @@ from bytewarp.tracer.decode.steps import read_steps
 from bytewarp.tracer.decode.structure import arrange
 from bytewarp.tracer.decode.translate import translate
 
-__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode", "define"]
+__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode", "decode_with_dead_stores", "define"]
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -51,6 +51,11 @@ def decode(code: CodeType) -> Program:
     return program
 
 
+def decode_with_dead_stores(code: CodeType) -> Program:
+    """Return a program that keeps every store to a variable, so that objects live as long as they do in Python."""
+    return Program(code, *_decode(code, frozenset(code.co_varnames)), bool(code.co_flags & inspect.CO_GENERATOR))
+
+
 def define(code: CodeType, blocks: list[Block], loops: dict[int, Loop]) -> None:
     """Make a new code object decode as these blocks. Its constants must tell it from any other, for the caches."""
     annotate_liveness(blocks, loops, frozenset())
@@ -58,7 +63,7 @@ def define(code: CodeType, blocks: list[Block], loops: dict[int, Loop]) -> None:
     weakref.finalize(code, _cache.pop, id(code), None).atexit = False
 
 
-def _decode(code: CodeType) -> tuple[list[Block], dict[int, Loop]]:
+def _decode(code: CodeType, kept: frozenset[str] = frozenset()) -> tuple[list[Block], dict[int, Loop]]:
     if code.co_flags & _ASYNCHRONOUS:
         return _refusal(code, "an `async` function", "use a plain function or a generator")
     try:
@@ -73,7 +78,7 @@ def _decode(code: CodeType) -> tuple[list[Block], dict[int, Loop]]:
             f"the bytecode of `{code.co_name}` ({type(error).__name__}: {error})",
             f"bytewarp reads what the compilers of CPython 3.11 to 3.15 produce, and this is Python {version}",
         )
-    annotate_liveness(blocks, loops, _read_implicitly(code))
+    annotate_liveness(blocks, loops, _read_implicitly(code), kept)
     return blocks, loops
 
 

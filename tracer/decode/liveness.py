@@ -10,8 +10,11 @@ _REMOVABLE = frozenset({Op.CLEAR, Op.CONSTANT, Op.FUNCTION, Op.LIST, Op.MOVE, Op
 """These cannot fail and have no effect."""
 
 
-def annotate_liveness(blocks: list[Block], loops: dict[int, Loop], always_live: frozenset[str]) -> None:
-    """Set `Block.live` and `Loop.assigned`."""
+def annotate_liveness(
+    blocks: list[Block], loops: dict[int, Loop], always_live: frozenset[str], kept: frozenset[str] = frozenset()
+) -> None:
+    """Set `Block.live` and `Loop.assigned`. Stores to the registers in `kept` stay, even where they are dead."""
+    kept |= always_live
     predecessors: list[list[int]] = [[] for _ in blocks]
     for index, block in enumerate(blocks):
         for successor in block.successors:
@@ -24,7 +27,7 @@ def annotate_liveness(blocks: list[Block], loops: dict[int, Loop], always_live: 
     while queue:
         index = -heapq.heappop(queue)
         queued.remove(index)
-        live, needed[index] = _scan(blocks[index], blocks, always_live)
+        live, needed[index] = _scan(blocks[index], blocks, always_live, kept)
         if live != blocks[index].live:
             blocks[index].live = live
             for source in predecessors[index]:
@@ -41,7 +44,9 @@ def annotate_liveness(blocks: list[Block], loops: dict[int, Loop], always_live: 
         loop.assigned = frozenset(target for block in body for each in block.instructions for target in each.targets)
 
 
-def _scan(block: Block, blocks: list[Block], always_live: frozenset[str]) -> tuple[frozenset[str], list[Instruction]]:
+def _scan(
+    block: Block, blocks: list[Block], always_live: frozenset[str], kept: frozenset[str]
+) -> tuple[frozenset[str], list[Instruction]]:
     """Return the registers that are live on entry to a block, and its instructions that matter."""
     *body, terminator = block.instructions
     live: set[str] = set(always_live)
@@ -52,7 +57,7 @@ def _scan(block: Block, blocks: list[Block], always_live: frozenset[str]) -> tup
     live.update(terminator.arguments)
     needed = [terminator]
     for instruction in reversed(body):
-        if instruction.op not in _REMOVABLE or instruction.targets[0] in live or instruction.targets[0] in always_live:
+        if instruction.op not in _REMOVABLE or instruction.targets[0] in live or instruction.targets[0] in kept:
             live.difference_update(instruction.targets)
             live.update(instruction.arguments)
             needed.append(instruction)

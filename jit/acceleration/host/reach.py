@@ -238,9 +238,8 @@ def computes_attribute(owner: ModuleType | type, name: str) -> bool:
         return False
     if type(kind.__getattribute__) is FunctionType or not isinstance(descriptor(kind, name), _NATIVE_DESCRIPTORS):
         return True
-    if not any(
-        name in vars(holder) for holder in (*(owner.__mro__ if isinstance(owner, type) else [owner]), *kind.__mro__)
-    ):
+    holders = *(owner.__mro__ if isinstance(owner, type) else [owner]), *kind.__mro__
+    if not any(name in vars(holder) for holder in holders):
         return hasattr(kind, "__getattr__") or "__getattr__" in vars(owner)
     return isinstance(owner, type) and not isinstance(descriptor(owner, name), (property, *_NATIVE_DESCRIPTORS))
 

@@ -23,7 +23,7 @@ from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter
 from bytewarp.acceleration.report import CallSite
 from bytewarp.errors import Location
-from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode
+from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_with_dead_stores
 
 _FRAME_READERS = frozenset("locals vars dir eval exec evaluate query _getframe currentframe breakpoint".split())
 _PLAIN_MANAGERS = frozenset({"errstate", "printoptions", "catch_warnings", "open", "nullcontext"})
@@ -38,7 +38,7 @@ class Translation:
     """The rewritten code of one function. `fallback_reason` says why there is none."""
 
     def __init__(self, code: CodeType, internal: bool) -> None:
-        program = decode(code)
+        program = decode_with_dead_stores(code)
         self.fallback_reason = next(_fallback_reasons(program), None)
         self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
         if self.fallback_reason is None:
@@ -240,9 +240,8 @@ class _Translator:
             if register.startswith("$"):
                 self.emit(f"{name} = None")
             else:
-                self.emit(
-                    f"if {self.constant(type)}({name}) is {self.constant(np.ndarray)}: {name} = _bw_run.release({name})"
-                )
+                is_array = f"{self.constant(type)}({name}) is {self.constant(np.ndarray)}"
+                self.emit(f"if {is_array}: {name} = _bw_run.release({name})")
 
     def _terminator(self, index: int, block: Block, held: set[str]) -> None:
         last = block.instructions[-1]

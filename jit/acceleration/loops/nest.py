@@ -9,7 +9,7 @@ from bytewarp.tracer.decode import Op, Program
 
 SIMPLE = frozenset(
     {Op.CONSTANT, Op.MOVE, Op.LOAD, Op.GLOBAL, Op.LOAD_CELL, Op.ATTRIBUTE, Op.ITEM, Op.SET_ITEM, Op.OPERATOR, Op.CALL}
-    | {Op.TUPLE, Op.UNPACK, Op.ITERATE, Op.JUMP, Op.BRANCH, Op.NEXT}
+    | {Op.CLEAR, Op.TUPLE, Op.UNPACK, Op.ITERATE, Op.JUMP, Op.BRANCH, Op.NEXT}
 )
 
 

@@ -115,9 +115,8 @@ def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bo
         return HOST
     if dtype not in DTYPES or dtype.kind != "f" or not {type(start), type(stop)} <= {int, float, np.float64, np.int64}:
         raise Unsupported("kernels space floats evenly, between limits that are float64 or integers")
-    first, last, step = (
-        nodes.scalar(np.float64(x)) for x in (start, stop, (float(stop) - float(start)) / (count - bool(endpoint)))
-    )
+    width = float(stop) - float(start)
+    first, last, step = (nodes.scalar(np.float64(x)) for x in (start, stop, width / (count - bool(endpoint))))
     index = nodes.position((count,), (1,))
     line = nodes.apply("{0} * {1} + {2}", _FLOAT, nodes.cast(index, _FLOAT), step, first)
     if endpoint:

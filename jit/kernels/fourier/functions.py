@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import Call, merge_axes
+from bytewarp.kernels.arrays import LibraryCall, merge_axes
 from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
 from bytewarp.kernels.fourier.passes import LONGEST, MOST_LINES, Passes
 
@@ -42,7 +42,7 @@ def irfft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None,
 
 def fft_convolve(x: Any, spectrum: Any, *, out: Any = None) -> Any:
     """Return `ifft(fft(x) * spectrum)` along the last axis: in one kernel, if a block can hold a line."""
-    call = Call("fft_convolve", x=x, spectrum=spectrum, out=out)
+    call = LibraryCall("fft_convolve", x=x, spectrum=spectrum, out=out)
     signal, weights = call.inputs["x"], call.inputs["spectrum"]
     dtype = np.result_type(_precision(call, "x"), _precision(call, "spectrum")).type
     _axis(call, signal, -1)
@@ -65,7 +65,7 @@ def fft_convolve(x: Any, spectrum: Any, *, out: Any = None) -> Any:
 
 
 def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inverse: bool, real: bool) -> Any:
-    call = Call(name, x=x, out=out)
+    call = LibraryCall(name, x=x, out=out)
     signal = call.inputs["x"]
     dtype, axis = _precision(call, "x"), _axis(call, signal, axis)
     to_half, from_half = real and not inverse, real and inverse
@@ -95,7 +95,7 @@ def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inv
     return call.finish()
 
 
-def _precision(call: Call, argument: str) -> Any:
+def _precision(call: LibraryCall, argument: str) -> Any:
     """Return the complex type in which NumPy transforms this argument."""
     dtype = call.inputs[argument].dtype
     if dtype.kind in "biu" or dtype in (np.float64, np.complex128):
@@ -105,21 +105,21 @@ def _precision(call: Call, argument: str) -> Any:
     raise call.error(f"{argument} has dtype {dtype}; convert it to float32, float64, complex64 or complex128")
 
 
-def _integer(call: Call, argument: str, value: Any) -> int:
+def _integer(call: LibraryCall, argument: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
         raise call.error(f"{argument} must be an integer, not {value!r}") from None
 
 
-def _axis(call: Call, array: bw.DeviceArray, axis: Any) -> int:
+def _axis(call: LibraryCall, array: bw.DeviceArray, axis: Any) -> int:
     index = _integer(call, "axis", axis)
     if not -array.ndim <= index < array.ndim:
         raise call.error(f"x has shape {array.shape}, and so no axis {index}")
     return index % array.ndim
 
 
-def _length(call: Call, n: int) -> int:
+def _length(call: LibraryCall, n: int) -> int:
     if not 1 <= n <= LONGEST:
         raise call.error(f"the transform's length must be from 1 to {LONGEST}, not {n}")
     return n
@@ -130,7 +130,7 @@ def _broadcast(array: bw.DeviceArray, shape: tuple[int, ...]) -> bw.DeviceArray:
     return array.as_strided(shape, (0,) * (len(shape) - array.ndim) + tuple(strides))
 
 
-def _as_lines(call: Call, axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
+def _as_lines(call: LibraryCall, axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
     """View arrays with `axis` last, after one or more axes into which the others are merged as far as they can be."""
     if arrays[0].ndim == 2 and axis == 1 and len(arrays[0]) <= MOST_LINES:
         return list(arrays)

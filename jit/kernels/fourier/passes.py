@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import Call
+from bytewarp.kernels.arrays import LibraryCall
 from bytewarp.kernels.fourier import clusters, factors, tables, tiles
 from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weighted, Window, scaled
 
@@ -23,14 +23,16 @@ KEPT_TABLES = 16
 
 @functools.lru_cache(maxsize=KEPT_TABLES)
 def _on_device(device: Any, make: Any, *arguments: Any) -> tuple[bw.DeviceArray, ...]:
-    return tuple(bw.to_device(table, device=device) for table in make(*arguments))
+    """Return tables as read-only arrays, which a recording of the launches may keep."""
+    arrays = [bw.to_device(table, device=device) for table in make(*arguments)]
+    return tuple(bw.DeviceArray(a.memory, a.pointer, a.shape, a.strides, a.dtype, readonly=True) for a in arrays)
 
 
 @dataclass(frozen=True)
 class Passes:
     """The launches of one call. A source or a target is an array of shape `(*batch, n)` or a stand-in for one."""
 
-    call: Call
+    call: LibraryCall
     batch: tuple[int, ...]
     dtype: type
 

@@ -8,7 +8,8 @@ import ml_dtypes
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import Call, Shape, ceil_divide, view
+from bytewarp.core import replay
+from bytewarp.kernels.arrays import LibraryCall, Shape, ceil_divide, view
 from bytewarp.kernels.gemm import ampere, hopper, layouts, simt, split, thin, tiles
 from bytewarp.kernels.gemm.tiles import Epilogue
 
@@ -31,7 +32,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
 
     `epilogue(total, row, column)` is compiled into the kernel, and gives what to store for each finished sum.
     """
-    call = Call("matmul", out, a=a, b=b)
+    call = LibraryCall("matmul", out, a=a, b=b)
     a, b = call.inputs.values()
     if a.dtype != b.dtype:
         raise call.error(f"`a` is {a.dtype} but `b` is {b.dtype}; convert one of them")
@@ -124,6 +125,6 @@ def _aligned(operand: bw.DeviceArray, stream: bw.Stream) -> bw.DeviceArray:
     if tiles.is_aligned(lines):
         return operand
     copy = bw.empty(_padded_shape(lines), lines.dtype, stream=stream)[:, :, : lines.shape[2]]
-    copy.copy_from(_distinct(lines), stream=stream)
+    replay.copy(copy, _distinct(lines), stream)
     copy = view(copy, lines.shape, (copy.strides[0] if len(copy) > 1 else 0, *copy.strides[1:]))
     return copy if lines is operand else tiles.transposed(copy)

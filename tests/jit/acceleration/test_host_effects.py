@@ -26,6 +26,8 @@ pytestmark = pytest.mark.usefixtures("either", "eager")
         "getattr(y, '__array_interface__')['data'][0]",
         "np.lib.array_utils.byte_bounds(y[:])[0]",
         "[y].pop().ctypes.data",
+        "y.ctypes.data; kept = y; y = None",
+        "y.ctypes.data; kept = [y]; del y",
     ],
 )
 def test_an_array_lives_while_a_variable_holds_it(address):
@@ -149,7 +151,7 @@ class Mode(enum.Enum):
 def test_plain_attributes_of_classes_and_modules_bring_nothing_back():
     def f(x):
         y = x + 1
-        return y * np.pi if Mode.DOUBLE and np.ndarray.sum and Scaler.scale and Scaler.__name__ else y
+        return y * np.pi, Mode.DOUBLE, np.ndarray.sum, Scaler.scale, Scaler.__name__
 
     assert "come back" not in bw.accelerate(f).explain(np.arange(20.0))
 

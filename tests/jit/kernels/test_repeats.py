@@ -9,6 +9,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.kernels import arrays, fft, fft_convolve, matmul
+from bytewarp.kernels.fourier import passes
 
 WARM = 14
 generator = np.random.default_rng(0)
@@ -27,8 +28,10 @@ def place(request, target):
 @pytest.fixture
 def planned(monkeypatch):
     """Gets an item for each call that reads its arguments in full."""
-    calls, real = [], arrays.Call.__init__
-    monkeypatch.setattr(arrays.Call, "__init__", lambda *given, **named: calls.append(1) or real(*given, **named))
+    calls, real = [], arrays.LibraryCall.__init__
+    monkeypatch.setattr(
+        arrays.LibraryCall, "__init__", lambda *given, **named: calls.append(1) or real(*given, **named)
+    )
     return calls
 
 
@@ -92,7 +95,7 @@ def test_settings_count(place, planned):
         fft(x, out=out, axis=1.0)
 
 
-def test_a_rehearsal_runs_nothing_twice(place):
+def test_a_capture_runs_nothing_twice(place):
     """Work in place shows any launch too many. The product needs scratch memory, and the prime length tables."""
     for n in (64, 67):
         x, double = place(np.ones((2, n), np.complex64)), place(np.full(n, 2, np.complex64))
@@ -101,6 +104,52 @@ def test_a_rehearsal_runs_nothing_twice(place):
     a, double = place(np.ones((32, 32), np.float32)), place(2 * np.eye(32, dtype=np.float32))
     warm(matmul, a, double, out=a)
     assert (host(a) == 2**WARM).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("depth", [128, 67, 4096])
+def test_a_recording_serves_other_arrays(place, planned, dtype, depth):
+    """The odd depth needs an aligned copy of 16-bit operands, and the long one partial sums."""
+    warm(matmul, place(integers(64, depth, dtype=dtype)), place(integers(depth, 64, dtype=dtype)))
+    pairs = [(integers(64, depth, dtype=dtype), integers(depth, 64, dtype=dtype)) for _ in range(2)]
+    planned.clear()
+    results = [matmul(*operands) for operands in [(place(a), place(b)) for a, b in pairs]]
+    assert not planned
+    for result, (a, b) in zip(results, pairs, strict=True):
+        np.testing.assert_array_equal(host(result), (a.astype(float) @ b).astype(dtype))
+
+
+def test_a_recording_keeps_its_tables(place, planned):
+    warm(fft, place(integers(2, 67, dtype=np.complex64)))
+    passes._on_device.cache_clear()
+    planned.clear()
+    x = integers(2, 67, dtype=np.complex64)
+    np.testing.assert_allclose(host(fft(place(x))), np.fft.fft(x), atol=1e-3)
+    assert not planned
+
+
+def test_other_overlaps_and_alignments_are_other_calls(place):
+    expected = integers(4 * 1024)
+    whole = place(expected.copy())
+    for starts in [(0, 1024, 2048), (0, 1024, 0), (0, 1024, 512), (1, 1026, 2051), (0, 0, 2048)]:
+        a, b, out = (whole[start : start + 1024].reshape(32, 32) for start in starts)
+        for _ in range(4):
+            bw.asarray(whole).copy_from(expected)
+            product = host(a) @ host(b)
+            np.testing.assert_array_equal(host(matmul(a, b, out=out)), product)
+
+
+@pytest.mark.parametrize("calls", [0, WARM])
+def test_backward_names_the_function(calls, target):
+    torch = pytest.importorskip("torch")
+    w = torch.ones(32, 32, device=target, requires_grad=True)
+    for _ in range(calls):
+        matmul(w.detach(), w.detach())
+    with pytest.raises(RuntimeError, match="matmul"):
+        (matmul(w, w) + w).sum().backward()
+    x, bias = w.detach(), w[0]
+    with pytest.raises(RuntimeError, match="matmul"):
+        (matmul(x, x, epilogue=lambda total, row, column: total + bias[column]) + w).sum().backward()
 
 
 def test_streams_and_graphs():
