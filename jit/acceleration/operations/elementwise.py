@@ -15,6 +15,7 @@ from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.complex_loops import COMPLEX_LOOPS
 from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
     HOST,
@@ -49,6 +50,7 @@ _OTHER_OPERATORS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
     "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute,
 }  # fmt: skip
+_OPERATOR_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 _ROOT = "abs(np.sqrt(np.where({0} == -np.inf, -{0}, {0})))"
 """A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
 _POWERS = {
@@ -107,7 +109,7 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
     if dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
     cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
-    function = None if on_gpu else FORMULAS.get((ufunc, dtypes[0]))
+    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]))
     callee = "{function}" if function else f"np.{ufunc.__name__}"
     formula = f"{callee}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})"
     return shape, order, math.prod(shape), dtypes, formula, function, cost
@@ -191,12 +193,22 @@ def _in_place(ufunc: np.ufunc, engine: Engine, target: Any, value: Any) -> Any:
     return call(ufunc, engine, target, value)
 
 
+def _power(in_place: bool, engine: Engine, base: Any, exponent: Any) -> Any:
+    """The operator takes other ufuncs for three exponents, and on complex numbers they differ from `np.power`."""
+    if type(base) is np.ndarray and base.dtype.kind == "c" and type(exponent) in (int, float):
+        if (ufunc := _OPERATOR_POWERS.get((type(exponent), exponent))) is not None:
+            return call(ufunc, engine, base, out=base if in_place else None)
+    return _in_place(np.power, engine, base, exponent) if in_place else call(np.power, engine, base, exponent)
+
+
 for _ufunc in COSTS:
     handles(_ufunc)(functools.partial(call, _ufunc))
 for _name, _ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
     handles(getattr(operator, _name))(functools.partial(call, _ufunc))
 for _name, _ufunc in _ARITHMETIC.items():
     handles(getattr(operator, f"i{_name.rstrip('_')}"))(functools.partial(_in_place, _ufunc))
+handles(operator.pow)(functools.partial(_power, False))
+handles(operator.ipow)(functools.partial(_power, True))
 handles(abs)(functools.partial(call, np.absolute))
 
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from bytewarp import kernels
+from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, Unsupported
+from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.registry import (
     HOST,
     array_operand,
@@ -39,6 +41,20 @@ def _library(engine: Engine, function: Any, inputs: list[Array], result: Array, 
     return result
 
 
+def _refuse_infinities(engine: Engine, *operands: Array) -> None:
+    """Leave infinities to NumPy: which parts of a complex result they make nans depends on the algorithm.
+
+    The search waits for the device, and so would end a replay. It is made only where the host must send elements.
+    """
+    if any(buffer.external for buffer in engine.buffers.values()):
+        return
+    for array in operands:
+        sent = engine.report.sent
+        engine.view(load := engine.load(array))
+        if engine.report.sent > sent and anywhere(engine, nodes.apply("np.isinf({0})", BOOL, load)):
+            raise Unsupported("an operand holds an infinity")
+
+
 @handles(np.matmul, operator.matmul)
 def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     a, b = array_operand(a), array_operand(b)
@@ -57,6 +73,8 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     if not engine.on_gpu:
         return on_host(engine, a, b)
     dtype = np.result_type(a, b)
+    if dtype.kind == "c":
+        _refuse_infinities(engine, a, b)
     if a.ndim == b.ndim == 1:
         return do(engine, np.sum, do(engine, np.multiply, a, b), dtype=dtype)
     order = None if len(shape) < 2 else _order_of_product(np.matmul, a, b)
@@ -115,6 +133,7 @@ def _transform(
         return on_host(engine, a)
     if a.dtype == np.float16 or (name == "rfft" and a.dtype.kind == "c"):
         raise Unsupported(f"the kernels have no {name} of {a.dtype}")
+    _refuse_infinities(engine, a)
     dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else float, 1j)
     length = operator.index(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
     shape = list(a.shape)

@@ -206,6 +206,16 @@ def test_an_infinity_in_einsum_lands_where_numpy_puts_it():
         check(lambda *operands: np.einsum("ij,jk,kl->il", *operands), *operands)
 
 
+@pytest.mark.parametrize("expression", ["a * b", "a / b", "a**2", "a**-1", "a**3", "np.power(a, 2)", "np.fft.fft(a)"])
+def test_complex_arithmetic_has_numpys_bits(expression):
+    parts = [0.0, 0.1, -2.3, 1e200, np.inf, -np.inf]
+    numbers = [complex(real, imaginary) for real in parts for imaginary in parts]
+    function, operands = eval(f"lambda a, b: {expression}"), np.meshgrid(numbers, numbers)
+    with np.errstate(all="ignore"):
+        found, expected = bw.accelerate(function)(*operands), function(*operands)
+    np.testing.assert_array_equal(found.view(float), expected.view(float))
+
+
 class Scaler:
     gain = 3
 
