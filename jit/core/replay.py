@@ -21,7 +21,7 @@ from bytewarp.core import reports
 from bytewarp.core.arguments.facts import VECTOR_BYTES
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray, Launcher, Stream, adapter_for, autograd, chosen_stream
-from bytewarp.runtime.memory.allocation import Allocation, Memory
+from bytewarp.runtime.memory.allocation import Allocation, Borrowed, Memory
 from bytewarp.tracer.reads import Guard
 from bytewarp.tracer.values.abstract import constant_key
 
@@ -145,8 +145,8 @@ def copy(destination: DeviceArray, source: DeviceArray | np.ndarray[Any, Any], s
     layouts = [(array.shape, array.strides, array.dtype) for array in arrays]
 
     def run(stream: Stream, parameters: bytes) -> None:
-        pairs = zip(memoryview(parameters).cast("Q"), layouts, strict=True)
-        first, second = *(DeviceArray(Memory(stream), address, *layout) for address, layout in pairs), *constants
+        memory, pairs = Borrowed(None, stream), zip(memoryview(parameters).cast("Q"), layouts, strict=True)
+        first, second = *(DeviceArray(memory, address, *layout) for address, layout in pairs), *constants
         first.copy_from(second, stream=stream)
 
     pointers = [Pointer(8 * n, array, array is destination) for n, array in enumerate(arrays)]

@@ -160,7 +160,7 @@ class TunedKernel:
             kind = type(value)
             if kind in _PLAIN:
                 parts.append(constant_key(value) if name in self._exact or name == "*" else kind)
-            elif kind is runtime.DeviceArray or kind is getattr(sys.modules.get("torch"), "Tensor", None):
+            elif kind is runtime.DeviceArray or isinstance(runtime.adapter_for(kind), runtime.TorchAdapter):
                 parts.append((kind, value.shape, value.dtype, value.device))
             else:
                 return None
