@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.tracer.library import exact_math
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Operation
 
-_FORMULAS = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "pow": exact_math.power,
     "log2": exact_math.log2,
     "log10": exact_math.log10,

@@ -14,8 +14,8 @@ from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.types import BOOL
 from bytewarp.tracer.values.abstract import Abstract, Scalar, lift
 
-_MOST_ROUNDS = 32
-_MOST_REMEMBERED = 512
+_MAX_ROUNDS = 32
+_MAX_REMEMBERED = 512
 _remembered: dict[Hashable, Module] = {}
 """Expansions that later kernels can reuse. Each is one function, which inlining copies and never changes."""
 
@@ -24,7 +24,7 @@ def expand(module: Module, dialect: str, options: TraceOptions) -> bool:
     """Expand and inline until no expansion is left. Return whether there was any."""
     # Only a user's own code is checked against its bounds, as it is when the lowering is an instruction.
     options = TraceOptions(options.target, options.arch, False, options.small_grid)
-    for round in range(_MOST_ROUNDS):
+    for round in range(_MAX_ROUNDS):
         traced: dict[Hashable, Function] = {}
         for operation in [operation for function in module.functions.values() for operation in function.operations()]:
             opcode = operation.opcode
@@ -36,7 +36,7 @@ def expand(module: Module, dialect: str, options: TraceOptions) -> bool:
             key = opcode, dialect, types, repr(operation.attributes)
             if key not in traced:
                 expanded = _remembered.get((key, options)) or _trace(expansion, operation, options)
-                if _is_reusable(expansion, expanded) and len(_remembered) < _MOST_REMEMBERED:
+                if _is_reusable(expansion, expanded) and len(_remembered) < _MAX_REMEMBERED:
                     _remembered[key, options] = expanded
                 traced[key] = _adopt(module, expanded, f"_{round}_{len(traced)}")
             operation.opcode, operation.attributes = ops.CALL, {"callee": traced[key].name}

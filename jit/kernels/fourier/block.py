@@ -11,16 +11,15 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.kernels.fourier import factors, tables
 from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, scale
-from bytewarp.tracer.library.compile_time import fastmath
 
 BANK_ROW_BYTES = 128
 """Shared memory serves this many bytes at once, if they lie in different banks."""
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 ROOMY_THREADS = 512
 """In a larger block, a thread has too few registers."""
 VALUE_BYTES = 256
 """What a thread holds by default at most: half of its registers in such a block."""
-MOST_POINTS = 64
+MAX_POINTS = 64
 TWIDDLE_SPLIT = 4
 
 
@@ -44,22 +43,22 @@ class Stage(NamedTuple):
     coarse: tables.Table
 
     @property
-    def turns(self) -> int:
+    def per_thread(self) -> int:
         """The butterflies that each thread computes."""
         return -(-self.butterflies // self.threads)
 
-    def butterfly(self, thread: Any, turn: int) -> Any:
+    def butterfly(self, thread: Any, number: int) -> Any:
         """Return the butterfly that a thread computes. One that has none left repeats the last."""
-        j = thread + turn * self.threads
-        return j if (turn + 1) * self.threads <= self.butterflies else min(j, self.butterflies - 1)
+        j = thread + number * self.threads
+        return j if (number + 1) * self.threads <= self.butterflies else min(j, self.butterflies - 1)
 
     def padded(self, index: Any) -> Any:
         """Return where an element of this stage's output lies in shared memory."""
         return index + index // (self.span * self.radix) * self.gap
 
-    def gather(self, previous: Stage, seat: Seat, turn: int) -> list[Complex]:
+    def gather(self, previous: Stage, seat: Seat, number: int) -> list[Complex]:
         """Read one butterfly's inputs from the previous stage's output, and apply their twiddle factors."""
-        j = self.butterfly(seat.thread, turn)
+        j = self.butterfly(seat.thread, number)
         first, step = previous.padded(j), previous.padded(self.butterflies)
         k = j % self.span
         return [self.twiddle(seat.buffer[first + power * step], power, k) for power in bw.unroll(self.radix)]
@@ -70,10 +69,10 @@ class Stage(NamedTuple):
             return value if low == 0 else value * self.fine[low, k]
         return value * (self.coarse[high, k] if low == 0 else self.coarse[high, k] * self.fine[low, k])
 
-    def scatter(self, values: Sequence[Complex], seat: Seat, turn: int) -> None:
+    def scatter(self, values: Sequence[Complex], seat: Seat, number: int) -> None:
         """Write one butterfly's outputs in their sorted places."""
-        j = seat.thread + turn * self.threads
-        if (turn + 1) * self.threads <= self.butterflies or j < self.butterflies:
+        j = seat.thread + number * self.threads
+        if (number + 1) * self.threads <= self.butterflies or j < self.butterflies:
             first = j // self.span * (self.span * self.radix + self.gap) + j % self.span
             for power in bw.unroll(self.radix):
                 seat.buffer[first + power * self.span] = values[power]
@@ -99,13 +98,13 @@ class BlockFFT:
         self.dtype: type = np.dtype(dtype).type
         if points is None:
             points = default_points(self.n, self.dtype)
-        if not isinstance(points, int | np.integer) or not 1 <= points <= MOST_POINTS or n % points:
-            raise bw.CompileError(f"points must divide the length {n} and be at most {MOST_POINTS}, not {points!r}")
+        if not isinstance(points, int | np.integer) or not 1 <= points <= MAX_POINTS or n % points:
+            raise bw.CompileError(f"points must divide the length {n} and be at most {MAX_POINTS}, not {points!r}")
         self.points = int(points)
         self.threads = self.n // self.points
-        if self.threads > MOST_THREADS:
+        if self.threads > MAX_THREADS:
             raise bw.CompileError(
-                f"a BlockFFT of length {n} needs {self.threads} threads, and a block has at most {MOST_THREADS}",
+                f"a BlockFFT of length {n} needs {self.threads} threads, and a block has at most {MAX_THREADS}",
                 "give each thread more points, or call bytewarp.kernels.fft",
             )
         radices = _radices(self.n, self.points)
@@ -120,7 +119,7 @@ class BlockFFT:
     def __repr__(self) -> str:
         return f"BlockFFT({self.n}, {self.dtype.__name__}, points={self.points})"
 
-    @fastmath
+    @bw.fastmath
     def forward(self, values: Sequence[Complex], thread: Any, buffer: Any) -> list[Complex]:
         """Return this thread's part of the transform. Every thread of the block must call it, as it has barriers.
 
@@ -129,7 +128,7 @@ class BlockFFT:
         seat = Seat(thread, buffer)
         return self._forward(values, seat, seat)
 
-    @fastmath
+    @bw.fastmath
     def inverse(self, values: Sequence[Complex], thread: Any, buffer: Any) -> list[Complex]:
         """Undo `forward`, with the factor 1 / n."""
         seat = Seat(thread, buffer)
@@ -142,12 +141,12 @@ class BlockFFT:
         for index in bw.unroll(1, len(self._stages)):
             previous, stage = self._stages[index - 1], self._stages[index]
             bw.sync_threads()
-            for turn in bw.unroll(previous.turns):
-                previous.scatter(outputs[turn], seat if index == 1 else new_seat, turn)
+            for number in bw.unroll(previous.per_thread):
+                previous.scatter(outputs[number], seat if index == 1 else new_seat, number)
             bw.sync_threads()
-            outputs = [dft(stage.gather(previous, new_seat, turn)) for turn in bw.unroll(stage.turns)]
-        turns = len(outputs)
-        return [outputs[i % turns][i // turns] for i in bw.unroll(self.points)]
+            outputs = [dft(stage.gather(previous, new_seat, number)) for number in bw.unroll(stage.per_thread)]
+        per_thread = len(outputs)
+        return [outputs[i % per_thread][i // per_thread] for i in bw.unroll(self.points)]
 
     def _inverse(self, values: Sequence[Complex], seat: Seat, new_seat: Seat) -> list[Complex]:
         mirrored = self._forward([value.conjugate() for value in values], seat, new_seat)

@@ -21,7 +21,7 @@ RESIDENT_BLOCKS = 2
 CLUSTER_SIZES = (2, 4, 8)
 
 
-class Plan(NamedTuple):
+class ClusterPlan(NamedTuple):
     blocks: int
     first: Tiling
     second: Tiling
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def choose_plan(source: Index, target: Index, n: int, dtype: type, device: bw.Device) -> Plan | None:
+def choose_plan(source: Index, target: Index, n: int, dtype: type, device: bw.Device) -> ClusterPlan | None:
     """Return a plan if the device has clusters, the line fills one, and these strides let its accesses coalesce."""
     size = np.dtype(dtype).itemsize
     blocks, rest = divmod(n * size, TILE_BYTES)
@@ -44,11 +44,11 @@ def choose_plan(source: Index, target: Index, n: int, dtype: type, device: bw.De
         Shape(length, dtype, POINTS, n // blocks // length, RESIDENT_BLOCKS)
         for length in (COLUMN_LENGTH, n // COLUMN_LENGTH)
     )
-    return Plan(blocks, tiling_for(first, 0, True, False), tiling_for(second, 0, True, True))
+    return ClusterPlan(blocks, tiling_for(first, 0, True, False), tiling_for(second, 0, True, True))
 
 
 @functools.cache
-def kernel_for(plan: Plan) -> Any:
+def kernel_for(plan: ClusterPlan) -> Any:
     blocks, first, second = plan
     height, width = first.shape.n, second.shape.n
     rows_each, points = second.shape.lines, first.shape.points

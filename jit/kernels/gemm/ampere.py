@@ -45,7 +45,7 @@ def ring(width: int, along_depth: bool, tiling: Tiling, dtype: np.dtype[Any]) ->
     return bw.shared_tile((tiling.stages, lines, length), dtype, swizzle=min(length * dtype.itemsize, 128))
 
 
-class Operand(NamedTuple):
+class FragmentLoader(NamedTuple):
     """A block's rows of `a` or columns of `b`, which are both called positions here."""
 
     matrix: Array
@@ -111,8 +111,8 @@ def warp_tiled(
 ) -> None:
     rows, columns, slab, warp_rows, warp_columns, stages = tiling
     batch, top, left = tiles.own_tile(out, rows, columns)
-    a_part = Operand(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
-    b_part = Operand(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
+    a_part = FragmentLoader(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
+    b_part = FragmentLoader(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
 
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // warp_columns)

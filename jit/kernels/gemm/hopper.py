@@ -10,7 +10,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.kernels.arrays import ceil_divide, view
 from bytewarp.kernels.gemm import split, tiles
-from bytewarp.kernels.gemm.hopper_kernel import Operand, Schedule, hopper_gemm
+from bytewarp.kernels.gemm.hopper_kernel import MappedMatrix, Schedule, hopper_gemm
 from bytewarp.kernels.gemm.hopper_output import Output
 from bytewarp.kernels.gemm.hopper_plans import CHUNK, DEPTH, ELEMENT, STRIP, SWIZZLE, Choice, Plan, Problem, choose
 from bytewarp.kernels.gemm.tiles import Epilogue
@@ -32,7 +32,7 @@ def accepts(a: bw.DeviceArray, b: bw.DeviceArray) -> bool:
 
 
 class _Reader:
-    """Makes the `Operand` for any matrices that are laid out like the given ones, whose second axis is K."""
+    """Makes the `MappedMatrix` for any matrices that are laid out like the given ones, whose second axis is K."""
 
     def __init__(self, matrices: bw.DeviceArray, extent: int, sharers: int) -> None:
         lines = tiles.in_memory_order(matrices)
@@ -41,8 +41,10 @@ class _Reader:
         rows, columns = (DEPTH, extent) if self.transposed else (extent, DEPTH)
         self.box = (1, rows // sharers, columns)
 
-    def __call__(self, matrices: bw.DeviceArray) -> Operand:
-        return Operand(bw.TensorMap(view(matrices, *self.layout), self.box, SWIZZLE), self.transposed, self.sharers)
+    def __call__(self, matrices: bw.DeviceArray) -> MappedMatrix:
+        return MappedMatrix(
+            bw.TensorMap(view(matrices, *self.layout), self.box, SWIZZLE), self.transposed, self.sharers
+        )
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from bytewarp.kernels.gemm.hopper_plans import DEPTH, SLAB, SWIZZLE, WARPS, Plan
 
 
 @dataclass
-class Operand:
+class MappedMatrix:
     """A, or the transpose of B: a batch of matrices whose second axis is K."""
 
     source: bw.TensorMap
@@ -77,7 +77,7 @@ class Schedule(NamedTuple):
 class Ring:
     """The stages, which are used in turn. A *slot* counts the uses since the block began."""
 
-    def __init__(self, a: Operand, b: Operand, plan: Plan) -> None:
+    def __init__(self, a: MappedMatrix, b: MappedMatrix, plan: Plan) -> None:
         self.plan = plan
         self.a = a.allocate(plan.stages, plan.rows)
         self.b = b.allocate(plan.stages, plan.columns)
@@ -110,7 +110,7 @@ def cluster_and_count(plan: Plan) -> tuple[Any, Any]:
     return np.uint32(bw.block_idx.x // plan.blocks), np.uint32(bw.grid_dim.x // plan.blocks)
 
 
-def produce(ring: Ring, a: Operand, b: Operand, schedule: Schedule, plan: Plan) -> None:
+def produce(ring: Ring, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, plan: Plan) -> None:
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
     while number < schedule.tasks:
@@ -137,7 +137,9 @@ def multiply_stage(sums: Any, a_tile: Any, b_tile: Any) -> None:
     wgmma.commit()
 
 
-def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, schedule: Schedule, plan: Plan) -> None:
+def consume(
+    consumer: Any, ring: Ring, a: MappedMatrix, b: MappedMatrix, out: Writer, schedule: Schedule, plan: Plan
+) -> None:
     """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
@@ -162,7 +164,7 @@ def consume(consumer: Any, ring: Ring, a: Operand, b: Operand, out: Writer, sche
     out.close()
 
 
-def hopper_gemm(a: Operand, b: Operand, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
+def hopper_gemm(a: MappedMatrix, b: MappedMatrix, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
     ring = Ring(a, b, plan)
     present = bw.mbarriers(plan.consumers)
     if bw.thread_idx.x == 0:

@@ -46,7 +46,7 @@ class Reading(NamedTuple):
     """The adjacent elements that one load takes."""
 
 
-class Operand:
+class SlabLoader:
     """A block's rows of `a` or columns of `b`, on their way from global memory through shared memory to registers.
 
     Both are laid out alike in shared memory, as `slabs[stage, depth, position]`, where a position is a row of `a`
@@ -127,8 +127,8 @@ def register_tiled(
     vector = 16 // np.dtype(number).itemsize
     rows, columns, slab, thread_rows, thread_columns = tiling
     batch, top, left = tiles.own_tile(out, rows, columns)
-    a_part = Operand(a[batch], top, bw.shared((2, slab, rows + vector), number), a_reading, tiling.threads)
-    b_part = Operand(b[batch], left, bw.shared((2, slab, columns + vector), number), b_reading, tiling.threads)
+    a_part = SlabLoader(a[batch], top, bw.shared((2, slab, rows + vector), number), a_reading, tiling.threads)
+    b_part = SlabLoader(b[batch], left, bw.shared((2, slab, columns + vector), number), b_reading, tiling.threads)
 
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // (LANES_ACROSS * thread_columns))

@@ -14,8 +14,8 @@ Planner = Callable[[bw.DeviceArray, bw.DeviceArray, bw.DeviceArray], tiles.Launc
 THREADS = 256
 GRAIN = 64
 """A part's depth is a multiple of this, which keeps the operands' alignment."""
-LEAST_DEPTH = 2048
-LEAST_PART = 512
+MIN_DEPTH = 2048
+MIN_PART = 512
 BLOCKS_PER_MULTIPROCESSOR = 4
 
 
@@ -44,10 +44,10 @@ def add(parts: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: 
 def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, blocks: int, spare_bytes: int) -> int | None:
     """Return the depth of each part, or None if a product that has that many blocks is best left whole."""
     depth, multiprocessors = a.shape[2], out.device.multiprocessors
-    if depth < LEAST_DEPTH or out.shape[0] > 1 or blocks >= multiprocessors:
+    if depth < MIN_DEPTH or out.shape[0] > 1 or blocks >= multiprocessors:
         return None
     affordable = spare_bytes // (out.size * np.dtype(tiles.sum_type(a.dtype)).itemsize)
-    count = min(BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks, depth // LEAST_PART, affordable)
+    count = min(BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks, depth // MIN_PART, affordable)
     return ceil_divide(depth, count * GRAIN) * GRAIN if count > 1 else None
 
 
