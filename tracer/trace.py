@@ -28,6 +28,7 @@ from bytewarp.tracer.requests import ParameterValues, Requests
 from bytewarp.tracer.semantics.arrays import record_table_reads
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.signature import ArgumentType
+from bytewarp.tracer.types import I64
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Static
 from bytewarp.tracer.values.flatten import copy
@@ -97,10 +98,10 @@ def _trace_with(
     kernel.parameters.extend(Value(slot.type) for slot in slots)
     passed = list(kernel.parameters)
     for position, number in constants.items():
-        parameter = passed[position]
-        passed[position] = Constant(parameter.type, number)
-        # A stated shape can still refer to the parameter.
-        tracer.emit(ops.ASSUME, [tracer.compute(ops.EQUAL, parameter, passed[position])])
+        wide = tracer.cast(passed[position], I64)
+        passed[position] = Constant(passed[position].type, number)
+        # This passes the value on to the extents that a stated shape ties to this one.
+        tracer.emit(ops.ASSUME, [tracer.compute(ops.EQUAL, wide, Constant(I64, number))])
     values = iter(passed)
     registers = {
         name: with_constants(kind.build(tracer, values))

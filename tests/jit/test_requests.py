@@ -250,8 +250,7 @@ def test_a_safe_kernel_takes_no_transform():
 def test_a_requested_extent_still_proves_a_stated_shape():
     @bw.kernel(safe=True, shapes={"x": "n k", "weights": "k", "out": "n"})
     def weigh(x, weights, out: bw.DisjointSlice):
-        i = bw.global_id()
-        if i < len(out):
+        for i in out.indices():
             out[i] = sum([x[i, k] * weights[k] for k in bw.unroll(required(len(weights)))])
 
     arguments = np.ones((4, 3)), np.arange(3.0), np.zeros(4)
