@@ -60,7 +60,9 @@ class Operation(enum.IntEnum):
     """target = b(the `WIDE_ARGUMENTS` words at a)"""
     SKIP = 16
     """If a == b, skip as many steps as the field `target` says."""
-    RETURN = 17
+    FINISH = 17
+    """If the low 32 bits of a are 0, return the object b."""
+    RETURN = 18
     """Return a: a new reference, or NULL with an exception set."""
 
 
@@ -199,6 +201,8 @@ define internal ptr @run(ptr %plan, ptr %context, ptr %arguments, i64 %count, pt
 entry:
   %held = alloca i64
   store i64 0, ptr %held
+  %answer = alloca ptr
+  store ptr %plan, ptr %answer
   {_load("size", "plan", 0, "i64")}
   {_load("temporaries", "plan", 1, "i64")}
   %values = getelementptr i8, ptr %plan, i64 {HEADER.size}
@@ -310,7 +314,17 @@ hold:
   %holding.next = add i64 %holding, 1
   store i64 %holding.next, ptr %held
   br label %next
+FINISH:
+  %low = trunc i64 %a to i32
+  %failed = icmp ne i32 %low, 0
+  br i1 %failed, label %next, label %finish
+finish:
+  {_load("increment", "context", Context.Py_IncRef)}
+  call void %increment(i64 %b)
+  store i64 %b, ptr %answer
+  br label %release
 RETURN:
+  store i64 %a, ptr %answer
   br label %release
 release:
   %left = load i64, ptr %held
@@ -324,10 +338,8 @@ drop:
   call void %decrement(ptr %object)
   br label %release
 end:
-  %done = icmp eq i64 %operation.field, {Operation.RETURN.value}
-  %result = inttoptr i64 %a to ptr
-  %answer = select i1 %done, ptr %result, ptr %plan
-  ret ptr %answer
+  %result = load ptr, ptr %answer
+  ret ptr %result
 }}"""
 
 

@@ -188,7 +188,7 @@ class BoundKernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return BoundKernel, (self.__func__, self.__self__)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
         self.__func__()
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:

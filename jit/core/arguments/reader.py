@@ -279,6 +279,8 @@ def _method_for(value: Any) -> _Method:
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # Its adapter refuses it, in better words.
     if not issubclass(kind, (enum.Enum, _CONSTANTS, masked)) and overridden_member(kind):
         return Arguments._overriding_subclass
+    if issubclass(kind, functools.partial) and kind.__call__ is not functools.partial.__call__:
+        return Arguments._constant
     for base, method in _METHODS_BY_BASE:
         if issubclass(kind, base):
             return method

@@ -30,9 +30,11 @@ class TracedArray(NamedTuple):
 
 def read_array(array: Ref, device: Device, written: bool) -> TracedArray:
     """Read an array that `device` uses where it is. Its dtype and rank are pinned."""
-    cls = type(array.value)
+    cls: type = type(array.value)
     array.expect_type(cls)
     adapter = None
+    shape: Any
+    strides: Any
     if isinstance(array.value, DeviceArray):
         if written:
             array.slot("readonly").expect_is(False)

@@ -26,7 +26,16 @@ from bytewarp.core.launch.symbolic import Int, Number, Ref, evaluate, invoke, re
 from bytewarp.core.loading import Loaded
 from bytewarp.lowering import launcher, status
 from bytewarp.lowering.launcher import FRAME_ALIGNMENT, Operation, Register
-from bytewarp.runtime import Stream, TorchAdapter, as_stream, autograd, chosen_stream, current_device, default_stream
+from bytewarp.runtime import (
+    Device,
+    Stream,
+    TorchAdapter,
+    as_stream,
+    autograd,
+    chosen_stream,
+    current_device,
+    default_stream,
+)
 from bytewarp.runtime.launch import tensor_map as encoding
 from bytewarp.runtime.launch.function import DriverCall, LaunchShape
 from bytewarp.runtime.launch.module import driver_entry
@@ -75,13 +84,16 @@ class _Tracer:
         launch.loaded.function.check(shape)
         require(0 not in shape.grid)
         self._check_stream(configuration.stream)
-        # The steps so far change nothing. Those from here on can be repeated by the general path, up to the last.
-        self._order_stream()
-        can_miss = self._tell_autograd()
         run = launch.loaded.bind(launch.configuration, self._stream, reports.stream_block(self._stream))
         native = getattr(run, "native", None)
+        require(native is None or shape.shared_bytes <= native.max_shared_bytes)
         program.kept += [launch.loaded, run]
-        return program.finish(self._call_driver(shape, native) if native and can_miss else self._call_python(shape))
+        # The steps so far change nothing. Should a later one miss, the general path can safely repeat the others.
+        self._order_stream()
+        self._tell_autograd()
+        if native is not None:
+            self._call_driver(shape, native)
+        return program.finish(self._call_python(shape))
 
     # The call.
 
@@ -192,7 +204,7 @@ class _Tracer:
 
     def _pack_tensor_map(self, layout: Strided, tiling: tensor_map.Tiling) -> None:
         program, device = self._program, self._stream.device
-        if device.target == "cpu" or (entry := driver_entry(encoding.ENCODER)) is None:
+        if (entry := _native_encoder(device)) is None:
             self._put_bytes(tensor_map.encode, tiling, *layout, device)
             return
         arguments = [
@@ -261,8 +273,8 @@ class _Tracer:
             with program.unless_equal(memory.slot("synced_stream").register, program.known(stream)):
                 invoke(program, Memory.use, memory, stream, True)
 
-    def _tell_autograd(self) -> bool:
-        """Do as `autograd.record` does. Return whether the general path may then do it again."""
+    def _tell_autograd(self) -> None:
+        """Call `autograd.record`, or only raise the version counters where it would do no more."""
         launch, program = self._launch, self._program
         tensors, torch, needs_record = {}, None, False
         for name, (array, _, adapter) in self._arrays.items():
@@ -286,14 +298,13 @@ class _Tracer:
             arrays = {name: array.reference for name, array in self._arrays.items()}
             written = tuple(arrays[name] for name in launch.written)
             invoke(program, autograd.record, launch.name, tuple(arrays.values()), written, self._stream)
-        return not needs_record
 
     # The launch.
 
-    def _call_driver(self, shape: LaunchShape, driver: DriverCall) -> int:
+    def _call_driver(self, shape: LaunchShape, driver: DriverCall) -> None:
+        """Launch and return, unless the driver refuses, as it does while another context is current."""
         program = self._program
         settings = program.reserve(driver.configuration)
-        require(shape.shared_bytes <= driver.max_shared_bytes)
         for index, number in enumerate((*shape.grid, *shape.block, shape.shared_bytes)):
             if isinstance(number, Int):
                 program.store(settings, 4 * index, number.register, 4)
@@ -306,9 +317,7 @@ class _Tracer:
         thread = program.call("PyEval_SaveThread")
         result = program.call(driver.entry, *arguments, program.constant(0))
         program.call("PyEval_RestoreThread", thread)
-        program.expect_status(result, 0)
-        program.call("Py_IncRef", none := program.known(None))
-        return none
+        program.return_none_unless(result)
 
     def _call_python(self, shape: LaunchShape) -> int:
         program, loaded, stream = self._program, self._launch.loaded, self._stream
@@ -322,13 +331,17 @@ class _Tracer:
         return invoke(program, _send, loaded, stream, dimensions, parameters, last=True)
 
 
+def _native_encoder(device: Device) -> int | None:
+    return None if device.target == "cpu" else driver_entry(encoding.ENCODER)
+
+
 def _is_true(flag: Ref) -> bool:
     flag.expect_is(flag.value)
     return bool(flag.value)
 
 
 def _send(loaded: Loaded, stream: Stream, dimensions: bytes, parameters: bytes) -> None:
-    """End a plan in Python: on the CPU, and where the driver cannot be called directly."""
+    """End a plan in Python: on the CPU, and where the driver cannot be called directly or has refused."""
     launchers = loaded.launchers
     if (run := launchers.get((stream, dimensions))) is None:
         if len(launchers) >= _MAX_SHAPES:

@@ -146,7 +146,7 @@ class Prepared:
         elif isinstance(extra, GradientOf):
             name = self.array_at(extra.array)
             gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape
-            if gradient is None or (gradient.shape, gradient.dtype) != (shape, extra.dtype):
+            if gradient is None or (gradient.shape, gradient.dtype) != (shape, np.dtype(extra.dtype)):
                 raise LaunchError(f"the gradient of {name!r} needs an array of {extra.dtype} with shape {shape}")
             if not gradient.is_contiguous():
                 raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous")

@@ -137,6 +137,10 @@ class Program:
         self._computed = computed
         self.bounds = bounds | {register: (value, value) for value, register in self._constants.items()}
 
+    def return_none_unless(self, status: int) -> None:
+        """Make the plan return None here if a 32-bit status is 0."""
+        self.emit(Operation.FINISH, status, self.known(None))
+
     def finish(self, result: int) -> Plan:
         """End the plan, which returns the new reference in `result`."""
         self.emit(Operation.RETURN, result)

@@ -9,13 +9,17 @@ import gc
 import struct
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.core import tensor_map
 from bytewarp.core.configuration import Configuration
+from bytewarp.core.launch import plan
 from bytewarp.core.loading import Loaded
+from bytewarp.runtime.devices.gpu import Gpu
 from bytewarp.runtime.launch.function import DriverCall
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the native launcher runs on Linux")
@@ -25,20 +29,22 @@ Mode = enum.Enum("Mode", "ADD SKIP")
 
 @pytest.fixture(autouse=True)
 def driver(monkeypatch, target):
-    original = Loaded.bind
+    original, refusals = Loaded.bind, []
 
     def bind(loaded, configuration, stream, block):
         run, slots = original(loaded, configuration, stream, block), loaded.compiled.slots
 
         @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p)
         def entry(settings, handle, table, extra):
+            if (handle, extra) != (77, None) or refusals and refusals.pop():
+                return 201
             numbers = struct.unpack("=7I", ctypes.string_at(settings, 28))
             parameters = bytearray(loaded.compiled.parameter_bytes)
             for index, slot in enumerate(slots):
                 parameters[slot.offset : slot.offset + slot.size] = ctypes.string_at(table[index], slot.size)
             shape = Configuration(numbers[:3], numbers[3:6], stream, numbers[6])
             original(loaded, shape, stream, block)(bytes(parameters))
-            return int((handle, extra) != (77, None))
+            return 0
 
         grid, threads, shared_bytes, *_ = loaded.shape(configuration)
         settings = struct.pack("=7I", *grid, *threads, shared_bytes)
@@ -47,6 +53,7 @@ def driver(monkeypatch, target):
 
     if target == "cpu":
         monkeypatch.setattr(Loaded, "bind", bind)
+    return refusals
 
 
 def is_native(kernel, *arguments, shape=(1, 1), **keywords):
@@ -182,6 +189,38 @@ def test_errors_still_arrive():
         x.device.wait_idle()
         kernel[1, 1](x, 1)
     assert is_native(kernel, x, 2) and x.to_host().tolist() == [1, 0, 1, 0]
+
+
+def test_a_launch_that_the_driver_refuses_is_made_once_from_python(driver):
+    def count(x):
+        x[0] += 1
+
+    x = bw.zeros(1, np.int64)
+    kernel = warm(count, x)
+    driver.append(True)
+    with ThreadPoolExecutor() as pool:  # On a GPU, no context is current there.
+        assert pool.submit(is_native, kernel, x).result()
+    assert x.to_host()[0] == 4
+
+
+@pytest.mark.cpu
+def test_a_plan_calls_the_drivers_encoder_of_tensor_maps(monkeypatch):
+    calls, wide, narrow = [], ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_uint32)
+    ints = [ctypes.c_int] * 2
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, *ints, ctypes.c_size_t, wide, wide, narrow, narrow, *ints, *ints)
+    def encoder(result, dtype, rank, address, shape, strides, box, steps, *modes):
+        calls.append((result % 64, dtype, address, shape[:rank], strides[: rank - 1], box[:rank], steps[:rank], modes))
+        return 0
+
+    gpu = Gpu.__new__(Gpu)
+    gpu.compute_capability, arguments = (9, 0), tensor_map.encoder_arguments
+    monkeypatch.setattr(tensor_map, "encoder_arguments", lambda *given: arguments(*given[:-1], gpu))
+    monkeypatch.setattr(plan, "_native_encoder", lambda device: ctypes.cast(encoder, ctypes.c_void_p).value)
+    kernel = warm(lambda source: None, bw.TensorMap(bw.zeros((8, 32), np.float32), (8, 32), 128))
+    x = bw.zeros((20, 64), np.float32)[:, :48]
+    assert is_native(kernel, bw.TensorMap(x, (8, 32), 128))
+    assert calls[-1] == (0, 7, x.pointer, [48, 20], [256], [32, 8], [1, 1], (0, 3, 3, 0))
 
 
 def test_no_reference_leaks():

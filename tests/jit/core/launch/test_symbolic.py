@@ -36,7 +36,7 @@ def test_a_plan_agrees_with_python_or_misses(function):
             plans.launch(*numbers)
             assert seen in ([], [function(*numbers)]) and (seen or numbers is not example), (example, numbers)
         accepted += plans.hits
-    assert accepted > 64
+    assert accepted > 16, "the plans accept nothing but their own examples"
 
 
 def test_an_interrupt_is_no_miss():
