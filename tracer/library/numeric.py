@@ -54,6 +54,8 @@ def _int(context: Context, value: Any = 0, *base: Abstract) -> Abstract:
     value, number = operand(context, value, "int", "__int__")
     if number.type is types.BOOL:
         return convert(context, value, abstract.WEAK_INT)
+    if number == abstract.WEAK_UINT:
+        return value
     if not number.type.is_float:
         return to_integer(context, value, "this")
     real = context.scalar(value, conversion.working_type(number.type))
@@ -154,13 +156,14 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
         return fold(pow, base, exp, mod)
     if exp < 0 or mod == 0:
         raise ValueError("pow() with a modulus needs an exponent of 0 or more, and a modulus that is not 0")
-    size = np.uint64(abs(int(mod)))
+    mod = operator.index(mod)
+    size = np.uint64(abs(mod))
     result, factor, exponent = np.uint64(1) % size, np.uint64(int(base) % int(size)), int(exp)
     while exponent:
         if exponent & 1:
             result = _multiply_modulo(result, factor, size)
         factor, exponent = _multiply_modulo(factor, factor, size), exponent >> 1
-    return int(result) % int(mod)
+    return int(result) % mod
 
 
 def _multiply_modulo(left: Any, right: Any, size: Any) -> Any:

@@ -20,12 +20,14 @@ from bytewarp.tracer.semantics.conversion import (
     checks_integers,
     convert,
     from_parts,
+    require_whole,
     to_parts,
     to_real,
+    with_signedness,
     working_type,
 )
 from bytewarp.tracer.values import abstract
-from bytewarp.tracer.values.abstract import Abstract, NumberType, Static, from_ssa, number_type
+from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar, Static, from_ssa, number_type
 
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@"},
@@ -119,7 +121,7 @@ def _shift(context: Context, left: Value, right: Value, weak: bool, opcode: Opco
     shifted = shift(context, left, compute(ops.SELECT, within, right, Constant(type, type.bits - 1)), weak)
     if opcode is ops.SHIFT_RIGHT and type.kind == "signed":
         return shifted
-    if weak:  # One more place moves the last bit out, which overflows unless the int is 0.
+    if weak and opcode is ops.SHIFT_LEFT:  # One more place moves the last bit out, which overflows unless the int is 0.
         return shift(context, shifted, compute(ops.SELECT, within, zero(type), Constant(type, 1)), weak)
     return compute(ops.SELECT, within, shifted, zero(type))
 
@@ -188,7 +190,7 @@ def binary(context: Context, name: str, left: Abstract, right: Abstract) -> Abst
         halves = [binary(context, half, left, right) for half in ("floordiv", "mod")]
         return None if halves[0] is None else abstract.lift(tuple(halves))
     number = context.rules.operand_type(name, type_of(left), type_of(right))
-    if name == "pow" and number == abstract.WEAK_INT and isinstance(right, Static) and right.value < 0:
+    if name == "pow" and number.weak and number.type.is_integer and isinstance(right, Static) and right.value < 0:
         number = abstract.WEAK_FLOAT
     if name not in (("add", "sub", "mul", "truediv", "pow") if number.complex else _REAL[number.type.kind]):
         return None
@@ -198,22 +200,45 @@ def binary(context: Context, name: str, left: Abstract, right: Abstract) -> Abst
             return folded
     if number.complex:
         return complex_arithmetic.binary(context, name, left, right, number)
-    if number == abstract.WEAK_INT and name == "and_":
-        left, right = _low_bits(left, right), _low_bits(right, left)
+    if number.weak and number.type.is_integer:
+        return _on_ints(context, name, left, right)
+    if name in (*_BITWISE, "rshift"):  # These pass on a demand for low bits, but NumPy converts all of an int.
+        for side in (left, right):
+            require_whole(context, side)
     working = working_type(number.type)
-    operands = [cast(context, to_parts(context, side, number)[0], working) for side in (left, right)]
+    operands = [cast(context, to_real(context, side, number.type), working) for side in (left, right)]
     result = _REAL[number.type.kind][name](context, operands[0], operands[1], number.weak)
     return from_ssa(cast(context, result, number.type), number.weak)
 
 
-def _low_bits(mask: Abstract, other: Abstract) -> Abstract:
-    """`x & 0xFFFF_FFFF_FFFF_FFFF` would need 65 bits for a negative x, so it is refused with a way out."""
-    if isinstance(mask, Static) and mask.value > types.I64.maximum and not isinstance(other, Static):
-        raise CompileError(
-            f"the mask {mask.value:#x} does not fit a Python int, which has 64 bits and a sign at run time",
-            "compute in np.uint64, which wraps with no mask",
-        )
-    return mask
+def _is_unsigned(value: Abstract) -> bool:
+    if isinstance(value, Static):
+        return bool(types.I64.maximum < value.value <= types.U64.maximum)
+    return number_type(value) == abstract.WEAK_UINT
+
+
+def _int_operand(context: Context, value: Abstract, type: types.Type) -> Value:
+    if not isinstance(value, Static):
+        return with_signedness(context, to_real(context, value), type)
+    return with_signedness(context, to_real(context, value, types.U64 if _is_unsigned(value) else types.I64), type)
+
+
+def _on_ints(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract:
+    """Apply an operator to Python's ints. They are i64, but for what a 64-bit mask leaves, which needs a u64."""
+    if name == "mod" and isinstance(right, Static) and right.value == 1 << 64:
+        name, right = "and_", Static(types.U64.maximum)
+    unsigned = name in (*_BITWISE, "rshift", "floordiv", "mod") and (_is_unsigned(left) or _is_unsigned(right))
+    type = types.U64 if unsigned else types.I64
+    operands = [_int_operand(context, side, type) for side in (left, right)]
+    result = _INTEGER[name](context, operands[0], operands[1], True)
+    constant = right.value if isinstance(right, Static) else 0
+    below_sign_bit = {
+        "and_": any(isinstance(side, Static) and 0 <= side.value <= types.I64.maximum for side in (left, right)),
+        "mod": not _is_unsigned(right),
+        "rshift": constant > 0,
+        "floordiv": constant > 1,
+    }
+    return from_ssa(with_signedness(context, result, types.I64) if below_sign_bit.get(name) else result, True)
 
 
 def _fold(context: Context, name: str, left: Static, right: Static, number: NumberType) -> Abstract | None:
@@ -252,6 +277,8 @@ def unary(context: Context, name: str, operand: Abstract) -> Abstract | None:
         value = int(operand.value) if number == abstract.WEAK_INT else operand.value
         with np.errstate(all="ignore"):
             return Static(getattr(operator, name)(context.static(convert(context, Static(value), number), name)))
+    if number == abstract.WEAK_UINT and name in ("neg", "invert"):
+        return unary(context, name, Scalar(_int_operand(context, operand, types.I64), True))
     parts = [cast(context, part, working_type(type)) for part in to_parts(context, operand, number)]
     if name == "neg" and type.is_float:
         parts = [compute(ops.NEGATE, part) for part in parts]

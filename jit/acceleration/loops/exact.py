@@ -1,6 +1,6 @@
-"""Device functions that give Python's own answer or else fail, where the kernel language would differ.
+"""Device functions that fail where the host would raise, warn or round otherwise, and a plain kernel would go on.
 
-A loop whose kernel fails is undone and run by Python, which then gives the large integer or raises the exception.
+A loop whose kernel fails is undone and run by Python, which then gives its own answer, warning or exception.
 Each takes the function that it stands for, and then that function's arguments.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-_LARGEST, _LEAST_INT, _EXACT_IN_FLOAT = 9.2e18, -(2**63), 2**53
+_LARGEST, _EXACT_IN_FLOAT = 9.2e18, 2**53
 _COMPLEX = (complex, np.complexfloating)
 _PYTHON_KEEPS_REALS = sys.version_info >= (3, 14)
 
@@ -37,14 +37,9 @@ def assert_fits_float(n: int) -> None:
 
 
 def growing(function: Any, a: Any, b: Any) -> Any:
-    """Add, subtract or multiply. Only sums and products of uint32 and uint64 may wrap, as hashes rely on."""
+    """Add, subtract or multiply. NumPy warns where its integers wrap, so only what hashes rely on may do so here."""
     result = function(*_operands(a, b))
-    if isinstance(result, (int, np.int64)):
-        if function is operator.mul:
-            assert abs(float(a) * float(b)) < _LARGEST
-        else:
-            assert (result ^ int(a)) & (result ^ (int(b) if function is operator.add else ~int(b))) >= 0
-    elif isinstance(result, (np.int8, np.uint8, np.int16, np.uint16, np.int32)):
+    if isinstance(result, (np.signedinteger, np.uint8, np.uint16)):
         assert result == function(int(a), int(b))
     elif isinstance(result, np.unsignedinteger) and function is operator.sub:
         assert a >= b
@@ -55,12 +50,9 @@ def dividing(function: Any, a: Any, b: Any) -> Any:
     a, b = _operands(a, b)
     if _is_python(a, b):
         assert b != 0
-    if isinstance(a, int) and isinstance(b, int):
-        if function is operator.truediv:  # Python rounds only once.
-            assert_fits_float(a)
-            assert_fits_float(b)
-        elif function is operator.floordiv:
-            assert b != -1 or a != _LEAST_INT
+    if isinstance(a, int) and isinstance(b, int) and function is operator.truediv:  # Python rounds only once.
+        assert_fits_float(a)
+        assert_fits_float(b)
     result = function(a, b)
     if isinstance(result, _COMPLEX):
         assert cmath.isfinite(a) and cmath.isfinite(b) and b != 0
@@ -78,24 +70,14 @@ def power(function: Any, a: Any, b: Any) -> Any:
     if isinstance(result, _COMPLEX):
         # A large base magnifies the rounding of its logarithm.
         assert cmath.isfinite(result) and cmath.isfinite(b) and abs(complex(a)) < _LARGEST and (result != 0 or b == 2)
-    elif _is_python(a, b):
-        assert abs(float(a)) ** float(b) < _LARGEST if isinstance(result, int) else math.isfinite(result)
+    elif type(result) is float:
+        assert math.isfinite(result)
     return result
 
 
-def shifting(function: Any, a: Any, b: Any) -> Any:
-    result = a << b
-    if _is_python(a, b):
-        assert b < 63 and result >> b == a
-    return result
-
-
-def signing(function: Any, x: Any) -> Any:
-    """Negate, or take the absolute value."""
+def magnitude(function: Any, x: Any) -> Any:
     result = function(x)
-    if type(x) is int:
-        assert x != _LEAST_INT
-    elif type(x) is complex and function is abs:
+    if type(x) is complex:
         assert math.isfinite(result)
     return result
 
@@ -143,16 +125,9 @@ def reciprocal(function: Any, x: Any) -> Any:
 
 
 def rounding(function: Any, x: Any) -> Any:
-    if not isinstance(x, int):
-        # Some of these take a NumPy integer by way of a float.
-        assert abs(float(x)) < (_EXACT_IN_FLOAT if isinstance(x, np.integer) and function is not int else _LARGEST)
-    return function(x)
-
-
-def casting(function: Any, x: Any) -> Any:
-    """Call an integer type. A float that does not fit raises, or gives what the processor makes of it."""
-    if isinstance(x, (float, np.floating)):
-        assert np.iinfo(function).min <= rounding(int, x) <= np.iinfo(function).max
+    """Some of these take a NumPy integer by way of a float."""
+    if isinstance(x, np.integer):
+        assert abs(float(x)) < _EXACT_IN_FLOAT
     return function(x)
 
 
@@ -176,22 +151,7 @@ def clipping(function: Any, x: Any, low: Any, high: Any) -> Any:
     return result
 
 
-def store(function: Any, array: Any, index: Any, value: Any) -> None:
-    if array.dtype.kind in "iu" and not isinstance(value, (array.dtype.type, int, np.bool_)):
-        assert np.iinfo(array.dtype).min <= (value if isinstance(value, np.integer) else rounding(int, value))
-        assert (value if isinstance(value, np.integer) else int(value)) <= np.iinfo(array.dtype).max
-    array[index] = value
-
-
-def counting(function: Any, *bounds: Any) -> Any:
-    """Make a range whose last item plus its step fits 64 bits."""
-    if len(bounds) == 3:
-        assert -(2**62) < bounds[0] < 2**62 and -(2**62) < bounds[1] < 2**62 and -(2**48) < bounds[2] < 2**48
-    return function(*bounds)
-
-
 def share(steps: range, lane: int, lanes: int) -> range:
-    assert steps.start < 2**62 and steps.stop < 2**62
     return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
 
 
@@ -199,11 +159,10 @@ _REAL = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 si
 _REAL += "fabs pow fmod copysign erf erfc gamma lgamma degrees radians cbrt exp2"
 FUNCTIONS: dict[Any, Any] = {
     **dict.fromkeys((getattr(math, name) for name in _REAL.split()), real_math),
-    **dict.fromkeys((int, round, math.floor, math.ceil, math.trunc), rounding),
-    **dict.fromkeys((np.dtype(code).type for code in "bBhHiIlL"), casting),
-    **dict.fromkeys(np.dtype(code).type for code in "?efdFD"),
-    **dict.fromkeys((min, max, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
-    **{abs: signing, divmod: quotient_and_remainder, np.clip: clipping},
+    **dict.fromkeys((round, math.floor, math.ceil, math.trunc), rounding),
+    **dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"),
+    **dict.fromkeys((min, max, int, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
+    **{abs: magnitude, divmod: quotient_and_remainder, np.clip: clipping},
 }
 """What a loop may call beside ufuncs and its own helpers, each with the wrapper that it needs."""
 WRAPPERS: dict[Any, Any] = {
@@ -213,5 +172,5 @@ WRAPPERS: dict[Any, Any] = {
     **dict.fromkeys((getattr(operator, name) for name in "eq ne lt le gt ge contains".split()), comparing),
     **dict.fromkeys((np.minimum, np.maximum, np.fmin, np.fmax), extreme),
     np.reciprocal: reciprocal,
-    **{operator.pow: power, operator.lshift: shifting, operator.neg: signing, operator.setitem: store, range: counting},
+    operator.pow: power,
 }

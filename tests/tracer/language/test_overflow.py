@@ -133,6 +133,46 @@ def test_low_bits_need_no_check(options):
     assert tuple(out) == hashes(*arguments)
 
 
+WORD = 2**64 - 1
+
+
+def splitmix(z):
+    z = (z + 0x9E3779B97F4A7C15) & WORD
+    z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & WORD
+    z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) % 2**64
+    return z ^ (z >> 31)
+
+
+def wide_hashes(x, seed):
+    fnv, state = 0xCBF29CE484222325, seed & WORD
+    for byte in x:
+        fnv = (fnv * 0x100000001B3 & WORD) ^ int(byte)
+        state = (state ^ state << 13) & WORD
+        state ^= state >> 7
+    z = splitmix(seed)
+    parts = z >> 1, z % 1000, z % len(x), z // 3, z & ~7, z >> len(x), z.bit_length(), int(z), -z & WORD
+    others = z > 2**63, z < seed, z > 1e19, int((z >> 11) * 2.0**-53 * 1e6), int(float(z) / 4), max(z, 5)
+    return fnv, state, z, *parts, *others, (seed * 0x9E3779B97F4A7C15 >> 8) & 0xFFFF, int(np.uint64(z)) & 0xFF
+
+
+@pytest.mark.parametrize("options", [{}, {"passes": []}, {"boundscheck": False}])
+def test_a_mask_may_have_64_bits(options):
+    @bw.kernel(**options)
+    def f(out, *arguments):
+        out[:] = wide_hashes(*arguments)
+
+    for seed, length in [(-1, 1), (-2, 9), (-(2**62), 70), (-77, 3)]:
+        arguments = np.arange(length, dtype=np.uint8), seed
+        expected = list(wide_hashes(*arguments))
+        assert outcome(f, np.zeros(len(expected), np.uint64), *arguments) == expected
+
+
+def test_what_a_64_bit_mask_leaves_is_checked():
+    for function in (lambda a: a & WORD, lambda a: (a & WORD) + 1 > 0, lambda a: (a & WORD) ^ a < 0):
+        assert applying(function)(-5) is None
+    assert applying(lambda a: (a & WORD) - 9)(5) == -4
+
+
 def test_high_bits_are_checked_although_masked():
     assert applying(lambda a: (a * a >> 40) & 0xFFFFFFFF)(2**40) is None
     assert applying(lambda a: (a * a) & -8)(2**40) is None
