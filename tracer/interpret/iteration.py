@@ -15,7 +15,6 @@ from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.semantics.conversion import NEVER, choose, pick
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Heap, Iterator, Reference, Scalar, Static, Tuple
-from bytewarp.tracer.values.describe import class_of
 
 ContinueIf = Callable[[Value], None]
 """Returns on the path where the condition holds, having dealt with the path where the iterator is exhausted."""
@@ -112,8 +111,6 @@ def _sequence(context: Context, state: Iterator, continue_if: ContinueIf) -> tup
     assert isinstance(sequence, abstract.Aggregate)
     items = sequence.items
     continue_if(context.truth(context.operate("lt", position, len(items))) if items else NEVER)
-    if not isinstance(position, Static) and len({class_of(item, context.heap) for item in items}) > 1:
-        raise NeedsConstant("items of different types can only be visited by a loop that is unrolled")
     return context.adopt(pick(context, position, items)), Static(1)
 
 

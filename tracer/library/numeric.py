@@ -25,6 +25,9 @@ _NUMBERS = (int, float, complex, np.generic)
 
 def operand(context: Context, value: Abstract, function: str, method: str = "__float__") -> tuple[Abstract, NumberType]:
     """Return an argument as a number, and its type."""
+    value = context.plain(value)
+    if isinstance(value, abstract.Member) and (converter := context.special(value, method)) is not None:
+        value = context.call(converter)
     value = context.number(value)
     number = number_type(value)
     fallbacks = ("__float__", "__index__") if method == "__complex__" else ("__index__",)

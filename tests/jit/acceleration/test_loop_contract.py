@@ -99,7 +99,7 @@ def test_totals_are_pythons(first, update, place, either):
         ("(least + i) // -1", PYTHON),
         ("(2**53 + 1 + i) / 3", PYTHON),
         ("np.int32(x[i] * 1e10)", PYTHON),
-        ("np.uint8(x[i])", PYTHON),
+        ("np.uint8(x[i])", GRID),
         ("np.int32(i * 1e10)", None),
         ("math.log(2, i)", None),
         ("math.sqrt(x[i] * math.nan)", GRID),
