@@ -9,9 +9,17 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.semantics.arithmetic import type_of
-from bytewarp.tracer.semantics.conversion import cast, conjunction, negation, to_parts, to_real, working_type
+from bytewarp.tracer.semantics.conversion import (
+    cast,
+    conjunction,
+    negation,
+    require_whole,
+    to_parts,
+    to_real,
+    working_type,
+)
 from bytewarp.tracer.semantics.rules import category, common
-from bytewarp.tracer.values.abstract import WEAK_INT, Abstract, Static, from_ssa
+from bytewarp.tracer.values.abstract import Abstract, Static, from_ssa
 
 REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _OPCODES = {"lt": ops.LESS, "le": ops.LESS_EQUAL, "eq": ops.EQUAL, "ne": ops.NOT_EQUAL}
@@ -59,8 +67,7 @@ def _integers(context: Context, name: str, left: Abstract, right: Abstract) -> V
     if isinstance(right, Static):
         if a.type.minimum <= int(right.value) <= a.type.maximum:
             return _emit(context, name, a, Constant(a.type, int(right.value)))
-        if type_of(left) == WEAK_INT:  # The outcome assumes that it fits 64 bits, and only a use has that checked.
-            context.check(_emit(context, "le", a, Constant(a.type, a.type.maximum)), OverflowError, "", kind="fit")
+        require_whole(context, left)
         return Constant(types.BOOL, getattr(operator, name)(0, int(right.value)))
     b = _as_integer(context, right)
     number = common(type_of(from_ssa(a)), type_of(from_ssa(b)))
@@ -86,6 +93,8 @@ def _int_with_float(context: Context, name: str, integer: Abstract, real: Abstra
         tie: Value = Constant(types.BOOL, getattr(operator, name)(integer.value, float(integer.value)))
     else:
         below = Constant(types.BOOL, getattr(operator, name)(0, 1))
-        exact = _emit(context, name, to_real(context, integer), cast(context, x, types.I64))
-        tie = context.compute(ops.SELECT, _emit(context, "eq", x, Constant(types.F64, 2.0**63)), below, exact)
+        whole = to_real(context, integer)
+        exact = _emit(context, name, whole, cast(context, x, whole.type))
+        beyond = Constant(types.F64, float(whole.type.maximum))
+        tie = context.compute(ops.SELECT, _emit(context, "eq", x, beyond), below, exact)
     return context.compute(ops.SELECT, _emit(context, "eq", rounded, x), tie, _emit(context, name, rounded, x))

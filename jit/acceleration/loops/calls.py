@@ -37,6 +37,7 @@ CODES: dict[Any, int] = {
     WEAK_TYPES.get(kind) or NumberType.of_dtype(np.dtype(kind)): code for code, kind in enumerate(KINDS)
 }
 CODES[WEAK_UINT] = CODES[WEAK_INT]
+_INTS = (WEAK_INT, WEAK_UINT)
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 _REAL_ONLY = (int, float, *(np.dtype(code).type for code in "bBhHiIlLefd"), math.isnan, math.isinf, math.isfinite)
 
@@ -83,7 +84,7 @@ def _promoted(value: Abstract, number: NumberType | None) -> Abstract:
     """Where every kind would become this NumPy float, one call of the wrapper serves them all."""
     if not isinstance(value, Mixed) or number is None or number.weak or number.complex or not number.type.is_float:
         return value
-    needs_check = any(number_type(case) == WEAK_INT and not isinstance(case, Static) for case in value.cases)
+    needs_check = any(number_type(case) in _INTS and not isinstance(case, Static) for case in value.cases)
     return value.promoted if number_type(value.promoted) == number and not needs_check else value
 
 
@@ -91,7 +92,7 @@ def _check_narrowing(context: Context, kinds: Sequence[Any], values: Sequence[Ab
     """NumPy makes a float32 of a Python int by way of a float, which rounds a large one twice."""
     if np.float32 in kinds or np.complex64 in kinds:
         for value in values:
-            if number_type(value) == WEAK_INT:
+            if number_type(value) in _INTS:
                 context.call(exact.assert_fits_float, [value])
 
 
