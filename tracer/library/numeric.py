@@ -58,7 +58,7 @@ def _int(context: Context, value: Any = 0, *base: Abstract) -> Abstract:
     if number.type is types.BOOL:
         return convert(context, value, abstract.WEAK_INT)
     if number == abstract.WEAK_UINT:
-        return value
+        return Scalar(context.scalar(value), True)
     if not number.type.is_float:
         return to_integer(context, value, "this")
     real = context.scalar(value, conversion.working_type(number.type))
