@@ -13,7 +13,7 @@ from typing import Any
 import bytewarp as bw
 
 
-class _Lacking(Exception):
+class _Problem(Exception):
     """Something is missing or unfit. The arguments say what, and what to do."""
 
 
@@ -51,7 +51,7 @@ def _report(title: str, check: Callable[[], str], purpose: str = "") -> bool:
         return True
     except Exception as error:
         cause, way_out = (
-            error.args if isinstance(error, _Lacking) else (getattr(error, "cause", error), getattr(error, "hint", ""))
+            error.args if isinstance(error, _Problem) else (getattr(error, "cause", error), getattr(error, "hint", ""))
         )
         lines = [
             *str(cause).splitlines(),
@@ -67,7 +67,7 @@ def _packages() -> str:
     try:
         return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
     except importlib.metadata.PackageNotFoundError as error:
-        raise _Lacking(f"{error.name} is not installed", f"pip install {error.name}") from None
+        raise _Problem(f"{error.name} is not installed", f"pip install {error.name}") from None
 
 
 def _double(x: Any) -> None:
@@ -81,7 +81,7 @@ def _launch(target: str, **options: Any) -> str:
     with bw.get_device(target) as device:
         bw.kernel(_double, **options)[1, 32](x)
     if x.tolist() != list(range(0, 64, 2)):
-        raise _Lacking(f"a test kernel gave a wrong result on {device.name}", "")
+        raise _Problem(f"a test kernel gave a wrong result on {device.name}", "")
     return f"a test kernel ran on {device.name}"
 
 
@@ -91,7 +91,7 @@ def _driver() -> str:
     try:
         return "supports CUDA {}.{}".format(*driver_version())
     except bw.Error as error:
-        raise _Lacking(str(error), "for a GPU, install NVIDIA's driver; kernels run on the CPU without it") from None
+        raise _Problem(str(error), "for a GPU, install NVIDIA's driver; kernels run on the CPU without it") from None
 
 
 def _gpus() -> str:
@@ -129,7 +129,7 @@ def _headers() -> str:
     folders = toolkit.header_folders()
     for name in ("cub", "cuda_fp16.h"):
         if not any(os.path.exists(os.path.join(folder, name)) for folder in folders):
-            raise _Lacking(f"{name} was not found", toolkit.HEADERS_HINT)
+            raise _Problem(f"{name} was not found", toolkit.HEADERS_HINT)
     return ", ".join(folders)
 
 
@@ -137,7 +137,7 @@ def _ptxas() -> str:
     from bytewarp.lowering.backends import toolkit
 
     if (path := toolkit.find_ptxas()) is None:
-        raise _Lacking("not found", "pip install nvidia-cuda-nvcc")
+        raise _Problem("not found", "pip install nvidia-cuda-nvcc")
     return path
 
 
@@ -148,5 +148,5 @@ def _cache() -> str:
     store.save(key, Entry("doctor"))
     if store.load(key) is None:
         cause = f"{store.folder} is not used: it is turned off, read-only, full, or writable by other users"
-        raise _Lacking(cause, "set BYTEWARP_CACHE_DIR to a private folder, and BYTEWARP_CACHE_SIZE above 0")
+        raise _Problem(cause, "set BYTEWARP_CACHE_DIR to a private folder, and BYTEWARP_CACHE_SIZE above 0")
     return store.folder

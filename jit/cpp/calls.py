@@ -116,7 +116,7 @@ def _headers(code: bytes, folders: Sequence[Path], seen: set[Path]) -> Iterator[
 
 
 class _Unit(NamedTuple):
-    """A library as it was read."""
+    """The contents of a library's files, read at one time."""
 
     format: str
     name: str

@@ -19,7 +19,7 @@ from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Function, Operation, Value
+from bytewarp.tracer.mir.ir import Function, Module, Operation, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple
 
@@ -51,9 +51,8 @@ def export_function(
 
     arguments = [Scalar(Value(leaf)) for _, type in prototype.parameters for _, leaf, _ in type.leaves()]
     trace = TraceOptions("cuda", arch, boundscheck, small_grid=False)
-    options = CompileOptions(
-        trace, _FunctionBackend(_symbol(name, prototype), prototype), (*DEFAULT_PASSES, use_cuda_assertions)
-    )
+    backend = _FunctionBackend(_symbol(name, prototype), prototype)
+    options = CompileOptions(trace, backend, (*DEFAULT_PASSES, _keep_shared_memory, use_cuda_assertions))
     with compiler_lock:
         compiled = compile_module(trace_function(entry, arguments, trace), options)
     title = f"// The Python function {function.__qualname__}, compiled by bytewarp into {name}.ltoir.\n#pragma once\n"
@@ -61,12 +60,23 @@ def export_function(
     return Export(name, "ltoir", compiled.code, header)
 
 
+def _keep_shared_memory(module: Module) -> None:
+    """Leave shared arrays uncleared: they outlive a call, which not every thread of the block need make."""
+    for function in module.functions.values():
+        for operation in function.operations():
+            if operation.opcode is not ops.LOCAL:
+                operation.attributes.pop("zeroed", None)
+
+
 def _symbol(name: str, prototype: Prototype) -> str:
     return name if all(_is_scalar(member.type) for member in prototype.frame().members) else f"{name}_by_address"
 
 
 def _declaration(name: str, prototype: Prototype) -> str:
-    """Structs cross by address, behind an inline wrapper: by value, the linker would not inline the call."""
+    """Return the header's declaration of the function.
+
+    Structs cross by address, behind an inline wrapper: by value, the linker would not inline the call.
+    """
     symbol, result = _symbol(name, prototype), prototype.result
     if symbol == name:
         return f'extern "C" __device__ {prototype.head(name)};\n'
@@ -141,7 +151,7 @@ class _FunctionEmitter(NvvmEmitter):
 
 
 def _is_scalar(type: CType) -> bool:
-    """Complex numbers and floats below 32 bits are structs in C++."""
+    """Say whether a type is a scalar in C++, where complex numbers and floats below 32 bits are structs."""
     if type.kind != "number":
         return type.kind == "pointer"
     return not type.number.complex and (not type.number.type.is_float or type.dtype.itemsize >= 4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -32,11 +33,34 @@ typedef struct {{
 {fields}
 }} {name}_parameters;
 
+#ifndef BYTEWARP_SPAN
+#define BYTEWARP_SPAN
+/* An array's bytes lie from `low` up to `high`, and its elements take `bytes` in all. */
+typedef struct {{ uint64_t low, high, bytes; }} bytewarp_span;
+
+static inline bytewarp_span bytewarp_element(const void* data, uint64_t bytes) {{
+    bytewarp_span span = {{(uintptr_t)data, (uintptr_t)data + bytes, bytes}};
+    return span;
+}}
+
+static inline bytewarp_span bytewarp_repeat(bytewarp_span span, int64_t extent, int64_t stride) {{
+    *(stride < 0 ? &span.low : &span.high) += ((uint64_t)extent - 1) * (uint64_t)stride;
+    span.bytes *= (uint64_t)extent;
+    return span;
+}}
+
+/* Arrays with gaps may interleave, so they count as overlapping only if they start together. */
+static inline bool bytewarp_overlap(bytewarp_span a, bytewarp_span b) {{
+    bool gaps = a.high - a.low > a.bytes || b.high - b.low > b.bytes;
+    return a.bytes && b.bytes && (gaps ? a.low == b.low : a.low < b.high && b.low < a.high);
+}}
+#endif
+
 /* Returns CUDA_ERROR_INVALID_VALUE for a launch that breaks what the code assumes. */
 static inline CUresult {name}_launch(CUfunction function, const unsigned grid[3], const unsigned block[3],
                                      unsigned shared_bytes, CUstream stream, const {name}_parameters* p) {{
     const void* arguments[] = {{{arguments}}};
-{checks}
+{spans}{checks}
     shared_bytes += {extra_shared_bytes};
     CUresult status = CUDA_SUCCESS;
     if (shared_bytes > {free_shared_bytes})
@@ -79,6 +103,9 @@ def export_kernel(
     standalone = kernel.with_options(passes=(*(DEFAULT_PASSES if passes is None else passes), use_cuda_assertions))
     listing = standalone.compile(*arguments, arch=arch, **keywords)
     compiled = listing._variant.compiled
+    if compiled.facts or compiled.extras:
+        cause = "the kernel makes requests to the launcher, which only bytewarp's own launches meet"
+        raise CompileError(cause, "pass what it needs as arguments, and small extents as `bw.Const`")
     code = compiled.code
     if format == "ptx":
         code = listing.ptx.encode()
@@ -99,13 +126,23 @@ def _header(variant: Variant, name: str, format: str, cooperative: bool) -> str:
     conditions = [f"(uint64_t)grid[{axis}] * block[{axis}] > INT32_MAX" for axis in range(3)]
     if compiled.block:
         conditions += [f"block[{axis}] != {extent}" for axis, extent in enumerate(compiled.block)]
+    spans: dict[int, str] = {}  # By the position of the array's pointer.
     for title, kind in leaves:
+        first = len(fields)
         for parameter in kind.parameters(title):
             field = identifier(parameter.name)
             while field in fields:
                 field += "_"
             fields[field] = _field(field, parameter, kind, len(fields) in compiled.written)
             conditions += _violations(f"p->{field}", parameter, kind)
+        if isinstance(kind, ArrayType):
+            spans[first] = _span(kind, [f"p->{field}" for field in list(fields)[first:]])
+            if kind.small:
+                length = f"(span{first}.high - span{first}.low) / {_stride_unit(kind)}"
+                conditions.append(f"span{first}.bytes && {length} > INT32_MAX")
+    for one, other in itertools.combinations(spans if request.exclusive else (), 2):
+        if one in compiled.written or other in compiled.written:
+            conditions.append(f"bytewarp_overlap(span{one}, span{other})")
     cooperative |= "cooperative" in compiled.traits
     return _HEADER.format(
         title=request.function.__qualname__,
@@ -117,6 +154,7 @@ def _header(variant: Variant, name: str, format: str, cooperative: bool) -> str:
         entry=compiled.entry,
         fields="\n".join(f"    {field}" for field in fields.values()) or "    char unused;",
         arguments=", ".join(f"&p->{field}" for field in fields) or "p",
+        spans="".join(f"    const bytewarp_span span{at} = {span};\n" for at, span in spans.items()),
         checks="\n".join(f"    if ({condition}) return CUDA_ERROR_INVALID_VALUE;" for condition in conditions),
         extra_shared_bytes=compiled.extra_shared_bytes,
         free_shared_bytes=_SHARED_WITHOUT_ASKING - compiled.static_shared_bytes,
@@ -131,6 +169,19 @@ def _leaves(name: str, kind: ArgumentType) -> Iterator[tuple[str, ArgumentType]]
         yield from _leaves(name + suffix, child)
     if not kind.children() and not isinstance(kind, ConstantType):
         yield name, kind
+
+
+def _stride_unit(kind: ArrayType) -> int:
+    return 1 if kind.packed else max(kind.dtype.itemsize, 1)
+
+
+def _span(kind: ArrayType, fields: list[str]) -> str:
+    """Return the C expression for where an array lies, given its parameters."""
+    span, strides = f"bytewarp_element({fields[0]}, {kind.dtype.itemsize})", iter(fields[1 + kind.ndim :])
+    for axis in range(kind.ndim):
+        stride = kind.dtype.itemsize if axis == kind.unit_axis else f"(int64_t){next(strides)} * {_stride_unit(kind)}"
+        span = f"bytewarp_repeat({span}, {fields[1 + axis]}, {stride})"
+    return span
 
 
 def _c_name(dtype: Any) -> str | None:
@@ -163,7 +214,7 @@ def _violations(field: str, parameter: Parameter, kind: ArgumentType) -> Iterato
     if parameter.nonnegative:
         yield f"{field} < 0"
     if isinstance(kind, ArrayType):
-        multiple = 16 // math.gcd(16, 1 if kind.packed else kind.dtype.itemsize) if kind.aligned else 1
+        multiple = 16 // math.gcd(16, _stride_unit(kind)) if kind.aligned else 1
         if parameter.type.is_pointer and parameter.alignment > 1:
             yield f"(uintptr_t){field} % {parameter.alignment}"
         elif _is_stride(parameter) and multiple > 1:

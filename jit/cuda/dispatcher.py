@@ -94,7 +94,7 @@ class Dispatcher:
     def __reduce__(self) -> tuple[Any, ...]:
         from bytewarp.core import pickling
 
-        return _restored, (pickling.dumps(self.py_func), self._declared, self.targetoptions)  # type: ignore[arg-type]
+        return _restored, (pickling.dumps(self.py_func), self._declared, self.targetoptions)
 
     def __get__(self, instance: object, owner: type | None = None) -> Dispatcher:
         return self

@@ -12,7 +12,7 @@ from bytewarp.cuda.dispatcher import jit
 from bytewarp.lowering.intrinsics.collectives import block
 from bytewarp.lowering.intrinsics.position import block_idx, global_id, global_size, thread_idx
 
-_THREADS, _MOST_BLOCKS = 256, 1024
+_THREADS, _MAX_BLOCKS = 256, 1024
 
 
 @kernel(boundscheck=False)
@@ -40,7 +40,7 @@ class Reduce:
         if arr.ndim != 1:
             raise TypeError("a reduction takes a 1-D array")
         values, initial, native = auto_device(arr[:size], stream)[0], arr.dtype.type(init), native_stream(stream)
-        partial = runtime.empty(min(-(-len(values) // _THREADS), _MOST_BLOCKS), values.dtype, stream=native)
+        partial = runtime.empty(min(-(-len(values) // _THREADS), _MAX_BLOCKS), values.dtype, stream=native)
         result = runtime.empty(1, values.dtype, stream=native) if res is None else auto_device(res)[0]
         if len(values):
             _reduce_blocks[len(partial), _THREADS, native](self._function, values, None, partial)

@@ -52,7 +52,7 @@ class CUDAVectorize:
         self._loops.append(f"{inputs}->{types.as_dtype(signature.return_type).char}")
 
     def disable_compile(self) -> None:
-        """The signatures that have been added are the only ones in any case."""
+        """Do nothing: only the signatures that have been added are ever compiled."""
 
     def build_ufunc(self) -> CUDAUFunc:
         options = self._function.targetoptions

@@ -15,10 +15,10 @@ import numpy as np
 from bytewarp.lowering.backends.cpu.records import (
     SHARED_WINDOW,
     USER_BARRIERS,
-    Block,
+    BlockField,
     Reason,
-    Thread,
-    Warp,
+    ThreadField,
+    WarpField,
 )
 from bytewarp.lowering.intrinsic import Effect, intrinsic
 from bytewarp.lowering.intrinsics.arguments import ALL_LANES, choice
@@ -27,7 +27,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.types import GENERIC, SHARED, U32, U64
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, from_ssa
 
-_RECORDS = {"thread": Thread.WORDS, "warp": Warp.WORDS, "block": Block.WORDS}
+_RECORDS = {"thread": ThreadField.WORDS, "warp": WarpField.WORDS, "block": BlockField.WORDS}
 _SCOPES = ("thread", "warp", "warpgroup", "block")
 
 
@@ -106,7 +106,7 @@ def peer(context: Context, place: Abstract, rank: Abstract) -> Abstract:
 
 
 def thread_rank() -> int:
-    return int(record("thread")[Thread.RANK]) & 1023
+    return int(record("thread")[ThreadField.RANK]) & 1023
 
 
 def lane() -> int:
@@ -114,7 +114,7 @@ def lane() -> int:
 
 
 def cluster_rank() -> int:
-    return int(record("block")[Block.CLUSTER_RANK])
+    return int(record("block")[BlockField.CLUSTER_RANK])
 
 
 # Waiting.
@@ -135,21 +135,21 @@ def wait_until(condition: Callable[[], Any]) -> None:
     """Wait until another thread makes `condition()` true. If none is left that could, that is a deadlock."""
     while not condition():
         suspend(Reason.BLOCKED)
-    record("thread")[Thread.STALLED] = 0
+    record("thread")[ThreadField.STALLED] = 0
 
 
 def meet(mask: Any, offer: Any = 0) -> Any:
     """Wait for the live lanes of `mask`, and return this thread's record. `offered` then gives what each brought."""
     thread = record("thread")
-    thread[Thread.MASK] = np.int64(mask)
-    thread[Thread.VALUE] = np.int64(offer)
+    thread[ThreadField.MASK] = np.int64(mask)
+    thread[ThreadField.VALUE] = np.int64(offer)
     suspend(Reason.WARP)
     return thread
 
 
 def offered(source: Any) -> Any:
     """Return, as an int64, what a lane brought to the last `meet`."""
-    return record("warp")[Warp.VALUES + (int(source) & 31)]
+    return record("warp")[WarpField.VALUES + (int(source) & 31)]
 
 
 def sync_warp(mask: Any = ALL_LANES) -> None:
@@ -159,9 +159,9 @@ def sync_warp(mask: Any = ALL_LANES) -> None:
 def barrier(number: Any, count: Any, vote: Any = 0, reason: int = Reason.BARRIER) -> None:
     """Wait at, or just arrive at, a barrier of the block for `count` threads. 0 stands for all."""
     thread = record("thread")
-    thread[Thread.BARRIER] = np.int64(number)
-    thread[Thread.COUNT] = np.int64(count)
-    thread[Thread.VALUE] = np.int64(vote)
+    thread[ThreadField.BARRIER] = np.int64(number)
+    thread[ThreadField.COUNT] = np.int64(count)
+    thread[ThreadField.VALUE] = np.int64(vote)
     suspend(reason)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytewarp.lowering.backends.cpu.records import Block, Thread
+from bytewarp.lowering.backends.cpu.records import BlockField, ThreadField
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.arguments import Int, choice, example, weak_int
 from bytewarp.lowering.llvm.builder import Operand
@@ -16,10 +16,10 @@ from bytewarp.tracer.values.abstract import Abstract
 _BLOCK_LIMITS = (1024, 1024, 64)
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _REGISTERS = {
-    "thread_idx": ("tid", "thread", Thread.X),
-    "block_idx": ("ctaid", "block", Block.X),
-    "block_dim": ("ntid", "block", Block.SIZE_X),
-    "grid_dim": ("nctaid", "block", Block.GRID_X),
+    "thread_idx": ("tid", "thread", ThreadField.X),
+    "block_idx": ("ctaid", "block", BlockField.X),
+    "block_dim": ("ntid", "block", BlockField.SIZE_X),
+    "grid_dim": ("nctaid", "block", BlockField.GRID_X),
 }
 """The GPU's register, and the CPU's record and field."""
 

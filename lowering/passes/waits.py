@@ -55,7 +55,7 @@ def _reached_in_flight(flow: Flow) -> set[Block]:
 
 
 def _counts(flow: Flow, body: list[Block]) -> bool:
-    """Say whether each turn passes an exit that depends on nothing but the loop's own arithmetic."""
+    """Say whether each iteration passes an exit that depends on nothing but the loop's own arithmetic."""
     header, inside = body[0], set(body)
     back_edges = flow.back_edges(header)
     sources: dict[Value, list[Value] | None] = {value: None for block in body for value in block.parameters}

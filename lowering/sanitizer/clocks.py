@@ -10,9 +10,9 @@ import numpy as np
 
 from bytewarp.lowering.backends.cpu import records
 
-Clock = dict["Block", np.ndarray[Any, Any]]
+Clock = dict["BlockState", np.ndarray[Any, Any]]
 """By block and rank, the last time of each thread that is known. A clock is never changed, so threads can share one."""
-Stamp = tuple["Thread", int, Clock]
+Stamp = tuple["ThreadState", int, Clock]
 """A thread, a time of its own, and what it knew then."""
 
 
@@ -20,33 +20,33 @@ def _words(address: int, count: int) -> Any:
     return (ctypes.c_int64 * count).from_address(address)
 
 
-class Block:
+class BlockState:
     def __init__(self, address: int) -> None:
-        self.record = _words(address, records.Block.WORDS)
+        self.record = _words(address, records.BlockField.WORDS)
         self.position = self.current_position()
-        self.size = int(np.prod(self.record[records.Block.SIZE_X : records.Block.SIZE_Z + 1]))
-        self.cluster: int = self.record[records.Block.CLUSTER_SHARED]
+        self.size = int(np.prod(self.record[records.BlockField.SIZE_X : records.BlockField.SIZE_Z + 1]))
+        self.cluster: int = self.record[records.BlockField.CLUSTER_SHARED]
         """Tells its cluster from the others that run at the same time."""
-        self.threads: dict[int, Thread] = {}
+        self.threads: dict[int, ThreadState] = {}
 
     def current_position(self) -> tuple[int, ...]:
         """Return the position in its record, which a later block takes over."""
-        return tuple(self.record[records.Block.X : records.Block.Z + 1])
+        return tuple(self.record[records.BlockField.X : records.BlockField.Z + 1])
 
 
-class Thread:
+class ThreadState:
     __slots__ = ("block", "fenced", "glimpsed", "known", "passed", "position", "rank", "record", "time", "waiting")
 
-    def __init__(self, address: int, block: Block) -> None:
-        self.record = _words(address, records.Thread.WORDS)
+    def __init__(self, address: int, block: BlockState) -> None:
+        self.record = _words(address, records.ThreadField.WORDS)
         self.block = block
-        self.position = tuple(self.record[records.Thread.X : records.Thread.Z + 1])
-        self.rank: int = self.record[records.Thread.RANK]
+        self.position = tuple(self.record[records.ThreadField.X : records.ThreadField.Z + 1])
+        self.rank: int = self.record[records.ThreadField.RANK]
         self.time = 1
         self.known: Clock = {}
-        self.fenced: dict[Block | None, Stamp] = {}
+        self.fenced: dict[BlockState | None, Stamp] = {}
         """By scope, its last fence, which a later atomic write publishes. None is the whole device."""
-        self.glimpsed: dict[Block | None, Clock] = {}
+        self.glimpsed: dict[BlockState | None, Clock] = {}
         """By scope, what its relaxed atomic reads have found, which a later fence acquires."""
         self.passed: dict[int, int] = {}
         """The sites of the barriers that it has left behind, and of where it went on."""

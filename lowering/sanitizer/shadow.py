@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from bytewarp.lowering.sanitizer.clocks import Thread
+from bytewarp.lowering.sanitizer.clocks import ThreadState
 
 PLAIN, ATOMIC_IN_BLOCK, ATOMIC = range(3)
 
-Record = tuple[Thread, int, int, int, int]
+Record = tuple[ThreadState, int, int, int, int]
 """Who made an access, at what time and site, to which bytes of the word, and how atomic it was."""
 
 
 class Fault(Exception):
     """A thread's fault at a site, and the other thread that has a part in it."""
 
-    def __init__(self, site: int, thread: Thread, other_site: int = -1, other: Thread | None = None) -> None:
+    def __init__(self, site: int, thread: ThreadState, other_site: int = -1, other: ThreadState | None = None) -> None:
         self.site, self.thread, self.other_site, self.other = site, thread, other_site, other
 
 
@@ -24,9 +24,9 @@ class _Word:
 
     def __init__(self) -> None:
         self.writes: list[Record] = []
-        self.reads: dict[tuple[Thread, int, int], Record] = {}
-        self.updates: dict[tuple[Thread, int, int], Record] = {}
-        self.peeks: dict[tuple[Thread, int, int], Record] = {}
+        self.reads: dict[tuple[ThreadState, int, int], Record] = {}
+        self.updates: dict[tuple[ThreadState, int, int], Record] = {}
+        self.peeks: dict[tuple[ThreadState, int, int], Record] = {}
         """The atomic writes and the atomic reads, which are kept apart since they seldom need comparing."""
         self.narrow = False
         """Some access was atomic only within its block."""
@@ -37,7 +37,7 @@ class Shadow:
     def __init__(self) -> None:
         self._words: dict[int, _Word] = {}
 
-    def access(self, thread: Thread, site: int, address: int, size: int, writes: bool, kind: int) -> bool:
+    def access(self, thread: ThreadState, site: int, address: int, size: int, writes: bool, kind: int) -> bool:
         """Note an access, and raise `Fault` if it races. Say whether all its bytes had been written."""
         words, defined = self._words, True
         rest, index = ((1 << size) - 1) << (address & 3), address >> 2

@@ -107,7 +107,7 @@ def render(report: Report, summary: str, stages: Mapping[str, Iterable[tuple[str
 
 
 def _users(place: Place | None) -> Place | None:
-    """Until they are inlined, the compiler's own device functions have only their own lines."""
+    """Return a place if it is in the user's code. Before inlining, the compiler's device functions have their own."""
     return place if place and place[1] and not place[0].startswith(_OWN_FOLDERS) else None
 
 

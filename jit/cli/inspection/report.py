@@ -33,7 +33,7 @@ _ONLY_MOVES = frozenset("load store select bitcast jump branch return call check
 
 @dataclasses.dataclass
 class Report:
-    """What `--json` prints."""
+    """The findings about one kernel, as `--json` prints them."""
 
     kernel: str = ""
     arch: str = ""
@@ -94,7 +94,7 @@ class Observer(Table):
 
 
 def inspect(kernel: Kernel, arguments: Sequence[Any], keywords: Mapping[str, Any], arch: str | None) -> Report:
-    """A kernel that does not compile gives the error, and the stages before it."""
+    """Compile a kernel and report on it. One that does not compile gives the error, and the stages before it."""
     report, observer = Report(kernel.function.__qualname__, arch or ""), Observer(kernel)
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -130,7 +130,10 @@ def _add_resources(report: Report, compiled: Compiled) -> None:
 
 
 def _float64_lines(mir: str) -> list[dict[str, Any]]:
-    """Rounding a float64 to a narrower type does not count: every Python float argument may need that once."""
+    """Find the lines that compute in float64.
+
+    Rounding a float64 to a narrower type does not count: every Python float argument may need that once.
+    """
     places: dict[Place, dict[str, None]] = {}
     for function in re.split(r"(?m)^(?=function )", mir):
         wide = set(re.findall(r"(%\d+):f64", function))

@@ -21,7 +21,7 @@ def _updating(name: str, operation: Any) -> Any:
 
 
 def _extreme(name: str, of_integers: Any, replaces: Any) -> Any:
-    """Floats take a loop, which writes only when the value wins, and so rarely contends."""
+    """Declare an atomic minimum or maximum. For floats it is a loop that writes only when the value wins."""
 
     def operation(array: Any, index: Any, value: Any) -> Any:
         if array.dtype.kind != "f":

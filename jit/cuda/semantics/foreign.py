@@ -52,7 +52,7 @@ def _call_compiled(context: Context, function: Abstract, /, *arguments: Abstract
 def _call_vectorized(
     context: Context, ufunc: Any, arguments: Sequence[Abstract], keywords: dict[str, Abstract]
 ) -> Abstract:
-    """With signatures, the first to which the arguments cast safely converts them and the result."""
+    """Call a vectorized function, by the first of its signatures to which the arguments cast safely."""
     function = context.reads.fixed(context.reads.fixed(ufunc, "_dispatcher"), "py_func")
     if not context.reads.fixed(ufunc, "_frozen"):
         return context.call(function, arguments, keywords)

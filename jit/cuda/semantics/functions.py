@@ -107,7 +107,7 @@ def _round(context: Context, value: Abstract, ndigits: Any = None) -> Abstract:
 
 @_replaces(range)
 def _range(context: Context, *bounds: Abstract) -> Abstract:
-    """Floats are truncated, so `range(math.ceil(n / 32))` works although `ceil` gives a float."""
+    """Numba's `range` truncates floats, so `range(math.ceil(n / 32))` works although `ceil` gives a float."""
     whole = [cast(context, bound, INT64) if _number(context, bound) else bound for bound in bounds]
     return _as_python(context, range, *whole)
 
@@ -201,7 +201,7 @@ def _over_elements(ufunc: Any, out: Any, *inputs: Any) -> Any:
 
 @primitive("ufunc")
 def _with_typed_arguments(context: Context, function: Abstract, *arguments: Abstract) -> Abstract:
-    """Given an output array after its inputs, the calling thread fills all of it."""
+    """Call a ufunc. Given an output array after its inputs, the calling thread fills all of it."""
     ufunc, values = context.static(function, "a function"), [typed(context.plain(value)) for value in arguments]
     if ufunc.nout == 1 and len(values) == ufunc.nin + 1 and isinstance(out := values[-1], Array):
         if any(isinstance(value, Array) and value.ndim > out.ndim for value in values):

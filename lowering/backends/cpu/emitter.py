@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bytewarp.lowering import status
 from bytewarp.lowering.backends.cpu.layout import Layout
 from bytewarp.lowering.backends.cpu.loops import INTERRUPT
-from bytewarp.lowering.backends.cpu.records import RECORD_ALIGNMENT, Block, Thread, round_up
+from bytewarp.lowering.backends.cpu.records import RECORD_ALIGNMENT, BlockField, ThreadField, round_up
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.compiled import lay_out
 from bytewarp.lowering.llvm.builder import Operand, i64
@@ -66,14 +66,14 @@ class CpuEmitter(Emitter):
         """Return the pointer to the record of the thread, its warp, its block, or its warpgroup's first warp."""
         if scope in ("thread", "block"):
             return self.context[scope]
-        warp = self.field("thread", Thread.WARP, "i8*")
+        warp = self.field("thread", ThreadField.WARP, "i8*")
         if scope == "warp":
             return warp
-        place = self.binary("and", self.binary("lshr", self.field("thread", Thread.RANK), 5), 3)
+        place = self.binary("and", self.binary("lshr", self.field("thread", ThreadField.RANK), 5), 3)
         return self.offset(warp, self.binary("mul", place, -self.warp_bytes))
 
     def dynamic_shared(self) -> Operand:
-        return self.offset(self.field("block", Block.SHARED, "i8*"), self.dynamic_offset)
+        return self.offset(self.field("block", BlockField.SHARED, "i8*"), self.dynamic_offset)
 
     @property
     def dynamic_offset(self) -> int:
@@ -121,7 +121,7 @@ class CpuEmitter(Emitter):
             self.end_thread_unless(self.compare("eq", self.reporter.read_abort(), 0))
         elif opcode is ops.CONVERT and {operation.operands[0].type, operation.result.type} == {types.SHARED, types.U64}:
             # An address in the shared space counts from the start of the cluster's memory.
-            value, base = self.operand(operation.operands[0]), self.field("block", Block.CLUSTER_SHARED)
+            value, base = self.operand(operation.operands[0]), self.field("block", BlockField.CLUSTER_SHARED)
             if operation.result.type is types.U64:
                 self.values[operation.result] = self.binary("sub", self.cast("ptrtoint", value, "i64"), base)
             else:
@@ -130,11 +130,11 @@ class CpuEmitter(Emitter):
             super().emit_operation(operation)
 
     def position(self) -> list[Operand]:
-        places = (("block", Block.X), ("thread", Thread.X))
+        places = (("block", BlockField.X), ("thread", ThreadField.X))
         return [self.field(record, first + axis, "i32") for record, first in places for axis in range(3)]
 
     def shared(self, operation: Operation) -> Operand:
-        return self.offset(self.field("block", Block.SHARED, "i8*"), operation.attributes["offset"])
+        return self.offset(self.field("block", BlockField.SHARED, "i8*"), operation.attributes["offset"])
 
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
         if name in _ONLY_IN_DOUBLE:

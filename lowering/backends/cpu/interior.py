@@ -15,7 +15,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Opcode, Op
 from bytewarp.tracer.types import BOOL
 
 _POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
-_MOST_OPERATIONS = 400
+_MAX_OPERATIONS = 400
 """A larger kernel would take long to compile twice, and spends little of its time on guards."""
 
 
@@ -29,7 +29,7 @@ def find_interior(function: Function) -> Interior | None:
     """Return the comparisons to decide once for each row, or None if that would gain nothing."""
     blocks = reverse_postorder(function)
     operations = [operation for block in blocks for operation in block.operations]
-    if len(operations) > _MOST_OPERATIONS or not all(map(_can_vectorise, operations)):
+    if len(operations) > _MAX_OPERATIONS or not all(map(_can_vectorise, operations)):
         return None
     sources = {result: operation for operation in operations for result in operation.results}
     linear = _linear_values(function, operations)

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.backends.cpu.records import Block, Thread, Warp, round_up
+from bytewarp.lowering.backends.cpu.records import BlockField, ThreadField, WarpField, round_up
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsics.emulation import scratch
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Operation
 
-_HEADERS = {"thread": 8 * Thread.WORDS, "warp": 8 * Warp.WORDS, "block": 8 * Block.WORDS}
+_HEADERS = {"thread": 8 * ThreadField.WORDS, "warp": 8 * WarpField.WORDS, "block": 8 * BlockField.WORDS}
 
 
 @dataclass

@@ -37,8 +37,8 @@ def prepare_loops(function: Function, is_kernel: bool) -> None:
         header: [it for it in operations[header] if is_kernel and _may_wait(it) and used.intersection(it.results)]
         for header in loops
     }
-    giving_way = [header for header in loops if waits[header] or any(it.opcode is suspend for it in operations[header])]
-    spinning = _spin_loops(flow, {header: loops[header] for header in giving_way})
+    yielding = [header for header in loops if waits[header] or any(it.opcode is suspend for it in operations[header])]
+    spinning = _spin_loops(flow, {header: loops[header] for header in yielding})
     additions = []
     short = _short_loops(flow, loops)
     for header in loops:
@@ -91,7 +91,7 @@ def _spin_loops(flow: Flow, loops: dict[Block, list[Block]]) -> list[Block]:
         varying = varying_values(flow, body, lambda _: True)
         operations = [operation for block in body for operation in block.operations]
         acting = (it for it in operations if it.opcode.effects and it.opcode not in (ops.CHECK, ops.ASSUME))
-        return all(_is_steady(it, requests) for it in operations) and all(
+        return all(_is_idempotent(it, requests) for it in operations) and all(
             varying.isdisjoint(it.operands) for it in acting
         )
 
@@ -99,7 +99,7 @@ def _spin_loops(flow: Flow, loops: dict[Block, list[Block]]) -> list[Block]:
     return [header for header, body in loops.items() if all(steady.get(block, True) for block in body)]
 
 
-def _is_steady(operation: Operation, requests: set[Value]) -> bool:
+def _is_idempotent(operation: Operation, requests: set[Value]) -> bool:
     """Say whether doing it again, with the same operands, changes nothing."""
     if operation.opcode is suspend:
         return operation.attributes["reason"] in (Reason.PAUSE, Reason.WARP, Reason.BARRIER)

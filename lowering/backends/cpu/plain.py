@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from bytewarp.lowering.analysis.aliasing import alias_attributes
 from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuEmitter
 from bytewarp.lowering.backends.cpu.interior import Interior, find_interior
-from bytewarp.lowering.backends.cpu.records import Block, Thread
+from bytewarp.lowering.backends.cpu.records import BlockField, ThreadField
 from bytewarp.lowering.llvm.builder import FALSE, TRUE, Label, Operand, i32, i64
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Operation, Value
@@ -44,7 +44,7 @@ class PlainEmitter(CpuEmitter):
     def _emit_blocks(
         self, function: Function, parameters: list[Operand], launch: Operand, first: Operand, last: Operand
     ) -> None:
-        thread, block = self.allocate(8 * Thread.WORDS, 8), self.allocate(8 * Block.WARPS, 8)
+        thread, block = self.allocate(8 * ThreadField.WORDS, 8), self.allocate(8 * BlockField.WARPS, 8)
         self.enter(parameters, thread, block)
         for value, parameter in zip(parameters, self.program.parameters, strict=True):
             if parameter.nonnegative:
@@ -53,8 +53,8 @@ class PlainEmitter(CpuEmitter):
         grid = shape[:3]
         size = [i32(extent) for extent in self.program.options.block or ()] or shape[3:]
         for axis in range(3):
-            self.set_field(block, Block.GRID_X + axis, grid[axis])
-            self.set_field(block, Block.SIZE_X + axis, size[axis])
+            self.set_field(block, BlockField.GRID_X + axis, grid[axis])
+            self.set_field(block, BlockField.SIZE_X + axis, size[axis])
 
         across, down, deep = (self.cast("zext", extent, "i64") for extent in grid)
         blocks = self.binary("mul", self.binary("mul", across, down), deep)
@@ -66,8 +66,8 @@ class PlainEmitter(CpuEmitter):
             self.start(onward)
             self._place_block(block, number, across, down)
             with self._count(i32(0), size[2]) as z, self._count(i32(0), size[1]) as y:
-                self.set_field(thread, Thread.Z, z)
-                self.set_field(thread, Thread.Y, y)
+                self.set_field(thread, ThreadField.Z, z)
+                self.set_field(thread, ThreadField.Y, y)
                 self._emit_row(function, parameters[: len(function.parameters)], size[0])
         self.do("ret void")
 
@@ -91,7 +91,7 @@ class PlainEmitter(CpuEmitter):
 
     def _emit_threads(self, function: Function, arguments: list[Operand], width: Operand) -> None:
         with self._count(i32(0), width) as x:
-            self.set_field(self.context["thread"], Thread.X, x)
+            self.set_field(self.context["thread"], ThreadField.X, x)
             self._next_thread = self.label()
             self.emit_body(function, arguments)
             self.start(self._next_thread)
@@ -104,7 +104,7 @@ class PlainEmitter(CpuEmitter):
 
     def _is_interior(self, interior: Interior, x: Operand) -> Operand:
         """Say whether, in this thread, each comparison goes the usual way and nothing that leads to one wraps."""
-        self.set_field(self.context["thread"], Thread.X, x)
+        self.set_field(self.context["thread"], ThreadField.X, x)
         conditions = []
 
         @functools.cache
@@ -140,9 +140,9 @@ class PlainEmitter(CpuEmitter):
 
     def _place_block(self, block: Operand, number: Operand, across: Operand, down: Operand) -> None:
         row = self.binary("udiv", number, across)
-        self.set_field(block, Block.X, self.binary("urem", number, across))
-        self.set_field(block, Block.Y, self.binary("urem", row, down))
-        self.set_field(block, Block.Z, self.binary("udiv", row, down))
+        self.set_field(block, BlockField.X, self.binary("urem", number, across))
+        self.set_field(block, BlockField.Y, self.binary("urem", row, down))
+        self.set_field(block, BlockField.Z, self.binary("udiv", row, down))
 
     @contextlib.contextmanager
     def _count(self, first: Operand, last: Operand) -> Iterator[Operand]:

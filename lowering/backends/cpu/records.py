@@ -29,19 +29,19 @@ class Reason:
     BLOCKED = 5
     """It waits for a condition, which it tests whenever it is resumed."""
     SPIN = 6
-    """It has gone round a loop that changes nothing, and that only another thread's write can end."""
+    """It has finished an iteration of a loop that changes nothing, and that only another thread's write can end."""
     PAUSE = 7
     """It could go on."""
 
 
 class Spin:
-    """A thread sets OUTSIDE and ENTERED. The scheduler turns ENTERED into INSIDE when the thread next gives way."""
+    """A thread sets OUTSIDE and ENTERED. The scheduler turns ENTERED into INSIDE when the thread next yields."""
 
     OUTSIDE, ENTERED, INSIDE = range(3)
 
 
-class Plan:
-    """What the scheduler is told about a kernel."""
+class KernelField:
+    """The record that describes a kernel to the scheduler."""
 
     STEP = 0
     """The address of `reason step(parameters, thread, block)`, which runs a thread up to its next wait."""
@@ -56,7 +56,9 @@ class Plan:
     WORDS = 12
 
 
-class Thread:
+class ThreadField:
+    """The record of one thread."""
+
     X, Y, Z, RANK = range(4)
     WARP = 4
     """The address of its warp's record."""
@@ -73,7 +75,9 @@ class Thread:
     WORDS = 17
 
 
-class Warp:
+class WarpField:
+    """The record of one warp."""
+
     LIVE, RUNNABLE, MEETING, AT_BARRIER, AT_CLUSTER = range(5)
     """Sets of lanes."""
     THREADS = 5
@@ -85,7 +89,9 @@ class Warp:
     WORDS = VALUES + WARP_SIZE
 
 
-class Block:
+class BlockField:
+    """The record of one block."""
+
     X, Y, Z = range(3)
     SIZE_X, SIZE_Y, SIZE_Z = range(3, 6)
     GRID_X, GRID_Y, GRID_Z = range(6, 9)

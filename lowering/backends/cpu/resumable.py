@@ -43,25 +43,25 @@ def make_resumable(function: Function) -> tuple[list[Operation], int]:
 
 
 def _spill(flow: Flow) -> int:
-    home = {value: block for block in flow.blocks for value in block.parameters}
-    recipes: dict[Value, Operation] = {}
+    defined_in = {value: block for block in flow.blocks for value in block.parameters}
+    rematerialised: dict[Value, Operation] = {}
     for block in flow.blocks:
         for operation in block.operations:
-            home.update(dict.fromkeys(operation.results, block))
+            defined_in.update(dict.fromkeys(operation.results, block))
             if operation.opcode in (ops.SHARED, ops.LOCAL, ops.TABLE):
-                recipes[operation.result] = operation
+                rematerialised[operation.result] = operation
     offsets: dict[Value, int] = {}
     size = 0
 
     def reach(value: Value, block: Block, restored: dict[Value, Value]) -> Value:
         nonlocal size
-        if isinstance(value, Constant) or flow.dominates(home[value], block):
+        if isinstance(value, Constant) or flow.dominates(defined_in[value], block):
             return value
         if value not in restored:
             restored[value] = Value(value.type)
-            if value in recipes:
+            if value in rematerialised:
                 # The copy shares the attributes, which hold the array's place.
-                opcode, attributes = recipes[value].opcode, recipes[value].attributes
+                opcode, attributes = rematerialised[value].opcode, rematerialised[value].attributes
             else:
                 if value not in offsets:
                     offsets[value] = round_up(size, value.type.size)

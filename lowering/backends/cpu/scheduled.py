@@ -10,10 +10,10 @@ from bytewarp.lowering.backends.cpu.emitter import ENTRY, ENTRY_PARAMETERS, CpuE
 from bytewarp.lowering.backends.cpu.loops import MARK_SPIN
 from bytewarp.lowering.backends.cpu.records import (
     RECORD_ALIGNMENT,
-    Block,
-    Plan,
+    BlockField,
+    KernelField,
     Reason,
-    Thread,
+    ThreadField,
     round_up,
 )
 from bytewarp.lowering.backends.cpu.resumable import DISPATCH, LEAVE, RESTORE, SAVE, make_resumable
@@ -57,25 +57,25 @@ class ScheduledEmitter(CpuEmitter):
 
     def _emit_entry(self, thread_bytes: int) -> None:
         buffer, launch, first, last = ENTRY_PARAMETERS
-        records, plan = self.layout.records, self.allocate(8 * Plan.WORDS, 8)
-        self.enter(self.read_status(buffer), plan, plan)
+        records, kernel = self.layout.records, self.allocate(8 * KernelField.WORDS, 8)
+        self.enter(self.read_status(buffer), kernel, kernel)
         fields: dict[int, Operand | int] = {
-            Plan.STEP: Operand("i64 (i8*, i8*, i8*)*", "@step"),
-            Plan.REPORT: Operand("i64 (i8*, i8*, i8*)*", "@report"),
-            Plan.THREAD_BYTES: thread_bytes,
-            Plan.THREAD_CLEARED: records["thread"] - 8 * Thread.WORDS,
-            Plan.WARP_BYTES: self.warp_bytes,
-            Plan.BLOCK_BYTES: round_up(records["block"], RECORD_ALIGNMENT),
-            Plan.STATIC_SHARED: self.dynamic_offset,
-            **dict(enumerate(self.program.options.cluster or (1, 1, 1), Plan.CLUSTER_X)),
-            Plan.COOPERATIVE: 1 if "cooperative" in self.program.traits else self.is_cooperative(launch),
-            Plan.REFUSED: 0,
+            KernelField.STEP: Operand("i64 (i8*, i8*, i8*)*", "@step"),
+            KernelField.REPORT: Operand("i64 (i8*, i8*, i8*)*", "@report"),
+            KernelField.THREAD_BYTES: thread_bytes,
+            KernelField.THREAD_CLEARED: records["thread"] - 8 * ThreadField.WORDS,
+            KernelField.WARP_BYTES: self.warp_bytes,
+            KernelField.BLOCK_BYTES: round_up(records["block"], RECORD_ALIGNMENT),
+            KernelField.STATIC_SHARED: self.dynamic_offset,
+            **dict(enumerate(self.program.options.cluster or (1, 1, 1), KernelField.CLUSTER_X)),
+            KernelField.COOPERATIVE: 1 if "cooperative" in self.program.traits else self.is_cooperative(launch),
+            KernelField.REFUSED: 0,
         }
         for index, value in fields.items():
-            self.set_field(plan, index, value)
-        addresses = (plan, buffer, launch, self.offset(self.context["status"], status.ABORT))
+            self.set_field(kernel, index, value)
+        addresses = (kernel, buffer, launch, self.offset(self.context["status"], status.ABORT))
         self.call("void", SCHEDULER, *(self.cast("ptrtoint", pointer, "i64") for pointer in addresses), first, last)
-        refused = self.load("i64", self.offset(plan, 8 * Plan.REFUSED), 8)
+        refused = self.load("i64", self.offset(kernel, 8 * KernelField.REFUSED), 8)
         with self.when(self.compare("ne", refused, 0)):
             site = i64(len(self.program.sites))
             message = "the threads that run together need {} bytes, which the host cannot allocate"
@@ -98,8 +98,8 @@ class ScheduledEmitter(CpuEmitter):
                 sites.append(status.Site(f"another waits {waits}", (), status.RELATED, point.location))
             numbers.append(firsts[waits, point.location])
         table = self.table(struct.pack(f"={len(numbers)}q", *numbers), GLOBAL, 8)
-        site = self.load("i64", self.offset(table, self.binary("mul", self.field("thread", Thread.POINT), 8)), 8)
-        with self.when(self.compare("ne", self.field("block", Block.REPORTED), 0)):
+        site = self.load("i64", self.offset(table, self.binary("mul", self.field("thread", ThreadField.POINT), 8)), 8)
+        with self.when(self.compare("ne", self.field("block", BlockField.REPORTED), 0)):
             self.reporter.log(self.binary("add", site, 1))
         self.do(f"ret {self.cast('zext', self._stop([site, *self.position()]), 'i64')}")
 
@@ -124,14 +124,14 @@ class ScheduledEmitter(CpuEmitter):
             place = self.offset(self.context["thread"], self._frame + attributes["offset"])
             self.store(self.operand(value), place, value.type.size)
         elif opcode is MARK_SPIN:
-            self.set_field(self.context["thread"], Thread.SPIN, attributes["spin"])
+            self.set_field(self.context["thread"], ThreadField.SPIN, attributes["spin"])
         elif opcode is LEAVE:
-            self.set_field(self.context["thread"], Thread.POINT, attributes["point"])
+            self.set_field(self.context["thread"], ThreadField.POINT, attributes["point"])
             self.do(f"ret i64 {attributes['reason']}")
         elif opcode is DISPATCH:
             start, *others = (self.labels[edge.target].name for edge in operation.edges)
             cases = " ".join(f"i64 {point}, label %{name}" for point, name in enumerate(others, 1))
-            self.do(f"switch {self.field('thread', Thread.POINT)}, label %{start} [{cases}]")
+            self.do(f"switch {self.field('thread', ThreadField.POINT)}, label %{start} [{cases}]")
         else:
             super().emit_operation(operation)
 

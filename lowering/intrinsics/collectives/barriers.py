@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.backends.cpu.records import USER_BARRIERS, Reason, Warp
+from bytewarp.lowering.backends.cpu.records import USER_BARRIERS, Reason, WarpField
 from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import example, immediate, is_none, weak_int
@@ -95,7 +95,7 @@ def _voting(name: str, instruction: str, type: Type, outcome: Any, doc: str) -> 
     def behaviour(barrier: Any, *rest: Any) -> Any:
         cpu.barrier(barrier, rest[0] if len(rest) == 2 else 0, rest[-1])
         warp = cpu.record("warp")
-        return outcome(warp[Warp.VOTES], warp[Warp.VOTERS])
+        return outcome(warp[WarpField.VOTES], warp[WarpField.VOTERS])
 
     rule.__name__, rule.__doc__ = name, doc
     bounds = {} if type is BOOL else {"bounds": (0, 1024)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.backends.cpu.records import Block, Reason, Thread
+from bytewarp.lowering.backends.cpu.records import BlockField, Reason, ThreadField
 from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import Int, choice, example, weak_int
@@ -48,13 +48,13 @@ def _register(name: str, register: str, bounds: tuple[int, int], behaviour: Any,
 
 def _size_on_cpu() -> Any:
     block = cpu.record("block")
-    return block[Block.CLUSTER_X] * block[Block.CLUSTER_Y] * block[Block.CLUSTER_Z]
+    return block[BlockField.CLUSTER_X] * block[BlockField.CLUSTER_Y] * block[BlockField.CLUSTER_Z]
 
 
 def _in_clusters(field: int) -> Any:
     def behaviour(axis: str) -> Any:
         block, number = cpu.record("block"), 0 if axis == "x" else 1 if axis == "y" else 2
-        return block[field + number] // block[Block.CLUSTER_X + number]
+        return block[field + number] // block[BlockField.CLUSTER_X + number]
 
     return behaviour
 
@@ -65,20 +65,20 @@ index = _register(
     "index",
     "clusterid.$axis",
     (0, 2**31 - 2),
-    _in_clusters(Block.X),
+    _in_clusters(BlockField.X),
     "Return the cluster's place along an axis of the grid.",
 )
 count = _register(
     "count",
     "nclusterid.$axis",
     (1, 2**31 - 1),
-    _in_clusters(Block.GRID_X),
+    _in_clusters(BlockField.GRID_X),
     "Return the number of clusters along an axis of the grid.",
 )
 
 
 def _arrive_on_cpu(order: str) -> None:
-    cpu.record("thread")[Thread.CLUSTER_ARRIVALS] += 1
+    cpu.record("thread")[ThreadField.CLUSTER_ARRIVALS] += 1
 
 
 @intrinsic(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.lowering.backends.cpu.records import Block, Thread
+from bytewarp.lowering.backends.cpu.records import BlockField, ThreadField
 from bytewarp.lowering.intrinsic import Effect, Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import example
@@ -44,11 +44,11 @@ def _sync_on_gpu() -> None:
 
 
 def _sync_on_cpu() -> None:
-    thread, first = cpu.record("thread"), cpu.view(cpu.record("block")[Block.FIRST], Block.WORDS, np.int64)
-    first[Block.GRID_ARRIVALS] += 1
-    thread[Thread.GRID_PHASE] += 1
-    everyone = thread[Thread.GRID_PHASE] * grid_dim.x * grid_dim.y * grid_dim.z * block_size()
-    cpu.wait_until(lambda: first[Block.GRID_ARRIVALS] >= everyone)
+    thread, first = cpu.record("thread"), cpu.view(cpu.record("block")[BlockField.FIRST], BlockField.WORDS, np.int64)
+    first[BlockField.GRID_ARRIVALS] += 1
+    thread[ThreadField.GRID_PHASE] += 1
+    everyone = thread[ThreadField.GRID_PHASE] * grid_dim.x * grid_dim.y * grid_dim.z * block_size()
+    cpu.wait_until(lambda: first[BlockField.GRID_ARRIVALS] >= everyone)
 
 
 @intrinsic(

@@ -10,7 +10,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
-from bytewarp.lowering.backends.cpu.records import Thread
+from bytewarp.lowering.backends.cpu.records import ThreadField
 from bytewarp.lowering.intrinsic import Effect, Expansion, Intrinsic, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import (
@@ -162,10 +162,12 @@ def _vote(name: str, outcome: Callable[[Any], Any], doc: str) -> Intrinsic:
 
 
 ballot = _vote(
-    "ballot", lambda met: met[Thread.BALLOT], "Return the lanes in which the predicate is true, as a uint32."
+    "ballot", lambda met: met[ThreadField.BALLOT], "Return the lanes in which the predicate is true, as a uint32."
 )
-any = _vote("any", lambda met: met[Thread.BALLOT] != 0, "Say whether the predicate is true in any lane.")
-all = _vote("all", lambda met: met[Thread.BALLOT] == met[Thread.GROUP], "Say whether it is true in every lane.")
+any = _vote("any", lambda met: met[ThreadField.BALLOT] != 0, "Say whether the predicate is true in any lane.")
+all = _vote(
+    "all", lambda met: met[ThreadField.BALLOT] == met[ThreadField.GROUP], "Say whether it is true in every lane."
+)
 
 
 def _match_on_gpu(emitter: Any, operation: Operation, bits: Operand, mask: Operand) -> Any:
@@ -174,7 +176,7 @@ def _match_on_gpu(emitter: Any, operation: Operation, bits: Operand, mask: Opera
 
 
 def _match_on_cpu(bits: Any, mask: Any) -> Any:
-    group, alike = cpu.meet(mask, bits)[Thread.GROUP], 0
+    group, alike = cpu.meet(mask, bits)[ThreadField.GROUP], 0
     for other in range(32):
         alike |= int(cpu.offered(other) == np.int64(bits)) << other
     return group & alike
@@ -212,7 +214,7 @@ def _redux_on_gpu(emitter: Any, operation: Operation, value: Operand, mask: Oper
 
 
 def _redux_on_cpu(value: Any, mask: Any, operator: str) -> Any:
-    others, result = cpu.meet(mask, value)[Thread.GROUP] ^ 1 << cpu.lane(), np.int64(value)
+    others, result = cpu.meet(mask, value)[ThreadField.GROUP] ^ 1 << cpu.lane(), np.int64(value)
     for other in range(32):
         if others >> other & 1:
             result = REDUCTIONS[operator](result, cpu.offered(other))
@@ -248,7 +250,7 @@ def _elect_on_gpu(emitter: Any, _: Operation, mask: Operand) -> Any:
     name="warp_elect",
     needs=lambda operation: Needs(90, 80) if operation.attributes["native"] else Needs(),
     nvptx=_elect_on_gpu,
-    cpu=Expansion(lambda mask, native: cpu.meet(mask)[Thread.GROUP] & (1 << cpu.lane()) - 1 == 0),
+    cpu=Expansion(lambda mask, native: cpu.meet(mask)[ThreadField.GROUP] & (1 << cpu.lane()) - 1 == 0),
     **_COLLECTIVE,
 )
 def elect(context: Context, mask: Any = ALL_LANES) -> Bool:
@@ -279,7 +281,7 @@ sync.example = example(lambda _: sync())
     effects=Effect.ORDER,
     convergent=True,
     nvptx="activemask.b32 $0;",
-    cpu=Expansion(lambda: cpu.meet(0)[Thread.GROUP]),
+    cpu=Expansion(lambda: cpu.meet(0)[ThreadField.GROUP]),
 )
 def active_mask(context: Context) -> Scalar:
     """Return the lanes that happen to run this line together with this one, as a uint32."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.backends.cpu.records import Block
+from bytewarp.lowering.backends.cpu.records import BlockField
 from bytewarp.lowering.intrinsic import Intrinsic, intrinsic
 from bytewarp.lowering.intrinsics.arguments import choice, example, is_none, weak_int, whole_number
 from bytewarp.lowering.llvm.builder import Operand
@@ -80,7 +80,7 @@ def dynamic_bytes(emitter: Any, _: Operation) -> Operand:
     bounds=(0, 1 << 18),
     traits={"scheduled"},
     nvptx=dynamic_bytes,
-    cpu=lambda emitter, _: emitter.field("block", Block.DYNAMIC_BYTES, I32),
+    cpu=lambda emitter, _: emitter.field("block", BlockField.DYNAMIC_BYTES, I32),
     example=example(lambda _: len(dynamic_shared(np.int32))),
 )
 def _dynamic_shared_bytes(context: Context) -> Abstract:

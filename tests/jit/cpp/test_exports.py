@@ -138,6 +138,43 @@ def test_a_program_built_by_nvcc_launches_an_exported_kernel(tmp_path, target):
         assert "CUDA_ERROR_ASSERT" in failure and "exported.py" in failure and "IndexError" in failure
 
 
+@needs_nvcc
+def test_the_launcher_refuses_overlapping_and_oversized_arrays(tmp_path):
+    @bw.kernel
+    def copy(x, y):
+        y[bw.global_id()] = x[bw.global_id()]
+
+    cpp.export_kernel(copy, *[bw.argument_type("float32[:]")] * 2).write(tmp_path)
+    (tmp_path / "cuda.h").write_text("""
+        typedef int CUresult, CUfunction, CUstream;
+        enum { CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE };
+        #define cuFuncSetAttribute(...) 0
+        #define cuLaunchKernel(...) 0""")
+    (tmp_path / "main.cpp").write_text("""
+        #include <stdio.h>
+        #include "copy.h"
+        alignas(16) float a[64];
+        int main() {
+            unsigned one[] = {1, 1, 1};
+            copy_parameters cases[] = {
+                {a, 8, 1, a + 8, 8, 1}, {a, 8, 8, a + 4, 8, 8}, {a, 0, 1, a, 8, 1},
+                {a, 9, 1, a + 8, 8, 1}, {a, 8, 4, a, 8, 4}, {a + 8, 8, -1, a + 4, 4, 1}, {a, 1 << 30, 4, a + 4, 1, 4}};
+            for (auto& p : cases) printf("%d", copy_launch(0, one, one, 0, 0, &p));
+        }""")
+    execute(tmp_path, "g++", "-I.", "main.cpp", "-o", "program")
+    assert execute(tmp_path, tmp_path / "program") == "0001111"
+
+
+def test_an_exported_function_keeps_its_shared_memory_between_calls():
+    def exchange(value: np.int32) -> np.int32:
+        slot = bw.shared(1, np.int32)
+        old, slot[0] = slot[0], value
+        return old
+
+    inputs = inputs_of(cpp.export_function(exchange), "__global__ void k(int* x) { if (*x) *x = exchange(x[1]); }")
+    assert "bar.sync" not in toolkit.link_to_ptx(inputs, "sm_90")
+
+
 def _driver_folder():
     """The linker does not search wherever the loader finds the driver."""
     bw.gpus()
