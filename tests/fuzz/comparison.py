@@ -77,7 +77,7 @@ def _compare(program, random, options):
     n = int(random.choice([3, -5, 64, 2**31 - 1, -(2**33), 3037000500]))
     inputs = (n, float(random.choice([0.3, -1.75, 1e20])), *(values(dtype, random) for dtype in program.dtypes))
     expected, must_answer, may_raise, must_raise = _run_in_python(program, inputs)
-    if not must_answer and not may_raise:
+    if not (must_answer or may_raise or must_raise):
         return 0
     kernel = bw.kernel(define(source(program), local=bw.local)["kernel"], **options)
 
@@ -97,6 +97,8 @@ def _compare(program, random, options):
         # A constant that does not fit is refused even on a path that these inputs do not take.
         if re.search(r"does not fit|cannot convert float|too large for a float", error.cause):
             return 0
+        if may_raise and "cannot choose among" in error.cause:  # One of the items is a constant beyond 64 bits.
+            return 0
         raise
     for i in may_raise[:SINGLE_LAUNCHES]:
         with contextlib.suppress(bw.KernelError):
@@ -107,7 +109,7 @@ def _compare(program, random, options):
         except bw.KernelError:
             continue
         raise AssertionError(f"thread {i} does not raise, for {_read_by(i, inputs)}")
-    return len(must_answer) + len(may_raise[:SINGLE_LAUNCHES])
+    return len(must_answer) + len(may_raise[:SINGLE_LAUNCHES]) + len(must_raise[:SINGLE_LAUNCHES])
 
 
 def _run_in_python(program, inputs):
