@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
@@ -112,59 +113,99 @@ class _Trial:
     def error(self) -> CompileError | None:
         return first_error(self.findings)
 
+    def is_speculable(self, cheap: bool = False) -> bool:
+        """Say whether it may run where its case does not hold. Integer arithmetic may be checked for overflow."""
+        if self.blocks or self.findings or self.result is None or number_type(self.result) is None:
+            return False
+        return all(
+            operation.opcode.effects is Effect.NONE
+            and not any(result.type.is_integer for result in operation.results)
+            and not (cheap and operation.opcode in (ops.DIVIDE, ops.MATH))
+            for operation in self.entry.operations
+        )
+
+
+class _Outcome(NamedTuple):
+    """The result of a case that needs no branch."""
+
+    result: Abstract
+    is_promoted: bool
+    """The result of the promoted code is this one, converted."""
+
 
 class _Split:
+    """One operation on `Mixed` operands. The `shared` trial is that of their promoted values."""
+
     def __init__(self, tracer: Interpreter, values: Sequence[Abstract], mixed: list[Mixed], work: Work) -> None:
         self._tracer, self._values, self._mixed, self._work = tracer, values, mixed, work
         self._of_numbers = not any(None in each.tag for each in mixed)
         self._value_numbers: dict[Hashable, int] = {}
 
     def run(self) -> Abstract:
-        tracer = self._tracer
-        promotable = all(number_type(each.promoted) for each in self._mixed)
-        shared = self._trial(lambda: self._apply(each.promoted for each in self._mixed)) if promotable else None
+        promoted = [each.promoted for each in self._mixed]
+        shared = self._trial(lambda: self._apply(promoted)) if all(map(number_type, promoted)) else None
         if shared and self._has_collective(shared):
-            return self._without_branches()
+            return self._unified()
         if math.prod(len(each.tag) for each in self._mixed) > limits.CASES:
             raise CompileError("these values may have too many combinations of types", "cast each to one type")
-        own: dict[Codes, _Trial] = {}
-        results: dict[Codes, tuple[Abstract, bool]] = {}
+        branches: dict[Codes, _Trial] = {}
+        outcomes: dict[Codes, _Outcome] = {}
         for codes in itertools.product(*(range(len(each.tag)) for each in self._mixed)):
             cases = [each.cases[code] for each, code in zip(self._mixed, codes, strict=True)]
-            is_promoted = shared and all(
-                number_type(each.promoted) == number_type(case) and not isinstance(case, Static)
-                for each, case in zip(self._mixed, cases, strict=True)
-            )
-            trial = shared if shared and is_promoted else self._trial(functools.partial(self._apply, cases))
+            if shared and flatten(cases, {}) == flatten(promoted, {}):
+                trial = shared
+            else:
+                trial = self._trial(functools.partial(self._apply, cases))
+                if self._has_collective(trial):
+                    return self._unified()
             if isinstance(trial.error, NeedsConstant) or (trial.error and not self._of_numbers):
                 return self._apply(cases)  # Reports the error.
-            if trial is not shared and self._has_collective(trial):
-                return self._without_branches()
-            if shared and (result := self._shared_result(shared, trial, cases)):
-                results[codes] = result
+            if shared and (outcome := self._outcome(shared, trial, cases)):
+                outcomes[codes] = outcome
+            elif shared and trial.result and shared.is_speculable() and trial.is_speculable(cheap=True):
+                self._adopt(trial)
+                outcomes[codes] = _Outcome(trial.result, False)
             else:
-                own[codes] = trial
-        if not results and all(trial.error for trial in own.values()):
+                branches[codes] = trial
+        if not outcomes and all(trial.error for trial in branches.values()):
             return self._apply(cases)
-        heap, ends = tracer.heap, []
-        for place, (codes, trial) in enumerate(own.items(), 1):
+        return self._emit(branches, shared, outcomes)
+
+    def _emit(self, branches: dict[Codes, _Trial], shared: _Trial | None, outcomes: dict[Codes, _Outcome]) -> Abstract:
+        """Branch to each case that has code of its own, leave the rest to the shared code, and join the results."""
+        tracer, heap = self._tracer, self._tracer.heap
+        objects, ends = Tuple(map(Reference, heap)), []
+
+        def end(trial: _Trial, result: Abstract) -> None:
+            ends.append(Path(tracer.block, {SHARED: objects, RESULT: result}, trial.heap, {}, tracer.location))
+
+        for place, (codes, trial) in enumerate(branches.items(), 1):
             otherwise = tracer.block
-            if results or place < len(own):
+            if outcomes or place < len(branches):
                 tracer.block, otherwise = tracer.frame.fork(self._holds(codes)), tracer.block
-            if self._adopt(trial) and trial.result:
-                ends.append((tracer.block, trial.result, trial.heap))
+            if trial.error:  # Python, too, raises only where this case holds.
+                tracer.check(conversion.NEVER, TypeError, messages.escaped(trial.error.cause))
+                tracer.emit(ops.EXIT)
+            else:
+                self._adopt(trial)
+                if trial.result:
+                    end(trial, trial.result)
             tracer.block = otherwise
-        if shared and results:
+        if shared and shared.result and outcomes:
             self._adopt(shared)
-            result_of_all = self._selected(shared, results)
-            ends.append((tracer.block, result_of_all, shared.heap))
-        return self._join(heap, ends)
+            end(shared, self._selected(shared.result, outcomes))
+        if not ends:
+            raise Unreachable
+        joined = join(tracer, tracer.frame.function, ends)
+        heap.update(joined.heap)
+        tracer.block, tracer.heap = joined.block, heap
+        return joined.registers[RESULT]
 
     def _apply(self, cases: Iterable[Abstract]) -> Abstract:
         replacements = dict(zip(self._mixed, cases, strict=True))
         return self._work(*[_replaced(value, replacements) for value in self._values])
 
-    def _without_branches(self) -> Abstract:
+    def _unified(self) -> Abstract:
         """Threads that hold different cases must still meet at the same collective, so it gets one type."""
         if not self._of_numbers:
             raise NeedsConstant(
@@ -191,38 +232,22 @@ class _Split:
             tracer.block, tracer.heap, tracer.findings, tracer.location = saved
         return trial
 
-    def _adopt(self, trial: _Trial) -> bool:
-        """Continue the current block with a trial's code, and say whether it goes on after that."""
+    def _adopt(self, trial: _Trial) -> None:
+        """Continue the current block with a trial's code."""
         tracer = self._tracer
-        if trial.error:  # Python, too, raises only where this case holds.
-            tracer.check(conversion.NEVER, TypeError, messages.escaped(trial.error.cause))
-            tracer.emit(ops.EXIT)
-            return False
         tracer.block.operations += trial.entry.operations
         tracer.frame.function.blocks += trial.blocks
         tracer.findings += trial.findings
         if trial.last and trial.last is not trial.entry:
             tracer.block = trial.last
-        return True
-
-    def _join(self, heap: Heap, ends: list[tuple[Block, Abstract, Heap]]) -> Abstract:
-        tracer = self._tracer
-        if not ends:
-            raise Unreachable
-        objects = Tuple(map(Reference, heap))
-        paths = [Path(block, {SHARED: objects, RESULT: it}, after, {}, tracer.location) for block, it, after in ends]
-        joined = join(tracer, tracer.frame.function, paths)
-        heap.update(joined.heap)
-        tracer.block, tracer.heap = joined.block, heap
-        return joined.registers[RESULT]
 
     def _holds(self, codes: Codes) -> Value:
-        tracer, condition = self._tracer, conversion.ALWAYS
+        tracer = self._tracer
         tests = [
             tracer.compute(ops.EQUAL, each.code, Constant(each.code.type, code))
             for each, code in zip(self._mixed, codes, strict=True)
         ]
-        return functools.reduce(functools.partial(conversion.conjunction, tracer), tests, condition)
+        return functools.reduce(functools.partial(conversion.conjunction, tracer), tests)
 
     def _has_collective(self, trial: _Trial) -> bool:
         blocks, seen = [trial.entry, *trial.blocks], set()
@@ -236,12 +261,12 @@ class _Split:
                     blocks += self._tracer.functions[callee].blocks
         return False
 
-    def _shared_result(self, shared: _Trial, trial: _Trial, cases: list[Abstract]) -> tuple[Abstract, bool] | None:
-        """Return a case's result if the promoted code can serve it, and whether that code computes its value."""
+    def _outcome(self, shared: _Trial, trial: _Trial, cases: list[Abstract]) -> _Outcome | None:
+        """Return a case's result if the shared code can serve it."""
         if shared.result is None or shared.error or trial.result is None or trial.error:
             return None
         if trial is shared:
-            return shared.result, True
+            return _Outcome(shared.result, True)
         pairs = list(zip(self._mixed, cases, strict=True))
         promoted = self._trial(lambda: self._apply([self._cast(case, each.promoted) for each, case in pairs]))
         if promoted.result is None or promoted.error or promoted.blocks or trial.blocks:
@@ -252,13 +277,14 @@ class _Split:
         if effects != promoted_effects or promoted_number != number_type(shared.result):
             return None
         if result == promoted_result:
-            return shared.result, True
+            return _Outcome(shared.result, True)
         if number is None or promoted_number is None or number.complex != promoted_number.complex:
             return None
         if isinstance(trial.result, Static):
-            return trial.result, self._fingerprint(trial, self._cast(trial.result, shared.result))[1] == promoted_result
+            converted = self._cast(trial.result, shared.result)
+            return _Outcome(trial.result, self._fingerprint(trial, converted)[1] == promoted_result)
         if self._fingerprint(trial, with_weakness(trial.result, promoted_number.weak))[1] == promoted_result:
-            return with_weakness(shared.result, number.weak), True
+            return _Outcome(with_weakness(shared.result, number.weak), True)
         return None
 
     def _cast(self, value: Abstract, model: Abstract) -> Abstract:
@@ -291,19 +317,18 @@ class _Split:
         flat = flatten([result], trial.heap)
         return effects, (flat.shape, *map(number, flat.leaves))
 
-    def _selected(self, shared: _Trial, results: dict[Codes, tuple[Abstract, bool]]) -> Abstract:
-        """Return the result of the promoted code, with the type that each case gives it."""
-        computed = shared.result
-        assert computed is not None
-        others = {codes: value for codes, (value, _) in results.items() if value is not computed}
+    def _selected(self, computed: Abstract, outcomes: dict[Codes, _Outcome]) -> Abstract:
+        """Return the result of the case that holds, given the one that the shared code has computed."""
+        others = {codes: outcome.result for codes, outcome in outcomes.items() if outcome.result is not computed}
         if not others:
             return computed
-        last = computed if len(others) < len(results) else others.popitem()[1]
+        last = computed if len(others) < len(outcomes) else others.popitem()[1]
         result = select(self._tracer, list(map(self._holds, others)), [*others.values(), last])
-        bits = result.promoted if isinstance(result, Mixed) else result
-        number, own = number_type(bits), number_type(computed)
-        is_computed = all(same for _, same in results.values()) and not isinstance(computed, Static)
-        if not (number and own and is_computed and number.dtype == own.dtype) or isinstance(bits, Static):
+        promoted = result.promoted if isinstance(result, Mixed) else result
+        wanted, given = number_type(promoted), number_type(computed)
+        if isinstance(promoted, Static) or isinstance(computed, Static) or not (wanted and given):
             return result
-        bits = with_weakness(computed, number.weak)  # It needs no selection, so the codes may go unused.
-        return result.with_item(1, bits) if isinstance(result, Mixed) else bits
+        if wanted.dtype != given.dtype or not all(outcome.is_promoted for outcome in outcomes.values()):
+            return result
+        promoted = with_weakness(computed, wanted.weak)  # It needs no selection, so the codes may go unused.
+        return result.with_item(1, promoted) if isinstance(result, Mixed) else promoted

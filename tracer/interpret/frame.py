@@ -24,6 +24,7 @@ _GENERIC_MODULES = {
     "bytewarp.tracer.library.container_members",
     "bytewarp.tracer.library.iterables",
     "bytewarp.tracer.library.summation",
+    "bytewarp.tracer.semantics.attributes",
     "bytewarp.tracer.semantics.containers",
 }
 """Internal code that passes the user's values on, as `sum` and `sorted` do, and so must keep their types."""

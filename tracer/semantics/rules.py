@@ -49,7 +49,6 @@ class Rules:
     """Any float product may be fused with a sum, as under `fastmath`."""
     checks_integers = True
     """An int that outgrows 64 bits fails, as does a number that does not fit the integer type that it is stored in."""
-    types_own_code = True
     unifies = False
     """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
 

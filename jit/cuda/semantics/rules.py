@@ -31,7 +31,6 @@ class NumbaRules(Dialect):
     checks_unassigned = False
     contracts = True
     checks_integers = False
-    types_own_code = False
     unifies = True
 
     def __repr__(self) -> str:
