@@ -28,7 +28,8 @@ def are_identical(context: Context, left: Abstract, right: Abstract) -> bool | N
     if isinstance(left, Static) and isinstance(right, Static):
         return left.value is right.value
     numbers = [number_type(left), number_type(right)]
-    if any(number is not None and not number.type.is_float for number in numbers):
+    known = {number for number in numbers if number is not None}
+    if len(known) > 1 or any(not number.type.is_float for number in known):
         return False
     return False if _is_new(context, left) and _is_new(context, right) else None
 
@@ -46,7 +47,7 @@ def same_item(left: Any, right: Any, identical: bool | None) -> bool:
     """Device Python: `left is right or left == right`."""
     if identical or left == right:
         return True
-    if identical is None and isinstance(left, (float, complex, np.generic)) and type(left) is type(right):
-        if left != left and right != right:
+    if identical is None and isinstance(left, (float, complex, np.generic)):
+        if left != left and isinstance(right, (float, complex, np.generic)) and right != right:
             raise ValueError("a container holds a nan, and a kernel cannot tell if it is the same object as this nan")
     return False
