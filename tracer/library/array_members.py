@@ -151,14 +151,33 @@ def _reshape(self: Any, *shape: Any) -> Any:
 
 
 def _strides_for(view: Any, extents: tuple[int, ...]) -> list[int]:
-    """Lay new axes over a view whose elements are evenly spaced."""
+    """Lay new axes over a view. Most are evenly spaced, which takes no division."""
     step, covered, even = 1, 1, True
     for extent, stride in zip(view.shape[::-1], strides_of(view)[::-1]):  # noqa: B905
         step = stride if covered == 1 else step
         even &= (extent == 1) | (stride == step * covered)
         covered *= extent
-    _require(even | (covered == 0), f"cannot reshape a view of shape {view.shape} whose rows are not evenly spaced")
-    return [step * math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    weights = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    even |= covered == 0
+    if len(extents) > 1 and not even:
+        strides, even = _uneven_strides(view, weights)
+    else:
+        strides = [step * weight for weight in weights]
+    _require(even, f"cannot reshape a view of shape {view.shape} without a copy: its rows are not evenly spaced")
+    return strides
+
+
+def _uneven_strides(view: Any, weights: list[int]) -> tuple[list[int], bool]:
+    """Return the stride of each new axis, given the elements that its step passes, and whether none spans a gap."""
+    strides, covered, expected, fits = [0] * len(weights), 1, 0, True
+    for extent, stride in zip(view.shape[::-1], strides_of(view)[::-1]):  # noqa: B905
+        if extent > 1 and (covered == 1 or stride != expected):  # An evenly spaced run of axes starts here.
+            fits &= covered in weights
+            for axis, weight in enumerate(weights):
+                strides[axis] = stride * (weight // covered) if weight >= covered else strides[axis]
+        expected = stride * extent if extent > 1 else expected
+        covered *= extent
+    return strides, fits
 
 
 @implements(getattr(np, "ravel", None))

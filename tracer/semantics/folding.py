@@ -33,6 +33,7 @@ _IMMUTABLE = (
     *(type(None), int, float, complex, str, bytes, frozenset, type, enum.Enum, EllipsisType, UnionType),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
+_PLAIN_HASHES: tuple[Any, ...] = (object.__hash__, tuple.__hash__, None)
 _HOOK = re.compile(r"_missing_|__(?!init__|new__|new_member__)\w+__").fullmatch
 _BUILTINS = "ascii bin chr format frozenset hex oct ord repr set sorted str".split()
 _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".split()
@@ -124,7 +125,7 @@ def _nested(value: Any) -> Iterator[Any]:
 
 def watch_keys(context: Context, keys: Any) -> bool:
     """Guard the instances in `keys` that hash by content, as a frozen dataclass does. Say whether there are any."""
-    hashed = (it for it in _nested(keys) if type(it).__hash__ not in (object.__hash__, tuple.__hash__, None))
+    hashed = (it for it in _nested(keys) if type(it).__hash__ not in _PLAIN_HASHES)
     found = [key for key in hashed if not is_immutable(key)]
     for key in found:
         context.reads.watch_key(key)

@@ -202,6 +202,8 @@ def _is_mirror(target: Any, source: Any) -> Any:
 
 def _put(target: Any, index: Any, value: Any, combine: Any, casts: bool = True) -> None:
     """Write one element. One that comes from an array is cast, and so wraps where a lone number must fit."""
+    if combine is not None and target.dtype.kind in "biu" and isinstance(value, (float, np.floating)):
+        raise TypeError(f"an array of {target.dtype} cannot be updated in place by a float")
     value = value if combine is None else combine(target[index], value)
     wraps = (casts or combine is not None) and target.dtype.kind == "i"
     target[index] = target.dtype.type(value) if wraps else value

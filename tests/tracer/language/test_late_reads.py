@@ -60,6 +60,7 @@ def test_the_compensated_sum_of_newer_pythons():
         "m[:] = (m[1], m[0])",
         "m[0, :3] = m[0, ::2]",
         "m[0, ::-2] = m[0, 2::-1]",
+        "m[:, :4].reshape(2, 2, 1, 2)[1, 1] += m.T.reshape(3, 2, 2)[1, 1, 0] + m[::-1, :3].reshape(2, -1)[1, 2]",
         "m.T[1:] = m.T[:-1]",
         "m.view(np.int32)[0, :6] = m[0]",
         "r = m[:, 1].ravel(); r[0] = 7; m[1, 1] = 5; m[0, 0] = r[0] + r[1]",
@@ -73,6 +74,10 @@ def test_assignment_between_views_of_one_array(text):
 def test_what_would_need_a_temporary_fails():
     fails(statement("m[:, 1:] += (m[1, :-1], m[0, :-1])"), M.copy(), match="needs a temporary")
     fails(statement("m[::2].ravel()[0] = 1"), np.zeros(400), match="ravel.. would copy")
+
+
+def test_floats_cannot_update_integers_in_place():
+    fails(statement("m[0, :2] += (1.5, 2)"), M.copy(), match="in place by a float")
 
 
 def test_compacting_a_long_array_takes_linear_time():
