@@ -13,9 +13,10 @@ from __future__ import annotations
 
 import enum
 import struct
+from typing import Any
 
 HEADER = struct.Struct("=2q")
-"""The number of registers that have a first value, and of temporaries, which are the registers below 0."""
+"""The bytes of the registers that have a first value, and of the temporaries, which are the registers below 0."""
 STEP = struct.Struct("=8h")
 """The operation, then the registers `target`, `a`, `b`, `c`, `d` and `function`, then padding."""
 FRAME_ALIGNMENT = 64
@@ -60,10 +61,16 @@ class Operation(enum.IntEnum):
     """target = b(the `WIDE_ARGUMENTS` words at a)"""
     SKIP = 16
     """If a == b, skip as many steps as the field `target` says."""
-    FINISH = 17
-    """If the low 32 bits of a are 0, return the object b."""
-    RETURN = 18
-    """Return a: a new reference, or NULL with an exception set."""
+    RETURN = 17
+    """If b is 0, return a: a new reference, or NULL with an exception set."""
+
+
+_MISSES_IF = {Operation.EQUAL: "!=", Operation.DIFFERENT: "==", Operation.LESS: ">=", Operation.AT_MOST: ">"}
+_CHECKED = {
+    Operation.ADD: "sadd_with_overflow",
+    Operation.SUBTRACT: "ssub_with_overflow",
+    Operation.MULTIPLY: "smul_with_overflow",
+}
 
 
 class Register(enum.IntEnum):
@@ -90,275 +97,182 @@ class Context(enum.IntEnum):
     PyLong_AsLongLong = 8
 
 
-def _load(name: str, base: str, index: int | str, kind: str = "ptr", unit: str = "i64") -> str:
-    return f"%{name}.at = getelementptr {unit}, ptr %{base}, i64 {index}\n  %{name} = load {kind}, ptr %{name}.at"
+class _Function:
+    """Builds a function in which every value is a 64-bit word. Python ints stand for constants."""
+
+    def __init__(self, module: Any, name: str, count: int) -> None:
+        from llvmlite import ir
+
+        self.word, self.short, self._signature = ir.IntType(64), ir.IntType(16), ir.FunctionType
+        self.function = ir.Function(module, ir.FunctionType(self.word, [self.word] * count), name)
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+
+    def __call__(self, instruction: str, *operands: Any) -> Any:
+        return getattr(self.builder, instruction)(*(self.word(it) if isinstance(it, int) else it for it in operands))
+
+    def at(self, address: Any, offset: Any = 0) -> Any:
+        return self("inttoptr", self("add", address, offset), self.word.as_pointer())
+
+    def load(self, address: Any, offset: Any = 0) -> Any:
+        return self.builder.load(self.at(address, offset), align=1)
+
+    def store(self, value: Any, address: Any, offset: Any = 0) -> None:
+        self("store", value, self.at(address, offset)).align = 1
+
+    def call(self, address: Any, *arguments: Any) -> Any:
+        callee = self("inttoptr", address, self._signature(self.word, [self.word] * len(arguments)).as_pointer())
+        return self.builder.call(callee, arguments)
+
+    def api(self, context: Any, function: Context, *arguments: Any) -> Any:
+        return self.call(self.load(context, 8 * function), *arguments)
+
+    def when(self, left: Any, comparison: str, right: Any) -> Any:
+        return self.builder.if_then(self("icmp_signed", comparison, left, right))
+
+    def variable(self, first: Any) -> Any:
+        self("store", first, variable := self.builder.alloca(self.word))
+        return variable
+
+    def label(self) -> Any:
+        """Continue in a new block, to which later code can jump back."""
+        self("branch", block := self.function.append_basic_block())
+        self.builder.position_at_end(block)
+        return block
 
 
-def _field(name: str, position: int) -> str:
-    return f"{_load(f'{name}.short', 'step', position, 'i16', 'i16')}\n  %{name}.field = sext i16 %{name}.short to i64"
+def _build_entry(f: _Function, run: Any) -> None:
+    """Build the function that Python calls, which tries each plan with `run`."""
+    holder, *call = f.function.args
+    context, plans, fallback = (f.load(f.load(holder, _LIST_OFFSET), 8 * item) for item in range(3))
+    context = f("add", context, BYTES_OFFSET)
+    state = f.load(context, 8 * Context.STATE)
+    index = f.variable(first := f.load(state, 8))
+    f.api(context, Context.Py_IncRef, plans)
+    attempt = f.label()
+    plan = f("add", f.load(f("add", plans, TUPLE_OFFSET), f("mul", f("load", index), 8)), BYTES_OFFSET)
+    with f.when(result := f("call", run, [plan, context, *call]), "!=", plan):
+        f.store(f("add", f.load(state), 1), state)
+        f.store(f("load", index), state, 8)
+        f.api(context, Context.Py_DecRef, plans)
+        f("ret", result)
+    with f.when(f.api(context, Context.PyErr_Occurred), "!=", 0):
+        ordinary = f.api(context, Context.PyErr_ExceptionMatches, f.load(context, 8 * Context.EXCEPTION))
+        with f.when(f("and_", ordinary, 1), "==", 0):  # Such as KeyboardInterrupt.
+            f.api(context, Context.Py_DecRef, plans)
+            f("ret", 0)
+        f.api(context, Context.PyErr_Clear)
+    f("store", following := f("urem", f("add", f("load", index), 1), f.load(plans, SIZE_OFFSET)), index)
+    with f.when(following, "!=", first):
+        f("branch", attempt)
+    f.api(context, Context.Py_DecRef, plans)
+    f("ret", f.api(context, Context.PyObject_Vectorcall, fallback, *call))
 
 
-def _operand(name: str, position: int) -> str:
-    return f"{_field(name, position)}\n  {_load(name, 'frame', f'%{name}.field', 'i64')}"
-
-
-def _set(register: Register, value: str) -> str:
-    return f"%{register.name} = getelementptr i64, ptr %frame, i64 {register}\n  store {value}, ptr %{register.name}"
-
-
-def _result(value: str) -> str:
-    return f"store i64 %{value}, ptr %target\n  br label %next"
-
-
-def _guard(operation: Operation, comparison: str) -> str:
-    name = operation.name
-    return (
-        f"{name}:\n  %{name}.holds = icmp {comparison} i64 %a, %b\n  br i1 %{name}.holds, label %next, label %release"
+def _build_interpreter(f: _Function) -> None:
+    """Build the function that runs one plan. It returns the plan's own address for a miss."""
+    plan, context, *call = f.function.args
+    size, temporaries, values = f.load(plan), f.load(plan, 8), f("add", plan, HEADER.size)
+    step, answer, copied, held = (f.variable(first) for first in (f("add", values, size), plan, 0, 0))
+    objects, registers = (
+        f.builder.alloca(f.word, f("lshr", it, 3)) for it in (temporaries, f("add", temporaries, size))
     )
+    registers.align = FRAME_ALIGNMENT
+    objects, frame = f("ptrtoint", objects, f.word), f("add", f("ptrtoint", registers, f.word), temporaries)
+    copy = f.label()
+    source, destination = (f("add", base, f("load", copied)) for base in (values, frame))
+    for offset in range(0, FRAME_ALIGNMENT, 8):
+        f.store(f.load(source, offset), destination, offset)
+    f("store", f("add", f("load", copied), FRAME_ALIGNMENT), copied)
+    with f.when(f("load", copied), "<", size):
+        f("branch", copy)
+    for register, value in zip(Register, (frame, *call), strict=True):
+        f.store(value, frame, 8 * register)
+
+    decode, release, current = f.label(), f.function.append_basic_block(), f("load", step)
+    f("store", f("add", current, STEP.size), step)
+
+    def field(position: int) -> Any:
+        return f("sext", f("load", f("inttoptr", f("add", current, 2 * position), f.short.as_pointer())), f.word)
+
+    def operand(position: int) -> Any:
+        return f.load(frame, f("mul", field(position), 8))
+
+    def end_if(left: Any, comparison: str, right: Any, result: Any = plan) -> None:
+        with f.when(left, comparison, right):
+            f("store", result, answer)
+            f("branch", release)
+
+    a, b = operand(2), operand(3)
+    switch = f.builder.switch(field(0), release)
+    for operation in Operation:
+        switch.add_case(f.word(operation.value), block := f.function.append_basic_block())
+        f.builder.position_at_end(block)
+        result = None
+        match operation:
+            case _ if operation in _MISSES_IF:
+                end_if(a, _MISSES_IF[operation], b)
+            case _ if operation in _CHECKED:
+                pair = f(_CHECKED[operation], a, b)
+                end_if(f("zext", f.builder.extract_value(pair, 1), f.word), "!=", 0)
+                result = f.builder.extract_value(pair, 0)
+            case Operation.AND | Operation.SHIFT:
+                result = f("and_" if operation is Operation.AND else "ashr", a, b)
+            case Operation.DIVIDE:
+                result = f("add", f("sdiv", a, b), f("ashr", f("srem", a, b), 63))
+            case Operation.LOAD:
+                result = f.load(a, b)
+            case Operation.STORE:
+                old = f.load(frame, offset := operand(4))
+                f.store(f("xor", old, f("and_", f("xor", old, a), b)), frame, offset)
+            case Operation.UNBOX:
+                with f.when(result := f.api(context, Context.PyLong_AsLongLong, a), "==", -1):
+                    end_if(f.api(context, Context.PyErr_Occurred), "!=", 0)
+            case Operation.CALL:
+                result = f.call(operand(6), a, b, operand(4), operand(5))
+            case Operation.OBJECT:
+                end_if(result := f.call(operand(6), a, b, operand(4), operand(5)), "==", 0)
+                f.store(result, objects, f("load", held))
+                f("store", f("add", f("load", held), 8), held)
+            case Operation.CALL_WIDE:
+                result = f.call(b, *(f.load(a, 8 * index) for index in range(WIDE_ARGUMENTS)))
+            case Operation.SKIP:
+                with f.when(a, "==", b):
+                    f("store", f("add", f("load", step), f("mul", field(1), STEP.size)), step)
+            case Operation.RETURN:
+                end_if(b, "==", 0, a)
+        if result is not None:
+            f.store(result, frame, f("mul", field(1), 8))
+        f("branch", decode)
+
+    f.builder.position_at_end(release)
+    with f.when(f("load", held), "!=", 0):
+        f("store", last := f("sub", f("load", held), 8), held)
+        f.api(context, Context.Py_DecRef, f.load(objects, last))
+        f("branch", release)
+    f("ret", f("load", answer))
 
 
-def _checked(operation: Operation, intrinsic: str) -> str:
-    name = operation.name
-    return f"""{name}:
-  %{name}.pair = call {{i64, i1}} @llvm.{intrinsic}.with.overflow.i64(i64 %a, i64 %b)
-  %{name}.value = extractvalue {{i64, i1}} %{name}.pair, 0
-  %{name}.overflow = extractvalue {{i64, i1}} %{name}.pair, 1
-  store i64 %{name}.value, ptr %target
-  br i1 %{name}.overflow, label %release, label %next"""
-
-
-def _entry() -> str:
-    return f"""
-define ptr @launch(ptr %self, ptr %arguments, i64 %count, ptr %keywords) nounwind {{
-entry:
-  {_load("items", "self", _LIST_OFFSET, unit="i8")}
-  {_load("context.object", "items", 0)}
-  {_load("plans", "items", 1)}
-  {_load("fallback", "items", 2)}
-  {_load("size", "plans", SIZE_OFFSET, "i64", "i8")}
-  %context = getelementptr i8, ptr %context.object, i64 {BYTES_OFFSET}
-  %plans.items = getelementptr i8, ptr %plans, i64 {TUPLE_OFFSET}
-  {_load("state", "context", Context.STATE)}
-  {_load("first", "state", 1, "i64")}
-  {_load("retain", "context", Context.Py_IncRef)}
-  {_load("release", "context", Context.Py_DecRef)}
-  call void %retain(ptr %plans)
-  br label %try
-try:
-  %index = phi i64 [%first, %entry], [%index.next, %next]
-  {_load("plan.object", "plans.items", "%index")}
-  %plan = getelementptr i8, ptr %plan.object, i64 {BYTES_OFFSET}
-  %result = call ptr @run(ptr %plan, ptr %context, ptr %arguments, i64 %count, ptr %keywords)
-  %missed = icmp eq ptr %result, %plan
-  br i1 %missed, label %miss, label %hit
-hit:
-  %hits = load i64, ptr %state
-  %hits.next = add i64 %hits, 1
-  store i64 %hits.next, ptr %state
-  store i64 %index, ptr %first.at
-  call void %release(ptr %plans)
-  ret ptr %result
-miss:
-  {_load("occurred", "context", Context.PyErr_Occurred)}
-  %error = call ptr %occurred()
-  %quiet = icmp eq ptr %error, null
-  br i1 %quiet, label %next, label %sort
-sort:
-  {_load("matches", "context", Context.PyErr_ExceptionMatches)}
-  {_load("exception", "context", Context.EXCEPTION)}
-  %ordinary = call i32 %matches(ptr %exception)
-  %interrupt = icmp eq i32 %ordinary, 0
-  br i1 %interrupt, label %raise, label %forget
-raise:
-  call void %release(ptr %plans)
-  ret ptr null
-forget:
-  {_load("clear", "context", Context.PyErr_Clear)}
-  call void %clear()
-  br label %next
-next:
-  %following = add i64 %index, 1
-  %wraps = icmp eq i64 %following, %size
-  %index.next = select i1 %wraps, i64 0, i64 %following
-  %tried = icmp eq i64 %index.next, %first
-  br i1 %tried, label %general, label %try
-general:
-  call void %release(ptr %plans)
-  {_load("vectorcall", "context", Context.PyObject_Vectorcall)}
-  %answer = call ptr %vectorcall(ptr %fallback, ptr %arguments, i64 %count, ptr %keywords)
-  ret ptr %answer
-}}"""
-
-
-def _interpreter() -> str:
-    """Return the function that runs one plan. It returns `plan` itself for a miss."""
-    cases = " ".join(f"i64 {operation.value}, label %{operation.name}" for operation in Operation)
-    wide = range(WIDE_ARGUMENTS)
-    load_wide = "\n  ".join(_load(f"wide.{at}", "words", at, "i64") for at in wide)
-    return f"""
-define internal ptr @run(ptr %plan, ptr %context, ptr %arguments, i64 %count, ptr %keywords)
-    nounwind noinline "no-jump-tables"="true" "no-builtins" {{
-entry:
-  %held = alloca i64
-  store i64 0, ptr %held
-  %answer = alloca ptr
-  store ptr %plan, ptr %answer
-  {_load("size", "plan", 0, "i64")}
-  {_load("temporaries", "plan", 1, "i64")}
-  %values = getelementptr i8, ptr %plan, i64 {HEADER.size}
-  %first = getelementptr i64, ptr %values, i64 %size
-  %total = add i64 %size, %temporaries
-  %registers = alloca i64, i64 %total, align {FRAME_ALIGNMENT}
-  %frame = getelementptr i64, ptr %registers, i64 %temporaries
-  %objects = alloca i64, i64 %temporaries
-  br label %copy
-copy:
-  %index = phi i64 [0, %entry], [%index.next, %copy]
-  %from = getelementptr i64, ptr %values, i64 %index
-  %to = getelementptr i64, ptr %frame, i64 %index
-  %line = load <{FRAME_ALIGNMENT // 8} x i64>, ptr %from, align 1
-  store <{FRAME_ALIGNMENT // 8} x i64> %line, ptr %to, align 16
-  %index.next = add i64 %index, {FRAME_ALIGNMENT // 8}
-  %more = icmp ult i64 %index.next, %size
-  br i1 %more, label %copy, label %start
-start:
-  {_set(Register.FRAME, "ptr %frame")}
-  {_set(Register.ARGUMENTS, "ptr %arguments")}
-  {_set(Register.COUNT, "i64 %count")}
-  {_set(Register.KEYWORDS, "ptr %keywords")}
-  br label %decode
-decode:
-  %step = phi ptr [%first, %start], [%following, %next], [%beyond, %SKIP]
-  {_field("operation", 0)}
-  {_field("target", 1)}
-  {_operand("a", 2)}
-  {_operand("b", 3)}
-  %target = getelementptr i64, ptr %frame, i64 %target.field
-  %following = getelementptr i8, ptr %step, i64 {STEP.size}
-  switch i64 %operation.field, label %RETURN [{cases}]
-next:
-  br label %decode
-{_guard(Operation.EQUAL, "eq")}
-{_guard(Operation.DIFFERENT, "ne")}
-{_guard(Operation.LESS, "slt")}
-{_guard(Operation.AT_MOST, "sle")}
-{_checked(Operation.ADD, "sadd")}
-{_checked(Operation.SUBTRACT, "ssub")}
-{_checked(Operation.MULTIPLY, "smul")}
-AND:
-  %masked = and i64 %a, %b
-  {_result("masked")}
-SHIFT:
-  %shifted = ashr i64 %a, %b
-  {_result("shifted")}
-DIVIDE:
-  %truncated = sdiv i64 %a, %b
-  %remainder = srem i64 %a, %b
-  %borrow = ashr i64 %remainder, 63
-  %quotient = add i64 %truncated, %borrow
-  {_result("quotient")}
-SKIP:
-  %same = icmp eq i64 %a, %b
-  %skipped = select i1 %same, i64 %target.field, i64 0
-  %beyond = getelementptr [{STEP.size} x i8], ptr %following, i64 %skipped
-  br label %decode
-LOAD:
-  %sum = add i64 %a, %b
-  %address = inttoptr i64 %sum to ptr
-  %loaded = load i64, ptr %address, align 1
-  {_result("loaded")}
-STORE:
-  {_operand("offset", 4)}
-  %place = getelementptr i8, ptr %frame, i64 %offset
-  %old = load i64, ptr %place, align 1
-  %different = xor i64 %old, %a
-  %flipped = and i64 %different, %b
-  %new = xor i64 %old, %flipped
-  store i64 %new, ptr %place, align 1
-  br label %next
-UNBOX:
-  {_load("unbox", "context", Context.PyLong_AsLongLong)}
-  %unboxed = call i64 %unbox(i64 %a)
-  store i64 %unboxed, ptr %target
-  %suspect = icmp eq i64 %unboxed, -1
-  br i1 %suspect, label %ask, label %next
-ask:
-  {_load("occurred", "context", Context.PyErr_Occurred)}
-  %error = call ptr %occurred()
-  %quiet = icmp eq ptr %error, null
-  br i1 %quiet, label %next, label %release
-CALL_WIDE:
-  %words = inttoptr i64 %a to ptr
-  {load_wide}
-  %wide = inttoptr i64 %b to ptr
-  %status = call i64 %wide({", ".join(f"i64 %wide.{at}" for at in wide)})
-  {_result("status")}
-OBJECT:
-  br label %CALL
-CALL:
-  {_operand("c", 4)}
-  {_operand("d", 5)}
-  {_operand("function", 6)}
-  %callee = inttoptr i64 %function to ptr
-  %returned = call i64 %callee(i64 %a, i64 %b, i64 %c, i64 %d)
-  store i64 %returned, ptr %target
-  %owned = icmp eq i64 %operation.field, {Operation.OBJECT.value}
-  br i1 %owned, label %check, label %next
-check:
-  %null = icmp eq i64 %returned, 0
-  br i1 %null, label %release, label %hold
-hold:
-  %holding = load i64, ptr %held
-  %free = getelementptr i64, ptr %objects, i64 %holding
-  store i64 %returned, ptr %free
-  %holding.next = add i64 %holding, 1
-  store i64 %holding.next, ptr %held
-  br label %next
-FINISH:
-  %low = trunc i64 %a to i32
-  %failed = icmp ne i32 %low, 0
-  br i1 %failed, label %next, label %finish
-finish:
-  {_load("increment", "context", Context.Py_IncRef)}
-  call void %increment(i64 %b)
-  store i64 %b, ptr %answer
-  br label %release
-RETURN:
-  store i64 %a, ptr %answer
-  br label %release
-release:
-  %left = load i64, ptr %held
-  %none = icmp eq i64 %left, 0
-  br i1 %none, label %end, label %drop
-drop:
-  %last = sub i64 %left, 1
-  store i64 %last, ptr %held
-  {_load("object", "objects", "%last")}
-  {_load("decrement", "context", Context.Py_DecRef)}
-  call void %decrement(ptr %object)
-  br label %release
-end:
-  %result = load ptr, ptr %answer
-  ret ptr %result
-}}"""
-
-
-def text() -> str:
-    """Return the launcher's LLVM IR for this CPython. Its entry point comes first."""
-    return _entry() + _interpreter()
-
-
-def machine_code(source: str) -> bytes | None:
-    """Compile the IR for any processor of this kind. Return None if the code would need a linker."""
+def machine_code() -> bytes | None:
+    """Compile the launcher for any processor of this kind. Return None if the code would need a linker."""
     import llvmlite.binding as llvm
+    from llvmlite import ir
 
     from bytewarp.lowering.llvm import native
 
+    module = ir.Module()
+    entry, interpreter = _Function(module, "launch", 4), _Function(module, "run", 5)  # The entry point comes first.
+    interpreter.function.linkage = "internal"
+    interpreter.function.attributes.add("noinline")
+    _build_entry(entry, interpreter.function)
+    _build_interpreter(interpreter)
+    # A jump table, or a call to memcpy, would need a relocation.
+    source = str(module).replace(" noinline", ' noinline "no-jump-tables"="true" "no-builtins"')
     with native.LOCK:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(opt=1, reloc="pic", codemodel="small")
-        image = llvm.ObjectFileRef.from_data(machine.emit_object(native.parse(source)))
+        native.optimise(parsed := native.parse(source), machine, 1)
+        image = llvm.ObjectFileRef.from_data(machine.emit_object(parsed))
         sections = {section.name(): section.data() for section in image.sections()}
     return None if b".rela.text" in sections or b".rel.text" in sections else sections.get(b".text")

@@ -156,7 +156,7 @@ class Kernel:
             raise without_frames(error) from error.__cause__
         if launch.seen and launch.is_repeatable:
             misses = launch.loaded.misses = launch.loaded.misses + 1
-            if (misses <= _EAGER_PLANS or misses % _PLAN_INTERVAL == 0) and program.is_available():
+            if misses <= _EAGER_PLANS or misses % _PLAN_INTERVAL == 0:
                 self._add_plan(launch, (parse, key, *arguments), keywords)
 
     def _prepare(
@@ -168,7 +168,8 @@ class Kernel:
         from bytewarp.core.launch.plan import write_plan
 
         try:
-            self._plans.add(write_plan(launch, call, keywords))
+            if program.is_available():
+                self._plans.add(write_plan(launch, call, keywords))
         except Exception:  # The launch has been made. Another thread may have changed an argument since.
             logging.getLogger("bytewarp").debug("%s stays on the general path", launch.name, exc_info=True)
 

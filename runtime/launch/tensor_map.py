@@ -43,7 +43,7 @@ def encoder_arguments(
 ) -> list[int | Vector]:
     """Check a tensor map for tiles of shape `box`, and return the arguments of the encoder that follow its result.
 
-    Axes are in NumPy's order, and strides in bytes. Plans trace this on symbolic integers.
+    Axes are in NumPy's order, and strides in bytes. The array's own numbers pass unchecked, and may be symbolic.
     """
     if not isinstance(device, Gpu) or device.compute_capability < (9, 0):
         raise LaunchError(f"tensor maps need sm_90, and {device} is {device.arch}")
@@ -54,13 +54,6 @@ def encoder_arguments(
     row = box[-1] * itemsize
     rules = (
         (name in _TYPES, f"its elements must have 1, 2, 4 or 8 bytes, not {itemsize}"),
-        (pointer % 16 == 0, "its array must start at a multiple of 16 bytes"),
-        (all(1 <= extent <= 2**32 for extent in shape), f"its extents must be from 1 to 2**32, not {shape}"),
-        (strides[-1] == itemsize or shape[-1] == 1, "its last axis must be contiguous"),
-        (
-            all(stride % 16 == 0 and 0 <= stride < 2**40 for stride in strides[:-1]),
-            f"its other strides must be positive multiples of 16 bytes, not {strides[:-1]}",
-        ),
         (all(1 <= extent <= 256 for extent in box), f"the box's extents must be from 1 to 256, not {box}"),
         (row % 16 == 0, f"a row of the box must be a multiple of 16 bytes, not {row}"),
         (swizzle in _SWIZZLES, f"the swizzle must be one of {_SWIZZLES}, not {swizzle}"),

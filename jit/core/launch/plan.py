@@ -74,7 +74,7 @@ class _Tracer:
         (parser, key, *positional), named = self._read_call(call, keywords)
         parser.expect_is(call[0])
         arguments = TracedArguments(program, launch.arguments, launch.variant.request.types)
-        arguments.bind(launch.signature, tuple(positional), named)
+        arguments.bind(launch.formals, tuple(positional), named)
         for guard in launch.variant.guards:
             self._guard(guard)
         self._pack(arguments.leaves)

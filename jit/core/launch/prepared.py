@@ -50,14 +50,14 @@ class Prepared:
         self,
         table: Table,
         options: Options,
-        signature: Parameters,
+        formals: Parameters,
         configuration: Configuration,
         values: Sequence[Any],
         gradients: Mapping[str, Any],
     ) -> None:
-        self.signature, self.configuration = signature, configuration
-        self.name = signature.function.__name__
-        self.arguments = arguments = Arguments(signature, values)
+        self.formals, self.configuration = formals, configuration
+        self.name = formals.function.__name__
+        self.arguments = arguments = Arguments(formals, values)
         self.forces_cpu = backend_target(options) == "cpu"
         given = arguments.arrays | {_gradient_name(name): array for name, array in gradients.items()}
         with cpu_device if self.forces_cpu else contextlib.nullcontext():

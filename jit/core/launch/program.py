@@ -139,16 +139,19 @@ class Program:
 
     def return_none_unless(self, status: int) -> None:
         """Make the plan return None here if a 32-bit status is 0."""
-        self.emit(Operation.FINISH, status, self.known(None))
+        failed = self.compute(Operation.AND, status, self.constant(2**32 - 1))
+        self.call("Py_IncRef", none := self.known(None))
+        self.emit(Operation.RETURN, none, failed)
+        self.call("Py_DecRef", none)
 
     def finish(self, result: int) -> Plan:
         """End the plan, which returns the new reference in `result`."""
-        self.emit(Operation.RETURN, result)
+        self.emit(Operation.RETURN, result, self.constant(0))
         self.reserve(b"", FRAME_ALIGNMENT)
         self.temporary(-self._temporaries % (FRAME_ALIGNMENT // WORD))
         if len(self._frame) // WORD + self._temporaries > _MAX_REGISTERS:
             raise Untraceable
-        header = launcher.HEADER.pack(len(self._frame) // WORD, self._temporaries)
+        header = launcher.HEADER.pack(len(self._frame), WORD * self._temporaries)
         plan = Plan(header + self._frame + b"".join(launcher.STEP.pack(*step) for step in self._steps))
         plan.kept = self.kept
         return plan
@@ -220,12 +223,11 @@ def _definition() -> int:
         return 0
     if struct.calcsize("P") != WORD or sys.byteorder != "little":
         return 0
-    source = launcher.text()
-    store, key = Store.default(), keys.digest("launcher", source, os.uname().machine)
+    store, key = Store.default(), keys.digest("launcher", keys.toolchain(), os.uname().machine)
     entry = store.load(key)
     if entry is None:
         with compiler_lock:
-            store.save(key, entry := Entry(None, [launcher.machine_code(source) or b""]))
+            store.save(key, entry := Entry(None, [launcher.machine_code() or b""]))
     if not (code := entry.blobs[0]):
         return 0
     memory = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE)
