@@ -13,8 +13,8 @@ from bytewarp.runtime import Function, as_triple
 
 Triple = tuple[int, int, int]
 
-_LARGEST_SMALL_AXIS = 2**31 - 1
-_LARGEST_ROUNDING = 16 * 1024
+_MAX_SMALL_AXIS = 2**31 - 1
+_MAX_ROUNDING = 16 * 1024
 """The most threads that `over` adds to an axis: a cluster of the largest blocks."""
 _MAX_THREADS = 1 << 62
 """`thread_index` numbers threads below this."""
@@ -49,14 +49,14 @@ class Configuration:
                 hint = "; kernel.over(0) is the way to launch nothing" if 0 in self.grid else ""
                 raise LaunchError(f"every extent must be positive, but the grid is {grid} and the block {block}{hint}")
             spans = list(map(operator.mul, self.grid, self.block))
-            self.small_grid = all(span <= _LARGEST_SMALL_AXIS for span in spans)
+            self.small_grid = all(span <= _MAX_SMALL_AXIS for span in spans)
             if math.prod(spans) >= _MAX_THREADS:
                 raise LaunchError(f"the grid {grid} of blocks {block} has 2^62 threads or more, which is too many")
         else:
             self.threads = as_triple(threads, "number of threads", index)
             if any(extent < 0 for extent in self.threads):
                 raise LaunchError(f"the number of threads cannot be negative, but it is {threads}")
-            self.small_grid = all(extent <= _LARGEST_SMALL_AXIS - _LARGEST_ROUNDING for extent in self.threads)
+            self.small_grid = all(extent <= _MAX_SMALL_AXIS - _MAX_ROUNDING for extent in self.threads)
             if math.prod(self.threads) >= _MAX_THREADS // 2:
                 raise LaunchError(f"{threads} threads are too many for one launch")
 

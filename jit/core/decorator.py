@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Unpack, overload
 
 from bytewarp.core.kernel import Kernel
+from bytewarp.core.methods import MethodKernel, is_method
 from bytewarp.core.options import Options, OptionValues
 
 
@@ -36,6 +37,8 @@ def kernel(function: Any = ..., /, **options: Unpack[OptionValues]) -> Any:
     if isinstance(function, Kernel):
         return function.with_options(**options)
     checked = Options().updated(options)
-    if function is ...:
-        return lambda function: Kernel(function, checked)
-    return Kernel(function, checked)
+
+    def decorate(function: Any) -> Kernel:
+        return (MethodKernel if is_method(function) else Kernel)(function, checked)
+
+    return decorate if function is ... else decorate(function)

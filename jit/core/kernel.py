@@ -8,8 +8,8 @@ import logging
 import operator
 import os
 from collections.abc import Callable, Mapping
-from types import FunctionType, MappingProxyType, MethodType
-from typing import Any, NoReturn, Self, Unpack, overload
+from types import FunctionType, MappingProxyType
+from typing import Any, NoReturn, Self, Unpack
 
 from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
@@ -81,17 +81,7 @@ class Kernel:
         return pickling.loads, (pickling.dumps(self),)
 
     def _reduce_by_parts(self) -> tuple[Any, ...]:
-        return Kernel, (self.function, self._options)
-
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None) -> Any: ...
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        # A kernel that a class merely holds, as in `step = saxpy`, is no method.
-        scope, code = self.function.__qualname__.rpartition(".")[0], self.function.__code__
-        is_method = (scope and not scope.endswith(">")) or code.co_varnames[: code.co_argcount][:1] == ("self",)
-        return BoundKernel(self, instance) if is_method and instance is not None else self
+        return type(self), (self.function, self._options)
 
     @_Refusal
     def __call__(context: Any, /, *arguments: Any, **keywords: Any) -> NoReturn:
@@ -109,9 +99,9 @@ class Kernel:
             parse_over((threads, stream, shared_bytes), operator.index)
         return functools.partial(self._plans.launch, parse_over, (threads, stream, shared_bytes))
 
-    def with_options(self, **options: Unpack[OptionValues]) -> Kernel:
+    def with_options(self, **options: Unpack[OptionValues]) -> Self:
         """Return a kernel of the same function, with these options changed."""
-        return Kernel(self.function, self._options.updated(options))
+        return type(self)(self.function, self._options.updated(options))
 
     def cache_info(self) -> CacheInfo:
         """Return how often the code was found in memory (`hits`), found on the disk, and compiled."""
@@ -175,41 +165,6 @@ class Kernel:
 
     def _load(self, variant: Variant, device: Device) -> Loaded:
         return load(variant, device, self._options)
-
-
-class BoundKernel:
-    """A kernel that is a method, with the instance that each launch gets as its first argument."""
-
-    def __init__(self, kernel: Kernel, instance: object) -> None:
-        self.__func__, self.__self__ = kernel, instance
-
-    def __repr__(self) -> str:
-        return f"<kernel {self.__func__.function.__qualname__} of {self.__self__!r}>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BoundKernel, (self.__func__, self.__self__)
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> None:
-        self.__func__()
-
-    def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
-        return functools.partial(self.__func__[configuration], self.__self__)
-
-    def over(self, threads: Shape, *, stream: object = None, shared_bytes: int = 0) -> Launch:
-        return functools.partial(self.__func__.over(threads, stream=stream, shared_bytes=shared_bytes), self.__self__)
-
-    @property
-    def function(self) -> Callable[..., Any]:
-        return MethodType(self.__func__.function, self.__self__)
-
-    def with_options(self, **options: Unpack[OptionValues]) -> BoundKernel:
-        return BoundKernel(self.__func__.with_options(**options), self.__self__)
-
-    def cache_info(self) -> CacheInfo:
-        return self.__func__.cache_info()
-
-    def compile(self, /, *arguments: Any, arch: str | None = None, **keywords: Any) -> CompiledKernel:
-        return self.__func__.compile(self.__self__, *arguments, arch=arch, **keywords)
 
 
 def without_frames(error: Error) -> Error:

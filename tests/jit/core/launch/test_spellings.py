@@ -132,6 +132,8 @@ def test_a_kernel_as_a_method():
     first.plain[1, 4](second.total, first.total)
     second.clear[1, 4](second.total)
     assert (set(first.total.to_host()), set(second.total.to_host())) == ({27}, {0})
+    bw.kernel(lambda counter, x: counter.plain.function(x, counter.total))[1, 4](second, first.total)
+    assert set(second.total.to_host()) == {55}
 
 
 @pytest.mark.parametrize("launches", [0, 3])
