@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bytewarp.lowering.analysis.loops import find_counter
 from bytewarp.lowering.safety.accesses import Access, Origins, access_of
@@ -20,11 +20,12 @@ from bytewarp.tracer.types import LOCAL
 _MAX_TERMS = 8
 _MAX_THREADS = 1024
 
+_Role = Literal["read", "shared store", "local store"]
 Affine = Mapping[Hashable, int]
 """The coefficient of each term. The term None is 1, an int is that axis of `thread_idx`, and a value is itself."""
 
 
-class Array(NamedTuple):
+class Allocation(NamedTuple):
     """Memory that is followed. Several operations may name one array."""
 
     name: Hashable
@@ -35,7 +36,7 @@ class _Loop(NamedTuple):
     body: frozenset[Block]
     """The blocks after the header."""
     latches: list[Block]
-    exit: Block | None
+    after: Block | None
     """Where the loop goes on, if only its counter can lead there."""
     first: Value
     step: Value
@@ -50,30 +51,34 @@ class _Written(NamedTuple):
 
 
 class Initialisation:
-    """The result is in `unwritten`, `relies_on_block` and `block`."""
+    """Analyses one function. The result is in `unwritten`, `relies_on_block` and `block`."""
 
     def __init__(
         self,
         function: Function,
         origins: Origins,
-        arrays: Mapping[Value, Array],
+        arrays: Mapping[Value, Allocation],
         block: tuple[int, ...] | None = None,
         is_full_barrier: Callable[[Block, Operation], bool] = lambda *_: False,
     ) -> None:
         """`arrays` are by their first byte's pointer. Without a stated `block`, the stores suggest its extents."""
-        self.unwritten: set[Array] = set()
+        self.unwritten: set[Allocation] = set()
         """The arrays that may be read before they are written."""
-        self.relies_on_block: set[Array] = set()
+        self.relies_on_block: set[Allocation] = set()
         """The arrays that are written first only if blocks have the extents in `block`."""
         self.block = dict(enumerate(block or ()))
         self._stated, self._origins, self._arrays = block is not None, origins, arrays
         self._flow = flow = Flow(function)
+        self._users: dict[Value, list[Operation]] = collections.defaultdict(list)
+        for operation in function.operations():
+            for value in (*operation.operands, *(it for edge in operation.edges for it in edge.arguments)):
+                self._users[value].append(operation)
         self._values: dict[Value, Affine] = {}
         self._loops = dict(self._counted_loops())
         self._stores: dict[Hashable, list[Block]] = collections.defaultdict(list)
         """The blocks that have stored to each address."""
-        self._after_loops: dict[Block, list[tuple[Array, int, bool]]] = collections.defaultdict(list)
-        states: dict[Block, dict[Array, _Written]] = {}
+        self._after_loops: dict[Block, list[tuple[Allocation, int, bool]]] = collections.defaultdict(list)
+        states: dict[Block, dict[Allocation, _Written]] = {}
         for current in flow.preorder:
             states[current] = state = dict(states.get(flow.parent[current], {}))
             for stored in self._after_loops.pop(current, ()):
@@ -89,15 +94,17 @@ class Initialisation:
         for header, blocks in flow.loops().items():
             counter = find_counter(flow, blocks, self._origins.definitions)
             if counter is not None and isinstance(counter.stop, Constant):
-                body, exit = frozenset(blocks[1:]), header.successors[1]
+                body, after = frozenset(blocks[1:]), header.successors[1]
                 latches = [source for source, _ in flow.back_edges(header)]
-                only = exit if len(flow.incoming[exit]) == 1 else None
+                only = after if len(flow.incoming[after]) == 1 else None
                 yield counter.value, _Loop(body, latches, only, counter.first, counter.step, counter.stop.value)
 
-    def _visit(self, block: Block, operation: Operation, state: dict[Array, _Written]) -> None:
+    def _visit(self, block: Block, operation: Operation, state: dict[Allocation, _Written]) -> None:
         if (value := self._evaluate(operation)) is not None and len(value) <= _MAX_TERMS:
             self._values[operation.result] = value
         if operation.opcode in (ops.OFFSET, ops.SELECT, ops.JUMP, ops.BRANCH):
+            return
+        if operation.opcode is ops.CONVERT and operation.operands[0].type.is_pointer and self._is_masked(operation):
             return
         access = access_of(operation)
         for pointer in (value for value in operation.operands if value.type.is_pointer):
@@ -111,26 +118,36 @@ class Initialisation:
                 elif access is None or operation.results:
                     self._read(block, known, array, address, state.get(array, _Written()).visible)
 
-    def _store(self, block: Block, access: Access, array: Array, address: Affine, state: dict[Array, _Written]) -> None:
+    def _is_masked(self, conversion: Operation) -> bool:
+        """Say whether only the low bits of an address are used, as in a check of its alignment."""
+        return all(
+            self._is_masked(user)
+            if user.opcode is ops.CONVERT
+            else user.opcode is ops.AND and isinstance(mask := user.operands[1], Constant) and 0 <= mask.value < 1024
+            for user in self._users[conversion.result]
+        )
+
+    def _store(
+        self, block: Block, access: Access, array: Allocation, address: Affine, state: dict[Allocation, _Written]
+    ) -> None:
         self._stores[array, access.size, frozenset(address.items())].append(block)
         shared = access.operation.operands[0].type is not LOCAL
         loops = [self._loops[term] for term in address if isinstance(term, Value) and term in self._loops]
-        if not shared and any(isinstance(term, int) for term in address):
+        covered = self._bytes(access, array, address, block, "shared store" if shared else "local store")
+        if covered is None:
             return
         # The bytes count once the outermost of the loops has ended, if each iteration has passed the next one in.
         for loop in sorted(loops, key=lambda loop: len(loop.body)):
             always = block in loop.body and all(self._flow.dominates(block, latch) for latch in loop.latches)
-            if loop.exit is None or not always:
+            if loop.after is None or not always:
                 return
-            block = loop.exit
-        if (bytes := self._bytes(access, array, address, None, shared)) is None:
-            return
+            block = loop.after
         if loops:
-            self._after_loops[block].append((array, bytes, shared))
+            self._after_loops[block].append((array, covered, shared))
         else:
-            _add(state, array, bytes, shared)
+            _add(state, array, covered, shared)
 
-    def _read(self, block: Block, access: Access | None, array: Array, address: Affine, visible: int) -> None:
+    def _read(self, block: Block, access: Access | None, array: Allocation, address: Affine, visible: int) -> None:
         """Without an `access`, the address is not known or the pointer escapes, so any byte may be read."""
         whole = (1 << array.size) - 1
         if visible & whole == whole or array in self.unwritten:
@@ -139,26 +156,25 @@ class Initialisation:
             own = self._stores[array, access.size, frozenset(address.items())]
             if any(self._flow.dominates(above, block) for above in reversed(own)):
                 return
-            if (
-                bytes := self._bytes(access, array, address, block, False)
-            ) is not None and not bytes & whole & ~visible:
+            covered = self._bytes(access, array, address, block, "read")
+            if covered is not None and not covered & whole & ~visible:
                 return
         self.unwritten.add(array)
 
-    def _bytes(self, access: Access, array: Array, address: Affine, inside: Block | None, shared: bool) -> int | None:
-        """Return what an access touches in all threads and iterations. A store to `shared` memory may guess `block`."""
+    def _bytes(self, access: Access, array: Allocation, address: Affine, block: Block, role: _Role) -> int | None:
+        """Return what an access touches in all threads and iterations. A shared store may guess the block's extents."""
         start, progressions = address.get(None, 0), []
         for term, stride in address.items():
             if isinstance(term, int):
-                if shared and term not in self.block and stride > 0:
+                if role == "shared store" and term not in self.block and stride > 0:
                     # Threads along an axis probably fill a row, apart from one element of padding.
                     row = min((it for key, it in address.items() if key is not None and it > stride), default=0)
                     extent = (row or array.size) // stride
                     if extent <= _MAX_THREADS + 1:
                         self.block[term] = extent - extent % 2 or 1
-                values = range(self._extent(array, term))
-            elif isinstance(term, Value) and (loop := self._loops.get(term)) and (not inside or inside in loop.body):
-                values = self._iterations(loop, array, shared or inside is not None)
+                values = range(0 if role == "local store" else self._extent(array, term))
+            elif isinstance(term, Value) and (loop := self._loops.get(term)) and block in loop.body:
+                values = self._iterations(loop, array, role)
             elif term is None:
                 continue
             else:
@@ -170,38 +186,40 @@ class Initialisation:
         axes = self._axes(address)
         if not 0 <= start <= array.size or len(set(axes)) < len(axes):
             return None
-        bytes = (1 << access.size) - 1 << start
+        covered = (1 << access.size) - 1 << start
         for stride, count in progressions:
             done = 1
             while done < count:
                 more = min(done, count - done)
-                bytes, done = bytes | bytes << stride * more, done + more
-        return bytes
+                covered, done = covered | covered << stride * more, done + more
+        return covered
 
     def _axes(self, address: Affine) -> list[Hashable]:
         """Return the axes of `thread_idx` that an address depends on, once for each term that does."""
         starts = (self._affine(self._loops[it].first) for it in address if isinstance(it, Value) and it in self._loops)
         return [term for terms in (address, *starts) for term in terms if isinstance(term, int)]
 
-    def _extent(self, array: Array, axis: int) -> int:
+    def _extent(self, array: Allocation, axis: int) -> int:
         """Return the threads along an axis, or 0 if that is not known."""
         if not self._stated and axis in self.block:
             self.relies_on_block.add(array)
         return self.block.get(axis, 0)
 
-    def _iterations(self, loop: _Loop, array: Array, across_threads: bool) -> range:
+    def _iterations(self, loop: _Loop, array: Allocation, role: _Role) -> range:
         """Return the values that a loop's counter takes, or none if they are not known."""
         first, step = self._affine(loop.first), self._affine(loop.step)
         stride = step.get(None, 0) if step.keys() <= {None} else 0
         if first.keys() <= {None} and stride > 0:
             return range(first.get(None, 0), loop.stop, stride)
-        for axis in range(3) if across_threads else ():
-            if first == {axis: 1}:
-                if stride > 0:
-                    self.block.setdefault(axis, stride)
-                if step == {("block_dim", axis): 1} or 0 < stride == self._extent(array, axis):
-                    return range(loop.stop)
-        return range(0)
+        axis = next((axis for axis in range(3) if first == {axis: 1}), None)
+        if axis is None or role == "local store":
+            return range(0)
+        # The threads along an axis take the values in turn.
+        if step == {("block_dim", axis): 1} or stride > 0 and role == "read":
+            return range(loop.stop)
+        if stride > 0:
+            self.block.setdefault(axis, stride)
+        return range(loop.stop if 0 < stride == self._extent(array, axis) else 0)
 
     def _affine(self, value: Value) -> Affine:
         if isinstance(value, Constant):
@@ -236,6 +254,6 @@ def _sum(left: Affine, right: Affine, factor: int) -> Affine:
     return {term: coefficient for term, coefficient in terms.items() if coefficient}
 
 
-def _add(state: dict[Array, _Written], array: Array, bytes: int, shared: bool) -> None:
+def _add(state: dict[Allocation, _Written], array: Allocation, covered: int, shared: bool) -> None:
     pending, visible = state.get(array, _Written())
-    state[array] = _Written(pending | bytes, visible if shared else visible | bytes)
+    state[array] = _Written(pending | covered, visible if shared else visible | covered)

@@ -10,14 +10,12 @@ import functools
 import math
 from typing import Any
 
-from bytewarp.lowering.analysis.initialised import Array, Initialisation
+from bytewarp.lowering.analysis.initialised import Allocation, Initialisation
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Effect, Intrinsic
 from bytewarp.lowering.intrinsics.memory.spaces import dynamic_bytes, dynamic_shared
 from bytewarp.lowering.llvm.builder import TRUE, Operand, i32
 from bytewarp.lowering.safety.accesses import Origins
-from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Operation
 from bytewarp.tracer.types import U32
@@ -51,7 +49,7 @@ def _pad(allocation: Operation) -> int:
 
 
 def _clear_local(function: Function, origins: Origins, allocations: list[Operation]) -> None:
-    arrays = {it.result: Array(it, it.attributes["size"]) for it in allocations}
+    arrays = {it.result: Allocation(it, it.attributes["size"]) for it in allocations}
     unwritten = {array.name for array in Initialisation(function, origins, arrays).unwritten}
     for block in function.blocks:
         operations, block.operations = block.operations, []
@@ -69,10 +67,14 @@ def _clear_local(function: Function, origins: Origins, allocations: list[Operati
 
 def _clear_shared(program: Program, origins: Origins, allocations: list[Operation], inlined: set[Operation]) -> None:
     """Give each allocation that needs it the attribute `clear`, and start the kernel with what acts on that."""
+    from bytewarp.lowering.safety.symbols import Subject  # Slow to import.
+    from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier
+
     module = program.module
-    dynamic = Array(dynamic_shared, program.architecture.shared_limit)
+    dynamic = Allocation(dynamic_shared, program.architecture.shared_limit)
     arrays = {
-        it.result: dynamic if it.opcode is dynamic_shared else Array(it, it.attributes["size"]) for it in allocations
+        it.result: dynamic if it.opcode is dynamic_shared else Allocation(it, it.attributes["size"])
+        for it in allocations
     }
     written = {module.kernel.parameters[position] for position in program.written}
     parted = Uniformity(Subject(module), written).parted

@@ -97,6 +97,10 @@ def in_fours(s, x, t):
         s[4 * t + part] = x[4 * t + part]
 
 
+def as_vectors(s, x, t):
+    bw.store(s, 4 * t, bw.load(x, 4 * t, 4))
+
+
 def all_of_it(s, x, t):
     for i in range(N):
         s[i] = x[i]
@@ -155,6 +159,7 @@ def clearing(function, **options):
         (stepped, None, "unless_block"),
         (stepped, 16, "always"),
         (in_fours, 16, "never"),
+        (as_vectors, 16, "never"),
         (all_of_it, None, "never"),
         (in_a_uniform_branch, N, "never"),
         *((fill, N, "always") for fill in (all_but_one, with_gaps, guarded, skipping, breaking, diagonal)),
