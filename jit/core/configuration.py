@@ -94,7 +94,7 @@ def parse_subscript(key: Any, index: Index) -> Configuration:
             f"a launch is written kernel[grid, block](...), and not with [{key!r}]; "
             "a stream and the bytes of dynamic shared memory may follow the block"
         )
-    grid, block, stream, shared_bytes = key + (None, 0)[len(key) - 2 :]
+    grid, block, stream, shared_bytes = tuple(key) + (None, 0)[len(key) - 2 :]
     return Configuration(grid, block, stream, shared_bytes, None, index)
 
 
