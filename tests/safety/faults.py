@@ -416,13 +416,13 @@ def wraps_at_8_bits(x, out, counts, bug):
 @case(RACE)
 def wraps_at_64_bits(x, out, counts, bug):
     s, t = staged()
-    s[(t << (60 if bug else 40)) >> (60 if bug else 40) & N - 1 if bug else t] = 1
+    s[(np.int64(t) << (60 if bug else 40)) >> (60 if bug else 40) & N - 1 if bug else t] = 1
 
 
 @case(RACE)
 def guard_that_wraps(x, out, counts, bug):
     s, t = staged()
-    if t * (1 << (62 if bug else 2)) == 0:
+    if np.int64(t) * (1 << (62 if bug else 2)) == 0:
         s[0] = 1
 
 
