@@ -241,7 +241,8 @@ class Reads:
         """Find a name in a class or its bases, as it was defined. With `after`, search only the bases past that."""
         order = cls.__mro__
         for base in order[order.index(after) + 1 if after else 0 :]:
-            found = self._read("member", base, name) if base.__flags__ & HEAP_TYPE else vars(base).get(name, MISSING)
+            is_native = not base.__flags__ & HEAP_TYPE or base.__module__ == "ml_dtypes"
+            found = vars(base).get(name, MISSING) if is_native else self._read("member", base, name)
             if found is not MISSING:
                 return found
         return MISSING
