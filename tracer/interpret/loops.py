@@ -15,8 +15,19 @@ from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
-from bytewarp.tracer.values.abstract import Abstract, Array, Entry, Iterator, Mixed, Scalar, Static, number_type
-from bytewarp.tracer.values.flatten import with_fresh_leaves
+from bytewarp.tracer.values.abstract import (
+    Abstract,
+    Array,
+    Entry,
+    Iterator,
+    Mixed,
+    Reference,
+    Scalar,
+    Static,
+    number_type,
+)
+from bytewarp.tracer.values.flatten import copy, with_fresh_leaves
+from bytewarp.tracer.values.merge import Sides
 
 _OPTIMISTIC_PASSES = 4
 """Early passes forget the previous guess, so that the 0 of `total = 0` can stay a constant. Later ones only widen."""
@@ -148,6 +159,7 @@ class _Loop:
                 self._review(start, header, again, counters)
                 parameters = {old: incoming[new][1:] for old, new in pairs if old in sources}
                 connect(tracer, [start, *again], header.block, parameters)
+                self._drop_initial_cases(start, exits, parameters)
                 return exits
             checkpoint.restore()
             if any(number_type(widened.registers[name]) != number_type(guess) for name, guess in counters.items()):
@@ -159,6 +171,24 @@ class _Loop:
         raise LimitExceeded(
             "the types of this loop's variables never settle", "give each one type before the loop", self._location
         )
+
+    def _drop_initial_cases(self, start: Path, exits: Pending, parameters: dict[Value, Sides]) -> None:
+        """After a loop that runs at least once, `total = 0.0` has the type that every iteration gives it."""
+        iterator = start.registers[self._iterator] if self._iterator and not self._loop.yields else None
+        state = start.heap[iterator.key].content if isinstance(iterator, Reference) else None
+        is_exact = isinstance(state, Iterator) and state.tag in ("range", "sequence")  # A `zip` may end early.
+        finished = exits.get(self._frame.program.blocks[self._loop.header].successors[-1]) if is_exact else None
+        if not finished or not self._schedule(start).bound:
+            return
+
+        def last_case(value: Mixed) -> Abstract:
+            codes = {side.value if isinstance(side, Static) else None for side in parameters.get(value.code, ())[1:]}
+            return value if len(codes) != 1 or (code := codes.pop()) is None else value.cases[code]
+
+        path = finished[0]  # The header's own. Any later one is a `break`.
+        keys = {key: key for key in path.heap}
+        values, path.heap = copy(path.registers.values(), path.heap, lambda leaf: leaf, keys, last_case)
+        path.registers = dict(zip(path.registers, values, strict=True))
 
     def _guess(self, start: Path, counters: dict[str, Abstract]) -> Path:
         """Imagine the state after an iteration, so that most loops are traced once."""

@@ -107,7 +107,7 @@ class Tracer(Interpreter):
         return iteration.unpack(self, value)
 
     def map_scalars(self, value: Abstract, function: Callable[[Value], Value]) -> Abstract:
-        (mapped,), heap = flatten.copy([value], self.heap, function, unify=self.number)
+        (mapped,), heap = flatten.copy([value], self.heap, function, resolve=self.number)
         self.heap.update(heap)
         return mapped
 

@@ -63,18 +63,18 @@ def copy(
     heap: Heap,
     replace: Callable[[Value], Value],
     keys: Mapping[int, int] | None = None,
-    unify: Callable[[Mixed], Abstract] | None = None,
+    resolve: Callable[[Mixed], Abstract] | None = None,
 ) -> tuple[list[Abstract], Heap]:
     """Copy values and the objects that they reach, replacing leaves in the order of `flatten`.
 
-    An object takes its key from `keys`, or else a fresh one. `unify` first replaces each `Mixed` value.
+    An object takes its key from `keys`, or else a fresh one. `resolve` first replaces each `Mixed` value.
     """
     copied: Heap = {}
     references: dict[int, Reference] = {}
 
     def visit(value: Abstract) -> Abstract:
-        if unify and isinstance(value, Mixed):
-            value = unify(value)
+        if resolve and isinstance(value, Mixed):
+            value = resolve(value)
         if isinstance(value, Scalar):
             return Scalar(replace(value.ssa), value.weak)
         if isinstance(value, Aggregate):

@@ -3,6 +3,7 @@
 Every thread that has not returned must make the same call. A value may be a number, or a tuple or struct of numbers.
 An operator must be associative, and is applied in the order of the threads' ranks. Each call waits at barrier 0.
 A result has the type that the operator gives, except that bools and integers below 32 bits are added as ints.
+A number whose type depends on the path taken is sent as `warp` sends it.
 """
 
 from __future__ import annotations

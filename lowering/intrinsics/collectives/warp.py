@@ -4,6 +4,9 @@
 returned or lies beyond the end of the block. A shuffle from a lane that does not take part gives an arbitrary value.
 An operator must be associative, and is applied in the order of the lanes. A result has the type that the operator
 gives, except that bools and integers below 32 bits are added as ints.
+
+Threads exchange numbers of one type. A variable that is a Python number on some paths and a NumPy scalar on others is
+sent as their common type. If that would round the Python number, as float32 does 0.1, it is sent as a Python float.
 """
 
 from __future__ import annotations

@@ -109,6 +109,23 @@ def test_constants_that_grow_in_a_loop():
     on_both_paths(function, REALS)
 
 
+def test_a_loop_of_known_length_may_leave_the_initial_value():
+    def function(c, image):
+        broken = skipped = zipped = 200
+        for j in range(3):
+            if c:
+                break
+            broken = image[j]
+        for j in range(3):
+            if not c:
+                skipped = image[j]
+        for item, _ in zip(image[: int(c)], range(3), strict=False):
+            zipped = item
+        return broken * 2, skipped * 2, zipped * 2
+
+    on_both_paths(function, IMAGE)
+
+
 def test_an_operation_that_one_type_lacks_fails_only_on_its_path():
     def kernel(out, c, x):
         v = 1 if c else x[0]
@@ -197,6 +214,14 @@ def padded(x, out, zero, least):
     out[i] = math.sqrt(2 * v * v + 1) if v < 5 else math.tanh(v)
 
 
+def scaled_rows(x, out, zero, least):
+    for i in range(len(out)):
+        dot = zero
+        for j in range(40):
+            dot += x[i + j] * x[j]
+        out[i] = math.exp(dot / len(x))
+
+
 def many_accumulators(x, out, zero, least):
     totals = [zero] * 64
     for j in range(len(x)):
@@ -206,7 +231,7 @@ def many_accumulators(x, out, zero, least):
         out[k] = totals[k]
 
 
-@pytest.mark.parametrize("function", [rectified_sum, online_softmax, padded, many_accumulators])
+@pytest.mark.parametrize("function", [rectified_sum, online_softmax, padded, scaled_rows, many_accumulators])
 def test_python_constants_cost_nothing_where_no_use_can_tell(function):
     def instructions(cls):
         zero, least = cls(0), cls(-math.inf)
