@@ -27,12 +27,13 @@ def signal(length):
 
 CALLS = {
     "float32 GEMM": ("sm_80", lambda: matmul(*(bw.empty((2048, 2048), np.float32) for _ in range(2)))),
+    "float16 GEMM without tensor cores": ("sm_75", lambda: matmul(*[bw.empty((300, 300), np.float16)] * 2)),
     "float64 GEMM": ("sm_120", lambda: matmul(bw.empty((100, 70), np.float64), bw.empty((70, 90), np.float64))),
     "matrix by vector": ("sm_90", lambda: matmul(bw.empty((500, 300), np.float32), bw.empty(300, np.float32))),
     "Ampere GEMM": ("sm_80", lambda: ampere.plan(*product()[:3])(*product())),
     "float64 tensor cores": ("sm_80", lambda: ampere.plan(*product(float)[:3])(*product(float))),
     "Hopper GEMM": ("sm_90a", lambda: hopper.plan(*product()[:3], 0)(*product())),
-    "FFT in one block": ("sm_80", lambda: fft(signal(1024))),
+    "FFT in one block": ("sm_75", lambda: fft(signal(1024))),
     "FFT in passes": ("sm_100", lambda: fft(signal(1 << 18))),
     "FFT of a prime length": ("sm_90", lambda: fft(signal(37))),
     "real FFT": ("sm_90", lambda: irfft(rfft(bw.empty((4, 64), np.float64)))),

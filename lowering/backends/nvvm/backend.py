@@ -11,6 +11,9 @@ from bytewarp.lowering.backends.nvptx.backend import admit_parameters, bound_sta
 from bytewarp.lowering.backends.nvvm.emitter import NvvmEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
 
+_LEAST_PTX = 83
+"""libNVVM marks loads with the pragma `used_bytes_mask`, whatever the architecture."""
+
 
 class NvvmBackend:
     name = "nvvm"
@@ -57,8 +60,11 @@ def translate(emitter: NvvmEmitter) -> bytes:
     if emitter.to_lto:
         return code
     # libNVVM claims the newest PTX that it knows, which would shut out every driver that is older than the library.
-    needed = max(program.architecture.ptx - 90, 0)
-    ptx = re.sub(r"(?m)^\.version 9\.\d+", f".version 9.{needed}", code.rstrip(b"\0").decode(), count=1)
+    ptx = code.rstrip(b"\0").decode()
+    if claimed := re.search(r"(?m)^\.version (\d+)\.(\d+)", ptx):
+        major, minor = map(int, claimed.groups())
+        needed = max(program.architecture.ptx, _LEAST_PTX) - 10 * major
+        ptx = ptx.replace(claimed[0], f".version {major}.{min(max(needed, 0), minor)}", 1)
     return errata.corrected(ptx).encode()
 
 
