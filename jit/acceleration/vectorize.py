@@ -27,8 +27,8 @@ from bytewarp.core.options import Options
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.reads import Guard
+from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.signature import ScalarType, TupleType
 from bytewarp.tracer.trace import trace_kernel
 from bytewarp.tracer.values import abstract
@@ -310,9 +310,10 @@ class Vectorized:
         found: list[tuple[Dtypes, bool]] = []
         function = self.function
 
-        @Primitive
+        @TakesMixed
         def record(context: Context, result: Abstract) -> None:
             items = result.items if isinstance(result, abstract.Tuple) else [result]
+            items = [item.promoted if isinstance(item, abstract.Mixed) else item for item in items]
             kinds = [abstract.number_type(context.content(item)) for item in items]
             if not kinds or None in kinds:
                 raise CompileError(f"a vectorized function returns numbers, but this is {context.describe(result)}")

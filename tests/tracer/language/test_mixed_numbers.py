@@ -239,3 +239,8 @@ def test_python_constants_cost_nothing_where_no_use_can_tell(function):
         return sorted(re.findall(r"^\s+(?:@\S+\s+)?([a-z][\w.]*)", ptx, re.MULTILINE))
 
     assert instructions(float) == instructions(np.float32)
+
+
+def test_a_vectorized_function_returns_the_common_type():
+    for function in (lambda x: x if x > 0 else 0, lambda x: 0 if x <= 0 else x, lambda x: max(x, 0.0)):
+        np.testing.assert_array_equal(np.asarray(bw.vectorize(function)(REALS)), np.maximum(REALS, 0), strict=True)
