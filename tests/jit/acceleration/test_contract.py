@@ -405,7 +405,7 @@ def test_memory_is_bounded_in_a_long_loop():
         ("b[0, 0] += 1", False),
         ("for _ in zip(range(1), ticks): b += 1", False),
         ("b += _", False),
-        ("fresh = np.arange(0.0, 10.0); fresh += b[0]; b[1] = fresh", False),
+        ("fresh = np.array(range(10), float); fresh += b[0]; b[1] = fresh", False),
     ],
 )
 def test_a_loop_is_replayed_only_if_its_rounds_are_alike(statement, replays):
