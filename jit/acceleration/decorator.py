@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -17,9 +17,10 @@ from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite
-from bytewarp.core.replay import NotReplayable, ReplayCache, identify_call
+from bytewarp.core.replay.cache import Miss, ReplayCache
+from bytewarp.core.replay.recording import NotReplayable
 from bytewarp.errors import CompileError, Location
-from bytewarp.runtime import DeviceArray
+from bytewarp.runtime import DeviceArray, TorchAdapter, adapter_for
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -46,24 +47,23 @@ class _Caller:
         self.package = str(function.__module__).partition(".")[0]
         self._unprofitable: set[tuple[Any, ...]] = set()
         """The keys of calls that had too little work for kernels. Later calls with the same key skip acceleration."""
-        self._cache = ReplayCache()
+        self._cache = ReplayCache(function.__name__)
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
         function, values = self.function, (*arguments, *keywords.values())
         key = None if lines or self.strict else _call_key(values, keywords)
         if key in self._unprofitable:
             return function(*arguments, **keywords), None
-        arrays: list[Any] = []
-        unfit = None
-        if key is None and any(map(is_device_array, values)):
-            try:
-                layouts, arrays, addresses = _identify(values, keywords)
-            except (NotReplayable, BufferError) as error:
-                unfit = str(error)
-        if arrays and not lines and not must_report_errors(self.strict):
-            for recording, build in self._cache.recordings.get(layouts, ()):
-                if (blocks := recording.replay(function.__name__, arrays, addresses)) is not None:
-                    return build(blocks), None
+        call = Miss()
+        if key is None and any(map(is_device_array, values)) and not any(map(_records_gradients, values)):
+            described = Engine.smallest, Engine.simulates_gpu, len(arguments), *keywords, *values
+            if lines or must_report_errors(self.strict):
+                call = Miss.of(described)
+            elif type(call := self._cache.replay(*described)) is not Miss:
+                return call, None
+            if not all(map(is_device_array, call.arrays)):
+                call = Miss(reason="an argument is an array on the host")
+        unfit = call.reason
         site = CallSite(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
         if reason := self._fallback_reason(values):
             if self.strict:
@@ -77,13 +77,13 @@ class _Caller:
         exchange = Exchange(function.__name__, values, lines)
         report = exchange.engine.report
         report.site = site
-        if arrays and (lines or self._cache.should_record(layouts)):
+        if call.arrays and (lines or self._cache.is_due(call.key)):
             recorder = Recorder(exchange.engine, self.package, self.strict, function)
             with recorder.capture as capture:
-                capture.exclude(exchange.views.values())
+                capture.exclude(call.arrays)
                 result = self._run(recorder, exchange, arguments, keywords)
             try:
-                self._cache.add(layouts, *recorder.recording(exchange, arrays, result))
+                self._cache.add(call.key, *recorder.recording(exchange, call.arrays, result))
                 report.remark = "Later calls like this one replay its launches."
             except NotReplayable as error:
                 unfit = str(error)
@@ -179,19 +179,8 @@ def _names(code: CodeType) -> frozenset[str]:
     return frozenset(names)
 
 
-def _identify(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Hashable, list[Any], list[int]]:
-    """Return the key of a call on device arrays, those arrays and their addresses."""
-    key, arrays, addresses = identify_call((Engine.smallest, *values))
-    for array in arrays:
-        if not is_device_array(array):
-            raise NotReplayable(f"an argument is a {type(array).__name__}, not a device array or an immutable value")
-        if _records_gradients(array):
-            raise NotReplayable("a tensor records gradients")
-    return (key, Engine.simulates_gpu, *keywords), arrays, addresses
-
-
 def _records_gradients(array: Any) -> bool:
-    return bool(getattr(array, "requires_grad", False))
+    return isinstance(adapter_for(type(array)), TorchAdapter) and array.requires_grad
 
 
 def _call_key(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:

@@ -22,7 +22,8 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
 from bytewarp.acceleration.scan import scan
-from bytewarp.core.kernel import DEFAULT_ARCH, without_frames
+from bytewarp.core.kernel import without_frames
+from bytewarp.core.launch.prepared import DEFAULT_ARCH
 from bytewarp.core.options import Options
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.errors import CompileError

@@ -6,7 +6,7 @@ import statistics
 
 from bytewarp.core import reports
 from bytewarp.core.configuration import Configuration
-from bytewarp.core.kernel import Prepared
+from bytewarp.core.launch.prepared import Prepared
 from bytewarp.runtime import Event
 from bytewarp.runtime.memory.copies import hand_back
 

@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import DTYPES, Buffer
 from bytewarp.acceleration.arrays.source import Options
 from bytewarp.acceleration.report import CallReport
-from bytewarp.core.replay import new_like
+from bytewarp.core.replay.cache import new_like
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
 

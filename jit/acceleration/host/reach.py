@@ -23,7 +23,7 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.host.steps import formatted
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS
-from bytewarp.core.replay import IMMUTABLE
+from bytewarp.core.replay.cache import IMMUTABLE
 
 ATOMS = IMMUTABLE | {np.errstate}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})

@@ -7,7 +7,7 @@ from the device. Anything else aborts the recording, and changes nothing about t
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, cast
 
@@ -21,11 +21,10 @@ from bytewarp.acceleration.host.run import Function, Run, undecorated
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.report import CallSite
-from bytewarp.core.replay import IMMUTABLE, Capture, NotReplayable, Recording, abort_recording
+from bytewarp.core.replay import Capture, abort_recording
+from bytewarp.core.replay.cache import IMMUTABLE
+from bytewarp.core.replay.recording import Builder, NotReplayable, Recording
 from bytewarp.tracer.reads import MISSING, Reads
-
-Builder = Callable[[list[Any]], Any]
-"""Makes a call's result from the blocks of a replay."""
 
 _MAX_TEMPORARY_BYTES = 2 << 30
 _IMPURE_BUILTINS = frozenset(map(id, (id, getattr, hasattr, super, object.__setattr__))) | reach.OUTWARD
@@ -57,7 +56,7 @@ class Recorder(Run):
         views = [_view_builder(recording, exchange.adapter, view) for view in exchange.results.values()]
         builders |= {key: operator.itemgetter(n) for n, key in enumerate(exchange.results, -len(views))}
         build = _result_builder(result, builders, set())
-        return recording, lambda blocks: build(blocks + [view(blocks) for view in views])
+        return recording, lambda blocks: build([*blocks, *[view(blocks) for view in views]])
 
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
         followed = super().follow(function, arguments, internal)
@@ -135,7 +134,7 @@ def _view_builder(recording: Recording, adapter: runtime.Adapter | None, view: r
     assert place is not None
     block, offset = place
 
-    def build(blocks: list[Any]) -> Any:
+    def build(blocks: Sequence[Any]) -> Any:
         whole = runtime.borrow(blocks[block])
         return export(adapter, runtime.DeviceArray(whole.memory, whole.pointer + offset, *layout))
 

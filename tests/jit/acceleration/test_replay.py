@@ -1,6 +1,7 @@
 """Calls on device arrays that are replayed, and those that must not be."""
 
 import copy
+import operator
 import threading
 
 import numpy as np
@@ -11,25 +12,25 @@ from bench.programs.cases import CASES
 from bytewarp.acceleration import decorator
 from bytewarp.acceleration.arrays import exchange
 from bytewarp.acceleration.host import recorder
-from bytewarp.core.replay import Recording
+from bytewarp.core.replay.recording import Recording
 from tests.jit.acceleration.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("like_gpu")
-CALLS = 4
+CALLS = 6
+"""One runs, one is recorded, two are replayed in Python, and the rest by a native plan."""
 LIBRARIES = ["bytewarp", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "torch", "jax"))]
 
 
 @pytest.fixture
 def replays(monkeypatch):
-    counted, replay = [], Recording.replay
+    counted, run = [], Recording.run
 
-    def counting(recording, name, *arguments):
-        blocks = replay(recording, name, *arguments)
-        if blocks is not None and name not in bw.kernels.__all__:
-            counted.append(name)
-        return blocks
+    def counting(recording, stream, addresses, build, arrays):
+        if not isinstance(build, operator.itemgetter):  # That is a library function's.
+            counted.append(1)
+        return run(recording, stream, addresses, build, arrays)
 
-    monkeypatch.setattr(Recording, "replay", counting)
+    monkeypatch.setattr(Recording, "run", counting)
     return counted
 
 
@@ -192,13 +193,13 @@ def test_a_change_to_what_the_function_reads_is_seen(change, replays, eager):
         "g = h(1)",
         *body("return abs(a) * gain * C.gain * settings.gain * g() * one() * k"),
     )
-    for seed in range(3):
+    for seed in range(CALLS):
         compare(plain["f"], accelerated, pair(seed))
-    assert len(replays) == 1
+    assert len(replays) == CALLS - 2
     exec(change, plain), exec(change, other)
     for seed in range(3):
         compare(plain["f"], accelerated, pair(seed))
-    assert len(replays) > 1
+    assert len(replays) > CALLS - 2
 
 
 def test_other_numbers_and_layouts_are_other_calls(eager):
@@ -209,7 +210,7 @@ def test_other_numbers_and_layouts_are_other_calls(eager):
     a, b = pair(0)
     calls = [(a, b, k) for k in (0.0, -0.0, 0, False, np.float32(0))] + [(a[:3], b[:3], 0.0), (a.T, b.T, 0.0)]
     for arguments in calls:
-        for _ in range(3):
+        for _ in range(CALLS):
             compare(f, accelerated, arguments)
 
 
@@ -219,11 +220,11 @@ def test_arguments_that_overlap_are_not_taken_for_separate_ones(replays, eager):
 
     accelerated, expected = bw.accelerate(f), np.arange(40.0)
     (whole,) = sent([expected])
-    for start in (20, 20, 20, 1, 1, 1, 0):
+    for start in (*[20] * CALLS, 1, 1, 1, 0):
         accelerated(whole[start : start + 20], whole[:20])
         f(expected[start : start + 20], expected[:20])
     assert_same(whole.to_host(), expected)
-    assert len(replays) == 1
+    assert len(replays) == CALLS - 2
 
 
 def test_a_division_by_zero_still_raises_when_asked_to(eager):

@@ -133,7 +133,7 @@ def test_other_overlaps_and_alignments_are_other_calls(place):
     whole = place(expected.copy())
     for starts in [(0, 1024, 2048), (0, 1024, 0), (0, 1024, 512), (1, 1026, 2051), (0, 0, 2048)]:
         a, b, out = (whole[start : start + 1024].reshape(32, 32) for start in starts)
-        for _ in range(4):
+        for _ in range(8):
             bw.asarray(whole).copy_from(expected)
             product = host(a) @ host(b)
             np.testing.assert_array_equal(host(matmul(a, b, out=out)), product)
@@ -147,6 +147,9 @@ def test_backward_names_the_function(calls, target):
         matmul(w.detach(), w.detach())
     with pytest.raises(RuntimeError, match="matmul"):
         (matmul(w, w) + w).sum().backward()
+    warm(matmul, w, w)
+    with pytest.raises(RuntimeError, match="matmul"):
+        (matmul(w, w) + w).sum().backward()
     x, bias = w.detach(), w[0]
     with pytest.raises(RuntimeError, match="matmul"):
         (matmul(x, x, epilogue=lambda total, row, column: total + bias[column]) + w).sum().backward()
@@ -155,6 +158,8 @@ def test_backward_names_the_function(calls, target):
 def test_streams_and_graphs():
     a, b, out = (bw.to_device(integers(32, 32)) for _ in range(3))
     warm(matmul, a, b, out=out)
+    with bw.Stream():
+        warm(matmul, a, b, out=out)
     out.fill(0)
     with bw.Graph() as graph:
         matmul(a, b, out=out)

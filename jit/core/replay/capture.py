@@ -1,0 +1,125 @@
+"""Notes launches and copies as they run."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bytewarp.runtime import DeviceArray, Launcher, Stream
+from bytewarp.runtime.memory.allocation import Allocation, Borrowed, Memory
+from bytewarp.tracer.reads import Guard
+
+Bind = Callable[[Stream], Launcher]
+Encode = Callable[[int], bytes]
+
+capturing: ContextVar[Capture | None] = ContextVar("capturing", default=None)
+"""While this is set, launches take the general path, which reports them to the capture."""
+
+_MAX_LAUNCHES = 1 << 14
+_MAX_UPLOADED_BYTES = 1 << 20
+
+
+class Pointer(NamedTuple):
+    """Where an array's address lies in a launch's parameters."""
+
+    offset: int
+    array: DeviceArray
+    written: bool
+    encode: Encode | None = None
+    """Gives the bytes that stand for an address, if they are not just that address: a tensor map, say."""
+
+
+class Capture:
+    """Notes the launches of a `with` block. Aborting it changes nothing about how the block runs.
+
+    It keeps every array of those launches alive, and aborts when the ones that bytewarp allocated exceed `max_bytes`.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        self.launches: list[tuple[Bind, bytes, Sequence[Pointer]]] = []
+        self.guards: list[Guard] = []
+        self.abort_reason: str | None = None
+        self.uploaded_bytes = 0
+        self._spare_bytes = max_bytes
+        self._memories: set[Memory] = set()
+
+    def __enter__(self) -> Self:
+        self._token = capturing.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        capturing.reset(self._token)
+
+    def exclude(self, arrays: Iterable[Any]) -> None:
+        """Leave these arrays, which the caller holds anyway, out of `max_bytes`."""
+        self._memories.update(array.memory for array in arrays if isinstance(array, DeviceArray))
+
+    def abort(self, reason: str) -> None:
+        self.abort_reason = self.abort_reason or reason
+        self.launches.clear()
+        self._memories.clear()
+        capturing.set(None)
+
+    def add_launch(self, bind: Bind, parameters: bytes, pointers: Sequence[Pointer], guards: Iterable[Guard]) -> None:
+        """Note a launch, which `bind(stream)(parameters)` makes again."""
+        self.launches.append((bind, parameters, pointers))
+        # Only the library's kernels are captured, and their other guards watch the library's own globals.
+        self.guards += [guard for guard in guards if guard.holder is os.environ and guard not in self.guards]
+        for memory in {pointer.array.memory for pointer in pointers} - self._memories:
+            self._memories.add(memory)
+            self._spare_bytes -= memory.nbytes if isinstance(memory, Allocation) else 0
+        if self._spare_bytes < 0 or len(self.launches) > _MAX_LAUNCHES:
+            self.abort("the call is too large to record")
+
+
+def abort_recording(reason: str) -> None:
+    """Abort the current capture, if there is one."""
+    if (capture := capturing.get()) is not None:
+        capture.abort(reason)
+
+
+def repeat(work: Callable[[], object], count: int) -> None:
+    """Call `work`, which always makes the same launches, `count` times. A capture slows only the first."""
+    if (capture := capturing.get()) is not None:
+        start = len(capture.launches)
+        work()
+        count, launches = count - 1, capture.launches[start:]
+        if len(capture.launches) + len(launches) * count > _MAX_LAUNCHES:
+            capture.abort("the call is too large to record")
+        else:
+            capture.launches += launches * count
+    token = capturing.set(None)
+    try:
+        for _ in range(count):
+            work()
+    finally:
+        capturing.reset(token)
+
+
+def copy(destination: DeviceArray, source: DeviceArray | np.ndarray[Any, Any], stream: Stream | None = None) -> None:
+    """Do `destination.copy_from(source)` as a launch that a capture sees. A host array's elements become constants."""
+    destination.copy_from(source, stream=stream)
+    if (capture := capturing.get()) is None:
+        return
+    arrays, constants = [destination], []
+    if isinstance(source, DeviceArray):
+        arrays.append(source)
+    else:
+        capture.uploaded_bytes += source.nbytes
+        if capture.uploaded_bytes > _MAX_UPLOADED_BYTES:
+            return capture.abort("the host makes large arrays")
+        constants.append(source.copy())
+    layouts = [(array.shape, array.strides, array.dtype) for array in arrays]
+
+    def run(stream: Stream, parameters: bytes) -> None:
+        memory, pairs = Borrowed(None, stream), zip(memoryview(parameters).cast("Q"), layouts, strict=True)
+        first, second = *(DeviceArray(memory, address, *layout) for address, layout in pairs), *constants
+        first.copy_from(second, stream=stream)
+
+    pointers = [Pointer(8 * n, array, array is destination) for n, array in enumerate(arrays)]
+    capture.add_launch(lambda stream: functools.partial(run, stream), bytes(8 * len(arrays)), pointers, ())
