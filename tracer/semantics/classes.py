@@ -58,7 +58,7 @@ def _exception(
 
 def _member_with_value(cls: Any, value: Any) -> Any:
     for member in cls:
-        if member.value == value or member is value:
+        if member.value == value or (isinstance(value, enum.Enum) and member is value):
             return member
     if issubclass(cls, enum.Flag):
         raise ValueError(f"{value} is no single member of {cls.__name__}, and kernels combine flags only as constants")
