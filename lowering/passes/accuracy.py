@@ -13,6 +13,7 @@ from bytewarp.tracer.mir.ir import Constant, Module, Operation
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "pow": exact_math.power,
+    "exp2": exact_math.exp2,
     "log2": exact_math.log2,
     "log10": exact_math.log10,
     "cbrt": exact_math.cube_root,

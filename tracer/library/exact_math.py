@@ -47,6 +47,12 @@ def _is_whole(x: Any) -> Any:
     return c_math("rint", x) == x
 
 
+def exp2(estimate: Any, x: Any) -> Any:
+    """The GPU squares `exp2(x / 2)` to get a subnormal. Only the greatest such power has enough bits to show it."""
+    exponent = np.finfo(type(x)).minexp - 1
+    return like(x, 2.0**exponent) if x == exponent else estimate
+
+
 def log2(estimate: Any, x: Any) -> Any:
     whole = c_math("rint", estimate)
     return whole if _is_near(estimate, whole) and c_math("ldexp", like(x, 1), np.int32(whole)) == x else estimate

@@ -46,7 +46,7 @@ def boxes(info):
 
 CASES = {
     "pow": (powers, exact_math.power, math.pow, np.power, lambda a, b: a**b),
-    "exp2": (binary_powers, None, math.exp2, np.exp2),
+    "exp2": (binary_powers, exact_math.exp2, math.exp2, np.exp2),
     "log2": (lambda info: (pair[::-1] for pair in binary_powers(info)), exact_math.log2, math.log2, np.log2),
     "log10": (lambda info: ((10**count, count) for count in range(23)), exact_math.log10, math.log10, np.log10),
     "sqrt": (roots(2), None, math.sqrt, np.sqrt, lambda a: a**0.5),
@@ -95,7 +95,7 @@ def test_a_correction_mends_an_estimate_that_is_some_units_off(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", ["pow", "log2", "log10", "cbrt", "hypot"])
+@pytest.mark.parametrize("name", ["pow", "exp2", "log2", "log10", "cbrt", "hypot"])
 def test_a_correction_spoils_no_other_result(name, dtype):
     info, ufunc = np.finfo(dtype), CASES[name][3]
     sizes = [0, info.smallest_subnormal, info.tiny, 1e-19, 0.1, 0.5, 1, 1.0001, 1.5, 2, 7, 1e3, 1e19, info.max, np.inf]
@@ -108,9 +108,9 @@ def test_a_correction_spoils_no_other_result(name, dtype):
     assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
-@pytest.mark.parametrize("name", ["pow", "log2", "log10", "cbrt", "hypot"])
+@pytest.mark.parametrize("name", ["pow", "exp2", "log2", "log10", "cbrt", "hypot"])
 def test_the_gpu_gets_the_correction_unless_fastmath_waives_it(name):
     column = np.ones(1, np.float32)
     arguments = CASES[name][2:3], (column,) * CASES[name][3].nin, np.ones((1, 1), np.float32)
     exact, fast = (apply.with_options(fastmath=it).compile(*arguments, arch="sm_90") for it in (False, True))
-    assert exact.mir.count(":f32 =") > fast.mir.count(":f32 =") and ".f64" not in exact.ptx
+    assert exact.mir.count(" = ") > fast.mir.count(" = ") and ".f64" not in exact.ptx
