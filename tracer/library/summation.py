@@ -8,18 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from bytewarp.tracer.library.exact_math import two_sum
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.semantics.slicing import unravel
 
 _LANES, _BLOCK = 8, 128
 """NumPy's pairwise sum adds a block of up to 128 elements in 8 interleaved running sums."""
-
-
-def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    """Return a rounded sum, and what the rounding lost."""
-    total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
 
 
 def array_sum(array: Any) -> Any:
