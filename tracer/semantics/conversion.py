@@ -91,22 +91,22 @@ def check_fit(context: Context, value: Value, type: Type, name: str = "") -> Non
     """Fail at run time unless an integer, or the whole part of a float, is in the range of `type`."""
     if isinstance(value, Constant) and type.minimum - 1 < value.value < type.maximum + 1:
         return
+    fits: Value = ALWAYS
     if value.type.is_float:
         value = cast(context, value, working_type(value.type))
         below = constant(type.minimum - 1, value.type)
         # Where rounding has moved that bound up to the minimum, no float lies between the two.
-        above = context.compute(ops.LESS if below.value < type.minimum else ops.LESS_EQUAL, below, value)
-        inside = conjunction(context, above, context.compute(ops.LESS, value, constant(type.maximum + 1, value.type)))
-        context.check(
-            inside, OverflowError, f"the float {{}} does not fit {name or type.dtype_name}", value, kind="fit"
-        )
-        return
-    fits: Value = ALWAYS
-    if type.minimum > value.type.minimum:
-        fits = context.compute(ops.LESS_EQUAL, Constant(value.type, type.minimum), value)
-    if type.maximum < value.type.maximum:
-        fits = conjunction(context, fits, context.compute(ops.LESS_EQUAL, value, Constant(value.type, type.maximum)))
-    context.check(fits, OverflowError, f"the integer {{}} does not fit {name or type.dtype_name}", value, kind="fit")
+        fits = context.compute(ops.LESS if below.value < type.minimum else ops.LESS_EQUAL, below, value)
+        fits = conjunction(context, fits, context.compute(ops.LESS, value, constant(type.maximum + 1, value.type)))
+    else:
+        if type.minimum > value.type.minimum:
+            fits = context.compute(ops.LESS_EQUAL, Constant(value.type, type.minimum), value)
+        if type.maximum < value.type.maximum:
+            most = Constant(value.type, type.maximum)
+            fits = conjunction(context, fits, context.compute(ops.LESS_EQUAL, value, most))
+    what, way_out = ("float", "clamp it first") if value.type.is_float else ("integer", "mask it, or use a wider type")
+    message = f"the {what} {{}} does not fit {name or type.dtype_name}: {way_out}"
+    context.check(fits, OverflowError, message, value, kind="fit")
 
 
 def to_real(context: Context, value: Abstract, type: Type | None = None) -> Value:

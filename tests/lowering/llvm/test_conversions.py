@@ -16,9 +16,9 @@ def convert(x, out, dtype):
         out[i] = dtype(x[i])
 
 
-def converted(x, dtype):
+def converted(x, dtype, kernel=convert):
     out = np.zeros(len(x), dtype)
-    convert.over(len(x))(x, out, dtype)
+    kernel.over(len(x))(x, out, dtype)
     return out
 
 
@@ -57,8 +57,8 @@ def test_rounding_at_and_around_every_tie(source, dtype):
 
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64])
-def test_floats_saturate_to_integers(source, dtype):
+def test_unchecked_floats_saturate_to_integers(source, dtype):
     x = np.array([0.9, -0.9, 100.7, -100.7, 300, -300, 7e4, 3e9, -3e9, 1e19, 1e30, -1e30, np.nan], source)
     limits = np.iinfo(dtype)
     expected = [0 if np.isnan(value) else min(max(int(value), limits.min), limits.max) for value in x]
-    assert converted(x, dtype).tolist() == expected
+    assert converted(x, dtype, bw.kernel(convert.__wrapped__, boundscheck=False)).tolist() == expected
