@@ -28,19 +28,15 @@ class Memory(Resource):
         self.other_streams: dict[Stream, bool] = {}
         """For each named stream that uses the buffer, whether it has followed all that the owner queued."""
         self.synced_stream: Stream | None = stream
-        """The stream, if there is one, that has followed all work on the buffer, and is its producer if it has one."""
+        """The stream, if there is one, whose work needs no call to `use` or `hand_back`. The fast launch tests this."""
         self.exported_streams: set[Stream] | None = None
         """Once another library has seen the buffer: the streams whose handles it was given, which must stay valid."""
         self.tensor: object = None
         """The torch tensor, if any, through which autograd knows the buffer."""
 
-    def is_ready(self, stream: Stream, named: bool) -> bool:
-        """Return whether work on `stream` needs no call to `use`. The fast launch makes this same test."""
-        return self.synced_stream is stream or (named and self.other_streams.get(stream, False))
-
     def use(self, stream: Stream, named: bool) -> None:
         """Order `stream`, which the user `named` or not, after the earlier work that its next use must follow."""
-        if self.is_ready(stream, named) or (stream is self.owner_stream and not self.other_streams):
+        if (stream is self.owner_stream and not self.other_streams) or (named and self.other_streams.get(stream)):
             return
         if stream.capturing:
             stream.keep(self)

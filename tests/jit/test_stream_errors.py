@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bytewarp as bw
-from tests.runtime.kernels import run_script
 
 pytestmark = pytest.mark.gpu
 
@@ -66,8 +65,3 @@ def test_the_error_of_a_dropped_stream_is_kept():
     assert work_on_a_new_stream() == [1, 0, 0, 0]
     with pytest.raises(bw.KernelError):
         bw.synchronize()
-
-
-def test_an_error_that_nothing_waits_for_fails_the_process():
-    result = run_script("from tests.jit.test_stream_errors import bw, poke; poke[1, 1](bw.zeros(4), 9)")
-    assert result.returncode != 0 and result.stderr.startswith("KernelError")

@@ -12,7 +12,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp import global_id, thread_idx
-from tests.jit.support import finish, run_script, start_script
+from tests.jit.support import run_script, start_script
 
 OFFSET = 100
 
@@ -71,7 +71,7 @@ def test_forked_children_launch(tmp_path, target):
 
 
 @pytest.mark.gpu
-def test_an_error_that_nothing_waited_for_is_printed_at_exit(tmp_path):
+def test_an_error_that_nothing_waited_for_is_printed_at_exit_and_fails_the_process(tmp_path):
     script = """
         @bw.kernel
         def odd(n):
@@ -79,7 +79,8 @@ def test_an_error_that_nothing_waited_for_is_printed_at_exit(tmp_path):
 
         odd[1, 1](3)
     """
-    assert "odd size" in finish(start_script(tmp_path, script))[1]
+    process = start_script(tmp_path, script)
+    assert "odd size" in process.communicate(timeout=200)[1] and process.returncode != 0
 
 
 def test_a_dropped_kernel_frees_its_code_and_keeps_no_argument():
