@@ -5,17 +5,14 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from bytewarp.errors import CompileError, LaunchError, SafetyError
-from bytewarp.lowering.options import CompileOptions, Pass
+from bytewarp.lowering.options import BackendDescription, CompileOptions, Pass
 from bytewarp.lowering.safety.contracts import Shapes, as_shapes
 from bytewarp.runtime import as_triple
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.semantics.rules import PYTHON, Rules
-
-if TYPE_CHECKING:
-    from bytewarp.lowering.backends.protocol import Backend
 
 Shape = int | tuple[int, ...]
 SANITIZE = "BYTEWARP_SANITIZE"
@@ -31,7 +28,7 @@ class OptionValues(TypedDict, total=False):
     passes: Iterable[Pass] | None
     transforms: Iterable[Pass]
     opt: int
-    backend: str | Backend | None
+    backend: str | BackendDescription | None
     block: Shape | None
     max_threads: int | None
     min_blocks: int | None
@@ -55,7 +52,7 @@ class Options:
     passes: tuple[Pass, ...] | None = None
     transforms: tuple[Pass, ...] = ()
     opt: int = 3
-    backend: str | Backend | None = None
+    backend: str | BackendDescription | None = None
     block: tuple[int, int, int] | None = None
     max_threads: int | None = None
     min_blocks: int | None = None

@@ -77,7 +77,11 @@ def cube_root(estimate: Any, x: Any) -> Any:
 
 def norm(estimate: Any, *sides: Any) -> Any:
     """Take one step of Newton's method towards `hypot(*sides)`, with the residual in twice the precision."""
-    top = np.finfo(type(estimate)).maxexp
+    info = np.finfo(type(estimate))
+    # A small subnormal has too few bits to be wrong, or to start from.
+    if not 2.0 ** (info.minexp - info.nmant // 2) < estimate < math.inf:
+        return estimate
+    top = info.maxexp
     large, scale = 2.0 ** (top // 4), like(estimate, 2.0 ** (top * 5 // 8))
     # Scaling by a power of two keeps the squares and their rounding errors within range.
     up, down = (1 / scale, scale) if estimate > large else (like(scale, 1), like(scale, 1))
@@ -90,7 +94,7 @@ def norm(estimate: Any, *sides: Any) -> Any:
         square, rest = _square(side * up)
         residual, error = two_sum(residual, square)
         lost += error + rest
-    return (length + (residual + lost) / (length + length)) * down if 0 < estimate < math.inf else estimate
+    return (length + (residual + lost) / (length + length)) * down
 
 
 def _square(x: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.kernels.arrays import LibraryCall, merge_axes
 from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
-from bytewarp.kernels.fourier.passes import LONGEST, MOST_LINES, Passes
+from bytewarp.kernels.fourier.passes import LONGEST, MAX_LINES, Passes
 
 _FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 """The power of n by which each `norm` divides the forward transform. The inverse takes the rest of n."""
@@ -132,15 +132,15 @@ def _broadcast(array: bw.DeviceArray, shape: tuple[int, ...]) -> bw.DeviceArray:
 
 def _as_lines(call: LibraryCall, axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
     """View arrays with `axis` last, after one or more axes into which the others are merged as far as they can be."""
-    if arrays[0].ndim == 2 and axis == 1 and len(arrays[0]) <= MOST_LINES:
+    if arrays[0].ndim == 2 and axis == 1 and len(arrays[0]) <= MAX_LINES:
         return list(arrays)
     others = [other for other in range(arrays[0].ndim) if other != axis]
     batch, *strides = merge_axes(
         tuple(arrays[0].shape[other] for other in others),
         *(tuple(array.strides[other] for other in others) for array in arrays),
     )
-    if math.prod(batch) > MOST_LINES:
-        raise call.error(f"one call transforms at most {MOST_LINES} lines, not {math.prod(batch)}; split the batch")
+    if math.prod(batch) > MAX_LINES:
+        raise call.error(f"one call transforms at most {MAX_LINES} lines, not {math.prod(batch)}; split the batch")
     return [
         array.as_strided((*batch, array.shape[axis]), (*steps, array.strides[axis]))
         for array, steps in zip(arrays, strides, strict=True)

@@ -17,7 +17,7 @@ from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weigh
 
 LONGEST = 2**30
 """Positions are 32-bit numbers in the kernel, and Bluestein's method pads a line to over twice its length."""
-MOST_LINES = 2**31 - 1
+MAX_LINES = 2**31 - 1
 KEPT_TABLES = 16
 
 

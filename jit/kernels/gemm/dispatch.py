@@ -18,7 +18,7 @@ DTYPES = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
 AMPERE, HOPPER = (8, 0), (9, 0)
 FAST_DOUBLES = (AMPERE, HOPPER, (10, 0))
 """Other GPUs' tensor cores are no faster in float64 than their ordinary multiply-adds."""
-MOST_PLANS = 1024
+MAX_PLANS = 1024
 
 _plans: dict[tuple[Any, ...], tiles.Multiply] = {}
 
@@ -75,7 +75,7 @@ def _multiply(
     key = a.shape, out.shape, a.strides, b.strides, out.strides, alignments, a.dtype, out.dtype, a.device, spent
     multiply = _plans.get(key)
     if multiply is None:
-        if len(_plans) >= MOST_PLANS:
+        if len(_plans) >= MAX_PLANS:
             _plans.clear()
         multiply = _plans[key] = _plan(a, b, out, spent)
     multiply(a, b, out, epilogue, stream)

@@ -104,7 +104,7 @@ def test_a_correction_spoils_no_other_result(name, dtype):
     with np.errstate(all="ignore"):
         expected = ufunc(*arguments)
     (found,) = results(CASES[name][1:2], [expected, *arguments])
-    np.testing.assert_allclose(found, expected, rtol=2 * info.eps, atol=info.smallest_subnormal)
+    np.testing.assert_allclose(found, expected, rtol=2 * info.eps, atol=0)
     assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
@@ -113,4 +113,4 @@ def test_the_gpu_gets_the_correction_unless_fastmath_waives_it(name):
     column = np.ones(1, np.float32)
     arguments = CASES[name][2:3], (column,) * CASES[name][3].nin, np.ones((1, 1), np.float32)
     exact, fast = (apply.with_options(fastmath=it).compile(*arguments, arch="sm_90") for it in (False, True))
-    assert exact.mir.count(" = ") > fast.mir.count(" = ") and ".f64" not in exact.ptx
+    assert exact.stages["expand"].count(" = ") > fast.stages["expand"].count(" = ") and ".f64" not in exact.ptx
