@@ -192,7 +192,7 @@ class Run:
 
     def hash_keys(self, site: CallSite | None, keys: tuple[Any, ...]) -> None:
         """Prepare to build a set or a dict, which calls its keys' `__hash__` and `__eq__`."""
-        if reach.arrays_in([key for key in keys if type(key).__hash__ is not object.__hash__]) is None:
+        if reach.arrays_in([key for key in keys if _has_own_hash(key)]) is None:
             self._foreign(hash, (), "a key's hash runs code of its own", site)
 
     def unpack_mapping(self, site: CallSite | None, mapping: Any) -> None:
@@ -413,6 +413,11 @@ class _Trusted:
 
     def __init__(self, function: Function) -> None:
         self.function = function
+
+
+def _has_own_hash(value: Any) -> bool:
+    method: Any = type(value).__hash__
+    return method is not object.__hash__
 
 
 def _is_operator(callee: Any) -> bool:

@@ -92,8 +92,15 @@ def _diag(engine: Engine, v: Any, k: int = 0) -> Any:
 
 def grid(engine: Engine, kind: Any, index: Any) -> Any:
     """`np.mgrid[index]` is `np.ogrid[index]`, spread out."""
+    if type(index) is slice:
+        start, stop, step = 0 if index.start is None else index.start, index.stop, index.step
+        if not isinstance(step, complex):
+            return do(engine, np.arange, start, stop, 1 if step is None else step)
+        if (count := int(abs(step))) > 1 and {type(start), type(stop)} <= {int, float}:
+            steps = do(engine, np.multiply, do(engine, np.arange, float(count)), (stop - start) / float(count - 1))
+            return do(engine, np.add, steps, start)
     if kind.sparse or type(index) is not tuple or len(index) < 2:
-        raise Unsupported("kernels make only dense grids of several axes")
+        raise Unsupported("kernels make no such grid")
     lines = np.broadcast_arrays(*np.ogrid[index])
     if len({line.dtype for line in lines}) > 1 or lines[0].size < engine.smallest:
         return HOST

@@ -118,8 +118,8 @@ def copy(destination: DeviceArray, source: DeviceArray | np.ndarray[Any, Any], s
 
     def run(stream: Stream, parameters: bytes) -> None:
         memory, pairs = Borrowed(None, stream), zip(memoryview(parameters).cast("Q"), layouts, strict=True)
-        first, second = *(DeviceArray(memory, address, *layout) for address, layout in pairs), *constants
-        first.copy_from(second, stream=stream)
+        views = [DeviceArray(memory, address, *layout) for address, layout in pairs]
+        views[0].copy_from((constants or views)[-1], stream=stream)
 
     pointers = [Pointer(8 * n, array, array is destination) for n, array in enumerate(arrays)]
     capture.add_launch(lambda stream: functools.partial(run, stream), bytes(8 * len(arrays)), pointers, ())

@@ -164,7 +164,7 @@ def test_plain_attributes_of_classes_and_modules_bring_nothing_back():
         "np.hanning(20)",
         "np.array([1.0] * 20)",
         "np.linspace(0, 9, 20, dtype=int)",
-        "np.mgrid[0:1:20j]",
+        "np.ogrid[0:20,][0]",
         "np.triu_indices(7)[0][:20]",
         "np.random.rand(4, 5).T.ravel('K')",
         "pickle.loads(saved)",
@@ -188,6 +188,12 @@ def test_strict_allows_the_host_to_hand_over_an_array_that_exists():
 @pytest.mark.parametrize("bounds", [(20.0,), (0.1, 7.3, 0.1), (5, -3.0, -0.3), (-0.0, 20), (np.int64(3), 30)])
 def test_a_range_of_floats_has_numpys_bits(bounds):
     found, expected = bw.accelerate(lambda: np.arange(*bounds), strict=True)(), np.arange(*bounds)
+    assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize("index", [np.s_[:20], np.s_[-1:2:0.1], np.s_[0.1:3:20j]])
+def test_a_grid_of_one_axis_has_numpys_bits(index):
+    found, expected = bw.accelerate(lambda: np.mgrid[index], strict=True)(), np.mgrid[index]
     assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
 
 

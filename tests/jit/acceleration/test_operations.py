@@ -357,7 +357,7 @@ def test_masks_on_the_cpu_in_kernels_and_in_numpy(least_bytes, monkeypatch):
         z[mask] = z[mask] ** 2 + a[mask]
         return before, z + 1, a[mask[:, 0]]
 
-    monkeypatch.setattr(routing, "_LEAST_MASKED_BYTES", least_bytes)
+    monkeypatch.setattr(routing, "_MIN_MASKED_BYTES", least_bytes)
     check(masked, *inputs(masked))
 
 
