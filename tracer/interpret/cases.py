@@ -24,6 +24,7 @@ from bytewarp.tracer.mir import messages
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Value
 from bytewarp.tracer.semantics import conversion
+from bytewarp.tracer.semantics.rules import PYTHON
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
     Abstract,
@@ -196,7 +197,7 @@ class _Split:
             end(shared, self._selected(shared.result, outcomes))
         if not ends:
             raise Unreachable
-        joined = join(tracer, tracer.frame.function, ends)
+        joined = join(tracer, tracer.frame.function, ends, PYTHON)  # Cases stay apart even under rules that unify.
         heap.update(joined.heap)
         tracer.block, tracer.heap = joined.block, heap
         return joined.registers[RESULT]
@@ -323,7 +324,7 @@ class _Split:
         if not others:
             return computed
         last = computed if len(others) < len(outcomes) else others.popitem()[1]
-        result = select(self._tracer, list(map(self._holds, others)), [*others.values(), last])
+        result = select(self._tracer, list(map(self._holds, others)), [*others.values(), last], PYTHON)
         promoted = result.promoted if isinstance(result, Mixed) else result
         wanted, given = number_type(promoted), number_type(computed)
         if isinstance(promoted, Static) or isinstance(computed, Static) or not (wanted and given):

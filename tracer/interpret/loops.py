@@ -147,12 +147,12 @@ class _Loop:
     def _roll(self, start: Path, checkpoint: _Checkpoint) -> Pending:
         tracer, frame = self._tracer, self._frame
         counters = frame.counters.setdefault(self._loop.header, {})
-        header, sources = merge(tracer, [start] if self._loop.yields else [start, self._guess(start, counters)])
+        header, sources = merge(tracer.rules, [start] if self._loop.yields else [start, self._guess(start, counters)])
         for attempt in range(limits.RETRACES):
             exits: Pending = {}
             frame.function.blocks.append(header.block)
             again, _ = self._once(header.continued_in(header.block), exits)
-            widened, incoming = merge(tracer, [header, start, *again])
+            widened, incoming = merge(tracer.rules, [header, start, *again])
             before, after = header.flat(), widened.flat()
             pairs = list(zip(before.leaves, after.leaves, strict=False))
             if before.shape == after.shape and all(old in sources or old is new for old, new in pairs):
@@ -167,7 +167,7 @@ class _Loop:
                 others = [self._guess(start, counters)]
             else:
                 others = again if attempt < _OPTIMISTIC_PASSES else [header, *again]
-            header, sources = merge(tracer, [start, *others])
+            header, sources = merge(tracer.rules, [start, *others])
         raise LimitExceeded(
             "the types of this loop's variables never settle", "give each one type before the loop", self._location
         )

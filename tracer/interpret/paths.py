@@ -9,6 +9,7 @@ from bytewarp.errors import Location
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
+from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.values.abstract import Abstract, Heap
 from bytewarp.tracer.values.flatten import Flat, flatten
 from bytewarp.tracer.values.merge import Merger, Sides, source_value
@@ -36,9 +37,9 @@ Pending = dict[int, list[Path]]
 """The paths that wait at each decoded block."""
 
 
-def merge(context: Context, paths: Sequence[Path]) -> tuple[Path, dict[Value, Sides]]:
+def merge(rules: Rules, paths: Sequence[Path]) -> tuple[Path, dict[Value, Sides]]:
     """Return the state that covers all of `paths`, in a new block, and what each path gives its new SSA values."""
-    merger = Merger(context.rules, [path.heap for path in paths])
+    merger = Merger(rules, [path.heap for path in paths])
     registers = {}
     for name, first in paths[0].registers.items():
         sides = [path.registers[name] for path in paths]
@@ -59,10 +60,10 @@ def connect(context: Context, paths: Iterable[Path], target: Block, sources: Map
         path.block.operations.append(Operation(ops.JUMP, [], [], {}, path.location, (Edge(target, arguments),)))
 
 
-def join(context: Context, function: Function, paths: Sequence[Path]) -> Path:
+def join(context: Context, function: Function, paths: Sequence[Path], rules: Rules | None = None) -> Path:
     if len(paths) == 1:
         return paths[0]
-    joined, sources = merge(context, paths)
+    joined, sources = merge(rules or context.rules, paths)
     function.blocks.append(joined.block)
     connect(context, paths, joined.block, sources)
     return joined

@@ -200,7 +200,7 @@ class Specialiser:
             summary.exit.block.operations.append(Operation(ops.RETURN, summary.results[:], [], {}, exits[0].location))
             return True
         assumed = [summary.exit] if summary.exit else []
-        merged, sources = merge(tracer, [*assumed, *exits])
+        merged, sources = merge(tracer.rules, [*assumed, *exits])
         flat = merged.flat()
         if assumed and assumed[0].flat().shape == flat.shape:
             function.blocks.append(merged.block)

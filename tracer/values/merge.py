@@ -283,9 +283,11 @@ def source_value(context: Context, source: Abstract | None, type: types.Type) ->
     return result
 
 
-def select(context: Context, conditions: Sequence[Value], values: Sequence[Abstract]) -> Abstract:
+def select(
+    context: Context, conditions: Sequence[Value], values: Sequence[Abstract], rules: Rules | None = None
+) -> Abstract:
     """Return the value whose condition holds, or else the last, without a branch. They refer to no objects."""
-    merger = Merger(context.rules, [context.heap] * len(values))
+    merger = Merger(rules or context.rules, [context.heap] * len(values))
     merged = merger.merge(values)
     selected = {}
     for leaf, sides in merger.sources.items():

@@ -99,6 +99,14 @@ def test_every_kind_of_join():
     on_both_paths(function, IMAGE)
 
 
+def test_the_library_keeps_the_types_of_items():
+    def function(c, image, x):
+        v, w = image[0] if c else 200, x[0] if c else 0.3
+        return math.prod((v, 2)), sum([v, v]), math.fsum((w, 1)), (w, 1) == (0.3, 1), w in [x[1], 0.3], w.conjugate()
+
+    on_both_paths(function, IMAGE, REALS)
+
+
 def test_constants_that_grow_in_a_loop():
     def function(c, x):
         total = 0.0
