@@ -72,7 +72,7 @@ def _call_host(
     if isinstance(callee, MethodType):
         owner = tracer.adopt(reads.fixed(callee, "__self__"))
         return tracer.call(reads.fixed(callee, "__func__"), (owner, *arguments), keywords)
-    if isinstance(callee, functools.partial):
+    if isinstance(callee, functools.partial) and type(callee).__call__ is functools.partial.__call__:
         preset = {name: tracer.adopt(value) for name, value in reads.contents(reads.fixed(callee, "keywords"))}
         leading = [tracer.adopt(value) for value in reads.fixed(callee, "args")]
         return tracer.call(reads.fixed(callee, "func"), (*leading, *arguments), {**preset, **keywords})

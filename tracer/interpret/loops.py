@@ -17,7 +17,6 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
 from bytewarp.tracer.values.abstract import (
     Abstract,
-    Array,
     Entry,
     Iterator,
     Mixed,
@@ -26,7 +25,7 @@ from bytewarp.tracer.values.abstract import (
     Static,
     number_type,
 )
-from bytewarp.tracer.values.flatten import copy, with_fresh_leaves
+from bytewarp.tracer.values.flatten import copy, flatten, with_fresh_leaves
 from bytewarp.tracer.values.merge import Sides
 
 _OPTIMISTIC_PASSES = 4
@@ -243,14 +242,20 @@ class _Loop:
 
     def _refuse_escaping_arrays(self, header: Path, again: list[Path]) -> None:
         """Each iteration's `local` or `shared` array is the same memory, so an older one must not outlive it."""
-        carried = [(n, v) for path in again for n, v in path.registers.items() if isinstance(v, Array)]
-        carried = [(name, array) for name, array in carried if name in self._loop.assigned]
+        carried = [
+            (name, leaf)
+            for path in again
+            for name, value in path.registers.items()
+            if name in self._loop.assigned and not name.startswith("$")
+            for leaf in flatten([value], path.heap).leaves
+            if leaf.type.is_pointer
+        ]
         if not carried:
             return
         blocks = self._frame.function.blocks
         fresh = _fresh_pointers(blocks[blocks.index(header.block) :], self._tracer.functions)
-        for name, array in carried:
-            if array.pointer in fresh:
+        for name, pointer in carried:
+            if pointer in fresh:
                 error = NeedsConstant(
                     f"`{name}` keeps an array from one iteration to the next, which allocates the same memory again",
                     "allocate two arrays before the loop, and swap them",

@@ -46,7 +46,7 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
     if name in _SPECIAL:
         return abstract.lift(_SPECIAL[name](context, *operands))
     if len(operands) == 1:
-        return _unary(context, name, context.number(operands[0]))
+        return _unary(context, name, context.plain(operands[0]))
     left, right = operands
     if name in ("eq", "ne") and (isinstance(left, Maybe) or isinstance(right, Maybe)):
         return context.call(_compare_optional, [getattr(operator, name), left, right])
@@ -158,7 +158,7 @@ def _compares_by_value(context: Context, *sides: Abstract) -> bool:
 
 def _unary(context: Context, name: str, operand: Abstract) -> Abstract:
     result = _method(context, name, operand)
-    if result is None and number_type(operand) is not None:
+    if result is None and number_type(operand := context.number(operand)) is not None:
         result = arithmetic.unary(context, name, operand)
     if result is None:
         hint = _ELEMENTWISE if isinstance(operand, Array) else ""
@@ -187,8 +187,9 @@ def truth(context: Context, value: Abstract) -> Value:
         return context.cast(value.ssa, types.BOOL)
     if isinstance(value, Maybe) and value.tag is None:
         return truth(context, context.call(_optional_truth, [value]))
+    result = _method(context, "bool", context.plain(value))
     value = context.number(value)
-    result = _method(context, "bool", value) or _method(context, "len", value)
+    result = result or _method(context, "len", value)
     if result is not None or isinstance(value, Scalar) and not value.type.is_pointer:
         return truth(context, result or value)
     content = context.content(value)

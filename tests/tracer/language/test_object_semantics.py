@@ -170,3 +170,33 @@ def test_a_combined_flag_is_never_mistaken_for_an_int(observe):
 
 def test_a_combined_flag_has_its_value():
     agrees(lambda flag: (flag | Access.WRITE, bool(flag & Access.WRITE), flag ^ 3 == Access.WRITE), Access.READ)
+
+
+def test_subclasses_of_partial_and_int_enum_keep_their_methods():
+    class Fixed(functools.partial):
+        def __call__(self, value):
+            return 99
+
+    class Level(enum.IntEnum):
+        LOW, HIGH = 1, 2
+
+        def __neg__(self):
+            return 50
+
+        def __bool__(self):
+            return self is Level.HIGH
+
+    fixed = Fixed(abs)
+    agrees(lambda given, level: (fixed(-1), given(-1), -level, +level, bool(level)), fixed, Level.LOW)
+
+
+def test_a_local_array_cannot_reach_the_next_iteration_inside_a_tuple():
+    def f(out, count):
+        previous = (bw.local(1, np.int64),)
+        for step in range(count):
+            current = bw.local(1, np.int64)
+            current[0] = step
+            out[0] += previous[0][0]
+            previous = (current,)
+
+    refused(f, np.zeros(1), 3, match="keeps an array")
