@@ -17,9 +17,7 @@ from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments
 from bytewarp.core.configuration import Configuration, Parser, parse_over, parse_subscript
 from bytewarp.core.launch import program
-from bytewarp.core.launch.prepared import DEFAULT_ARCH as DEFAULT_ARCH
-from bytewarp.core.launch.prepared import Prepared as Prepared
-from bytewarp.core.launch.prepared import load
+from bytewarp.core.launch.prepared import DEFAULT_ARCH, Prepared, load
 from bytewarp.core.loading import Loaded
 from bytewarp.core.options import Options, OptionValues, Shape
 from bytewarp.core.variants.listing import CompiledKernel

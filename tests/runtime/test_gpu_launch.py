@@ -109,11 +109,9 @@ def test_a_cubin_loads_without_its_ptx():
 
 
 def test_native_code_can_make_the_launch():
-    if runtime.driver_version() < (12, 4):
-        pytest.skip("the driver does not tell its parameter layout")
     x = runtime.to_device(ramp())
     launch = axpy_function(x.device).bind(2, 32, x.stream)
-    address, configuration, handle = launch.native
+    address, configuration, handle, _ = launch.native
     parameters = ctypes.create_string_buffer(kernels.pack_axpy(1, x, x))
     size = ctypes.c_size_t(kernels.AXPY_LAYOUT.size)
     extra = (ctypes.c_void_p * 5)(1, ctypes.addressof(parameters), 2, ctypes.addressof(size), 0)

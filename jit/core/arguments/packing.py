@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.core import tensor_map
+from bytewarp.core import descriptors
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import Device
@@ -67,8 +67,8 @@ def pack(compiled: Compiled, values: Sequence[Value]) -> bytes:
 
 def encoder_of(blob: Any) -> Callable[..., bytes]:
     """Return a blob's bytes as a function of its array's address, shape, strides, dtype and device."""
-    if type(blob) is tensor_map.Descriptor:  # A recording keeps the function, and must not keep the array.
-        return functools.partial(tensor_map.encode, blob.tiling)
+    if type(blob) is descriptors.Descriptor:  # A recording keeps the function, and must not keep the array.
+        return functools.partial(descriptors.encode, blob.tiling)
     return functools.partial(encode_blob, blob)
 
 

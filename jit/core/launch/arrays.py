@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
-from types import MethodDescriptorType
+import sys
+from types import MethodDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from bytewarp.core.arguments.facts import Strided
 from bytewarp.core.launch.program import WORD
 from bytewarp.core.launch.symbolic import Int, Ref, require
+from bytewarp.lowering.launcher import VALUE_OFFSET, Operation
 from bytewarp.runtime import Adapter, Device, DeviceArray, adapter_for
 from bytewarp.runtime.exchange import dlpack
 from bytewarp.runtime.memory.layout import byte_range, is_aligned
@@ -144,3 +146,24 @@ class _ExchangedTensor(_Proxy):
         self.stride, self.data_ptr = lambda: steps, lambda: data + offset
         if not tensor.is_complex():
             self.is_conj = lambda: False
+        # Where the Python object starts with its at::Tensor, torch's stable C interface can read the storage.
+        if _storage_getters() and reference.bits(0).value == tensor._cdata:
+            handle = program.compute(Operation.ADD, reference.register, program.constant(VALUE_OFFSET))
+            numbers = []
+            known = tensor.storage_offset(), tensor.untyped_storage().nbytes()
+            for getter, value in zip(_storage_getters(), known, strict=True):
+                program.expect_status(program.call(getter, handle, program.address(result := program.temporary())), 0)
+                numbers.append(Int(program, result, value))
+            start = data + offset - numbers[0] * tensor.element_size()
+            self.untyped_storage = lambda: SimpleNamespace(data_ptr=lambda: start, nbytes=lambda: numbers[1])
+
+
+@functools.cache
+def _storage_getters() -> list[int]:
+    """Return the addresses of torch's functions for a tensor's storage offset and its storage's bytes, if found."""
+    try:
+        library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+        getters = library.aoti_torch_get_storage_offset, library.aoti_torch_get_storage_size
+    except (AttributeError, OSError):
+        return []
+    return [ctypes.cast(getter, ctypes.c_void_p).value or 0 for getter in getters]

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from bytewarp.core import preconditions, reports, tensor_map
+from bytewarp.core import descriptors, preconditions, reports
 from bytewarp.core.arguments import reader
 from bytewarp.core.arguments.facts import Facts, Strided, derive_facts, overlaps
 from bytewarp.core.arguments.packing import encode_blob
@@ -127,7 +127,7 @@ class _Tracer(CallTracer):
             require(isinstance(extra, TensorMapOf))
             assert isinstance(extra, TensorMapOf)
             layout = self._arrays[launch.array_at(extra.array)].layout
-            self._pack_tensor_map(layout, tensor_map.tiling_of(extra.box, layout.dtype, extra.swizzle))
+            self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle))
 
     def _put(self, number: Number) -> None:
         """Store the next parameter."""
@@ -157,7 +157,7 @@ class _Tracer(CallTracer):
                 self._put(word // (1 << 8 * (part * size % WORD)))
 
     def _pack_blob(self, kind: signature.BlobType, blob: Ref, layout: Strided) -> None:
-        if type(blob.value) is tensor_map.Descriptor:
+        if type(blob.value) is descriptors.Descriptor:
             blob.attribute("tiling").expect_equal(blob.value.tiling)
             self._pack_tensor_map(layout, blob.value.tiling)
         else:
@@ -165,16 +165,16 @@ class _Tracer(CallTracer):
             blob.attribute("blob_alignment").expect_equal(kind.alignment)
             self._put_bytes(encode_blob, blob, *layout, self._stream.device)
 
-    def _pack_tensor_map(self, layout: Strided, tiling: tensor_map.Tiling) -> None:
+    def _pack_tensor_map(self, layout: Strided, tiling: descriptors.Tiling) -> None:
         program, device = self._program, self._stream.device
         if (entry := _native_encoder(device)) is None:
-            self._put_bytes(tensor_map.encode, tiling, *layout, device)
+            self._put_bytes(descriptors.encode, tiling, *layout, device)
             return
         arguments = [
             program.words([register_of(program, item) for item in argument.items], argument.item_size)
             if isinstance(argument, encoding.Vector)
             else register_of(program, argument)
-            for argument in tensor_map.encoder_arguments(tiling, *layout, device)
+            for argument in descriptors.encoder_arguments(tiling, *layout, device)
         ]
         result = program.address(self._buffer, self._compiled.slots[len(self._values)].offset)
         program.expect_status(program.call(entry, result, *arguments), 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.core import preconditions, replay, tensor_map
+from bytewarp.core import descriptors, preconditions, replay
 from bytewarp.core.arguments import packing
 from bytewarp.core.arguments.facts import Strided, array_facts, overlapping
 from bytewarp.core.arguments.parameters import Parameters
@@ -141,8 +141,8 @@ class Prepared:
         """Add a parameter that the compiler requested."""
         if isinstance(extra, TensorMapOf):
             name = self.array_at(extra.array)
-            tiling = tensor_map.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle)
-            self._add_array(name, functools.partial(tensor_map.encode, tiling))
+            tiling = descriptors.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle)
+            self._add_array(name, functools.partial(descriptors.encode, tiling))
         elif isinstance(extra, GradientOf):
             name = self.array_at(extra.array)
             gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape

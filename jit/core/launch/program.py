@@ -158,16 +158,16 @@ class Program:
 
 
 class Plans(list[Any]):
-    """A kernel's plans. `launch` runs the first that accepts its arguments, and else calls `fallback` with them.
+    """The plans of one function. `launch` runs the first that accepts its arguments, or else calls `fallback`.
 
     The items of the list are what the native launcher reads.
     """
 
     __slots__ = ("_state", "launch", "traced")
 
-    def __init__(self, fallback: Callable[..., None]) -> None:
+    def __init__(self, fallback: Callable[..., Any]) -> None:
         super().__init__((b"", (), fallback))
-        self.launch: Callable[..., None] = self._launch_early
+        self.launch: Callable[..., Any] = self._launch_early
         self.traced = False
         """Whether there is any plan yet."""
         self._state = (ctypes.c_int64 * 2)()
@@ -191,9 +191,9 @@ class Plans(list[Any]):
                 self[0] = struct.pack(f"={len(words)}Q", *words)
                 self.launch, self.traced = _new_function()(_definition(), self, None), True
 
-    def _launch_early(self, /, *arguments: Any, **keywords: Any) -> None:
+    def _launch_early(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Stand in for `launch` until there is a plan, so that a kernel that runs once never loads the launcher."""
-        (self.launch if self.traced else self[2])(*arguments, **keywords)
+        return (self.launch if self.traced else self[2])(*arguments, **keywords)
 
 
 def is_available() -> bool:

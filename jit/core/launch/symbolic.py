@@ -256,11 +256,15 @@ def box(program: Program, value: Any) -> int:
         return value.register
     if isinstance(value, Int):
         return program.new("PyLong_FromLongLong", value.register)
-    if type(value) is not tuple or not any(isinstance(item, Ref | Int) for item in value):
+    if not _is_symbolic(value):
         return program.known(value)
     if len(value) > 3:
         return invoke(program, _as_tuple, *value)
     return program.new("PyTuple_Pack", program.constant(len(value)), *(box(program, item) for item in value))
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, Ref | Int) or (type(value) is tuple and any(map(_is_symbolic, value)))
 
 
 def _as_tuple(*items: Any) -> tuple[Any, ...]:

@@ -116,10 +116,12 @@ class CallTracer:
         written = tuple(tensors[name] for name in self._written if name in tensors)
         if torch is not None and written and not needs_record:
             level = Ref.known(program, torch.forward_ad).attribute("_current_level").integer()
-            needs_record = level >= 0 or (
-                _is_true(evaluate(program, torch.is_grad_enabled))
-                and any(_is_true(tensor.attribute("requires_grad")) for tensor in tensors.values())
-            )
+            # Either condition alone can rule out recording, so one that does so now is tested first.
+            conditions = [
+                lambda: any(_is_true(tensor.attribute("requires_grad")) for tensor in tensors.values()),
+                lambda: _is_true(evaluate(program, torch.is_grad_enabled)),
+            ][:: 1 if torch.is_grad_enabled() else -1]
+            needs_record = level >= 0 or all(holds() for holds in conditions)
             if not needs_record:
                 invoke(program, torch.increment_version, written)
         if needs_record:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.core import tensor_map
+from bytewarp.core import descriptors
 from bytewarp.core.configuration import Configuration
 from bytewarp.core.launch import plan
 from bytewarp.core.loading import Loaded
@@ -214,8 +214,8 @@ def test_a_plan_calls_the_drivers_encoder_of_tensor_maps(monkeypatch):
         return 0
 
     gpu = Gpu.__new__(Gpu)
-    gpu.compute_capability, arguments = (9, 0), tensor_map.encoder_arguments
-    monkeypatch.setattr(tensor_map, "encoder_arguments", lambda *given: arguments(*given[:-1], gpu))
+    gpu.compute_capability, arguments = (9, 0), descriptors.encoder_arguments
+    monkeypatch.setattr(descriptors, "encoder_arguments", lambda *given: arguments(*given[:-1], gpu))
     monkeypatch.setattr(plan, "_native_encoder", lambda device: ctypes.cast(encoder, ctypes.c_void_p).value)
     kernel = warm(lambda source: None, bw.TensorMap(bw.zeros((8, 32), np.float32), (8, 32), 128))
     x = bw.zeros((20, 64), np.float32)[:, :48]

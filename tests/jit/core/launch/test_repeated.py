@@ -151,8 +151,10 @@ def test_cupy_arrays(monkeypatch):
     for _ in range(2):
         kernel[1, 64](x, out)
     cupy.cuda.Device().synchronize()
-    forbid_general_path(monkeypatch)
     with cupy.cuda.Stream(non_blocking=True):
         x.fill(5)
         kernel[1, 64](x, out)
-        assert out.tolist() == [7] * 64
+        forbid_general_path(monkeypatch)
+        x.fill(10)
+        kernel[1, 64](x, out)
+        assert out.tolist() == [17] * 64

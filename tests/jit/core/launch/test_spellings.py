@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.core import tensor_map
 from bytewarp.core.loading import Loaded
 from tests.jit.support import builds, evaluate, forbid_general_path
 
@@ -90,6 +91,21 @@ def test_tensor_maps_of_new_arrays(monkeypatch):
         assert out.to_host()[0] == x[-1, 3]
 
 
+def test_a_plan_makes_no_wrong_tensor_map(target):
+    torch = pytest.importorskip("torch")
+    base = torch.zeros(64, 48, device=target)
+    for rows in range(8, 16):
+        assert bw.TensorMap(base[:rows], (8, 32), 128).shape == (rows, 48)
+    before = tensor_map._plans.hits
+    made = bw.TensorMap(base[4:, :36], (8, 32), 128)
+    assert (made.shape, made.box, made.dtype) == ((60, 36), (8, 32), np.float32) and tensor_map._plans.hits > before
+    shrunk = torch.zeros(64, 48, device=target)[8:]
+    shrunk.untyped_storage().resize_(64 * 48 * 4 - 16)
+    for array, box in [(base[:, 1:], (8, 32)), (base[:, ::2], (8, 32)), (base, (8.0, 32)), (shrunk, (8, 32))]:
+        with pytest.raises(bw.LaunchError, match="tensor map"):
+            bw.TensorMap(array, box, 128)
+
+
 def test_a_written_argument_that_is_a_captured_array():
     @bw.kernel
     def shift(out):
@@ -150,11 +166,11 @@ def test_a_launch_pickles(launches):
 
 def test_a_block_too_large_for_the_registers_is_compiled_to_fit(target, monkeypatch):
     @bw.kernel
-    def hungry(x, out):
-        values = [x[i] for i in range(80)]
+    def hungry(out):
+        values = [out[bw.thread_idx.x, i] for i in range(48)]
         bw.sync_threads()
-        for i in bw.unroll(80):
-            out[bw.thread_idx.x, i] = values[79 - i] * x[i + 80]
+        for i in bw.unroll(48):
+            out[bw.thread_idx.x, i] = values[47 - i]
 
     def as_if_with_many_registers(loaded, block, original=Loaded._function_for):
         function = original(loaded, block)
@@ -163,9 +179,9 @@ def test_a_block_too_large_for_the_registers_is_compiled_to_fit(target, monkeypa
 
     if target == "cpu":
         monkeypatch.setattr(Loaded, "_function_for", as_if_with_many_registers)
-    x = np.arange(160.0)
     with warnings.catch_warnings(action="ignore", category=bw.PerformanceWarning):
         for threads in (64, 1024, 1000, 64, 1024, 1024):
-            hungry[1, threads](bw.to_device(x), out := bw.zeros((threads, 80)))
-            assert (out.to_host() == x[79::-1] * x[80:]).all()
+            x = np.arange(threads * 48.0).reshape(threads, 48)
+            hungry[1, threads](out := bw.to_device(x))
+            assert (out.to_host() == x[:, ::-1]).all()
     assert builds(hungry) == 2 and hungry.cache_info().hits == 4
