@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -117,7 +117,7 @@ class CallTracer:
         if torch is not None and written and not needs_record:
             level = Ref.known(program, torch.forward_ad).attribute("_current_level").integer()
             # Either condition alone can rule out recording, so one that does so now is tested first.
-            conditions = [
+            conditions: list[Callable[[], bool]] = [
                 lambda: any(_is_true(tensor.attribute("requires_grad")) for tensor in tensors.values()),
                 lambda: _is_true(evaluate(program, torch.is_grad_enabled)),
             ][:: 1 if torch.is_grad_enabled() else -1]
