@@ -205,7 +205,10 @@ class warp:
     `mask` is the set of lanes that take part. Each of them must make the same call with the same mask, unless it has
     returned or lies beyond the end of the block. A shuffle from a lane that does not take part gives an arbitrary value.
     An operator must be associative, and is applied in the order of the lanes. A result has the type that the operator
-    gives, except that bools and integers below 32 bits are added as ints."""
+    gives, except that bools and integers below 32 bits are added as ints.
+
+    Threads exchange numbers of one type. A variable that is a Python number on some paths and a NumPy scalar on others is
+    sent as their common type. If that would round the Python number, as float32 does 0.1, it is sent as a Python float."""
     @staticmethod
     def lane() -> int:
         """Return the thread's place in its warp, from 0 to 31."""
@@ -296,7 +299,8 @@ class block:
 
     Every thread that has not returned must make the same call. A value may be a number, or a tuple or struct of numbers.
     An operator must be associative, and is applied in the order of the threads' ranks. Each call waits at barrier 0.
-    A result has the type that the operator gives, except that bools and integers below 32 bits are added as ints."""
+    A result has the type that the operator gives, except that bools and integers below 32 bits are added as ints.
+    A number whose type depends on the path taken is sent as `warp` sends it."""
     @staticmethod
     def rank() -> int:
         """Return the thread's place in its block, counted along x first."""

@@ -1,26 +1,58 @@
-"""The four folders import each other in one direction only, and each dependency has one user."""
+"""Modules import each other in one direction only, and each dependency has one user."""
 
 import ast
+import functools
+import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import bytewarp
+
 ROOT = Path(__file__).parent.parent
 SIBLINGS = {"tracer": set(), "lowering": {"tracer"}, "runtime": set(), "jit": {"tracer", "lowering", "runtime"}}
 CONFINED = {"llvmlite": "lowering", "bytecode": "tracer/decode", "opcode": "tracer/decode"}
+LAYERS = [
+    {"core"},
+    {"tiles"},
+    {"kernels"},
+    {"acceleration"},
+    {"cuda", "cpp", "cli", "torch", "jax", "tuning", "extend"},
+]
+"""The parts of `jit/`. Each may import those before it."""
+
+
+@functools.cache
+def modules():
+    """Return the path of each module of the package, by its name."""
+    found = {}
+    for folder in SIBLINGS:
+        for path in sorted((ROOT / folder).rglob("*.py")):
+            name = ".".join(("bytewarp", *path.relative_to(ROOT / "jit" if folder == "jit" else ROOT).parts))
+            found[name.removesuffix(".py").removesuffix(".__init__")] = path.relative_to(ROOT)
+    return found
+
+
+@functools.cache
+def imported_by(path):
+    """Return the dotted names that a file imports, at any depth. `bw.name` counts as an import from the name's home."""
+    names, homes = [], bytewarp._HOMES
+    for node in ast.walk(ast.parse((ROOT / path).read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("bw", "bytewarp"):
+            names.append(f"bytewarp.{node.attr}")
+    public = {f"bytewarp.{name}": f"{home}.{name}" for name, home in homes.items()}
+    return [public.get(name, name) for name in names]
 
 
 def imports(folder):
-    """Yield each file under a folder with the dotted names that it imports, at any depth."""
-    for path in sorted((ROOT / folder).rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from ((path.relative_to(ROOT), alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = "." * node.level + (node.module or "")
-                yield from ((path.relative_to(ROOT), f"{module}.{alias.name}") for alias in node.names)
+    return [(path, name) for path in modules().values() if path.is_relative_to(folder) for name in imported_by(path)]
 
 
 def owner(name):
@@ -43,7 +75,36 @@ def test_errors_is_a_leaf():
 
 
 def test_the_shipped_kernels_use_only_the_public_api():
-    assert [(path, name) for path, name in imports("jit/kernels") if owner(name) not in (None, "jit")] == []
+    """The two modules that take in the caller's arrays also use the runtime's adapters."""
+    public = {f"{home}.{name}" for name, home in bytewarp._HOMES.items()}
+    private = {(path.as_posix(), owner(name)) for path, name in imports("jit/kernels") if name not in public}
+    allowed = {("jit/kernels/arrays.py", "runtime"), ("jit/kernels/repeats.py", "runtime")}
+    assert {(path, folder) for path, folder in private if folder not in (None, "jit")} <= allowed
+
+
+def test_each_part_of_the_package_builds_only_on_those_before_it():
+    rank = {part: place for place, layer in enumerate(LAYERS) for part in layer}
+    assert [
+        (path, name)
+        for path, name in imports("jit")
+        if name.startswith("bytewarp.") and rank.get(name.split(".")[1], 0) > rank.get(path.parts[1], len(LAYERS))
+    ] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    graph = {
+        module: {name if name in modules() else name.rpartition(".")[0] for name in imported_by(path)} - {module}
+        for module, path in modules().items()
+    }
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(modules())
+
+
+def test_the_reading_order_is_short():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    files = re.findall(r"\(\.\./(\S+\.py)\)", page.partition("## Reading order")[2].partition("\n## ")[0])
+    assert 0 < len(files) <= 20
+    assert sum(len((ROOT / name).read_bytes().splitlines()) for name in files) <= 4000
 
 
 def test_llvm_and_opcodes_each_have_one_user():

@@ -78,7 +78,8 @@ def entries(name: str, value: Any, is_method: bool = False) -> Iterator[str]:
     can_call = "__init__" in vars(value) if isinstance(value, type) else callable(value)
     call = f"`{name}{_signature(value, is_method) if can_call else ''}`"
     yield f"{'####' if '.' in name else '###'} {call}\n\n{doc}"
-    for member, item in vars(value).items() if isinstance(value, type) else ():
+    bases = [base for base in getattr(value, "__mro__", ())[::-1] if base.__module__.startswith("bytewarp")]
+    for member, item in {member: item for base in bases for member, item in vars(base).items()}.items():
         if not member.startswith("_") and isinstance(item, FunctionType | Primitive | property) and item.__doc__:
             yield from entries(f"{name}.{member}", item, is_method=member not in CONSTRUCTORS)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 
 import bytewarp
@@ -19,6 +20,8 @@ _SECTIONS = {
     ("errors",): "## Errors and warnings",
 }
 """Each section's heading, by the packages whose exports it holds."""
+_INTERNAL = re.compile(r"#### `(Device\.(status_block|report|hold|free|reclaim)|Stream\.keep)\b")
+"""Methods that only the other layers call."""
 
 
 def page() -> str:
@@ -26,7 +29,7 @@ def page() -> str:
     for packages, heading in _SECTIONS.items():
         parts.append(heading)
         for name in (name for name, home in homes.items() if home.split(".")[1] in packages):
-            parts += entries(name, getattr(bytewarp, name))
+            parts += [entry for entry in entries(name, getattr(bytewarp, name)) if not _INTERNAL.match(entry)]
     parts.append("## The kernel library")
     parts += entries("kernels", bytewarp.kernels)
     return "\n\n".join(part.strip() for part in parts) + "\n"
