@@ -10,11 +10,10 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.arrays import UNKNOWN_LENGTH
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static
-
-_UNKNOWN_LENGTH = 1 << 48
 
 
 def take_apart(context: Context, value: Abstract, type: CType, what: str) -> list[Value]:
@@ -66,7 +65,7 @@ def put_together(context: Context, scalars: Iterator[Value], type: CType) -> Abs
     if type.kind == "pointer":
         element = type.element
         layout = abstract.Layout(element.dtype, element.dtype.itemsize, element.alignment, False, not type.name)
-        return Array.of(next(scalars), [Static(_UNKNOWN_LENGTH)], [Static(1)], layout)
+        return Array.of(next(scalars), [Static(UNKNOWN_LENGTH)], [Static(1)], layout)
     if type.kind == "number":
         parts = [
             abstract.from_ssa(next(scalars)) if not type.number.complex else Scalar(next(scalars))

@@ -106,7 +106,7 @@ def _sequence(context: Context, state: Iterator, continue_if: ContinueIf) -> tup
         if isinstance(source, abstract.Dict) and isinstance(sequence, Tuple) and len(source.tag) != len(sequence.items):
             raise CompileError("the dict changes size during iteration", "loop over list(...) of it")
     if isinstance(sequence, Array):
-        continue_if(context.truth(context.operate("lt", position, sequence.shape[0])))
+        continue_if(context.truth(context.operate("lt", position, context.operate("len", sequence))))
         return context.operate("getitem", sequence, position), Static(1)
     assert isinstance(sequence, abstract.Aggregate)
     items = sequence.items

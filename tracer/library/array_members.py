@@ -23,7 +23,7 @@ from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift, natur
 
 def _size(context: Context, self: Array) -> Abstract:
     """Multiply the extents here, because a call that took the array would count as reading a global one."""
-    return context.call(math.prod, [self.shape])
+    return context.call(math.prod, [arrays.shape_of(self)])
 
 
 def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
@@ -34,7 +34,7 @@ def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
 
 
 _PROPERTIES = {
-    "shape": Primitive(lambda context, self: self.shape),
+    "shape": Primitive(lambda context, self: arrays.shape_of(self)),
     "ndim": Primitive(lambda context, self: self.ndim),
     "dtype": Primitive(lambda context, self: self.dtype),
     "itemsize": Primitive(lambda context, self: self.dtype.itemsize),

@@ -19,6 +19,9 @@ from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, NumberType, Scalar, Static, from_ssa, number_type
 
 _ZERO = zero(types.I64)
+UNKNOWN_LENGTH = 1 << 48
+"""The extent of an array that is a bare pointer, such as one from C++. No kernel may see it, or count from the end."""
+_FROM_THE_END = "a pointer has no known end to count from; slice it first, as in p[:n]"
 
 
 def table(context: Context, array: Any) -> Array:
@@ -42,6 +45,26 @@ def record_table_reads(context: Context, functions: Iterable[Function]) -> None:
             for value in (*operation.operands, *(value for edge in operation.edges for value in edge.arguments)):
                 if value in tables:
                     context.reads.use_elements(tables.pop(value))
+
+
+def _is_unknown(extent: Abstract) -> bool:
+    return isinstance(extent, Static) and extent.value == UNKNOWN_LENGTH
+
+
+def shape_of(array: Array) -> tuple[Abstract, ...]:
+    """Return the extents for a kernel to see."""
+    if any(map(_is_unknown, array.shape)):
+        raise CompileError("a pointer has no known length", "slice it first, as in p[:n]")
+    return array.shape
+
+
+def _slice_of_pointer(context: Context, bounds: abstract.Slice, first: Abstract, length: Abstract) -> Abstract:
+    """Return the length of a slice of an axis of unknown length, which stays unknown if the slice has no stop."""
+    is_open = _is(bounds.items[1], None)
+    for measured in (first,) if is_open else (first, length):
+        is_near = context.truth(context.operate("lt", measured, UNKNOWN_LENGTH >> 8))
+        context.check(is_near, IndexError, _FROM_THE_END, kind="index")
+    return Static(UNKNOWN_LENGTH) if is_open else length
 
 
 def _exact(context: Context, opcode: Opcode, left: Value, right: Value, **facts: bool) -> Value:
@@ -90,7 +113,9 @@ def _checked_position(context: Context, array: Array, axis: int, index: Abstract
                 "index one element at a time" + ", with int(...) around a bool" * bool(number),
             )
     given, start, inside = position(context, index, array.shape[axis], count)
-    if context.options.boundscheck:
+    if _is_unknown(array.shape[axis]):
+        context.check(context.compute(ops.LESS_EQUAL, zero(given.type), given), IndexError, _FROM_THE_END, kind="index")
+    elif context.options.boundscheck:
         extents = [str(extent.value) if isinstance(extent, Static) else "{}" for extent in array.shape]
         what = "index {} is" if count == 1 else f"{count} elements from index {{}} are"
         message = f"{what} out of bounds for axis {axis} of shape ({', '.join(extents)}{',' * (array.ndim == 1)})"
@@ -125,7 +150,7 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
         if isinstance(item, abstract.Slice):
             first, length, step = slicing.resolve(context, item, array.shape[axis])
             start = context.scalar(first)
-            shape.append(length)
+            shape.append(_slice_of_pointer(context, item, first, length) if _is_unknown(array.shape[axis]) else length)
             strides.append(from_ssa(_exact(context, ops.MULTIPLY, stride, context.scalar(step)), True))
         else:
             start = _checked_position(context, array, axis, item, count if axis == array.ndim - 1 else 1)

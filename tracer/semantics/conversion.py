@@ -144,7 +144,8 @@ def to_real(context: Context, value: Abstract, type: Type | None = None) -> Valu
 
 def _truncated(context: Context, value: Value, type: Type) -> Value:
     """NumPy takes its own float to a short integer by way of int32. Beyond that its result depends on the processor."""
-    middle = types.I32 if type.bits < 32 else type
+    is_numpys = value.type in (types.F16, types.F32, types.F64)  # ml_dtypes' floats convert directly.
+    middle = types.I32 if type.bits < 32 and is_numpys else type
     check_fit(context, value, middle, type.dtype_name)
     return cast(context, cast(context, value, middle), type)
 

@@ -241,7 +241,7 @@ def _is(context: Context, left: Abstract, right: Abstract) -> Abstract:
 def _length(context: Context, value: Abstract) -> Abstract:
     value = context.plain(value)
     if isinstance(value, Array) and (value.ndim or value.layout.record):
-        return value.shape[0] if value.ndim else Static(len(value.dtype.names or ()))
+        return arrays.shape_of(value)[0] if value.ndim else Static(len(value.dtype.names or ()))
     result = _method(context, "len", value)
     if result is not None:
         return context.call(int, [result])

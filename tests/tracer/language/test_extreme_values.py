@@ -1,9 +1,11 @@
 """NumPy's ufuncs at the ends of each type's range."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import bytewarp as bw
+from tests.tracer.language.oracle import fails
 
 COMPLEX = [np.complex64, np.complex128]
 ELEMENTARY = (
@@ -71,3 +73,8 @@ def test_divisors_and_multiples_wrap(ufunc, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     values = [0, 1, 2, 6, 100, high // 2 + 1, high - 1, high, low, low + 1, *([-1, -6, -64] if low else [])]
     np.testing.assert_array_equal(*both(ufunc, *pairs(np.array(values, dtype))))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_a_narrow_float_does_not_wrap_to_a_short_integer(dtype):
+    fails(lambda x: print(np.uint16(x[0])), np.array([-1], dtype), match="does not fit uint16")
