@@ -6,11 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import bytewarp as bw
 from bytewarp.core.replay import Capture, capturing
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable, Recording
-from bytewarp.errors import LaunchError
-from bytewarp.runtime import adapter_for, borrow
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,10 +40,10 @@ def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any]) -
     with Capture(_MAX_SCRATCH_BYTES) as capture:
         capture.exclude(call.arrays)
         result = work()
-    library, block = adapter_for(type(result)), len(call.arrays) - (out is not None)
-    like = next((n for n, array in enumerate(call.arrays) if adapter_for(type(array)) is library), 0)
-    with contextlib.suppress(NotReplayable, LaunchError):
-        recording = Recording(capture, call.arrays, [[borrow(result)]] if out is None else [])
+    block = len(call.arrays) - (out is not None)
+    like = next((n for n, array in enumerate(call.arrays) if isinstance(array, type(result))), 0)
+    with contextlib.suppress(NotReplayable, bw.LaunchError):
+        recording = Recording(capture, call.arrays, [[bw.asarray(result)]] if out is None else [])
         if block in recording.written:
             cache.add(call.key, recording, operator.itemgetter(block), like)
     return result

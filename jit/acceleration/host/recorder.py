@@ -47,13 +47,21 @@ class Recorder(Run):
         edges = [edge for pair in ranges for edge in pair]
         if len(ranges) < len(arguments) or edges != sorted(edges) or any(low == high for low, high in ranges):
             raise NotReplayable("its arrays overlap, or one is empty")
-        recording = Recording(self.capture, arguments, list(exchange.result_storage.values()))
+        # A result that fills its block is allocated as it is, which saves exporting a view of that block.
+        direct = exchange.adapter is None or exchange.adapter.pooled
+        dense = {view.byte_range: view for view in exchange.results.values() if direct and view.is_contiguous()}
+        results = [[dense.get(first.byte_range, first), *others] for first, *others in exchange.result_storage.values()]
+        recording = Recording(self.capture, arguments, results)
         guards = self._reads.guards()
         if not all(guard.holds() for guard in guards):
             raise NotReplayable("it changes a variable outside it, or calls a method of a class")
         recording.guards += guards
         builders: dict[int, Builder] = {id(given): operator.itemgetter(n) for n, given in enumerate(arguments)}
-        views = [_view_builder(recording, exchange.adapter, view) for view in exchange.results.values()]
+        whole = {id(copies[0]): operator.itemgetter(n) for n, copies in enumerate(results, len(arguments))}
+        views = [
+            whole.get(id(view)) or _view_builder(recording, exchange.adapter, view)
+            for view in exchange.results.values()
+        ]
         builders |= {key: operator.itemgetter(n) for n, key in enumerate(exchange.results, -len(views))}
         build = _result_builder(result, builders, set())
         return recording, lambda blocks: build([*blocks, *[view(blocks) for view in views]])

@@ -269,6 +269,8 @@ class Run:
                 holder, name = callee.__self__, callee.__name__
                 if type(holder) in (np.ndarray, np.ufunc):
                     handler, owner = METHODS.get(name if type(holder) is np.ndarray else f"ufunc.{name}"), (holder,)
+            elif callee is np.fromfunction:  # Its function is followed in turn.
+                return self.follow(reach.FOLLOWED[key], values, internal=True)
             elif kind is Vectorized:
                 handler = handler_for(callee)
             elif (followed := self._helper(callee, values)) is not None:

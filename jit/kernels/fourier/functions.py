@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import LibraryCall, merge_axes
+from bytewarp.core.library_call import LibraryCall
+from bytewarp.kernels.arrays import merge_axes
 from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
 from bytewarp.kernels.fourier.passes import LONGEST, MAX_LINES, Passes
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.arrays import LibraryCall
+from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels.fourier import clusters, factors, tables, tiles
 from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weighted, Window, scaled
 

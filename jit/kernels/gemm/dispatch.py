@@ -9,7 +9,8 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.core import replay
-from bytewarp.kernels.arrays import LibraryCall, Shape, ceil_divide, view
+from bytewarp.core.library_call import LibraryCall
+from bytewarp.kernels.arrays import Shape, ceil_divide, view
 from bytewarp.kernels.gemm import ampere, hopper, layouts, simt, split, thin, tiles
 from bytewarp.kernels.gemm.tiles import Epilogue
 

@@ -110,6 +110,7 @@ def test_each_replay_has_results_of_its_own(library, replays, eager):
         "a[1:] += k * a[:-1]",
         "return a[::2], [b.T, 3, 'text', None]",
         "c = a * b\nreturn c, c",
+        "c = a * b\nreturn c.T, c.ravel(), c[1], c",
         "w = np.zeros(3)\nw += a[0, :3]\nreturn w, np.ones(2)",
         "return a * np.array([1.0, 2, 3, 4, 5, 6])[:, None] * np.sqrt(k)",
         "parts = []\nfor n in range(k):\n    parts.append(a * n)\nreturn np.vstack(parts), np.diff(b)",

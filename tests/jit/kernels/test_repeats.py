@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.kernels import arrays, fft, fft_convolve, matmul
+from bytewarp.core.library_call import LibraryCall
+from bytewarp.kernels import fft, fft_convolve, matmul
 from bytewarp.kernels.fourier import passes
 
 WARM = 14
@@ -28,10 +29,8 @@ def place(request, target):
 @pytest.fixture
 def planned(monkeypatch):
     """Gets an item for each call that reads its arguments in full."""
-    calls, real = [], arrays.LibraryCall.__init__
-    monkeypatch.setattr(
-        arrays.LibraryCall, "__init__", lambda *given, **named: calls.append(1) or real(*given, **named)
-    )
+    calls, real = [], LibraryCall.__init__
+    monkeypatch.setattr(LibraryCall, "__init__", lambda *given, **named: calls.append(1) or real(*given, **named))
     return calls
 
 

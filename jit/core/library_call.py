@@ -1,0 +1,106 @@
+"""The arrays of one call to a library function: any library's kind goes in, and the same kind comes out."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp import runtime
+from bytewarp.core import replay
+from bytewarp.core.arguments.facts import overlaps
+from bytewarp.errors import LaunchError
+from bytewarp.runtime import DeviceArray
+
+Shape = tuple[int, ...]
+
+
+def _on_host(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or bool(getattr(array, "is_cpu", False))
+
+
+class LibraryCall:
+    """One library call, whose inputs it views on one device. Ask for `output`, launch on `stream`, then `finish`."""
+
+    def __init__(self, function: str, out: Any = None, **inputs: Any) -> None:
+        self.function = function
+        self._given = inputs
+        self._result = out
+        try:
+            self._call = runtime.Call(inputs if out is None else {**inputs, "out": out}, name=function)
+        except LaunchError as error:
+            raise self.error(str(error)) from None
+        self.device, self.stream = self._call.device, self._call.stream
+        self.inputs = dict(self._call.arrays)
+        self.out = self.inputs.pop("out", None)
+        """The array that the caller gave for the result, if any."""
+        self.scratch_bytes = 0
+        self._last_step: Callable[[], object] | None = None
+
+    def error(self, cause: str) -> LaunchError:
+        return LaunchError(f"{self.function}: {cause}")
+
+    def scratch(self, shape: Sequence[int], dtype: Any) -> DeviceArray:
+        """Return a temporary array, which may be dropped as soon as its last use is queued."""
+        array = runtime.empty(shape, dtype, stream=self.stream)
+        self.scratch_bytes += array.nbytes
+        return array
+
+    def output(self, shape: Shape, dtype: Any, in_place: bool = False) -> DeviceArray:
+        """Return the array to write the result to. It overlaps no input, but with `in_place` it may be one exactly."""
+        array = self._output(shape, np.dtype(dtype), in_place)
+        if array.memory.tensor is None:  # So that autograd hears of the tensors that an epilogue captures.
+            array.memory.tensor = runtime.autograd.tensor_of(self._result)
+        return array
+
+    def _output(self, shape: Shape, dtype: np.dtype[Any], in_place: bool) -> DeviceArray:
+        out = self.out
+        if out is None:
+            self._call.begin(())
+            return self._new_output(shape, dtype)
+        if out.shape != shape or out.dtype != dtype:
+            raise self.error(f"`out` must be {dtype} of shape {shape}, not {out.dtype} of shape {out.shape}")
+        if out.readonly:
+            raise self.error("`out` is read-only")
+        if 0 in out.strides and out.size > math.prod(n for n, step in zip(shape, out.strides, strict=True) if step):
+            raise self.error("`out` is a broadcast view, in which several elements have one address")
+        self._call.begin(("out",))
+        for array in self.inputs.values():
+            if overlaps(out.byte_range, array.byte_range) and not (in_place and _region(array) == _region(out)):
+                return self._through_scratch(out)
+        return out
+
+    def _through_scratch(self, out: DeviceArray) -> DeviceArray:
+        scratch = self.scratch(out.shape, out.dtype)
+        self._last_step = lambda: replay.copy(out, scratch, self.stream)
+        return scratch
+
+    def _new_output(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        like = min(self._given.values(), key=_on_host)
+        adapter = runtime.adapter_for(like.__class__)
+        self._result = None if adapter is None else adapter.empty_like(like, shape, dtype)
+        if self._result is None:
+            self._result = runtime.empty(shape, dtype, stream=self.stream)
+        result = runtime.borrow(self._result)
+        if (capture := replay.capturing.get()) is not None:
+            capture.exclude([result])
+        if result.device is self.device:
+            return result
+        array = runtime.empty(shape, dtype, stream=self.stream)
+        self._last_step = lambda: result.copy_from(array.to_host(stream=self.stream))
+        if isinstance(host := self._result, np.ndarray):
+            self._last_step = lambda: array.to_host(host, stream=self.stream)
+        return array
+
+    def finish(self) -> Any:
+        """Return `out`, or else the result as the kind of array that the first input on the device is."""
+        if self._last_step is not None:
+            self._last_step()
+            self._last_step = None  # It refers to this object, and the cycle would keep the scratch alive.
+        runtime.autograd.record(self.function, [*self._given.values(), self._result], [self._result], self.stream)
+        self._call.finish()
+        return self._result
+
+
+def _region(array: DeviceArray) -> tuple[Any, ...]:
+    return array.pointer, array.shape, array.strides, array.dtype.itemsize
