@@ -75,11 +75,9 @@ def test_errors_is_a_leaf():
 
 
 def test_the_shipped_kernels_use_only_the_public_api():
-    """The two modules that take in the caller's arrays also use the runtime's adapters."""
     public = {f"{home}.{name}" for name, home in bytewarp._HOMES.items()}
-    private = {(path.as_posix(), owner(name)) for path, name in imports("jit/kernels") if name not in public}
-    allowed = {("jit/kernels/arrays.py", "runtime"), ("jit/kernels/repeats.py", "runtime")}
-    assert {(path, folder) for path, folder in private if folder not in (None, "jit")} <= allowed
+    private = [(path, name) for path, name in imports("jit/kernels") if name not in public]
+    assert [(path, name) for path, name in private if owner(name) not in (None, "jit")] == []
 
 
 def test_each_part_of_the_package_builds_only_on_those_before_it():

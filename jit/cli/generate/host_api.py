@@ -20,7 +20,7 @@ _SECTIONS = {
     ("errors",): "## Errors and warnings",
 }
 """Each section's heading, by the packages whose exports it holds."""
-_INTERNAL = re.compile(r"#### `(Device\.(status_block|report|hold|free|reclaim)|Stream\.keep)\b")
+_INTERNAL = re.compile(r"#### `\w+\.(status_blocks|retire_status_block|report|grant_peer_access|is_live)\b")
 """Methods that only the other layers call."""
 
 
