@@ -39,7 +39,7 @@ class CallReport:
         self.launches = self.sent = self.fetched = self.operations = 0
         self.kernels: set[Kernel] = set()
         self.offloaded_work: dict[tuple[int, int], tuple[int, int]] = {}
-        """By the number of elements and their bytes: the launches of expressions over those, and their total weight."""
+        """The launch count and total weight of the fused kernels, by their number of elements and item size."""
         self.effects = 0
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
         self.tape: list[Launch] = []

@@ -13,7 +13,7 @@ from bytewarp.runtime.memory.copies import hand_back
 _SECONDS = 0.01
 _MIN_RUNS, _MAX_RUNS = 2, 25
 _PRUNING_RATIO = 3.0
-"""A configuration that takes this many times the best so far is not run again."""
+"""The ratio to the best time so far beyond which a configuration is not run again."""
 
 
 def measure(ready: Prepared, configuration: Configuration, best: float) -> float:

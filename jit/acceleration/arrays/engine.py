@@ -89,7 +89,7 @@ class Engine(BufferTable):
     smallest = 1 << 15
     """An operation on fewer elements stays on the host, unless its arrays have left it. A call may raise its own."""
     simulates_gpu = False
-    """The CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
+    """Whether the CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
 
     def __init__(
         self, device: Device, report: CallReport, mirrored: bool = False, options: source.Options = ()
@@ -97,10 +97,10 @@ class Engine(BufferTable):
         self.on_gpu = device.target != "cpu" or self.simulates_gpu
         super().__init__(device, mirrored or self.on_gpu, report)
         self.options = options
-        self.facts: dict[Any, Any] = {}
-        """What is known about recent masks and arrays of indices."""
+        self.array_facts: dict[Any, Any] = {}
+        """A cache of checks on recent masks and index arrays, such as whether they are in bounds."""
         self.element_accesses = 0
-        """Uses of one element since the last large kernel. Many in a row are better done on the host."""
+        """The accesses to single elements since the last large kernel. Many in a row are better done on the host."""
         self._deferred: Assignment | None = None
 
     # Building expressions.
@@ -138,7 +138,7 @@ class Engine(BufferTable):
         if buffer is not None:
             return buffer
         if self.aliases(array):
-            self.settle()
+            self.sync_to_host()
             raise Unsupported("two arrays share memory, and neither is a view of the other")
         return self.register(root_of(array))
 
@@ -331,7 +331,7 @@ class Engine(BufferTable):
         deferred = self._deferred is not None and self._deferred[0].buffer is buffer
         return deferred or buffer.pending is not None or bool(buffer.written)
 
-    def declines(self, size: int, operands: Iterable[Any], target: Array | None = None) -> bool:
+    def leaves_to_numpy(self, size: int, operands: Iterable[Any], target: Array | None = None) -> bool:
         """Say whether an operation is better left to NumPy, and if so make its arrays ready for that."""
         if size >= self.smallest and size:
             return False
@@ -360,7 +360,7 @@ class Engine(BufferTable):
         buffer = self.find(array)
         if buffer is None:
             if self.aliases(array):
-                self.settle()
+                self.sync_to_host()
             return
         if buffer.pending is not None:
             self.compute([buffer])
@@ -388,9 +388,9 @@ class Engine(BufferTable):
             buffer.reads += 1
             self.report.fetched += buffer.fetch_region(region_of(element))
 
-    def settle(self) -> None:
+    def sync_to_host(self) -> None:
         """Make every array ready for code that may read or write any of them."""
-        self.facts.clear()
+        self.array_facts.clear()
         self.flush()
         self.report.effect()
         self.spare_roots()

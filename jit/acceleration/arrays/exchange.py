@@ -89,7 +89,7 @@ class Exchange:
     def finish(self, result: Any = None) -> Any:
         """Leave every array where its owner expects it, and return the result with the caller's kind of array."""
         engine = self.engine
-        engine.facts.clear()
+        engine.array_facts.clear()
         engine.commit()
         if not self._given:
             engine.flush()
@@ -115,7 +115,7 @@ class Exchange:
         self._buffers.clear()
         for buffer in self.engine.buffers.values():
             buffer.external = False
-        self.engine.settle()
+        self.engine.sync_to_host()
 
     def _outward(self, value: Any, exported: dict[int, Any]) -> Any:
         kind = type(value)

@@ -27,11 +27,11 @@ class Buffer(Mirror):
     def __init__(self, root: Array, private: bool = False) -> None:
         super().__init__(root, private)
         self.pending: Node | None = None
-        """The expression for its elements, if they have not been computed."""
+        """The expression for the elements, if they have not been computed."""
         self.named = False
-        """A variable holds it, so the expression may be needed more than once."""
+        """A variable holds the array, so the expression may be needed more than once."""
         self.keeper: list[Array] | None = [] if private else None
-        """What dead variables hold in place of the root. None once code may know the root's address or identity."""
+        """The list that dead variables hold in place of the root. None once the root's address has escaped."""
 
     def escape(self) -> None:
         """Make the root live as long as in plain Python, before the host can learn its address or identity."""
@@ -81,9 +81,9 @@ class Node:
         self.weight: int = cost
         """The work for one element, counting shared parts each time."""
         self.value: Any = None
-        """For a formula, the device function that it calls `{function}`."""
+        """A SCALAR's number, or the device function that a formula calls `{function}`."""
         self.buffer: Buffer | None = None
-        """What a LOAD reads, or else the buffer that waits for this expression."""
+        """The buffer that a LOAD reads, or else the buffer that waits for this expression."""
 
     @property
     def size(self) -> int:

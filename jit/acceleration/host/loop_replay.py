@@ -20,7 +20,7 @@ class _Iteration(NamedTuple):
     """The state at the start of one iteration."""
 
     start: int
-    """Its first launch's index on the report's tape."""
+    """The index of the iteration's first launch on the report's tape."""
     state: list[Any]
     others: list[Any]
     """The objects that `state` knows by their identity. Arrays with a buffer are not kept, so that they can die."""
@@ -47,7 +47,7 @@ class LoopReplay:
         periods = [n for n, earlier in enumerate(past, 1) if earlier.state == now.state]
         past.appendleft(now)
         # What is known of an array of indices must have survived a whole period.
-        if not periods or (self._engine.facts and 2 * periods[0] not in periods):
+        if not periods or (self._engine.array_facts and 2 * periods[0] not in periods):
             return
         period = periods[0]
         launches, repeats = report.tape[past[period].start :], operator.length_hint(iterator) // period

@@ -242,7 +242,7 @@ class Run:
         return _Trusted(enter if name == "__enter__" else leave)
 
     def unwind(self, exits: list[Function], error: BaseException) -> None:
-        self.engine.settle()
+        self.engine.sync_to_host()
         self._reports_errors = None
         while exits:
             exits.pop()(type(error), error, error.__traceback__)
@@ -366,12 +366,12 @@ class Run:
         if not reach.is_pure(callee):
             abort_recording(f"it calls {reach.name_of(callee)}")
             if self.engine.has_borrowed_memory and not reach.is_random(callee):
-                self.engine.settle()  # It may read or write a file that an array maps.
+                self.engine.sync_to_host()  # It may read or write a file that an array maps.
         for array in arrays:
             self.engine.expose(array, written)
             self.engine.escape(array)
         if reach.name_of(callee) in ("resize", "setflags"):
-            self.engine.settle()
+            self.engine.sync_to_host()
         if arrays and all(array.size < self.engine.smallest for array in arrays):
             self.report.small()
         return self._on_host(callee, arrays, f"NumPy: {reason}")
@@ -384,7 +384,7 @@ class Run:
         self.report.effect()
         if self.engine.buffers:
             self.report.note(f"host: {reason}, so all come back first")
-            self.engine.settle()
+            self.engine.sync_to_host()
         return self._on_host(callee, values, f"Python: {reason}")
 
     def _on_host(self, callee: Function, values: Sequence[Any], text: str) -> Function:

@@ -21,7 +21,7 @@ def _select(engine: Engine, condlist: Any, choicelist: Any, default: Any = 0) ->
         raise Unsupported("the cases are not a list")
     conditions, choices = [*map(array_operand, condlist)], [*map(operand, (*choicelist, default))]
     shape = layout_of([*conditions, *choices])[0]
-    if engine.declines(math.prod(shape) if shape else 0, [*conditions, *choices]):
+    if engine.leaves_to_numpy(math.prod(shape) if shape else 0, [*conditions, *choices]):
         return HOST
     if not conditions or any(condition.dtype != BOOL for condition in conditions):
         raise Unsupported("the conditions are not masks")
@@ -35,7 +35,7 @@ def _select(engine: Engine, condlist: Any, choicelist: Any, default: Any = 0) ->
 @handles(np.trapezoid)
 def _trapezoid(engine: Engine, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = array_operand(y)
-    if engine.declines(y.size, [y, x, dx]):
+    if engine.leaves_to_numpy(y.size, [y, x, dx]):
         return HOST
 
     def pairs(function: Any, array: Any, axis: int) -> Any:
@@ -53,7 +53,7 @@ def _trapezoid(engine: Engine, y: Any, x: Any = None, dx: Any = 1.0, axis: int =
 @handles(np.corrcoef)
 def _correlations(engine: Engine, x: Any, y: Any = None, rowvar: bool = True) -> Any:
     given = [array_operand(each) for each in (x, y) if each is not None]
-    if engine.declines(sum(each.size for each in given), given):
+    if engine.leaves_to_numpy(sum(each.size for each in given), given):
         return HOST
     if any(each.ndim not in (1, 2) or each.dtype.kind == "c" or 1 in each.shape for each in given):
         raise Unsupported("kernels correlate several observations of real variables")
@@ -70,7 +70,7 @@ def _correlations(engine: Engine, x: Any, y: Any = None, rowvar: bool = True) ->
 @handles(np.polyval)
 def _polynomial(engine: Engine, p: Any, x: Any) -> Any:
     p, x = array_operand(p), array_operand(x)
-    if engine.declines(x.size if x.ndim else 0, [x]):
+    if engine.leaves_to_numpy(x.size if x.ndim else 0, [x]):
         engine.expose(p)
         return HOST
     y = do(engine, np.zeros_like, x)
@@ -83,7 +83,7 @@ def _polynomial(engine: Engine, p: Any, x: Any) -> Any:
 def _diag(engine: Engine, v: Any, k: int = 0) -> Any:
     v, k = array_operand(v), operator.index(k)
     side = len(v) + abs(k)
-    if v.ndim != 1 or engine.declines(side * side if v.size else 0, [v]):
+    if v.ndim != 1 or engine.leaves_to_numpy(side * side if v.size else 0, [v]):
         return HOST  # The diagonal of a matrix is a view.
     matrix = engine.result(nodes.Node("{0}", (nodes.scalar(v.dtype.type(0)),), engine.load(v).dtype, (side, side)))
     engine.assign(matrix.reshape(-1)[max(k, -k * side) :: side + 1][: len(v)], engine.node(v))

@@ -135,7 +135,7 @@ def _einsum(engine: Engine, subscripts: str, /, *operands: Any, optimize: Any = 
     if type(subscripts) is not str:
         raise Unsupported("the subscripts are not a string")
     arrays = [array_operand(operand) for operand in operands]
-    if max(array.size for array in arrays) ** len(arrays) < engine.smallest and engine.declines(1, arrays):
+    if max(array.size for array in arrays) ** len(arrays) < engine.smallest and engine.leaves_to_numpy(1, arrays):
         return HOST
     if optimize is not False and not engine.on_gpu:
         return on_host(engine, *arrays)
@@ -148,7 +148,7 @@ def _einsum(engine: Engine, subscripts: str, /, *operands: Any, optimize: Any = 
         return HOST if arrays[0].ndim else on_host(engine, *arrays)  # NumPy gives a view.
     factors = [_aligned(array, term, letters) for array, term in zip(arrays, terms, strict=True)]
     shape, dtype = _joint(factors), np.result_type(*arrays)
-    if engine.declines(math.prod(shape), arrays):
+    if engine.leaves_to_numpy(math.prod(shape), arrays):
         return HOST
     summed = tuple(axis for axis in range(len(output), len(shape)) if shape[axis] > 1)
     if not engine.on_gpu and len(factors) < 3 and summed and not _roles(factors[0], factors[-1], summed):
@@ -179,7 +179,7 @@ def _tensordot(engine: Engine, a: Any, b: Any, axes: Any = 2) -> Any:
     depth = [a.shape[axis] for axis in own]
     if depth != [b.shape[axis] for axis in other]:
         raise Unsupported("the shapes do not match")
-    if engine.declines(a.size * b.size // max(math.prod(depth), 1), [a, b]):
+    if engine.leaves_to_numpy(a.size * b.size // max(math.prod(depth), 1), [a, b]):
         return HOST
     left = a.transpose([axis for axis in range(a.ndim) if axis not in own] + own)
     right = b.transpose(other + [axis for axis in range(b.ndim) if axis not in other])
@@ -211,7 +211,7 @@ def _convolve(signal: Any, taps: Any, zero: Any, out: Any, first: int) -> None:
 
 def _convolution(correlates: bool, engine: Engine, a: Any, v: Any, mode: str) -> Any:
     a, v = array_operand(a), array_operand(v)
-    if engine.declines(a.size * v.size and max(a.size, v.size, a.size * v.size // 8), [a, v]):
+    if engine.leaves_to_numpy(a.size * v.size and max(a.size, v.size, a.size * v.size // 8), [a, v]):
         return HOST
     if not engine.on_gpu:
         return on_host(engine, a, v)

@@ -12,7 +12,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.indexing import Selection, arrays_in, gathered
+from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in, gathered
 from bytewarp.acceleration.operations.launching import flat, launch
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
 from bytewarp.acceleration.operations.searching import places_in
@@ -97,7 +97,7 @@ def _histogram(
 ) -> Any:
     a, weights = array_operand(a), None if weights is None else array_operand(weights)
     even = isinstance(bins, (int, np.integer))
-    if engine.declines(a.size if a.ndim else 0, [a]) or not (even or engine.on_gpu):
+    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a]) or not (even or engine.on_gpu):
         return on_host(engine, a, weights, bins, range)
     if type(range) is np.ndarray or isinstance(bins, str) or a.dtype.kind not in "iuf" or a.dtype == np.float16:
         raise Unsupported("kernels count real numbers, in bins that are given")
@@ -139,7 +139,7 @@ def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> A
     if type(a) is not np.ndarray or not picks:
         raise Unsupported("no index is an array")
     count = max(pick.size for pick in picks) * math.prod(a.shape[len(picks) :])
-    if engine.declines(count, [*picks, values], a):
+    if engine.leaves_to_numpy(count, [*picks, values], a):
         return HOST
     # NumPy has a fast loop for vectors alone, and the kernels go over every element of the target.
     if not engine.on_gpu and (a.ndim == 1 or a.size > count):
@@ -148,7 +148,7 @@ def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> A
     if ufunc not in (np.add, np.subtract) or a.dtype == np.float16 or a.dtype.kind.replace("u", "i") != wide.kind:
         raise Unsupported(f"kernels have no {ufunc.__name__}.at for {a.dtype} and {values.dtype}")
     engine.target(a)
-    places = Selection(engine, engine.new(a.shape, INDEX).root, indices).places(engine)
+    places = AdvancedIndex(engine, engine.new(a.shape, INDEX).root, indices).places(engine)
     if np.broadcast_shapes(places.shape, values.shape) != places.shape:
         raise Unsupported("the values have another shape")
     totals = engine.load(_tally(engine, places, values, a.shape, wide))

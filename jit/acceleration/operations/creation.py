@@ -28,7 +28,7 @@ def _shape(shape: Any) -> Shape:
     return tuple(map(operator.index, items))
 
 
-def _stays(engine: Engine, size: int, dtype: np.dtype[Any], *numbers: Any) -> bool:
+def _stays_on_host(engine: Engine, size: int, dtype: np.dtype[Any], *numbers: Any) -> bool:
     """Creation from numbers reads no array, so NumPy may always do it."""
     if not NUMBERS.issuperset(map(type, numbers)):
         raise Unsupported("an argument is not a number")
@@ -36,7 +36,7 @@ def _stays(engine: Engine, size: int, dtype: np.dtype[Any], *numbers: Any) -> bo
 
 
 def _filled(engine: Engine, shape: Shape, value: Any, dtype: np.dtype[Any], order: Order) -> Any:
-    if _stays(engine, math.prod(shape), dtype, 0 if value is None else value):
+    if _stays_on_host(engine, math.prod(shape), dtype, 0 if value is None else value):
         return HOST
     if value is None:
         return engine.new(shape, dtype, order).root
@@ -68,13 +68,13 @@ def _bare(engine: Engine, shape: Any, dtype: Any = None) -> Any:
 
 @handles(np.full)
 def _full(engine: Engine, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    _stays(engine, 0, BOOL, fill_value)
+    _stays_on_host(engine, 0, BOOL, fill_value)
     return _constant(fill_value, engine, shape, np.array(fill_value).dtype if dtype is None else dtype, order)
 
 
 @handles(np.full_like)
 def _full_like(engine: Engine, a: Array, fill_value: Any, dtype: Any = None, order: str = "K") -> Any:
-    _stays(engine, 0, BOOL, fill_value)
+    _stays_on_host(engine, 0, BOOL, fill_value)
     return _constant_like(fill_value, engine, a, dtype, order)
 
 
@@ -111,7 +111,7 @@ def _real_range(engine: Engine, bounds: tuple[Any, ...], dtype: Any) -> Any:
 @handles(np.linspace)
 def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
     dtype, count = np.dtype(dtype), operator.index(num)
-    if _stays(engine, count, _FLOAT, start, stop) or count < 2:
+    if _stays_on_host(engine, count, _FLOAT, start, stop) or count < 2:
         return HOST
     if dtype not in DTYPES or dtype.kind != "f" or not {type(start), type(stop)} <= {int, float, np.float64, np.int64}:
         raise Unsupported("kernels space floats evenly, between limits that are float64 or integers")
@@ -126,7 +126,7 @@ def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bo
 
 def _diagonals(test: str, engine: Engine, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
     shape, dtype = _shape((N, N if M is None else M)), np.dtype(dtype)
-    if _stays(engine, math.prod(shape), dtype, k):
+    if _stays_on_host(engine, math.prod(shape), dtype, k):
         return HOST
     row, column = nodes.position(shape, (1, 0)), nodes.position(shape, (0, 1))
     offset = nodes.scalar(np.int64(operator.index(k)))

@@ -139,7 +139,7 @@ def call(
         if type(out) is not np.ndarray:
             raise Unsupported("`out` is not an array")
         size = out.size
-    if (size < engine.smallest or not size) and engine.declines(size, (*inputs, where), out):
+    if (size < engine.smallest or not size) and engine.leaves_to_numpy(size, (*inputs, where), out):
         return HOST
     if ufunc is np.power:
         base, exponent = inputs
@@ -231,7 +231,7 @@ def _where(engine: Engine, condition: Any, *choices: Any) -> Any:
         return do(engine, np.nonzero, condition)
     values = condition, x, y = array_operand(condition), *map(operand, choices)
     shape, order = layout_of(values)
-    if engine.declines(math.prod(shape) if shape else 0, values):
+    if engine.leaves_to_numpy(math.prod(shape) if shape else 0, values):
         return HOST
     dtype = np.result_type(x, y)
     sides = [converted(engine, side, dtype, shape) for side in (x, y)]
@@ -246,7 +246,7 @@ def _clip(
     bounds = {ufunc: operand(limit) for ufunc, limit in limits.items() if limit is not None}
     values = array_operand(a), *bounds.values()
     shape, order = layout_of(values)
-    if engine.declines(math.prod(shape), values, out):
+    if engine.leaves_to_numpy(math.prod(shape), values, out):
         return HOST
     dtype = np.result_type(*values)
     if not bounds or dtype.kind not in "iuf":
@@ -262,7 +262,7 @@ def _round(engine: Engine, a: Any, decimals: int = 0, out: Any = None) -> Any:
     refuse(out=out)
     if type(a) is not np.ndarray or a.dtype not in (np.float32, np.float64) or not 0 <= decimals <= 15:
         raise Unsupported("kernels round float32 and float64 to at most 15 decimals")
-    if engine.declines(a.size, [a]):
+    if engine.leaves_to_numpy(a.size, [a]):
         return HOST
     scale = nodes.scalar(a.dtype.type(10.0**decimals))
     return deliver(engine, nodes.apply("np.rint({0} * {1}) / {1}", a.dtype, engine.node(a), scale), layout_of([a])[1])
@@ -271,7 +271,7 @@ def _round(engine: Engine, a: Any, decimals: int = 0, out: Any = None) -> Any:
 @handles(np.isclose)
 def _is_close(engine: Engine, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     a, b = operand(a), operand(b)
-    if engine.declines(math.prod(layout_of([a, b])[0]), [a, b]):
+    if engine.leaves_to_numpy(math.prod(layout_of([a, b])[0]), [a, b]):
         return HOST
     b = do(engine, operator.mul, b, 1.0) if type(b) is np.ndarray else b * 1.0
     allowed = do(engine, operator.add, atol, do(engine, operator.mul, rtol, do(engine, abs, b)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 _TANH_LIMIT = 9.1
-"""From here on, tanh rounds to 1 in float32."""
+"""The argument beyond which tanh rounds to 1 in float32."""
 
 
 def _lambert(depth: int) -> tuple[tuple[float, ...], ...]:
@@ -24,7 +24,7 @@ _ABOVE, _BELOW = _lambert(16)
 _POWERS_OF_TWO = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 _ROUNDER = 1.5 * 2**52
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
-"""Its product with any exponent is exact."""
+"""The leading bits of ln 2, whose product with any exponent is exact."""
 _LN2_LOW = float(decimal.Context(40).subtract(decimal.Context(40).ln(2), decimal.Decimal.from_float(_LN2_HIGH)))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(13, 1, -1))
 """The series of (exp(x) - 1 - x) / x²."""

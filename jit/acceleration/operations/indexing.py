@@ -65,12 +65,12 @@ def remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
     buffer = engine.load(array).buffer
     assert buffer is not None
     key = fact, region_of(array), array.dtype, buffer, buffer.version
-    if key not in engine.facts:
+    if key not in engine.array_facts:
         engine.report.effect()
-        if len(engine.facts) >= _MAX_REMEMBERED:
-            del engine.facts[next(iter(engine.facts))]
-        engine.facts[key] = find()
-    return engine.facts[key]
+        if len(engine.array_facts) >= _MAX_REMEMBERED:
+            del engine.array_facts[next(iter(engine.array_facts))]
+        engine.array_facts[key] = find()
+    return engine.array_facts[key]
 
 
 @bw.kernel(boundscheck=False, block=BLOCK)
@@ -90,7 +90,7 @@ def _list_true(mask: Any, starts: Any, places: Any, share: int) -> None:
 
 
 def _true_places(engine: Engine, mask: Array) -> Array:
-    if not engine.on_gpu or engine.declines(mask.size, [mask]):
+    if not engine.on_gpu or engine.leaves_to_numpy(mask.size, [mask]):
         engine.expose(mask)
         return np.flatnonzero(mask)
     flat = engine.view(engine.load(do(engine, np.ravel, mask)))
@@ -140,7 +140,7 @@ def _argwhere(engine: Engine, a: Array) -> Any:
     return do(engine, np.array, list(do(engine, np.nonzero, a))).T
 
 
-class Selection:
+class AdvancedIndex:
     """An advanced subscript, as a view in which each array of indices picks along one axis."""
 
     def __init__(self, engine: Engine, array: Array, index: Any) -> None:
@@ -271,14 +271,14 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
     # A few elements of a large array that is on the host are not worth sending it.
     large = [array] if engine.is_away(array) else []
     size = math.prod(max(pick.size for pick in picks) if n == 0 else extent for n, extent in enumerate(array.shape))
-    if engine.declines(size if picks[0].dtype != BOOL else array.size, picks + large):
+    if engine.leaves_to_numpy(size if picks[0].dtype != BOOL else array.size, picks + large):
         engine.expose(array)
         return HOST
     if not engine.mirrored and (
         numpy_masks_faster(engine, array) if picks[0].dtype == BOOL else size < engine.smallest
     ):
         return on_host(engine, array, *picks)
-    selection = Selection(engine, array, index)
+    selection = AdvancedIndex(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked:
             raise Unsupported("the selection is empty")
@@ -333,7 +333,7 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
     if type(value) is np.ndarray and value.strides == target.strides and value.base is target.base:
         if value.dtype == target.dtype and region_of(value) == region_of(target) and target.flags.writeable:
             return None  # The last step of `a[1:] += b`.
-    if engine.declines(target.size, [value], target):
+    if engine.leaves_to_numpy(target.size, [value], target):
         return HOST
     whole = target.shape == array.shape and region_of(target) == region_of(array)
     engine.assign(array if whole else target, _value(engine, value, target.dtype, target.shape))
@@ -342,7 +342,9 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
 
 def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value: Any) -> Any:
     masked = picks[0].dtype == BOOL
-    if engine.declines(array.size if masked else picks[0].size * math.prod(array.shape[1:]), [*picks, value], array):
+    if engine.leaves_to_numpy(
+        array.size if masked else picks[0].size * math.prod(array.shape[1:]), [*picks, value], array
+    ):
         return HOST
     if masked and picks[0] is index and type(value) in NUMBERS and array.shape[: index.ndim] == index.shape:
         mask = index if index.ndim == array.ndim else index[(..., *[None] * (array.ndim - index.ndim))]
@@ -351,7 +353,7 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
         return None
     if not engine.mirrored and (not masked or numpy_masks_faster(engine, array)):  # NumPy need not look for repeats.
         return on_host(engine, *picks, operand(value), written=array)
-    selection = Selection(engine, array, index)
+    selection = AdvancedIndex(engine, array, index)
     if 0 in selection.shape:
         if selection.unchecked or not array.flags.writeable or np.shape(operand(value)) not in ((), selection.shape):
             raise Unsupported("the selection is empty")
@@ -363,21 +365,21 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
     return None
 
 
-def _repeats(engine: Engine, selection: Selection) -> bool:
-    """Each pick writes its own number to its place. If two share a place, one finds the other's there."""
+def _repeats(engine: Engine, selection: AdvancedIndex) -> bool:
+    """Say whether an index repeats. Each writes its own number to its element, and then looks for another's there."""
     extents, picks = tuple(selection.view.shape[axis] for axis in selection.picks), tuple(selection.picks.values())
     if math.prod(selection.inner) < engine.smallest and not any(map(engine.is_away, picks)):
         for pick in picks:
             engine.expose(pick)
         return len(np.unique(np.ravel_multi_index(picks, extents, "wrap"))) < math.prod(selection.inner)
     marks = engine.new(extents, INDEX).root
-    places = Selection(engine, marks, picks)
+    places = AdvancedIndex(engine, marks, picks)
     numbers = nodes.position(places.shape, tuple(math.prod(places.shape[n + 1 :]) for n in range(len(places.shape))))
     engine.defer(places.node(engine, engine.load(marks)), numbers)
     return anywhere(engine, nodes.apply("{0} != {1}", BOOL, places.node(engine, engine.load(marks)), numbers))
 
 
-def _last_values(engine: Engine, selection: Selection, value: Array) -> Any:
+def _last_values(engine: Engine, selection: AdvancedIndex, value: Array) -> Any:
     """Give the picks of one place the last of their values, so that it does not matter which of them is stored."""
     picks = tuple(selection.picks.values())
     if len(selection.inner) > 1 or selection.inner[0] >= engine.smallest:
@@ -409,7 +411,7 @@ def _copy_to(engine: Engine, dst: Array, src: Any, *, where: Any = True) -> Any:
         return _set(engine, dst, ..., src)
     if where.dtype != BOOL or np.broadcast_shapes(where.shape, dst.shape) != dst.shape:
         raise Unsupported("`where` is not a mask of the target")
-    if engine.declines(dst.size, [src, where], dst):
+    if engine.leaves_to_numpy(dst.size, [src, where], dst):
         return HOST
     value = _value(engine, src, dst.dtype, dst.shape)
     engine.assign(dst, select(engine.node(where, dst.shape), value, engine.node(dst)))

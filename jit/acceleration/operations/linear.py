@@ -68,7 +68,7 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     if left.shape[-1] != right.shape[-2]:
         raise Unsupported("the shapes do not match")
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
-    if engine.declines(math.prod(shape) * left.shape[-1] // 8 or min(a.size, b.size, 1), [a, b]):
+    if engine.leaves_to_numpy(math.prod(shape) * left.shape[-1] // 8 or min(a.size, b.size, 1), [a, b]):
         return HOST
     if not engine.on_gpu:
         return on_host(engine, a, b)
@@ -127,7 +127,7 @@ def _transform(
 ) -> Any:
     refuse(out=out)
     a = array_operand(a)
-    if engine.declines(a.size, [a]):
+    if engine.leaves_to_numpy(a.size, [a]):
         return HOST
     if not engine.on_gpu:
         return on_host(engine, a)

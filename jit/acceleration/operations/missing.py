@@ -43,7 +43,7 @@ def _average(engine: Engine, terms: Array, a: Array, axis: Any, keepdims: bool, 
 @handles(np.nanmean)
 def _mean(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = array_operand(a)
-    if engine.declines(a.size if a.ndim else 0, [a]):
+    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a]):
         return HOST
     if a.dtype.kind in "biu":
         return do(engine, np.mean, a, axis, keepdims=keepdims)
@@ -52,7 +52,7 @@ def _mean(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -
 
 def _spread(plain: Any, engine: Engine, a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     a = array_operand(a)
-    if engine.declines(a.size if a.ndim else 0, [a]):
+    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a]):
         return HOST
     if a.dtype.kind in "biu":
         return do(engine, plain, a, axis, ddof=ddof, keepdims=keepdims)

@@ -65,8 +65,8 @@ def folded(
     return result[()]
 
 
-def _stays(engine: Engine, array: Array) -> bool:
-    if engine.declines(array.size if array.ndim else 0, [array]):
+def _stays_on_host(engine: Engine, array: Array) -> bool:
+    if engine.leaves_to_numpy(array.size if array.ndim else 0, [array]):
         return True
     # With nothing to fuse, NumPy's vector loops are as fast as the memory.
     unfused = not engine.mirrored and (not engine.is_away(array) or engine.will_keep(array))
@@ -80,7 +80,7 @@ def reduce(
 ) -> Any:  # fmt: skip
     refuse(out=out)
     array = array_operand(array)
-    if _stays(engine, array):
+    if _stays_on_host(engine, array):
         return HOST
     if ufunc not in FOLDS:
         raise Unsupported(f"kernels do not reduce with {ufunc.__name__}")
@@ -129,7 +129,7 @@ def _statistic_dtype(array: Array, dtype: Any) -> np.dtype[Any]:
 def _mean(engine: Engine, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     refuse(out=out)
     a = array_operand(a)
-    if _stays(engine, a):
+    if _stays_on_host(engine, a):
         return HOST
     total = do(engine, np.sum, a, axis, _statistic_dtype(a, dtype), keepdims=keepdims)
     return do(engine, np.divide, total, math.prod(a.shape[axis] for axis in axes_of(a, axis)))
@@ -148,7 +148,7 @@ def _spread(
     refuse(out=out, dtype=dtype)
     a = array_operand(a)
     count = math.prod(a.shape[axis] for axis in axes_of(a, axis)) - int(ddof)
-    if engine.declines(a.size if a.ndim and count > 0 and ddof == int(ddof) else 0, [a]):
+    if engine.leaves_to_numpy(a.size if a.ndim and count > 0 and ddof == int(ddof) else 0, [a]):
         return HOST
     _statistic_dtype(a, None)
     squares = _squares(engine, do(engine, np.subtract, a, do(engine, np.mean, a, axis, keepdims=True)))
@@ -163,7 +163,7 @@ handles(np.std, "std")(functools.partial(_spread, True))
 @handles(np.linalg.norm)
 def _norm(engine: Engine, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = array_operand(x)
-    if _stays(engine, x):
+    if _stays_on_host(engine, x):
         return HOST
     rank = len(axes_of(x, axis))
     if x.dtype != _statistic_dtype(x, None):
@@ -178,7 +178,7 @@ def _norm(engine: Engine, x: Any, ord: Any = None, axis: Any = None, keepdims: b
 @handles(np.count_nonzero)
 def _count(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = array_operand(a)
-    if _stays(engine, a):
+    if _stays_on_host(engine, a):
         return HOST
     ones = nodes.cast(nodes.cast(engine.node(a), BOOL), INDEX)
     count = folded(engine, a, ones, axes_of(a, axis), keepdims, INDEX, "{0} + {1}")
@@ -193,7 +193,7 @@ def _place_of(
     a = array_operand(a)
     if not engine.mirrored:
         return on_host(engine, a)
-    if _stays(engine, a):
+    if _stays_on_host(engine, a):
         return HOST
     if type(axis) is tuple or a.dtype.kind == "c":
         raise Unsupported("kernels search real numbers along one axis or all")

@@ -62,7 +62,7 @@ def on_host(engine: Engine, *operands: Any, written: Array | None = None) -> Any
 
 def is_for_numpy(engine: Engine, array: Array, *others: Any) -> bool:
     """Say whether to leave an operation that only gains on a GPU to NumPy, and if so make its arrays ready."""
-    if engine.declines(array.size if array.ndim else 0, [array]):
+    if engine.leaves_to_numpy(array.size if array.ndim else 0, [array]):
         for other in others:
             if type(other) is np.ndarray:
                 engine.expose(other)

@@ -1,4 +1,4 @@
-"""What NumPy does faster than kernels on the CPU, so that it pays to give up fusing it."""
+"""Finds the operations that NumPy does so much faster than CPU kernels that it pays not to fuse them."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ _VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcs
 """NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
 _VECTORISED_IN_FLOAT32 = ("sin", "cos")
 _MIN_MASKED_BYTES = 24 << 20
-"""From this size on, divided among the cores, kernels apply a mask sooner."""
-_LAG = 9
-"""The nanoseconds that the C library then takes longer, on one core."""
+"""The array size, times the number of cores, from which kernels apply a mask faster than NumPy."""
+_LIBM_NANOSECONDS = 9
+"""The extra nanoseconds that the C library takes for each element of those, on one core."""
 _NANOSECONDS_PER_BYTE = 0.2
-"""What it costs to store the operand and the result."""
+"""The cost of storing an operand and a result that fusion would have kept in registers."""
 
 
 @functools.cache
 def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
     name = ufunc.__name__
-    if dtype not in (np.float32, np.float64) or _LAG / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
+    if dtype not in (np.float32, np.float64) or _LIBM_NANOSECONDS / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
         return False
     loops: Any = opt_func_info(f"^{name}$").get(name, {})
     target = loops.get(dtype.char * ufunc.nargs, {}).get("current", "baseline")

@@ -73,7 +73,7 @@ def order_like(array: Array, order: Any) -> Order:
 
 
 def copied(engine: Engine, array: Array, dtype: Any, order: Any) -> Any:
-    if engine.declines(array.size, [array]):
+    if engine.leaves_to_numpy(array.size, [array]):
         return HOST
     node = nodes.cast(engine.node(array), array.dtype if dtype is None else np.dtype(dtype))
     return engine.result(node, order_like(array, order))
@@ -152,7 +152,7 @@ def _ravel(engine: Engine, array: Array) -> Any:
 
 @handles("flatten")
 def _flatten(engine: Engine, array: Array) -> Any:
-    if engine.declines(array.size, [array]):
+    if engine.leaves_to_numpy(array.size, [array]):
         return HOST
     value, flat = engine.node(array), engine.new((array.size,), array.dtype).root
     engine.assign(flat.reshape(array.shape), value)
@@ -164,7 +164,7 @@ def _pad(engine: Engine, array: Array, pad_width: Any, mode: str = "constant", *
     constant_values = options.pop("constant_values", 0) if mode == "constant" else 0
     if options:
         raise Unsupported(f"kernels do not pad with `{min(options)}=`")
-    if engine.declines(array.size, [array, pad_width, constant_values]):
+    if engine.leaves_to_numpy(array.size, [array, pad_width, constant_values]):
         return HOST
     if type(constant_values) not in NUMBERS or type(pad_width) is np.ndarray:
         raise Unsupported("kernels pad only with one constant, by widths that are numbers")
@@ -200,7 +200,7 @@ def _repeat(engine: Engine, a: Array, repeats: int, axis: int | None = None) -> 
     if not isinstance(repeats, (int, np.integer)):
         raise Unsupported("kernels repeat every element equally often")
     repeats = int(repeats)
-    if engine.declines(a.size * repeats, [a]):
+    if engine.leaves_to_numpy(a.size * repeats, [a]):
         return HOST
     source = do(engine, np.ravel, a) if axis is None else a
     along = range(source.ndim)[axis or 0]
@@ -216,7 +216,7 @@ def _tile(engine: Engine, A: Array, reps: Any) -> Any:
     counts = [reps] if type(reps) is int else list(reps)
     if not all(type(count) is int and count > 0 for count in counts) or max(counts) == 1 or not A.flags.c_contiguous:
         raise Unsupported("kernels tile an array in C's order, some positive number of times")
-    if engine.declines(A.size * math.prod(counts), [A]):
+    if engine.leaves_to_numpy(A.size * math.prod(counts), [A]):
         return HOST
     pairs = list(itertools.zip_longest(counts[::-1], A.shape[::-1], fillvalue=1))[::-1]
     value = engine.load(A.reshape([n for _, extent in pairs for n in (1, extent)]))
@@ -239,7 +239,7 @@ def _meshgrid(engine: Engine, *lines: Any, indexing: str = "xy") -> Any:
 
 @handles(np.roll)
 def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
-    if engine.declines(a.size, [a]):
+    if engine.leaves_to_numpy(a.size, [a]):
         return HOST
     if not engine.mirrored and a.itemsize < 4:  # Vectors hold many such elements, and a gather takes one at a time.
         return on_host(engine, a, shift, axis)
@@ -278,7 +278,7 @@ def _stack(engine: Engine, arrays: Any, axis: int = 0) -> Any:
 
 
 def _join(engine: Engine, arrays: list[Array], axis: int, dtype: Any, in_c_order: bool) -> Any:
-    if engine.declines(sum(array.size for array in arrays), arrays):
+    if engine.leaves_to_numpy(sum(array.size for array in arrays), arrays):
         return HOST
     if len(arrays) > 64 and arrays[0].size < engine.smallest:
         raise Unsupported("the pieces are many and small")

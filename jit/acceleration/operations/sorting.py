@@ -98,7 +98,7 @@ def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable
 
 
 def _or_nan(engine: Engine, rows: Array, value: Node) -> Node:
-    """A row that holds a nan ends with it, and that is then its statistic."""
+    """Return the statistic of each sorted row, or a nan for a row that holds one, which then comes last."""
     last = nodes.cast(engine.load(rows[..., -1]), value.dtype)
     return select(nodes.apply("{0} != {0}", BOOL, last), last, value)
 

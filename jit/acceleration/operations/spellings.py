@@ -35,7 +35,7 @@ def _reduction(function: Any, plain: Handler, engine: Engine, /, a: Any, *rest: 
     if out is None and where is True and initial is None:
         return plain(engine, a, *rest, **keywords)
     a = array_operand(a)
-    if engine.declines(a.size if a.ndim else 0, [a, where, initial], out):
+    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a, where, initial], out):
         return HOST
     if not engine.mirrored and not engine.is_away(a):
         return on_host(engine, a, where, initial, written=out)
@@ -88,7 +88,7 @@ def _item(engine: Engine, array: Array, *index: Any) -> Any:
 
 @handles("sort")
 def _sort_in_place(engine: Engine, array: Array, axis: int = -1, kind: Any = None) -> Any:
-    if engine.declines(array.size if array.ndim else 0, [array], array):
+    if engine.leaves_to_numpy(array.size if array.ndim else 0, [array], array):
         return HOST
     if not engine.on_gpu:
         return on_host(engine, written=array)
