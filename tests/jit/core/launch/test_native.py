@@ -174,7 +174,7 @@ def test_streams_and_graphs():
     assert out.to_host()[0] == 3
     named = warm(running, x, out, shape=(1, 1, stream))
     fresh = bw.to_device(np.full(4, 2.0))
-    assert is_native(named, fresh, out, shape=(1, 1, stream)) and fresh.memory.is_ready(stream, True)
+    assert is_native(named, fresh, out, shape=(1, 1, stream)) and fresh.memory.other_streams[stream]
     assert out.to_host()[0] == 5
 
 
