@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels import fft, fft_convolve, ifft, irfft, rfft
-from bytewarp.kernels.arrays import Call
 from bytewarp.kernels.fourier import passes, tiles
 from tests.jit.kernels.fourier.signals import assert_close, check, convolution, signal, wide
 
@@ -186,7 +186,9 @@ def test_new_batches_directions_and_norms_compile_nothing():
 )
 def test_scratch_is_at_most_one_copy(monkeypatch, call, copies):
     x, totals = signal((3, LONG)), []
-    monkeypatch.setattr(Call, "finish", lambda self, real=Call.finish: totals.append(self.scratch_bytes) or real(self))
+    monkeypatch.setattr(
+        LibraryCall, "finish", lambda self, real=LibraryCall.finish: totals.append(self.scratch_bytes) or real(self)
+    )
     call(x)
     assert totals == [copies * x.nbytes]
 
