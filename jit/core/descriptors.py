@@ -1,4 +1,7 @@
-"""The descriptor of a tensor map: the rules for its array and box, and its encoding on each target."""
+"""The descriptor of a tensor map: the rules for its array and box, and its encoding on each target.
+
+Every launch imports this module, so it imports the intrinsics only when a tensor map is used.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ import numpy as np
 
 from bytewarp.core.arguments.facts import Strided
 from bytewarp.errors import LaunchError
-from bytewarp.lowering.intrinsics.tensor import tiles, tma
 from bytewarp.runtime import Device, get_device
 from bytewarp.runtime.launch import tensor_map as encoding
 from bytewarp.tracer import types
@@ -53,6 +55,8 @@ def encode(tiling: Tiling, address: int, shape: Shape, strides: Shape, dtype: np
     """Return the descriptor of an array on a device."""
     if device.target != "cpu":
         return encoding.run_encoder(device, encoder_arguments(tiling, address, shape, strides, dtype, device))
+    from bytewarp.lowering.intrinsics.tensor import tma
+
     return tma.encode_for_cpu(address, shape, _checked_strides(address, shape, strides, dtype), Descriptor.blob_size)
 
 
@@ -68,6 +72,8 @@ def encoder_arguments(
 
 def _checked_strides(address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Shape:
     """Return the strides, with an acceptable one for each axis that has a single element."""
+    from bytewarp.lowering.intrinsics.tensor import tiles
+
     if address % tiles.CHUNK:
         raise refuse(f"the array must start at a multiple of {tiles.CHUNK} bytes, and is {address % tiles.CHUNK} off")
     if not all(0 < extent < 2**31 for extent in shape):
@@ -86,6 +92,8 @@ def _checked_strides(address: int, shape: Shape, strides: Shape, dtype: np.dtype
 @functools.lru_cache(maxsize=256)
 def tiling_of(box: Shape, dtype: np.dtype[Any], swizzle: int | None) -> Tiling:
     """Check a box, and return how it is copied."""
+    from bytewarp.lowering.intrinsics.tensor import tiles
+
     if types.from_dtype(dtype) in (None, types.BOOL):
         raise refuse(f"the array must hold real numbers in the machine's byte order, not {dtype}")
     row, unit = box[-1] * dtype.itemsize, swizzle or tiles.CHUNK

@@ -117,3 +117,13 @@ def test_launches_of_ever_new_shapes_hold_bounded_memory():
     finally:
         tracemalloc.stop()
     assert after - before < 30_000
+
+
+def test_defining_a_kernel_imports_no_intrinsics(tmp_path):
+    script = """
+        import sys
+
+        bw.kernel(lambda: None)
+        print([name for name in sys.modules if name.startswith("bytewarp.lowering.intrinsics.")])
+    """
+    assert finish(start_script(tmp_path, script))[0] == "[]"
