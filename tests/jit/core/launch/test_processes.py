@@ -126,4 +126,4 @@ def test_defining_a_kernel_imports_no_intrinsics(tmp_path):
         bw.kernel(lambda: None)
         print([name for name in sys.modules if name.startswith("bytewarp.lowering.intrinsics.")])
     """
-    assert finish(start_script(tmp_path, script))[0] == "[]"
+    assert run_script(tmp_path, script) == "[]"
