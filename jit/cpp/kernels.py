@@ -35,24 +35,50 @@ typedef struct {{
 
 #ifndef BYTEWARP_SPAN
 #define BYTEWARP_SPAN
-/* An array's bytes lie from `low` up to `high`, and its elements take `bytes` in all. */
-typedef struct {{ uint64_t low, high, bytes; }} bytewarp_span;
+/* An array's bytes lie from `low` up to `high`, and its elements take `bytes` in all. Each byte is at `low` plus, for
+   each of the `axes`, up to `steps` times its `stride`. The strides ascend. */
+typedef struct {{ uint64_t low, high, bytes, stride[130], steps[130]; int axes; }} bytewarp_span;
+
+static inline void bytewarp_add_axis(bytewarp_span* span, uint64_t steps, uint64_t stride) {{
+    if (!steps || !stride) return;
+    int at = span->axes++;
+    for (; at && span->stride[at - 1] > stride; at--)
+        span->stride[at] = span->stride[at - 1], span->steps[at] = span->steps[at - 1];
+    span->stride[at] = stride, span->steps[at] = steps;
+}}
 
 static inline bytewarp_span bytewarp_element(const void* data, uint64_t bytes) {{
-    bytewarp_span span = {{(uintptr_t)data, (uintptr_t)data + bytes, bytes}};
+    bytewarp_span span = {{(uintptr_t)data, (uintptr_t)data + bytes, bytes, {{1}}, {{bytes - 1}}, 1}};
     return span;
 }}
 
 static inline bytewarp_span bytewarp_repeat(bytewarp_span span, int64_t extent, int64_t stride) {{
     *(stride < 0 ? &span.low : &span.high) += ((uint64_t)extent - 1) * (uint64_t)stride;
     span.bytes *= (uint64_t)extent;
+    bytewarp_add_axis(&span, (uint64_t)extent - 1, stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride);
     return span;
 }}
 
-/* Arrays with gaps may interleave, so they count as overlapping only if they start together. */
+/* Whether steps along the first `axes`, which cover `reach` bytes, add up to `offset`. True once `work` runs out. */
+static inline bool bytewarp_reaches(const bytewarp_span* span, int axes, uint64_t reach, uint64_t offset, int* work) {{
+    if (!axes--) return !offset;
+    uint64_t stride = span->stride[axes], steps = span->steps[axes], rest = reach - steps * stride;
+    for (uint64_t n = offset > rest ? (offset - rest - 1) / stride + 1 : 0; n <= steps && n <= offset / stride; n++)
+        if (--*work < 0 || bytewarp_reaches(span, axes, rest, offset - n * stride, work)) return true;
+    return false;
+}}
+
+/* Arrays share a byte if steps up from the start of one and down from the end of the other can meet. */
 static inline bool bytewarp_overlap(bytewarp_span a, bytewarp_span b) {{
-    bool gaps = a.high - a.low > a.bytes || b.high - b.low > b.bytes;
-    return a.bytes && b.bytes && (gaps ? a.low == b.low : a.low < b.high && b.low < a.high);
+    if (!a.bytes || !b.bytes || a.low >= b.high || b.low >= a.high) return false;
+    for (int axis = 0; axis < b.axes; axis++) bytewarp_add_axis(&a, b.steps[axis], b.stride[axis]);
+    int last = 0, work = 1 << 20;
+    for (int axis = 1; axis < a.axes; axis++) {{ /* Merge each axis that continues the one before it with no gap. */
+        uint64_t ratio = a.stride[axis] / a.stride[last];
+        if (a.stride[axis] % a.stride[last] == 0 && ratio <= a.steps[last] + 1) a.steps[last] += ratio * a.steps[axis];
+        else last++, a.stride[last] = a.stride[axis], a.steps[last] = a.steps[axis];
+    }}
+    return bytewarp_reaches(&a, last + 1, a.high - a.low + b.high - b.low - 2, b.high - 1 - a.low, &work);
 }}
 #endif
 

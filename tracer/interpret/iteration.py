@@ -78,10 +78,13 @@ def advance(context: Context, iterator: Abstract, continue_if: ContinueIf) -> Ab
 def _stepped(context: Context, state: Iterator, step: Abstract) -> Abstract:
     """Return the next count. A range's may pass 64 bits after its last item, where any value past the stop will do."""
     counter, stop = state.items[:2]
-    if isinstance(counter, Static) and isinstance(step, Static):
-        return Static(counter.value + step.value)
     limit = stop.value if isinstance(stop, Static) and state.tag != "sequence" else 0
-    if state.tag == "enumerate" or not types.I64.minimum <= limit <= types.I64.maximum:
+    saturates = state.tag != "enumerate" and types.I64.minimum <= limit <= types.I64.maximum
+    if isinstance(counter, Static) and isinstance(step, Static):
+        count = counter.value + step.value
+        saturated = min(count, types.I64.maximum) if step.value > 0 else max(count, types.I64.minimum)
+        return Static(saturated if saturates else count)
+    if not saturates:
         return context.operate("add", counter, step)
     operands = context.scalar(counter), context.scalar(step)
     if isinstance(step, Static) and abs(step.value) == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType, UnionType
+from types import FunctionType, GeneratorType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from bytewarp.errors import CompileError
@@ -67,6 +67,12 @@ def _is_instance(context: Context, value: Abstract, cls: type, base: Any) -> boo
         raise CompileError(
             f"a kernel cannot tell whether {context.describe(value)} was passed as a {base.__name__}",
             "make the test on the host, and pass its result",
+        )
+    is_lazy = base in (map, filter, reversed) or getattr(base, "__module__", None) == "itertools"
+    if is_lazy and cls in (GeneratorType, type(iter(()))):  # The library builds these from generators and sequences.
+        raise CompileError(
+            f"a kernel cannot tell whether {context.describe(value)} is a `{base.__name__}` object",
+            "test for collections.abc.Iterator",
         )
     return bool(context.static(folding.evaluate(context, is_subclass, context, cls, base), "the answer"))
 
