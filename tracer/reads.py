@@ -257,10 +257,6 @@ class Reads:
             self._steps.append(["subclass", self._reference(cls), self._reference(base)])
         return bool(self._reads[key].value)
 
-    def classes(self) -> list[type]:
-        """Return the classes that the reads have reached so far."""
-        return [found for found in self._objects if isinstance(found, type)]
-
     def forbid_replay(self) -> None:
         """Note that the trace depends on more of some object than these reads describe, so only identity tells."""
         self._replayable = False

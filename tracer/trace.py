@@ -25,6 +25,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Module, Parameter, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.requests import ParameterValues, Requests
+from bytewarp.tracer.semantics import flags
 from bytewarp.tracer.semantics.arrays import record_table_reads
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.signature import ArgumentType
@@ -80,6 +81,7 @@ def trace_kernel(
             break
         constants |= granted
     _raise_first_error(tracer)
+    flags.refuse_inversions(module.functions)
     return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
 
 
@@ -148,6 +150,7 @@ def trace_function(
         tracer.emit(ops.RETURN, results)
     _raise_first_error(tracer)
     module = _module(tracer, entry, [Parameter(f"argument{n}", it.type) for n, it in enumerate(entry.parameters)])
+    flags.refuse_inversions(module.functions)
     grant_requests(module)  # There is no launch, so this only removes the markers.
     return module
 

@@ -58,7 +58,7 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
         hint = _ELEMENTWISE if isinstance(left, Array) or isinstance(right, Array) else ""
         described = f"{context.describe(left)} and {context.describe(right)}"
         raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}", hint)
-    return result
+    return flags.mark_combined(context, (left, right), result) if name in flags.OPERATORS else result
 
 
 def _method(context: Context, name: str, owner: Abstract, *arguments: Abstract) -> Abstract | None:
