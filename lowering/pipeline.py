@@ -15,7 +15,6 @@ from bytewarp.lowering.compiled import Compiled, lay_out
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.options import CompileOptions, Pass
 from bytewarp.lowering.passes import DEFAULT_PASSES, batch_loops
-from bytewarp.lowering.passes.accuracy import choose_accuracy
 from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
@@ -100,7 +99,10 @@ def _probe_intrinsics(program: Program) -> None:
 
 
 def _choose_accuracy(program: Program) -> None:
-    choose_accuracy(program.module, program.options.trace.target)
+    if any(operation.opcode is ops.MATH for operation in _operations(program.module)):
+        from bytewarp.lowering.passes.accuracy import choose_accuracy  # Slow to import.
+
+        choose_accuracy(program.module, program.options.trace.target)
 
 
 def _expand(program: Program) -> None:

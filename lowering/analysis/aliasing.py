@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection
 
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.intrinsics.collectives import grid
 from bytewarp.lowering.safety.accesses import is_ours, made_in
 from bytewarp.tracer.mir.ir import Effect, Module, Operation
 
@@ -47,6 +46,8 @@ def _acquires_from_outside(operation: Operation) -> bool:
     if not is_ours(operation) or "links" in opcode.traits:
         return Effect.ORDER in opcode.effects
     if opcode.traits & {"atomic", "fence"} and attributes["scope"] in ("device", "system"):
+        from bytewarp.lowering.intrinsics.collectives import grid  # Slow to import.
+
         acquires = opcode.name == "atomic_load" or attributes["order"] not in ("relaxed", "release")
         return acquires and not made_in(operation, grid.__file__)  # A grid's barrier waits only for its own threads.
-    return opcode is grid.wait_for_dependencies
+    return opcode.name == "grid_wait_for_dependencies"

@@ -29,8 +29,6 @@ _INEXACT = {"cuda": set(_FORMULAS), "cpu": {"cbrt"}}
 
 def choose_accuracy(module: Module, target: str) -> None:
     """Follow each inexact function of the target's library by its correction, unless it may be `approximate`."""
-    if not any(it.opcode is ops.MATH for function in module.functions.values() for it in function.operations()):
-        return
     for at in rewrite(module):
         operation = at.operation
         if operation.opcode is not ops.MATH:

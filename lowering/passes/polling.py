@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from bytewarp.lowering.analysis.variance import varying_values
-from bytewarp.lowering.intrinsics.emulation import suspend
-from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.safety.accesses import Origins, access_of
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
@@ -45,7 +43,7 @@ def _may_wait(flow: Flow, body: list[Block], is_steady: Callable[[Operation], bo
 
 def _polled_loads(flow: Flow, body: list[Block], origins: Origins) -> list[Operation]:
     operations = [operation for block in body for operation in block.operations]
-    if any(operation.opcode is suspend for operation in operations):
+    if any(operation.opcode.name == "cpu_suspend" for operation in operations):
         return []  # On the CPU, a thread that is resumed loads everything again.
     writers = (it for it in operations if Effect.WRITE in it.opcode.effects)
     written = {root for it in writers for value in it.operands if value.type.is_pointer for root in origins.of(value)}
@@ -60,6 +58,8 @@ def _polled_loads(flow: Flow, body: list[Block], origins: Origins) -> list[Opera
 
 
 def _atomic(load: Operation) -> Iterator[Operation]:
+    from bytewarp.lowering.intrinsics.memory import atomic  # Slow to import.
+
     pointer, location = load.operands[0], load.location
     attributes = {"order": "acquire", "scope": "block" if pointer.type is SHARED else "system", "steady": True}
     for index, result in enumerate(load.results):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable
 
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS, within
 from bytewarp.lowering.analysis.ranges import Ranges
-from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.safety.accesses import Origins, is_ours, made_in
 from bytewarp.lowering.safety.solver import All, Either, Formula, at_most, constant, equal, less, scaled, unequal
 from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
 from bytewarp.tracer.types import BOOL
 
@@ -29,11 +30,15 @@ class Subject:
 
     def __init__(self, module: Module) -> None:
         self.origins = Origins(module)
-        self.ranges = Ranges(module.kernel, module)
-        self.flow = self.ranges.flow
+        self._module = module
+        self.flow = Flow(module.kernel)
         self.loops = self.flow.loops()
         self.homes = {value: block for block in self.flow.blocks for value in block.parameters}
         self.homes.update((it, block) for block in self.flow.blocks for op in block.operations for it in op.results)
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self._module.kernel, self._module)
 
     def interval(self, value: Value) -> Interval:
         if isinstance(value, Constant):
@@ -281,6 +286,8 @@ class Thread:
 
 def is_warp_index(operation: Operation) -> bool:
     """Recognise the shuffle in `warp.index`, which gives each lane what it had already."""
+    from bytewarp.lowering.intrinsics.collectives import warp  # Slow to import.
+
     return operation.opcode.name == "warp_shuffle" and made_in(operation, warp.__file__, "index")
 
 
