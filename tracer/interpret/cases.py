@@ -57,6 +57,17 @@ def by_cases(tracer: Interpreter, values: Sequence[Abstract], work: Work) -> Abs
     return _Split(tracer, values, list(dict.fromkeys(found)), work).run()
 
 
+def by_index_cases(tracer: Interpreter, values: Sequence[Abstract], work: Work) -> Abstract:
+    """As `by_cases` for an array, an index and any stored value. Promotion would hide a bool or float in a tuple."""
+    array, index, *stored = values
+    items = index.items if isinstance(index, Tuple) else ()
+    numbers = [number for item in items if isinstance(item, Mixed) for number in item.tag]
+    if all(number and number.type.is_integer for number in numbers):
+        return by_cases(tracer, values, work)
+    count = len(items)
+    return by_cases(tracer, [*items, *stored], lambda *parts: work(array, Tuple(parts[:count]), *parts[count:]))
+
+
 def unify(tracer: Interpreter, value: Abstract) -> Abstract:
     """Give a `Mixed` number one type that keeps its value: the promoted type, or else Python's float or complex."""
     if not isinstance(value, Mixed) or None in value.tag:

@@ -135,7 +135,10 @@ class Tracer(Interpreter):
         def work(*values: Abstract) -> Abstract:
             return self.dialect.operate(self, name, values) or operators.operate(self, name, values)
 
-        return cases.by_cases(self, [lift(operand) for operand in operands], work)
+        values = [lift(operand) for operand in operands]
+        if name in ("getitem", "setitem") and isinstance(values[0], Array):
+            return cases.by_index_cases(self, values, work)
+        return cases.by_cases(self, values, work)
 
     def attribute(self, owner: Abstract, name: str) -> Abstract:
         return cases.by_cases(self, [owner], lambda case: attributes.get(self, case, name))

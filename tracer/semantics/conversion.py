@@ -11,6 +11,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context, NeedsConstant
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.types import Type
@@ -164,6 +165,8 @@ def to_parts(context: Context, value: Abstract, number: NumberType) -> list[Valu
 
 def to_element(context: Context, value: Abstract, number: NumberType) -> list[Value]:
     """Convert as assignment to an array does. It differs from a cast in that a NumPy scalar must fit a signed type."""
+    if isinstance(value, abstract.Mixed):  # A call converts each case on its own.
+        value = context.call(Primitive(lambda context, case: from_parts(to_element(context, case, number))), [value])
     if number.type.kind == "signed" and isinstance(given := context.plain(value), (Scalar, Static)):
         source = number_type(given)
         if source and not (source.weak or source.complex or source.type is types.BOOL) and checks_integers(context):
