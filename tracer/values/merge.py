@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,12 +83,13 @@ class Merger:
         for side in present:
             if isinstance(side, Conflict):
                 return side
-        for marker in _MARKERS:
-            if any(_lacks(side, marker) for side in present):
+        special = [side for side in present if isinstance(side, (Static, Maybe))]
+        for marker in _MARKERS if special else ():
+            if any(_lacks(side, marker) for side in special):
                 return self._optional(sides, marker)
         if (member := self._member(sides, present)) is not None:
             return member
-        if any(isinstance(side, Static) and overridden_member(type(side.value)) for side in present):
+        if any(isinstance(side, Static) and overridden_member(type(side.value)) for side in special):
             return self._conflict(sides)  # As a bare number it would lose its methods.
         return self._mixed(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
 
@@ -116,9 +117,8 @@ class Merger:
         return Maybe((self.merge(flags), self.merge(values)), marker)
 
     def _member(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
-        classes = {_enum_class(side) for side in present}
-        cls = classes.pop()
-        if classes or cls is None:
+        cls = _enum_class(present[0])
+        if cls is None or any(_enum_class(side) is not cls for side in present):
             return None
         indices = [side and member_index(side) for side in sides]
         return abstract.Member([self.merge(indices)], cls)
@@ -139,7 +139,7 @@ class Merger:
     def _mixed(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
         if self._rules.unifies and not any(isinstance(side, Mixed) for side in present):
             return None
-        cases = self._distinct_cases([case for side in present for case in _cases(side)])
+        cases = self._distinct_cases(case for side in present for case in _cases(side))
         if cases is None:
             return None
         places = {_case_key(case): place for place, case in enumerate(cases)}
@@ -173,7 +173,7 @@ class Merger:
                 items.append(self._number([side and slot(side, place) for side in sides], number))
         return Mixed(items, tag)
 
-    def _distinct_cases(self, values: list[Abstract]) -> list[Abstract] | None:
+    def _distinct_cases(self, values: Iterable[Abstract]) -> list[Abstract] | None:
         """Return an example of each case of the `Mixed` value that covers `values`, or None if they make none."""
         groups: dict[NumberType | None, dict[Any, Abstract]] = {}
         for value in values:
