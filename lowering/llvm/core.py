@@ -93,7 +93,7 @@ def convert(emitter: Target, value: Operand, source: Type, target: Type) -> Oper
     if source is target:
         return value
     if source.is_pointer:
-        return emitter.cast("addrspacecast" if target.is_pointer else "ptrtoint", value, target)
+        return emitter.cast("addrspacecast", value, target) if target.is_pointer else emitter.address(value, target)
     if target.is_pointer:
         return emitter.cast("inttoptr", value, target)
     if source.is_float and source.bits < 32:

@@ -70,6 +70,10 @@ class Target(Builder, abc.ABC):
         sign, source = "s" if target.kind == "signed" else "u", "f32" if value.type == "float" else "f64"
         return self.call(target, f"llvm.fpto{sign}i.sat.i{target.bits}.{source}", value)
 
+    def address(self, pointer: Operand, target: Type) -> Operand:
+        """Convert a pointer to an integer."""
+        return self.cast("ptrtoint", pointer, target)
+
     def break_off(self) -> None:
         """Do what must come first on a path that ends the thread early."""
 

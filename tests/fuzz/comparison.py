@@ -97,8 +97,6 @@ def _compare(program, random, options):
         # A constant that does not fit is refused even on a path that these inputs do not take.
         if re.search(r"does not fit|cannot convert float|too large for a float", error.cause):
             return 0
-        if may_raise and "cannot choose among" in error.cause:  # One of the items is a constant beyond 64 bits.
-            return 0
         raise
     for i in may_raise[:SINGLE_LAUNCHES]:
         with contextlib.suppress(bw.KernelError):

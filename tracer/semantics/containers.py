@@ -112,9 +112,12 @@ def get(context: Context, container: Aggregate, index: Abstract) -> Abstract:
     try:
         return context.adopt(pick(context, position, container.items))
     except NeedsConstant:
+        reason = "they differ in type, or are mutable objects or functions"
+        ints = [item.value for item in container.items if isinstance(item, Static) and type(item.value) is int]
+        if not all(types.I64.minimum <= each <= types.I64.maximum for each in ints):
+            reason = "one of them does not fit a 64-bit int"
         raise NeedsConstant(
-            f"a run-time index cannot choose among the items of {context.describe(container)}: "
-            "they differ in type, or are mutable objects or functions",
+            f"a run-time index cannot choose among the items of {context.describe(container)}: {reason}",
             "index it with a constant, or loop over it",
         ) from None
 

@@ -240,6 +240,12 @@ class NvptxEmitter(Emitter):
         # The instruction saturates, but only that one form is sure to turn NaN into 0.
         return self.select(self.compare("ord", value, value), result, Operand(result.type, "0"))
 
+    def address(self, pointer: Operand, target: Type) -> Operand:
+        """Hide where a generic address came from, or LLVM would compare it in the 32 bits of its own address space."""
+        if pointer.type != self.type(types.GENERIC):
+            return super().address(pointer, target)
+        return self.cast("trunc", self._convert("mov.b64", super().address(pointer, types.U64), types.U64), target)
+
     def _failed_before(self) -> Operand:
         return self.variable("failed_before", "internal global", 4, "zeroinitializer", 4, types.GLOBAL)
 
