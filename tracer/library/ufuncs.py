@@ -61,7 +61,14 @@ def _complex_expm1(z: Any) -> Any:
     return like(z, real, c_math("exp", z.real) * c_math("sin", z.imag))
 
 
+with np.errstate(all="ignore"):
+    _RECIPROCAL_OF_ZERO = complex(np.reciprocal(0j))
+    """Its real part is inf or nan, depending on NumPy's release."""
+
+
 def _complex_reciprocal(z: Any) -> Any:
+    if z == 0:
+        return like(z, _RECIPROCAL_OF_ZERO.real, _RECIPROCAL_OF_ZERO.imag)
     if abs(z.imag) <= abs(z.real):
         ratio = z.imag / z.real
         return like(z, 1 / (z.real + z.imag * ratio), -ratio / (z.real + z.imag * ratio))
