@@ -37,7 +37,7 @@ class Undefined(Exception):
 class Guards:
     """What the checked twin of a program has seen while it ran for one thread."""
 
-    NAMES = ("fits", "nonzero", "exact", *(f"within_{dtype.__name__}" for dtype in INTEGERS))
+    NAMES = ("fits", "nonzero", "exact", "widened", "rounded", *(f"within_{dtype.__name__}" for dtype in INTEGERS))
 
     def __init__(self):
         self.may_raise = False
@@ -45,7 +45,7 @@ class Guards:
 
     def namespace(self):
         casts = {f"within_{dtype.__name__}": functools.partial(self.within, dtype=dtype) for dtype in INTEGERS}
-        return {"fits": self.fits, "nonzero": self.nonzero, "exact": self.exact} | casts
+        return {name: casts.get(name) or getattr(self, name) for name in self.NAMES}
 
     def fits(self, value):
         """A Python int beyond 64 bits is right or raises."""
@@ -66,6 +66,14 @@ class Guards:
         if type(value) is int and abs(value) > 2**53:
             raise Undefined
         return value
+
+    def widened(self, value):
+        """Older releases of ml_dtypes give -2**63 as the `int` of a float that is nan or beyond 64 bits."""
+        return float(value) if type(value) in NARROW else value
+
+    def rounded(self, value):
+        """Older releases of ml_dtypes refuse an int beyond 64 bits."""
+        return float(value) if type(value) is int and not -(2**63) <= value < 2**63 else value
 
     def within(self, value, dtype):
         """A NumPy float outside an integer type has no defined conversion to it, so a kernel may raise."""
@@ -102,7 +110,9 @@ def is_integer(kind):
 def _conversions(source):
     for kind in WEAK + DTYPES:
         if is_float(source) and is_integer(kind):
-            yield f"{spelling(kind)}({{}})" if kind is int else f"{spelling(kind)}(within_{kind.__name__}«{{}}»)"
+            yield "int(widened«{}»)" if kind is int else f"{spelling(kind)}(within_{kind.__name__}«{{}}»)"
+        elif source is int and kind in NARROW:
+            yield f"{spelling(kind)}(rounded«{{}}»)"
         elif source is int and kind in INTEGERS:
             yield from (f"{spelling(kind)}({{}} & {np.iinfo(kind).max >> 1})",) * 3
             yield f"{spelling(kind)}({{}})"
