@@ -56,6 +56,8 @@ class Context(abc.ABC):
     block: Block
     heap: Heap
     location: Location | None
+    stripped_classes: set[type]
+    """The classes as which some argument has arrived without its own attributes."""
 
     @property
     @abc.abstractmethod

@@ -6,6 +6,7 @@ import abc
 import enum
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Parameter, Value
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, NumberType, Scalar, Static
+from bytewarp.tracer.values.describe import class_of
 
 
 class ArgumentType(abc.ABC):
@@ -48,6 +50,8 @@ class ScalarType(ArgumentType):
     number: NumberType
     small: bool = False
     """It is a Python int from 0 to 2^31 - 1, and is passed as an i32."""
+    has_attributes: bool = False
+    """It is an instance of a user's subclass, whose own attributes stay on the host."""
 
     def parameters(self, name: str) -> list[Parameter]:
         if self.small:
@@ -57,9 +61,13 @@ class ScalarType(ArgumentType):
 
     def build(self, context: Context, values: Iterator[Value]) -> Abstract:
         if self.small:
-            return Scalar(context.cast(next(values), types.I64), True)
-        parts = [Scalar(next(values), self.number.weak) for _ in range(1 + self.number.complex)]
-        return abstract.Complex(parts) if self.number.complex else parts[0]
+            parts = [Scalar(context.cast(next(values), types.I64), True)]
+        else:
+            parts = [Scalar(next(values), self.number.weak) for _ in range(1 + self.number.complex)]
+        number = abstract.Complex(parts) if self.number.complex else parts[0]
+        if self.has_attributes:
+            context.stripped_classes.add(class_of(number, context.heap))
+        return number
 
 
 @dataclass(frozen=True)
@@ -201,6 +209,8 @@ class ClosureType(ArgumentType):
     defaults: tuple[ArgumentType, ...] = ()
     keyword_defaults: tuple[tuple[str, ArgumentType], ...] = ()
     cells: tuple[ArgumentType, ...] = ()
+    has_attributes: bool = False
+    """Its `__dict__`, which stays on the host, is not empty."""
 
     def children(self) -> tuple[tuple[str, ArgumentType], ...]:
         return (
@@ -213,6 +223,8 @@ class ClosureType(ArgumentType):
         return [self.body.code, self.body.globals, *super().objects()]
 
     def build(self, context: Context, values: Iterator[Value]) -> Abstract:
+        if self.has_attributes:
+            context.stripped_classes.add(FunctionType)
         built = iter(self._build_children(context, values))
         defaults = abstract.Tuple([next(built) for _ in self.defaults])
         names = tuple(name for name, _ in self.keyword_defaults)

@@ -18,13 +18,24 @@ class Memory(Resource):
     work on different parts of the buffer at once, and ordering them is the user's business.
     """
 
-    __slots__ = ("device", "exported_streams", "other_streams", "owner_stream", "producer", "synced_stream", "tensor")
+    __slots__ = (
+        "device",
+        "exported_streams",
+        "first_producer",
+        "other_streams",
+        "owner_stream",
+        "pool_stream",
+        "synced_stream",
+        "tensor",
+    )
 
     def __init__(self, stream: Stream, producer: Stream | None = None) -> None:
         self.device = stream.device
         self.owner_stream = stream
-        self.producer = producer
-        """The stream, if any, where the library that owns the buffer works."""
+        self.first_producer = producer
+        """The `producer` when the buffer was borrowed."""
+        self.pool_stream: Callable[[Device], Stream | None] | None = None
+        """Gives the current stream of the library that owns the buffer, if that library has a memory pool."""
         self.other_streams: dict[Stream, bool] = {}
         """For each named stream that uses the buffer, whether it has followed all that the owner queued."""
         self.synced_stream: Stream | None = stream
@@ -33,6 +44,11 @@ class Memory(Resource):
         """Once another library has seen the buffer: the streams whose handles it was given, which must stay valid."""
         self.tensor: object = None
         """The torch tensor, if any, through which autograd knows the buffer."""
+
+    @property
+    def producer(self) -> Stream | None:
+        """The stream, if any, where the library that owns the buffer now works."""
+        return self.first_producer if self.pool_stream is None else self.pool_stream(self.device)
 
     def use(self, stream: Stream, named: bool) -> None:
         """Order `stream`, which the user `named` or not, after the earlier work that its next use must follow."""
@@ -56,8 +72,9 @@ class Memory(Resource):
 
     def hand_back(self, stream: Stream, named: bool) -> None:
         """After work on a stream that the user did not choose, make the buffer's library wait for that work."""
-        if not named and self.producer is not None and self.producer is not stream and not stream.capturing:
-            self.use(self.producer, named=False)
+        producer = None if named else self.producer
+        if producer is not None and producer is not stream and not stream.capturing:
+            self.use(producer, named=False)
 
     def export(self, consumer: Stream | None) -> None:
         """Give the buffer to another library, and order its stream, if it says which, after all earlier work."""
@@ -117,11 +134,10 @@ class Allocation(Memory):
 class Borrowed(Memory):
     """Memory that is valid while `owner` lives, which is until the work that we queued on it is done.
 
-    `pool_stream` gives the current stream of a library that has a memory pool. Such a library reuses memory in the
-    order of the `producer` stream, so work there needs nothing kept.
+    A library that has a `pool_stream` reuses memory in the order of `first_producer`, so work there needs nothing kept.
     """
 
-    __slots__ = ("owner", "pool_stream")
+    __slots__ = ("owner",)
 
     def __init__(
         self,
@@ -138,7 +154,7 @@ class Borrowed(Memory):
 
     def _release(self) -> None:
         for stream in (self.owner_stream, *self.other_streams):
-            if self.pool_stream is None or stream is not self.producer:
+            if self.pool_stream is None or stream is not self.first_producer:
                 stream.keep(self.owner)
 
 

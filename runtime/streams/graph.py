@@ -9,7 +9,7 @@ from bytewarp.errors import Error, LaunchError
 from bytewarp.runtime.devices.device import Device, Resource
 from bytewarp.runtime.devices.selection import DeviceLike, get_device
 from bytewarp.runtime.exchange import autograd
-from bytewarp.runtime.memory.allocation import Borrowed, Memory
+from bytewarp.runtime.memory.allocation import Memory
 from bytewarp.runtime.streams.stream import Stream, choose_stream
 
 
@@ -63,7 +63,7 @@ class Graph(Resource):
         self._used = list(used.values())
         self._memories = [item for item in self._used if isinstance(item, Memory)]
         self._records = [item for item in self._used if isinstance(item, autograd.DeferredRecord)]
-        pools = (memory.pool_stream for memory in self._memories if isinstance(memory, Borrowed))
+        pools = (memory.pool_stream for memory in self._memories)
         self._pool_stream = next(filter(None, pools), None)
 
     def launch(self, stream: object = None) -> None:

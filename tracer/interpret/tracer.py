@@ -33,6 +33,7 @@ class Tracer(Interpreter):
         self.reads = reads
         self.heap = {}
         self.location = None
+        self.stripped_classes = set()
         self.findings = []
         self.steps = 0
         self.specialiser = Specialiser(self)

@@ -57,10 +57,14 @@ def exists(context: Context, owner: Abstract, name: str) -> bool:
 
 
 def _refuse_lost_fields(context: Context, owner: Abstract, name: str) -> None:
-    """A kernel holds a tuple's items, but not the attributes that an instance of a subclass may have besides."""
+    """A kernel holds a tuple's items, a number's value or a closure's cells, but no attributes that it has besides."""
     if isinstance(owner, Tuple) and owner.tag is not None and owner.tag.__dictoffset__:
-        cause = f"a kernel cannot tell whether {context.describe(owner)} has the attribute '{name}'"
-        raise CompileError(cause, "give its class `__slots__ = ()`")
+        hint = "give its class `__slots__ = ()`"
+    elif not isinstance(owner, Static) and class_of(owner, context.heap) in context.stripped_classes:
+        hint = "read it on the host, or annotate the parameter with bytewarp.Const"
+    else:
+        return
+    raise CompileError(f"a kernel cannot tell whether {context.describe(owner)} has the attribute '{name}'", hint)
 
 
 def get(context: Context, owner: Abstract, name: str) -> Abstract:

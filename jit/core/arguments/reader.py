@@ -22,7 +22,7 @@ from bytewarp.tracer import signature, types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.signature import ArgumentType, ScalarType
-from bytewarp.tracer.subclasses import overridden_member
+from bytewarp.tracer.subclasses import is_erased, overridden_member
 from bytewarp.tracer.values import abstract
 
 if TYPE_CHECKING:
@@ -144,15 +144,18 @@ class Arguments:
             problem = f"is {shown}, which does not fit a signed 64-bit int; pass an np.uint64 or a float"
             return self._refuse(value, name, problem)
         number = next(weak for cls, weak in abstract.WEAK_TYPES.items() if isinstance(value, cls))
+        is_subclass = type(value) not in abstract.WEAK_TYPES
         if number != abstract.WEAK_INT or self._open:
-            return self._leaf(ScalarType(number), name, value)
+            return self._leaf(ScalarType(number, has_attributes=is_subclass), name, value)
         self.counts.append(name)
         self._all_small &= is_small(value)
-        return self._leaf(ScalarType(number, self.small), name, value)
+        return self._leaf(ScalarType(number, self.small, is_subclass), name, value)
 
     def _numpy_number(self, value: Any, name: str) -> ArgumentType:
         number = abstract.NumberType.of_dtype(value.dtype)
-        return self._refuse(value, name) if number is None else self._leaf(ScalarType(number), name, value)
+        if number is None:
+            return self._refuse(value, name)
+        return self._leaf(ScalarType(number, has_attributes=is_erased(type(value))), name, value)
 
     def _member(self, value: Any, name: str) -> ArgumentType:
         if type(value).__members__.get(value._name_) is not value:  # Several flags at once.
@@ -229,6 +232,7 @@ class Arguments:
                     else self._read(content, f"{name}.{key}")
                     for key, content in cells
                 ),
+                has_attributes=bool(value.__dict__),
             )
 
         return self._within(value, read)

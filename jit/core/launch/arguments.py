@@ -102,6 +102,8 @@ class TracedArguments:
         else:
             self._each(kind.defaults, defaults.items())
         self._named(kind.keyword_defaults, value.attribute("__kwdefaults__"))
+        if not kind.has_attributes:
+            self._named((), value.attribute("__dict__"))
         if kind.cells:
             self._each(kind.cells, [cell.attribute("cell_contents") for cell in value.attribute("__closure__").items()])
         else:

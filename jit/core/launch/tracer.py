@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -95,8 +96,14 @@ class CallTracer:
                 array.slot("device").expect_is(stream.device)
             else:
                 memory.slot("synced_stream").expect_is(stream)
+                pool_stream = memory.slot("pool_stream")
+                if pool_stream.value is not None:
+                    pool_stream.expect_equal(pool_stream.value)
+                    evaluate(program, functools.partial(pool_stream.value, stream.device)).expect_is(stream)
+                    continue
+                pool_stream.expect_is(None)
                 if stream is not default_stream(stream.device):
-                    memory.slot("producer").expect_is(memory.value.producer)
+                    memory.slot("first_producer").expect_is(memory.value.first_producer)
         for memory in (array.slot("memory") for array in own if named):
             with program.unless_equal(memory.slot("synced_stream").register, program.known(stream)):
                 invoke(program, Memory.use, memory, stream, True)
