@@ -142,7 +142,10 @@ class Kernel:
             launch.run()
         except Error as error:
             raise without_frames(error) from error.__cause__
-        if launch.seen and launch.is_repeatable:
+        # A plan keeps its stream alive, so one that is made for a single launch gets none.
+        is_reused = launch.call.stream in launch.loaded.streams
+        launch.loaded.streams.add(launch.call.stream)
+        if is_reused and launch.is_repeatable:
             misses = launch.loaded.misses = launch.loaded.misses + 1
             if misses <= _EAGER_PLANS or misses % _PLAN_INTERVAL == 0:
                 self._add_plan(launch, (parse, key, *arguments), keywords)

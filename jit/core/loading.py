@@ -6,6 +6,7 @@ import logging
 import re
 import struct
 import warnings
+import weakref
 from contextlib import nullcontext
 from types import FunctionType
 
@@ -50,6 +51,8 @@ class Loaded:
         self._name = code.co_name
         self._token = reports.register(self, compiled.sites)
         self._cpu_functions: dict[StatusBlock, Function] = {}
+        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        """Those on which it has been launched."""
         self.misses = 0
         """How many launches took the general path where a plan might have served."""
         self.launchers: dict[tuple[Stream, bytes], Launcher] = {}
