@@ -12,6 +12,7 @@ from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Allocation
 from bytewarp.runtime.memory.copies import download, duplicate, map_pinned
 from bytewarp.runtime.memory.layout import HostArray
+from bytewarp.runtime.memory.pageable import Transfer
 from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import Stream
 
@@ -85,7 +86,7 @@ class Staging:
         padding = low % _WIDEST_ACCESS if len(group) > 1 else 0
         memory = Allocation(padding + high - low, self._stream)
         start = memory.pointer + padding
-        memory.device.copy(start, low, high - low, self._stream.handle)
+        Transfer(low, start, high - low, True, (group, memory)).run(self._stream)
         for _, _, pointer, name, array in group:
             readonly = not array.flags.writeable
             self.views[name] = View(memory, start + pointer - low, array.shape, array.strides, array.dtype, readonly)

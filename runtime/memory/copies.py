@@ -16,6 +16,7 @@ from bytewarp.runtime.exchange.reading import is_array, read_view
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.runtime.memory.layout import HostArray
+from bytewarp.runtime.memory.pageable import Transfer
 from bytewarp.runtime.memory.strided import copy_strided
 from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import (
@@ -146,8 +147,7 @@ def _upload(destination: View, source: HostArray, stream: Stream, named: bool) -
         if source.shape != target.shape or not layout.same_strides(source.shape, source.strides, target.strides):
             target = View.allocate(source.shape, source.dtype, stream, "C" if source.flags.c_contiguous else "F")
         target.memory.use(stream, named)
-        # The driver has read pageable memory by the time that it returns.
-        stream.device.copy(target.pointer, layout.address_of(source), source.nbytes, stream.handle)
+        Transfer(layout.address_of(source), target.pointer, source.nbytes, True, (source, target)).run(stream)
         if target is not destination:
             _copy(destination, target, stream, named)
 
@@ -172,7 +172,7 @@ def download(out: HostArray, source: View, stream: Stream, named: bool) -> None:
         staging = np.ndarray(
             source.shape, source.dtype, np.empty(high - low, "u1"), source.pointer - low, source.strides
         )
-    stream.device.copy(layout.address_of(staging) + low - source.pointer, low, high - low, stream.handle)
+    Transfer(layout.address_of(staging) + low - source.pointer, low, high - low, False, (staging, source)).run(stream)
     stream.device.wait_stream(stream.handle)
     if not direct:
         out[...] = staging

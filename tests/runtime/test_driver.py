@@ -10,7 +10,7 @@ import pytest
 from bytewarp.runtime.memory.strided import copy_ptx
 from tests.runtime.kernels import run_script
 
-SIMULATED = ["test_arrays.py", "test_staging.py", "test_streams.py", "test_launch.py", "test_exchange.py"]
+SIMULATED = [f"test_{name}.py" for name in "arrays staging pageable streams launch exchange".split()]
 
 
 def simulate(source, target="", **options):
