@@ -17,6 +17,7 @@ _EXPORTS = {
     "core.arguments.annotations": "Const",
     "core.arguments.notation": "argument_type",
     "core.tensor_map": "TensorMap",
+    "dtypes": "bfloat16 float8_e4m3fn float8_e5m2",
     "tuning.tuner": "autotune",
     "lowering.passes": "DEFAULT_PASSES",
     "runtime": "DeviceArray to_device asarray empty zeros pinned pin Stream current_stream Event Graph synchronize "

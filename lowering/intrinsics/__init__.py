@@ -9,6 +9,8 @@ EXPORTS = {
     "collectives.barriers": "sync_threads sync_any sync_all sync_count arrive",
     "collectives": "warp block cluster grid",
     "arithmetic": "fast packed bits",
+    "arithmetic.casts": "saturating_cast",
+    "arithmetic.dot": "dp4a dp2a",
     "arithmetic.philox": "Philox",
     "system": "clock nanoseconds sleep inline_ptx",
     "tensor.tiles": "Tile shared_tile",
@@ -16,5 +18,6 @@ EXPORTS = {
     "tensor": "async_copy tma wgmma tcgen05 warpgroup",
     "tensor.fragments": "Fragment load_matrix store_matrix",
     "tensor.warp_mma": "mma",
+    "tensor.sparse_mma": "sparse_mma",
 }
 """The names that `bytewarp` exports from here, by the module from which each is imported."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -75,6 +75,15 @@ def to_bits(context: Context, value: Value) -> Value:
     if type.kind not in ("bool", "pointer"):
         value = reinterpret(context, value, types.integer(type.bits, False))
     return context.cast(value, types.U64 if type.bits > 32 else U32)
+
+
+def pack_word(context: Context, values: Sequence[Value]) -> Value:
+    """Return a u32 with the bits of numbers of one type side by side, the first lowest."""
+    packed = to_bits(context, values[0])
+    for place, value in enumerate(values[1:], 1):
+        moved = context.compute(ops.SHIFT_LEFT, to_bits(context, value), Constant(U32, place * value.type.bits))
+        packed = context.compute(ops.OR, packed, moved)
+    return packed
 
 
 def from_bits(context: Context, bits: Value, type: Type) -> Value:

@@ -31,10 +31,7 @@ _INSTRUCTIONS = {
     ops.MINIMUM: ("slt", "ult"),
     ops.MAXIMUM: ("sgt", "ugt"),
 }
-_EXACT_MATH = {name: name for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")} | {
-    "fmin": "minnum",
-    "fmax": "maxnum",
-}
+_EXACT_MATH = ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 """The functions that LLVM has on every target, correctly rounded. Asking it for another can abort the process."""
 
 
@@ -68,6 +65,9 @@ def _compare(emitter: Target, operation: Operation, left: Operand, right: Operan
 
 
 def _extreme(emitter: Target, operation: Operation, left: Operand, right: Operand) -> Operand:
+    if operation.result.type.is_float:
+        name = operation.opcode.name + "num" * operation.attributes.get("skips_nan", False)
+        return _generic(name)(emitter, operation, left, right)
     return emitter.select(_compare(emitter, operation, left, right), left, right)
 
 
@@ -84,7 +84,7 @@ def _generic(name: str, *extra: Operand) -> Callable[..., Operand]:
 def _math(emitter: Target, operation: Operation, *operands: Operand) -> Operand:
     name = operation.attributes["name"]
     if name in _EXACT_MATH:
-        return _generic(_EXACT_MATH[name])(emitter, operation, *operands)
+        return _generic(name)(emitter, operation, *operands)
     return emitter.library_math(name + "f" * (operation.result.type is F32), operands)
 
 

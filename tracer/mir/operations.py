@@ -26,8 +26,12 @@ OR = Opcode("or", doc="a | b, for integers and bools.")
 XOR = Opcode("xor", doc="a ^ b, for integers and bools.")
 SHIFT_LEFT = Opcode("shift_left", doc="a << b, unspecified unless 0 <= b < bits. It takes `overflow` as `add` does.")
 SHIFT_RIGHT = Opcode("shift_right", doc="a >> b. The result is unspecified unless 0 <= b < bits.")
-MINIMUM = Opcode("minimum", doc="The lesser of two integers. `saturates` marks the clamp before a range's step.")
-MAXIMUM = Opcode("maximum", doc="The greater of two integers. It takes `saturates` too.")
+MINIMUM = Opcode(
+    "minimum",
+    doc="""The lesser of a and b. `saturates` marks the clamp before a range's step. A NaN wins, or with `skips_nan`
+    loses. Of 0.0 and -0.0, it may be either.""",
+)
+MAXIMUM = Opcode("maximum", doc="The greater of a and b. It takes the attributes of `minimum`.")
 POPCOUNT = Opcode("popcount", doc="The number of set bits, in the operand's type.")
 LEADING_ZEROS = Opcode(
     "leading_zeros", doc="The number of clear bits above the highest set one, in the operand's type."

@@ -58,8 +58,8 @@ def _allocation(pointer: Type) -> _Rule:
 
 
 _RULES: dict[Opcode, _Rule] = {
-    **dict.fromkeys((ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE), _uniform(2, _REALS)),
-    **dict.fromkeys((ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT, ops.MINIMUM, ops.MAXIMUM), _uniform(2, _INTEGERS)),
+    **dict.fromkeys((ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.MINIMUM, ops.MAXIMUM), _uniform(2, _REALS)),
+    **dict.fromkeys((ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT), _uniform(2, _INTEGERS)),
     **dict.fromkeys((ops.AND, ops.OR, ops.XOR), _uniform(2, _INTEGERS | {BOOL})),
     **dict.fromkeys((ops.POPCOUNT, ops.LEADING_ZEROS), _uniform(1, _INTEGERS)),
     **dict.fromkeys((ops.EQUAL, ops.NOT_EQUAL), _uniform(2, _REALS | {BOOL}, BOOL)),

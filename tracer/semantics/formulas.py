@@ -8,13 +8,22 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Opcode
 from bytewarp.tracer.semantics.conversion import cast, from_parts, to_real, working_type
 from bytewarp.tracer.values.abstract import Abstract, from_ssa, number_type
+
+_EXTREMA: dict[str, tuple[Opcode, dict[str, Any]]] = {
+    "fmin": (ops.MINIMUM, {"skips_nan": True}),
+    "fmax": (ops.MAXIMUM, {"skips_nan": True}),
+    "fminimum": (ops.MINIMUM, {}),
+    "fmaximum": (ops.MAXIMUM, {}),
+}
+"""The C library's functions that are core operations."""
 
 
 @Primitive
 def c_math(context: Context, name: Abstract, *operands: Abstract) -> Abstract:
-    """Call one of the MIR's math functions, in the float type of the first operand."""
+    """Call one of the C library's math functions, in the float type of the first operand."""
     number = number_type(operands[0])
     assert number is not None and number.type.is_float
     function = context.static(name, "the name")
@@ -25,7 +34,8 @@ def c_math(context: Context, name: Abstract, *operands: Abstract) -> Abstract:
         else cast(context, to_real(context, operand, number.type), working)
         for position, operand in enumerate(operands)
     ]
-    return from_ssa(cast(context, context.compute(ops.MATH, *values, name=function), number.type), number.weak)
+    opcode, attributes = _EXTREMA.get(function, (ops.MATH, {"name": function}))
+    return from_ssa(cast(context, context.compute(opcode, *values, **attributes), number.type), number.weak)
 
 
 @Primitive

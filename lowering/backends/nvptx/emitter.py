@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.analysis.aliasing import alias_attributes
-from bytewarp.lowering.backends.nvptx import erf
+from bytewarp.lowering.backends.nvptx import erf, fp8
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
 from bytewarp.lowering.backends.nvptx.lines import LineTable
 from bytewarp.lowering.backends.nvptx.unrolling import FULLY, choose_unrolling
@@ -67,6 +67,8 @@ class NvptxEmitter(Emitter):
         self._constant_tables: set[bytes] = set()
         self._unrolling = choose_unrolling(program.module.kernel) if program.options.opt >= 2 else {}
         self._loop_nodes: dict[Block, str] = {}
+        self._converts_fp8 = self.sm >= 89 and program.architecture.ptx >= (78 if self.sm > 89 else 81)
+        self._fp8_groups = fp8.find_groups(program.module) if self._converts_fp8 else {}
 
     # For intrinsics.
 
@@ -146,6 +148,12 @@ class NvptxEmitter(Emitter):
         return self.function_attributes + "".join(f' "nvvm.{k}"="{",".join(map(str, v))}"' for k, v in given.items())
 
     def emit_operation(self, operation: Operation) -> None:
+        if (group := self._fp8_groups.get(operation)) is not None:
+            if operation is group.operations[-1]:
+                self.locate(operation)
+                results = fp8.convert(self, group, [self.operand(source) for source in group.sources])
+                self.values.update(zip((it.result for it in group.operations), results, strict=True))
+            return
         super().emit_operation(operation)
         if operation.opcode.name == "global_size" and self._unrolling:
             # Seeing a product, LLVM would multiply it out in a loop that it strides, at a cost of many registers.
@@ -219,7 +227,7 @@ class NvptxEmitter(Emitter):
     def widen(self, bits: Operand, source: Type) -> Operand:
         if source is types.E5M2:
             bits, source = self.binary("shl", self.cast("zext", bits, "i16"), 8), types.F16
-        elif source is types.E4M3 and self.sm >= 89 and self.program.architecture.ptx >= (78 if self.sm > 89 else 81):
+        elif source is types.E4M3 and self._converts_fp8:
             pair = self._convert("cvt.rn.f16x2.e4m3x2", bits, types.U32)
             bits, source = self.cast("trunc", pair, "i16"), types.F16
         if source is types.F16:
@@ -227,7 +235,6 @@ class NvptxEmitter(Emitter):
         return super().widen(bits, source)
 
     def narrow(self, value: Operand, target: Type) -> Operand:
-        # The hardware's fp8 conversions saturate, which ml_dtypes does not.
         if target is types.F16 or (target is types.BF16 and self.sm >= 80 and value.type == "float"):
             return self.cast("bitcast", self.cast("fptrunc", value, "half" if target is types.F16 else "bfloat"), "i16")
         return super().narrow(value, target)

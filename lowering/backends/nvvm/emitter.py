@@ -23,8 +23,8 @@ _LAYOUT = (
 )
 _OPAQUE_FROM = 100
 _LIBDEVICE = {name: name for name in ("fabs", "floor", "ceil", "trunc", "rint", "copysign")} | {
-    "minnum": "fmin",
-    "maxnum": "fmax",
+    "minimumnum": "fmin",
+    "maximumnum": "fmax",
 }
 """LLVM's float intrinsics that NVVM IR lacks, and the functions that do the same."""
 _METADATA = {
@@ -113,6 +113,9 @@ class NvvmEmitter(NvptxEmitter):
         return super().let(type, instruction)
 
     def call(self, result: Type | str, name: str, *arguments: Operand, attributes: str = "") -> Operand:
+        if match := re.fullmatch(r"(llvm\.m..imum)(\.f\d+)", name):
+            number = self.call(result, f"{match[1]}num{match[2]}", *arguments)
+            return self.select(self.compare("uno", *arguments), self.binary("fadd", *arguments), number)
         if (match := re.fullmatch(r"llvm\.(\w+)\.f(32|64)", name)) and match[1] in _LIBDEVICE:
             name = f"__nv_{_LIBDEVICE[match[1]]}{'f' * (match[2] == '32')}"
         return super().call(result, name, *arguments, attributes=attributes)

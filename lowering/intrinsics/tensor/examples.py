@@ -10,6 +10,7 @@ import numpy as np
 from bytewarp.lowering.intrinsic import Example, Intrinsic
 from bytewarp.lowering.intrinsics.tensor import async_copy, barriers, fragments, tcgen05, tma, warpgroup, wgmma
 from bytewarp.lowering.intrinsics.tensor.fragments import Fragment, load_matrix, store_matrix
+from bytewarp.lowering.intrinsics.tensor.sparse_mma import sparse_mma
 from bytewarp.lowering.intrinsics.tensor.tiles import shared_tile
 from bytewarp.lowering.intrinsics.tensor.warp_mma import mma
 from bytewarp.tracer.signature import BlobType, ConstantType, StructType
@@ -63,6 +64,12 @@ def _copy(x: Any) -> None:
 @_shows(load_matrix, fragments.round_pair, mma)
 def _warp_product(x: Any) -> None:
     x[0] = mma(load_matrix(_tile(8), (0, 0)), Fragment.of((x[0], x[1], x[2], x[3]), np.float16), (0, 0, 0, 0))[0]
+
+
+@_shows(sparse_mma)
+def _sparse_product(x: Any) -> None:
+    operand = load_matrix(_tile(8), (0, 0))
+    x[0] = sparse_mma(operand, operand, (0, 0, 0, 0), 0x44444444)[0]
 
 
 @_shows(store_matrix)

@@ -12,8 +12,7 @@ from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.types import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, Type
 
 DEPTH_BYTES = 32
-"""The extent along K of every instruction."""
-WORDS = DEPTH_BYTES // 4
+"""The extent along K of every dense instruction."""
 _TF32_BITS = 0xFFFFE000
 
 
@@ -58,11 +57,12 @@ def sum_position(lane: Any, register: Any) -> tuple[Any, Any]:
 
 def gather(name: str, registers: Any, row_groups: int, dtype: Any) -> Any:
     """Put a lane's registers where they belong in an operand of 8 * `row_groups` rows. Sync the warp to use it."""
-    words = cpu.scratch("warp", name, (8 * row_groups, WORDS), np.uint32)
+    row_words = 4 * len(registers) // row_groups
+    words = cpu.scratch("warp", name, (8 * row_groups, row_words), np.uint32)
     row, word = divmod(cpu.lane(), 4)
     for index in unroll(len(registers)):
         words[row + index % row_groups * 8, word + index // row_groups * 4] = registers[index]
-    return cpu.scratch("warp", name, (8 * row_groups, DEPTH_BYTES // dtype.itemsize), dtype)
+    return cpu.scratch("warp", name, (8 * row_groups, 4 * row_words // dtype.itemsize), dtype)
 
 
 def factor(element: Any, dtype: Any) -> Any:

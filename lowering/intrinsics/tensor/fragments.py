@@ -10,7 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Effect, Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
-from bytewarp.lowering.intrinsics.arguments import choice, is_none, reinterpret
+from bytewarp.lowering.intrinsics.arguments import choice, is_none, pack_word, reinterpret
 from bytewarp.lowering.intrinsics.tensor.arguments import SYNCHRONISES, calculate, element_type, fields_of
 from bytewarp.lowering.intrinsics.tensor.tiles import CHUNK, shared_run
 from bytewarp.tracer import types
@@ -18,7 +18,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Operation, Value
+from bytewarp.tracer.mir.ir import Operation, Value
 from bytewarp.tracer.types import BF16, F16, F32, U32, Type
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, Struct, Tuple, number_type
 
@@ -42,11 +42,7 @@ def _pack(context: Context, elements: Sequence[Abstract], type: Type) -> Value:
     numbers = [number_type(element) for element in elements]
     if type in (F16, BF16) and context.options.target == "cuda" and all(n and n.type is F32 for n in numbers):
         return context.emit(round_pair, [context.scalar(element) for element in elements], [U32], to=type.name)[0]
-    word: Value = Constant(U32, 0)
-    for position, element in enumerate(elements):
-        bits = context.cast(reinterpret(context, context.scalar(element, type), types.integer(type.bits, False)), U32)
-        word = context.compute(ops.OR, word, calculate(context, ops.SHIFT_LEFT, bits, position * type.bits))
-    return word
+    return pack_word(context, [context.scalar(element, type) for element in elements])
 
 
 def _of(context: Context, values: Abstract, dtype: Any = None) -> Annotated[Abstract, "Fragment"]:

@@ -41,6 +41,13 @@ def read_sums(context: Context, sums: Abstract, count: int, type: Type) -> list[
     return [context.scalar(item, type) for item in items]
 
 
+def instruction_form(operation: Operation, depth_bytes: int) -> str:
+    """Return the shape, layouts and types of a product, as the end of its PTX opcode."""
+    a, b = (types.named(operation.attributes[name]) for name in "ab")
+    total = SUMS_NAMES[FORMATS[a].sums]
+    return f"m16n8k{depth_bytes // a.size}.row.col.{total}.{FORMATS[a].name}.{FORMATS[b].name}.{total}"
+
+
 def _dot(a: Any, row: Any, b: Any, column: Any) -> Any:
     total = factor(a[row, 0], a.dtype) * factor(b[column, 0], b.dtype)
     for k in range(1, a.shape[1]):
@@ -102,16 +109,12 @@ def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
 
 @mma.nvptx
 def _multiply(emitter: Any, operation: Operation, *operands: Any) -> Any:
-    a, b = (types.named(operation.attributes[name]) for name in "ab")
-
     def issue(form: str, left: Any, right: Any, sums: Any) -> Any:
         outputs = {"d": [operation.results[0].type] * len(sums)}
         return emitter.asm(f"mma.sync.aligned.{form} $d, $a, $b, $c;", outputs, a=left, b=right, c=sums)
 
-    if a is not F64:
-        total = SUMS_NAMES[FORMATS[a].sums]
-        form = f"m16n8k{DEPTH_BYTES // a.size}.row.col.{total}.{FORMATS[a].name}.{FORMATS[b].name}.{total}"
-        return issue(form, operands[:4], operands[4:6], operands[6:])
+    if operation.results[0].type is not F64:
+        return issue(instruction_form(operation, DEPTH_BYTES), operands[:4], operands[4:6], operands[6:])
     halves = len(operands) // 3
     left, right, sums = operands[:halves], operands[halves : halves + 1], operands[halves + 1 :]
     if halves == 2 and emitter.sm >= 90:
