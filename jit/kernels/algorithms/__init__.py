@@ -1,0 +1,1 @@
+"""Device-wide algorithms: reductions, scans, sorting and selection."""
