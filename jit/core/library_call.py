@@ -46,6 +46,10 @@ class LibraryCall:
         self.scratch_bytes += array.nbytes
         return array
 
+    def begin(self) -> None:
+        """Make the inputs ready for launches that come before `output`, such as those that find the result's shape."""
+        self._call.begin(())
+
     def output(self, shape: Shape, dtype: Any, in_place: bool = False) -> DeviceArray:
         """Return the array to write the result to. It overlaps no input, but with `in_place` it may be one exactly."""
         array = self._output(shape, np.dtype(dtype), in_place)
@@ -56,7 +60,7 @@ class LibraryCall:
     def _output(self, shape: Shape, dtype: np.dtype[Any], in_place: bool) -> DeviceArray:
         out = self.out
         if out is None:
-            self._call.begin(())
+            self.begin()
             return self._new_output(shape, dtype)
         if out.shape != shape or out.dtype != dtype:
             raise self.error(f"`out` must be {dtype} of shape {shape}, not {out.dtype} of shape {out.shape}")

@@ -65,7 +65,9 @@ def segmented_reduce(
     if source.ndim != 1:
         raise call.error(f"x must have one axis, not the shape {source.shape}")
     if bounds.ndim != 1 or not bounds.size or bounds.dtype.kind not in "iu":
-        raise call.error(f"offsets must be a vector of one or more integers, not {bounds.dtype} of shape {bounds.shape}")
+        raise call.error(
+            f"offsets must be a vector of one or more integers, not {bounds.dtype} of shape {bounds.shape}"
+        )
     first, fallback = _initial(call, operator, initial, False), _initial(call, operator, initial, True)
     result = call.output((len(bounds) - 1,), dtype)
     if result.size:

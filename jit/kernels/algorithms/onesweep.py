@@ -77,7 +77,10 @@ def _lanes_with(digit: Any, masks: Any, tiling: Tiling) -> Any:
         if tiling.match == "ptx":
             lanes &= bw.inline_ptx(
                 "{ .reg .pred p; and.b32 $0, $1, $2; setp.ne.u32 p, $0, 0; vote.sync.ballot.b32 $0, p, 0xffffffff; @!p not.b32 $0, $0; }",
-                np.uint32, digit, np.uint32(1 << bit))
+                np.uint32,
+                digit,
+                np.uint32(1 << bit),
+            )
         else:
             is_set = digit & (1 << bit) != 0
             votes = bw.warp.ballot(is_set)
@@ -122,7 +125,9 @@ def _sweep(
         line = line_of(lines, number)
         if present == tiling.size:
             return tuple([line[start + first + n * WARP] for n in range(tiling.items)])
-        return tuple([line[start + first + n * WARP] if first + n * WARP < present else padding for n in range(tiling.items)])
+        return tuple(
+            [line[start + first + n * WARP] if first + n * WARP < present else padding for n in range(tiling.items)]
+        )
 
     held = read(keys, order.last)
     digits = [order.digit(bits, place) for bits in held]
@@ -149,7 +154,9 @@ def _sweep(
 
     if moved_origins is not None:
         sorted_origins = bw.shared(tiling.size, np.uint32 if origins is None else origins.dtype)
-        sources = [first + n * WARP for n in range(tiling.items)] if origins is None else read(origins, origins.dtype.type(0))
+        sources = (
+            [first + n * WARP for n in range(tiling.items)] if origins is None else read(origins, origins.dtype.type(0))
+        )
     for n, digit in enumerate(digits):
         lanes = _lanes_with(digit, masks, tiling)
         leader, rank = 31 - bw.bits.leading_zeros(lanes), np.uint32(bw.bits.popcount(lanes & bw.warp.lanes_below()))
@@ -201,7 +208,9 @@ class Sweeps:
             return
         # The last tile counts its padding too.
         index = np.uint32 if tiles * tiling.size < 1 << 32 - _FLAG_BITS else np.uint64
-        state = queue.zeros(order.places * (1 + count + count * tiles) * DIGITS, index).reshape(order.places, -1, DIGITS)
+        state = queue.zeros(order.places * (1 + count + count * tiles) * DIGITS, index).reshape(
+            order.places, -1, DIGITS
+        )
         counts = state[:, 1 : 1 + count]
         self._progress = [
             (state[place, 0], counts[place], state[place, 1 + count :].reshape(count, tiles, DIGITS))

@@ -13,11 +13,20 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.kernels.algorithms.elements import Operator, value_of, write
-from bytewarp.kernels.algorithms.lines import WARP, Queue, is_aligned, line_count, line_of, runs_along, take_ticket, vector_width
+from bytewarp.kernels.algorithms.lines import (
+    WARP,
+    Queue,
+    is_aligned,
+    line_count,
+    line_of,
+    runs_along,
+    take_ticket,
+    vector_width,
+)
 from bytewarp.kernels.algorithms.reduction import Team, extend, plan_lines, reduce_pieces, scan_lanes, tree
 from bytewarp.kernels.arrays import Array, ceil_divide
 
-_WARPS, _ROUNDS = 7, 8
+_WARPS, _ROUNDS, _MIN_BLOCKS = 7, 8, 3
 _MIN_TILED_LENGTH = 2 * WARP
 _MAX_TILED_ITEMSIZE = 256
 _LEVEL_BITS = 5
@@ -153,7 +162,10 @@ def _scan_in_tiles(queue: Queue, operator: Operator, lines: bw.DeviceArray, out:
         tiling = tiling._replace(levels=ceil_divide((tiles - 1).bit_length(), _LEVEL_BITS))
         state = queue.zeros(1 + count * tiling.levels * tiles * words, np.uint64)
         tickets, entries = state[:1], state[1:].reshape(count, tiling.levels, tiles, words)
-    queue.blocks(_scan_tiles, count * tiles, (tiling.warps + 1) * WARP)(operator, lines, out, tickets, entries, tiling)
+    launch = queue.blocks(
+        _scan_tiles, count * tiles, (tiling.warps + 1) * WARP, min_blocks=_MIN_BLOCKS if words <= 2 else 1
+    )
+    launch(operator, lines, out, tickets, entries, tiling)
 
 
 def _scan_pieces(operator: Operator, lines: Array, out: Array, carries: Any, piece: int) -> None:
