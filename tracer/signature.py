@@ -15,6 +15,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Parameter, Value
+from bytewarp.tracer.semantics.list_arguments import CELL_BYTES, AnyRankArray, ListArgument, Tables
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, NumberType, Scalar, Static
 from bytewarp.tracer.values.describe import class_of
@@ -30,6 +31,11 @@ class ArgumentType(abc.ABC):
     def parameters(self, name: str) -> list[Parameter]:
         """Return its slots of the ABI, in order."""
         return [slot for suffix, child in self.children() for slot in child.parameters(name + suffix)]
+
+    def leaves(self) -> list[ArgumentType]:
+        """Return the types of its parts that are passed at run time, in the order of the ABI."""
+        own: list[ArgumentType] = [self] if isinstance(self, (ScalarType, ArrayType, BlobType, EnumType)) else []
+        return own + [leaf for _, child in self.children() for leaf in child.leaves()]
 
     def objects(self) -> list[Any]:
         """Return the host objects within it, in a fixed order. The tracer's reads start from these."""
@@ -120,6 +126,17 @@ class ArrayType(ArgumentType):
 
 
 @dataclass(frozen=True)
+class AnyRankType(ArrayType):
+    """The C-contiguous arrays of a list, which differ in their number of axes. Each is passed as if it had one."""
+
+    def objects(self) -> list[Any]:
+        return [AnyRankArray, *super().objects()]
+
+    def build(self, context: Context, values: Iterator[Value]) -> Abstract:
+        return abstract.Struct.of(AnyRankArray, {"_elements": super().build(context, values)})
+
+
+@dataclass(frozen=True)
 class BlobType(ArgumentType):
     """Bytes passed by value, such as a tensor map. The kernel sees a generic pointer to them."""
 
@@ -168,7 +185,7 @@ class ConstantType(ArgumentType):
 
 @dataclass(frozen=True)
 class TupleType(ArgumentType):
-    """A tuple, or with `cls` a named tuple."""
+    """A tuple, or with `cls` a named tuple or a list that is passed item by item."""
 
     items: tuple[ArgumentType, ...]
     cls: type | None = None
@@ -180,7 +197,49 @@ class TupleType(ArgumentType):
         return [self.cls, *super().objects()]
 
     def build(self, context: Context, values: Iterator[Value]) -> Abstract:
-        return abstract.Tuple(self._build_children(context, values), self.cls)
+        items = self._build_children(context, values)
+        return abstract.List(items) if self.cls is list else abstract.Tuple(items, self.cls)
+
+
+LENGTH = ScalarType(abstract.WEAK_INT, small=True)
+
+
+@dataclass(frozen=True)
+class ColumnType(ArgumentType):
+    """One run-time part of all the items of a list: a pointer to a table, each row of which has its parameters."""
+
+    leaf: ArgumentType
+
+    def parameters(self, name: str) -> list[Parameter]:
+        return [Parameter(name, types.GLOBAL, CELL_BYTES)]
+
+    def build(self, context: Context, values: Iterator[Value]) -> Abstract:
+        return Scalar(next(values))
+
+
+@dataclass(frozen=True)
+class ListType(ArgumentType):
+    """A list of any length, whose items have one type: the length, and then a column for each leaf of that type."""
+
+    item: ArgumentType
+
+    def children(self) -> tuple[tuple[str, ArgumentType], ...]:
+        return (("[:]", self.item),)
+
+    def leaves(self) -> list[ArgumentType]:
+        return [LENGTH, *map(ColumnType, self.item.leaves())]
+
+    def parameters(self, name: str) -> list[Parameter]:
+        length, *columns = self.leaves()
+        tables = (slot for at, column in enumerate(columns) for slot in column.parameters(f"{name}.table[{at}]"))
+        return [*length.parameters(f"len({name})"), *tables]
+
+    def objects(self) -> list[Any]:
+        return [ListArgument, *super().objects()]
+
+    def build(self, context: Context, values: Iterator[Value]) -> Abstract:
+        length, *columns = (leaf.build(context, values) for leaf in self.leaves())
+        return abstract.Struct.of(ListArgument, {"_length": length, "_tables": Tables(columns, self.item)})
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Self, Unpack
 
 from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
+from bytewarp.core.arguments.lists import unrolling_if_needed
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments
 from bytewarp.core.configuration import Configuration, Parser, parse_over, parse_subscript
@@ -117,16 +118,19 @@ class Kernel:
                 arch = "cpu" if on_cpu else current_device().arch.replace("cpu", DEFAULT_ARCH)
             target, arch = ("cpu", DEFAULT_ARCH) if arch == "cpu" else ("cuda", arch)
             Architecture.parse(arch)
-            parameters = self._parameters
-            read = Arguments(parameters, parameters.bind(arguments, keywords), examples=True)
-            kinds, ranges, values = describe_examples(read)
-            signature = Signature.of(read, kinds, target, arch, True)
-            if self._options.safe or parameters.disjoint:
-                signature = signature._replace(axes=None)
-            variant, _ = self._table.select(signature, list(overlapping(ranges)), observe=True, values=values)
-            return CompiledKernel(variant, self._load)
+            examples = self._parameters.bind(arguments, keywords)
+            select = functools.partial(self._variant_for, examples, target, arch)
+            return CompiledKernel(unrolling_if_needed(self._parameters, examples, select), self._load)
         except Error as error:
             raise without_frames(error) from error.__cause__
+
+    def _variant_for(self, examples: tuple[Any, ...], target: str, arch: str, parameters: Parameters) -> Variant:
+        read = Arguments(parameters, examples, examples=True)
+        kinds, ranges, values = describe_examples(read)
+        signature = Signature.of(read, kinds, target, arch, True)
+        if self._options.safe or parameters.disjoint:
+            signature = signature._replace(axes=None)
+        return self._table.select(signature, list(overlapping(ranges)), observe=True, values=values)[0]
 
     @property
     def _parameters(self) -> Parameters:
@@ -153,7 +157,10 @@ class Kernel:
     def _prepare(
         self, configuration: Configuration, values: tuple[Any, ...], gradients: Mapping[str, Any] = MappingProxyType({})
     ) -> Prepared:
-        return Prepared(self._table, self._options, self._parameters, configuration, values, gradients)
+        def prepare(parameters: Parameters) -> Prepared:
+            return Prepared(self._table, self._options, parameters, configuration, values, gradients)
+
+        return unrolling_if_needed(self._parameters, values, prepare)
 
     def _add_plan(self, launch: Prepared, call: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         from bytewarp.core.launch.plan import write_plan

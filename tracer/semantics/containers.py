@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,8 +20,22 @@ from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import arrays, folding
 from bytewarp.tracer.semantics.conversion import NEVER, choose, pick, to_integer
 from bytewarp.tracer.semantics.identity import are_identical, same_item
-from bytewarp.tracer.values.abstract import Abstract, Aggregate, Dict, List, Reference, Scalar, Slice, Static, Tuple
+from bytewarp.tracer.semantics.sequence_view import SequenceView
+from bytewarp.tracer.values.abstract import (
+    Abstract,
+    Aggregate,
+    Dict,
+    List,
+    Reference,
+    Scalar,
+    Slice,
+    Static,
+    Struct,
+    Tuple,
+)
+from bytewarp.tracer.values.describe import class_of
 
+_MAX_NESTING = 8
 _KEY = "a dict's key"
 _NO_HEAP = "kernels have no hash tables; index an array instead"
 
@@ -108,18 +123,95 @@ def get(context: Context, container: Aggregate, index: Abstract) -> Abstract:
         return lookup(context, container, index, None)
     if isinstance(index, Slice):
         return like(context, container, container.items[_bounds(context, index)])
-    position = _position(context, container, index)
+    return _item_at(context, container, container.items, _position(context, container, index))
+
+
+def _item_at(context: Context, container: Abstract, items: Sequence[Abstract], position: Abstract) -> Abstract:
+    """Return the item at a position that is in range. `container` is for messages."""
+    if isinstance(position, Static):
+        return context.adopt(items[position.value])
+    classes = {class_of(item, context.heap) for item in items}
     try:
-        return context.adopt(pick(context, position, container.items))
+        if classes != {list} or not any(isinstance(item, Reference) for item in items):
+            return pick(context, position, [_as_values(context, item) for item in items])
     except NeedsConstant:
-        reason = "they differ in type, or are mutable objects or functions"
-        ints = [item.value for item in container.items if isinstance(item, Static) and type(item.value) is int]
-        if not all(types.I64.minimum <= each <= types.I64.maximum for each in ints):
-            reason = "one of them does not fit a 64-bit int"
-        raise NeedsConstant(
-            f"a run-time index cannot choose among the items of {context.describe(container)}: {reason}",
-            "index it with a constant, or loop over it",
-        ) from None
+        pass
+    if classes in ({list}, {tuple}):
+        return Struct.of(_ChosenList if list in classes else _ChosenTuple, {"_rows": Tuple(items), "_choice": position})
+    reason = "they differ in type, or are mutable objects or functions"
+    ints = [item.value for item in items if isinstance(item, Static) and type(item.value) is int]
+    if not all(types.I64.minimum <= each <= types.I64.maximum for each in ints):
+        reason = "one of them does not fit a 64-bit int"
+    raise NeedsConstant(
+        f"a run-time index cannot choose among the items of {context.describe(container)}: {reason}",
+        "index it with a constant, or loop over it",
+    )
+
+
+def _as_values(context: Context, item: Abstract, depth: int = _MAX_NESTING) -> Abstract:
+    """Replace the host's arrays and lists within an item by their contents, among which a run-time index can choose."""
+    if isinstance(item, Static) and type(item.value) in (list, dict) and depth:
+        item = context.content(item)
+    if isinstance(item, (Tuple, List, Dict)):
+        return item.with_items(_as_values(context, part, max(depth - 1, 0)) for part in item.items)
+    return context.adopt(item)
+
+
+def _rows_of(context: Context, chosen: Struct) -> list[tuple[Abstract, ...]]:
+    return [tuple(context.unpack(row)) for row in context.unpack(chosen.fields["_rows"])]
+
+
+@Primitive
+def _chosen_length(context: Context, chosen: Struct) -> Abstract:
+    return pick(context, chosen.fields["_choice"], [Static(len(row)) for row in _rows_of(context, chosen)])
+
+
+def _chosen_position(context: Context, chosen: Struct, index: Abstract) -> Abstract:
+    """Return where an item of the chosen row is among the items of all rows."""
+    length = context.call(_chosen_length, [chosen])
+    given, start, inside = arrays.position(context, to_integer(context, index, "an index"), length)
+    message = "index {} is out of range for a sequence of {}"
+    context.check(inside, IndexError, message, given, context.scalar(length), kind="index")
+    starts = [0, *itertools.accumulate(map(len, _rows_of(context, chosen)))][:-1]
+    return context.operate("add", pick(context, chosen.fields["_choice"], [*map(Static, starts)]), Scalar(start, True))
+
+
+@Primitive
+def _chosen_get(context: Context, chosen: Struct, index: Abstract) -> Abstract:
+    rows = _rows_of(context, chosen)
+    if isinstance(index, Slice):
+        model = List(()) if issubclass(chosen.cls, list) else Tuple(())
+        parts = [like(context, model, row[_bounds(context, index)]) for row in rows]
+        return _item_at(context, chosen, parts, chosen.fields["_choice"])
+    items = [item for row in rows for item in row] or [Static(0)]  # With no items, the check always fails.
+    return _item_at(context, chosen, items, _chosen_position(context, chosen, index))
+
+
+@Primitive
+def _chosen_assign(context: Context, chosen: Struct, index: Abstract, value: Abstract) -> None:
+    position, places = _chosen_position(context, chosen, index), itertools.count()
+    for row in context.unpack(chosen.fields["_rows"]):
+        items = context.unpack(row)
+        tests = [context.truth(context.operate("eq", position, next(places))) for _ in items]
+        replace(context, row, List(choose(context, here, value, item) for here, item in zip(tests, items, strict=True)))
+
+
+class _ChosenTuple(SequenceView, tuple[Any, ...]):
+    """Device Python: the one at the run-time position `_choice` among `_rows`, which may differ in length."""
+
+    __len__: Any = _chosen_length
+    __getitem__: Any = _chosen_get
+
+
+class _ChosenList(SequenceView, list[Any]):
+    """Device Python: as `_ChosenTuple`, for lists. It sees and makes changes to the row itself."""
+
+    __len__: Any = _chosen_length
+    __getitem__: Any = _chosen_get
+    __setitem__: Any = _chosen_assign
+
+
+_ChosenTuple.__name__, _ChosenList.__name__ = "tuple", "list"  # As messages name them.
 
 
 def lookup(context: Context, mapping: Dict, key: Abstract, default: Abstract | None) -> Abstract:
@@ -149,6 +241,8 @@ def assign(context: Context, owner: Abstract, container: Aggregate, index: Abstr
     if isinstance(index, Slice):
         folding.evaluate(context, operator.setitem, items, _bounds(context, index), context.unpack(value))
     elif isinstance(position := _position(context, container, index), Static):
+        if items[position.value] is value:  # As after `arrays[0] += 1`, which even a list of the host allows.
+            return
         items[position.value] = value
     else:
         for place, item in enumerate(items):

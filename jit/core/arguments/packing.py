@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,27 +14,18 @@ from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import Device
 from bytewarp.tracer.requests import ParameterValues
-from bytewarp.tracer.signature import ArgumentType, ArrayType, BlobType, ConstantType, EnumType, ScalarType
+from bytewarp.tracer.signature import ArgumentType, ArrayType, BlobType, ColumnType, EnumType
 from bytewarp.tracer.values.abstract import members
 
 Value = int | bytes
 """What fills one slot. A float goes as its bytes, because a conversion would change the bits of a NaN."""
 
 
-def leaves_of(kinds: Sequence[ArgumentType]) -> Iterator[ArgumentType]:
-    """Yield the types of the parts that are passed at run time, in the order of the ABI."""
-    for kind in kinds:
-        if isinstance(kind, (ScalarType, EnumType, ArrayType, BlobType)):
-            yield kind
-        elif not isinstance(kind, ConstantType):
-            yield from leaves_of([child for _, child in kind.children()])
-
-
 def written_arrays(kinds: Sequence[ArgumentType], compiled: Compiled) -> tuple[bool, ...]:
-    """Return, for each array and blob in order, whether the kernel may write to it."""
+    """Return, for each array, column of arrays and blob in order, whether the kernel may write to it."""
     written, position = [], 0
-    for kind in leaves_of(kinds):
-        if isinstance(kind, (ArrayType, BlobType)):
+    for kind in (leaf for argument in kinds for leaf in argument.leaves()):
+        if isinstance(kind.leaf if isinstance(kind, ColumnType) else kind, (ArrayType, BlobType)):
             written.append(position in compiled.written)
         position += len(kind.parameters(""))
     return tuple(written)

@@ -32,6 +32,8 @@ class Parameters:
         self.disjoint = disjoint_parameters(function) | disjoint_parameters(inner)
         self.forwarded = inner.__code__.co_varnames[code.co_argcount : inner.__code__.co_argcount]
         """The names by which a wrapped function knows the items of `*args`."""
+        self.unrolls_lists = False
+        """Whether lists are passed item by item, because the kernel needs their lengths at compile time."""
 
     def bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """Return one value for each of `names`."""

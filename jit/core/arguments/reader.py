@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -31,11 +32,11 @@ if TYPE_CHECKING:
 HOST_ONLY_PREFIX = "_bw_"
 """Instance attributes whose names start with this are not passed."""
 _MAX_DEPTH = 32
-_MAX_INSTANCES = 256
+_MAX_INSTANCES = _MAX_UNROLLED_ITEMS = 256
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONSTANTS = (type(None), type(...), str, bytes, type, np.dtype, np.finfo, np.iinfo, ModuleType, frozenset, Primitive)
+_TOO_LONG = constant_type(object())
 _HINTS = {
-    list: "pass a tuple, or an array such as np.asarray(...)",
     dict: "pass a dataclass or a named tuple",
     set: "pass a frozenset",
     range: "pass its start, stop and step",
@@ -66,16 +67,22 @@ class Arguments:
 
     What cannot be passed is an error in an argument itself. Inside an instance or a closure it is a constant, since
     the kernel may well not use it.
+
+    The leaves of a list whose items are alike are its length and then those of its first item, which head `columns`.
     """
 
     def __init__(self, parameters: Parameters, values: Sequence[Any], examples: bool = False) -> None:
         self._examples = examples
         self.disjoint = parameters.disjoint
+        self._unrolls_lists = parameters.unrolls_lists or bool(parameters.disjoint)
         self._open: list[int] = []
+        self._open_lists: list[int] = []
         # One flag for all the ints, so that their values select one of just two variants.
         for self.small in (True, False):
             self.leaves: list[Leaf] = []
             self.arrays: dict[str, Any] = {}
+            self.columns: dict[str, tuple[Leaf, ...]] = {}
+            """For each leaf of a list's first item, by its name: that leaf of every item."""
             self.counts: list[str] = []
             """The names of the ints that go as 32 bits if all lie in [0, 2^31). Those that an object holds never do."""
             self._instances, self._all_small = 0, True
@@ -83,6 +90,10 @@ class Arguments:
             self.types = tuple(self._parameter(parameters, name, value) for name, value in pairs)
             if self._all_small:
                 break
+
+    def column_names(self, name: str) -> list[str]:
+        """Return the names of all that a leaf stands for: its column, or else itself."""
+        return [leaf.name for leaf in self.columns[name]] if name in self.columns else [name]
 
     def _parameter(self, parameters: Parameters, name: str, value: Any) -> ArgumentType:
         constants = parameters.constants
@@ -129,7 +140,7 @@ class Arguments:
         if self._open:
             return constant_type(value)
         if not problem:
-            hint = _HINTS.get(type(value), "pass numbers, arrays, or tuples and instances that hold them")
+            hint = _HINTS.get(type(value), "pass numbers, arrays, or tuples, lists and instances that hold them")
             problem = f"is a {type(value).__name__}, which a kernel cannot be given at run time; {hint}"
             problem += ", or annotate the parameter with bytewarp.Const"
         raise LaunchError(f"argument {name!r} {problem}")
@@ -186,6 +197,45 @@ class Arguments:
         else:
             items = self._each(enumerate(value), (), name + "[{}]")
         return signature.TupleType(items, None if cls is tuple else cls)
+
+    def _list(self, value: list[Any], name: str) -> ArgumentType:
+        if type(value) is not list:
+            return self._refuse(value, name)
+        if self._open and self._open[-1] not in self._open_lists and not _holds_arrays(value):
+            return constant_type(value)
+        self._open_lists.append(id(value))
+        kind = self._within(value, lambda: self._items(value, name))
+        self._open_lists.pop()
+        if kind == _TOO_LONG:
+            problem = (
+                f"is a list of {len(value)} items; it may have only {_MAX_UNROLLED_ITEMS} where they differ in type or "
+                "dtype, or where the kernel needs its length at compile time"
+            )
+            return self._refuse(value, name, problem)
+        return kind
+
+    def _items(self, items: list[Any], name: str) -> ArgumentType:
+        """Read a list as columns if its items are alike, and otherwise as a tuple is read."""
+        start, columns_before, arrays_before = len(self.leaves), len(self.columns), len(self.arrays)
+        instances, kinds = self._instances, []
+        for position, item in enumerate(items):
+            self._instances = instances if len(self._open) == 1 else self._instances
+            kinds.append(self._read(item, f"{name}[{position}]"))
+        leaves = self.leaves[start:]
+        unrolled = self._unrolls_lists or len(self.columns) > columns_before or not leaves
+        if not unrolled and kinds.count(kinds[0]) == len(kinds):
+            width = len(leaves) // len(kinds)
+            columns = {leaves[at].name: tuple(leaves[at::width]) for at in range(width)}
+            if all(map(_is_uniform, columns.values())):
+                self.columns |= columns
+                self.leaves[start:] = Leaf(signature.LENGTH, f"len({name})", len(kinds)), *leaves[:width]
+                return signature.ListType(kinds[0])
+        if len(kinds) <= _MAX_UNROLLED_ITEMS:
+            return signature.TupleType(tuple(kinds), list)
+        del self.leaves[start:]
+        self.columns = dict(itertools.islice(self.columns.items(), columns_before))
+        self.arrays = dict(itertools.islice(self.arrays.items(), arrays_before))
+        return _TOO_LONG
 
     def _within(self, value: Any, read: Callable[[], ArgumentType]) -> ArgumentType:
         """Read the inside of an object, unless it holds itself or is part of a whole web of objects."""
@@ -267,6 +317,7 @@ _METHODS_BY_BASE: tuple[tuple[Any, _Method], ...] = (
     (np.generic, Arguments._numpy_number),
     ((int, float, complex), Arguments._python_number),
     (tuple, Arguments._tuple),
+    (list, Arguments._list),
     (FunctionType, Arguments._function),
     (MethodType, Arguments._bound_method),
     (functools.partial, Arguments._partial),
@@ -291,6 +342,27 @@ def _method_for(value: Any) -> _Method:
     if all(_is_written_in_python(base) or base is SimpleNamespace for base in kind.__mro__[:-1] or [object]):
         return Arguments._instance
     return Arguments._array if is_array(value) else Arguments._constant if callable(value) else Arguments._refuse
+
+
+def _holds_arrays(value: Any, depth: int = 3) -> bool:
+    """Return whether a list within an object is data for the launch. Any other is a constant, as a global list is."""
+    if is_array(value) or not depth:
+        return is_array(value)
+    is_instance = _is_written_in_python(type(value)) or type(value) is SimpleNamespace
+    parts = value if isinstance(value, (list, tuple)) else fields_of(value).values() if is_instance else ()
+    return any(_holds_arrays(part, depth - 1) for part in itertools.islice(parts, 16))
+
+
+def _is_uniform(column: Sequence[Leaf]) -> bool:
+    """Return whether some leaves of one type can share a table. Arrays must agree in their dtype."""
+    kind, _, first = column[0]
+    if isinstance(kind, signature.BlobType) or isinstance(first, ArgumentType):
+        return False
+    if not isinstance(kind, SomeArray):
+        return True
+    dtype = getattr(first, "dtype", None)
+    others = (getattr(leaf.value, "dtype", None) for leaf in column)
+    return dtype is not None and all(type(other) is type(dtype) and other == dtype for other in others)
 
 
 def _is_written_in_python(cls: type) -> bool:

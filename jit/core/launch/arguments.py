@@ -10,18 +10,26 @@ from typing import Any
 from bytewarp.core.arguments import reader
 from bytewarp.core.arguments.constants import constants_of, key_of
 from bytewarp.core.arguments.parameters import Parameters
-from bytewarp.core.launch.program import Program
+from bytewarp.core.launch.program import Plans, Program, Untraceable
 from bytewarp.core.launch.symbolic import Ref, box, require
+from bytewarp.lowering.launcher import Register
 from bytewarp.tracer import signature
 from bytewarp.tracer.signature import ArgumentType
 from bytewarp.tracer.values.abstract import constant_key
 
 
 class TracedArguments:
-    """The symbolic counterpart of `reader.Arguments`. `leaves` has a `Ref` for each of that one's leaves."""
+    """The symbolic counterpart of `reader.Arguments`. `leaves` has a `Ref` for each of that one's leaves.
 
-    def __init__(self, program: Program, arguments: reader.Arguments, compiled_for: Sequence[ArgumentType]) -> None:
+    For a leaf that heads a column, it is to the tuple of the whole column's values.
+    """
+
+    def __init__(
+        self, program: Program, arguments: reader.Arguments, compiled_for: Sequence[ArgumentType], skipped: int = 0
+    ) -> None:
         self.leaves: list[Ref] = []
+        self._skipped = skipped
+        """The number of leaves that come before this one's first."""
         self._program = program
         self._arguments = arguments
         self._constants = constants_of(compiled_for)
@@ -67,7 +75,7 @@ class TracedArguments:
         self._named(kinds, mapping)
 
     def _leaf(self, kind: ArgumentType, value: Ref) -> None:
-        value.expect_type(type(self._arguments.leaves[len(self.leaves)].value))
+        value.expect_type(type(self._arguments.leaves[self._skipped + len(self.leaves)].value))
         self.leaves.append(value)
 
     def _constant(self, kind: signature.ConstantType, value: Ref) -> None:
@@ -84,7 +92,19 @@ class TracedArguments:
 
     def _tuple(self, kind: signature.TupleType, value: Ref) -> None:
         value.expect_type(kind.cls or tuple)
-        self._each(kind.items, value.items())
+        self._each(kind.items, (value.apply(tuple) if kind.cls is list else value).items())
+
+    def _list(self, kind: signature.ListType, value: Ref) -> None:
+        """Trace a plan of its own that checks one item and returns its leaves, and map that over the list."""
+        value.expect_type(list)
+        self.leaves.append(value.apply(len))
+        compiled_for = [next(self._constants) for _ in constants_of([kind])]
+        item = TracedArguments(program := Program(), self._arguments, compiled_for, len(self.leaves))
+        item._each([kind.item], [Ref(program, program.load(Register.ARGUMENTS), value.value[0])])
+        program.call("Py_IncRef", leaves := box(program, tuple(item.leaves)))
+        plans = Plans(_refuse_item)
+        plans.add(program.finish(leaves))
+        self.leaves += value.apply(_columns, plans.launch).items()
 
     def _struct(self, kind: signature.StructType, value: Ref) -> None:
         value.expect_type(kind.cls)
@@ -119,9 +139,18 @@ class TracedArguments:
         self._ordered(kind.keywords, value.attribute("keywords"))
 
 
+def _refuse_item(item: Any) -> None:
+    raise Untraceable
+
+
+def _columns(items: list[Any], leaves_of: Callable[[Any], tuple[Any, ...]]) -> tuple[tuple[Any, ...], ...]:
+    return tuple(zip(*map(leaves_of, items), strict=True))
+
+
 _GUARDS: dict[type, Callable[[TracedArguments, Any, Ref], None]] = {
     signature.ConstantType: TracedArguments._constant,
     signature.TupleType: TracedArguments._tuple,
+    signature.ListType: TracedArguments._list,
     signature.StructType: TracedArguments._struct,
     signature.ClosureType: TracedArguments._closure,
     signature.MethodType: TracedArguments._method,

@@ -7,18 +7,20 @@ rules about shapes, strides, alignment, overlap and limits are stated nowhere he
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections.abc import Callable
 from typing import Any
 
 from bytewarp.core import descriptors, preconditions, reports
-from bytewarp.core.arguments import reader
+from bytewarp.core.arguments import lists, reader
 from bytewarp.core.arguments.facts import Facts, Strided, derive_facts, overlaps
 from bytewarp.core.arguments.packing import encode_blob
 from bytewarp.core.configuration import Configuration, Parser
 from bytewarp.core.launch.arguments import TracedArguments
-from bytewarp.core.launch.arrays import read_array
+from bytewarp.core.launch.arrays import TracedArray, read_array
+from bytewarp.core.launch.columns import ArrayColumn, record_columns
 from bytewarp.core.launch.prepared import Prepared
 from bytewarp.core.launch.program import WORD, Plan
 from bytewarp.core.launch.symbolic import Int, Number, Ref, invoke, register_of, require, value_of
@@ -29,6 +31,7 @@ from bytewarp.lowering.launcher import FRAME_ALIGNMENT, Operation, Register
 from bytewarp.runtime import (
     Device,
     Stream,
+    adapter_for,
 )
 from bytewarp.runtime.launch import tensor_map as encoding
 from bytewarp.runtime.launch.function import DriverCall, LaunchShape
@@ -59,6 +62,8 @@ class _Tracer(CallTracer):
         self._values: list[Any] = []
         """One for each slot so far."""
         self._facts: dict[str, Facts] = {}
+        self._columns: dict[str, Ref] = {}
+        """Each column of arrays, by the name of its first."""
 
     def trace(self, call: tuple[Any, ...], keywords: dict[str, Any]) -> Plan:
         launch, program = self._launch, self._program
@@ -81,7 +86,10 @@ class _Tracer(CallTracer):
         program.kept += [launch.loaded, run]
         # The steps so far change nothing. Should a later one miss, the general path can safely repeat the others.
         self._order_stream()
-        self._tell_autograd()
+        if self._columns:
+            self._record_columns()
+        else:
+            self._tell_autograd()
         if native is not None:
             self._call_driver(shape, native)
         return program.finish(self._call_python(shape))
@@ -108,7 +116,9 @@ class _Tracer(CallTracer):
     def _pack(self, references: list[Ref]) -> None:
         launch, counts = self._launch, []
         for (kind, name, _), value in zip(launch.arguments.leaves, references, strict=True):
-            if isinstance(kind, signature.ScalarType):
+            if name in launch.arguments.columns:
+                self._pack_column(kind, name, value)
+            elif isinstance(kind, signature.ScalarType):
                 self._pack_number(kind, value)
                 if name in launch.arguments.counts:
                     counts.append(self._values[-1])
@@ -155,6 +165,27 @@ class _Tracer(CallTracer):
                 size = kind.number.type.size
                 word = value.bits(part * size // WORD * WORD)
                 self._put(word // (1 << 8 * (part * size % WORD)))
+
+    def _pack_column(self, kind: signature.ArgumentType, name: str, column: Ref) -> None:
+        launch, program = self._launch, self._program
+        if isinstance(kind, reader.SomeArray):
+            require(not kind.record and not preconditions.has_preconditions(launch.variant, launch.arguments))
+            self._columns[name], first = column, column.item(0)
+            # The others are of the same class as the first, which so speaks for them in the choice of a stream.
+            self._arrays[name] = TracedArray(
+                first, Strided.of(launch.call.arrays[name]), adapter_for(type(first.value))
+            )
+            table = column.apply(ArrayColumn(launch.kinds[name], self._stream, self._named, name in launch.written))
+        else:
+            table = column.apply(functools.partial(lists.number_table, kind)).apply(lists.upload, self._stream)
+        slot = self._compiled.slots[len(self._values)]
+        program.store(self._buffer, slot.offset, table.slot("pointer").integer().register)
+        self._values.append(None)
+
+    def _record_columns(self) -> None:
+        groups = {name: self._columns.get(name, (array.reference,)) for name, array in self._arrays.items()}
+        written = tuple(group for name, group in groups.items() if name in self._launch.written)
+        invoke(self._program, record_columns, self._name, tuple(groups.values()), written, self._stream)
 
     def _pack_blob(self, kind: signature.BlobType, blob: Ref, layout: Strided) -> None:
         if type(blob.value) is descriptors.Descriptor:

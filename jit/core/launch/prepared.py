@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.core import descriptors, preconditions, replay
-from bytewarp.core.arguments import packing
+from bytewarp.core.arguments import lists, packing
 from bytewarp.core.arguments.facts import Strided, array_facts, overlapping
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments
@@ -63,12 +63,16 @@ class Prepared:
         with cpu_device if self.forces_cpu else contextlib.nullcontext():
             self.call = call = Call(given, configuration.stream, self.name)
         self.facts = {name: array_facts(name, call.arrays[name]) for name in arguments.arrays}
+        self.kinds = lists.array_types(arguments, {name: facts.type for name, facts in self.facts.items()})
+        self._tables: list[DeviceArray] = []
         self._values: list[packing.Value] = []
         self._pointers: list[tuple[int, str, replay.Encode | None]] = []
         """For each parameter that depends on an array's address: its position, the array's name, and how."""
         self._scratch: dict[int, tuple[Scratch, DeviceArray]] = {}
         for kind, name, value in arguments.leaves:
-            if isinstance(kind, BlobType):
+            if name in arguments.columns:
+                self._add_column(name)
+            elif isinstance(kind, BlobType):
                 self._add_array(name, packing.encoder_of(value))
             elif name in self.facts:
                 self._add_array(name)
@@ -80,7 +84,8 @@ class Prepared:
         compiled = self.variant.compiled
         for extra in compiled.extras:
             self._supply(extra)
-        self.written = [*dict.fromkeys(name for position, name, _ in self._pointers if position in compiled.written)]
+        heads = dict.fromkeys(name for position, name, _ in self._pointers if position in compiled.written)
+        self.written = [name for head in heads for name in arguments.column_names(head)]
         if preconditions.has_preconditions(self.variant, arguments):
             # A host array may reach the device as a packed copy, which would hide its address and its layout.
             arrays = {name: it if isinstance(it, np.ndarray) else call.arrays[name] for name, it in given.items()}
@@ -95,6 +100,8 @@ class Prepared:
         if (capture := replay.capturing.get()) is not None:
             if any(scratch.zeroed for scratch, _ in self._scratch.values()):
                 capture.abort("a kernel needs zeroed scratch memory")
+            if self._tables:
+                capture.abort("a kernel takes a list")
             bind = functools.partial(self.loaded.launcher, self.configuration)
             capture.add_launch(bind, self.parameters, list(self._relocations()), self.variant.guards)
 
@@ -116,14 +123,27 @@ class Prepared:
         self._pointers.append((len(self._values), name, at_address))
         self._values.append(at_address(array.pointer) if encode else array.pointer)
 
+    def _add_column(self, name: str) -> None:
+        """Add the address of the table for one part of a list's items as the next parameter."""
+        column = self.arguments.columns[name]
+        if name in self.kinds:
+            content = lists.array_table(self.kinds[name], (self.call.arrays[leaf.name] for leaf in column))
+            self._pointers.append((len(self._values), name, None))
+        else:
+            content = lists.number_table(column[0].type, (leaf.value for leaf in column))
+        self._tables.append(lists.upload(content, self.call.stream))
+        self._values.append(self._tables[-1].pointer)
+
     def _select(self, table: Table, options: Options) -> None:
         device, configuration, arrays = self.call.device, self.configuration, self.call.arrays
-        kinds = {name: facts.type for name, facts in self.facts.items()}
         arch = DEFAULT_ARCH if device.target == "cpu" else device.arch
-        signature = Signature.of(self.arguments, kinds, device.target, arch, configuration.small_grid)
+        signature = Signature.of(self.arguments, self.kinds, device.target, arch, configuration.small_grid)
         if options.safe or self.arguments.disjoint:
             signature = signature._replace(axes=configuration.axes)
-        ranges = [(arrays[name].pointer + it.low, arrays[name].pointer + it.high) for name, it in self.facts.items()]
+        spans = {
+            name: (arrays[name].pointer + it.low, arrays[name].pointer + it.high) for name, it in self.facts.items()
+        }
+        ranges = lists.address_ranges(self.arguments, spans)
         overlaps, values = list(overlapping(ranges)), packing.integers(self._values)
         self.variant, seen = table.select(signature, overlaps, values=values)
         self.loaded = load(self.variant, device, options)

@@ -298,7 +298,7 @@ def test_a_blob_is_made_from_its_array_on_the_device(target):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ([1, 2], "'value' is a list.*tuple"),
+        ([1, 2.0] * 200, "'value' is a list of 400 items"),
         ((1, {}), r"'value\[1\]' is a dict"),
         (2**63, "'value' is 9223372036854775808.*64-bit"),
         (10**5000, "'value' is an int of 16610 bits"),
