@@ -14,7 +14,7 @@ from bytewarp.lowering.backends.protocol import Program, find_backend
 from bytewarp.lowering.compiled import Compiled, lay_out
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.options import CompileOptions, Pass
-from bytewarp.lowering.passes import DEFAULT_PASSES, batch_loops
+from bytewarp.lowering.passes import DEFAULT_PASSES, batch_loops, coarsen_threads
 from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
@@ -156,8 +156,14 @@ def _prepare_failures(program: Program) -> None:
         poll_in_waits(program.module)
 
 
+def _coarsen_threads(program: Program) -> None:
+    """The CPU back end makes a loop of a block's threads, which LLVM vectorises."""
+    if program.options.trace.target != "cpu":
+        coarsen_threads(program.module)
+
+
 def _default_pass(item: Pass) -> Stage:
-    return Stage(item.__name__, (_on_module(item),), required=False)
+    return Stage(item.__name__, (_coarsen_threads if item is coarsen_threads else _on_module(item),), required=False)
 
 
 _BATCHING = DEFAULT_PASSES.index(batch_loops)

@@ -18,9 +18,9 @@ from bytewarp.lowering.backends.protocol import Program
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Parameter, Value
-from bytewarp.tracer.requests import Extra, GradientOf, Question, Scratch, TensorMapOf
+from bytewarp.tracer.requests import Coarsening, Extra, GradientOf, Question, Scratch, TensorMapOf
 
-_VECTOR_BYTES = 16
+VECTOR_BYTES = 16
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 
 
@@ -41,6 +41,17 @@ def request_alignment(module: Module, value: Value, limit: int) -> int:
         return 1
     known = module.parameters[position].alignment
     return limit if known >= limit else module.requests.ask(Question("alignment", position, limit)) or known
+
+
+def request_may_hold(module: Module, array: int, count: int) -> bool:
+    """Say whether the array at this position may have `count` elements. It cannot if all its extents are short."""
+    extents = _parts(module, array, "shape")
+    return any(module.requests.ask(Question("large", it, round(count ** (1 / len(extents))))) for it in extents)
+
+
+def request_coarsening(module: Module, factor: int, min_threads: int) -> Value:
+    """Return the user's number of blocks along x, and let the launcher start a `factor`th of them, rounded up."""
+    return _append(module, Coarsening(factor, min_threads))
 
 
 def request_scratch(
@@ -70,15 +81,13 @@ def request_scratch(
 def request_tensor_map(module: Module, array: Value, box: Sequence[int], swizzle: int | None = None) -> Value | None:
     """Return the descriptor of a `TensorMap` of an array argument, or None if TMA cannot copy that array."""
     position = _position(module, array)
-    if position is None or module.parameters[position].alignment < _VECTOR_BYTES:
+    if position is None or module.parameters[position].alignment < VECTOR_BYTES:
         return None
     name = module.parameters[position].name
-    positions = {parameter.name: index for index, parameter in enumerate(module.parameters)}
-    extents = [index for slot, index in positions.items() if slot.startswith(f"{name}.shape[")]
-    strides = [index for slot, index in positions.items() if slot.startswith(f"{name}.strides[")]
+    extents, strides = _parts(module, position, "shape"), _parts(module, position, "strides")
     if len(box) != len(extents):
         raise CompileError(f"a box of {name!r} must have {len(extents)} sides, not {len(box)}")
-    contiguous = f"{name}.strides[{len(extents) - 1}]" not in positions
+    contiguous = all(module.parameters[index].name != f"{name}.strides[{len(extents) - 1}]" for index in strides)
     small = all(module.parameters[index].type is types.I32 for index in extents)
     bounds = [Question("at_least", index, int(index in extents)) for index in (*extents, *strides)]
     if not (contiguous and small and all(map(module.requests.ask, bounds))):
@@ -92,6 +101,12 @@ def request_gradient(module: Module, array: Value, dtype: Any) -> Value:
     if position is None or array.type is not types.GLOBAL:
         raise CompileError("only an array argument has a gradient array")
     return _append(module, GradientOf(position, np.dtype(dtype).name))
+
+
+def _parts(module: Module, array: int, attribute: str) -> list[int]:
+    """Return the positions of the parameters that hold an array's "shape" or its "strides"."""
+    prefix = f"{module.parameters[array].name}.{attribute}["
+    return [position for position, parameter in enumerate(module.parameters) if parameter.name.startswith(prefix)]
 
 
 def _position(module: Module, value: Value) -> int | None:
@@ -116,8 +131,10 @@ def _append(module: Module, extra: Extra) -> Value:
 def _parameter(extra: Extra, number: int) -> Parameter:
     if isinstance(extra, TensorMapOf):
         return Parameter(f"<tensor map {number}>", types.GENERIC, _TENSOR_MAP_ALIGNMENT, blob_size=_TENSOR_MAP_BYTES)
+    if isinstance(extra, Coarsening):
+        return Parameter("<blocks>", types.I64)
     if isinstance(extra, Scratch):
-        return Parameter(f"<scratch {number}>", types.GLOBAL, _VECTOR_BYTES)
+        return Parameter(f"<scratch {number}>", types.GLOBAL, VECTOR_BYTES)
     return Parameter(f"<gradient {number}>", types.GLOBAL, np.dtype(extra.dtype).itemsize)
 
 

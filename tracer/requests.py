@@ -24,20 +24,24 @@ class Fact(NamedTuple):
     high: int = _GREATEST
     mask: int = 0
     bits: int = 0
+    if_unknown: bool = False
+    """Whether it holds for an `argument_type`, which has no value."""
 
     def holds(self, values: ParameterValues) -> bool:
         value = _value_at(values, self.position)
-        return value is not None and self.low <= value <= self.high and value & self.mask == self.bits
+        if value is None:
+            return self.if_unknown
+        return self.low <= value <= self.high and value & self.mask == self.bits
 
 
 class Question(NamedTuple):
     """What the compiler asks about one parameter.
 
     "value" is answered by the value if that is from 0 to `limit`, "alignment" by the greatest power of two up to
-    `limit` that divides it, and "at_least" by whether it reaches `limit`.
+    `limit` that divides it, and "at_least" by whether it reaches `limit`. So is "large", but no for an `argument_type`.
     """
 
-    kind: Literal["value", "alignment", "at_least"]
+    kind: Literal["value", "alignment", "at_least", "large"]
     position: int
     limit: int
 
@@ -45,9 +49,11 @@ class Question(NamedTuple):
         """Return the answer for one launch, and the fact that holds in exactly the launches with the same answer."""
         kind, position, limit = self
         value = _value_at(values, position)
+        if kind == "large" and position < len(values) and (value is None or value < limit):
+            return False, Fact(position, high=limit - 1, if_unknown=True)
         if value is None:
             return None, None
-        if kind == "at_least":
+        if kind in ("at_least", "large"):
             return value >= limit, Fact(position, low=limit) if value >= limit else Fact(position, high=limit - 1)
         if kind == "alignment":
             lowest = (value | limit) & -(value | limit)
@@ -95,10 +101,21 @@ class GradientOf:
     dtype: str
 
 
-Extra = TensorMapOf | Scratch | GradientOf
+@dataclass(frozen=True)
+class Coarsening:
+    """The number of blocks along x that the user launched.
+
+    Given it, each of the kernel's blocks can do the work of `factor` of the user's, which pays from `min_threads` on.
+    """
+
+    factor: int
+    min_threads: int
+
+
+Extra = TensorMapOf | Scratch | GradientOf | Coarsening
 """A parameter that the launcher supplies. Each takes one slot, after those of the arguments."""
 
-_EXTRAS: dict[str, type[Extra]] = {cls.__name__: cls for cls in (TensorMapOf, Scratch, GradientOf)}
+_EXTRAS: dict[str, type[Extra]] = {cls.__name__: cls for cls in (TensorMapOf, Scratch, GradientOf, Coarsening)}
 
 
 def extra_to_json(extra: Extra) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import Function, as_triple
+from bytewarp.tracer.requests import Coarsening
 
 Triple = tuple[int, int, int]
 
@@ -82,6 +83,16 @@ class Configuration:
                 f"{math.prod(self.block)} threads"
             )
         return self.grid, self.block
+
+
+def coarsened(grid: Triple, block: Triple, coarsening: Coarsening) -> Triple:
+    """Return the grid in which a coarsened kernel runs the user's. It keeps the user's where that is the faster."""
+    x, y, z = grid
+    factor = coarsening.factor
+    # In a narrow grid, most threads of a block would have no lanes.
+    if not factor <= 2 * x <= _MAX_SMALL_AXIS or math.prod(grid) * math.prod(block) < coarsening.min_threads:
+        return grid
+    return (x + (factor - 1)) // factor, y, z
 
 
 Parser = Callable[[Any, Index], Configuration]

@@ -13,7 +13,7 @@ from types import FunctionType
 from bytewarp.core import reports
 from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
-from bytewarp.core.configuration import Configuration
+from bytewarp.core.configuration import Configuration, Triple, coarsened
 from bytewarp.core.options import Options
 from bytewarp.errors import PerformanceWarning
 from bytewarp.lowering import status
@@ -34,6 +34,7 @@ from bytewarp.runtime import (
     driver_version,
 )
 from bytewarp.runtime.launch.function import LaunchShape
+from bytewarp.tracer.requests import Coarsening
 
 _STATUS_PARAMETERS = struct.Struct("=QQ")
 _ADVICE = re.compile(r"\(C75\d\d\).*")
@@ -97,10 +98,17 @@ class Loaded:
         """Return what follows the arguments in the parameter buffer."""
         return _STATUS_PARAMETERS.pack(block.address, self._token) if self.compiled.has_status else b""
 
+    def user_shape(self, configuration: Configuration) -> tuple[Triple, Triple]:
+        """Return the grid and the block as the kernel sees them."""
+        return configuration.shape_for(self.compiled, self.function)
+
     def shape(self, configuration: Configuration) -> LaunchShape:
         """Return what the driver is told about a launch. Plans trace this on symbolic integers."""
         compiled = self.compiled
-        grid, block = configuration.shape_for(compiled, self.function)
+        grid, block = self.user_shape(configuration)
+        for extra in compiled.extras:
+            if isinstance(extra, Coarsening) and compiled.cluster is None:
+                grid = coarsened(grid, block, extra)
         shared_bytes = configuration.shared_bytes + compiled.extra_shared_bytes
         cooperative = self._options.cooperative or "cooperative" in compiled.traits
         return LaunchShape(grid, block, shared_bytes, compiled.cluster, cooperative, self._options.dependent)

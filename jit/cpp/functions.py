@@ -15,7 +15,7 @@ from bytewarp.lowering.backends.nvvm.emitter import NvvmEmitter
 from bytewarp.lowering.backends.protocol import Artifact, Program
 from bytewarp.lowering.llvm.builder import Operand
 from bytewarp.lowering.options import CompileOptions
-from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
@@ -52,7 +52,8 @@ def export_function(
     arguments = [Scalar(Value(leaf)) for _, type in prototype.parameters for _, leaf, _ in type.leaves()]
     trace = TraceOptions("cuda", arch, boundscheck, small_grid=False)
     backend = _FunctionBackend(_symbol(name, prototype), prototype)
-    options = CompileOptions(trace, backend, (*DEFAULT_PASSES, _keep_shared_memory, use_cuda_assertions))
+    passes = [item for item in DEFAULT_PASSES if item is not coarsen_threads]
+    options = CompileOptions(trace, backend, (*passes, _keep_shared_memory, use_cuda_assertions))
     with compiler_lock:
         compiled = compile_module(trace_function(entry, arguments, trace), options)
     title = f"// The Python function {function.__qualname__}, compiled by bytewarp into {name}.ltoir.\n#pragma once\n"

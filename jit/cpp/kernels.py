@@ -15,7 +15,7 @@ from bytewarp.cpp.exports import Export, checked_name, use_cuda_assertions
 from bytewarp.cpp.layout import identifier, number
 from bytewarp.errors import CompileError
 from bytewarp.lowering.backends import toolkit
-from bytewarp.lowering.passes import DEFAULT_PASSES
+from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Parameter
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType
@@ -126,7 +126,9 @@ def export_kernel(
         cause = "the options safe and shapes rest on checks that bytewarp makes at each launch"
         raise CompileError(cause, "export kernel.with_options(safe=False, shapes={})")
     name, passes = checked_name(name or kernel.function.__name__), kernel._options.passes
-    standalone = kernel.with_options(passes=(*(DEFAULT_PASSES if passes is None else passes), use_cuda_assertions))
+    # Whoever launches the export chooses its grid.
+    kept = [item for item in (DEFAULT_PASSES if passes is None else passes) if item is not coarsen_threads]
+    standalone = kernel.with_options(passes=(*kept, use_cuda_assertions))
     listing = standalone.compile(*arguments, arch=arch, **keywords)
     compiled = listing._variant.compiled
     if compiled.facts or compiled.extras:

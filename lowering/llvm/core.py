@@ -7,7 +7,7 @@ from typing import Any
 
 from bytewarp.lowering.llvm.builder import FALSE, Operand
 from bytewarp.lowering.llvm.target import Target
-from bytewarp.lowering.operations import POLL
+from bytewarp.lowering.operations import BEGIN_THREAD, POLL
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Opcode, Operation
 from bytewarp.tracer.types import BOOL, F32, Type
@@ -178,5 +178,6 @@ CORE: dict[Opcode, Callable[..., Any]] = {
     ops.CHECK: lambda emitter, it, *operands: emitter.check(it, *operands),
     ops.PRINT: lambda emitter, it, *operands: emitter.print(it, *operands),
     ops.ASSUME: lambda emitter, _, condition: emitter.call("void", "llvm.assume", condition),
+    BEGIN_THREAD: lambda emitter, it, *place: emitter.begin_thread(it, *place),
     POLL: lambda emitter, _: emitter.poll_abort(),
 }

@@ -35,6 +35,9 @@ class Emitter(Target):
         self._depth = i32(0)
         self._pending: list[Function] = []
         self._requested: set[str] = set()
+        self._user_thread: tuple[Value, Operand, Operand] | None = None
+        """In a coarsened kernel: the result of `begin_thread`, and its operands."""
+        self._next_user_thread: Edge | None = None
 
     def poll_abort(self) -> None:
         if "status" in self.context:
@@ -49,6 +52,22 @@ class Emitter(Target):
     def print(self, operation: Operation, *values: Operand) -> None:
         attributes, types = operation.attributes, [value.type.name for value in operation.operands]
         self.reporter.print(attributes["message"], values, types, attributes.get("related", False))
+
+    def begin_thread(self, operation: Operation, block: Operand, thread: Operand) -> Operand:
+        self._user_thread = operation.result, block, thread
+        return TRUE
+
+    def user_position(self) -> Sequence[Operand]:
+        position = list(self.position())
+        if self._user_thread is not None:
+            _, position[0], position[3] = self._user_thread
+        return position
+
+    def end_user_thread(self) -> None:
+        if self._next_user_thread is None:
+            self.end_thread()
+        else:
+            self.take(self._next_user_thread)
 
     def emit_module(self) -> None:
         self.emit_kernel(self.program.module.kernel)
@@ -102,6 +121,8 @@ class Emitter(Target):
         if operation.opcode is ops.JUMP:
             self.take(operation.edges[0])
         elif operation.opcode is ops.BRANCH:
+            if self._user_thread is not None and operation.operands[0] is self._user_thread[0]:
+                self._next_user_thread = operation.edges[1]
             ways = [self.label() if edge.arguments else self.labels[edge.target] for edge in operation.edges]
             fails = [edge.target.terminator.opcode is ops.EXIT for edge in operation.edges]
             self.branch(operands[0], ways[0], ways[1], likely=fails[1] if fails[0] != fails[1] else None)

@@ -70,10 +70,12 @@ class Reporter:
         # Reading first spares the bus an atomic for each of perhaps millions of failing threads.
         with emitter.when(emitter.compare("eq", emitter.load("i32", self._field(status.FAILED), 4, volatile=True), 0)):
             with emitter.when(emitter.compare("eq", self._update("xchg", status.FAILED, i32(1)), 0)):
-                self._write(self._field(status.ERROR), [emitter.context["token"], site, *emitter.position(), *words])
+                self._write(
+                    self._field(status.ERROR), [emitter.context["token"], site, *emitter.user_position(), *words]
+                )
                 self.write_abort()
         emitter.raise_abort()
-        emitter.end_thread()
+        emitter.end_user_thread()
 
     def _site(self, message: str, types: Sequence[Type | str], exception: str = "") -> int:
         if len(types) > status.MOST_VALUES:

@@ -52,6 +52,14 @@ class Target(Builder, abc.ABC):
     def library_math(self, name: str, operands: Sequence[Operand]) -> Operand:
         """Call the C function of this name (with its "f" for float), for which LLVM has no exact instruction."""
 
+    def user_position(self) -> Sequence[Operand]:
+        """Return the position that an error names."""
+        return self.position()
+
+    def end_user_thread(self) -> None:
+        """End the current block after a failed check."""
+        self.end_thread()
+
     def local(self, operation: Operation) -> Operand:
         """Return the pointer of a `local` operation."""
         pointer = self.allocate(max(operation.attributes["size"], 1), operation.attributes["alignment"])

@@ -4,6 +4,7 @@ from bytewarp.lowering.options import Pass
 from bytewarp.lowering.passes.batching import batch_loops
 from bytewarp.lowering.passes.checks import merge_checks
 from bytewarp.lowering.passes.cleanup import simplify
+from bytewarp.lowering.passes.coarsening import coarsen_threads
 from bytewarp.lowering.passes.conditions import merge_conditions
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import remove_dead_code
@@ -17,6 +18,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     fuse_multiply_add,
     merge_conditions,
     batch_loops,
+    coarsen_threads,
     merge_checks,
     remove_dead_code,
 )
@@ -27,6 +29,7 @@ __all__ = [
     "Pass",
     "apply_ranges",
     "batch_loops",
+    "coarsen_threads",
     "fuse_multiply_add",
     "merge_checks",
     "merge_conditions",

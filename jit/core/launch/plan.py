@@ -37,7 +37,7 @@ from bytewarp.runtime.launch import tensor_map as encoding
 from bytewarp.runtime.launch.function import DriverCall, LaunchShape
 from bytewarp.runtime.launch.module import driver_entry
 from bytewarp.tracer import signature
-from bytewarp.tracer.requests import TensorMapOf
+from bytewarp.tracer.requests import Coarsening, TensorMapOf
 from bytewarp.tracer.values.abstract import members
 
 _DIMENSIONS = struct.Struct("=7I")
@@ -76,6 +76,8 @@ class _Tracer(CallTracer):
         self._pack(arguments.leaves)
         self._check_arrays()
         configuration = self._read_configuration(call[0], key)
+        grid, block = launch.loaded.user_shape(configuration)
+        self._pack_extras(grid[0])
         shape = launch.loaded.shape(configuration)
         launch.loaded.function.check(shape)
         require(0 not in shape.grid)
@@ -92,7 +94,7 @@ class _Tracer(CallTracer):
             self._tell_autograd()
         if native is not None:
             self._call_driver(shape, native)
-        return program.finish(self._call_python(shape))
+        return program.finish(self._call_python(*grid, *block, configuration.shared_bytes))
 
     # The call.
 
@@ -133,11 +135,15 @@ class _Tracer(CallTracer):
                     self._put(number)
         require(all(map(reader.is_small, counts)) == launch.arguments.small)
         require(all(fact.holds(self._values) for fact in self._compiled.facts))
+
+    def _pack_extras(self, blocks: Number) -> None:
         for extra in self._compiled.extras:
-            require(isinstance(extra, TensorMapOf))
-            assert isinstance(extra, TensorMapOf)
-            layout = self._arrays[launch.array_at(extra.array)].layout
-            self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle))
+            if isinstance(extra, TensorMapOf):
+                layout = self._arrays[self._launch.array_at(extra.array)].layout
+                self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle))
+            else:
+                require(isinstance(extra, Coarsening))
+                self._put(blocks)
 
     def _put(self, number: Number) -> None:
         """Store the next parameter."""
@@ -249,13 +255,13 @@ class _Tracer(CallTracer):
         program.call("PyEval_RestoreThread", thread)
         program.return_none_unless(result)
 
-    def _call_python(self, shape: LaunchShape) -> int:
+    def _call_python(self, *numbers: Number) -> int:
+        """Launch through `_send`, with the user's grid, block and bytes of shared memory."""
         program, loaded, stream = self._program, self._launch.loaded, self._stream
 
         def as_bytes(address: int, size: int) -> Ref:
             return Ref(program, program.new("PyBytes_FromStringAndSize", address, program.constant(size)), None)
 
-        numbers = *shape.grid, *shape.block, shape.shared_bytes - self._compiled.extra_shared_bytes
         dimensions = as_bytes(program.words([register_of(program, number) for number in numbers], 4), _DIMENSIONS.size)
         parameters = as_bytes(program.address(self._buffer), len(self._launch.parameters))
         return invoke(program, _send, loaded, stream, dimensions, parameters, last=True)

@@ -22,7 +22,7 @@ from bytewarp.core.variants.table import Signature, Table, backend_target, compi
 from bytewarp.core.variants.variant import Variant
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import Call, Device, DeviceArray, cpu_device, empty, zeros
-from bytewarp.tracer.requests import Extra, GradientOf, Scratch, TensorMapOf
+from bytewarp.tracer.requests import Coarsening, Extra, GradientOf, Scratch, TensorMapOf
 from bytewarp.tracer.signature import BlobType
 
 DEFAULT_ARCH = "sm_90"
@@ -171,8 +171,10 @@ class Prepared:
             if not gradient.is_contiguous():
                 raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous")
             self._add_array(_gradient_name(name))
+        elif isinstance(extra, Coarsening):
+            self._values.append(self.loaded.user_shape(self.configuration)[0][0])
         else:
-            grid, block, *_ = self.loaded.shape(self.configuration)
+            grid, block = self.loaded.user_shape(self.configuration)
             counts = {"blocks": math.prod(grid), "threads": math.prod(grid) * math.prod(block)}
             values: Sequence[Any] = self._values
             factors = [

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from bytewarp.lowering.analysis.conditions import implied, writing_blocks
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Opcode, Operation, Value
-from bytewarp.tracer.types import BOOL
+from bytewarp.tracer.mir.ir import Constant, Effect, Function, Opcode, Operation, Value
 
 _POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
 _MAX_OPERATIONS = 400
@@ -46,7 +46,7 @@ def find_interior(function: Function) -> Interior | None:
         for part, wanted in implied(source, outcome):
             expect(part, wanted)
 
-    writing = _writing_blocks(blocks)
+    writing = writing_blocks(blocks)
     for operation in operations:
         if operation.opcode is ops.CHECK:
             expect(operation.operands[0], True)
@@ -89,27 +89,3 @@ def _is_linear(opcode: Opcode, operands: list[Value], linear: dict[Value, bool])
     if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.CONVERT) or any(it not in linear for it in operands):
         return False
     return opcode is not ops.MULTIPLY or not all(linear[value] for value in operands)
-
-
-def implied(source: Operation, outcome: bool) -> list[tuple[Value, bool]]:
-    """Return what an outcome of a logical operation says about its operands."""
-    opcode, operands = source.opcode, source.operands
-    if source.results[0].type is not BOOL:
-        return []
-    known = [value.value if isinstance(value, Constant) else None for value in operands]
-    if opcode is (ops.AND if outcome else ops.OR):
-        return [(value, outcome) for value in operands]
-    if opcode is ops.XOR and known[1] is not None:
-        return [(operands[0], outcome != known[1])]
-    if opcode is ops.SELECT and (not outcome) in known[1:]:
-        first = known[2] is not None and known[2] != outcome
-        return [(operands[0], first), (operands[1 if first else 2], outcome)]
-    return []
-
-
-def _writing_blocks(blocks: list[Block]) -> set[Block]:
-    """Return the blocks from which a store can still be reached."""
-    writing = {block for block in blocks if any(Effect.WRITE in it.opcode.effects for it in block.operations)}
-    while more := [block for block in blocks if block not in writing and not writing.isdisjoint(block.successors)]:
-        writing.update(more)
-    return writing

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from bytewarp.lowering.analysis.conditions import implied
 from bytewarp.lowering.analysis.variance import varying_values
-from bytewarp.lowering.backends.cpu.interior import implied
 from bytewarp.lowering.backends.cpu.records import Reason, Spin
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.emulation import record, suspend

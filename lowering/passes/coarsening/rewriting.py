@@ -1,0 +1,93 @@
+"""Chooses how to coarsen a kernel, and puts its new code together."""
+
+from __future__ import annotations
+
+import math
+
+from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses, exact_vectors
+from bytewarp.lowering.passes.coarsening.code import Code
+from bytewarp.lowering.passes.coarsening.lockstep import Lockstep
+from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
+from bytewarp.lowering.passes.coarsening.positions import Layout, Positions, x_position
+from bytewarp.lowering.passes.coarsening.serial import write_serial_loop
+from bytewarp.lowering.passes.coarsening.traffic import Traffic
+from bytewarp.lowering.passes.dead import sweep
+from bytewarp.lowering.requests import VECTOR_BYTES, request_coarsening
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
+from bytewarp.tracer.mir.ir import Block, Module
+
+_BYTES_IN_FLIGHT = 32
+"""What a hardware thread should load to keep the memory busy."""
+_MIN_LANES, _MAX_LANES, _MAX_RUNS = 4, 16, 8
+_MAX_COST = 640
+"""The most instructions, roughly, for all lanes together. Beyond it, arithmetic is what takes the time."""
+_COSTS = {ops.MATH: 16, ops.DIVIDE: 8, ops.REMAINDER: 8}
+
+
+def coarsen(module: Module, min_threads: int) -> None:
+    """Coarsen a kernel whose threads are independent, unless that would not pay."""
+    kernel = module.kernel
+    flow = Flow(kernel)
+    if flow.loops():
+        return
+    addresses = Addresses(module, flow.blocks)
+    try:
+        paths = Paths(flow.blocks, addresses)
+        traffic = Traffic(paths, addresses)
+        layout = _choose_layout(addresses, traffic)
+    except Unprofitable:
+        return
+    user_blocks = request_coarsening(module, layout.factor, min_threads)
+    body, location = flow.blocks, flow.blocks[0].operations[0].location
+    head, serial = Code(Block(kernel.parameters), location), Block()
+    positions = Positions(head, layout, user_blocks)
+    Lockstep(addresses, paths, traffic, layout, positions).write(head, serial)
+    body[0].parameters = []
+    write_serial_loop(Code(serial, location), body, positions)
+    kernel.blocks = [head.block]
+    sweep(kernel)
+
+
+def _choose_layout(addresses: Addresses, traffic: Traffic) -> Layout:
+    accesses = [it for it in traffic.accesses.values() if it.operation.operands[0] in addresses.varying]
+    if not traffic.stores or not accesses or any(len(it.offsets) * it.offsets.step >= VECTOR_BYTES for it in accesses):
+        raise Unprofitable
+    cost = sum(
+        _COSTS.get(operation.opcode, 1)
+        for operation in traffic.block_of
+        if not addresses.varying.isdisjoint(operation.results) and operation.opcode is not ops.OFFSET
+    )
+    most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
+    if most < _MIN_LANES:
+        raise Unprofitable
+    width = _choose_width(addresses, traffic, accesses, most)
+    loads = [it for it in accesses if it.operation.opcode is ops.LOAD] or accesses
+    # Loads from one array tend to share their cache lines with those of other threads, as in a stencil.
+    loaded = sum({it.stream.base: abs(addresses.step(it.stream) or it.offsets.step) for it in loads}.values())
+    lanes = min(max(_power_of_two(_BYTES_IN_FLIGHT // loaded), width, 2), most, width * _MAX_RUNS)
+    return Layout(width, lanes // width)
+
+
+def _choose_width(addresses: Addresses, traffic: Traffic, accesses: list[Access], most: int) -> int:
+    """Return how many neighbours fill the vectors of the widest array, and need no more stores than one of them."""
+    if any(x_position(operation) in ("thread_idx", "block_idx") for operation in traffic.block_of):
+        return 1  # Neighbours may lie in different blocks, and finding out takes a division.
+    steps = [step for access in accesses if (step := addresses.step(access.stream))]
+    width = min(most, *(VECTOR_BYTES // math.gcd(step, VECTOR_BYTES) for step in steps)) if steps else 1
+
+    def shares_stores(batch: list[Access]) -> bool:
+        stream = batch[0].stream
+        if (step := addresses.step(stream)) in (None, 0):
+            return step == 0
+        vectors = exact_vectors(traffic.offsets(batch, width), stream.type.size, addresses.alignment(stream, width))
+        return len(vectors) <= len(traffic.offsets(batch, 1))
+
+    while width > 1 and not all(map(shares_stores, traffic.stores)):
+        width //= 2
+    return width
+
+
+def _power_of_two(number: int) -> int:
+    """Round down."""
+    return (1 << number.bit_length()) // 2

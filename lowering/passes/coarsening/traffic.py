@@ -1,0 +1,53 @@
+"""A kernel's loads and stores, and the vectors that neighbouring lanes can share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses, Stream
+from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Operation
+
+
+class Traffic:
+    """Lanes in lockstep make all their loads before any store. Raises `Unprofitable` if a thread could tell."""
+
+    def __init__(self, paths: Paths, addresses: Addresses) -> None:
+        self._addresses = addresses
+        self.accesses: dict[Operation, Access] = {}
+        self.loads: dict[Stream, list[Access]] = {}
+        self.stores: list[list[Access]] = []
+        """Batches of one stream each, in an order that keeps every store after those that it may overwrite."""
+        self.forwarded: dict[Operation, list[Access]] = {}
+        """For each load, the earlier stores of its stream, whose values it may have to return."""
+        self.block_of = {operation: block for block in paths.blocks for operation in block.operations}
+        for operation, block in self.block_of.items():
+            if operation.opcode is ops.LOAD or operation.opcode is ops.STORE:
+                access = self.accesses[operation] = addresses.access(operation)
+                aliased = [batch for batch in self.stores if addresses.may_alias(batch[0].stream, access.stream)]
+                if operation.opcode is ops.LOAD:
+                    table = paths.tables[block]
+                    stores = [it for batch in aliased for it in batch]
+                    self._add_load(access, [it for it in stores if paths.tables[self.block_of[it.operation]] & table])
+                elif aliased and aliased[-1][0].stream == access.stream:
+                    aliased[-1].append(access)
+                else:
+                    self.stores.append([access])
+
+    def _add_load(self, load: Access, stores: list[Access]) -> None:
+        if stores and (self._addresses.step(load.stream) == 0 or any(it.stream != load.stream for it in stores)):
+            raise Unprofitable
+        self.forwarded[load.operation] = stores
+        self.loads.setdefault(load.stream, []).append(load)
+
+    def elements(self, accesses: Sequence[Access], lanes: range) -> Iterator[tuple[int, Access, int, int]]:
+        """Yield the offset, access, lane and number of each element that neighbouring lanes touch in one stream."""
+        step = self._addresses.step(accesses[0].stream) or 0
+        for access in accesses:
+            for lane in lanes:
+                for number, offset in enumerate(access.offsets):
+                    yield offset + (lane - lanes.start) * step, access, lane, number
+
+    def offsets(self, accesses: Sequence[Access], width: int) -> set[int]:
+        return {offset for offset, *_ in self.elements(accesses, range(width))}
