@@ -21,12 +21,13 @@ from bytewarp.acceleration.arrays.exchange import Exchange, export, is_device_ar
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
-from bytewarp.acceleration.scan import scan
+from bytewarp.acceleration.operations.scans import scan
 from bytewarp.core.kernel import without_frames
 from bytewarp.core.launch.prepared import DEFAULT_ARCH
 from bytewarp.core.options import Options
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.errors import CompileError
+from bytewarp.kernels.algorithms.elements import Operator
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.reads import Guard
 from bytewarp.tracer.semantics.mixed import TakesMixed
@@ -251,7 +252,9 @@ class Vectorized:
         if not array.size:
             return np.empty(array.shape, result)
         totals = engine.result(nodes.cast(engine.node(array), dtype), order)
-        scan(engine, totals, axis, self.function, self.identity is None)
+        function, cast = self.function, dtype.type
+        combine = Operator(lambda left, right: cast(function(left, right)), dtype)
+        scan(engine, combine, totals, totals, axis, serial=self.identity is None)
         return totals if dtype == result else engine.result(nodes.cast(engine.node(totals), result), order)
 
     def _fold(self, engine: Engine, array: Any, axis: Any, wanted: Any, keepdims: bool) -> Any:

@@ -18,9 +18,12 @@ from bytewarp.acceleration.arrays import nodes, source
 from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, region_of, root_of
 from bytewarp.acceleration.arrays.memory import BufferTable, Order
 from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Buffer, Node, Unsupported
-from bytewarp.acceleration.arrays.source import PLACE, STORE, WARP, Fold, Step
+from bytewarp.acceleration.arrays.source import PLACE, STORE, Fold, Step
 from bytewarp.acceleration.report import CallReport
 from bytewarp.core.replay import abort_recording
+from bytewarp.kernels.algorithms import reduction
+from bytewarp.kernels.algorithms.lines import WARP, Options
+from bytewarp.kernels.arrays import ceil_divide
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from bytewarp.runtime.memory import layout
@@ -31,7 +34,6 @@ Assignment = tuple[Node, Node]
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
 _MAX_SINGLE_READS = 32
-_RESIDENT_THREADS = 2048
 
 
 class _Steps:
@@ -91,9 +93,7 @@ class Engine(BufferTable):
     simulates_gpu = False
     """Whether the CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
 
-    def __init__(
-        self, device: Device, report: CallReport, mirrored: bool = False, options: source.Options = ()
-    ) -> None:
+    def __init__(self, device: Device, report: CallReport, mirrored: bool = False, options: Options = ()) -> None:
         self.on_gpu = device.target != "cpu" or self.simulates_gpu
         super().__init__(device, mirrored or self.on_gpu, report)
         self.options = options
@@ -275,7 +275,7 @@ class Engine(BufferTable):
         if fold is None:
             plan = source.plan_map(tuple(steps.steps), shape, self.on_gpu, self.options)
         else:
-            plan = source.plan_fold(tuple(steps.steps), shape, fold, self.options)
+            plan = source.plan_fold(tuple(steps.steps), shape, fold, self.on_gpu, self.options)
         self.report.launch(plan.kernel, plan.shape, (*steps.vectors, *steps.passed, *plan.numbers))
         itemsize = max([vector.dtype.itemsize for vector in steps.vectors])
         self.report.weigh(math.prod(shape), itemsize, sum([value.weight for _, value in assignments]))
@@ -299,27 +299,15 @@ class Engine(BufferTable):
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
         results = math.prod(kept)
         length = math.prod(shape) // results
-        lanes, splits, totals = (1, 1, 1) if ordered else self._share(value, axes, results, length)
-        partial = out.reshape(1, *kept) if splits == 1 else self.new((splits, *kept), value.dtype).root
-        self.launch([(self.load(partial), value)], shape, (), Fold(axes, formula, function, lanes, splits, totals))
-        if splits > 1:
+        team, piece = reduction.Team(), length
+        if not ordered:
+            along = results < WARP or _runs_along(value, axes)
+            team, piece = reduction.plan(self.device, self.on_gpu, results, length, along, 1, commutes=True)
+        pieces = ceil_divide(length, piece)
+        partial = out.reshape(1, *kept) if pieces == 1 else self.new((pieces, *kept), value.dtype).root
+        self.launch([(self.load(partial), value)], shape, (), Fold(axes, formula, function, team, piece))
+        if pieces > 1:
             self.reduce(self.load(partial), (0,), out, formula, function)
-
-    def _share(self, value: Node, axes: Shape, results: int, length: int) -> tuple[int, int, int]:
-        """Return the lanes, splits and totals of a `Fold`."""
-        reads = [node for node in nodes.parts([value]) if node.formula is LOAD and node.size > 1]
-        along = True
-        if reads and results >= WARP:
-            largest = max(reads, key=lambda node: node.size)
-            own = zip(largest.shape[::-1], largest.strides[::-1], range(len(value.shape) - 1, -1, -1), strict=False)
-            along = min((abs(stride) or math.inf, axis) for extent, stride, axis in own if extent > 1)[1] in axes
-        if self.on_gpu:
-            lanes = WARP if along and length >= 2 * WARP else 1
-            wanted = self.device.multiprocessors * _RESIDENT_THREADS // (results * lanes)
-            return lanes, max(min(wanted, length // (16 * lanes)), 1) if length > 64 * lanes else 1, 1
-        if along:
-            return 1, max(length >> 13, 1), 4 if length >= 16 else 1
-        return 1, max(length // 32, 1), 1  # The rows that neighbouring threads share stay in the cache.
 
     # The host's needs.
 
@@ -405,6 +393,16 @@ class Engine(BufferTable):
 def _pending(buffer: Buffer) -> Node:
     assert buffer.pending is not None
     return buffer.pending
+
+
+def _runs_along(value: Node, axes: Shape) -> bool:
+    """Say whether the largest array that an expression reads has its shortest stride along one of these axes."""
+    reads = [node for node in nodes.parts([value]) if node.formula is LOAD and node.size > 1]
+    if not reads:
+        return True
+    largest = max(reads, key=lambda node: node.size)
+    own = zip(largest.shape[::-1], largest.strides[::-1], range(len(value.shape) - 1, -1, -1), strict=False)
+    return min((abs(stride) or math.inf, axis) for extent, stride, axis in own if extent > 1)[1] in axes
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,6 +16,8 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.acceleration.arrays.buffers import Shape
 from bytewarp.acceleration.arrays.nodes import LOAD, POSITION, SCALAR
+from bytewarp.kernels.algorithms import reduction
+from bytewarp.kernels.algorithms.lines import BLOCK, Options, block_for
 from bytewarp.kernels.arrays import ceil_divide, merge_axes
 from bytewarp.lowering.passes import DEFAULT_PASSES, fuse_multiply_add
 
@@ -23,11 +25,9 @@ PLACE, STORE = "place", "store"
 Step = tuple[Any, ...]
 """(PLACE, shape, strides, itemsize, shift), (LOAD, vector, place), (STORE, vector, place, value), (SCALAR,),
 (POSITION, shape, strides) or (formula, function, *arguments). Steps refer to each other by number."""
-Options = tuple[tuple[str, Any], ...]
 
 PASSES = tuple(each for each in DEFAULT_PASSES if each is not fuse_multiply_add)
 """NumPy rounds each product, and an expression must give the same bits in every kernel that repeats it."""
-WARP, BLOCK = 32, 256
 _MIN_ROW_LENGTH = 48
 _MAX_GRID_HEIGHT = 65535
 
@@ -40,21 +40,19 @@ class FusedLaunch(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """How a reduction is shared out. Its last step stores one total for each of `splits` along a new first axis."""
+    """How a reduction is shared out. Its last step stores the total of each `piece` elements along a new first axis."""
 
     axes: Shape
     formula: str
     function: Callable[..., Any] | None
-    lanes: int
-    """The threads that share one line along the axes."""
-    splits: int
-    totals: int
-    """The running totals in each thread."""
+    team: reduction.Team
+    piece: int
 
 
 @functools.lru_cache(maxsize=1024)
 def kernel_of(source: str, functions: tuple[Any, ...], options: Options = ()) -> bw.Kernel:
-    namespace = {"__name__": __name__, "np": np, "bw": bw} | {f"function{n}": each for n, each in enumerate(functions)}
+    namespace = {"__name__": __name__, "np": np, "bw": bw, "reduction": reduction}
+    namespace |= {f"function{n}": each for n, each in enumerate(functions)}
     exec(compile(source, "<bytewarp.accelerate>", "exec"), namespace)
     settings: dict[str, Any] = {"passes": PASSES, **dict(options), "boundscheck": False}
     return bw.kernel(namespace["fused"], **settings)  # type: ignore[call-overload, no-any-return]
@@ -149,7 +147,7 @@ def _row_block(width: int, on_gpu: bool) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Options) -> FusedLaunch:
-    """FusedLaunch a thread for each element."""
+    """Plan a thread for each element."""
     writer = _KernelWriter(steps, shape)
     extents = writer.axes("i", range(len(shape)), leader=steps[-1][2])
     *outer, width = extents
@@ -174,38 +172,31 @@ def plan_map(steps: tuple[Step, ...], shape: Shape, on_gpu: bool, options: Optio
 
 
 @functools.lru_cache(maxsize=4096)
-def plan_fold(steps: tuple[Step, ...], shape: Shape, fold: Fold, options: Options) -> FusedLaunch:
-    """FusedLaunch a reduction. Each total starts as its first element, so no operator needs an identity."""
+def plan_fold(steps: tuple[Step, ...], shape: Shape, fold: Fold, on_gpu: bool, options: Options) -> FusedLaunch:
+    """Plan a kernel in which the library's reduction reads its elements from an expression."""
     *_, (_, _, strides, itemsize, _), (_, vector, place, value) = steps
     writer = _KernelWriter((*steps[:-2], (PLACE, steps[-2][1][1:], strides[1:], itemsize, None), steps[-1]), shape)
     leader = max(writer.strides, key=lambda number: (number != place, np.count_nonzero(writer.strides[number])))
     kept = writer.axes("k", [axis for axis in range(len(shape)) if axis not in fold.axes], leader)
     reduced = writer.axes("r", fold.axes, leader)
-    results, length, lanes, totals = math.prod(kept), math.prod(reduced), fold.lanes, range(fold.totals)
-    share, count = writer.number(length // fold.splits), writer.number(length)
+    results, length, team = math.prod(kept), math.prod(reduced), fold.team
+    piece, workers = writer.number(fold.piece), results * ceil_divide(length, fold.piece)
     element = [*writer.unravel("r", reduced, "r"), *map(writer.line, range(len(steps) - 2)), f"return v{value}"]
     body = [
-        f"split, result = divmod(worker, max({writer.number(results)}, 1))",
+        f"part, result = divmod(worker, max({writer.number(results)}, 1))",
         *writer.unravel("k", kept, "result"),
         "def element(r):",
         *_indent(element),
+        "def read(first, count):",
+        "    return tuple([element(first + n) for n in range(count)])",
         "def combine(a, b):",
         "    return " + fold.formula.format("a", "b", function=writer.function(fold.function)),
-        f"start = split * {share} + lane",
-        f"stop = {count} if split + 1 == {writer.number(fold.splits)} else (split + 1) * {share}",
-        *(f"total{n} = element(start + {n * lanes})" for n in totals),
-        f"for r in range(start + {len(totals) * lanes}, stop - {(len(totals) - 1) * lanes}, {len(totals) * lanes}):",
-        *(f"    total{n} = combine(total{n}, element(r + {n * lanes}))" for n in totals),
+        f"start, stop = part * {piece}, min((part + 1) * {piece}, {writer.number(length)})",
+        f"total = reduction.fold(read, combine, start, stop, reduction.{team!r})",
+        writer.line(place),
+        "if lane == 0:",
+        f"    a{vector}[v{place} + part * {writer.number(strides[0] // itemsize)}] = total",
     ]
-    if len(totals) > 1:
-        body += [f"for r in range(stop - (stop - start) % {len(totals)}, stop):"]
-        body += ["    total0 = combine(total0, element(r))"]
-        body += [f"total0 = combine(total0, total{n})" for n in totals[1:]]
-    if lanes > 1:
-        body.append("total0 = bw.warp.reduce(total0, combine)")
-    body += [writer.line(place), "if lane == 0:"]
-    body.append(f"    a{vector}[v{place} + split * {writer.number(strides[0] // itemsize)}] = total0")
-    workers = results * fold.splits
-    head = [f"worker, lane = divmod(bw.global_id(), {lanes})", f"if worker < {writer.number(workers)}:"]
-    block = BLOCK if lanes > 1 else min(BLOCK, max(workers // 64, 1)) if len(totals) > 1 else BLOCK // 2
-    return writer.plan(head + _indent(body), (ceil_divide(workers * lanes, block), block), options)
+    head = [f"worker, lane = divmod(bw.global_id(), {team.lanes})", f"if worker < {writer.number(workers)}:"]
+    block = block_for(workers, on_gpu)
+    return writer.plan(head + _indent(body), (ceil_divide(workers * team.lanes, block), block), options)

@@ -12,7 +12,7 @@ import bytewarp as bw
 from bytewarp import runtime
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.arrays.source import BLOCK, PASSES, WARP
+from bytewarp.acceleration.arrays.source import PASSES
 from bytewarp.acceleration.loops import outputs
 from bytewarp.acceleration.loops.dependence import Dependences
 from bytewarp.acceleration.loops.iterators import Item, take_apart
@@ -22,6 +22,7 @@ from bytewarp.acceleration.loops.outputs import Left, OrderMatters
 from bytewarp.acceleration.loops.summary import find
 from bytewarp.acceleration.loops.terms import LoopInfo
 from bytewarp.errors import CompileError, KernelError, LaunchError
+from bytewarp.kernels.algorithms.lines import BLOCK, WARP
 from bytewarp.kernels.arrays import ceil_divide
 
 _MAX_OUTLINES = 16

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape, region_of
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
-from bytewarp.acceleration.arrays.source import BLOCK, WARP
 from bytewarp.acceleration.operations.elementwise import anywhere, select
+from bytewarp.acceleration.operations.launching import queue_for, run_algorithm
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -30,7 +29,7 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 from bytewarp.acceleration.operations.routing import numpy_masks_faster
-from bytewarp.kernels.arrays import ceil_divide
+from bytewarp.kernels.algorithms.selection import Selection
 
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
 _BASIC = INTEGERS | {slice, type(None), type(...)}
@@ -73,41 +72,18 @@ def remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
     return engine.array_facts[key]
 
 
-@bw.kernel(boundscheck=False, block=BLOCK)
-def _list_true(mask: Any, starts: Any, places: Any, share: int) -> None:
-    """Each warp lists the true elements of its share. With no room in `places`, it only counts them."""
-    warp, lane = divmod(bw.global_id(), WARP)
-    if warp < len(starts):
-        found = starts[warp] if len(places) else np.int64(0)
-        for first in range(warp * share, min((warp + 1) * share, len(mask)), WARP):
-            holds = first + lane < len(mask) and bool(mask[first + lane])
-            votes = bw.warp.ballot(holds)
-            if holds and len(places):
-                places[found + (int(votes) & ((1 << lane) - 1)).bit_count()] = first + lane
-            found += int(votes).bit_count()
-        if lane == 0 and not len(places):
-            starts[warp] = found
-
-
 def _true_places(engine: Engine, mask: Array) -> Array:
     if not engine.on_gpu or engine.leaves_to_numpy(mask.size, [mask]):
         engine.expose(mask)
         return np.flatnonzero(mask)
     flat = engine.view(engine.load(do(engine, np.ravel, mask)))
-    share = WARP * ceil_divide(mask.size, WARP * 8192)
-    starts = engine.new((ceil_divide(mask.size, share),), INDEX).root
-    counts, shape = engine.load(starts), (ceil_divide(len(starts) * WARP, BLOCK), BLOCK)
-    engine.report.launch(_list_true, shape, (flat, engine.view(counts), engine.view(counts)[:0], share))
-    engine.wrote(counts)
-    engine.expose(starts, written=True)
-    total = int(starts.sum())
-    if not total:
+    engine.report.effect()
+    selection = Selection(queue_for(flat, engine.options), operator.getitem, flat)
+    if not selection.count:
         return np.empty(0, INDEX)
-    starts[:] = np.cumsum(starts) - starts
-    places = engine.load(engine.new((total,), INDEX).root)
-    engine.report.launch(_list_true, shape, (flat, engine.view(counts), engine.view(places), share))
-    engine.wrote(places)
-    return places.array
+    places = engine.new((selection.count,), INDEX).root
+    run_algorithm(engine, lambda _, out: selection.write(out, places=True), [], [places])
+    return places
 
 
 def _unravel(engine: Engine, places: Array, shape: Shape) -> tuple[Array, ...]:

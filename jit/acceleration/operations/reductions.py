@@ -44,11 +44,16 @@ def _layout(shape: Shape, strides: Shape, axes: Shape, keepdims: bool) -> tuple[
     return kept, order_of(np.asarray(model.any(axes, keepdims=keepdims)))
 
 
+def total_dtype(ufunc: np.ufunc, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype in which totals are held. Long sums of narrow floats need more bits."""
+    return np.promote_types(dtype, np.float64) if ufunc is np.add and dtype.kind in "fc" else dtype
+
+
 @functools.lru_cache(maxsize=1024, typed=True)
 def _dtypes(ufunc: np.ufunc, given: np.dtype[Any], wanted: Any) -> tuple[np.dtype[Any], np.dtype[Any]]:
-    """Return the result's dtype, and that of the totals. Long sums of narrow floats need more bits."""
+    """Return the result's dtype, and that of the totals."""
     dtype = ufunc.reduce(np.zeros(1, given), dtype=wanted).dtype
-    return dtype, np.promote_types(dtype, np.float64) if ufunc is np.add and dtype.kind in "fc" else dtype
+    return dtype, total_dtype(ufunc, dtype)
 
 
 def folded(

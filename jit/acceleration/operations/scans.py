@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -13,8 +12,8 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.operations.launching import flat, launch
-from bytewarp.acceleration.operations.reductions import FOLDS
+from bytewarp.acceleration.operations.launching import run_algorithm
+from bytewarp.acceleration.operations.reductions import FOLDS, total_dtype
 from bytewarp.acceleration.operations.registry import (
     HOST,
     array_operand,
@@ -25,64 +24,21 @@ from bytewarp.acceleration.operations.registry import (
     order_of,
     refuse,
 )
-from bytewarp.kernels.arrays import ceil_divide
+from bytewarp.kernels.algorithms.elements import Operator
+from bytewarp.kernels.algorithms.lines import Queue, as_lines
+from bytewarp.kernels.algorithms.scanning import scan_lines
 
-_STRETCH = 32
-_ENOUGH_LINES = 1 << 15
 _MIN_LINES = 256
 
 
-@functools.cache
-def _kernels(ufunc: np.ufunc, dtype: np.dtype[Any]) -> tuple[bw.Kernel, bw.Kernel]:
-    """The arrays have the shape (any, length, inner). Each thread takes one stretch of one line along the middle."""
-    wide = dtype.type
+def scan(engine: Engine, combine: Operator, source: Array, out: Array, axis: int, serial: bool) -> None:
+    """Write the running totals along an axis to a new array, which may be `source`."""
 
-    def stretch(length: int, inner: int, share: int) -> tuple[int, int, int]:
-        rest, column = divmod(bw.global_id(), inner)
-        row, part = divmod(rest, (length + share - 1) // share)
-        return part, (row * length + part * share) * inner + column, min(share, length - part * share)
+    def work(queue: Queue, *arrays: bw.DeviceArray) -> None:
+        lines, totals = as_lines(axis, *arrays)
+        scan_lines(queue, combine, lines, totals, serial)
 
-    @bw.kernel(boundscheck=False)
-    def total_stretches(source: Any, totals: Any, length: int, inner: int, share: int) -> None:
-        if bw.global_id() < len(totals):
-            _, first, count = stretch(length, inner, share)
-            total = wide(source[first])
-            for step in range(1, count):
-                total = ufunc(total, wide(source[first + step * inner]))
-            totals[bw.global_id()] = total
-
-    @bw.kernel(boundscheck=False)
-    def scan_stretches(source: Any, totals: Any, out: Any, length: int, inner: int, share: int, threads: int) -> None:
-        if bw.global_id() < threads:
-            part, first, count = stretch(length, inner, share)
-            total = wide(source[first])
-            if part > 0:
-                total = ufunc(wide(totals[bw.global_id() - inner]), total)
-            out[first] = total
-            for step in range(1, count):
-                total = ufunc(total, wide(source[first + step * inner]))
-                out[first + step * inner] = total
-
-    return total_stretches, scan_stretches
-
-
-def _scan(engine: Engine, ufunc: np.ufunc, source: Array, out: Array, length: int, inner: int) -> None:
-    lines, inexact = source.size // length, source.dtype.kind in "fc"
-    # The product of a stretch may overflow where the running product does not.
-    ordered = ufunc is np.multiply and inexact
-    if ordered and lines < _MIN_LINES and length > _MIN_LINES:
-        raise Unsupported("a few long running products leave nothing to do in parallel")
-    if ordered or lines >= _ENOUGH_LINES or length <= 2 * _STRETCH:
-        launch(engine, _kernels(ufunc, source.dtype)[1], lines, [source, source], [out], length, inner, length, lines)
-        return
-    wide = np.promote_types(source.dtype, np.float64) if ufunc is np.add and inexact else source.dtype
-    total_stretches, scan_stretches = _kernels(ufunc, wide)
-    parts = ceil_divide(length, _STRETCH)
-    threads = lines * parts
-    totals, running = engine.new((threads,), wide).root, engine.new((threads,), wide).root
-    launch(engine, total_stretches, threads, [source], [totals], length, inner, _STRETCH)
-    _scan(engine, ufunc, totals, running, parts, inner)
-    launch(engine, scan_stretches, threads, [source, running], [out], length, inner, _STRETCH, threads)
+    run_algorithm(engine, work, [source], [out])
 
 
 @handles("ufunc.accumulate")
@@ -96,10 +52,14 @@ def _accumulate(engine: Engine, ufunc: np.ufunc, array: Any, axis: int = 0, dtyp
         raise Unsupported(f"kernels do not accumulate {dtype} with {ufunc.__name__}")
     axis = range(array.ndim)[operator.index(axis)]
     order = order_of(np.logical_or.accumulate(miniature(array.shape, array.strides), axis))
-    result, axes = engine.new(array.shape, dtype, order).root, order or range(array.ndim)
-    inner = math.prod(array.shape[each] for each in axes[axes.index(axis) + 1 :])
-    source = flat(engine, array.transpose(axes), dtype)
-    _scan(engine, ufunc, source, result.transpose(axes).reshape(-1), array.shape[axis], inner)
+    # The product of a piece may overflow where the running product does not.
+    serial, length = ufunc is np.multiply and dtype.kind in "fc", array.shape[axis]
+    if serial and array.size // length < _MIN_LINES < length:
+        raise Unsupported("a few long running products leave nothing to do in parallel")
+    if not np.can_cast(array.dtype, dtype):
+        array = do(engine, np.asarray, array, dtype)
+    result = engine.new(array.shape, dtype, order).root
+    scan(engine, Operator(ufunc, total_dtype(ufunc, dtype)), array, result, axis, serial)
     return result
 
 

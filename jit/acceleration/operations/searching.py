@@ -24,12 +24,12 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((b != b) & (a == a))
 
 
-def count_before(table: Any, first: int, count: int, key: Any, with_equals: bool) -> int:
-    """Return how many of the `count` sorted elements from `first` on come before a key."""
-    low, high = 0, count
+def _count_before(table: Any, key: Any, with_equals: bool) -> int:
+    """Return how many elements of a sorted table come before a key."""
+    low, high = 0, len(table)
     while low < high:
         middle = (low + high) >> 1
-        element = table[first + middle]
+        element = table[middle]
         if not _precedes(key, element) if with_equals else _precedes(element, key):
             low = middle + 1
         else:
@@ -41,7 +41,7 @@ def count_before(table: Any, first: int, count: int, key: Any, with_equals: bool
 def _search(table: Any, keys: Any, places: Any, with_equals: bool) -> None:
     i = bw.global_id()
     if i < len(keys):
-        places[i] = count_before(table, 0, len(table), keys[i], with_equals)
+        places[i] = _count_before(table, keys[i], with_equals)
 
 
 def _descends(engine: Engine, table: Array) -> bool:

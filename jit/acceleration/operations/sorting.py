@@ -12,9 +12,9 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import anywhere, deliver, select
-from bytewarp.acceleration.operations.launching import flat, launch
+from bytewarp.acceleration.operations.launching import run_algorithm
 from bytewarp.acceleration.operations.registry import (
     HOST,
     array_operand,
@@ -24,34 +24,16 @@ from bytewarp.acceleration.operations.registry import (
     miniature,
     order_of,
 )
-from bytewarp.acceleration.operations.searching import count_before
 from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.kernels.algorithms.lines import Queue, as_lines
+from bytewarp.kernels.algorithms.sorting import sort_lines
 
 _MAX_QUANTILES = 32
 
 
-def _merged_place(keys: Any, i: int, length: int, width: int) -> int:
-    """Each row holds sorted runs of this width. Return where an element goes when its run and the next are merged."""
-    within = i % length
-    row, pair = i - within, within - within % (2 * width)
-    if within < pair + width:
-        return i + count_before(keys, row + pair + width, max(min(width, length - pair - width), 0), keys[i], False)
-    return i - width + count_before(keys, row + pair, width, keys[i], True)
-
-
-@bw.kernel(boundscheck=False)
-def _merge(keys: Any, merged: Any, length: int, width: int) -> None:
-    i = bw.global_id()
-    if i < len(keys):
-        merged[_merged_place(keys, i, length, width)] = keys[i]
-
-
-@bw.kernel(boundscheck=False)
-def _merge_with_origins(keys: Any, origins: Any, merged: Any, moved: Any, length: int, width: int) -> None:
-    i = bw.global_id()
-    if i < len(keys):
-        place = _merged_place(keys, i, length, width)
-        merged[place], moved[place] = keys[i], origins[i]
+def _sort_rows(queue: Queue, *arrays: bw.DeviceArray) -> None:
+    lines, keys, *origins = as_lines(arrays[0].ndim - 1, *arrays)
+    sort_lines(queue, lines, keys, origins[0] if origins else None)
 
 
 def _sorted_rows(engine: Engine, a: Array, axis: Any, with_origins: bool = False) -> list[Array]:
@@ -59,14 +41,9 @@ def _sorted_rows(engine: Engine, a: Array, axis: Any, with_origins: bool = False
     if a.dtype.kind not in "iuf":
         raise Unsupported("kernels sort real numbers")
     rows = do(engine, np.ravel, a) if axis is None else np.moveaxis(a, operator.index(axis), -1)
-    arrays, length = [flat(engine, rows)], rows.shape[-1]
-    if with_origins:
-        arrays.append(engine.result(nodes.position(rows.shape, (0,) * (rows.ndim - 1) + (1,))).reshape(-1))
-    for level in range(max(length - 1, 1).bit_length()):
-        merged = [engine.new(array.shape, array.dtype).root for array in arrays]
-        launch(engine, _merge_with_origins if with_origins else _merge, a.size, arrays, merged, length, 1 << level)
-        arrays = merged
-    return [array.reshape(rows.shape) for array in arrays]
+    results = [engine.new(rows.shape, dtype).root for dtype in ((a.dtype, INDEX) if with_origins else (a.dtype,))]
+    run_algorithm(engine, _sort_rows, [rows], results)
+    return results
 
 
 def _is_stable(kind: Any, stable: Any) -> bool:

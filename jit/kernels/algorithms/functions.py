@@ -19,7 +19,8 @@ from bytewarp.kernels.algorithms.scanning import scan_lines
 from bytewarp.kernels.algorithms.selection import Selection
 from bytewarp.kernels.algorithms.sorting import sort_lines
 from bytewarp.kernels.arrays import Array, merge_axes, view
-from bytewarp.tracer.values.abstract import NumberType
+
+_FLOATS = ("float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64")
 
 
 def reduce(
@@ -169,16 +170,20 @@ def _check_callable(call: LibraryCall, argument: str, function: Any) -> None:
         raise call.error(f"{argument} must be callable, not a {type(function).__name__}")
 
 
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biu" or dtype.name in _FLOATS
+
+
 def _check_elements(call: LibraryCall, argument: str, dtype: np.dtype[Any]) -> None:
     for name in dtype.names or ():
         _check_elements(call, argument, dtype[name].base)
-    if not dtype.names and NumberType.of_dtype(dtype) is None:
+    if not dtype.names and not _is_real(dtype) and dtype not in (np.complex64, np.complex128):
         raise call.error(f"{argument} must have numbers or records of numbers, not {dtype}")
 
 
 def _real_dtype(call: LibraryCall) -> np.dtype[Any]:
     dtype = call.inputs["x"].dtype
-    if dtype.kind == "c" or NumberType.of_dtype(dtype) is None:
+    if not _is_real(dtype):
         raise call.error(f"x must have real numbers, not {dtype}")
     return dtype
 

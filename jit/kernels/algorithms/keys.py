@@ -12,7 +12,7 @@ DIGITS = 1 << DIGIT_BITS
 
 
 class KeyOrder(NamedTuple):
-    """The order of one dtype. Kernels move a number's bits unchanged, so nans keep their payloads and zeros their signs."""
+    """The order of one dtype. Kernels move bits unchanged, so nans keep their payloads and zeros their signs."""
 
     bits: Any
     """The unsigned type of the same size."""

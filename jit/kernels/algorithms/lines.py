@@ -112,7 +112,7 @@ def is_aligned(lines: bw.DeviceArray) -> bool:
 
 
 def take_ticket(tickets: Array) -> int:
-    """Number the blocks in the order in which they start, so that one that waits for a lower number cannot starve it."""
+    """Number the blocks in the order in which they start, so that a block may wait for any with a lower number."""
     ticket = bw.shared(1, tickets.dtype)
     if bw.thread_idx.x == 0:
         ticket[0] = bw.atomic.add(tickets, 0, 1)

@@ -76,7 +76,8 @@ def _lanes_with(digit: Any, masks: Any, tiling: Tiling) -> Any:
     for bit in bw.unroll(DIGIT_BITS):
         if tiling.match == "ptx":
             lanes &= bw.inline_ptx(
-                "{ .reg .pred p; and.b32 $0, $1, $2; setp.ne.u32 p, $0, 0; vote.sync.ballot.b32 $0, p, 0xffffffff; @!p not.b32 $0, $0; }",
+                "{ .reg .pred p; and.b32 $0, $1, $2; setp.ne.u32 p, $0, 0;"
+                "vote.sync.ballot.b32 $0, p, 0xffffffff; @!p not.b32 $0, $0; }",
                 np.uint32,
                 digit,
                 np.uint32(1 << bit),

@@ -48,7 +48,7 @@ def plan(
 ) -> tuple[Team, int]:
     """Return a team, and the length of the piece of a line that it folds. `along` is as `runs_along` gives it."""
     if not warps:
-        team = Team(1, 8, 1, commutes) if along and length >= 16 else Team()
+        team = Team(1, max(2 * width, 4), 1, commutes) if along and length >= 32 else Team()
         # Across lines, a short piece keeps the rows that neighbouring threads share in the cache.
         return team, team.step * _MAX_SERIAL_STEPS if along else 32
     wanted = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR
@@ -61,12 +61,14 @@ def plan(
 
 
 def tree(combine: Any, values: Any) -> Any:
+    """Combine a tuple of values pairwise."""
     if len(values) == 1:
         return values[0]
     return combine(tree(combine, values[: len(values) // 2]), tree(combine, values[len(values) // 2 :]))
 
 
 def extend(combine: Any, total: Any, value: Any) -> Any:
+    """Combine a value with the total of those before it, which is None if there are none."""
     return value if total is None else combine(total, value)
 
 
@@ -96,13 +98,13 @@ def _fold_in_thread(read: Any, combine: Any, start: int, stop: int, team: Team) 
         values = read(first, team.width)
         return values if team.commutes else (tree(combine, values),)
 
-    if team.width == 1 or stop - start < team.width:
-        return _fold_serially(read, combine, start, stop)
-    totals, rest = step(start), stop - (stop - start) % team.width
-    for first in range(start + team.width, rest, team.width):
-        totals = tuple([combine(total, value) for total, value in zip(totals, step(first), strict=True)])
-    total = tree(combine, totals)
-    return combine(total, _fold_serially(read, combine, rest, stop)) if rest < stop else total
+    total, rest = None, start
+    if team.width > 1 and stop - start >= team.width:
+        totals, rest = step(start), stop - (stop - start) % team.width
+        for first in range(start + team.width, rest, team.width):
+            totals = tuple([combine(each, value) for each, value in zip(totals, step(first), strict=True)])
+        total = tree(combine, totals)
+    return extend(combine, total, _fold_serially(read, combine, rest, stop)) if total is None or rest < stop else total
 
 
 def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:

@@ -96,7 +96,7 @@ def _look_back(operator: Operator, entries: Array, tile: int, totals: Array, bef
 
 
 def _read_run(operator: Operator, line: Array, first: int, tiling: Tiling) -> Any:
-    """Return the values of a run. Past the line's end, the last element stands in, and no stored total depends on it."""
+    """Return the values of a run. Past the line's end, the last element stands in, which affects no result."""
     if first + tiling.width <= len(line):
         return operator.read(line, first, tiling.width, tiling.aligned)
     return tuple([operator.read(line, min(first + n, len(line) - 1), 1)[0] for n in range(tiling.width)])
