@@ -30,8 +30,9 @@ class Philox:
     """A counter-based random generator. Each `(seed, stream)` has its own sequence, so use a stream for each thread.
 
     `words()`, `uniform()` and `normal()` each give a tuple of four numbers: uint32, float32 in [0, 1), and standard
-    normal float32. `offset` skips that many such calls. `Philox.generate(counter, key)` is the function beneath, from
-    four and two uint32 to four. All of it works on the host too, with the same words.
+    normal float32. `uniform(np.float64)` and `normal(np.float64)` give two numbers, from 53 random bits each.
+    `offset` skips that many such calls. `Philox.generate(counter, key)` is the function beneath, from four and two
+    uint32 to four. All of it works on the host too, with the same words.
     """
 
     def __init__(self, seed: Any, stream: Any = 0, offset: Any = 0) -> None:
@@ -53,14 +54,19 @@ class Philox:
         self._offset += np.uint64(1)
         return Philox.generate(counter, self._key)
 
-    def uniform(self) -> tuple[Any, ...]:
-        return tuple([np.float32(word >> 8) * 2.0**-24 for word in self.words()])
+    def uniform(self, dtype: Any = np.float32) -> tuple[Any, ...]:
+        if np.dtype(dtype) == np.float32:
+            return tuple([np.float32(word >> 8) * 2.0**-24 for word in self.words()])
+        if np.dtype(dtype) != np.float64:
+            raise TypeError("Philox draws float32 or float64; convert one of those")
+        a, b, c, d = self.words()
+        return tuple([np.float64(np.uint64(high) << 21 | low >> 11) * 2.0**-53 for low, high in ((a, b), (c, d))])
 
-    def normal(self) -> tuple[Any, ...]:
-        a, b, c, d = self.uniform()
-        return (*_box_muller(a, b), *_box_muller(c, d))
+    def normal(self, dtype: Any = np.float32) -> tuple[Any, ...]:
+        draws = self.uniform(dtype)
+        return _box_muller(*draws) if len(draws) == 2 else (*_box_muller(*draws[:2]), *_box_muller(*draws[2:]))
 
 
 def _box_muller(radial: Any, angular: Any) -> tuple[Any, Any]:
     radius, angle = math.sqrt(-2 * math.log(1 - radial)), math.tau * angular
-    return np.float32(radius * math.cos(angle)), np.float32(radius * math.sin(angle))
+    return type(radial)(radius * math.cos(angle)), type(radial)(radius * math.sin(angle))
