@@ -2,55 +2,159 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
+
 from bytewarp.lowering.passes.cursor import clone, conjunction, is_speculable
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Edge, Effect, Module, Operation, Value
+from bytewarp.tracer.mir.flow import reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Module, Operation, Value
+from bytewarp.tracer.types import BOOL
 
-_MOST_CHECKS = 32
-_MOST_COPIED = 64
-"""How many operations a run may go on for after its first write, since its slow path must repeat them."""
+_MAX_CHECKS = 64
+_MAX_GAP = 64
+"""How far apart a run's checks may be once it has written or branched, since its slow path must repeat all that."""
+_TRUE, _FALSE = Constant(BOOL, True), Constant(BOOL, False)
+
+_Path = tuple[tuple[Operation, bool], ...]
+"""The branches, each with its outcome, that decide whether a point of a run is reached."""
 
 
 def merge_checks(module: Module) -> None:
-    """Evaluate neighbouring checks first. If one would fail, run a copy of the code that does fail, in order."""
+    """Evaluate neighbouring checks first. If one would fail, run a copy of the code that does fail, in order.
+
+    A run goes on through branches, such as the guards of unrolled code, but not round a loop.
+    """
     for function in module.functions.values():
-        for block in function.blocks:  # The list grows by the rest of each block that is split.
-            if block.terminator.opcode is not ops.EXIT and (run := _find_run(block.operations)):
-                function.blocks += _split(block, *run)
+        function.blocks = reverse_postorder(function)
+        entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
+        for block in list(function.blocks):
+            position = 0
+            while block.terminator.opcode is not ops.EXIT and position < len(block.operations):
+                if block.operations[position].opcode is ops.CHECK:
+                    run = _Run(block, position, entries)
+                    if len(run.checks) > 1:
+                        block, *slow = run.merge()
+                        function.blocks += [block, *slow]
+                        position = 0
+                        continue
+                position += 1
 
 
-def _find_run(operations: list[Operation]) -> tuple[int, int, set[Value]] | None:
-    """Return the first and last check of a run, and the values between them that cannot be computed early."""
-    first = last = count = 0
-    late: set[Value] = set()
-    end = len(operations)
-    for position, operation in enumerate(operations):
+class _Run:
+    """The code that follows one check, as far as its checks can be evaluated there."""
+
+    def __init__(self, block: Block, first: int, entries: collections.Counter[Block]) -> None:
+        self._block, self._first = block, first
+        self.checks: dict[Operation, _Path] = {}
+        self._visited: list[tuple[Block, Operation]] = []
+        self._length = 0
+        """How many of those lead up to the last check."""
+        self._late: set[Value] = set()
+        """The values that cannot be computed early."""
+        self._is_costly = False
+        arrivals: collections.Counter[Block] = collections.Counter()
+        paths: dict[Block, set[_Path]] = collections.defaultdict(set)
+        ready: list[tuple[Block, int, _Path]] = [(block, first, ())]
+        while ready:
+            block, start, path = ready.pop()
+            if not all(self._visit(block, it, path) for it in itertools.islice(block.operations, start, None)):
+                continue
+            last = block.terminator
+            for edge, outcome in reversed(list(zip(last.edges, (True, False), strict=False))):
+                target = edge.target
+                _join(paths[target], (*path, (last, outcome)) if last.opcode is ops.BRANCH else path)
+                arrivals[target] += 1
+                if arrivals[target] == entries[target] and len(paths[target]) == 1:
+                    self._late.update(target.parameters)
+                    ready.append((target, 0, *paths[target]))
+
+    def _visit(self, block: Block, operation: Operation, path: _Path) -> bool:
+        """Take an operation into the run, unless that must end before it."""
         opcode = operation.opcode
-        is_check = opcode is ops.CHECK
-        stops = opcode.convergent or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not is_check)
-        if stops or position > end or (is_check and (operation.operands[0] in late or count == _MOST_CHECKS)):
-            if count > 1:
-                return first, last, late
-            count, late, end = 0, set(), len(operations)
-        if is_check:
-            first, last, count = first if count else position, position, count + 1
-        elif count and not (is_speculable(operation) and late.isdisjoint(operation.operands)):
-            late.update(operation.results)
-            if Effect.WRITE in opcode.effects:
-                end = min(end, position + _MOST_COPIED)
-    return None
+        if len(self.checks) == _MAX_CHECKS or (self._is_costly and len(self._visited) > self._length + _MAX_GAP):
+            return False
+        if opcode is ops.CHECK:
+            conditions = operation.operands[0], *(branch.operands[0] for branch, _ in path)
+            if not self._late.isdisjoint(conditions) or block.terminator.opcode is ops.EXIT:
+                return False
+            self.checks[operation], self._length = path, len(self._visited) + 1
+        elif opcode.convergent or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not operation.edges):
+            return False
+        elif not (is_speculable(operation) and self._late.isdisjoint(operation.operands)):
+            self._late.update(operation.results)
+            self._is_costly |= Effect.WRITE in opcode.effects or opcode is ops.BRANCH
+        self._visited.append((block, operation))
+        return True
+
+    def merge(self) -> list[Block]:
+        """Branch on all the checks at the first. Return the rest of its block, and then the slow path's blocks."""
+        head, location = self._block, self._block.operations[self._first].location
+        del self._visited[self._length :]
+        hoisted = self._conditions_code()
+        slow = self._copy([(block, it) for block, it in self._visited if it not in hoisted])
+        fast = Block([], head.operations[self._first :])
+        for block in {fast if block is head else block for block, _ in self._visited}:
+            block.operations = [it for it in block.operations if it not in hoisted and it not in self.checks]
+        code = head.operations
+        code[self._first :] = [it for _, it in self._visited if it in hoisted]
+
+        def select(*operands: Value) -> Value:
+            code.append(Operation(ops.SELECT, list(operands), [Value(BOOL)], {}, location))
+            return code[-1].result
+
+        reached: dict[_Path, Value] = {(): _TRUE}
+
+        def is_reached(path: _Path) -> Value:
+            if path not in reached:
+                branch, outcome = path[-1]
+                taken = branch.operands[0] if outcome else select(branch.operands[0], _FALSE, _TRUE)
+                reached[path] = select(is_reached(path[:-1]), taken, _FALSE) if path[:-1] else taken
+            return reached[path]
+
+        conditions = [
+            select(is_reached(path), check.operands[0], _TRUE) if path else check.operands[0]
+            for check, path in self.checks.items()
+        ]
+        passes = conjunction(conditions, code, location)
+        code.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow[0]))))
+        return [fast, *slow]
+
+    def _conditions_code(self) -> set[Operation]:
+        """Return the operations that say whether each check is reached, and whether it holds."""
+        needed = {check.operands[0] for check in self.checks}
+        needed.update(branch.operands[0] for path in self.checks.values() for branch, _ in path)
+        code = set()
+        for _, operation in reversed(self._visited):
+            if not needed.isdisjoint(operation.results):
+                needed.update(operation.operands)
+                code.add(operation)
+        return code
+
+    def _copy(self, operations: list[tuple[Block, Operation]]) -> list[Block]:
+        """Return a copy of the run for a thread that fails in it, and so never takes a way out."""
+        values: dict[Value, Value] = {}
+        copies, end = {self._block: Block()}, Block()
+        for block, operation in operations:
+            if block not in copies:
+                copies[block] = Block([Value(value.type) for value in block.parameters])
+                values.update(zip(block.parameters, copies[block].parameters, strict=True))
+            copies[block].operations.append(clone(operation, values))
+        blocks = [*copies.values(), end]
+        for block in blocks:
+            if not block.operations or not block.terminator.edges:
+                block.operations.append(Operation(ops.EXIT, [], [], {}, operations[0][1].location))
+            for edge in block.terminator.edges:
+                if edge.target in copies and edge.target is not self._block:
+                    edge.target = copies[edge.target]
+                else:
+                    edge.target, edge.arguments = end, []
+        return blocks if any(end in block.successors for block in blocks) else blocks[:-1]
 
 
-def _split(block: Block, first: int, last: int, late: set[Value]) -> list[Block]:
-    run, location = block.operations[first : last + 1], block.operations[first].location
-    hoisted = {it for it in run if it.results and late.isdisjoint(it.results)}
-    copies: dict[Value, Value] = {}
-    slow = Block([], [clone(operation, copies) for operation in run if operation not in hoisted])
-    slow.operations.append(Operation(ops.EXIT, [], [], {}, location))
-    fast = Block(
-        [], [it for it in run if it not in hoisted and it.opcode is not ops.CHECK] + block.operations[last + 1 :]
-    )
-    block.operations[first:] = [operation for operation in run if operation in hoisted]
-    passes = conjunction([it.operands[0] for it in run if it.opcode is ops.CHECK], block.operations, location)
-    block.operations.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow))))
-    return [fast, slow]
+def _join(paths: set[_Path], path: _Path) -> None:
+    """Add a way into a block. Two that differ only in their last branch's outcome become one without that branch."""
+    while path and (sibling := (*path[:-1], (path[-1][0], not path[-1][1]))) in paths:
+        paths.remove(sibling)
+        path = path[:-1]
+    paths.add(path)
