@@ -12,6 +12,7 @@ from typing import Any, Protocol, cast
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
 from bytewarp.lowering.options import BackendDescription, CompileOptions
+from bytewarp.lowering.overwrites import Overwrite
 from bytewarp.lowering.status import Site
 from bytewarp.tracer.mir.ir import Module, Parameter
 from bytewarp.tracer.types import GLOBAL, U64
@@ -28,6 +29,7 @@ class Program:
     options: CompileOptions
     architecture: Architecture
     written: tuple[int, ...] = ()
+    overwrites: tuple[Overwrite, ...] = ()
     traits: frozenset[str] = frozenset()
     has_status: bool = False
     """The kernel takes `STATUS_PARAMETERS` after the module's. A back end may set this before it emits code."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from bytewarp.runtime.memory.view import View
 from bytewarp.runtime.streams.stream import Stream
 
 _WIDEST_ACCESS = 16
+_MIN_SKIPPED_BYTES = 1 << 20
+"""A smaller array is uploaded in less time than it takes to prove that needless."""
 
 
 class _Host(NamedTuple):
@@ -35,13 +37,14 @@ class _Host(NamedTuple):
 
 
 class Staging:
-    """Makes named host arrays available to work on a stream, as `views`."""
+    """Makes named host arrays available to work on a stream, as `views`. They have their elements after `upload`."""
 
     def __init__(self, arrays: Mapping[str, HostArray], stream: Stream) -> None:
         self.views: dict[str, View] = {}
         self.copied: dict[str, HostArray] = {}
         self._stream = stream
         self._separated: list[tuple[_Host, _Host]] = []
+        self._uploads: list[tuple[set[str], Transfer]] = []
         hosts = []
         for name, array in arrays.items():
             if array.dtype.hasobject or not array.itemsize:
@@ -86,10 +89,17 @@ class Staging:
         padding = low % _WIDEST_ACCESS if len(group) > 1 else 0
         memory = Allocation(padding + high - low, self._stream)
         start = memory.pointer + padding
-        Transfer(low, start, high - low, True, (group, memory)).run(self._stream)
+        self._uploads.append(({host.name for host in group}, Transfer(low, start, high - low, True, (group, memory))))
         for _, _, pointer, name, array in group:
             readonly = not array.flags.writeable
             self.views[name] = View(memory, start + pointer - low, array.shape, array.strides, array.dtype, readonly)
+
+    def upload(self, is_overwritten: Callable[[str], bool]) -> None:
+        """Copy to the device, but for a large array that shares no memory, and that the work will overwrite unread."""
+        for (name, *others), transfer in self._uploads:
+            if others or transfer.nbytes < _MIN_SKIPPED_BYTES or not is_overwritten(name):
+                transfer.run(self._stream)
+        self._uploads.clear()
 
     def check(self, written: Collection[str]) -> None:
         """Refuse to write where two arguments that share memory on the host do not on the device."""

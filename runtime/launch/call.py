@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from bytewarp.errors import LaunchError
@@ -19,10 +19,13 @@ from bytewarp.runtime.streams.stream import Stream, as_stream, choose_stream, ch
 class Call:
     """Reads named arrays of any library into `arrays`, all on `device`. Queue work between `begin` and `finish`.
 
-    `name` is what autograd's errors call the work.
+    `name` is what autograd's errors call the work. With `upload=False`, host arrays have their elements only after
+    `upload`.
     """
 
-    def __init__(self, arrays: Mapping[str, Any], stream: object = None, name: str = "a launch") -> None:
+    def __init__(
+        self, arrays: Mapping[str, Any], stream: object = None, name: str = "a launch", *, upload: bool = True
+    ) -> None:
         self._name, self._given = name, arrays
         requested = chosen_stream.get() if stream is None else None if isinstance(stream, int) else as_stream(stream)
         self.arrays: dict[str, DeviceArray] = {}
@@ -52,6 +55,13 @@ class Call:
         self._staging = Staging(hosts, self.stream) if hosts else None
         if self._staging is not None:
             self.arrays.update((key, DeviceArray.of(view)) for key, view in self._staging.views.items())
+        if upload:
+            self.upload()
+
+    def upload(self, is_overwritten: Callable[[str], bool] = lambda name: False) -> None:
+        """Copy the host arrays to the device. One whose every byte the work writes, and never reads, may be skipped."""
+        if self._staging is not None:
+            self._staging.upload(is_overwritten)
 
     def begin(self, written: Collection[str]) -> None:
         """Check that the arrays with these names may be written, and order the stream after earlier work on all."""
