@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from bytewarp.lowering.overwrites import Overwrite
 from bytewarp.lowering.status import Site
 from bytewarp.tracer.mir.ir import Parameter
 from bytewarp.tracer.requests import Extra, Fact, extra_from_json, extra_to_json
@@ -48,6 +49,8 @@ class Compiled:
     """The arguments' parameters, then one for each of `extras`, then perhaps the status block's address and token."""
     written: tuple[int, ...]
     """The positions of the pointer and blob parameters through which the kernel may write."""
+    overwrites: tuple[Overwrite, ...] = ()
+    """The pointer parameters whose arrays a launch may turn out to overwrite whole."""
     facts: tuple[Fact, ...] = ()
     """The code is right only for launches in which all of these hold."""
     extras: tuple[Extra, ...] = ()
@@ -90,6 +93,7 @@ class Compiled:
         fields: dict[str, Any] = {name: tuple(item) if isinstance(item, list) else item for name, item in data.items()}
         fields["slots"] = tuple(Slot(*slot) for slot in data["slots"])
         fields["sites"] = tuple(map(Site.from_json, data["sites"]))
+        fields["overwrites"] = tuple(map(Overwrite.from_json, data["overwrites"]))
         fields["facts"] = tuple(Fact(*fact) for fact in data["facts"])
         fields["extras"] = tuple(map(extra_from_json, data["extras"]))
         return cls(code=code, **fields)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.analysis.convergence import Collectives
+from bytewarp.lowering.analysis.overwrites import find_overwrites
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.architecture import Architecture, Needs
 from bytewarp.lowering.backends.protocol import Program, find_backend
@@ -131,6 +132,11 @@ def _clear_arrays(program: Program) -> None:
         clear_arrays(program)
 
 
+def _find_overwrites(program: Program) -> None:
+    if program.options.trace.target != "cpu":
+        program.overwrites = tuple(find_overwrites(program.module, program.written))
+
+
 def _lower_additions(program: Program) -> None:
     """A user's pass may have added writes and intrinsics."""
     if any(item not in DEFAULT_PASSES for item in program.options.passes or ()):
@@ -154,6 +160,7 @@ def _prepare_failures(program: Program) -> None:
     program.has_status = can_fail or any(operation.opcode is ops.PRINT for operation in operations)
     if can_fail and "waits" in program.traits:
         poll_in_waits(program.module)
+        program.overwrites = ()  # A thread may now end before its store.
 
 
 def _coarsen_threads(program: Program) -> None:
@@ -181,9 +188,9 @@ STAGES = (
     # with ints too, so the launch's facts and the overflow checks come after them.
     Stage("expand", (_probe_intrinsics, _expand, _apply_launch_facts, _on_module(lower_overflow), _probe_accesses)),
     *map(_default_pass, DEFAULT_PASSES[:_BATCHING]),
-    # Proving that an array is written before it is read needs loops that are simplified, but not batched.
+    # Proving that an array is written whole, or before it is read, needs loops that are simplified, but not batched.
     # The sanitizer must not see its stores.
-    Stage("clear", (_clear_arrays,), shown=False),
+    Stage("clear", (_find_overwrites, _clear_arrays), shown=False),
     *map(_default_pass, DEFAULT_PASSES[_BATCHING:]),
     # Only now is it known what was requested, and whether any check is left.
     Stage("mir", (_lower_additions, apply_requests, _make_polling_atomic, _prepare_failures)),
@@ -206,6 +213,7 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
         arch=str(program.architecture),
         slots=lay_out(program.parameters),
         written=program.written,
+        overwrites=program.overwrites,
         facts=module.requests.facts,
         extras=tuple(module.requests.extras),
         sites=tuple(program.sites),

@@ -61,7 +61,7 @@ class Prepared:
         self.forces_cpu = backend_target(options) == "cpu"
         given = arguments.arrays | {_gradient_name(name): array for name, array in gradients.items()}
         with cpu_device if self.forces_cpu else contextlib.nullcontext():
-            self.call = call = Call(given, configuration.stream, self.name)
+            self.call = call = Call(given, configuration.stream, self.name, upload=False)
         self.facts = {name: array_facts(name, call.arrays[name]) for name in arguments.arrays}
         self.kinds = lists.array_types(arguments, {name: facts.type for name, facts in self.facts.items()})
         self._tables: list[DeviceArray] = []
@@ -93,6 +93,7 @@ class Prepared:
             preconditions.check_preconditions(self.variant, arguments, layouts, self.written)
         self.parameters = packing.pack(compiled, self._values)
         """The parameter buffer, up to the status block's address."""
+        call.upload(self._overwrites)
 
     def run(self) -> None:
         """Queue the launch, and wait for it if its arrays need that."""
@@ -115,6 +116,16 @@ class Prepared:
     def array_at(self, position: int) -> str:
         """Return the name of the array whose address is the parameter at this position."""
         return next(name for at, name, _ in self._pointers if at == position)
+
+    def _overwrites(self, name: str) -> bool:
+        """Say whether the launch is proved to write every byte of an array, and to read none."""
+        positions, array = [at for at, given, _ in self._pointers if given == name], self.call.arrays[name]
+        for proof in self.variant.compiled.overwrites:
+            if positions == [proof.parameter] and array.byte_range == (array.pointer, array.pointer + array.nbytes):
+                grid, block = self.loaded.user_shape(self.configuration)
+                threads = [blocks * extent for blocks, extent in zip(grid, block, strict=True)]
+                return proof.covers(array.nbytes, self._values, threads)
+        return False
 
     def _add_array(self, name: str, encode: Any = None) -> None:
         """Add an array's address as the next parameter, or `encode(address, shape, strides, dtype, device)`."""
