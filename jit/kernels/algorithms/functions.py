@@ -196,7 +196,8 @@ def _operator(call: LibraryCall, function: Any, wanted: Any) -> tuple[Operator, 
     try:
         dtype = given if wanted is None else np.dtype(wanted)
         if isinstance(function, np.ufunc):
-            dtype = function.reduce(np.zeros(1, given), dtype=wanted, keepdims=True).dtype
+            # NumPy reduces several axes at once only with its associative ufuncs.
+            dtype = function.reduce(np.zeros((1, 1), given), None, wanted, keepdims=True).dtype
     except (TypeError, ValueError) as error:
         raise call.error(f"cannot combine elements of {given}: {error}") from None
     _check_elements(call, "dtype", dtype)

@@ -27,6 +27,7 @@ _ROUNDS = 4
 _MAX_SERIAL_STEPS = 256
 """A longer run of additions to one float total would lose accuracy."""
 _SEGMENT_CHUNK = 512
+_BAND = 256
 
 
 class Team(NamedTuple):
@@ -127,7 +128,7 @@ def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team) ->
 
 
 def fold(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
-    """Combine one or more elements, in device code. The team's first thread has the result.
+    """Combine one or more elements, in device code. Each thread of the team gets the result.
 
     `read(i, count)` gives a tuple of values. `count` is 1, or it is `team.width` and then divides `i - start`.
     """
@@ -136,12 +137,13 @@ def fold(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
     if team.lanes == WARP:
         return _fold_in_warp(read, combine, start, stop, team)
     share = ceil_divide(stop - start, team.lanes * team.width) * WARP * team.width
-    first, total = start + bw.warp.index() * share, None
-    if first < stop:
-        total = _fold_in_warp(read, combine, first, min(first + share, stop), team)
-    if total is None or bw.warp.lane():
-        return None
-    return bw.block.reduce(total, combine)
+    first = start + bw.warp.index() * share
+    total = _fold_in_warp(read, combine, min(first, stop - 1), min(first + share, stop), team)
+
+    def combine_counted(left: Any, right: Any) -> Any:
+        return (combine(left[0], right[0]), True) if left[1] and right[1] else left if left[1] else right
+
+    return bw.block.reduce((total, first < stop and bw.warp.lane() == 0), combine_counted)[0]
 
 
 def _reduce_pieces(
@@ -159,6 +161,22 @@ def _reduce_pieces(
         total = fold(read, operator, part * piece, min((part + 1) * piece, len(line)), team)
         if lane == 0:
             write(line_of(totals, number), part, extend(operator, initial, total))
+
+
+def _reduce_bands(operator: Operator, rows: Array, totals: Array, initial: Any, piece: int) -> None:
+    """Fold along the last axis but one. A thread takes a band of adjacent lines, so that a CPU's loops vectorise."""
+    number, band = divmod(bw.global_id(), ceil_divide(rows.shape[-1], _BAND))
+    if number < line_count(totals):
+        (plane, part), length = divmod(number, totals.shape[-2]), rows.shape[-2]
+        first, columns = plane * length + part * piece, slice(band * _BAND, (band + 1) * _BAND)
+        running, target = bw.local(_BAND, operator.dtype), line_of(totals, number)[columns]
+        for step in range(min(piece, length - part * piece)):
+            row = line_of(rows, first + step)[columns]
+            for n in range(len(row)):
+                value = operator.read(row, n, 1)[0]
+                write(running, n, operator(operator.read(running, n, 1)[0], value) if step else value)
+        for n in range(len(target)):
+            write(target, n, extend(operator, initial, operator.read(running, n, 1)[0]))
 
 
 def _commutes(operator: Operator) -> bool:
@@ -180,8 +198,13 @@ def reduce_pieces(
         totals = queue.empty((*batch, pieces), operator.dtype)
     elif totals is None:
         totals = queue.empty((pieces, *batch), operator.dtype).transpose(*range(1, lines.ndim), 0)
-    launch = queue.threads(_reduce_pieces, totals.size * team.lanes)
-    launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines))
+    if queue.warps or runs_along(lines):
+        launch = queue.threads(_reduce_pieces, totals.size * team.lanes)
+        launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines))
+    else:
+        rows, targets = (each.transpose(*range(lines.ndim - 2), -1, -2) for each in (lines, totals))
+        launch = queue.threads(_reduce_bands, line_count(targets) * ceil_divide(batch[-1], _BAND))
+        launch(operator, rows, targets, initial, piece)
     return totals
 
 

@@ -61,6 +61,11 @@ def test_records_combine_in_order(either):
         assert kernels.reduce(compose, maps[:count]).tolist() == expected[count - 1]
 
 
+def test_columns_combine_in_order():
+    maps = affine_maps(41 * 300).reshape(41, 300)
+    assert kernels.reduce(compose, maps, 0).tolist() == [composed(column)[-1] for column in maps.T]
+
+
 def test_a_record_may_hold_an_array():
     def product(a, b):
         return ([[sum(a["m"][i, k] * b["m"][k, j] for k in range(2)) for j in range(2)] for i in range(2)],)
@@ -185,6 +190,7 @@ def test_a_repeated_call_reads_its_own_arrays(either):
         (lambda out: kernels.argsort(np.ones(4), out=out), "`out` must be int64"),
         (lambda out: kernels.scan(np.add, np.ones(4), 1, out=out), "no axis 1"),
         (lambda out: kernels.scan(np.sqrt, np.ones(4), out=out), "cannot combine"),
+        (lambda out: kernels.scan(np.subtract, np.ones(4), out=out), "cannot combine"),
         (lambda out: kernels.scan(np.ones(4), np.ones(4), out=out), "callable"),
         (lambda out: kernels.reduce(max, np.ones((4, 0)), 1, out=out), "give `initial`"),
         (lambda out: kernels.reduce(max, np.ones((4, 2)), 1, initial=[1, 2], out=out), "one element"),
