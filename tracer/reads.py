@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CodeType, ModuleType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -80,7 +80,22 @@ _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "call": _result,
     "class": lambda holder, _: type(holder),
     "subclass": issubclass,
+    "capture": lambda holder, _: None,
 }
+
+
+class DeviceLayout(NamedTuple):
+    """What is compiled in of a captured device array. Strides are in bytes, and `alignment` divides its address."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int
+
+
+def set_device_array_reader(reader: Callable[[Any], DeviceLayout | None]) -> None:
+    """Say how to read a device array's layout, which only the runtime knows. It gives None for any other object."""
+    _READERS["capture"] = lambda holder, _: (layout := reader(holder)) and tuple(layout)
 
 
 @dataclass(slots=True)
@@ -96,7 +111,7 @@ class Guard:
         if self.kind == "array":
             return _has_elements(self.holder, *self.value)
         now = _READERS[self.kind](self.holder, self.key)
-        if self.kind == "layout":
+        if self.kind in ("layout", "capture"):
             return bool(now == self.value)
         return now is self.value or constant_key(now) == constant_key(self.value)
 
@@ -217,6 +232,21 @@ class Reads:
         for array, elements in self._tables.values():
             if elements is data:
                 self._read("array", array, None)
+
+    def capture(self, value: Any) -> tuple[int, DeviceLayout] | None:
+        """Return a device array's place in `captured` and its layout, or None if the value is no device array."""
+        if _READERS["capture"](value, None) is None:
+            return None
+        if id(value) not in self._numbers:
+            self.forbid_replay()
+            self._register(value)
+        layout = DeviceLayout(*self._read("capture", value, None))
+        return [*map(id, self.captured)].index(id(value)), layout
+
+    @property
+    def captured(self) -> list[Any]:
+        """The device arrays that have been read, which each launch must supply."""
+        return [read.holder for read in self._reads.values() if read.kind == "capture"]
 
     def class_name(self, cls: type, kind: str = "__name__") -> str:
         """Return a class's `__name__`, `__qualname__` or `__module__`."""

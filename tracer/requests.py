@@ -112,10 +112,19 @@ class Coarsening:
     min_threads: int
 
 
-Extra = TensorMapOf | Scratch | GradientOf | Coarsening
+@dataclass(frozen=True)
+class CapturedArray:
+    """The address of a device array that is no argument. `number` is its place in `Reads.captured`."""
+
+    number: int
+
+
+Extra = TensorMapOf | Scratch | GradientOf | Coarsening | CapturedArray
 """A parameter that the launcher supplies. Each takes one slot, after those of the arguments."""
 
-_EXTRAS: dict[str, type[Extra]] = {cls.__name__: cls for cls in (TensorMapOf, Scratch, GradientOf, Coarsening)}
+_EXTRAS: dict[str, type[Extra]] = {
+    cls.__name__: cls for cls in (TensorMapOf, Scratch, GradientOf, Coarsening, CapturedArray)
+}
 
 
 def extra_to_json(extra: Extra) -> list[Any]:

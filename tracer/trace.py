@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bytewarp.errors import CompileError, Location
+from bytewarp.tracer import captures
 from bytewarp.tracer import reads as host
 from bytewarp.tracer.context import LimitExceeded, Unreachable
 from bytewarp.tracer.interpret.blocks import BlockTracer
@@ -82,6 +83,7 @@ def trace_kernel(
         constants |= granted
     _raise_first_error(tracer)
     flags.refuse_inversions(module.functions)
+    captures.pass_addresses(module)
     return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
 
 
@@ -151,6 +153,7 @@ def trace_function(
     _raise_first_error(tracer)
     module = _module(tracer, entry, [Parameter(f"argument{n}", it.type) for n, it in enumerate(entry.parameters)])
     flags.refuse_inversions(module.functions)
+    captures.refuse_captures(module)
     grant_requests(module)  # There is no launch, so this only removes the markers.
     return module
 

@@ -11,7 +11,7 @@ from bytewarp.runtime.devices.selection import current_device
 from bytewarp.runtime.exchange import autograd
 from bytewarp.runtime.exchange.staging import Staging
 from bytewarp.runtime.memory import layout
-from bytewarp.runtime.memory.array import DeviceArray, read_array
+from bytewarp.runtime.memory.array import DeviceArray, borrow, read_array
 from bytewarp.runtime.memory.copies import hand_back
 from bytewarp.runtime.streams.stream import Stream, as_stream, choose_stream, chosen_stream
 
@@ -62,6 +62,12 @@ class Call:
         """Copy the host arrays to the device. One whose every byte the work writes, and never reads, may be skipped."""
         if self._staging is not None:
             self._staging.upload(is_overwritten)
+
+    def include(self, key: str, array: Any) -> None:
+        """Add an array that must be used where it is, before `begin`."""
+        self._given, self.arrays[key] = {**self._given, key: array}, borrow(array)
+        if self.arrays[key].device is not self.device:
+            raise LaunchError(f"{key} is on {self.arrays[key].device}, but {self._name} runs on {self.device}")
 
     def begin(self, written: Collection[str]) -> None:
         """Check that the arrays with these names may be written, and order the stream after earlier work on all."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
-from bytewarp.tracer import types
+from bytewarp.tracer import captures, types
 from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.interpret import calls, cases, instructions, iteration
 from bytewarp.tracer.interpret.findings import Notice
@@ -156,7 +156,8 @@ class Tracer(Interpreter):
             return arrays.table(self, lifted.value)
         if hasattr(type(value), "__kernel_value__"):  # It stands for a run-time value, as `numba.cuda.laneid` does.
             return self.call(type(value).__kernel_value__, [lifted])
-        return lifted
+        captured = captures.capture(self, lifted.value) if isinstance(lifted, Static) else None
+        return captured or lifted
 
     def set_attribute(self, owner: Abstract, name: str, value: Abstract) -> None:
         attributes.assign(self, owner, name, value)

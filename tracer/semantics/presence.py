@@ -5,9 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from bytewarp.errors import CompileError
-from bytewarp.tracer.context import Context
+from bytewarp.tracer.context import Context, Unreachable
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.sets import SetSnapshot
+from bytewarp.tracer.types import BOOL
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Conflict, Maybe, Reference, Static
 from bytewarp.tracer.values.describe import conflict_error
@@ -20,7 +23,12 @@ def bound(context: Context, value: Abstract, name: str) -> Abstract:
             context.check(context.truth(value.items[0]), UnboundLocalError, f"`{name}` is read before it is assigned")
         value = value.items[1]
     if isinstance(value, Static) and value.value is Absent.UNBOUND:
-        raise CompileError(f"`{name}` is read before it is assigned", "give it a value first")
+        if context.rules.checks_unassigned:
+            raise CompileError(f"`{name}` is read before it is assigned", "give it a value first")
+        # Numba compiles such a read, and programs have them on paths that they never take.
+        context.check(Constant(BOOL, False), UnboundLocalError, f"`{name}` is read before it is assigned")
+        context.emit(ops.EXIT)
+        raise Unreachable
     if isinstance(value, Conflict):
         raise conflict_error(value, "this value" if name.startswith("$") else f"`{name}`")
     return value

@@ -37,7 +37,7 @@ from bytewarp.runtime.launch import tensor_map as encoding
 from bytewarp.runtime.launch.function import DriverCall, LaunchShape
 from bytewarp.runtime.launch.module import driver_entry
 from bytewarp.tracer import signature
-from bytewarp.tracer.requests import Coarsening, TensorMapOf
+from bytewarp.tracer.requests import CapturedArray, Coarsening, TensorMapOf
 from bytewarp.tracer.values.abstract import members
 
 _DIMENSIONS = struct.Struct("=7I")
@@ -141,6 +141,9 @@ class _Tracer(CallTracer):
             if isinstance(extra, TensorMapOf):
                 layout = self._arrays[self._launch.array_at(extra.array)].layout
                 self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle))
+            elif isinstance(extra, CapturedArray):
+                array = Ref.known(self._program, self._launch.variant.captured[extra.number])
+                self._put(self._read_array(self._launch.array_at(len(self._values)), array).pointer)
             else:
                 require(isinstance(extra, Coarsening))
                 self._put(blocks)

@@ -22,7 +22,7 @@ from bytewarp.core.variants.table import Signature, Table, backend_target, compi
 from bytewarp.core.variants.variant import Variant
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import Call, Device, DeviceArray, cpu_device, empty, zeros
-from bytewarp.tracer.requests import Coarsening, Extra, GradientOf, Scratch, TensorMapOf
+from bytewarp.tracer.requests import CapturedArray, Coarsening, Extra, GradientOf, Scratch, TensorMapOf
 from bytewarp.tracer.signature import BlobType
 
 DEFAULT_ARCH = "sm_90"
@@ -103,6 +103,8 @@ class Prepared:
                 capture.abort("a kernel needs zeroed scratch memory")
             if self._tables:
                 capture.abort("a kernel takes a list")
+            if self.variant.captured:
+                capture.abort("a kernel uses a global device array")
             bind = functools.partial(self.loaded.launcher, self.configuration)
             capture.add_launch(bind, self.parameters, list(self._relocations()), self.variant.guards)
 
@@ -174,6 +176,11 @@ class Prepared:
             name = self.array_at(extra.array)
             tiling = descriptors.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle)
             self._add_array(name, functools.partial(descriptors.encode, tiling))
+        elif isinstance(extra, CapturedArray):
+            name = f"<global array {extra.number}>"
+            self.call.include(name, self.variant.captured[extra.number])
+            self.facts[name] = array_facts(name, self.call.arrays[name])
+            self._add_array(name)
         elif isinstance(extra, GradientOf):
             name = self.array_at(extra.array)
             gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape

@@ -157,6 +157,9 @@ class Table:
 
     def _remember(self, signature: Signature, variant: Variant) -> None:
         variants = (variant, *self._variants.get(signature, ()))
+        # A variant keeps its captured arrays alive. One that is out of date stays, for two globals that take turns.
+        stale = [known for known in variants if known.captured and not known.is_current()][1:]
+        variants = tuple(known for known in variants if known not in stale)
         room = _MAX_VARIANTS_OF_A_SIGNATURE + min(_count_specialised(variants), _MAX_SPECIALISED)
         # A variant whose requests were declined suits every launch, so it is tried last.
         self._variants[signature] = tuple(sorted(variants[:room], key=lambda known: not known.compiled.facts))

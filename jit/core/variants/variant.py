@@ -5,28 +5,42 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from bytewarp import errors
+from bytewarp.core.arguments.facts import VECTOR_BYTES
 from bytewarp.core.arguments.packing import written_arrays
 from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
 from bytewarp.core.options import SANITIZE
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.lowering.options import CompileOptions
-from bytewarp.tracer.reads import MISSING, Guard, Reads, roots
+from bytewarp.runtime import Device, borrow, is_array
+from bytewarp.tracer.reads import MISSING, DeviceLayout, Guard, Reads, roots, set_device_array_reader
 from bytewarp.tracer.requests import ParameterValues, Question, Requests
 from bytewarp.tracer.signature import ArgumentType
 
 if TYPE_CHECKING:
     from bytewarp.core.loading import Loaded
-    from bytewarp.runtime import Device
 
 _MAX_RECIPES = 8
 _OWN_BACKENDS = (None, "nvptx", "cpu")
+
+
+def _device_layout(value: Any) -> DeviceLayout | None:
+    if isinstance(value, np.ndarray | np.generic) or not is_array(value):
+        return None
+    array = borrow(value)
+    return DeviceLayout(array.dtype, array.shape, array.strides, math.gcd(array.pointer, VECTOR_BYTES))
+
+
+set_device_array_reader(_device_layout)
 
 
 class Notice(NamedTuple):
@@ -88,6 +102,8 @@ class Variant:
         self.guards = reads.guards()
         if compiled.target == "cpu":
             self.guards.append(Guard("entry", os.environ, SANITIZE, os.environ.get(SANITIZE, MISSING)))
+        self.captured = reads.captured
+        """The device arrays that the kernel uses besides its arguments."""
         self.notices = notices
         self.written = written_arrays(request.types, compiled)
         """For each array and blob, in order, whether the kernel may write to it."""
@@ -117,7 +133,9 @@ def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, I
 
     trace = trace_kernel(request.function, request.types, request.options.trace, request.values)
     module = trace.module
-    if request.exclusive:
+    if trace.reads.captured and request.options.safe:
+        raise errors.SafetyError("a safe kernel cannot use a global device array", "pass it as an argument")
+    if request.exclusive and not trace.reads.captured:  # An argument may overlap a captured array.
         module.parameters = [
             dataclasses.replace(parameter, exclusive=parameter.type.is_pointer and not parameter.blob_size)
             for parameter in module.parameters

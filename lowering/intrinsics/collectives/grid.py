@@ -12,7 +12,7 @@ from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import example
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
 from bytewarp.lowering.intrinsics.memory import atomic
-from bytewarp.lowering.intrinsics.position import block_idx, block_size, grid_dim, thread_rank
+from bytewarp.lowering.intrinsics.position import block_idx, grid_dim, thread_rank
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.values.abstract import Array
@@ -44,11 +44,15 @@ def _sync_on_gpu() -> None:
 
 
 def _sync_on_cpu() -> None:
-    thread, first = cpu.record("thread"), cpu.view(cpu.record("block")[BlockField.FIRST], BlockField.WORDS, np.int64)
-    first[BlockField.GRID_ARRIVALS] += 1
-    thread[ThreadField.GRID_PHASE] += 1
-    everyone = thread[ThreadField.GRID_PHASE] * grid_dim.x * grid_dim.y * grid_dim.z * block_size()
-    cpu.wait_until(lambda: first[BlockField.GRID_ARRIVALS] >= everyone)
+    sync_threads()
+    if thread_rank() == 0:
+        first = cpu.view(cpu.record("block")[BlockField.FIRST], BlockField.WORDS, np.int64)
+        thread = cpu.record("thread")
+        first[BlockField.GRID_ARRIVALS] += 1
+        thread[ThreadField.GRID_PHASE] += 1
+        everyone = thread[ThreadField.GRID_PHASE] * grid_dim.x * grid_dim.y * grid_dim.z
+        cpu.wait_until(lambda: first[BlockField.GRID_ARRIVALS] >= everyone)
+    sync_threads()
 
 
 @intrinsic(
@@ -60,9 +64,10 @@ def _sync_on_cpu() -> None:
     cpu=Expansion(_sync_on_cpu),
 )
 def sync(context: Context) -> None:
-    """Wait for every thread of the launch, and see all that they wrote before. None may have returned.
+    """Wait for every thread of the launch, and see all that they wrote before.
 
-    The launch becomes cooperative, so all its blocks must fit the device at once.
+    The first thread of each block must take part; others may have returned. The launch becomes cooperative, so all its
+    blocks must fit the device at once.
     """
     context.emit(sync)
 

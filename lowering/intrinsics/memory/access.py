@@ -18,8 +18,16 @@ from bytewarp.tracer.semantics.conversion import to_element
 from bytewarp.tracer.types import U32, U64, Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Complex, NumberType, Scalar, Tuple
 
-_LOAD_HINTS = {None: "", "l2": ".cg", "streaming": ".cs", "last_use": ".lu", "uncached": ".cv", "read_only": ".nc"}
-_STORE_HINTS = {None: "", "l2": ".cg", "streaming": ".cs", "write_through": ".wt"}
+_LOAD_HINTS = {
+    None: "",
+    "all": ".ca",
+    "l2": ".cg",
+    "streaming": ".cs",
+    "last_use": ".lu",
+    "uncached": ".cv",
+    "read_only": ".nc",
+}
+_STORE_HINTS = {None: "", "write_back": ".wb", "l2": ".cg", "streaming": ".cs", "write_through": ".wt"}
 _WIDEST = 16
 
 
@@ -104,8 +112,8 @@ def load(context: Context, array: Abstract, index: Abstract, count: Any = 1, cac
     """Return a tuple of `count` elements, from `array[index]` on along the last axis.
 
     Adjacent elements move up to 16 bytes at a time, and the first must be aligned to match: to 16 bytes for four
-    float32. `cache` may be "l2" (bypass L1), "streaming" (read once), "last_use", "uncached" or "read_only" (the
-    kernel never writes there).
+    float32. `cache` may be "all" (keep at every level), "l2" (bypass L1), "streaming" (read once), "last_use",
+    "uncached" or "read_only" (the kernel never writes there).
     """
     source = context.array(array, "what is loaded from")
     element, number = element_type(context, source, "load"), whole_number(context, count, "the count", 1)
@@ -128,7 +136,7 @@ load.example = example(lambda x: sum(load(x, 0, 4, "streaming")))
 def store(context: Context, array: Abstract, index: Abstract, values: Abstract, cache: Any = None) -> None:
     """Write a sequence of values, from `array[index]` on along the last axis, aligned as for `load`.
 
-    `cache` may be "l2" (bypass L1), "streaming" (not read again soon) or "write_through".
+    `cache` may be "write_back", "l2" (bypass L1), "streaming" (not read again soon) or "write_through".
     """
     target = context.array(array, "what is stored to")
     element, items = element_type(context, target, "store"), context.unpack(values)
