@@ -17,6 +17,7 @@ from bytewarp.core.arguments.lists import unrolling_if_needed
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments
 from bytewarp.core.configuration import Configuration, Parser, parse_over, parse_subscript
+from bytewarp.core.interception import interceptor, under_dynamo
 from bytewarp.core.launch import program
 from bytewarp.core.launch.prepared import DEFAULT_ARCH, Prepared, load
 from bytewarp.core.loading import Loaded
@@ -54,6 +55,8 @@ class Kernel:
     """
 
     __kernel_constant__ = True
+    _writable: frozenset[str] | None = None
+    """The only arrays that a launch may write, if a framework's compiler relies on that."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         if not isinstance(function, FunctionType):
@@ -86,15 +89,21 @@ class Kernel:
     def __call__(context: Any, /, *arguments: Any, **keywords: Any) -> NoReturn:
         raise CompileError("a kernel cannot call a kernel", "call its `.function`; device functions need no decorator")
 
+    @under_dynamo(lambda self, configuration: functools.partial(self._launch, parse_subscript, configuration))
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
         """Take `[grid, block, stream, shared_bytes]`, of which the last two are optional."""
-        if not self._plans.traced:  # Report a wrong shape at once. Later, the check is part of each launch's plan.
+        # Report a wrong shape at once. Later, the check is part of each launch's plan.
+        if not self._plans.traced and interceptor() is None:
             parse_subscript(configuration, operator.index)
         return functools.partial(self._plans.launch, parse_subscript, configuration)
 
+    def _traced_over(self, threads: Shape, *, stream: object = None, shared_bytes: int = 0) -> Launch:
+        return functools.partial(self._launch, parse_over, (threads, stream, shared_bytes))
+
+    @under_dynamo(_traced_over)
     def over(self, threads: Shape, *, stream: object = None, shared_bytes: int = 0) -> Launch:
         """Launch at least this many threads, on up to three axes, in blocks of a suitable size."""
-        if not self._plans.traced:
+        if not self._plans.traced and interceptor() is None:
             parse_over((threads, stream, shared_bytes), operator.index)
         return functools.partial(self._plans.launch, parse_over, (threads, stream, shared_bytes))
 
@@ -141,8 +150,15 @@ class Kernel:
 
     def _launch(self, parse: Parser, key: Any, /, *arguments: Any, **keywords: Any) -> None:
         """Take the general path, for a launch that no plan accepts, and trace a plan for the likes of it."""
+        if (intercept := interceptor()) is not None:
+            return intercept(self, (parse, key), *arguments, **keywords)
         try:
             launch = self._prepare(parse(key, operator.index), self._parameters.bind(arguments, keywords))
+            if self._writable is not None and not self._writable.issuperset(launch.written):
+                raise LaunchError(
+                    f"{launch.name} now writes {sorted(set(launch.written) - self._writable)}, which it only read when "
+                    "the function around it was compiled; choose what it writes by a Const bool, or by two kernels"
+                )
             launch.run()
         except Error as error:
             raise without_frames(error) from error.__cause__
@@ -153,6 +169,24 @@ class Kernel:
             misses = launch.loaded.misses = launch.loaded.misses + 1
             if misses <= _EAGER_PLANS or misses % _PLAN_INTERVAL == 0:
                 self._add_plan(launch, (parse, key, *arguments), keywords)
+
+    # The next four are those of `Interceptable`.
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def _candidates(self, shape: tuple[Parser, Any], /, *arguments: Any, **keywords: Any) -> list[Prepared]:
+        parse, key = shape
+        return [self._prepare(parse(key, operator.index), self._parameters.bind(arguments, keywords))]
+
+    def _run(self, shape: tuple[Parser, Any], /, *arguments: Any, **keywords: Any) -> None:
+        self._plans.launch(*shape, *arguments, **keywords)
+
+    def _restricted(self, writable: frozenset[str]) -> Self:
+        twin = object.__new__(type(self))  # It shares the variants. Its plans are of launches that passed the check.
+        vars(twin).update(vars(self), _writable=writable, _plans=program.Plans(twin._launch))
+        return twin
 
     def _prepare(
         self, configuration: Configuration, values: tuple[Any, ...], gradients: Mapping[str, Any] = MappingProxyType({})

@@ -6,11 +6,12 @@ import collections
 import contextlib
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from bytewarp.core.arguments.annotations import Const
 from bytewarp.core.arguments.facts import Strided
 from bytewarp.core.descriptors import Descriptor, Shape, Tiling, check_map, refuse
+from bytewarp.core.interception import interceptor
 from bytewarp.core.launch import arrays, program, symbolic
 from bytewarp.lowering.intrinsics.tensor import tiles
 from bytewarp.lowering.launcher import Register
@@ -34,6 +35,10 @@ class TensorMap:
     swizzle: Const[int | None]
 
     def __init__(self, array: Any, box: int | Iterable[int], swizzle: int | None = None) -> None:
+        if interceptor() is not None:  # The array has no memory yet. The map is made again when the launch runs.
+            self.shape, self.box, self.swizzle = array.shape, cast(Shape, box), swizzle
+            self.descriptor = Descriptor(array, cast(Tiling, None))
+            return
         self.shape, self.dtype, tiling = _plans.launch(array, box, swizzle)
         self.box, self.swizzle, self.descriptor = tiling.box, swizzle, Descriptor(array, tiling)
 

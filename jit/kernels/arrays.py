@@ -1,5 +1,6 @@
 """Shapes, strides and views, as the library's host code needs them."""
 
+import itertools
 from typing import Any
 
 import bytewarp as bw
@@ -11,6 +12,14 @@ Shape = tuple[int, ...]
 
 def ceil_divide(count: int, size: int) -> int:
     return (count + size - 1) // size
+
+
+def broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    """Do as `np.broadcast_shapes` does, for extents that may be symbolic."""
+    pairs = list(itertools.zip_longest(reversed(first), reversed(second), fillvalue=1))
+    if any(one != 1 and other != 1 and one != other for one, other in pairs):
+        raise ValueError(f"the shapes {first} and {second} do not broadcast")
+    return tuple(other if one == 1 else one for one, other in reversed(pairs))
 
 
 def view(array: bw.DeviceArray, shape: Shape, strides: Shape, offset: int = 0) -> bw.DeviceArray:

@@ -31,7 +31,6 @@ def repeatable(function: Function) -> Function:
                 return _record(cache, found, out, functools.partial(function, *arguments, out=out, **keywords))
         return function(*arguments, out=out, **keywords)
 
-    wrapper.__module__ = "bytewarp.kernels"  # Where pickle finds it.
     return cast(Function, wrapper)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import math
 import sys
@@ -19,7 +20,9 @@ from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
 from bytewarp.core.configuration import Configuration
 from bytewarp.core.decorator import kernel as make_kernel
+from bytewarp.core.interception import interceptor
 from bytewarp.core.kernel import Kernel, Launch, without_frames
+from bytewarp.core.launch.prepared import Prepared
 from bytewarp.core.options import OptionValues
 from bytewarp.errors import CompileError, Error, LaunchError, PerformanceWarning
 from bytewarp.tracer.reads import Reads, roots
@@ -87,6 +90,8 @@ def autotune(
 class TunedKernel:
     """An autotuned kernel. Any part of its launch shape may be a function of the choice, which is a dict."""
 
+    __kernel_constant__ = True
+
     def __init__(self, kernel: Kernel, choices: Sequence[Choice], key: Key, progress: bool) -> None:
         functools.update_wrapper(self, kernel.function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
         self.kernel = kernel
@@ -133,6 +138,47 @@ class TunedKernel:
         return functools.partial(self._launch, _TunedShape(None, None, stream, shared_bytes, threads))
 
     def _launch(self, shape: _TunedShape, /, *arguments: Any, **keywords: Any) -> None:
+        if (intercept := interceptor()) is None:
+            return self._run(shape, *arguments, **keywords)
+        # The framework must see the sizes that the shape's functions compute, so they are called now.
+        parts = [
+            functools.partial(self._look_up, tuple([part(choice) for choice in self._choices]))
+            if callable(part)
+            else part
+            for part in shape
+        ]
+        return intercept(self, _TunedShape(*parts), *arguments, **keywords)
+
+    def _look_up(self, values: Sequence[Any], choice: Choice) -> Any:
+        return values[self._choices.index(choice)]
+
+    # The next four are those of `Interceptable`.
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        signature = self.kernel._signature
+        return signature.replace(
+            parameters=[it for it in signature.parameters.values() if it.name not in self._constants]
+        )
+
+    def _candidates(self, shape: _TunedShape, /, *arguments: Any, **keywords: Any) -> list[Prepared]:
+        """Prepare the launch of each choice that works. If none does, raise the first one's error."""
+        launches, errors = [], []
+        for index in range(len(self._choices)):
+            try:
+                launches.append(self._prepare(index, shape, arguments, keywords))
+            except (CompileError, LaunchError) as error:
+                errors.append(error)
+        if not launches:
+            raise errors[0]
+        return launches
+
+    def _restricted(self, writable: frozenset[str]) -> TunedKernel:
+        twin = object.__new__(TunedKernel)
+        vars(twin).update(vars(self), _kernel=functools.cache(lambda at: self._kernel(at)._restricted(writable)))
+        return twin
+
+    def _run(self, shape: _TunedShape, /, *arguments: Any, **keywords: Any) -> None:
         try:
             call_key = self._call_key(arguments, keywords)
             index = self._choice_by_call.get(call_key)
@@ -242,14 +288,19 @@ class TunedKernel:
         choice = self._choices[index]
         best = min((trial.seconds for trial in self.trials), default=math.inf)
         try:
-            kernel, configuration = self._kernel(index), Configuration(*shape.resolve(choice))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", PerformanceWarning)
-                values = kernel._parameters.bind(arguments, keywords | self._chosen_constants(index))
-                ready = kernel._prepare(configuration, values)
-            return Trial(choice, measure(ready, configuration, best))
+            ready = self._prepare(index, shape, arguments, keywords)
+            return Trial(choice, measure(ready, ready.configuration, best))
         except (CompileError, LaunchError) as error:
             return Trial(choice, math.inf, error.with_traceback(None))
+
+    def _prepare(
+        self, index: int, shape: _TunedShape, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Prepared:
+        kernel, configuration = self._kernel(index), Configuration(*shape.resolve(self._choices[index]))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PerformanceWarning)
+            values = kernel._parameters.bind(arguments, keywords | self._chosen_constants(index))
+            return kernel._prepare(configuration, values)
 
     def _say(self, message: str) -> None:
         if self._progress:

@@ -10,7 +10,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
-from bytewarp.kernels.arrays import merge_axes
+from bytewarp.kernels.arrays import Shape, merge_axes
 from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
 from bytewarp.kernels.fourier.passes import LONGEST, MAX_LINES, Passes
 
@@ -75,10 +75,9 @@ def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inv
     if not isinstance(norm, str | None) or norm not in _FORWARD_POWERS:
         raise call.error(f'norm must be "backward", "ortho", "forward" or None, not {norm!r}')
     given = signal.shape[axis]
-    n = _length(call, (2 * (given - 1) if from_half else given) if n is None else _integer(call, "n", n))
+    n = _length(call, transform_length(given, None if n is None else _integer(call, "n", n), from_half))
     half = n // 2 + 1
-    shape = (*signal.shape[:axis], half if to_half else n, *signal.shape[axis + 1 :])
-    result = call.output(shape, np.finfo(dtype).dtype if from_half else np.dtype(dtype), in_place=True)
+    result = call.output(*transform_result(signal, n, axis, inverse, real), in_place=True)
     if not given:
         result.fill(0, stream=call.stream)
     elif result.size:
@@ -97,13 +96,29 @@ def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inv
 
 
 def _precision(call: LibraryCall, argument: str) -> Any:
-    """Return the complex type in which NumPy transforms this argument."""
     dtype = call.inputs[argument].dtype
+    if (precision := complex_type(dtype)) is None:
+        raise call.error(f"{argument} has dtype {dtype}; convert it to float32, float64, complex64 or complex128")
+    return precision
+
+
+def complex_type(dtype: np.dtype[Any]) -> Any:
+    """Return the complex type in which NumPy transforms a dtype, or None if there is no transform of it."""
     if dtype.kind in "biu" or dtype in (np.float64, np.complex128):
         return np.complex128
-    if dtype in (np.float16, np.float32, np.complex64) or dtype.name == "bfloat16":
-        return np.complex64
-    raise call.error(f"{argument} has dtype {dtype}; convert it to float32, float64, complex64 or complex128")
+    return np.complex64 if dtype in (np.float16, np.float32, np.complex64) or dtype.name == "bfloat16" else None
+
+
+def transform_length(given: int, n: int | None, from_half: bool) -> int:
+    """Return the length of the transform of `given` terms."""
+    return n if n is not None else 2 * (given - 1) if from_half else given
+
+
+def transform_result(x: Any, n: int, axis: int, inverse: bool, real: bool) -> tuple[Shape, np.dtype[Any]]:
+    """Return the shape and dtype of a transform of length `n`."""
+    shape, dtype = list(x.shape), np.dtype(complex_type(x.dtype))
+    shape[axis] = n // 2 + 1 if real and not inverse else n
+    return tuple(shape), np.finfo(dtype).dtype if real and inverse else dtype
 
 
 def _integer(call: LibraryCall, argument: str, value: Any) -> int:

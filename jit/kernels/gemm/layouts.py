@@ -6,9 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from bytewarp.kernels.arrays import Shape, merge_axes
+from bytewarp.kernels.arrays import Shape, broadcast_shapes, merge_axes
 
 
 class Layout(NamedTuple):
@@ -58,7 +56,7 @@ def result_shape(a: Shape, b: Shape) -> Shape:
     if columns != rows:
         raise ValueError(f"`a` of shape {a} has {columns} columns, but `b` of shape {b} has {rows} rows")
     try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
+        batch = broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
         raise ValueError(f"the batch axes of `a` of shape {a} and `b` of shape {b} do not broadcast") from None
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))

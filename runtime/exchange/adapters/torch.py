@@ -23,6 +23,15 @@ class GradientError(LaunchError, RuntimeError):
     """Autograd needs a derivative that does not exist. torch's own errors of this kind are RuntimeErrors."""
 
 
+def no_derivative(name: str) -> GradientError:
+    """Return the error for a `backward` that has reached the operation `name`."""
+    return GradientError(
+        f"backward reached {name}, which has no derivative. Give it one with bytewarp.torch.operator or a "
+        "torch.autograd.Function; or, if no gradient should flow through it, call it under torch.no_grad() or on "
+        "detached tensors"
+    )
+
+
 class TorchAdapter(Adapter):
     name = "torch"
     pooled = True
@@ -46,7 +55,7 @@ class TorchAdapter(Adapter):
             raise BufferError(
                 "its memory lacks a pending conjugation or negation; call resolve_conj() or resolve_neg()"
             )
-        dtype = _numpy_dtype(element)
+        dtype = numpy_dtype(element)
         return ArrayLayout(dtype, tuple(shape), tuple([step * dtype.itemsize for step in steps]), _device(device))
 
     def stream_handle(self, device: Device) -> Callable[[], Hashable] | None:
@@ -79,12 +88,17 @@ class TorchAdapter(Adapter):
         """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
         if self.forward_ad._current_level >= 0 and any(map(_is_inexact, written)):
             self._refuse_tangents(name, tensors)
-        if self.is_grad_enabled() and (sources := _roots(tensor for tensor in tensors if tensor.requires_grad)):
-            # A leaf that requires gradients has no history to falsify, and optimisers write those.
-            targets = [root for root in _roots(written) if _is_inexact(root) and not _is_trainable(root)]
-            if targets and not _are_joined(name, targets, sources):
-                self._join_graph(name, targets, sources)
+        targets, sources = self.dependence(tensors, written)
+        if targets and not _are_joined(name, targets, sources):
+            self._join_graph(name, targets, sources)
         self.increment_version(written)
+
+    def dependence(self, tensors: Sequence[Any], written: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """Return the tensors that an operation gives a new history, and those that require the gradients."""
+        sources = _roots(tensor for tensor in tensors if tensor.requires_grad) if self.is_grad_enabled() else []
+        # A leaf that requires gradients has no history to falsify, and optimisers write those.
+        roots = _roots(written) if sources else []
+        return [root for root in roots if _is_inexact(root) and not _is_trainable(root)], sources
 
     def _refuse_tangents(self, name: str, tensors: Sequence[Any]) -> None:
         if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
@@ -112,11 +126,7 @@ class TorchAdapter(Adapter):
 
             @staticmethod
             def backward(ctx: Any, *gradients: Any) -> None:
-                raise GradientError(
-                    f"backward reached {ctx.operation}, which has no derivative. Give it one with "
-                    "bytewarp.torch.custom_op or a torch.autograd.Function; or, if no gradient should flow through "
-                    "it, call it under torch.no_grad() or on detached tensors"
-                )
+                raise no_derivative(ctx.operation)
 
         return BytewarpLaunch
 
@@ -160,7 +170,7 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 @functools.cache
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """Return the NumPy dtype for one of torch's."""
     return dtype_named(str(dtype).removeprefix("torch."))
 

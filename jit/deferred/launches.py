@@ -1,0 +1,59 @@
+"""What a framework must know about a launch before its arrays exist: which of them it writes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytewarp.core.interception import Interceptable, intercepting
+from bytewarp.core.kernel import Launch, without_frames
+from bytewarp.deferred.templates import Template, build
+from bytewarp.errors import Error, LaunchError
+from bytewarp.runtime import Device, DeviceArray, default_stream
+from bytewarp.runtime.memory.allocation import Memory
+
+_SPACING = 1 << 44
+"""The distance between the made-up addresses of examples, which keeps them from overlapping."""
+
+
+class Analysis(NamedTuple):
+    """A launch, as a compiler of graphs sees it."""
+
+    names: dict[int, str]
+    """What the kernel calls each array, by the position of its leaf."""
+    written: set[int]
+    run: Launch
+    """Takes the launch's shape and arguments, and refuses to write any other array."""
+
+
+def example_array(
+    position: int, device: Device, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], offset: int = 0
+) -> DeviceArray:
+    """Return an array with no memory behind it, for the leaf at this position. `strides` and `offset` count elements."""
+    pointer, steps = (position + 1) * _SPACING + offset * dtype.itemsize, [step * dtype.itemsize for step in strides]
+    return DeviceArray(Memory(default_stream(device)), pointer, tuple(shape), tuple(steps), dtype)
+
+
+def analyse(kernel: Interceptable, call: Template, examples: Sequence[Any]) -> Analysis:
+    """Compile a launch for example leaves. `call` describes its shape and positional arguments, and its keywords."""
+    try:
+        with intercepting(None):
+            arguments, keywords = build(call, examples)
+            candidates = kernel._candidates(*arguments, **keywords)
+    except Error as error:
+        raise without_frames(error) from error.__cause__
+    if candidates[0].configuration.stream is not None:
+        raise LaunchError(f"{kernel.__name__} runs on the stream of the compiled function, so it cannot name another")
+    positions = {id(example): position for position, example in enumerate(examples)}
+    leaves = {name: positions[id(array)] for name, array in candidates[0].arguments.arrays.items()}
+    writable = frozenset(name for launch in candidates for name in launch.written)
+    names = {position: name for name, position in leaves.items()}
+    return Analysis(names, {leaves[name] for name in writable}, _launcher(kernel, writable))
+
+
+@functools.cache
+def _launcher(kernel: Interceptable, writable: frozenset[str]) -> Launch:
+    return kernel._restricted(writable)._run

@@ -1,0 +1,165 @@
+"""`bytewarp.jax.call`: a launch as a pure function, and its backward."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from bytewarp import runtime
+from bytewarp.core.interception import intercepting
+from bytewarp.core.kernel import Launch
+from bytewarp.deferred import launches, templates
+from bytewarp.deferred.templates import Splitter, Template
+from bytewarp.errors import LaunchError
+from bytewarp.jax import ffi
+from bytewarp.runtime import DeviceArray, Stream
+from bytewarp.runtime.memory.allocation import Memory
+from bytewarp.runtime.memory.layout import dense_strides
+
+_GRADIENT = "grad_"
+
+
+def call(launch: Launch, /, *arguments: Any, backward: Launch | None = None, **keywords: Any) -> Any:
+    """Make a launch, such as `kernel.over(n)`, as a pure function: return new values for the arrays that it writes.
+
+    The result is one array, or a tuple of them in the order of the arguments. In place of an array whose every element
+    is written, a `jax.ShapeDtypeStruct` saves the cost of filling it. Python numbers are constants of the trace.
+
+    `backward` is a launch too. Its kernel chooses its arguments by name: any parameter, as the launch left it, and
+    `grad_<parameter>`. For an array that was read, that starts as zeros, to be written. For one that was written it is
+    the result's gradient, and the kernel may overwrite it with the gradient of the array's earlier value.
+    """
+    forward = _PureLaunch(launch, arguments, keywords)
+    given = [at for at, leaf in enumerate(forward.leaves) if not isinstance(leaf, jax.ShapeDtypeStruct)]
+
+    def with_arrays(arrays: Sequence[Any]) -> list[Any]:
+        known = dict(zip(given, arrays, strict=True))
+        return [known.get(at, leaf) for at, leaf in enumerate(forward.types)]
+
+    def run(*arrays: Any) -> tuple[Any, ...]:
+        return tuple(forward.run(with_arrays(arrays)).values())
+
+    def remember(*primals: Any) -> tuple[Any, ...]:
+        leaves = with_arrays([primal.value for primal in primals])
+        results = forward.run(leaves)
+        wanted = {at: None for at, primal in zip(given, primals, strict=True) if primal.perturbed}
+        return tuple(results.values()), ([results.get(at, leaf) for at, leaf in enumerate(leaves)], wanted)
+
+    def differentiate(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
+        leaves, wanted = residuals
+        gradients = _launch_backward(forward, backward, leaves, cotangents, list(wanted))
+        return tuple(gradients.get(at) for at in given)
+
+    function = jax.custom_vjp(run)
+    function.defvjp(remember, differentiate, symbolic_zeros=True)
+    results = function(*(forward.leaves[at] for at in given))
+    return results[0] if len(results) == 1 else results
+
+
+class _PureLaunch(Splitter):
+    """A launch whose arrays are JAX's values. Equal arrays are separate leaves, since writing one leaves the other."""
+
+    def __init__(self, launch: Launch, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+        super().__init__()
+        self.kernel, shape, bound = _open(launch)
+        self.template = self.split(((shape, *bound, *arguments), keywords))
+        if self.foreign:
+            raise LaunchError(f"JAX cannot trace a launch that is given a {self.foreign[0]}; pass JAX's arrays")
+        self.types = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves)
+        self.target = _target(self.kernel, self.template, self.types, tuple(map(_is_new, self.leaves)))
+
+    def split(self, value: Any) -> Template:
+        if not isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
+            return super().split(value)
+        self.leaves.append(jax.numpy.asarray(value) if isinstance(value, np.ndarray) else value)
+        return "leaf", len(self.leaves) - 1
+
+    def run(self, leaves: Sequence[Any]) -> dict[int, Any]:
+        """Return the new value of each leaf that is written, by its position."""
+        target = self.target
+        aliases = {target.operands.index(at): index for index, at in enumerate(target.results) if at in target.operands}
+        operands, types = [leaves[at] for at in target.operands], [self.types[at] for at in target.results]
+        return dict(zip(target.results, ffi.call(target, operands, types, aliases), strict=True))
+
+    def by_name(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        """Return the value of each of the kernel's parameters."""
+        (_, *arguments), keywords = templates.build(self.template, leaves)
+        bound = self.kernel._signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+
+class _Target:
+    """What XLA calls for one kind of launch. `operands` and `results` are the positions of their leaves."""
+
+    def __init__(self, kernel: Any, template: Template, types: Sequence[Any], is_new: Sequence[bool]) -> None:
+        self._layouts = [(it.shape, dense_strides(it.shape, it.dtype.itemsize, "C"), it.dtype) for it in types]
+        device = runtime.cpu_device if jax.default_backend() == "cpu" else runtime.get_device("cuda")
+        examples = [
+            launches.example_array(at, device, it.shape, dense_strides(it.shape, 1, "C"), it.dtype)
+            for at, it in enumerate(types)
+        ]
+        self.names, written, self._launch = launches.analyse(kernel, template, examples)
+        self._build = templates.builder(template)
+        self.operands, self.results = [at for at, new in enumerate(is_new) if not new], sorted(written)
+        if not written or len({*self.operands, *written}) < len(types):
+            raise LaunchError(f"{kernel.__name__} must write an array, and each one that is a ShapeDtypeStruct")
+
+    def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
+        addresses = dict(zip((*self.operands, *self.results), (*operands, *results), strict=True))
+        memory = Memory(stream, producer=stream)  # XLA keeps it valid, in the order of this stream.
+        arguments, keywords = self._build(
+            [DeviceArray(memory, addresses[at], *it) for at, it in enumerate(self._layouts)]
+        )
+        self._launch(*arguments, **keywords)
+
+
+_target = functools.cache(_Target)
+
+
+def _launch_backward(
+    forward: _PureLaunch, backward: Launch | None, leaves: Sequence[Any], cotangents: Sequence[Any], wanted: list[int]
+) -> dict[int, Any]:
+    """Return the gradients of the `wanted` leaves, from the leaves as the launch left them and its results' gradients."""
+    name = forward.kernel.__name__
+    if backward is None:
+        raise LaunchError(f"jax.grad reached {name}, which has no derivative; give `call` a launch as `backward`")
+    given = dict(zip(forward.target.results, cotangents, strict=True))
+    given = {at: it for at, it in given.items() if type(it) is not SymbolicZero}
+    initial = [
+        jax.numpy.copy(given[at]) if at in given else jax.numpy.zeros_like(leaf) for at, leaf in enumerate(leaves)
+    ]
+    values = forward.by_name(leaves) | {_GRADIENT + key: it for key, it in forward.by_name(initial).items()}
+    kernel, _, bound = _open(backward)
+    names = list(kernel._signature.parameters)[len(bound) :]
+    if unknown := [key for key in names if key not in values]:
+        raise LaunchError(f"{kernel.__name__} takes {unknown}, but may take only {list(values)}")
+    adjoint = _PureLaunch(backward, (), {key: values[key] for key in names})
+    written = {id(adjoint.leaves[at]): result for at, result in adjoint.run(adjoint.leaves).items()}
+    if missing := [forward.target.names[at] for at in wanted if id(initial[at]) not in written]:
+        raise LaunchError(
+            f"jax.grad needs the gradients of {missing} of {name}, which {kernel.__name__} does not write"
+        )
+    taken = set(map(id, adjoint.leaves))
+    if ignored := [forward.target.names[at] for at in given if id(initial[at]) not in taken]:
+        raise LaunchError(f"jax.grad reached {ignored} of {name}, whose gradients {kernel.__name__} does not take")
+    return {at: written[id(initial[at])] for at in wanted}
+
+
+def _is_new(leaf: Any) -> bool:
+    return isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+def _open(launch: Launch) -> tuple[Any, Any, list[Any]]:
+    """Return a launch's kernel, its shape, and the arguments that it has already, as a method has its instance."""
+    found: list[Any] = []
+    with intercepting(lambda *arguments: found.extend(arguments)):
+        launch()
+    if not found:
+        raise LaunchError(f"expected a launch, such as kernel.over(n) or kernel[grid, block], not {launch!r}")
+    return found[0], found[1], found[2:]

@@ -1,0 +1,198 @@
+"""Plain launches inside torch.compile."""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+
+torch = pytest.importorskip("torch")
+
+from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
+
+SWAPPED = False
+
+
+@bw.kernel
+def scale(x, factor, y):
+    i = bw.global_id()
+    if i < len(y):
+        y[i] = x[i] * factor
+
+
+@bw.kernel
+def apply(function, y):
+    i = bw.global_id()
+    if i < len(y):
+        y[i] = function(i)
+
+
+def scaled(x, factor=2.0):
+    y = torch.empty_like(x)
+    scale.over(len(x))(x, factor, y)
+    return y
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, backend=backend, **{"fullgraph": True} | options)
+
+
+@pytest.fixture
+def ramp(target):
+    torch.compiler.reset()
+    return lambda n=8: torch.arange(float(n), device=target)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "eager"])
+def test_both_spellings_in_place_and_on_views(ramp, backend):
+    def step(x):
+        y = scaled(x + 1)
+        scale[1, 32](y[:4], y=y[4:], factor=3.0)
+        scale[1, 32](x, 5.0, x)
+        return y + 1
+
+    ours, theirs = ramp(), ramp()
+    for _ in range(3):
+        assert torch.equal(compiled(step, backend)(ours), step(theirs)) and torch.equal(ours, theirs)
+
+
+def test_sizes_and_numbers_stay_dynamic(ramp):
+    def step(x, factor):
+        y = torch.empty_like(x)
+        scale[(len(x) + 31) // 32, 32](x, factor / 2, y)
+        return y
+
+    counter = CompileCounterWithBackend("aot_eager")
+    function = compiled(step, counter)
+    for n in range(40, 52):
+        assert torch.equal(function(ramp(n), n / 4), ramp(n) * (n / 8))
+    assert counter.frame_count <= 3
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+@dataclasses.dataclass
+class Affine:
+    pair: Pair
+    offset: object
+
+    def __call__(self, i):
+        return self.pair.first[i] * self.pair.second + self.offset
+
+    @bw.kernel
+    def store(self, y, dtype: bw.Const = np.float32):
+        y[bw.global_id()] = dtype(self(bw.global_id()))
+
+
+def test_instances_closures_and_numpy_scalars(ramp):
+    def shifted(table):
+        return lambda i, step=1: table[i] + step
+
+    def step(x, outer):
+        y, z, w, half = torch.empty_like(x), torch.empty_like(x), torch.empty_like(x), x / 2
+        Affine(Pair(x, 3), np.float32(0.5)).store[1, 8](y, np.int32)
+        apply.over(8)(lambda i: half[i] + y[i], z)
+        apply.over(8)(outer, w)
+        return y, z, w
+
+    for table in (ramp(), ramp() * 7):
+        torch.testing.assert_close(compiled(step)(ramp(), shifted(table)), step(ramp(), shifted(table)))
+
+
+def test_an_autotuned_kernel(ramp):
+    @bw.autotune({"each": [1, 2]}, progress=False)
+    def add_one(x, each: bw.Const):
+        for i in range(bw.global_id() * each, min(len(x), (bw.global_id() + 1) * each)):
+            x[i] += 1
+
+    def step(x):
+        y = x * 2
+        add_one.over(lambda choice: -(-y.numel() // choice["each"]))(y)
+        return y
+
+    function = compiled(step, dynamic=True)
+    for n in (300, 500):
+        assert torch.equal(function(ramp(n)), ramp(n) * 2 + 1)
+
+
+def test_a_gradient_is_refused_only_when_it_is_asked_for(ramp):
+    def into(x, y):
+        scale.over(8)(x, 2.0, y)
+
+    x, y = ramp().requires_grad_(), ramp()
+    compiled(into)(x, y)
+    for result in (y, compiled(scaled)(x)):
+        assert torch.equal(result, 2 * x)
+        with pytest.raises(bw.LaunchError, match="scale, which has no derivative"):
+            result.sum().backward()
+
+
+def test_launches_inside_an_autograd_function(ramp):
+    class Triple(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return scaled(x, 3.0)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return scaled(grad, 3.0)
+
+    x = ramp().requires_grad_()
+    compiled(lambda x: Triple.apply(x).square().sum())(x).backward()
+    assert torch.equal(x.grad, 18 * x)
+
+
+def test_a_write_that_the_graph_does_not_know_is_refused(ramp, monkeypatch):
+    @bw.kernel
+    def copy(x, y):
+        source, target = (y, x) if SWAPPED else (x, y)
+        target[0] = source[0]
+
+    function = compiled(lambda x, y: copy[1, 1](x, y))
+    for _ in range(3):
+        function(ramp(), ramp())
+    monkeypatch.setitem(globals(), "SWAPPED", True)
+    with pytest.raises(bw.LaunchError, match=r"now writes \['x'\]"):
+        function(ramp(), ramp())
+
+
+def test_a_kernel_that_only_checks_is_kept(ramp):
+    @bw.kernel
+    def check(x):
+        assert x[0] > 0, "not positive"
+
+    def step(x):
+        check[1, 1](x)
+        return x + 1
+
+    with pytest.raises(bw.KernelError, match="not positive"):
+        compiled(step)(ramp())
+        bw.synchronize()
+
+
+def test_other_arrays_break_the_graph_and_nothing_more(ramp):
+    y, counter = bw.zeros(8, np.float32), CompileCounterWithBackend("eager")
+
+    def step(x):
+        scale.over(8)(x + 1, 2.0, y)
+        return x * 2
+
+    assert torch.equal(compiled(step, counter, fullgraph=False)(ramp()), ramp() * 2)
+    assert y.to_host().tolist() == (2 * ramp() + 2).tolist() and counter.frame_count == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("mode", "dynamic"), itertools.product(["default", "reduce-overhead"], [False, None]))
+def test_inductor_and_cuda_graphs(ramp, mode, dynamic):
+    function = compiled(
+        lambda x, factor: scaled(scaled(x + 1, factor), 3.0) - 1, "inductor", mode=mode, dynamic=dynamic
+    )
+    for step in range(8):
+        factor = 2.0 if dynamic is False else float(step)
+        assert torch.equal(function(ramp() + step, factor), (ramp() + step + 1) * factor * 3 - 1)
