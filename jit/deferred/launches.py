@@ -13,7 +13,7 @@ from bytewarp.core.kernel import Launch, without_frames
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
 from bytewarp.runtime import Device, DeviceArray, default_stream
-from bytewarp.runtime.memory.allocation import Memory
+from bytewarp.runtime.memory.allocation import Borrowed
 
 _SPACING = 1 << 44
 """The distance between the made-up addresses of examples, which keeps them from overlapping."""
@@ -34,7 +34,7 @@ def example_array(
 ) -> DeviceArray:
     """Return an array with no memory behind it, for the leaf at this position. `strides` and `offset` count elements."""
     pointer, steps = (position + 1) * _SPACING + offset * dtype.itemsize, [step * dtype.itemsize for step in strides]
-    return DeviceArray(Memory(default_stream(device)), pointer, tuple(shape), tuple(steps), dtype)
+    return DeviceArray(Borrowed(None, default_stream(device)), pointer, tuple(shape), tuple(steps), dtype)
 
 
 def analyse(kernel: Interceptable, call: Template, examples: Sequence[Any]) -> Analysis:

@@ -18,7 +18,7 @@ from bytewarp.deferred.templates import Splitter, Template
 from bytewarp.errors import LaunchError
 from bytewarp.jax import ffi
 from bytewarp.runtime import DeviceArray, Stream
-from bytewarp.runtime.memory.allocation import Memory
+from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.runtime.memory.layout import dense_strides
 
 _GRADIENT = "grad_"
@@ -112,7 +112,7 @@ class _Target:
 
     def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         addresses = dict(zip((*self.operands, *self.results), (*operands, *results), strict=True))
-        memory = Memory(stream, producer=stream)  # XLA keeps it valid, in the order of this stream.
+        memory = Borrowed(None, stream, stream, lambda device: stream)  # XLA reuses it in the order of this stream.
         arguments, keywords = self._build(
             [DeviceArray(memory, addresses[at], *it) for at, it in enumerate(self._layouts)]
         )

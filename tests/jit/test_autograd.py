@@ -143,7 +143,11 @@ def test_a_gradient_is_right_or_refused(route):
 
 @pytest.mark.parametrize(
     ("name", "function"),
-    [("matmul", lambda w: kernels.matmul(w, w)), ("rfft", lambda w: kernels.rfft(w).abs()), ("twice", twice)],
+    [
+        ("matmul", lambda w: kernels.matmul(w, w, epilogue=lambda total, row, column: total)),
+        ("sort", kernels.sort),
+        ("twice", twice),
+    ],
 )
 def test_a_new_result_joins_the_graph(name, function):
     weights = torch.ones(16, 16, requires_grad=True)

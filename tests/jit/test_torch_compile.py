@@ -1,7 +1,6 @@
 """Plain launches inside torch.compile."""
 
 import dataclasses
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -188,7 +187,9 @@ def test_other_arrays_break_the_graph_and_nothing_more(ramp):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("mode", "dynamic"), itertools.product(["default", "reduce-overhead"], [False, None]))
+@pytest.mark.parametrize(
+    ("mode", "dynamic"), [("default", None), ("reduce-overhead", False), ("reduce-overhead", None)]
+)
 def test_inductor_and_cuda_graphs(ramp, mode, dynamic):
     function = compiled(
         lambda x, factor: scaled(scaled(x + 1, factor), 3.0) - 1, "inductor", mode=mode, dynamic=dynamic

@@ -11,7 +11,7 @@ from bytewarp.kernels.repeats import repeatable
 
 def _result(a: Any, b: Any) -> tuple[Shape, Any]:
     try:
-        return layouts.result_shape(a.shape, b.shape), a.dtype
+        return layouts.result_shape.__wrapped__(a.shape, b.shape), a.dtype  # Symbolic extents have no hash.
     except ValueError as error:
         raise LaunchError(f"matmul: {error}") from None
 
