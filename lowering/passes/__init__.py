@@ -17,8 +17,8 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     simplify,
     fuse_multiply_add,
     merge_conditions,
-    batch_loops,
     coarsen_threads,
+    batch_loops,
     merge_checks,
     remove_dead_code,
 )

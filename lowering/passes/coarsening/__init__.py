@@ -36,7 +36,7 @@ def force_coarsening(module: Module) -> None:
 def _coarsen(module: Module, min_threads: int) -> None:
     from bytewarp.lowering.passes.coarsening.rewriting import coarsen  # Slow to import.
 
-    coarsen(module, min_threads)
+    coarsen(module, min_threads, _MAX_OPERATIONS)
 
 
 def _has_independent_threads(module: Module) -> bool:

@@ -11,11 +11,12 @@ from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
 from bytewarp.lowering.passes.coarsening.positions import Layout, Positions, x_position
 from bytewarp.lowering.passes.coarsening.serial import write_serial_loop
 from bytewarp.lowering.passes.coarsening.traffic import Traffic
+from bytewarp.lowering.passes.coarsening.unrolling import unrolled
 from bytewarp.lowering.passes.dead import sweep
 from bytewarp.lowering.requests import VECTOR_BYTES, request_coarsening
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.flow import Flow
-from bytewarp.tracer.mir.ir import Block, Module
+from bytewarp.tracer.mir.ir import Block, Module, Operation
+from bytewarp.tracer.types import BOOL
 
 _BYTES_IN_FLIGHT = 32
 """What a hardware thread should load to keep the memory busy."""
@@ -25,21 +26,19 @@ _MAX_COST = 640
 _COSTS = {ops.MATH: 16, ops.DIVIDE: 8, ops.REMAINDER: 8}
 
 
-def coarsen(module: Module, min_threads: int) -> None:
+def coarsen(module: Module, min_threads: int, max_operations: int) -> None:
     """Coarsen a kernel whose threads are independent, unless that would not pay."""
     kernel = module.kernel
-    flow = Flow(kernel)
-    if flow.loops():
-        return
-    addresses = Addresses(module, flow.blocks)
     try:
-        paths = Paths(flow.blocks, addresses)
+        blocks = unrolled(kernel, max_operations)
+        addresses = Addresses(module, blocks)
+        paths = Paths(blocks, addresses)
         traffic = Traffic(paths, addresses)
         layout = _choose_layout(addresses, traffic)
     except Unprofitable:
         return
     user_blocks = request_coarsening(module, layout.factor, min_threads)
-    body, location = flow.blocks, flow.blocks[0].operations[0].location
+    body, location = kernel.blocks, blocks[0].operations[0].location
     head, serial = Code(Block(kernel.parameters), location), Block()
     positions = Positions(head, layout, user_blocks)
     Lockstep(addresses, paths, traffic, layout, positions).write(head, serial)
@@ -53,11 +52,7 @@ def _choose_layout(addresses: Addresses, traffic: Traffic) -> Layout:
     accesses = [it for it in traffic.accesses.values() if it.operation.operands[0] in addresses.varying]
     if not traffic.stores or not accesses or any(len(it.offsets) * it.offsets.step >= VECTOR_BYTES for it in accesses):
         raise Unprofitable
-    cost = sum(
-        _COSTS.get(operation.opcode, 1)
-        for operation in traffic.block_of
-        if not addresses.varying.isdisjoint(operation.results) and operation.opcode is not ops.OFFSET
-    )
+    cost = sum(_cost(it) for it in traffic.block_of if not addresses.varying.isdisjoint(it.results))
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
     if most < _MIN_LANES:
         raise Unprofitable
@@ -67,6 +62,13 @@ def _choose_layout(addresses: Addresses, traffic: Traffic) -> Layout:
     loaded = sum({it.stream.base: abs(addresses.step(it.stream) or it.offsets.step) for it in loads}.values())
     lanes = min(max(_power_of_two(_BYTES_IN_FLIGHT // loaded), width, 2), most, width * _MAX_RUNS)
     return Layout(width, lanes // width)
+
+
+def _cost(operation: Operation) -> int:
+    """Lanes share most of the work on indices, which is marked exact, and on their checks."""
+    if operation.opcode is ops.OFFSET or "exact" in operation.attributes or operation.results[0].type is BOOL:
+        return 0
+    return _COSTS.get(operation.opcode, 1)
 
 
 def _choose_width(addresses: Addresses, traffic: Traffic, accesses: list[Access], most: int) -> int:

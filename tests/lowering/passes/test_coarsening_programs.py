@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.lowering.passes.coarsening import force_coarsening
+from bytewarp.lowering.passes.coarsening import coarsen_threads, force_coarsening
 from tests.fuzz.comparison import define
 
 PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 30))
@@ -24,6 +24,7 @@ POSITIONS = (
     "bw.block_idx.{name} * bw.block_dim.{name} + bw.thread_idx.{name}",
     "bw.thread_idx.{name} + bw.block_idx.{name} * {block}",
 )
+FORCED = [force_coarsening if item is coarsen_threads else item for item in bw.DEFAULT_PASSES]
 MARGIN = 16
 """Each row has this many elements more than there are working threads."""
 
@@ -124,7 +125,7 @@ def test_random_kernels_give_the_same_bits_with_coarsening_as_without():
     for seed in range(SEED * PROGRAMS, (SEED + 1) * PROGRAMS):
         program = RandomKernel(seed)
         expected, _ = program.run(seed, bw.DEFAULT_PASSES)
-        actual, changed = program.run(seed, [*bw.DEFAULT_PASSES[:-2], force_coarsening, *bw.DEFAULT_PASSES[-2:]])
+        actual, changed = program.run(seed, FORCED)
         assert actual == expected, f"seed {seed}:\n{program.source}"
         coarsened += changed
     print(f"{coarsened} of {PROGRAMS} programs were coarsened")
