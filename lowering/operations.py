@@ -8,7 +8,7 @@ POLL = Opcode("poll", Effect.ORDER | Effect.FAIL, doc="Ends the thread if anothe
 BEGIN_THREAD = Opcode(
     "begin_thread",
     Effect.ORDER,
-    doc="""Starts the work of the user's thread whose `block_idx.x` and `thread_idx.x` are the operands, and gives true.
-    A branch on the result leads first to that work, which holds all of the kernel's checks. One that fails reports
+    doc="""Starts the user's thread whose `block_idx` and `thread_idx` along `axis` are the operands, and gives true.
+    A branch on the result leads first to its work, which holds all of the kernel's checks. One that fails reports
     this thread, and goes on along the branch's second edge.""",
 )

@@ -49,9 +49,9 @@ def request_may_hold(module: Module, array: int, count: int) -> bool:
     return any(module.requests.ask(Question("large", it, round(count ** (1 / len(extents))))) for it in extents)
 
 
-def request_coarsening(module: Module, factor: int, min_threads: int) -> Value:
-    """Return the user's number of blocks along x, and let the launcher start a `factor`th of them, rounded up."""
-    return _append(module, Coarsening(factor, min_threads))
+def request_coarsening(module: Module, axis: int, factor: int, min_threads: int) -> Value:
+    """Return the user's number of blocks along an axis, and let the launcher start a `factor`th of them."""
+    return _append(module, Coarsening(axis, factor, min_threads))
 
 
 def request_scratch(

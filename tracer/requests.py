@@ -103,11 +103,12 @@ class GradientOf:
 
 @dataclass(frozen=True)
 class Coarsening:
-    """The number of blocks along x that the user launched.
+    """The number of blocks along `axis` that the user launched.
 
     Given it, each of the kernel's blocks can do the work of `factor` of the user's, which pays from `min_threads` on.
     """
 
+    axis: int
     factor: int
     min_threads: int
 

@@ -19,6 +19,7 @@ _MAX_ROUNDING = 16 * 1024
 """The most threads that `over` adds to an axis: a cluster of the largest blocks."""
 _MAX_THREADS = 1 << 62
 """`thread_index` numbers threads below this."""
+_MAX_COARSENED_GRID = 2**30, 65535, 65535
 _WARP = 32
 _PREFERRED_BLOCK = 256
 
@@ -87,12 +88,14 @@ class Configuration:
 
 def coarsened(grid: Triple, block: Triple, coarsening: Coarsening) -> Triple:
     """Return the grid in which a coarsened kernel runs the user's. It keeps the user's where that is the faster."""
-    x, y, z = grid
-    factor = coarsening.factor
-    # In a narrow grid, most threads of a block would have no lanes.
-    if not factor <= 2 * x <= _MAX_SMALL_AXIS or math.prod(grid) * math.prod(block) < coarsening.min_threads:
+    axis, factor = coarsening.axis, coarsening.factor
+    # In a narrow grid, most threads of a block would have no lanes. One that is too long must still be refused.
+    if not factor <= 2 * grid[axis] <= 2 * _MAX_COARSENED_GRID[axis]:
         return grid
-    return (x + (factor - 1)) // factor, y, z
+    if math.prod(grid) * math.prod(block) < coarsening.min_threads:
+        return grid
+    x, y, z = ((blocks + (factor - 1)) // factor if each == axis else blocks for each, blocks in enumerate(grid))
+    return x, y, z
 
 
 Parser = Callable[[Any, Index], Configuration]

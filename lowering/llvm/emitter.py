@@ -35,8 +35,8 @@ class Emitter(Target):
         self._depth = i32(0)
         self._pending: list[Function] = []
         self._requested: set[str] = set()
-        self._user_thread: tuple[Value, Operand, Operand] | None = None
-        """In a coarsened kernel: the result of `begin_thread`, and its operands."""
+        self._user_thread: tuple[Operation, Operand, Operand] | None = None
+        """In a coarsened kernel: the `begin_thread`, and its operands."""
         self._next_user_thread: Edge | None = None
 
     def poll_abort(self) -> None:
@@ -54,13 +54,14 @@ class Emitter(Target):
         self.reporter.print(attributes["message"], values, types, attributes.get("related", False))
 
     def begin_thread(self, operation: Operation, block: Operand, thread: Operand) -> Operand:
-        self._user_thread = operation.result, block, thread
+        self._user_thread = operation, block, thread
         return TRUE
 
     def user_position(self) -> Sequence[Operand]:
         position = list(self.position())
         if self._user_thread is not None:
-            _, position[0], position[3] = self._user_thread
+            begin, *place = self._user_thread
+            position[begin.attributes["axis"] :: 3] = place
         return position
 
     def end_user_thread(self) -> None:
@@ -121,7 +122,7 @@ class Emitter(Target):
         if operation.opcode is ops.JUMP:
             self.take(operation.edges[0])
         elif operation.opcode is ops.BRANCH:
-            if self._user_thread is not None and operation.operands[0] is self._user_thread[0]:
+            if self._user_thread is not None and operation.operands[0] is self._user_thread[0].result:
                 self._next_user_thread = operation.edges[1]
             ways = [self.label() if edge.arguments else self.labels[edge.target] for edge in operation.edges]
             fails = [edge.target.terminator.opcode is ops.EXIT for edge in operation.edges]

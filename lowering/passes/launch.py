@@ -56,6 +56,12 @@ def _name_global_positions(module: Module) -> None:
 
 
 def _register(at: Cursor, value: Value) -> tuple[str, int]:
-    widening = at.definition(value, ops.CONVERT)
-    read = at.definition(widening.operands[0]) if widening else None
+    """Return the name and axis of what gives a value, behind any conversions that keep a position."""
+    while (
+        (read := at.definition(value))
+        and read.opcode is ops.CONVERT
+        and value.type.is_integer
+        and value.type.bits >= 32
+    ):
+        value = read.operands[0]
     return (read.opcode.name, read.attributes.get("axis", 0)) if read else ("", 0)

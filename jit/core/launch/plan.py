@@ -10,7 +10,7 @@ import ctypes
 import functools
 import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bytewarp.core import descriptors, preconditions, reports
@@ -77,7 +77,7 @@ class _Tracer(CallTracer):
         self._check_arrays()
         configuration = self._read_configuration(call[0], key)
         grid, block = launch.loaded.user_shape(configuration)
-        self._pack_extras(grid[0])
+        self._pack_extras(grid)
         shape = launch.loaded.shape(configuration)
         launch.loaded.function.check(shape)
         require(0 not in shape.grid)
@@ -136,7 +136,7 @@ class _Tracer(CallTracer):
         require(all(map(reader.is_small, counts)) == launch.arguments.small)
         require(all(fact.holds(self._values) for fact in self._compiled.facts))
 
-    def _pack_extras(self, blocks: Number) -> None:
+    def _pack_extras(self, grid: Sequence[Number]) -> None:
         for extra in self._compiled.extras:
             if isinstance(extra, TensorMapOf):
                 layout = self._arrays[self._launch.array_at(extra.array)].layout
@@ -146,7 +146,8 @@ class _Tracer(CallTracer):
                 self._put(self._read_array(self._launch.array_at(len(self._values)), array).pointer)
             else:
                 require(isinstance(extra, Coarsening))
-                self._put(blocks)
+                assert isinstance(extra, Coarsening)
+                self._put(grid[extra.axis])
 
     def _put(self, number: Number) -> None:
         """Store the next parameter."""

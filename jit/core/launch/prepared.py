@@ -190,7 +190,7 @@ class Prepared:
                 raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous")
             self._add_array(_gradient_name(name))
         elif isinstance(extra, Coarsening):
-            self._values.append(self.loaded.user_shape(self.configuration)[0][0])
+            self._values.append(self.loaded.user_shape(self.configuration)[0][extra.axis])
         else:
             grid, block = self.loaded.user_shape(self.configuration)
             counts = {"blocks": math.prod(grid), "threads": math.prod(grid) * math.prod(block)}

@@ -6,16 +6,17 @@ import math
 from typing import NamedTuple
 
 from bytewarp.lowering.analysis.facts import Linear, Terms, plus
-from bytewarp.lowering.passes.coarsening.positions import x_position
+from bytewarp.lowering.passes.coarsening.positions import position_along
+from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.lowering.requests import VECTOR_BYTES, request_alignment, request_value
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
-from bytewarp.tracer.types import I32, I64, Type
+from bytewarp.tracer.types import I32, I64, U32, Type
 
 _MAX_STRIDE = 4
 """A stride of up to this many elements, such as a pixel's channels, is compiled in."""
 _GLOBAL_ID = 0
-"""The atom that stands for `global_id(0)`."""
+"""The atom that stands for `global_id(axis)`."""
 _ZERO: Linear = (), 0
 
 
@@ -43,17 +44,18 @@ class Access(NamedTuple):
 
 
 class Addresses:
-    """Writes integers as linear forms, whose atoms are `global_id(0)` and the values that are no sums."""
+    """Writes integers as linear forms, whose atoms are `global_id(axis)` and the values that are no sums."""
 
-    def __init__(self, module: Module, blocks: list[Block]) -> None:
-        self._module = module
+    def __init__(self, module: Module, blocks: list[Block], axis: int) -> None:
+        self._module, self.axis = module, axis
         self.definitions = {result: it for block in blocks for it in block.operations for result in it.results}
         self.varying = {parameter for block in blocks[1:] for parameter in block.parameters}
         """The values that may differ between lanes."""
         for result, operation in self.definitions.items():
-            if x_position(operation) in ("global_id", "block_idx") or not self.varying.isdisjoint(operation.operands):
+            if self._position(result) in ("global_id", "block_idx") or not self.varying.isdisjoint(operation.operands):
                 self.varying.add(result)
         self._atoms: dict[int, Value] = {}
+        self._numbers: dict[object, int] = {}
         self._forms: dict[tuple[Value, bool], Linear] = {}
 
     def access(self, operation: Operation) -> Access:
@@ -96,17 +98,26 @@ class Addresses:
         return all(atom == _GLOBAL_ID or self._is_linear(self._atoms[atom]) for atom in atoms)
 
     def _is_linear(self, value: Value) -> bool:
-        return value not in self.varying or value in self.definitions and bool(x_position(self.definitions[value]))
+        return value not in self.varying or self._position(value) is not None
+
+    def _position(self, value: Value) -> str | None:
+        return position_along(self.axis, self.definitions[value]) if value in self.definitions else None
 
     def _form(self, value: Value, may_wrap: bool) -> Linear:
         """`may_wrap` is for an index into a small array, where the low 32 bits settle the distance between two."""
         if (value, may_wrap) not in self._forms:
-            form = self._sum(value, may_wrap) if value.type in (I32, I64) else None
-            if form is None:
-                atom = next((atom for atom, known in self._atoms.items() if known is value), len(self._atoms) + 1)
-                self._atoms[atom], form = value, (((atom, 1),), 0)
-            self._forms[value, may_wrap] = form
+            terms, constant = (self._sum(value, may_wrap) if _is_wide(value) else None) or self._atom(value, may_wrap)
+            self._forms[value, may_wrap] = terms, wrapped(I32, constant).value if may_wrap else constant
         return self._forms[value, may_wrap]
+
+    def _atom(self, value: Value, may_wrap: bool) -> Linear:
+        key: object = value
+        # Narrowing leaves copies of one product in several types.
+        if may_wrap and _is_wide(value) and (product := self.definitions.get(value)) and product.opcode is ops.MULTIPLY:
+            key = tuple(self._form(factor, may_wrap) for factor in product.operands)
+        atom = self._numbers.setdefault(key, len(self._numbers) + 1)
+        self._atoms.setdefault(atom, value)
+        return ((atom, 1),), 0
 
     def _sum(self, value: Value, may_wrap: bool) -> Linear | None:
         if isinstance(value, Constant):
@@ -114,12 +125,14 @@ class Addresses:
         if (operation := self.definitions.get(value)) is None:
             return None
         opcode, operands = operation.opcode, operation.operands
-        if x_position(operation) == "global_id":
+        if self._position(value) == "global_id":
             return ((_GLOBAL_ID, 1),), 0
-        if opcode is ops.CONVERT and operands[0].type in (I32, I64):
-            narrows = value.type is I32
-            return self._form(operands[0], narrows) if may_wrap or not narrows else None
-        if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not (may_wrap or "exact" in operation.attributes):
+        if opcode is ops.CONVERT and _is_wide(source := operands[0]):
+            keeps = value.type is I64 and source.type.bits == 32 or value.type is U32 and self._position(source)
+            return self._form(source, may_wrap) if may_wrap or keeps else None
+        # A lane that skips an unsigned subtraction may still have to compute it, for a neighbour's address.
+        exact = "exact" in operation.attributes and (opcode is not ops.SUBTRACT or value.type.kind == "signed")
+        if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not (may_wrap or exact):
             return None
         if opcode is not ops.MULTIPLY:
             left, right = (self._form(operand, may_wrap) for operand in operands)
@@ -148,6 +161,10 @@ class Addresses:
         if opcode is ops.MULTIPLY:
             return last * self._divisor(operands[0], limit // last)
         return last if opcode is ops.AND else self._divisor(operands[0], last)
+
+
+def _is_wide(value: Value) -> bool:
+    return value.type.is_integer and value.type.bits >= 32
 
 
 def covering_vectors(offsets: set[int], size: int, alignment: int) -> list[range]:

@@ -12,10 +12,10 @@ import math
 import operator
 from collections.abc import Iterator
 
-from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses, covering_vectors, exact_vectors
+from bytewarp.lowering.passes.coarsening.addresses import Access, covering_vectors, exact_vectors
 from bytewarp.lowering.passes.coarsening.code import TRUE, Code
-from bytewarp.lowering.passes.coarsening.paths import ALWAYS, Paths, Way
-from bytewarp.lowering.passes.coarsening.positions import Lane, Layout, Positions, x_position
+from bytewarp.lowering.passes.coarsening.paths import ALWAYS, Way
+from bytewarp.lowering.passes.coarsening.positions import Lane, Positions, position_along
 from bytewarp.lowering.passes.coarsening.traffic import Traffic
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.tracer.mir import operations as ops
@@ -29,18 +29,18 @@ Writer = tuple[Access, int, int]
 class Lockstep:
     """A value is computed for a lane when it is first needed there, and only once if it is the same in all lanes."""
 
-    def __init__(self, addresses: Addresses, paths: Paths, traffic: Traffic, layout: Layout, positions: Positions):
-        self._addresses, self._paths, self._traffic = addresses, paths, traffic
-        self._layout, self._positions = layout, positions
-        self._lanes = range(layout.factor)
+    def __init__(self, traffic: Traffic, positions: Positions) -> None:
+        self._addresses, self._paths, self._traffic = traffic.addresses, traffic.paths, traffic
+        self._layout, self._positions = positions.layout, positions
+        self._lanes = range(self._layout.factor)
         self._values: dict[tuple[Value, int], Value] = {}
         self._predicates: dict[tuple[Block, int], Value] = {}
         self._places: dict[int, Lane] = {}
         self._loaded: dict[tuple[object, ...], list[Value]] = {}
-        self._joins = {value: (it, n) for it in paths.blocks[1:] for n, value in enumerate(it.parameters)}
+        self._joins = {value: (it, n) for it in self._paths.blocks[1:] for n, value in enumerate(it.parameters)}
         self._late = set(self._joins)
         """The values that cannot be computed before the first guard."""
-        for result, operation in addresses.definitions.items():
+        for result, operation in self._addresses.definitions.items():
             if not (is_speculable(operation) and self._late.isdisjoint(operation.operands)):
                 self._late.add(result)
 
@@ -128,7 +128,7 @@ class Lockstep:
         code = self._code if operation.results[0] in self._late else self._head
         operands = [self._value(operand, lane) for operand in operation.operands]
         code.location = operation.location
-        if name := x_position(operation):
+        if name := position_along(self._layout.axis, operation):
             results = [self._positions.read(code, name, operation.result.type, self._place(lane))]
         else:
             if not is_speculable(operation):  # A lane that would not have divided divides by 1.

@@ -1,7 +1,7 @@
 """Which of the user's threads a hardware thread stands for.
 
-A coarsened launch keeps its blocks' shape and has fewer of them along x. Each takes `factor` consecutive blocks of the
-user's. A *rank* counts the threads along x through those blocks.
+A coarsened launch keeps its blocks' shape and has fewer of them along one axis. Each takes `factor` consecutive
+blocks of the user's. A *rank* counts the threads along that axis through those blocks.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ _CHANGED = frozenset({"thread_idx", "block_idx", "grid_dim", "global_id", "globa
 
 
 class Layout(NamedTuple):
-    """A hardware thread's lanes: `runs` runs of `width` neighbours. The next thread has the next ones."""
+    """A hardware thread's lanes along an axis: `runs` runs of `width` neighbours."""
 
+    axis: int
     width: int
     runs: int
 
@@ -27,10 +28,10 @@ class Layout(NamedTuple):
         return self.width * self.runs
 
 
-def x_position(operation: Operation) -> str | None:
-    """Return the name of the position that an operation reads, if coarsening changes it."""
+def position_along(axis: int, operation: Operation) -> str | None:
+    """Return the name of the position that an operation reads, if coarsening this axis changes it."""
     name = operation.opcode.name
-    return name if name in _CHANGED and operation.attributes["axis"] == 0 else None
+    return name if name in _CHANGED and operation.attributes["axis"] == axis else None
 
 
 class Lane(NamedTuple):
@@ -42,9 +43,9 @@ class Positions:
     """Computes the user's positions from the hardware's."""
 
     def __init__(self, code: Code, layout: Layout, user_blocks: Value) -> None:
-        self._layout = layout
+        self.layout = layout
         self._thread, self._block_size, block, blocks = (
-            code.emit(Opcode.registry[name], type=I32, axis=0)
+            code.emit(Opcode.registry[name], type=I32, axis=layout.axis)
             for name in ("thread_idx", "block_dim", "block_idx", "grid_dim")
         )
         self._user_blocks = code.convert(user_blocks, I32)
@@ -60,7 +61,7 @@ class Positions:
         return code.select(self.is_coarsened, Constant(I32, count), Constant(I32, 1))
 
     def lane(self, code: Code, number: Value) -> Lane:
-        run, within = (code.emit(opcode, number, self._layout.width) for opcode in (ops.DIVIDE, ops.REMAINDER))
+        run, within = (code.emit(opcode, number, self.layout.width) for opcode in (ops.DIVIDE, ops.REMAINDER))
         slot = code.emit(ops.ADD, self._thread, code.emit(ops.MULTIPLY, run, self._block_size))
         return Lane(run, code.emit(ops.ADD, code.emit(ops.MULTIPLY, slot, self._width), within))
 
@@ -69,8 +70,8 @@ class Positions:
         return code.emit(ops.LESS, lane.rank, self._ranks)
 
     def read(self, code: Code, name: str, type: Type, lane: Lane) -> Value:
-        """Return what the user's thread gets for the position of this name along x."""
-        adjacent = self._layout.width > 1
+        """Return what the user's thread gets for the position of this name along the axis."""
+        adjacent = self.layout.width > 1
         if name == "thread_idx":
             return code.emit(ops.REMAINDER, lane.rank, self._block_size) if adjacent else self._thread
         if name == "block_idx":

@@ -8,7 +8,7 @@ from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses, exa
 from bytewarp.lowering.passes.coarsening.code import Code
 from bytewarp.lowering.passes.coarsening.lockstep import Lockstep
 from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
-from bytewarp.lowering.passes.coarsening.positions import Layout, Positions, x_position
+from bytewarp.lowering.passes.coarsening.positions import Layout, Positions, position_along
 from bytewarp.lowering.passes.coarsening.serial import write_serial_loop
 from bytewarp.lowering.passes.coarsening.traffic import Traffic
 from bytewarp.lowering.passes.coarsening.unrolling import unrolled
@@ -20,6 +20,7 @@ from bytewarp.tracer.types import BOOL
 
 _BYTES_IN_FLIGHT = 32
 """What a hardware thread should load to keep the memory busy."""
+_MAX_STEP = 64
 _MIN_LANES, _MAX_LANES, _MAX_RUNS = 4, 16, 8
 _MAX_COST = 640
 """The most instructions, roughly, for all lanes together. Beyond it, arithmetic is what takes the time."""
@@ -30,38 +31,46 @@ def coarsen(module: Module, min_threads: int, max_operations: int) -> None:
     """Coarsen a kernel whose threads are independent, unless that would not pay."""
     kernel = module.kernel
     try:
-        blocks = unrolled(kernel, max_operations)
-        addresses = Addresses(module, blocks)
-        paths = Paths(blocks, addresses)
-        traffic = Traffic(paths, addresses)
-        layout = _choose_layout(addresses, traffic)
+        traffic = _choose_axis(module, unrolled(kernel, max_operations))
+        layout = _choose_layout(traffic)
     except Unprofitable:
         return
-    user_blocks = request_coarsening(module, layout.factor, min_threads)
-    body, location = kernel.blocks, blocks[0].operations[0].location
+    user_blocks = request_coarsening(module, layout.axis, layout.factor, min_threads)
+    body, location = kernel.blocks, kernel.blocks[0].operations[0].location
     head, serial = Code(Block(kernel.parameters), location), Block()
     positions = Positions(head, layout, user_blocks)
-    Lockstep(addresses, paths, traffic, layout, positions).write(head, serial)
+    Lockstep(traffic, positions).write(head, serial)
     body[0].parameters = []
     write_serial_loop(Code(serial, location), body, positions)
     kernel.blocks = [head.block]
     sweep(kernel)
 
 
-def _choose_layout(addresses: Addresses, traffic: Traffic) -> Layout:
-    accesses = [it for it in traffic.accesses.values() if it.operation.operands[0] in addresses.varying]
-    if not traffic.stores or not accesses or any(len(it.offsets) * it.offsets.step >= VECTOR_BYTES for it in accesses):
+def _choose_axis(module: Module, blocks: list[Block]) -> Traffic:
+    """Return the traffic along the first axis on which neighbours store close together, or else along x."""
+    candidates = []
+    for axis in range(3):
+        addresses = Addresses(module, blocks, axis)
+        candidates.append(traffic := Traffic(Paths(blocks, addresses), addresses))
+        if any(0 < abs(addresses.step(batch[0].stream) or 0) <= _MAX_STEP for batch in traffic.stores):
+            return traffic
+    return candidates[0]
+
+
+def _choose_layout(traffic: Traffic) -> Layout:
+    addresses, accesses = traffic.addresses, traffic.varying
+    if not traffic.stores or not accesses or any(it.count * it.stream.type.size >= VECTOR_BYTES for it in accesses):
         raise Unprofitable
     cost = sum(_cost(it) for it in traffic.block_of if not addresses.varying.isdisjoint(it.results))
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
     if most < _MIN_LANES:
         raise Unprofitable
-    width = _choose_width(addresses, traffic, accesses, most)
+    width = _choose_width(traffic, most)
     loads = [it for it in accesses if it.operation.opcode is ops.LOAD] or accesses
     # Loads from one array tend to share their cache lines with those of other threads, as in a stencil.
-    loaded = sum({it.stream.base: abs(addresses.step(it.stream) or it.offsets.step) for it in loads}.values())
+    loaded = sum({it.stream.base: abs(addresses.step(it.stream) or it.stream.type.size) for it in loads}.values())
     lanes = min(max(_power_of_two(_BYTES_IN_FLIGHT // loaded), width, 2), most, width * _MAX_RUNS)
-    return Layout(width, lanes // width)
+    return Layout(addresses.axis, width, lanes // width)
 
 
 def _cost(operation: Operation) -> int:
@@ -71,11 +80,12 @@ def _cost(operation: Operation) -> int:
     return _COSTS.get(operation.opcode, 1)
 
 
-def _choose_width(addresses: Addresses, traffic: Traffic, accesses: list[Access], most: int) -> int:
+def _choose_width(traffic: Traffic, most: int) -> int:
     """Return how many neighbours fill the vectors of the widest array, and need no more stores than one of them."""
-    if any(x_position(operation) in ("thread_idx", "block_idx") for operation in traffic.block_of):
+    addresses = traffic.addresses
+    if any(position_along(addresses.axis, operation) in ("thread_idx", "block_idx") for operation in traffic.block_of):
         return 1  # Neighbours may lie in different blocks, and finding out takes a division.
-    steps = [step for access in accesses if (step := addresses.step(access.stream))]
+    steps = [step for access in traffic.varying if (step := addresses.step(access.stream))]
     width = min(most, *(VECTOR_BYTES // math.gcd(step, VECTOR_BYTES) for step in steps)) if steps else 1
 
     def shares_stores(batch: list[Access]) -> bool:

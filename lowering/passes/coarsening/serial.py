@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bytewarp.lowering.operations import BEGIN_THREAD
 from bytewarp.lowering.passes.coarsening.code import Code
-from bytewarp.lowering.passes.coarsening.positions import Positions, x_position
+from bytewarp.lowering.passes.coarsening.positions import Positions, position_along
 from bytewarp.lowering.passes.cursor import substitute
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Value
@@ -13,7 +13,7 @@ from bytewarp.tracer.types import BOOL, I32
 
 def write_serial_loop(code: Code, body: list[Block], positions: Positions) -> None:
     """Go on from `code` into a loop that runs the body, which is changed, for each lane that exists."""
-    number = Value(I32)
+    axis, number = positions.layout.axis, Value(I32)
     header, latch, done = Block([number]), Block(), Block()
     code.end(ops.JUMP, Edge(header, [Constant(I32, 0)]))
 
@@ -25,13 +25,13 @@ def write_serial_loop(code: Code, body: list[Block], positions: Positions) -> No
         operation.result: positions.read(code, name, operation.result.type, lane)
         for block in body
         for operation in block.operations
-        if (name := x_position(operation))
+        if (name := position_along(axis, operation))
     }
     place = [positions.read(code, name, I32, lane) for name in ("block_idx", "thread_idx")]
-    code.end(ops.BRANCH, Edge(body[0]), Edge(latch), condition=code.emit(BEGIN_THREAD, *place, type=BOOL))
+    code.end(ops.BRANCH, Edge(body[0]), Edge(latch), condition=code.emit(BEGIN_THREAD, *place, type=BOOL, axis=axis))
 
     for block in body:
-        block.operations = [operation for operation in block.operations if not x_position(operation)]
+        block.operations = [operation for operation in block.operations if not position_along(axis, operation)]
         for operation in block.operations:
             substitute(operation, user_positions)
         if block.terminator.opcode is ops.RETURN:

@@ -14,7 +14,7 @@ class Traffic:
     """Lanes in lockstep make all their loads before any store. Raises `Unprofitable` if a thread could tell."""
 
     def __init__(self, paths: Paths, addresses: Addresses) -> None:
-        self._addresses = addresses
+        self.paths, self.addresses = paths, addresses
         self.accesses: dict[Operation, Access] = {}
         self.loads: dict[Stream, list[Access]] = {}
         self.stores: list[list[Access]] = []
@@ -36,14 +36,19 @@ class Traffic:
                     self.stores.append([access])
 
     def _add_load(self, load: Access, stores: list[Access]) -> None:
-        if stores and (self._addresses.step(load.stream) == 0 or any(it.stream != load.stream for it in stores)):
+        if stores and (self.addresses.step(load.stream) == 0 or any(it.stream != load.stream for it in stores)):
             raise Unprofitable
         self.forwarded[load.operation] = stores
         self.loads.setdefault(load.stream, []).append(load)
 
+    @property
+    def varying(self) -> list[Access]:
+        """The accesses whose address may differ between lanes."""
+        return [it for it in self.accesses.values() if it.operation.operands[0] in self.addresses.varying]
+
     def elements(self, accesses: Sequence[Access], lanes: range) -> Iterator[tuple[int, Access, int, int]]:
         """Yield the offset, access, lane and number of each element that neighbouring lanes touch in one stream."""
-        step = self._addresses.step(accesses[0].stream) or 0
+        step = self.addresses.step(accesses[0].stream) or 0
         for access in accesses:
             for lane in lanes:
                 for number, offset in enumerate(access.offsets):

@@ -37,6 +37,8 @@ class RandomKernel:
         self.pick = pick = self.random.choice
         self.block = (pick((32, 8, 5, 1, 48)), pick((1, 2)), pick((1, 2)))[: pick((1, 1, 2, 2, 3))]
         self.threads = (pick((400, 397, 768, 131)), 3, 2)[: len(self.block)]
+        self.axes = self.random.sample(range(len(self.block)), len(self.block))
+        """The launch's axis for each of the indices `i`, `j` and `k`."""
         self.channels = pick((0, 0, 0, 2, 3))
         self.dtypes = {"x": pick(DTYPES), "y": pick(DTYPES), "z": pick(DTYPES)}
         self.dtypes["alias"] = self.dtypes["y"]
@@ -52,7 +54,13 @@ class RandomKernel:
 
     def leaf(self):
         near = self.pick(("i", "i", "i", "i + 1", "i - 1", "i + 5", "i + shift", "i // 2", "3", "(i * 7) % n"))
-        places = ("i", "bw.grid_dim.x", "bw.global_size() % 97", "shift", "bw.thread_idx.x + 2 * bw.block_idx.x")
+        places = (
+            "i",
+            "bw.grid_dim.x + bw.grid_dim.y",
+            "bw.global_size() % 97",
+            "shift",
+            "bw.thread_idx.x + 2 * bw.block_idx.x",
+        )
         reads = [self.element("x", near)] * 5 + [self.element(self.pick(self.readable)), self.pick(places), "v"]
         return f"np.int32({self.pick(reads)})"
 
@@ -83,8 +91,8 @@ class RandomKernel:
 
     def _write(self):
         lines = [
-            f"{variable} = " + self.pick(POSITIONS).format(axis=axis, name=name, block=block)
-            for axis, (variable, name, block) in enumerate(zip("ijk", "xyz", self.block, strict=False))
+            f"{variable} = " + self.pick(POSITIONS).format(axis=axis, name="xyz"[axis], block=block)
+            for variable, axis, block in zip("ijk", self.axes, self.block, strict=False)
         ]
         inside = " and ".join(["i < n", "j < 3", "k < 2"][: len(self.block)])
         body = ["v = np.int32(2)", *(self.statement(2) for _ in range(self.pick((0, 1, 2)))), self.store()]
@@ -115,7 +123,8 @@ class RandomKernel:
         grid = tuple(-(-threads // block) for threads, block in zip(self.threads, self.block, strict=True))
         alias = buffers[0] if self.sharing == "none" else alias
         arguments = *views.values(), alias, self.threads[0], pick((0, 4, 16, 3))
-        kernel[grid, self.block](*arguments)
+        order = np.argsort(self.axes)
+        kernel[tuple(grid[n] for n in order), tuple(self.block[n] for n in order)](*arguments)
         (variant,) = kernel._table.variants()
         return [buffer.to_host().tobytes() for buffer in buffers], bool(variant.compiled.extras)
 
