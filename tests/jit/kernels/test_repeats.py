@@ -145,10 +145,9 @@ def test_backward_names_the_function(calls, target):
     for _ in range(calls):
         matmul(w.detach(), w.detach())
     with pytest.raises(RuntimeError, match="matmul"):
-        (matmul(w, w) + w).sum().backward()
+        (matmul(w, w, out=torch.empty_like(w)) + w).sum().backward()
     warm(matmul, w, w)
-    with pytest.raises(RuntimeError, match="matmul"):
-        (matmul(w, w) + w).sum().backward()
+    assert (torch.autograd.grad(matmul(w, w).sum(), w)[0] == 64).all()
     x, bias = w.detach(), w[0]
     with pytest.raises(RuntimeError, match="matmul"):
         (matmul(x, x, epilogue=lambda total, row, column: total + bias[column]) + w).sum().backward()
