@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,7 +24,30 @@ _keys = itertools.count()
 _CONTRACTIBLE = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY)
 
 REQUEST = Opcode("request", Effect.ORDER, doc="Asks for the operand as a constant, if it is from 0 to `limit`.")
-"""A marker that never leaves the tracer."""
+DEFINE = Opcode("define", Effect.ORDER, doc="The token of an expression from `site`, which reads through the operands.")
+USE = Opcode("use", Effect.ORDER, doc="Reads the expression whose token is the operand.")
+REPLACE = Opcode("replace", Effect.ORDER, doc="Updates in place the expression whose token is the operand.")
+ASSIGN = Opcode(
+    "assign", Effect.ORDER, doc="Writes through the first `targets` operands what it reads through the rest."
+)
+"""These are markers that never leave the tracer."""
+
+TOKEN = types.CONSTANT
+"""The type of an expression's token. It is a pointer, so it is followed as those to the memory that it reads are."""
+
+
+class Demand(enum.Enum):
+    """What a trace has found that the next one must do at some site."""
+
+    KEEP = enum.auto()
+    """Compute the array that is made there at once."""
+    CARRY = enum.auto()
+    """With no site: a loop carries a kept array, so keep in registers all that fit."""
+    CHECK_OVERLAP = enum.auto()
+    """Assign there in a way that is right even if the value reads the target."""
+
+
+Demands = set[tuple[Demand, Location | None]]
 
 
 def fresh_key() -> int:
@@ -58,6 +82,8 @@ class Context(abc.ABC):
     location: Location | None
     stripped_classes: set[type]
     """The classes as which some argument has arrived without its own attributes."""
+    demands: Demands
+    """Adding one has the kernel traced again, so what this trace goes on to emit does not matter."""
 
     @property
     @abc.abstractmethod

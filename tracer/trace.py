@@ -13,13 +13,14 @@ from typing import Any
 from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import captures
 from bytewarp.tracer import reads as host
-from bytewarp.tracer.context import LimitExceeded, Unreachable
+from bytewarp.tracer.context import Demands, LimitExceeded, Unreachable
 from bytewarp.tracer.interpret.blocks import BlockTracer
 from bytewarp.tracer.interpret.calls import closure_of
 from bytewarp.tracer.interpret.findings import Notice, condensed, first_error
 from bytewarp.tracer.interpret.frame import RESULT, SHARED
+from bytewarp.tracer.interpret.hazards import find_demands
 from bytewarp.tracer.interpret.paths import Path
-from bytewarp.tracer.interpret.requested import grant_requests, with_constants
+from bytewarp.tracer.interpret.requested import assume_declined, grant_requests, with_constants
 from bytewarp.tracer.interpret.specialise import run
 from bytewarp.tracer.interpret.tracer import Tracer
 from bytewarp.tracer.mir import operations as ops
@@ -65,26 +66,40 @@ def _room_to_recurse() -> Iterator[None]:
 
 
 def trace_kernel(
-    function: Callable[..., Any], arguments: Sequence[ArgumentType], options: TraceOptions, values: ParameterValues = ()
+    function: Callable[..., Any],
+    arguments: Sequence[ArgumentType],
+    options: TraceOptions,
+    values: ParameterValues = (),
+    exclusive: bool = False,
 ) -> Trace:
     """Trace a kernel. There is one argument type for each parameter; `*args` is a tuple and `**kwargs` a struct.
 
-    Requests to the launcher are answered from `values`.
+    Requests to the launcher are answered from `values`. If `exclusive`, no array that is written overlaps another.
     """
     requests = Requests(values)
     constants: dict[int, int] = {}
+    demands: Demands = set()
     while True:
-        tracer = Tracer(options, host.Reads(host.roots(function, arguments)))
+        tracer = Tracer(options, host.Reads(host.roots(function, arguments)), set(demands))
         module = _trace_with(tracer, function, arguments, constants)
         module.requests = requests
         granted = grant_requests(module)
-        if granted.keys() <= constants.keys():
+        if not granted.keys() <= constants.keys():
+            constants |= granted  # What this trace demands may be needless once these are constants.
+        elif not _add_demands(demands, tracer, module, exclusive):
             break
-        constants |= granted
+    assume_declined(module)
     _raise_first_error(tracer)
     flags.refuse_inversions(module.functions)
     captures.pass_addresses(module)
     return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
+
+
+def _add_demands(demands: Demands, tracer: Tracer, module: Module, exclusive: bool) -> bool:
+    """Add what a finished trace demands of the next, and say whether any of it is new."""
+    new = (tracer.demands | find_demands(module, exclusive)) - demands
+    demands |= new
+    return bool(new)
 
 
 def _trace_with(
@@ -137,7 +152,22 @@ def trace_function(
     keywords: Mapping[str, Any] | None = None,
 ) -> Module:
     """Trace a call of device Python. The parameters are the arguments' leaves, and the results its numbers."""
-    tracer = Tracer(options, host.Reads(host.roots(function, ())))
+    demands: Demands = set()
+    while True:
+        tracer = Tracer(options, host.Reads(host.roots(function, ())), set(demands))
+        module = _trace_call(tracer, function, arguments, keywords)
+        grant_requests(module)  # There is no launch, so this only removes the markers.
+        if not _add_demands(demands, tracer, module, False):
+            break
+    _raise_first_error(tracer)
+    flags.refuse_inversions(module.functions)
+    captures.refuse_captures(module)
+    return module
+
+
+def _trace_call(
+    tracer: Tracer, function: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Any] | None
+) -> Module:
     body = abstract.Body.of(getattr(function, "__code__", trace_function.__code__), {})
     entry = tracer.specialiser.new_function(body)
     tracer.frame, tracer.block = BlockTracer(tracer, body, entry), entry.blocks[0]
@@ -150,12 +180,7 @@ def trace_function(
         results = _numbers(tracer, tracer.call(function, copy(arguments, {}, parameter)[0], keywords))
         entry.result_types = [result.type for result in results]
         tracer.emit(ops.RETURN, results)
-    _raise_first_error(tracer)
-    module = _module(tracer, entry, [Parameter(f"argument{n}", it.type) for n, it in enumerate(entry.parameters)])
-    flags.refuse_inversions(module.functions)
-    captures.refuse_captures(module)
-    grant_requests(module)  # There is no launch, so this only removes the markers.
-    return module
+    return _module(tracer, entry, [Parameter(f"argument{n}", it.type) for n, it in enumerate(entry.parameters)])
 
 
 def _numbers(tracer: Tracer, value: Abstract) -> list[Value]:

@@ -16,7 +16,7 @@ from bytewarp.tracer.interpret import cases, generators
 from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Opcode
-from bytewarp.tracer.semantics import classes, folding
+from bytewarp.tracer.semantics import array_protocols, array_values, classes, folding
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, Closure, Dict, Static, Tuple
@@ -38,7 +38,8 @@ def call(
     elif isinstance(callee, Closure):
         return _call_closure(tracer, callee, arguments, keywords)
     elif isinstance(callee, abstract.Method):
-        return call(tracer, callee.items[0], (callee.items[1], *arguments), keywords)
+        result = call(tracer, callee.items[0], (callee.items[1], *arguments), keywords)
+        return array_values.with_callers_site(tracer, result)
     elif isinstance(callee, abstract.Partial):
         count = len(callee.items) - len(callee.tag)
         preset = dict(zip(callee.tag, callee.items[count:], strict=True))
@@ -55,9 +56,12 @@ def _call_host(
     tracer: Interpreter, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
 ) -> Abstract | None:
     reads = tracer.reads
+    if (overridden := array_protocols.call(tracer, callee, arguments, keywords)) is not None:
+        return overridden
     built_in = callee if isinstance(callee, Primitive) else tracer.dialect.implementation(callee)
     if built_in is not None:
-        return _call_built_in(tracer, built_in, arguments, keywords)
+        result = _call_built_in(tracer, built_in, arguments, keywords)
+        return array_values.with_callers_site(tracer, result)
     implementation = overloads.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)

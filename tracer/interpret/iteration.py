@@ -12,6 +12,7 @@ from bytewarp.tracer.context import Context, LimitExceeded, NeedsConstant
 from bytewarp.tracer.interpret import limits
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value
+from bytewarp.tracer.semantics.array_values import MAX_REGISTERS
 from bytewarp.tracer.semantics.conversion import NEVER, choose, pick
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Heap, Iterator, Reference, Scalar, Static, Tuple
@@ -186,6 +187,8 @@ def unpack(context: Context, iterable: Abstract) -> list[Abstract]:
 
     def continue_if(condition: Value) -> None:
         if not isinstance(condition, Constant):
+            if isinstance(content, Array):
+                context.request_value(content.shape[0], MAX_REGISTERS)
             raise NeedsConstant(
                 f"the length of {context.describe(iterable)} must be known at compile time here",
                 "build it from constants or bw.Const parameters, or use a loop and a `bw.local` array",

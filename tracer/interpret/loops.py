@@ -7,17 +7,20 @@ from typing import Any
 
 from bytewarp.errors import PrecisionWarning
 from bytewarp.tracer import types
-from bytewarp.tracer.context import LimitExceeded, NeedsConstant
+from bytewarp.tracer.context import Demand, LimitExceeded, NeedsConstant
 from bytewarp.tracer.decode.program import Loop, Op
 from bytewarp.tracer.interpret import iteration, limits
 from bytewarp.tracer.interpret.findings import first_error
-from bytewarp.tracer.interpret.frame import Frame
+from bytewarp.tracer.interpret.frame import SHARED, Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
 from bytewarp.tracer.values.abstract import (
+    NONE,
     Abstract,
     Entry,
+    Generator,
+    Heap,
     Iterator,
     Mixed,
     Reference,
@@ -67,6 +70,11 @@ def _fresh_pointers(
             pairs = zip(edge.target.parameters, edge.arguments, strict=True)
             fresh.update(parameter for parameter, value in pairs if value in fresh)
     return fresh
+
+
+def _fields(heap: Heap) -> Heap:
+    """Return a heap without the frames of generators, whose arrays are theirs alone."""
+    return {key: Entry(NONE) if isinstance(entry.content, Generator) else entry for key, entry in heap.items()}
 
 
 class _Checkpoint:
@@ -146,12 +154,12 @@ class _Loop:
     def _roll(self, start: Path, checkpoint: _Checkpoint) -> Pending:
         tracer, frame = self._tracer, self._frame
         counters = frame.counters.setdefault(self._loop.header, {})
-        header, sources = merge(tracer.rules, [start] if self._loop.yields else [start, self._guess(start, counters)])
+        header, sources = merge(tracer, [start] if self._loop.yields else [start, self._guess(start, counters)])
         for attempt in range(limits.RETRACES):
             exits: Pending = {}
             frame.function.blocks.append(header.block)
             again, _ = self._once(header.continued_in(header.block), exits)
-            widened, incoming = merge(tracer.rules, [header, start, *again])
+            widened, incoming = merge(tracer, [header, start, *again])
             before, after = header.flat(), widened.flat()
             pairs = list(zip(before.leaves, after.leaves, strict=False))
             if before.shape == after.shape and all(old in sources or old is new for old, new in pairs):
@@ -166,7 +174,7 @@ class _Loop:
                 others = [self._guess(start, counters)]
             else:
                 others = again if attempt < _OPTIMISTIC_PASSES else [header, *again]
-            header, sources = merge(tracer.rules, [start, *others])
+            header, sources = merge(tracer, [start, *others])
         raise LimitExceeded(
             "the types of this loop's variables never settle", "give each one type before the loop", self._location
         )
@@ -180,7 +188,9 @@ class _Loop:
         if not finished or not self._schedule(start).bound:
             return
 
-        def last_case(value: Mixed) -> Abstract:
+        def last_case(value: Abstract) -> Abstract:
+            if not isinstance(value, Mixed):
+                return value
             codes = {side.value if isinstance(side, Static) else None for side in parameters.get(value.code, ())[1:]}
             return value if len(codes) != 1 or (code := codes.pop()) is None else value.cases[code]
 
@@ -244,10 +254,11 @@ class _Loop:
         """Each iteration's `local` or `shared` array is the same memory, so an older one must not outlive it."""
         carried = [
             (name, leaf)
-            for path in again
+            for path, fields in ((path, _fields(path.heap)) for path in again)
             for name, value in path.registers.items()
-            if name in self._loop.assigned and not name.startswith("$")
-            for leaf in flatten([value], path.heap).leaves
+            if name == SHARED or not name.startswith("$")
+            if name in self._loop.assigned or value.holds_references
+            for leaf in flatten([value], path.heap if name in self._loop.assigned else fields).leaves
             if leaf.type.is_pointer
         ]
         if not carried:
@@ -257,8 +268,10 @@ class _Loop:
         for name, pointer in carried:
             if pointer in fresh:
                 error = NeedsConstant(
-                    f"`{name}` keeps an array from one iteration to the next, which allocates the same memory again",
-                    "allocate two arrays before the loop, and swap them",
+                    f"{'an object' if name == SHARED else f'`{name}`'} keeps an array from one iteration to the next, "
+                    "which allocates the same memory again",
+                    "update it in place, as in `x[:] = ...`, or allocate two arrays before the loop and swap them",
                     self._location,
                 )
                 self._tracer.findings.append(error)
+                self._tracer.demands.add((Demand.CARRY, None))

@@ -37,9 +37,9 @@ Pending = dict[int, list[Path]]
 """The paths that wait at each decoded block."""
 
 
-def merge(rules: Rules, paths: Sequence[Path]) -> tuple[Path, dict[Value, Sides]]:
+def merge(context: Context, paths: Sequence[Path], rules: Rules | None = None) -> tuple[Path, dict[Value, Sides]]:
     """Return the state that covers all of `paths`, in a new block, and what each path gives its new SSA values."""
-    merger = Merger(rules, [path.heap for path in paths])
+    merger = Merger(rules or context.rules, [path.heap for path in paths], context.demands)
     registers = {}
     for name, first in paths[0].registers.items():
         sides = [path.registers[name] for path in paths]
@@ -48,7 +48,8 @@ def merge(rules: Rules, paths: Sequence[Path]) -> tuple[Path, dict[Value, Sides]
         else:
             merger.locations = [path.origins.get(name, path.location) for path in paths]
             registers[name] = merger.merge(sides)
-    return Path(Block(), registers, merger.finish(), dict(paths[0].origins), paths[0].location), merger.sources
+    heap = merger.finish(paths[0].location)
+    return Path(Block(), registers, heap, dict(paths[0].origins), paths[0].location), merger.sources
 
 
 def connect(context: Context, paths: Iterable[Path], target: Block, sources: Mapping[Value, Sides]) -> None:
@@ -63,7 +64,7 @@ def connect(context: Context, paths: Iterable[Path], target: Block, sources: Map
 def join(context: Context, function: Function, paths: Sequence[Path], rules: Rules | None = None) -> Path:
     if len(paths) == 1:
         return paths[0]
-    joined, sources = merge(rules or context.rules, paths)
+    joined, sources = merge(context, paths, rules)
     function.blocks.append(joined.block)
     connect(context, paths, joined.block, sources)
     return joined

@@ -9,9 +9,10 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping
 
+from bytewarp.tracer import types
 from bytewarp.tracer.context import REQUEST
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Function, Module, Value
+from bytewarp.tracer.mir.ir import Constant, Function, Module, Operation, Value
 from bytewarp.tracer.requests import Question
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Scalar, from_ssa
 
@@ -31,6 +32,16 @@ def grant_requests(module: Module) -> dict[int, int]:
             if value is not None:
                 granted[position] = value
     return granted
+
+
+def assume_declined(module: Module) -> None:
+    """Tell the optimiser of each parameter that was too large to be granted, so it knows that a long axis is not 1."""
+    kernel = module.kernel
+    for fact in module.requests.facts:
+        parameter, holds = kernel.parameters[fact.position], Value(types.BOOL)
+        if 0 < fact.low < fact.high and fact.low <= parameter.type.maximum:
+            test = Operation(ops.LESS_EQUAL, [Constant(parameter.type, fact.low), parameter], [holds])
+            kernel.blocks[0].operations[:0] = test, Operation(ops.ASSUME, [holds])
 
 
 def _sources(functions: Mapping[str, Function]) -> dict[Value, list[Value]]:

@@ -20,6 +20,7 @@ from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Operation, Value
 from bytewarp.tracer.semantics.conversion import to_parts
+from bytewarp.tracer.values import twins
 from bytewarp.tracer.values.abstract import (
     Abstract,
     Aggregate,
@@ -145,7 +146,7 @@ class Specialiser:
         assert isinstance(returned, Tuple)
         keys = {item.key: key for item, key in zip(returned.items, shared, strict=True) if isinstance(item, Reference)}
         values, heap = copy((returned, summary.exit.registers[RESULT]), summary.exit.heap, leaves.__getitem__, keys)
-        tracer.heap.update(heap)
+        twins.update_after_call(tracer.heap, heap, tracer.location)
         return values[1]
 
     def _specialise(
@@ -162,7 +163,7 @@ class Specialiser:
             return parameters[-1]
 
         values, heap = copy([*registers.values(), Tuple(map(Reference, shared))], tracer.heap, parameter)
-        entry = Path(Block(), dict(zip((*registers, SHARED), values, strict=True)), heap)
+        entry = Path(Block(), dict(zip((*registers, SHARED), values, strict=True)), twins.unwritten(heap))
         self._active.append((body, entry))
         try:
             for _ in range(limits.RETRACES):
@@ -200,7 +201,7 @@ class Specialiser:
             summary.exit.block.operations.append(Operation(ops.RETURN, summary.results[:], [], {}, exits[0].location))
             return True
         assumed = [summary.exit] if summary.exit else []
-        merged, sources = merge(tracer.rules, [*assumed, *exits])
+        merged, sources = merge(tracer, [*assumed, *exits])
         flat = merged.flat()
         if assumed and assumed[0].flat().shape == flat.shape:
             function.blocks.append(merged.block)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import captures, types
+from bytewarp.tracer.context import Demands
 from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.interpret import calls, cases, instructions, iteration
 from bytewarp.tracer.interpret.findings import Notice
@@ -17,7 +18,16 @@ from bytewarp.tracer.interpret.specialise import Specialiser
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.reads import Reads
-from bytewarp.tracer.semantics import arrays, attributes, conversion, folding, operators, presence
+from bytewarp.tracer.semantics import (
+    array_values,
+    arrays,
+    attributes,
+    conversion,
+    elements,
+    folding,
+    operators,
+    presence,
+)
 from bytewarp.tracer.semantics.rules import LIBRARY, Rules
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values import abstract, flatten
@@ -28,12 +38,13 @@ _PLAIN = Dialect()
 
 
 class Tracer(Interpreter):
-    def __init__(self, options: TraceOptions, reads: Reads) -> None:
+    def __init__(self, options: TraceOptions, reads: Reads, demands: Demands) -> None:
         self.options = options
         self.reads = reads
         self.heap = {}
         self.location = None
         self.stripped_classes = set()
+        self.demands = demands
         self.findings = []
         self.steps = 0
         self.specialiser = Specialiser(self)
@@ -64,7 +75,7 @@ class Tracer(Interpreter):
     def number(self, value: Abstract) -> Abstract:
         value = cases.unify(self, self.plain(value))
         if isinstance(value, Array) and not value.ndim and value.dtype.names is None:
-            return arrays.load(self, value)
+            return elements.load(self, value)
         if isinstance(value, abstract.Member) and issubclass(value.tag, (int, float)):
             return self.attribute(value, "value")
         return value
@@ -108,7 +119,12 @@ class Tracer(Interpreter):
         return iteration.unpack(self, value)
 
     def map_scalars(self, value: Abstract, function: Callable[[Value], Value]) -> Abstract:
-        (mapped,), heap = flatten.copy([value], self.heap, function, resolve=self.number)
+        def resolve(item: Abstract) -> Abstract:
+            if isinstance(item, Array) and (item.source or item.pointer.type is types.LOCAL):
+                return array_values.in_registers(self, item)  # Its elements mean nothing to another thread otherwise.
+            return self.number(item) if isinstance(item, abstract.Mixed) else item
+
+        (mapped,), heap = flatten.copy([value], self.heap, function, resolve=resolve)
         self.heap.update(heap)
         return mapped
 

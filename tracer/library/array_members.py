@@ -1,4 +1,4 @@
-"""The attributes and methods of arrays. Each gives a number or a view; only `ravel` may copy."""
+"""The attributes and methods of arrays. Each gives a number or a view, unless NumPy's has to copy."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.library import local_copies
+from bytewarp.tracer.library import array_creation  # noqa: F401
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
 from bytewarp.tracer.library.summation import array_sum
-from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics import arrays
-from bytewarp.tracer.semantics.slicing import address_of, is_countable, restrided, strides_of, unravel
-from bytewarp.tracer.values.abstract import Abstract, Array, Static, lift, natural_alignment
+from bytewarp.tracer.semantics.array_values import asarray, constant_shape, in_local_memory, keep, lazy, require
+from bytewarp.tracer.semantics.broadcasting import broadcast_to, normalised_axes
+from bytewarp.tracer.semantics.elements import element, set_element
+from bytewarp.tracer.semantics.formulas import like
+from bytewarp.tracer.semantics.slicing import address_of, is_countable, is_none, restrided, strides_of, unravel
+from bytewarp.tracer.values.abstract import Abstract, Array, Proxy, Registers, Static, lift, natural_alignment
 
 
 def _size(context: Context, self: Array) -> Abstract:
@@ -27,6 +30,8 @@ def _size(context: Context, self: Array) -> Abstract:
 
 
 def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
+    if self.source and not isinstance(context.content(self.source), Registers):
+        raise CompileError("a computed array has no strides")
     if self.layout.repacked:
         hint = "pass it as an argument, or apply np.ascontiguousarray on the host"
         raise CompileError("a kernel holds this global array as a C-ordered copy, without its own strides", hint)
@@ -48,9 +53,9 @@ _PROPERTIES = {
 for _name, _property in _PROPERTIES.items():
     member(PROPERTIES, _name, np.ndarray)(_property)
 member(PROPERTIES, "dtype", np.void)(_PROPERTIES["dtype"])
-implements(np.shape)(lambda a: a.shape)
-implements(np.ndim)(lambda a: 0 if isinstance(a, (int, float, complex)) else a.ndim)
-implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+implements(np.shape)(lambda a: asarray(a).shape)
+implements(np.ndim)(lambda a: asarray(a).ndim)
+implements(np.size)(lambda a, axis=None: asarray(a).size if axis is None else asarray(a).shape[axis])
 
 
 class Flat:
@@ -80,7 +85,27 @@ class Flat:
 
 def _elements(array: Any) -> Any:
     for position in range(array.size):
-        yield array[unravel(position, array.shape)]
+        yield element(array, unravel(position, array.shape))
+
+
+@Primitive
+def _proxy(context: Context, shape: Abstract, dtype: Abstract, getter: Abstract, setter: Abstract) -> Array:
+    return Array.over(Proxy((getter, setter)), context.unpack(shape), context.dtype(dtype))
+
+
+def _converted_view(array: Any, dtype: Any, convert: Any, restore: Any) -> Any:
+    """View an array value's elements as `convert(old)`. Storing `new` through the view writes `restore(old, new)`."""
+
+    def write(new: Any, *index: int) -> None:
+        set_element(array, index, restore(element(array, index), new))
+
+    return _proxy(array.shape, dtype, lambda *index: convert(element(array, index)), write)
+
+
+def _half_of_value(array: Any, dtype: Any, index: int) -> Any:
+    if index:
+        return _converted_view(array, dtype, lambda z: z.imag, lambda z, part: like(z, z.real, part))
+    return _converted_view(array, dtype, lambda z: z.real, lambda z, part: like(z, part, z.imag))
 
 
 def _half(index: int) -> Primitive:
@@ -88,6 +113,8 @@ def _half(index: int) -> Primitive:
         part = types.complex_part(self.dtype)
         if part is None and index:
             raise CompileError(f"{context.describe(self)} has no imaginary part to view")
+        if part is not None and self.source:
+            return context.call(_half_of_value, [self, part.dtype, index])
         return self if part is None else arrays.field(context, self, part.dtype, index * part.size)
 
     return Primitive(half)
@@ -107,7 +134,7 @@ def _permuted(context: Context, self: Array, axes: Abstract) -> Abstract:
     order = context.static(axes, "the order of the axes")
     if sorted(axis + self.ndim * (axis < 0) for axis in order) != list(range(self.ndim)):
         raise CompileError(f"{order} is not an order of the axes of {context.describe(self)}")
-    return Array.of(self.pointer, [self.shape[n] for n in order], [self.strides[n] for n in order], self.layout)
+    return self.restrided([self.shape[n] for n in order], [self.strides[n] for n in order])
 
 
 @member(METHODS, "transpose", np.ndarray)
@@ -127,16 +154,6 @@ def _swap_axes(self: Any, axis1: int, axis2: int) -> Any:
     return _permuted(self, order)
 
 
-@Primitive
-def _require(context: Context, condition: Abstract, message: Any) -> None:
-    """Refuse at compile time if that is possible, and else at run time."""
-    holds, text = context.truth(condition), context.call(str, [message])
-    if isinstance(holds, Constant) and not holds.value and isinstance(text, Static):
-        raise CompileError(text.value)
-    template = getattr(text, "tag", None) or getattr(text, "value", "")
-    context.check(holds, ValueError, template, *map(context.scalar, getattr(text, "items", ())))
-
-
 @implements(getattr(np, "reshape", None))
 @member(METHODS, "reshape", np.ndarray)
 def _reshape(self: Any, *shape: Any) -> Any:
@@ -146,12 +163,36 @@ def _reshape(self: Any, *shape: Any) -> Any:
     fits = (
         (math.prod(extents) == self.size) & (min((*extents, 0)) >= 0) & (wanted.count(-1) < 2) & is_countable(extents)
     )
-    _require(fits, f"cannot reshape an array of shape {self.shape} to {wanted}")
-    return restrided(self, extents, _strides_for(self, extents))
+    require(fits, f"cannot reshape an array of shape {self.shape} to {wanted}")
+    view = _flat_view(self) if _has_several_axes_at_source(self) else self
+    strides, even = _strides_for(view, extents)
+    if _is_false(even):
+        return _flatten(self).reshape(extents)
+    require(even, f"cannot reshape a view of shape {self.shape} without a copy: its rows are not evenly spaced")
+    return restrided(view, extents, strides)
 
 
-def _strides_for(view: Any, extents: tuple[int, ...]) -> list[int]:
-    """Lay new axes over a view. Most are evenly spaced, which takes no division."""
+_has_several_axes_at_source = Primitive(lambda context, self: len(self.starts) > 1)
+_is_false = Primitive(lambda context, value: isinstance(value, Static) and not value.value)
+_is_value = Primitive(lambda context, self: self.source is not None)
+
+
+def _flat_view(array: Any) -> Any:
+    def write(value: Any, position: int) -> None:
+        set_element(array, unravel(position, array.shape), value)
+
+    return _proxy((array.size,), array.dtype, lambda position: element(array, unravel(position, array.shape)), write)
+
+
+@member(METHODS, "flatten", np.ndarray)
+def _flatten(self: Any) -> Any:
+    if self.dtype.names is not None:
+        return restrided(keep(self), (self.size,), (1,))
+    return lazy((self.size,), lambda position: element(self, unravel(position, self.shape)))
+
+
+def _strides_for(view: Any, extents: tuple[int, ...]) -> tuple[list[int], bool]:
+    """Lay new axes over a view, and say whether they fit. Most are evenly spaced, which takes no division."""
     step, covered, even = 1, 1, True
     for extent, stride in zip(view.shape[::-1], strides_of(view)[::-1]):  # noqa: B905
         step = stride if covered == 1 else step
@@ -160,11 +201,8 @@ def _strides_for(view: Any, extents: tuple[int, ...]) -> list[int]:
     weights = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
     even |= covered == 0
     if len(extents) > 1 and not even:
-        strides, even = _uneven_strides(view, weights)
-    else:
-        strides = [step * weight for weight in weights]
-    _require(even, f"cannot reshape a view of shape {view.shape} without a copy: its rows are not evenly spaced")
-    return strides
+        return _uneven_strides(view, weights)
+    return [step * weight for weight in weights], even
 
 
 def _uneven_strides(view: Any, weights: list[int]) -> tuple[list[int], bool]:
@@ -184,17 +222,19 @@ def _uneven_strides(view: Any, weights: list[int]) -> tuple[list[int], bool]:
 @member(METHODS, "ravel", np.ndarray)
 def _ravel(self: Any) -> Any:
     """NumPy gives a view only of a contiguous array, and otherwise a copy."""
+    if _has_several_axes_at_source(self):
+        return _flat_view(self)
     covered, contiguous = 1, True
     for extent, stride in zip(self.shape[::-1], strides_of(self)[::-1]):  # noqa: B905
         contiguous &= (extent == 1) | (stride == covered * _unit_stride(self))
         covered *= extent
     contiguous |= covered == 0
-    problem = f"ravel() would copy this view of shape {self.shape}; index its .flat instead"
+    if _is_false(contiguous):
+        return _flatten(self)
     if _is_likely_contiguous(self, contiguous):
-        _require(contiguous, problem)
+        require(contiguous, f"ravel() would copy this view of shape {self.shape}; use its .flatten() or .flat instead")
     elif not contiguous:
-        _require(covered <= local_copies.MAX_ELEMENTS, problem)
-        return local_copies.flat_copy(self)
+        return _flatten(self) if _is_value(self) else _flat_copy_in_memory(self)
     return restrided(self, (covered,), (_unit_stride(self),))
 
 
@@ -204,7 +244,15 @@ _unit_stride = Primitive(lambda context, self: self.dtype.itemsize // self.layou
 @Primitive
 def _is_likely_contiguous(context: Context, self: Array, contiguous: Abstract) -> bool:
     """Say whether the last axis is dense and the rest unknown. A pointer that might be a copy's would slow those."""
-    return not isinstance(contiguous, Static) and isinstance(self.strides[-1], Static) and self.strides[-1].value == 1
+    is_dense = bool(self.ndim) and isinstance(self.strides[-1], Static) and self.strides[-1].value == 1
+    return is_dense and not (isinstance(contiguous, Static) or self.layout.cut or self.source)
+
+
+@Primitive
+def _flat_copy_in_memory(context: Context, self: Array) -> Array:
+    """Return a copy with the same unit, so that it merges with a view of the original into one pointer."""
+    copy = in_local_memory(context, self).restrided([_size(context, self)], [Static(1)])
+    return arrays.with_unit(context, copy, math.gcd(self.layout.unit, self.dtype.itemsize))
 
 
 @Primitive
@@ -237,15 +285,76 @@ def _realigned(context: Context, self: Array, offsets: Abstract) -> Abstract:
 def _view(self: Any, dtype: Any = None) -> Any:
     if dtype is None:
         return self
+    if _is_value(self):
+        return _converted_view(self, dtype, lambda old: old.view(dtype), lambda old, new: new.view(old.dtype))
     view = _retyped(self, dtype)
     if view.itemsize != self.itemsize:
         length = self.shape[-1]
-        _require(
-            (self.strides[-1] == self.itemsize) | (length <= 1), "to change its dtype, the last axis must be dense"
-        )
-        _require(length * self.itemsize % view.itemsize == 0, f"{length} elements do not make whole {view.dtype} items")
+        require((self.strides[-1] == self.itemsize) | (length <= 1), "to change its dtype, the last axis must be dense")
+        require(length * self.itemsize % view.itemsize == 0, f"{length} elements do not make whole {view.dtype} items")
     steps = [stride * (extent > 1) for extent, stride in zip(view.shape, view.strides)]  # noqa: B905
     return _realigned(view, (address_of(view), *steps))
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Any) -> Any:
+    extents = _sequence((shape,))
+    require(np.ndim(array) <= len(extents), f"cannot broadcast shape {np.shape(array)} to {extents}")
+    return broadcast_to(array, extents)
+
+
+@implements(np.expand_dims)
+@Primitive
+def _expand_dims(context: Context, a: Abstract, axis: Abstract) -> Abstract:
+    ndim = context.array(a, "what np.expand_dims takes").ndim + np.size(context.static(axis, "the axis"))
+    added = normalised_axes(context, axis, ndim)
+    return context.operate("getitem", a, tuple(None if each in added else slice(None) for each in range(ndim)))
+
+
+@implements(np.flip)
+@Primitive
+def _flip(context: Context, m: Abstract, axis: Any = None) -> Abstract:
+    ndim = context.array(m, "what np.flip takes").ndim
+    axes = normalised_axes(context, axis, ndim)
+    return context.operate("getitem", m, tuple(slice(None, None, -1 if each in axes else None) for each in range(ndim)))
+
+
+@implements(np.moveaxis)
+@Primitive
+def _move_axis(context: Context, a: Abstract, source: Abstract, destination: Abstract) -> Abstract:
+    ndim = context.array(a, "what np.moveaxis takes").ndim
+    moved, places = normalised_axes(context, source, ndim), normalised_axes(context, destination, ndim)
+    if len(moved) != len(places):
+        raise CompileError("np.moveaxis() needs one destination for each source")
+    order = [axis for axis in range(ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return context.call(_permuted, [a, tuple(order)])
+
+
+@implements(np.squeeze)
+@member(METHODS, "squeeze", np.ndarray)
+@Primitive
+def _squeeze(context: Context, a: Abstract, axis: Any = None) -> Abstract:
+    array = context.array(a, "what np.squeeze takes")
+    axes = normalised_axes(context, axis, array.ndim)
+    if is_none(axis):
+        axes = [
+            each
+            for each, extent in enumerate(context.static(context.call(constant_shape, [a]), "a shape"))
+            if extent == 1
+        ]
+    for each in axes:
+        context.call(
+            require, [context.operate("eq", array.shape[each], 1), f"cannot squeeze axis {each}: it is not 1 long"]
+        )
+    left = [each for each in range(array.ndim) if each not in axes]
+    return array.restrided([array.shape[each] for each in left], [array.strides[each] for each in left])
+
+
+@member(METHODS, "tolist", np.ndarray)
+def _to_list(self: Any) -> Any:
+    return [self[place, ...].tolist() for place in range(constant_shape(self)[0])] if self.ndim else self[()].item()
 
 
 @member(METHODS, "fill", np.ndarray)
@@ -255,7 +364,7 @@ def _fill(self: Any, value: Any) -> None:
 
 @member(METHODS, "item", np.ndarray)
 def _item(self: Any, *index: int) -> Any:
-    _require(bool(index) or self.size == 1, "only an array of one element has an item()")
+    require(bool(index) or self.size == 1, "only an array of one element has an item()")
     return (self[index] if len(index) > 1 else self.flat[index[0] if index else 0]).item()
 
 

@@ -16,7 +16,6 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret import iteration
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.array_members import Flat
-from bytewarp.tracer.library.local_copies import Snapshot
 from bytewarp.tracer.library.registry import PROPERTIES, implements, member
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.semantics.conversion import choose, to_integer
@@ -276,7 +275,7 @@ def _pool(items: Any) -> Any:
     if not isinstance(array, np.ndarray):
         return items if isinstance(items, range) else tuple(items)
     holds_numbers = array.dtype.names is None and (array.ndim == 1 or isinstance(items, Flat))
-    return Snapshot(array) if holds_numbers and is_writable(array) else items
+    return array.flatten() if holds_numbers and is_writable(array) else items
 
 
 def _nested(prefix: tuple[Any, ...], *pools: Any) -> Any:

@@ -15,6 +15,7 @@ from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, me
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import conversion, folding
+from bytewarp.tracer.semantics.broadcasting import is_array_like, map_elements
 from bytewarp.tracer.semantics.conversion import convert, from_parts, to_integer
 from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.values import abstract
@@ -35,7 +36,9 @@ def operand(context: Context, value: Abstract, function: str, method: str = "__f
         if (converter := context.special(value, name)) is not None:
             return operand(context, context.call(converter), function)
     if number is None:
-        hint = "apply it to one element at a time" if isinstance(value, abstract.Array) else ""
+        hint = (
+            "use the NumPy function, or apply it to one element at a time" if isinstance(value, abstract.Array) else ""
+        )
         title = f"{function}()" if function else "this function"
         raise CompileError(f"{title} needs a number, but this is {context.describe(value)}", hint)
     return value, number
@@ -94,6 +97,8 @@ def cast(context: Context, dtype: Abstract, value: Any = 0, *imaginary: Abstract
         raise CompileError(f"{context.dtype(dtype)} cannot be built from these arguments")
     if isinstance(value, Static) and isinstance(value.value, str):
         return folding.evaluate(context, number.dtype.type, value.value)
+    if not imaginary and is_array_like(context, value):
+        return map_elements(context, abstract.Method((Static(cast), dtype)), [value])
     if number.type is types.BOOL:
         return from_ssa(context.truth(value))
     return _assemble(context, [value, *imaginary], number)

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on scalars. NumPy itself chooses the types; a table gives each one's formula."""
+"""NumPy's ufuncs. NumPy itself chooses the types, a table gives each formula, and arrays apply it by element."""
 
 from __future__ import annotations
 
@@ -15,12 +15,19 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library import real_math
 from bytewarp.tracer.library.complex_math import FORMULAS, is_complex, times_real
 from bytewarp.tracer.library.numeric import cast, conjugate, operand
-from bytewarp.tracer.library.registry import implements
+from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, implements, member
 from bytewarp.tracer.reads import MISSING
-from bytewarp.tracer.semantics import folding
+from bytewarp.tracer.semantics import assignment, folding
+from bytewarp.tracer.semantics.array_operators import UFUNCS, require_same_kind
+from bytewarp.tracer.semantics.array_values import to_array
+from bytewarp.tracer.semantics.broadcasting import elementwise, is_array_like, map_elements
+from bytewarp.tracer.semantics.comparison import REFLECTED
 from bytewarp.tracer.semantics.conversion import choose, convert
+from bytewarp.tracer.semantics.elements import element_type
 from bytewarp.tracer.semantics.formulas import c_math, like
-from bytewarp.tracer.values.abstract import Abstract, NumberType, Tuple
+from bytewarp.tracer.semantics.gathers import nonzero
+from bytewarp.tracer.semantics.slicing import is_none
+from bytewarp.tracer.values.abstract import NONE, Abstract, Array, NumberType, Partial, Static, Tuple, lift
 from bytewarp.tracer.values.describe import class_of
 
 
@@ -96,25 +103,22 @@ def _ordered(low: Any, high: Any) -> Any:
     return low <= high
 
 
+def _extremum(for_floats: str, first_wins: Any) -> Any:
+    def formula(x: Any, y: Any) -> Any:
+        if _is_float(x) and not is_complex(x):
+            return c_math(for_floats, x, y)
+        return x if first_wins(x, y) else y
+
+    return formula
+
+
 def _componentwise(name: str) -> Any:
     return lambda x: like(x, c_math(name, x.real), c_math(name, x.imag)) if is_complex(x) else c_math(name, x)
 
 
 _SAME_NAME = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt fabs floor ceil trunc"
-_COMPARISONS = {
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
-    "equal": "eq",
-    "not_equal": "ne",
-}
-_OPERATORS = {
-    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},
-    **{"remainder": "mod", "power": "pow", "float_power": "pow", "negative": "neg", "positive": "pos"},
-    **{"absolute": "abs", "invert": "invert", "bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"},
-    **{"left_shift": "lshift", "right_shift": "rshift", **_COMPARISONS},
-}
+_OPERATORS = {ufunc.__name__: name for name, ufunc in UFUNCS.items() if name not in ("matmul", "divmod")}
+_OPERATORS["float_power"] = "pow"
 _FORMULAS: dict[str, Any] = {
     **{name: _elementary(name) for name in (*_SAME_NAME.split(), "hypot", "copysign")},
     **{f"arc{name}": _elementary(f"a{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
@@ -127,10 +131,10 @@ _FORMULAS: dict[str, Any] = {
     "conjugate": conjugate,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x if _is_float(x) else x * (abs(x) == 1),
-    "maximum": lambda x, y: x if _ordered(y, x) or x != x else y,
-    "minimum": lambda x, y: x if _ordered(x, y) or x != x else y,
-    "fmax": lambda x, y: x if _ordered(y, x) or y != y else y,
-    "fmin": lambda x, y: x if _ordered(x, y) or y != y else y,
+    "maximum": _extremum("fmaximum", lambda x, y: _ordered(y, x) or x != x),
+    "minimum": _extremum("fminimum", lambda x, y: _ordered(x, y) or x != x),
+    "fmax": _extremum("fmax", lambda x, y: _ordered(y, x) or y != y),
+    "fmin": _extremum("fmin", lambda x, y: _ordered(x, y) or y != y),
     "heaviside": lambda x, middle: middle if x == 0 else like(x, x > 0) if x == x else x,
     "logical_and": lambda x, y: bool(x) & bool(y),
     "logical_or": lambda x, y: bool(x) | bool(y),
@@ -181,14 +185,54 @@ def _number_type(dtype: np.dtype[Any]) -> NumberType:
     return number
 
 
-def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
+def ufunc_rule(ufunc: np.ufunc, formula: Any) -> Primitive:
+    """Return what stands for a ufunc in kernels, given device Python that computes it on its loop's types."""
+    name, on_numbers = ufunc.__name__, _on_numbers(ufunc, formula)
+
     def rule(context: Context, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-        if len(arguments) != ufunc.nin or keywords:
-            raise CompileError(
-                f"in a kernel, np.{name}() takes {ufunc.nin} numbers and nothing else", "assign its result"
-            )
+        inputs, outputs = arguments[: ufunc.nin], list(arguments[ufunc.nin :])
+        if not keywords and not outputs and len(inputs) == ufunc.nin:
+            if not any(is_array_like(context, value) for value in inputs):
+                return on_numbers.apply(context, inputs, {})
+        out, dtype, where = (keywords.pop(keyword, NONE) for keyword in ("out", "dtype", "where"))
+        outputs += [] if is_none(out) else out.items if isinstance(out, Tuple) else [out]
+        if len(inputs) < ufunc.nin or len(outputs) not in (0, ufunc.nout) or keywords:
+            raise CompileError(f"in a kernel, np.{name}() takes {ufunc.nin} operands, `out`, `where` and `dtype`")
+        function = lift(on_numbers) if is_none(dtype) else Partial((Static(_in_dtype), lift(on_numbers), dtype), ())
+        picks = [Partial((Static(_one_result), function, Static(place)), ()) for place in range(ufunc.nout)]
+        results = [map_elements(context, each, inputs) for each in (picks if ufunc.nout > 1 else [function])]
+        for place, output in enumerate(outputs):
+            if not is_none(output):
+                results[place] = _write_out(context, context.array(output, "`out`"), results[place], where)
+        return Tuple(results) if ufunc.nout > 1 else results[0]
+
+    return Primitive(rule)
+
+
+def _in_dtype(function: Any, dtype: Any, *numbers: Any) -> Any:
+    return function(*[cast(dtype, number) for number in numbers])
+
+
+def _one_result(function: Any, place: int, *numbers: Any) -> Any:
+    return function(*numbers)[place]
+
+
+def _write_out(context: Context, out: Array, result: Abstract, where: Abstract) -> Array:
+    array = to_array(context, result)
+    require_same_kind(context, element_type(array), out, "this function")
+    if is_none(where):
+        assignment.assign(context, out, array)
+    else:
+        assignment.assign(context, out, map_elements(context, _where, [where, array, out]))
+    return out
+
+
+def _on_numbers(ufunc: np.ufunc, formula: Any) -> Primitive:
+    name = ufunc.__name__
+
+    def rule(context: Context, *arguments: Abstract) -> Abstract:
         values, numbers = zip(*(operand(context, value, f"np.{name}") for value in arguments), strict=True)
-        exact = name in _COMPARISONS and not any(number.type.is_float for number in numbers)
+        exact = _OPERATORS.get(name) in REFLECTED and not any(number.type.is_float for number in numbers)
         if name in _OPERATORS and len(numbers) == 2 and not exact:
             context.rules.operand_type(_OPERATORS[name], *numbers)  # Refuses uint64 with int64.
         # Python's own classes stand for weak operands.
@@ -206,9 +250,7 @@ def _ufunc(name: str, ufunc: np.ufunc) -> Primitive:
         known = folding.constants(context, values)
         if known is not MISSING:
             return folding.evaluate(context, ufunc, *known)
-        result = context.call(
-            _FOR_COMPLEX.get(name, _FORMULAS[name]) if numbers[0].complex else _FORMULAS[name], values
-        )
+        result = context.call(_FOR_COMPLEX.get(name, formula) if numbers[0].complex else formula, values)
         if ufunc.nout == 1:
             return convert(context, result, _number_type(dtypes[-1]))
         pairs = zip(context.unpack(result), dtypes[ufunc.nin :], strict=True)
@@ -228,10 +270,11 @@ def _typed(x: Any) -> Any:
     return x if isinstance(x, np.generic) else cast(type(x), x)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = _typed(a) if low is None else np.maximum(_typed(a), low)
-    return a if high is None else np.minimum(a, high)
+    a = elementwise(_typed, a)
+    a = a if low is None else np.maximum(a, low)
+    return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
 
 
 def _round(a: Any, decimals: int = 0) -> Any:
@@ -244,20 +287,47 @@ def _is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: boo
     return near | (a == b) | (equal_nan & np.isnan(a) & np.isnan(b))
 
 
+def _on_arrays(function: Any) -> Primitive:
+    """Extend a function of numbers, with options as keywords, to arrays."""
+
+    def rule(context: Context, *arguments: Abstract, **options: Abstract) -> Abstract:
+        bound = Partial((lift(function), *options.values()), tuple(options)) if options else function
+        return map_elements(context, bound, arguments)
+
+    return Primitive(rule)
+
+
+def _nan_to_number(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = _typed(x)
+    if is_complex(x):
+        return like(x, *[_nan_to_number(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)])
+    if not _is_float(x) or np.isfinite(x):
+        return x
+    if x != x:
+        return like(x, nan)
+    if x > 0:
+        return like(x, np.finfo(x.dtype).max if posinf is None else posinf)
+    return like(x, np.finfo(x.dtype).min if neginf is None else neginf)
+
+
+_select = _on_arrays(_where)
 _FUNCTIONS = {
-    "where": _where,
+    "where": Primitive(lambda context, *given: context.call(_select if given[1:] else nonzero, given)),
     "clip": _clip,
-    "round": _round,
-    "around": _round,
-    "isclose": _is_close,
+    "round": _on_arrays(_round),
+    "around": _on_arrays(_round),
+    "isclose": _on_arrays(_is_close),
+    "nan_to_num": _on_arrays(_nan_to_number),
     "real": lambda value: value.real,
     "imag": lambda value: value.imag,
-    "angle": lambda z: np.arctan2(z.imag, z.real),
-    "sinc": lambda x: np.sin(np.pi * x) / (np.pi * x) if x != 0 else np.cos(x * 1.0),
+    "angle": _on_arrays(lambda z: np.arctan2(z.imag, z.real)),
+    "sinc": _on_arrays(lambda x: np.sin(np.pi * x) / (np.pi * x) if x != 0 else np.cos(x * 1.0)),
 }
 
 for _name, _function in _FUNCTIONS.items():
     implements(getattr(np, _name, None))(_function)
-for _name in _FORMULAS:
+for _name, _formula in _FORMULAS.items():
     if hasattr(np, _name):
-        implements(getattr(np, _name))(_ufunc(_name, getattr(np, _name)))
+        implements(getattr(np, _name))(ufunc_rule(getattr(np, _name), _formula))
+for _name, _host in {"clip": np.clip, "round": np.round, "conj": np.conjugate, "conjugate": np.conjugate}.items():
+    member(METHODS, _name, np.ndarray)(FUNCTIONS[id(_host)])

@@ -29,6 +29,11 @@ def number(dtype: str, parts: int, conversion: str, spec: str) -> str:
     return "{" + f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec) + "}"
 
 
+def array(dtype: str, shape: Sequence[int], conversion: str) -> str:
+    """Return the field that shows its operands as NumPy shows an array. A complex element takes two."""
+    return _field("array", dtype, list(shape), conversion)
+
+
 def choice(options: Sequence[tuple[str, int]]) -> str:
     """Return the field that shows the template at its first operand's index. Each has this many further operands."""
     return _field("choice", list(options))
@@ -51,6 +56,11 @@ def _rich(values: Iterator[Any], kind: str, *details: Any) -> str:
         chosen = int(next(values))
         options = [(template, [next(values) for _ in range(count)]) for template, count in details[0]]
         return render(*options[chosen])
+    if kind == "array":
+        name, shape, conversion = details
+        is_complex = name.startswith("complex")
+        items = [complex(next(values), next(values)) if is_complex else next(values) for _ in np.ndindex(*shape)]
+        return (repr if conversion in ("r", "a") else str)(np.array(items, name).reshape(shape))
     dtype, parts, conversion, spec = details
     value = next(values) if parts == 1 else complex(next(values), next(values))
     if dtype and (parts == 2 or not isinstance(value, np.generic)):

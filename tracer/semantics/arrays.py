@@ -1,4 +1,4 @@
-"""Indexing of arrays: addresses, bounds checks, loads and stores."""
+"""Indexing of arrays: views, fields and bounds checks."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Function, Opcode, Value, zero
-from bytewarp.tracer.semantics import slicing
-from bytewarp.tracer.semantics.conversion import cast, conjunction, from_parts, to_element, to_integer
+from bytewarp.tracer.mir.ir import Constant, Function, Value, zero
+from bytewarp.tracer.semantics import assignment, elements, gathers, slicing
+from bytewarp.tracer.semantics.conversion import cast, conjunction, to_element, to_integer
+from bytewarp.tracer.semantics.elements import displaced, element_type, exact, load, require_writable
+from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
 from bytewarp.tracer.values import abstract
-from bytewarp.tracer.values.abstract import Abstract, Array, NumberType, Scalar, Static, from_ssa, number_type
+from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static, number_type
 
 _ZERO = zero(types.I64)
-UNKNOWN_LENGTH = 1 << 48
-"""The extent of an array that is a bare pointer, such as one from C++. No kernel may see it, or count from the end."""
 _FROM_THE_END = "a pointer has no known end to count from; slice it first, as in p[:n]"
 
 
@@ -67,23 +67,6 @@ def _slice_of_pointer(context: Context, bounds: abstract.Slice, first: Abstract,
     return Static(UNKNOWN_LENGTH) if is_open else length
 
 
-def _exact(context: Context, opcode: Opcode, left: Value, right: Value, **facts: bool) -> Value:
-    """Add or multiply offsets, which cannot overflow."""
-    neutral = 0 if opcode is ops.ADD else 1
-    if isinstance(left, Constant) and isinstance(right, Constant):
-        return Constant(types.I64, left.value + right.value if opcode is ops.ADD else left.value * right.value)
-    for constant, other in ((left, right), (right, left)):
-        if isinstance(constant, Constant) and constant.value in (neutral, 0):
-            return other if constant.value == neutral else constant
-    return context.compute(opcode, left, right, exact=True, **facts)
-
-
-def displaced(context: Context, pointer: Value, offset: Value, scale: int, small: bool = True) -> Value:
-    if isinstance(offset, Constant) and not offset.value:
-        return pointer
-    return context.compute(ops.OFFSET, pointer, offset, scale=scale, small=small)
-
-
 def position(context: Context, index: Abstract, extent: Abstract, count: int = 1) -> tuple[Value, Value, Value]:
     """Return an index as given, the same counted from the start, and whether `count` items from there exist."""
     compute, length = context.compute, context.scalar(extent)
@@ -92,9 +75,9 @@ def position(context: Context, index: Abstract, extent: Abstract, count: int = 1
     else:
         given = start = context.scalar(to_integer(context, index, "an index"))
         if not isinstance(given, Constant):
-            start = compute(ops.SELECT, compute(ops.LESS, given, _ZERO), _exact(context, ops.ADD, given, length), given)
+            start = compute(ops.SELECT, compute(ops.LESS, given, _ZERO), exact(context, ops.ADD, given, length), given)
         elif given.value < 0:
-            start = _exact(context, ops.ADD, given, length)
+            start = exact(context, ops.ADD, given, length)
     if isinstance(start, Constant) and isinstance(length, Constant):
         return given, start, Constant(types.BOOL, 0 <= start.value <= length.value - count)
     inside = compute(ops.LESS, cast(context, start, types.U64), cast(context, length, types.U64))
@@ -109,7 +92,7 @@ def _checked_position(context: Context, array: Array, axis: int, index: Abstract
     if isinstance(index, (Array, abstract.Reference, abstract.Tuple)) or (number and number.type is types.BOOL):
         if context.special(index, "__index__") is None and not (isinstance(index, Array) and not index.ndim):
             raise CompileError(
-                f"an array cannot be indexed by {context.describe(index)}, which would make a copy",
+                f"an array cannot be indexed by {context.describe(index)} here, which would make a copy",
                 "index one element at a time" + ", with int(...) around a bool" * bool(number),
             )
     given, start, inside = position(context, index, array.shape[axis], count)
@@ -137,8 +120,8 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
         raise CompileError(f"too many indices for {context.describe(array)}")
     shape: list[Abstract] = []
     strides: list[Abstract] = []
-    offset: Value = _ZERO
-    axis = 0
+    moves: list[tuple[Value, Abstract]] = []
+    axis, layout = 0, array.layout
     for item in indices:
         if _is(item, None) or _is(item, ...):
             skipped = 0 if _is(item, None) else array.ndim - used
@@ -146,49 +129,30 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
             strides += [Static(0)] if _is(item, None) else array.strides[axis : axis + skipped]
             axis += skipped
             continue
-        stride = context.scalar(array.strides[axis])
+        stride = array.strides[axis]
         if isinstance(item, abstract.Slice):
             first, length, step = slicing.resolve(context, item, array.shape[axis])
             start = context.scalar(first)
             shape.append(_slice_of_pointer(context, item, first, length) if _is_unknown(array.shape[axis]) else length)
-            strides.append(from_ssa(_exact(context, ops.MULTIPLY, stride, context.scalar(step)), True))
+            strides.append(elements.scaled(context, stride, context.scalar(step)))
+            is_cut = length is not array.shape[axis] and (len(shape) > 1 or not _is(item.items[2], None))
+            layout = layout._replace(cut=True) if is_cut and array.ndim > 1 else layout
         else:
             start = _checked_position(context, array, axis, item, count if axis == array.ndim - 1 else 1)
-        term = _exact(context, ops.MULTIPLY, start, stride, small=array.layout.small)
-        offset = _exact(context, ops.ADD, offset, term, small=array.layout.small)
+        moves.append((start, stride))
         axis += 1
-    pointer = displaced(context, array.pointer, offset, array.layout.unit, array.layout.small)
-    view = Array.of(pointer, (*shape, *array.shape[axis:]), (*strides, *array.strides[axis:]), array.layout)
+    first = elements.moved(context, array, moves).items[0]
+    view = Array((first, *shape, *array.shape[axis:], *strides, *array.strides[axis:]), layout)
     return view, not view.ndim and used == len(indices)
-
-
-def _require_writable(array: Array) -> None:
-    if not array.layout.writable:
-        raise CompileError("this array is a read-only table", "to write to it, pass it to the kernel as an argument")
 
 
 def address(context: Context, array: Array, index: Abstract, count: int, write: bool) -> Value:
     if write:
-        _require_writable(array)
+        require_writable(array)
     view, element = _select(context, array, index, count)
     if not element:
         raise CompileError(f"this needs one element of {context.describe(array)}: give an integer for each axis")
     return view.pointer
-
-
-def _element_type(array: Array) -> NumberType:
-    number = NumberType.of_dtype(array.dtype)
-    assert number is not None
-    return number
-
-
-def load(context: Context, element: Array) -> Abstract:
-    """Read a 0-D view. A record stays a view."""
-    if element.dtype.names is not None:
-        return Array(element.items, element.layout._replace(record=True))
-    number = _element_type(element)
-    parts = [number.type] * (1 + number.complex)
-    return from_parts(context.emit(ops.LOAD, [element.pointer], parts, alignment=element.layout.alignment))
 
 
 def field(context: Context, array: Array, dtype: np.dtype[Any], offset: int) -> Array:
@@ -234,28 +198,31 @@ def get(context: Context, array: Array, index: Abstract) -> Abstract:
     view = _named(context, array, index)
     if view is not None:
         return load(context, view) if array.layout.record and not view.ndim else view
+    if gathers.has_index_arrays(context, index):
+        return gathers.gather(context, array, index)
     view, element = _select(context, array, index)
     return load(context, view) if element else view
 
 
 def assign(context: Context, array: Array, index: Abstract, value: Abstract) -> None:
-    _require_writable(array)
+    require_writable(array)
+    if gathers.has_index_arrays(context, index):
+        return gathers.scatter(context, array, index, value)
     target = _named(context, array, index) or _select(context, array, index)[0]
     if target.ndim:
-        context.call(slicing.assign, [target, value, None])
-    else:
-        for pointer, parts, alignment in _stores(context, target, context.content(value)):
-            context.emit(ops.STORE, [pointer, *parts], alignment=alignment)
+        return assignment.assign(context, target, value)
+    for view, parts in _stores(context, target, context.content(value)):
+        elements.store(context, view, parts)
 
 
-def _stores(context: Context, target: Array, value: Abstract) -> list[tuple[Value, Sequence[Value], int]]:
+def _stores(context: Context, target: Array, value: Abstract) -> list[tuple[Array, Sequence[Value]]]:
     """Return the stores that write a value to a view of constant shape. All reads come first, as they may overlap."""
     if target.ndim:
         views = [_select(context, target, Static(n))[0] for n in range(context.static(target.shape[0], "a shape"))]
     elif target.dtype.fields is not None:
         views = [field(context, target, *target.dtype.fields[name][:2]) for name in target.dtype.names or ()]
     else:
-        return [(target.pointer, to_element(context, value, _element_type(target)), target.layout.alignment)]
+        return [(target, to_element(context, value, element_type(target)))]
     items = [value] * len(views) if number_type(value) else context.unpack(value)
     if len(items) != len(views):
         raise CompileError(f"cannot assign {len(items)} values to {len(views)} fields or elements")

@@ -40,10 +40,7 @@ _NUMPY = "can_cast dtype finfo iinfo issubdtype prod promote_types result_type".
 _PURE = {id(getattr(builtins, name)) for name in _BUILTINS} | {id(getattr(np, name, None)) for name in _NUMPY}
 _FOREIGN_PACKAGES = frozenset("numpy scipy torch cupy jax random logging os time re json copy".split())
 _WAYS_OUT = {
-    **dict.fromkeys(
-        "array asarray empty zeros ones full arange linspace empty_like zeros_like ones_like bytearray".split(),
-        "kernels have no heap: use a tuple, bw.local(shape, dtype) or bw.shared(shape, dtype), or pass an array",
-    ),
+    "bytearray": "kernels have no heap: use np.zeros(length, np.uint8), or pass an array",
     **dict.fromkeys("set frozenset deque defaultdict".split(), "kernels have no heap: use a tuple or an array"),
     **dict.fromkeys("str repr hex bin oct chr".split(), "run-time strings exist only inside print, assert and raise"),
     **dict.fromkeys("random rand randn randint uniform normal".split(), "use bytewarp's Philox generator"),

@@ -12,12 +12,11 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.reads import MISSING
-from bytewarp.tracer.semantics import arithmetic, arrays, containers, flags, folding, slicing, text
+from bytewarp.tracer.semantics import arithmetic, array_operators, arrays, containers, flags, folding, slicing, text
 from bytewarp.tracer.semantics.arithmetic import SYMBOLS
 from bytewarp.tracer.semantics.comparison import REFLECTED, compare
 from bytewarp.tracer.semantics.conversion import ALWAYS, negation, pick
 from bytewarp.tracer.semantics.presence import present
-from bytewarp.tracer.semantics.rules import category
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
     Abstract,
@@ -37,7 +36,6 @@ from bytewarp.tracer.values.describe import class_of
 from bytewarp.tracer.values.merge import member_index
 
 _IN_PLACE = {f"i{name.rstrip('_')}": name for name in SYMBOLS if hasattr(operator, f"i{name.rstrip('_')}")}
-_ELEMENTWISE = "a kernel computes one element at a time: index the array, or loop over it"
 
 
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
@@ -55,9 +53,8 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
     name = _IN_PLACE.get(name, name)
     result = result or _overloaded(context, name, left, right) or _built_in(context, name, left, right)
     if result is None:
-        hint = _ELEMENTWISE if isinstance(left, Array) or isinstance(right, Array) else ""
         described = f"{context.describe(left)} and {context.describe(right)}"
-        raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}", hint)
+        raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}")
     return flags.mark_combined(context, (left, right), result) if name in flags.OPERATORS else result
 
 
@@ -87,22 +84,11 @@ def _overloaded(context: Context, name: str, left: Abstract, right: Abstract) ->
     return None
 
 
-def _is_same_kind(context: Context, result: abstract.NumberType, target: abstract.NumberType) -> bool:
-    """Say whether NumPy lets an operator write its result in place. A signed one cannot go to an unsigned array."""
-    drops_sign = context.rules.checks_integers and (result.type.kind, target.type.kind) == ("signed", "unsigned")
-    return category(result) <= category(target) and not drops_sign
-
-
 def _in_place(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
     if isinstance(left, Scalar):
         return None
-    if isinstance(left, Array) and name != "imatmul":
-        own, other = abstract.NumberType.of_dtype(left.dtype), number_type(right)
-        other = abstract.NumberType.of_dtype(right.dtype) if isinstance(right, Array) else other
-        if own and other and not _is_same_kind(context, context.rules.operand_type(_IN_PLACE[name], own, other), own):
-            raise CompileError(f"the result of `{SYMBOLS[_IN_PLACE[name]]}=` does not fit {context.describe(left)}")
-        context.call(slicing.assign, [left, right, getattr(operator, _IN_PLACE[name])])
-        return left
+    if isinstance(left, Array):
+        return array_operators.in_place(context, _IN_PLACE[name], left, right)
     content = context.content(left)
     if isinstance(content, List) and name == "iadd":
         containers.extend(context, left, context.unpack(right))
@@ -119,8 +105,8 @@ def _built_in(context: Context, name: str, left: Abstract, right: Abstract) -> A
     first, second = context.number(left), context.number(right)
     if number_type(first) is not None and number_type(second) is not None:
         return (compare if name in REFLECTED else arithmetic.binary)(context, name, first, second)
-    if isinstance(first, Array) or isinstance(second, Array):
-        return None
+    if array_operators.applies_to(context, first) or array_operators.applies_to(context, second):
+        return array_operators.apply(context, name, [left, right])
     if isinstance(left, Static) and isinstance(right, Static) and folding.is_immutable((left.value, right.value)):
         return folding.evaluate(context, getattr(operator, name, divmod), left.value, right.value)
     if isinstance(left, Member) != isinstance(right, Member) or _compares_by_value(context, left, right):
@@ -160,9 +146,10 @@ def _unary(context: Context, name: str, operand: Abstract) -> Abstract:
     result = _method(context, name, operand)
     if result is None and number_type(operand := context.number(operand)) is not None:
         result = arithmetic.unary(context, name, operand)
+    if result is None and array_operators.applies_to(context, operand):
+        result = array_operators.apply(context, name, [operand])
     if result is None:
-        hint = _ELEMENTWISE if isinstance(operand, Array) else ""
-        raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {context.describe(operand)}", hint)
+        raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {context.describe(operand)}")
     return result
 
 
@@ -205,7 +192,7 @@ def truth(context: Context, value: Abstract) -> Value:
     if isinstance(content, (Tuple, List, Dict, abstract.Range)):
         return truth(context, _length(context, value))
     if isinstance(content, Array):
-        raise CompileError(f"the truth of {context.describe(value)} is ambiguous", "use any(...), all(...) or len(...)")
+        raise CompileError(f"the truth of {context.describe(value)} is ambiguous", "use .any(), .all() or len(...)")
     return ALWAYS
 
 

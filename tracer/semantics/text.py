@@ -11,7 +11,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import messages
 from bytewarp.tracer.reads import MISSING
-from bytewarp.tracer.semantics import folding
+from bytewarp.tracer.semantics import array_values, folding
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, Text, number_type
 from bytewarp.tracer.values.describe import class_of
@@ -79,6 +79,8 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
     content, cls = context.content(value), class_of(value, context.heap)
     if isinstance(content, Text):
         return content if conversion in ("", "s") else _joined(["'", content, "'"])
+    if isinstance(content, abstract.Array) and content.dtype.names is None:
+        return _of_array(context, content, conversion)
     method = None if conversion in ("r", "a") else context.special(value, "__str__")
     if method is None and issubclass(cls, BaseException) and conversion in ("", "s"):
         return _of_exception(context, value, cls)
@@ -105,6 +107,16 @@ def _compound(context: Context, value: Abstract, conversion: str) -> Text:
     if constant is not MISSING:
         return to_text(context, folding.evaluate(context, repr, constant[0]))
     raise CompileError(f"a kernel cannot turn {context.describe(value)} into text", "print its elements or fields")
+
+
+def _of_array(context: Context, array: abstract.Array, conversion: str) -> Text:
+    copy = array_values.in_registers(context, array)
+    shape = context.static(abstract.Tuple(copy.shape), "a shape")
+    count = 1 + (array.dtype.kind == "c")
+    parts = [
+        part for number in array_values.numbers_of(context, copy, shape) for part in abstract.parts(number)[:count]
+    ]
+    return Text(parts, messages.array(array.dtype.name, shape, conversion))
 
 
 def _of_exception(context: Context, exception: Abstract, cls: type) -> Text:

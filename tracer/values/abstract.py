@@ -7,13 +7,13 @@ the tracer carries along each path, so its fields change type and merge just as 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bytewarp.errors import Location
+from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.types import Type
@@ -288,10 +288,57 @@ class Layout(NamedTuple):
     """It is one element of a structured array, which NumPy also makes a view."""
     repacked: bool = False
     """It is a C-ordered copy of a host array, whose own strides differ."""
+    cut: bool = False
+    """A slice has probably left gaps between its rows. This only guides the choice of code."""
+
+    @classmethod
+    def dense(cls, dtype: np.dtype[Any], writable: bool = True) -> Layout:
+        """Return the layout of aligned elements whose strides count whole elements."""
+        return cls(dtype, dtype.itemsize, natural_alignment(dtype), writable=writable)
+
+
+class Registers(Aggregate):
+    """The numbers of a small array value, in C order. Unless it is in the heap, it is immutable."""
+
+    __slots__ = ()
+
+
+class Expression(Aggregate):
+    """The elements of a lazy array value: a function of their index, and a token (see `interpret/hazards.py`).
+
+    The tag is its site, which is the location that made it. Within another expression, the token is NONE.
+    """
+
+    __slots__ = ()
+
+
+class Proxy(Aggregate):
+    """Another array's elements, seen through two functions: `get(*index)` and `set(value, *index)`."""
+
+    __slots__ = ()
+
+
+class Choice(Aggregate):
+    """One of several arrays whose sources differ in kind: a code, then the arrays. The tag has each one's kind."""
+
+    __slots__ = ()
+
+
+class Cursor(Aggregate):
+    """What an array value has for a pointer: the source of its elements, then the index there of the first one.
+
+    A source is `Registers` or a reference to them, an `Expression`, a `Proxy` or a `Choice`. If it has several axes,
+    each of the array's strides is 0 or a Tuple with a step along each of those.
+    """
+
+    __slots__ = ()
 
 
 class Array(Aggregate):
-    """A strided view: a pointer, extents, then strides. The tag is a `Layout`. Extents and strides are weak ints."""
+    """A strided view: a pointer, extents, then strides. The tag is a `Layout`. Extents and strides are weak ints.
+
+    An *array value*, whose elements have no address, has a `Cursor` in place of the pointer.
+    """
 
     __slots__ = ()
 
@@ -303,8 +350,31 @@ class Array(Aggregate):
     def contiguous(cls, pointer: Value, shape: Sequence[int], dtype: np.dtype[Any], writable: bool = True) -> Array:
         """Return a C-ordered view of constant shape at a pointer that is aligned for `dtype`."""
         strides = [int(np.prod(shape[axis + 1 :], dtype=object)) for axis in range(len(shape))]
-        layout = Layout(dtype, dtype.itemsize, natural_alignment(dtype), writable=writable)
-        return cls.of(pointer, map(Static, shape), map(Static, strides), layout)
+        return cls.of(pointer, map(Static, shape), map(Static, strides), Layout.dense(dtype, writable))
+
+    @classmethod
+    def over(cls, source: Abstract, shape: Sequence[Abstract], dtype: np.dtype[Any]) -> Array:
+        """Return the array value that has the same axes as its source."""
+        axes = range(len(shape))
+        strides: list[Abstract] = [Tuple(Static(int(other == axis)) for other in axes) for axis in axes]
+        cursor = Cursor((source, *[Static(0)] * len(shape)))
+        return cls((cursor, *shape, *([Static(1)] if len(shape) == 1 else strides)), Layout.dense(dtype))
+
+    def restrided(self, shape: Iterable[Abstract], strides: Iterable[Abstract]) -> Array:
+        """Return another view from the same first element."""
+        return Array((self.items[0], *shape, *strides), self.tag)
+
+    @property
+    def source(self) -> Abstract | None:
+        """The source of an array value's elements, or None for a view of memory."""
+        base = self.items[0]
+        return base.items[0] if isinstance(base, Cursor) else None
+
+    @property
+    def starts(self) -> tuple[Abstract, ...]:
+        """The index of an array value's first element in its source."""
+        base = self.items[0]
+        return base.items[1:] if isinstance(base, Cursor) else ()
 
     @property
     def layout(self) -> Layout:
@@ -318,7 +388,11 @@ class Array(Aggregate):
     @property
     def pointer(self) -> Value:
         pointer = self.items[0]
-        assert isinstance(pointer, Scalar)
+        if not isinstance(pointer, Scalar):
+            raise CompileError(
+                "this needs an array in memory, but a computed array has no address",
+                "assign it to a `bw.local` or `bw.shared` array first",
+            )
         return pointer.ssa
 
     @property
@@ -338,8 +412,11 @@ class Entry(NamedTuple):
     """A mutable object's contents."""
 
     content: Abstract
-    ambiguous: bool = False
-    """It may be the same object as another entry, depending on the path taken, so it must not change."""
+    ambiguous: frozenset[Hashable] = frozenset()
+    """Labels the joins after which it may be the same object as another entry, depending on the path taken.
+
+    Such an object must not change. `Registers` may: see `values/twins.py`.
+    """
 
 
 Heap = dict[int, Entry]
@@ -362,6 +439,15 @@ def natural_alignment(dtype: np.dtype[Any]) -> int:
         return dtype.itemsize
     widest = max((natural_alignment(dtype[name].base) for name in dtype.names), default=1)
     return min(widest, dtype.itemsize & -dtype.itemsize or 1)
+
+
+def nested(value: Abstract) -> list[Abstract]:
+    """Return a value and all that it holds, without following references."""
+    found = [value]
+    for each in found:
+        if isinstance(each, Aggregate):
+            found += each.items
+    return found
 
 
 def members(cls: type[enum.Enum]) -> list[enum.Enum]:

@@ -13,7 +13,6 @@ from bytewarp.tracer.values.abstract import (
     Entry,
     Generator,
     Heap,
-    Mixed,
     Reference,
     Scalar,
     Static,
@@ -63,17 +62,17 @@ def copy(
     heap: Heap,
     replace: Callable[[Value], Value],
     keys: Mapping[int, int] | None = None,
-    resolve: Callable[[Mixed], Abstract] | None = None,
+    resolve: Callable[[Abstract], Abstract] | None = None,
 ) -> tuple[list[Abstract], Heap]:
     """Copy values and the objects that they reach, replacing leaves in the order of `flatten`.
 
-    An object takes its key from `keys`, or else a fresh one. `resolve` first replaces each `Mixed` value.
+    An object takes its key from `keys`, or else a fresh one. `resolve` first replaces each value.
     """
     copied: Heap = {}
     references: dict[int, Reference] = {}
 
     def visit(value: Abstract) -> Abstract:
-        if resolve and isinstance(value, Mixed):
+        if resolve:
             value = resolve(value)
         if isinstance(value, Scalar):
             return Scalar(replace(value.ssa), value.weak)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from bytewarp.errors import Location
 from bytewarp.tracer import types
-from bytewarp.tracer.context import Context, fresh_key
+from bytewarp.tracer.context import Context, Demand, Demands, fresh_key
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value, zero
 from bytewarp.tracer.semantics.rules import Rules
@@ -24,8 +24,10 @@ from bytewarp.tracer.values.abstract import (
     Abstract,
     Aggregate,
     Array,
+    Choice,
     Conflict,
     Entry,
+    Expression,
     Heap,
     Maybe,
     Mixed,
@@ -37,7 +39,7 @@ from bytewarp.tracer.values.abstract import (
     number_type,
 )
 from bytewarp.tracer.values.describe import describe
-from bytewarp.tracer.values.flatten import copy
+from bytewarp.tracer.values.flatten import copy, flatten
 
 Sides = Sequence[Any]
 """An abstract value for each path, or None where that path's value can never be read."""
@@ -62,12 +64,13 @@ class Merger:
     pairs with two others is copied, and the copies are marked ambiguous.
     """
 
-    def __init__(self, rules: Rules, heaps: Sequence[Heap]) -> None:
+    def __init__(self, rules: Rules, heaps: Sequence[Heap], demands: Demands) -> None:
         self.sources: dict[Value, Sides] = {}
         self.locations: Sequence[Location | None] = [None] * len(heaps)
         """Where each path set the value that is being merged."""
         self._rules = rules
         self._heaps = heaps
+        self._demands = demands
         self._heap: Heap = {}
         self._pairs: dict[tuple[int | None, ...], int] = {}
         self._partial: list[tuple[Reference, tuple[int | None, ...]]] = []
@@ -93,8 +96,8 @@ class Merger:
             return self._conflict(sides)  # As a bare number it would lose its methods.
         return self._mixed(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
 
-    def finish(self) -> Heap:
-        """Return the merged heap. The references that `merge` returned are valid from here on."""
+    def finish(self, label: Hashable) -> Heap:
+        """Return the merged heap, with this label on new ambiguities. The references are valid from here on."""
         while self._partial:
             reference, keys = self._partial.pop(0)
             reference.key = self._object(self._complete(keys))
@@ -102,7 +105,7 @@ class Merger:
             uses = Counter(keys[path] for keys in self._pairs)
             for keys, key in self._pairs.items():
                 if keys[path] is not None and uses[keys[path]] > 1:
-                    self._heap[key] = Entry(self._heap[key].content, True)
+                    self._heap[key] = Entry(self._heap[key].content, self._heap[key].ambiguous | {label})
         return self._heap
 
     def _optional(self, sides: Sides, marker: Any) -> Abstract:
@@ -214,16 +217,10 @@ class Merger:
             return self._partial[-1][0]
         if isinstance(first, Mixed):
             return self._conflict(sides)
+        if isinstance(first, Array):
+            return self._array(sides, present)
         if all(side.tag == first.tag and len(side.items) == len(first.items) for side in present):
             return first.with_items(self._items(sides, len(first.items)))
-        if isinstance(first, Array) and len({(a.dtype, a.ndim, a.layout.unit, a.layout.record) for a in present}) == 1:
-            layout = first.layout._replace(
-                alignment=math.gcd(*(side.layout.alignment for side in present)),
-                small=all(side.layout.small for side in present),
-                writable=all(side.layout.writable for side in present),
-                repacked=any(side.layout.repacked for side in present),
-            )
-            return Array(self._items(sides, len(first.items)), layout)
         if isinstance(first, abstract.Struct) and all(side.cls is first.cls for side in present):
             fields = [side and side.fields for side in sides]
             names = dict.fromkeys(name for side in present for name in side.fields)
@@ -237,6 +234,45 @@ class Merger:
             return abstract.Generator((resume, *merged_frames), (first.tag[0], points))
         return self._conflict(sides)
 
+    def _array(self, sides: Sides, present: list[Array]) -> Abstract:
+        first = present[0]
+        if len({(side.dtype, side.ndim, side.layout.record) for side in present}) > 1:
+            return self._conflict(sides)
+        if len({_kind(side, heap) for side, heap in zip(sides, self._heaps, strict=True) if side}) > 1:
+            return self._choice(sides, present) if any(side.source for side in present) else self._conflict(sides)
+        layout = first.layout._replace(
+            alignment=math.gcd(*(side.layout.alignment for side in present)),
+            small=all(side.layout.small for side in present),
+            writable=all(side.layout.writable for side in present),
+            repacked=any(side.layout.repacked for side in present),
+            cut=any(side.layout.cut for side in present),
+        )
+        return Array(self._items(sides, len(first.items)), layout)
+
+    def _choice(self, sides: Sides, present: list[Array]) -> Abstract:
+        """Merge arrays of different kinds, such as a view and an expression, so that each keeps its own aliasing."""
+        options = [_options(side, heap) if side else {} for side, heap in zip(sides, self._heaps, strict=True)]
+        arrays = [array for option in options for array in option.values()]
+        if any(isinstance(array.source, Choice) for array in arrays):
+            return self._conflict(sides)
+        if carried := {site for array in arrays for site in _recurring_sites(array)}:
+            self._demands.update((Demand.KEEP, site) for site in carried)
+            return self._conflict(sides)
+        kinds = tuple(dict.fromkeys(kind for option in options for kind in option))
+
+        def code(side: Array, option: dict[Hashable, Array]) -> Abstract:
+            codes = [Static(kinds.index(kind)) for kind in option]
+            if not isinstance(side.source, Choice):
+                return codes[0]
+            own = side.source.items[0]
+            assert isinstance(own, Scalar)
+            return own if tuple(option) == kinds[: len(option)] else _Selection(codes, own.ssa)
+
+        codes = [side and code(side, option) for side, option in zip(sides, options, strict=True)]
+        merged = [self.merge([option.get(kind) for option in options]) for kind in kinds]
+        shape = [self.merge([side and side.shape[axis] for side in sides]) for axis in range(present[0].ndim)]
+        return Array.over(Choice((self._scalar(codes, types.I32, False), *merged), kinds), shape, present[0].dtype)
+
     def _items(self, sides: Sides, count: int) -> list[Abstract]:
         columns = zip(*([None] * count if side is None else side.items for side in sides), strict=True)
         return [self.merge(column) for column in columns]
@@ -248,7 +284,7 @@ class Merger:
             self._heap[key] = Entry(abstract.NONE)  # Reserves the key: the object may refer to itself.
             entries = [None if old is None else heap[old] for old, heap in zip(keys, self._heaps, strict=True)]
             content = self.merge([entry and entry.content for entry in entries])
-            self._heap[key] = Entry(content, any(entry.ambiguous for entry in entries if entry))
+            self._heap[key] = Entry(content, frozenset().union(*(entry.ambiguous for entry in entries if entry)))
         return self._pairs[keys]
 
     def _complete(self, keys: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -287,7 +323,7 @@ def select(
     context: Context, conditions: Sequence[Value], values: Sequence[Abstract], rules: Rules | None = None
 ) -> Abstract:
     """Return the value whose condition holds, or else the last, without a branch. They refer to no objects."""
-    merger = Merger(rules or context.rules, [context.heap] * len(values))
+    merger = Merger(rules or context.rules, [context.heap] * len(values), context.demands)
     merged = merger.merge(values)
     selected = {}
     for leaf, sides in merger.sources.items():
@@ -297,6 +333,37 @@ def select(
                 result = context.compute(ops.SELECT, condition, option, result)
         selected[leaf] = result
     return copy([merged], {}, lambda leaf: selected.get(leaf, leaf))[0][0]
+
+
+def _kind(array: Array, heap: Heap) -> Hashable:
+    """Return a key that arrays share if they can be merged item by item."""
+    source, steps = array.source, tuple(isinstance(stride, Aggregate) for stride in array.strides)
+    if source is None:
+        return array.layout.unit
+    content = heap[source.key].content if isinstance(source, Reference) else source
+    if isinstance(content, abstract.Registers):
+        return type(source), len(content.items)
+    return steps, source.tag if isinstance(source, Choice) else flatten([source], heap).shape
+
+
+def _options(array: Array, heap: Heap) -> dict[Hashable, Array]:
+    """Return the arrays that this one may be, by their kinds. A `Choice` that has been sliced stays whole."""
+    source = array.source
+    if isinstance(source, Choice):
+        whole = Array.over(source, array.shape, array.dtype)
+        if flatten((*array.starts, *array.strides), {}) == flatten((*whole.starts, *whole.strides), {}):
+            return dict(zip(source.tag, cast("Sequence[Array]", source.items[1:]), strict=True))
+    return {_kind(array, heap): array}
+
+
+def _recurring_sites(array: Array) -> set[Location | None]:
+    """Return the sites of expressions that are built on a merge of their own results, and so grow with a loop."""
+    sites = set()
+    for outer in (found for found in abstract.nested(array) if isinstance(found, Expression)):
+        choices = (found for found in abstract.nested(outer) if isinstance(found, Choice))
+        if any(isinstance(it, Expression) and it.tag == outer.tag for c in choices for it in abstract.nested(c)):
+            sites.add(outer.tag)
+    return sites
 
 
 def _cases(value: Abstract) -> list[Abstract]:

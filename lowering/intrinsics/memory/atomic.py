@@ -3,12 +3,16 @@
 Those that change the element return its old value. `order` is "relaxed", "acquire", "release", "acq_rel" or
 "seq_cst". `scope` names the threads for which the operation is atomic and ordered: "block", "cluster", "device" or
 "system". Elements have 16, 32 or 64 bits; where the hardware lacks an operation, it is a loop of `compare_and_swap`.
+Given an array as its value, as in `add(force, i, row)`, an operation applies to each element of the view in turn.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
@@ -21,7 +25,10 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
+from bytewarp.tracer.semantics.array_values import SHORT_AXIS, SMALL, from_numbers, known_shape
+from bytewarp.tracer.semantics.broadcasting import broadcast, is_array_like
 from bytewarp.tracer.semantics.conversion import to_element
+from bytewarp.tracer.semantics.elements import for_each_index
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Complex, NumberType, Scalar, Static
 
@@ -215,6 +222,21 @@ def _ptx_type(name: str, type: Type, sm: int) -> str | None:
     return f"{'u' if name in ('add', 'sub', 'inc', 'dec') else 'b'}{type.bits}"
 
 
+def _on_view(context: Context, operation: Intrinsic, target: Abstract, value: Abstract, *options: Abstract) -> Abstract:
+    """Apply an operation to each element of a view. Return the old elements if they fit registers, and else None."""
+    view = context.array(target, "what an atomic operation applies a whole array to")
+    values = broadcast(context, context.array(context.call(np.array, [value]), "the value"), view.shape)
+    shape = known_shape(context, view.shape, SHORT_AXIS)
+    if shape is None or math.prod(shape) > SMALL:
+        return context.call(for_each_index, [view.shape, _on_element, operation, view, values, *options])
+    old = [context.call(_on_element, [index, operation, view, values, *options]) for index in np.ndindex(*shape)]
+    return from_numbers(context, old, shape, view.dtype)
+
+
+def _on_element(index: tuple[int, ...], operation: Any, view: Any, values: Any, order: str, scope: str) -> Any:
+    return operation(view, index, values[index], order, scope)
+
+
 def _declare(name: str, row: _Operation) -> Intrinsic:
     def change(context: Context, pointer: Value, value: Value, attributes: dict[str, Any]) -> Scalar:
         type, on_cpu = value.type, context.options.target == "cpu"
@@ -233,6 +255,8 @@ def _declare(name: str, row: _Operation) -> Intrinsic:
         order: Any = "relaxed",
         scope: Any = "device",
     ) -> Abstract:
+        if is_array_like(context, value):
+            return _on_view(context, declared, context.operate("getitem", array, index), value, order, scope)
         pointer, element, attributes = _place(context, name, (array, index, order, scope), row.kinds)
         parts = to_element(context, value, element)
         if not element.complex:

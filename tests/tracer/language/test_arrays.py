@@ -77,13 +77,13 @@ def test_views_that_would_need_a_copy_fail():
     def transpose(m):
         m[:, :4] = m[:, :4].T
 
-    fails(transpose, M.copy(), match="needs a temporary")
+    same(transpose, M.copy())
+    fails(lambda m: m.fill(m.T), np.ones((20, 20)), match="room for 256")
     fails(lambda m: print(m[:, :3].reshape(12)[5]), M, match="not evenly spaced")
     fails(lambda m: print(m.reshape(5, 5)[0, 0]), M, match=r"shape \(4, 6\) to \(5, 5\)")
     fails(lambda m, n: print(m[:0].reshape(n, n)[5, 5]), M, 2**32, match="cannot reshape")
     fails(lambda m: m[0].fill(m[1, :2]), M.copy(), match="cannot broadcast")
-    refused(lambda m: print(m + 1), M, match="one element at a time")
-    refused(lambda m: print(m[[0, 1]]), M, match="would make a copy")
+    refused(lambda m: print(m[True]), M, match="would make a copy")
 
 
 def test_dtype_views():

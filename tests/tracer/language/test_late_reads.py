@@ -72,8 +72,8 @@ def test_assignment_between_views_of_one_array(text):
 
 
 def test_what_would_need_a_temporary_fails():
-    fails(statement("m[:, 1:] += (m[1, :-1], m[0, :-1])"), M.copy(), match="needs a temporary")
-    fails(statement("m[::2].ravel()[0] = 1"), np.zeros(400), match="ravel.. would copy")
+    same(statement("m[:, 1:] += (m[1, :-1], m[0, :-1])"), M.copy())
+    fails(statement("m[::2].ravel()[0] = 1"), np.zeros(600), match="room for 256")
 
 
 def test_floats_cannot_update_integers_in_place():
@@ -95,7 +95,7 @@ def test_a_product_keeps_the_items_that_it_began_with():
 
     same(f, np.arange(1, 5), True)
     same(f, np.arange(200), False)
-    fails(f, np.arange(1, 200), True, match="was written during a loop")
+    fails(f, np.arange(1, 300), True, match="room for 256")
 
 
 def test_flat_is_an_iterator():

@@ -85,7 +85,7 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = len({n: 1})", "key"),
         ("x[0] = len(str(n))", "cannot measure a string"),
         ("print('a' if n else 'b')", "string"),
-        ("x[0] = np.zeros(3)[0]", "no heap"),
+        ("x[0] = bytearray(3)[0]", "no heap"),
         ("x[0] = random.random()", "Philox"),
         ("x[0] = x[0.5]", "must be an integer"),
         ("x[0] = x[0, 0]", "too many indices"),

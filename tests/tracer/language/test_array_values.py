@@ -1,0 +1,195 @@
+"""Arrays as values: their results, dtypes and aliasing, against NumPy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from tests.tracer.language.oracle import fails, launch, refused, same
+
+SHORT, MEDIUM, LONG = 3, 40, 700
+
+
+def rows(length, dtype=np.float64, count=3):
+    return np.random.default_rng(length).integers(1, 30, (count, length)).astype(dtype)
+
+
+def expressions(x, out):
+    a, b = x[0], x[1]
+    c = a - b * 2
+    out[0] = np.where(c > 0, c * c, -a) + np.clip(b, 5, 9)
+    out[1] = c[::-1].astype(np.int8) // 3 + np.arange(len(a))
+    np.maximum(a, c, out=out[2])
+
+
+def updates_in_place(x, out):
+    c = x[0] - 1
+    c /= 4
+    x[0] = c * c + x[0]
+    x[1, 1:] = x[1, :-1] * 2
+    x[2][x[2] > 9] = 0
+    out[:] = x[:, :1] * x[0]
+
+
+def takes_either_branch(x, out):
+    for i in range(3):
+        row = x[i]
+        if row[0] > 15:
+            row = row * 2
+        out[i] = row + 1
+
+
+@pytest.mark.parametrize("length", [SHORT, LONG])
+@pytest.mark.parametrize("function", [expressions, updates_in_place, takes_either_branch])
+def test_an_expression_works_at_any_length(function, length):
+    same(function, rows(length), np.zeros((3, length)))
+
+
+def clear(row):
+    row[:] = 0
+
+
+def misses_later_stores(x, out):
+    c, old = x[0] + 1, x[1].copy()
+    clear(x[0])
+    for j in range(x.shape[1]):
+        x[1, j] = old[-1 - j]
+    out[0], out[1] = c, old
+
+
+def shares_its_elements(x, out):
+    c = x[0] * 2
+    tail, other = c[1:], c
+    tail += 1
+    other[0] = -1
+    before = c + 0
+    c *= 3
+    out[0], out[1], out[2, 1:] = other, before, tail
+
+
+def is_carried_by_a_loop(x, out):
+    p, total = x[0], np.zeros(x.shape[1])
+    for step in range(int(x[2, 0]) % 3 + 2):
+        p[0] += step
+        p = p * 0.5 + x[1]
+        total += p
+    out[0], out[1] = p, total
+
+
+def gathers_and_scatters(x, out):
+    order = x[2].astype(int) % len(x[2])
+    out[0] = x[0][order] + x[1, order[::-1]]
+    x[0, order] += 1
+    out[1][x[1] > 9] = x[0][x[1] > 9]
+
+
+@pytest.mark.parametrize("length", [SHORT, MEDIUM])
+@pytest.mark.parametrize(
+    "function", [misses_later_stores, shares_its_elements, is_carried_by_a_loop, gathers_and_scatters]
+)
+def test_a_value_is_kept_where_it_must_be(function, length):
+    same(function, rows(length), np.zeros((3, length)))
+
+
+def test_a_value_that_is_too_long_to_keep_is_an_error():
+    fails(misses_later_stores, rows(LONG), np.zeros((3, LONG)), match=r"shape \(700,\) must be kept")
+
+
+def test_new_arrays():
+    def make(x, out):
+        v = np.array([x[0, 0], 2, 3])
+        out[0] = np.eye(3)[1] + np.ones_like(v) + np.full(3, 7, np.int8) + np.linspace(0, 1, 3)
+        out[1] = np.concatenate((v[1:], [4]))[[2, 0, 1]] + np.arange(1, 2.5, 0.5)
+        out[2] = (np.stack([v, x[1]], axis=1) * [1, 2]).T.ravel()[3:] + x[1:, 1:].ravel()[:3]
+
+    same(make, rows(3), np.zeros((3, 3)))
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_overlapping_assignment(size):
+    def transpose(m):
+        m[:] = m.T
+        m += m[::-1] * 2
+
+    same(transpose, rows(size, count=size))
+
+
+def test_shapes_that_do_not_broadcast():
+    def add(a, b, out):
+        out[:] = a + b
+
+    refused(add, np.ones(3), np.ones(4), np.ones(3), match=r"shapes \(3,\) and \(4,\)")
+    out = np.zeros(300)
+    fails(add, np.ones(300), np.ones(400), out, match=r"shapes \(300,\) and \(400,\)")
+    assert not out.any()
+
+
+@dataclass
+class Particle:
+    position: np.ndarray
+    velocity: np.ndarray
+
+    def advance(self):
+        self.velocity = limited(self.velocity)
+        self.velocity += 1
+        self.position = self.position + self.velocity
+
+
+def limited(v):
+    return v / 2 if v[0] > 8 else v
+
+
+def test_values_pass_through_helpers_and_structs():
+    def simulate(x):
+        particle = Particle(x[0], x[1] * 1)
+        for _ in range(int(x[2, 0])):
+            particle.advance()
+        x[2] = Particle(*np.array([particle.position, x[1]])).position
+
+    same(simulate, rows(3))
+
+
+def test_a_record_is_copied():
+    def swap(records):
+        first = records[0].copy()
+        records[0] = records[1]
+        records[1] = first
+
+    same(swap, np.array([(1, (2, 3)), (4, (5, 6))], [("a", "i4"), ("b", "f8", 2)]))
+
+
+class Metres(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, value):
+        self.value = value
+
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return Metres(ufunc(*[it.value if isinstance(it, Metres) else it for it in inputs]))
+
+    def __array_function__(self, function, types, arguments, keywords):
+        return Metres(function([it.value for it in arguments[0]], **keywords))
+
+
+def test_a_class_takes_part_in_numpy():
+    def measure(x):
+        x[:2] = np.stack([x[0] * Metres(x[1]), np.sqrt(-Metres(-x[2]))], axis=0).value
+
+    same(measure, rows(3))
+
+
+def test_collectives_and_atomics_take_rows():
+    @bw.kernel
+    def total(x, out):
+        row = x[bw.global_id()] * 2
+        out[1 + bw.global_id()] = bw.block.sum(row) + bw.warp.shuffle(row, 3)
+        bw.atomic.add(out, 0, row)
+
+    x, out = rows(3, count=64), np.zeros((65, 3))
+    total[1, 64](x, out)
+    np.testing.assert_array_equal(out[0], 2 * x.sum(axis=0))
+    np.testing.assert_array_equal(out[1:], 2 * x.sum(axis=0) + 2 * x[[3, 35]].repeat(32, axis=0))
+
+
+def test_print_shows_an_array(capfd):
+    launch(lambda x: print(x / 4, x[0] > 9), x := rows(3))
+    assert capfd.readouterr().out == f"{x / 4} {x[0] > 9}\n"

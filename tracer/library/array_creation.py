@@ -1,0 +1,212 @@
+"""NumPy's functions that make a new array: from a shape, from other arrays, or by copying. Mostly device Python."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.numeric import cast
+from bytewarp.tracer.library.registry import METHODS, implements, member
+from bytewarp.tracer.semantics import gathers
+from bytewarp.tracer.semantics.array_values import asarray, empty, keep, lazy, require
+from bytewarp.tracer.semantics.broadcasting import broadcast_to, elementwise, normalised_axes
+from bytewarp.tracer.semantics.elements import element
+from bytewarp.tracer.semantics.slicing import count_steps
+from bytewarp.tracer.values.abstract import Abstract
+
+
+@Primitive
+def _axis(context: Context, axis: Abstract, ndim: Abstract) -> int:
+    return normalised_axes(context, axis, context.static(ndim, "a number of axes"))[0]
+
+
+_dtype = Primitive(lambda context, dtype: context.dtype(dtype))
+
+
+def _extents(shape: Any) -> tuple[int, ...]:
+    extents = tuple([operator.index(extent) for extent in (shape if isinstance(shape, (tuple, list)) else (shape,))])
+    require(min((*extents, 0)) >= 0, f"an array cannot have the shape {extents}")
+    return extents
+
+
+def _converted(array: Any, dtype: Any) -> Any:
+    """Return a new array with the elements of another, cast."""
+    if dtype.names is not None:
+        require(dtype == array.dtype, f"kernels cannot convert an array of {array.dtype} to records of {dtype}")
+        return keep(array)
+    return elementwise(lambda item: cast(dtype, item), array) if array.ndim else asarray(cast(dtype, array[()]))
+
+
+@implements(np.copy)
+@member(METHODS, "copy", np.ndarray, np.void)
+def _copy(a: Any, order: str = "C") -> Any:
+    return keep(a) if isinstance(a, np.void) else _array(a)
+
+
+@implements(getattr(np, "astype", None))
+@member(METHODS, "astype", np.ndarray)
+def _as_type(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    if not isinstance(x, np.ndarray):
+        return x.astype(dtype)
+    return x if not copy and x.dtype == _dtype(dtype) else _converted(x, _dtype(dtype))
+
+
+@implements(np.array)
+def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+    array = asarray(object, dtype)
+    if isinstance(object, np.ndarray):
+        array = _as_type(array, array.dtype if dtype is None else dtype, copy=bool(copy))
+    return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
+
+
+@implements(np.asarray, np.asanyarray)
+def _as_array(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
+    return _array(a, dtype, copy=copy)
+
+
+@implements(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    value = asarray(fill_value, dtype)
+    return _converted(broadcast_to(value, _extents(shape)), value.dtype if dtype is None else _dtype(dtype))
+
+
+@implements(np.zeros, np.empty)
+def _zeros(shape: Any, dtype: Any = None) -> Any:
+    dtype = _dtype(float if dtype is None else dtype)
+    return _full(shape, 0, dtype) if dtype.names is None else empty(_extents(shape), dtype)
+
+
+@implements(np.ones)
+def _ones(shape: Any, dtype: Any = None) -> Any:
+    return _full(shape, 1, float if dtype is None else dtype)
+
+
+def _like(model: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
+    array = asarray(model)
+    return array.shape if shape is None else shape, array.dtype if dtype is None else dtype
+
+
+@implements(np.zeros_like, np.empty_like)
+def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _zeros(*_like(a, dtype, shape))
+
+
+@implements(np.ones_like)
+def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _ones(*_like(a, dtype, shape))
+
+
+@implements(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    shape, dtype = _like(a, dtype, shape)
+    return _full(shape, fill_value, dtype)
+
+
+@implements(np.eye)
+def _eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:  # noqa: N803
+    return lazy(_extents((N, N if M is None else M)), lambda row, column: cast(dtype, column - row == k))
+
+
+implements(np.identity)(lambda n, dtype=None: _eye(n, dtype=float if dtype is None else dtype))
+
+
+@implements(np.arange)
+def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    first, end = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
+    require(step != 0, "the step of np.arange() cannot be zero")
+    own = asarray([first, end, step, 0]).dtype
+    dtype = own if dtype is None else _dtype(dtype)
+    if own.kind == "f":
+        count = max(math.ceil((float(end) - float(first)) / float(step)), 0)
+    else:
+        count = count_steps(int(first), int(end), int(step))
+    if own.kind != "f" and dtype.kind != "f":
+        return lazy((count,), lambda place: cast(dtype, np.int64(int(first) + place * int(step))))
+    origin = cast(dtype, first)
+    delta = cast(dtype, first + step) - origin  # NumPy steps by the difference of its first two elements.
+    return lazy((count,), lambda place: origin + cast(dtype, place) * delta)
+
+
+@implements(np.linspace)
+def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+    own = np.multiply(np.add(start, stop), 1.0).dtype
+    first, last, intervals = cast(own, start), cast(own, stop), max(num - 1 if endpoint else num, 1)
+    step = (last - first) / intervals
+
+    def item(place: int) -> Any:
+        value = last if endpoint and 0 < place == intervals else cast(own, place) * step + first
+        if dtype is None:
+            return value
+        return cast(dtype, np.floor(value) if _dtype(dtype).kind in "iu" else value)
+
+    return lazy(_extents(num), item)
+
+
+@implements(np.fromfunction)
+def _from_function(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+    extents = _extents(shape)
+    return function(*[lazy(extents, _position_along(axis, dtype)) for axis in range(len(extents))])
+
+
+def _position_along(axis: int, dtype: Any) -> Any:
+    return lambda *index: cast(dtype, index[axis])
+
+
+@implements(np.stack)
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    return np.moveaxis(_array([array for array in arrays], dtype), 0, axis)  # noqa: C416
+
+
+@implements(np.concatenate)
+def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Any:
+    parts = tuple([asarray(array).flatten() if axis is None else asarray(array) for array in arrays])
+    shape = parts[0].shape
+    along = _axis(axis or 0, len(shape))
+    for part in parts[1:]:
+        others = part.shape[:along] + part.shape[along + 1 :]
+        fits = part.ndim == len(shape) and others == shape[:along] + shape[along + 1 :]
+        require(fits, f"cannot concatenate arrays of shapes {shape} and {part.shape} along axis {along}")
+    dtype = np.result_type(*[part.dtype for part in parts]) if dtype is None else dtype
+
+    def item(*index: int) -> Any:
+        position = index[along]
+        for part in parts[:-1]:
+            if position < part.shape[along]:
+                return cast(dtype, element(part, (*index[:along], position, *index[along + 1 :])))
+            position -= part.shape[along]
+        return cast(dtype, element(parts[-1], (*index[:along], position, *index[along + 1 :])))
+
+    return lazy((*shape[:along], sum([part.shape[along] for part in parts]), *shape[along + 1 :]), item)
+
+
+@implements(np.hstack)
+def _stack_horizontally(tup: Any) -> Any:
+    parts = [_array(array, copy=False, ndmin=1) for array in tup]
+    return _concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@implements(np.column_stack)
+def _stack_columns(tup: Any) -> Any:
+    return _concatenate([a if np.ndim(a) > 1 else _array(a, copy=False, ndmin=2).T for a in tup], 1)
+
+
+implements(np.vstack)(lambda tup: _concatenate([_array(array, copy=False, ndmin=2) for array in tup]))
+implements(np.append)(lambda arr, values, axis=None: _concatenate((arr, values), axis))
+implements(np.nonzero)(member(METHODS, "nonzero", np.ndarray)(lambda a: gathers.nonzero(asarray(a))))
+implements(np.flatnonzero)(lambda a: gathers.nonzero(asarray(a).flatten())[0])
+
+
+@implements(np.take)
+@member(METHODS, "take", np.ndarray)
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    array, positions = asarray(a), asarray(indices) if np.ndim(indices) else indices
+    if axis is None:
+        return array.flatten()[positions]
+    taken = array[(*[slice(None)] * _axis(axis, array.ndim), positions)]
+    return taken if np.ndim(indices) or array.ndim == 1 else taken.copy()
