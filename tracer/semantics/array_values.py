@@ -156,6 +156,14 @@ def keep(context: Context, array: Abstract) -> Array:
     return kept(context, context.array(array, "this"))
 
 
+def reused(array: Any) -> Any:
+    """Device Python: return an array whose elements will each be read many times, computed now if there is room."""
+    return keep(array) if _is_expression(array) and array.size <= CAPACITY else array
+
+
+_is_expression = Primitive(lambda context, array: isinstance(array.source, Expression))
+
+
 @Primitive
 def empty(context: Context, shape: Abstract, dtype: Abstract) -> Array:
     """Return a new array of zeros, which is not lazy."""

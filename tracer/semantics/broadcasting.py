@@ -23,6 +23,7 @@ from bytewarp.tracer.semantics.array_values import (
     new_array,
     pointers_in,
     require,
+    reused,
     to_array,
 )
 from bytewarp.tracer.semantics.conversion import choose
@@ -39,6 +40,7 @@ from bytewarp.tracer.values.abstract import (
     Tuple,
     from_ssa,
     lift,
+    nested,
 )
 
 _ONE = Static(1)
@@ -88,6 +90,9 @@ def common_shape(context: Context, shapes: Sequence[Shape]) -> tuple[Abstract, .
 
 def stretched(context: Context, array: Array, shape: Shape) -> Array:
     """Return the view of an array with a shape to which it is known to broadcast."""
+    repeats = array.ndim < len(shape) or sum(map(_is_one, array.shape)) > sum(map(_is_one, shape))
+    if repeats and any(isinstance(part, Static) and part.value is _reduce_at for part in nested(array)):
+        array = context.array(context.call(reused, [array]), "this")
     strides: list[Abstract] = []
     for have, want, stride in zip(array.shape[::-1], shape[::-1], array.strides[::-1], strict=False):
         if not _are_same(have, want):

@@ -230,6 +230,9 @@ def _select(context: Context, conditions: Sequence[Value], values: Sequence[Abst
     if all(value is values[0] for value in values):
         return values[0]
     if any(value.holds_references for value in values):
+        arrays = [value for value in values if isinstance(value, abstract.Array)]
+        if len(arrays) == len(values) and len({(array.dtype, array.ndim) for array in arrays}) == 1:
+            return merge.select_array(context, conditions, arrays)
         raise NeedsConstant(
             "cannot pick among mutable objects with a run-time value",
             "loop over them, or make them tuples or frozen dataclasses",

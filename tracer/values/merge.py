@@ -335,6 +335,15 @@ def select(
     return copy([merged], {}, lambda leaf: selected.get(leaf, leaf))[0][0]
 
 
+def select_array(context: Context, conditions: Sequence[Value], arrays: Sequence[Array]) -> Array:
+    """As `select`, for arrays of one dtype and rank. Each keeps its own elements, so they may be in registers."""
+    codes = [Static(np.int32(place)) for place in range(len(arrays))]
+    kinds = tuple((place, _kind(array, context.heap)) for place, array in enumerate(arrays))
+    shape = select(context, conditions, [abstract.Tuple(array.shape) for array in arrays])
+    assert isinstance(shape, abstract.Tuple)
+    return Array.over(Choice((select(context, conditions, codes), *arrays), kinds), shape.items, arrays[0].dtype)
+
+
 def _kind(array: Array, heap: Heap) -> Hashable:
     """Return a key that arrays share if they can be merged item by item."""
     source, steps = array.source, tuple(isinstance(stride, Aggregate) for stride in array.strides)
