@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bytewarp as bw
-from bytewarp.kernels.algorithms.elements import Operator, write
+from bytewarp.kernels.algorithms.elements import Operator, value_of, write
 from bytewarp.kernels.algorithms.lines import (
     BLOCK,
     WARP,
@@ -167,16 +167,19 @@ def _reduce_bands(operator: Operator, rows: Array, totals: Array, initial: Any, 
     """Fold along the last axis but one. A thread takes a band of adjacent lines, so that a CPU's loops vectorise."""
     number, band = divmod(bw.global_id(), ceil_divide(rows.shape[-1], _BAND))
     if number < line_count(totals):
-        (plane, part), length = divmod(number, totals.shape[-2]), rows.shape[-2]
+        (plane, part), length, dtype = divmod(number, totals.shape[-2]), rows.shape[-2], operator.dtype
         first, columns = plane * length + part * piece, slice(band * _BAND, (band + 1) * _BAND)
-        running, target = bw.local(_BAND, operator.dtype), line_of(totals, number)[columns]
-        for step in range(min(piece, length - part * piece)):
+        running, target = bw.local(_BAND, dtype), line_of(totals, number)[columns]
+        width, row = len(target), line_of(rows, first)[columns]
+        for n in range(width):
+            write(running, n, value_of(row[n], dtype))
+        for step in range(1, min(piece, length - part * piece)):
             row = line_of(rows, first + step)[columns]
-            for n in range(len(row)):
-                value = operator.read(row, n, 1)[0]
-                write(running, n, operator(operator.read(running, n, 1)[0], value) if step else value)
-        for n in range(len(target)):
-            write(target, n, extend(operator, initial, operator.read(running, n, 1)[0]))
+            for n in range(_BAND):  # Only a loop of constant length is vectorised.
+                if n < width:
+                    write(running, n, operator(value_of(running[n], dtype), value_of(row[n], dtype)))
+        for n in range(width):
+            write(target, n, extend(operator, initial, value_of(running[n], dtype)))
 
 
 def _commutes(operator: Operator) -> bool:
