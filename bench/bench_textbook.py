@@ -85,6 +85,13 @@ def bench_unchecked(compare, name):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
+def bench_default_options(compare, name):
+    problem = PROBLEMS[name]()
+    checked, peers = ours(name, problem, boundscheck=True), {"CUDA C++": through_nvrtc(name, problem)}
+    compare("Textbook kernels, checks on", problem.name, checked, peers, mean_target=1.2, **checking(problem))
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
 def bench_checked(compare, name):
     problem = PROBLEMS[name]()
     checked, peers = ours(name, problem, boundscheck=True), {"unchecked": ours(name, problem, boundscheck=False)}
