@@ -153,8 +153,9 @@ def test_cupy_arrays(monkeypatch):
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True):
         x.fill(5)
-        kernel[1, 64](x, out)
+        for _ in range(2):
+            kernel[1, 64](x, out)
         forbid_general_path(monkeypatch)
         x.fill(10)
         kernel[1, 64](x, out)
-        assert out.tolist() == [17] * 64
+        assert out.tolist() == [22] * 64
