@@ -9,14 +9,20 @@ import numpy as np
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.library import (  # noqa: F401  Each one fills the tables.
+    array_creation,
     array_members,
     builtin_functions,
     complex_math,
     container_members,
     exception_members,
     iterables,
+    linalg,
     numeric,
+    products,
     real_math,
+    reductions,
+    sequences,
+    sorting,
     summation,
     ufuncs,
 )

@@ -6,33 +6,59 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
+from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.library.exact_math import two_sum
+from bytewarp.tracer.library.numeric import is_constant
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.semantics.slicing import unravel
 
 _LANES, _BLOCK = 8, 128
 """NumPy's pairwise sum adds a block of up to 128 elements in 8 interleaved running sums."""
+_MAX_UNROLLED = 16
+
+
+def positions(start: int, stop: int, step: int = 1) -> range:
+    """Return a range, which is unrolled if it is constant and short, so that it can index an array in registers."""
+    is_short = is_constant(start, stop) and stop <= _MAX_UNROLLED
+    return unroll(start, stop, step) if is_short else range(start, stop, step)
+
+
+def accurate_sum(term: Any, shape: tuple[int, ...], zero: Any) -> Any:
+    """Return the sum of `term(index)` over the indices of a shape.
+
+    A block is added as NumPy does. The sums of blocks are added with compensation, which unlike halving needs no stack.
+    """
+    size = math.prod(shape)
+    total = lost = zero
+    if len(shape) > 1 and not (is_constant(size) and 0 < size <= _BLOCK):
+        for row in range(shape[0]):  # Row by row, so that no index needs a division.
+            total, lost = _add(total, lost, accurate_sum(_within(term, row), shape[1:], zero))
+        return total
+    if size >= _LANES:
+        end = size - (_LANES - 1)
+        for first in positions(0, end, _BLOCK):
+            lanes = [zero] * _LANES
+            for start in positions(first, min(first + _BLOCK, end), _LANES):
+                lanes = [part + term(unravel(start + lane, shape)) for lane, part in enumerate(lanes)]
+            a, b, c, d, e, f, g, h = lanes
+            total, lost = _add(total, lost, ((a + b) + (c + d)) + ((e + f) + (g + h)))
+    for position in positions(size // _LANES * _LANES, size):
+        total += term(unravel(position, shape))
+    return total
+
+
+def _within(term: Any, row: int) -> Any:
+    return lambda index: term((row, *index))
+
+
+def _add(total: Any, lost: Any, part: Any) -> tuple[Any, Any]:
+    """Return the new total, and what its rounding lost. An infinite sum has lost nothing."""
+    total, lost = two_sum(total, part + lost)
+    return total, lost if lost == lost else type(lost)(0)
 
 
 def array_sum(array: Any) -> Any:
-    """Add blocks as NumPy does. Their sums are then added with compensation, which unlike halving needs no stack."""
-    if array.dtype.kind in "biu":
-        return sum(array.flat, np.uint64(0) if array.dtype.kind == "u" else np.int64(0))
-    size, shape = array.size, array.shape
-    total = lost = zero = np.float32(0) + array.dtype.type(0)
-    end = size - (_LANES - 1)
-    for first in range(0, end, _BLOCK):
-        lanes = [zero] * _LANES
-        for start in range(first, min(first + _BLOCK, end), _LANES):
-            lanes = [part + array[unravel(start + lane, shape)] for lane, part in enumerate(lanes)]
-        a, b, c, d, e, f, g, h = lanes
-        total, lost = two_sum(total, ((a + b) + (c + d)) + ((e + f) + (g + h)) + lost)
-        lost = lost if lost == lost else zero  # An infinite sum has lost nothing.
-    for position in range(size // _LANES * _LANES, size):
-        total += array[unravel(position, shape)]
-    return array.dtype.type(total)
+    return array.sum()
 
 
 def plain_sum(iterable: Any, /, start: Any = 0) -> Any:

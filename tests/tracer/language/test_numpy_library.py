@@ -1,0 +1,202 @@
+"""NumPy's reductions, products, sorting and linear algebra in kernels, against NumPy itself."""
+
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from tests.tracer.language.oracle import fails, launch, refused, same
+
+RANDOM = np.random.default_rng(16)
+NAN, INF = np.nan, np.inf
+
+
+def numbers(shape, dtype=np.float64):
+    values = RANDOM.normal(size=shape) * 4
+    if np.dtype(dtype).kind == "c":
+        return (values + 1j * RANDOM.normal(size=shape)).astype(dtype)
+    return values.astype(np.int64).astype(dtype) if np.dtype(dtype).kind in "biu" else values.astype(dtype)
+
+
+def matches(function, *arguments, rtol=1e-12):
+    """Check the shape, dtype and elements of each result that a function returns."""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        expected = [np.asarray(result) for result in function(*arguments)]
+    outputs = tuple(np.zeros((1, *result.shape), result.dtype) for result in expected)
+
+    def collect(outputs, *values):
+        for out, result in zip(outputs, function(*values), strict=True):
+            result = np.asarray(result)
+            assert result.dtype == out.dtype, f"{result.dtype} is not {out.dtype}"
+            assert result.shape == out.shape[1:]
+            out[0] = result
+
+    launch(collect, outputs, *arguments)
+    for position, (out, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        got, wanted = out[0].astype(complex), wanted.astype(complex)
+        np.testing.assert_allclose(got, wanted, rtol, rtol, err_msg=f"result {position}")
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int32, np.float16, np.float32, np.complex64])
+def test_reductions_have_numpys_dtypes(dtype):
+    def reductions(x):
+        return x.sum(), x[:3].prod(), x.min(), np.max(x), x.mean(), x.std(), x.argmax(), x.any(), np.count_nonzero(x)
+
+    matches(reductions, numbers(21, dtype), rtol=2e-3 if dtype is np.float16 else 1e-5)
+
+
+def test_small_floats_have_extremes():
+    matches(lambda x, y: (x.max(), x.argmin(), y.min()), numbers(9, ml_dtypes.bfloat16), numbers(9, "float8_e4m3fn"))
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 2), (3, 11, 20)])
+def test_reductions_take_axes(shape):
+    def reductions(x):
+        return (
+            *(x.sum(), x.sum(1), x.mean((0, -1), keepdims=True), np.var(x, axis=2, ddof=1), x.argmin(), x.argmax(0)),
+            *(np.ptp(x, (2, 1)), (x > -3).all(-1), x.max(1, initial=5, where=x < 6), np.add.reduce(x)),
+        )
+
+    matches(reductions, numbers(shape))
+
+
+def test_nan_propagates_or_is_skipped():
+    def reductions(x):
+        return (
+            *(x.max(1), x.argmin(1), np.nansum(x, 1), np.nanprod(x, 1), np.nanmin(x, 1), np.nanmax(x, 1)),
+            *(np.nanmean(x, 1), np.nanstd(x, 1, ddof=1), np.nanargmax(x[1:], 1), np.median(x, 1), np.nanmedian(x, 1)),
+        )
+
+    matches(reductions, np.array([[NAN, NAN, NAN], [2, NAN, NAN], [NAN, -INF, -INF], [3, 1, 3], [INF, 1, NAN]]))
+
+
+def test_reductions_of_nothing():
+    matches(lambda x: (x.sum(), x.prod(), x.mean(), x.all(), x.max(initial=2), np.median(x)), np.zeros(0))
+    fails(lambda x, n: print(x[n[0] :].max()), np.zeros(20), np.array([20]), match="max of no elements")
+    fails(lambda x: print(np.nanargmin(x)), np.full(20, NAN), match="All-NaN")
+
+
+def test_long_reductions_are_accurate():
+    x = (100 + RANDOM.random(300_003)).astype(np.float32)
+    wide, out = x.astype(float), np.zeros(5)
+
+    def reductions(x, out):
+        out[:] = x.mean(), x.var(), x @ x, np.linalg.norm(x), x.reshape(-1, 3).sum()
+
+    launch(reductions, x, out)
+    np.testing.assert_allclose(out, [wide.mean(), wide.var(), wide @ wide, np.linalg.norm(wide), wide.sum()], 1e-6)
+
+
+@pytest.mark.parametrize("length", [5, 37])
+def test_sorting(length):
+    x = numbers((2, length)).round()
+    x[0, 1] = NAN
+    matches(lambda x: (np.sort(x), x[0].argsort(kind="stable"), np.sort(x, 0), np.median(x[1]), x.cumsum(1)), x)
+
+
+def test_any_length_is_sorted_and_scanned_in_place():
+    @bw.kernel
+    def work(x, sums, middles):
+        length = bw.global_id()
+        row = x[length, :length]
+        middles[length] = np.median(row)
+        np.cumsum(row, out=sums[length, :length])
+        row.sort()
+
+    x, sums, middles = numbers((300, 300)).round(1), np.zeros((300, 300)), np.zeros(300)
+    original = x.copy()
+    work[3, 100](x, sums, middles)
+    for length in range(1, 300):
+        row = original[length, :length]
+        np.testing.assert_array_equal(x[length, :length], np.sort(row))
+        np.testing.assert_array_equal(sums[length, :length], row.cumsum())
+        assert middles[length] == np.median(row)
+
+
+def test_searching_and_interpolation():
+    def search(table, heights, x):
+        return (
+            *(np.searchsorted(table, x), table.searchsorted(x[1], "right"), np.digitize(x, table[::-1])),
+            *(np.interp(x, table, heights), np.interp(x[0], table, heights, left=-1), np.polyval(table, x)),
+        )
+
+    matches(search, np.array([0.0, 1, 1, 2, 4]), np.array([1, 2, 3, INF, 5]), np.array([-1, 1, 0.3, 1.5, 3, 9, NAN]))
+
+
+def test_sequences():
+    def sequences(m, v, k):
+        return (
+            *(np.diff(m, 2), np.diff(v > 0), np.diff(v, prepend=0), np.cumprod(v), np.maximum.accumulate(m)),
+            *(np.roll(v, k), np.roll(m, (1, -k), (0, 1)), np.tile(v, (2, 2)), np.repeat(m, 2, 0), np.trapezoid(m, v)),
+            *(np.diag(v, -1), np.diag(m, 1), np.triu(m, 1), np.average(m, 1, v * v + 1), np.subtract.outer(v, v)),
+            *(np.allclose(m, m + 1e-12), np.array_equal(m, v), np.array_equal(v, v)),
+        )
+
+    matches(sequences, numbers((3, 4)), numbers(4, np.int16), 7)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.complex128])
+def test_products(dtype):
+    def products(a, b, v):
+        return a @ b, a @ v, v @ b, np.vdot(v, v), np.inner(a, a), np.outer(v, a[0]), np.cross(a, v), a.trace()
+
+    matches(products, numbers((2, 3), dtype), numbers((3, 2), dtype), numbers(3, dtype), rtol=1e-5)
+
+
+def test_products_of_long_rows_and_of_stacks():
+    matches(lambda a, b: (a @ b, np.dot(a, b), a[0, 0] @ b[0]), numbers((2, 1, 3, 41)), numbers((3, 41, 2)))
+
+
+def test_a_product_is_read_before_it_is_stored():
+    def square(m):
+        m[...] = m @ m
+        m @= m
+
+    same(square, numbers((3, 3), np.int64))
+    same(square, numbers((9, 9), np.int64))
+
+
+def test_products_do_not_broadcast_their_inner_axis():
+    with pytest.raises((bw.CompileError, bw.KernelError), match=r"\(3,\) and \(1,\) are not aligned"):
+        launch(lambda a, b: print(a @ b), np.ones(3), np.ones(1))
+
+
+def test_norms():
+    def norms(m):
+        norm = np.linalg.norm
+        vectors = [norm(m[0], order) for order in (None, 0, 1, 3, INF, -INF)]
+        return *vectors, norm(m), norm(m, axis=0, keepdims=True), norm(m, 1), norm(m, 1, (1, 0)), norm(m, 2)
+
+    matches(norms, numbers((2, 3), np.int32))
+
+
+@pytest.mark.parametrize(("order", "dtype"), [(1, np.int64), (3, np.float32), (2, np.complex128), (9, np.float64)])
+def test_factorisations(order, dtype):
+    def factorise(a, positive, b):
+        values, vectors = np.linalg.eigh(positive)
+        solved = np.linalg.det(a), np.linalg.inv(a), np.linalg.solve(a, b)
+        return *solved, np.linalg.cholesky(positive), values, abs(vectors)
+
+    a = numbers((order, order), dtype) + np.eye(order, dtype=dtype)
+    a[0, 0] = 3 * (order == 1)
+    positive = np.tril(a @ a.conj().T + np.eye(order, dtype=dtype))
+    matches(factorise, a, positive, numbers(order, dtype), rtol=2e-7 if dtype is np.float32 else 1e-9)
+
+
+def test_stacks_of_matrices():
+    def factorise(a, b):
+        return np.linalg.det(a), np.linalg.solve(a, b), *np.linalg.slogdet(a[0]), np.linalg.matrix_power(a[0], 5)
+
+    matches(factorise, numbers((3, 2, 2)), numbers((2, 3)))
+
+
+def test_linear_algebra_raises_where_numpy_does():
+    singular = np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]])
+    matches(lambda a: (np.linalg.det(a),), singular)
+    fails(lambda a: print(np.linalg.inv(a)[0, 0]), singular, match="LinAlgError: Singular matrix")
+    fails(lambda a: print(np.linalg.cholesky(a)[0, 0]), singular, match="not positive definite")
+    fails(lambda a: print(np.linalg.eigvalsh(a)[0]), np.full((3, 3), NAN), match="did not converge")
+    refused(lambda a: print(np.linalg.det(a)), np.ones((2, 3)), match="square")
+    refused(lambda a: print(np.linalg.det(a)), np.ones((2, 2), np.float16), match="unsupported in linalg")
