@@ -6,21 +6,24 @@ import math
 import sys
 from typing import Any
 
-from bytewarp.tracer.library.compile_time import unroll
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.exact_math import two_sum
 from bytewarp.tracer.library.numeric import is_constant
 from bytewarp.tracer.library.registry import implements
 from bytewarp.tracer.semantics.slicing import unravel
+from bytewarp.tracer.values.abstract import Abstract, Range, Static
 
 _LANES, _BLOCK = 8, 128
 """NumPy's pairwise sum adds a block of up to 128 elements in 8 interleaved running sums."""
 _MAX_UNROLLED = 16
 
 
-def positions(start: int, stop: int, step: int = 1) -> range:
+@Primitive
+def positions(context: Context, start: Abstract, stop: Abstract, step: Any = 1) -> Range:
     """Return a range, which is unrolled if it is constant and short, so that it can index an array in registers."""
-    is_short = is_constant(start, stop) and stop <= _MAX_UNROLLED
-    return unroll(start, stop, step) if is_short else range(start, stop, step)
+    is_short = isinstance(start, Static) and isinstance(stop, Static) and stop.value <= _MAX_UNROLLED
+    return Range((start, stop, step), is_short)
 
 
 def accurate_sum(term: Any, shape: tuple[int, ...], zero: Any) -> Any:
