@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,6 +39,16 @@ def _is_ours(function: Any) -> bool:
 
 
 def lookup(reads: Reads, function: Any) -> Any:
-    """Return what stands for a function, or None."""
+    """Return what the user has taught for a function, or else what bytewarp has for one of SciPy's, or None."""
     pairs = None if _is_ours(function) else reads.entry(OVERLOADS, _name(function))
-    return next((pair[1] for pair in pairs if pair[0] is function), None) if isinstance(pairs, tuple) else None
+    taught = next((pair[1] for pair in pairs if pair[0] is function), None) if isinstance(pairs, tuple) else None
+    return scipy_implementation(function) if taught is None else taught
+
+
+def scipy_implementation(function: Any) -> Any:
+    """Return what stands for a function of `scipy.special`, or None."""
+    if "scipy.special" not in sys.modules:
+        return None
+    from bytewarp.tracer.library.special.lookup import implementation  # Most programs never need it.
+
+    return implementation(function)

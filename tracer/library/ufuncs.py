@@ -239,7 +239,8 @@ def _on_numbers(ufunc: np.ufunc, formula: Any) -> Primitive:
         weak = [number.weak and number.type is not types.BOOL for number in numbers]
         given = [class_of(v, context.heap) if w else n.dtype for v, n, w in zip(values, numbers, weak, strict=True)]
         typed = next((number for number in numbers if not number.weak and number.type.is_float), None)
-        if typed is not None and name != "ldexp":  # ml_dtypes would widen its floats when they meet a Python number.
+        # ml_dtypes would widen its floats when they meet a Python number.
+        if typed is not None and typed.type.bits < 32 and name != "ldexp":
             given = [typed.dtype if kind is int or kind is float else kind for kind in given]
         try:
             dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))

@@ -27,6 +27,7 @@ from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.compounds import grid
+from bytewarp.acceleration.operations.elementwise import handler_for_scipy
 from bytewarp.acceleration.operations.indexing import is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
 from bytewarp.acceleration.report import CallSite
@@ -273,6 +274,8 @@ class Run:
                 return self.follow(reach.FOLLOWED[key], values, internal=True)
             elif kind is Vectorized:
                 handler = handler_for(callee)
+            elif kind is np.ufunc:
+                handler = handler_for_scipy(callee)
             elif (followed := self._helper(callee, values)) is not None:
                 return followed
         arrays = reach.arrays_in((*owner, *values))

@@ -20,6 +20,7 @@ from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
+    Handler,
     array_operand,
     do,
     handles,
@@ -29,6 +30,7 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 from bytewarp.acceleration.operations.routing import numpy_is_faster
+from bytewarp.tracer.overloads import scipy_implementation
 
 _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
 _COSTS = {
@@ -41,6 +43,7 @@ _COSTS = {
     "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt logaddexp logaddexp2 nextafter",
 }
 COSTS = {getattr(np, name): cost for cost, names in _COSTS.items() for name in names.split()}
+_SCIPY_COST = 40
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "pow": np.power, "and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor,
@@ -108,8 +111,11 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
         raise Unsupported(f"kernels do not compute {ufunc.__name__} in {dtypes[0]}")
     if dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
-    cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS[ufunc]
-    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]))
+    if ufunc not in COSTS and dtypes[0].kind == "c":
+        raise Unsupported(f"kernels compute {ufunc.__name__} only for real numbers")
+    cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS.get(ufunc, _SCIPY_COST)
+    own = None if ufunc in COSTS else ufunc
+    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]), own)
     callee = "{function}" if function else f"np.{ufunc.__name__}"
     formula = f"{callee}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})"
     return shape, order, math.prod(shape), dtypes, formula, function, cost
@@ -167,6 +173,11 @@ def call(
             raise Unsupported("`where=` needs a mask and a fitting `out=`")
         node = select(engine.node(array_operand(where), out.shape), nodes.cast(node, out.dtype), engine.node(out))
     return deliver(engine, node, order, out)
+
+
+def handler_for_scipy(ufunc: np.ufunc) -> Handler | None:
+    """Return the handler of a ufunc of `scipy.special`, if kernels have that function."""
+    return functools.partial(call, ufunc) if scipy_implementation(ufunc) else None
 
 
 def _has_shortcut(dtype: np.dtype[Any], exponent: Any) -> bool:
