@@ -80,6 +80,44 @@ def unify(tracer: Interpreter, value: Abstract) -> Abstract:
     return by_cases(tracer, [value], lambda case: conversion.convert(tracer, case, number))
 
 
+def has_collective(tracer: Interpreter, blocks: list[Block]) -> bool:
+    """Say whether some blocks, or a function that they call, have a barrier or other collective."""
+    blocks, seen = blocks[:], set()
+    for block in blocks:
+        for operation in block.operations:
+            if operation.opcode is not ops.CALL:
+                if operation.opcode.convergent:
+                    return True
+            elif (callee := operation.attributes["callee"]) not in seen:
+                seen.add(callee)
+                blocks += tracer.functions[callee].blocks
+    return False
+
+
+def split_path(tracer: Interpreter, path: Path, register: str) -> list[Path]:
+    """Branch to one path for each combination of the constants that a register's `Mixed` values may be."""
+    found = (it for it in abstract.nested(path.registers[register]) if isinstance(it, Mixed))
+    mixed = next((it for it in found if all(isinstance(case, Static) for case in it.cases)), None)
+    if mixed is None:
+        return [path]
+    paths, rest = [], path.block
+    for code, case in enumerate(mixed.cases):
+        tracer.block = taken = rest
+        if code < len(mixed.tag) - 1:  # The last case needs no test.
+            holds = tracer.compute(ops.EQUAL, mixed.code, Constant(mixed.code.type, code))
+            taken, rest = tracer.frame.fork(holds), tracer.block
+        branch = path.continued_in(taken)
+        branch.registers[register] = _with_case(path.registers[register], mixed, case)
+        paths += split_path(tracer, branch, register)
+    return paths
+
+
+def _with_case(value: Abstract, mixed: Mixed, case: Abstract) -> Abstract:
+    if value is mixed or not isinstance(value, abstract.Aggregate):
+        return case if value is mixed else value
+    return value.with_items(_with_case(item, mixed, case) for item in value.items)
+
+
 def _is_exact(case: Abstract, type: types.Type) -> bool:
     """Say whether promotion to a float type keeps a number's value. Only Python's numbers are ever narrowed."""
     if isinstance(case, Static):
@@ -262,16 +300,7 @@ class _Split:
         return functools.reduce(functools.partial(conversion.conjunction, tracer), tests)
 
     def _has_collective(self, trial: _Trial) -> bool:
-        blocks, seen = [trial.entry, *trial.blocks], set()
-        for block in blocks:
-            for operation in block.operations:
-                if operation.opcode is not ops.CALL:
-                    if operation.opcode.convergent:
-                        return True
-                elif (callee := operation.attributes["callee"]) not in seen:
-                    seen.add(callee)
-                    blocks += self._tracer.functions[callee].blocks
-        return False
+        return has_collective(self._tracer, [trial.entry, *trial.blocks])
 
     def _outcome(self, shared: _Trial, trial: _Trial, cases: list[Abstract]) -> _Outcome | None:
         """Return a case's result if the shared code can serve it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,13 @@ from bytewarp.errors import PrecisionWarning
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Demand, LimitExceeded, NeedsConstant
 from bytewarp.tracer.decode.program import Loop, Op
-from bytewarp.tracer.interpret import iteration, limits
+from bytewarp.tracer.interpret import cases, iteration, limits
 from bytewarp.tracer.interpret.findings import first_error
 from bytewarp.tracer.interpret.frame import SHARED, Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
+from bytewarp.tracer.semantics.rules import KEEPING_CONSTANTS, PYTHON
 from bytewarp.tracer.values.abstract import (
     NONE,
     Abstract,
@@ -99,6 +101,8 @@ class _Loop:
         last = frame.program.blocks[loop.header].instructions[-1]
         self._iterator = last.arguments[0] if last.op is Op.NEXT else None
         self._location = frame.location_of(last)
+        self._splits = False
+        """Whether the body is traced for each constant that the item may be."""
 
     def trace(self, start: Path, pending: Pending) -> None:
         rest = self._unroll(start, pending, self._loop.appends) if self._iterator else start
@@ -112,7 +116,29 @@ class _Loop:
             if self._unroll(rest.continued_in(rest.block), exits, True, checkpoint) is not None:
                 checkpoint.restore()
                 exits = self._roll(rest, checkpoint)
+        if isinstance(checkpoint.error(), NeedsConstant) and self._is_over_generator(rest):
+            exits = self._roll_for_each_constant(rest, checkpoint)
         _absorb(pending, exits)
+
+    def _is_over_generator(self, path: Path) -> bool:
+        keys = flatten([path.registers[self._iterator]], path.heap).keys if self._iterator else []
+        states = [path.heap[key].content for key in keys]
+        return self._tracer.options.rules is PYTHON and any(isinstance(state, Generator) for state in states)
+
+    def _roll_for_each_constant(self, start: Path, checkpoint: _Checkpoint) -> Pending:
+        """Trace the loop again, with a copy of its body for each of the few constants that its generator yields."""
+        tracer, blocks = self._tracer, self._frame.function.blocks
+        checkpoint.restore()
+        options, known = tracer.options, len(blocks)
+        tracer.options, self._splits = dataclasses.replace(options, rules=KEEPING_CONSTANTS), True
+        try:
+            exits = self._roll(start, checkpoint)
+        finally:
+            tracer.options, self._splits = options, False
+        if cases.has_collective(tracer, blocks[known:]):  # Threads in different copies would not meet.
+            checkpoint.restore()
+            return self._roll(start, checkpoint)
+        return exits
 
     def _schedule(self, path: Path) -> iteration.Schedule:
         if self._iterator is None:
@@ -126,7 +152,14 @@ class _Loop:
     def _once(self, path: Path, exits: Pending) -> tuple[list[Path], bool]:
         """Trace one iteration. Return the paths back to the header, and whether its test is made at run time."""
         forked = self._frame.trace_block(self._loop.header, path, exits)
-        self._frame.trace_region(self._loop.header + 1, self._loop.end, exits)
+        header = self._frame.program.blocks[self._loop.header]
+        if self._splits and (body := header.successors[0]) in exits:
+            (first,), item = exits.pop(body), header.instructions[-1].targets[0]
+            for copied in cases.split_path(self._tracer, first, item) if item in first.registers else [first]:
+                exits[body] = [copied]
+                self._frame.trace_region(self._loop.header + 1, self._loop.end, exits)
+        else:
+            self._frame.trace_region(self._loop.header + 1, self._loop.end, exits)
         return exits.pop(self._loop.header, []), forked
 
     def _unroll(self, path: Path, exits: Pending, forced: bool, trial: _Checkpoint | None = None) -> Path | None:

@@ -51,6 +51,8 @@ class Rules:
     """An int that outgrows 64 bits fails, as does a number that does not fit the integer type that it is stored in."""
     unifies = False
     """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
+    keeps_constants = False
+    """A variable in which a few constant ints meet is `Mixed`, so that code can be traced for each of them."""
 
     def __repr__(self) -> str:
         return f"Rules({self.name})"
@@ -103,6 +105,11 @@ class Rules:
         return result
 
 
+class _ConstantKeepingRules(Rules):
+    name = "python, keeping constants"
+    keeps_constants = True
+
+
 class _LibraryRules(Rules):
     """For bytewarp's own formulas, in which `nan if ... else x` is meant to have the type of `x`."""
 
@@ -110,4 +117,4 @@ class _LibraryRules(Rules):
     unifies = True
 
 
-PYTHON, LIBRARY = Rules(), _LibraryRules()
+PYTHON, KEEPING_CONSTANTS, LIBRARY = Rules(), _ConstantKeepingRules(), _LibraryRules()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from bytewarp.tracer.subclasses import overridden_member
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
     NONE,
+    WEAK_INT,
     Absent,
     Abstract,
     Aggregate,
@@ -47,6 +49,7 @@ Sides = Sequence[Any]
 _MARKERS = (Absent.UNBOUND, Absent.EXHAUSTED, None)
 _MAX_CONSTANTS = 3
 """The Python numbers of one type that a `Mixed` value keeps as constants. More become one run-time number."""
+_MAX_KEPT_CONSTANTS = 8
 _MAX_FUNCTIONS = 16
 
 
@@ -69,6 +72,7 @@ class Merger:
         self.locations: Sequence[Location | None] = [None] * len(heaps)
         """Where each path set the value that is being merged."""
         self._rules = rules
+        self._keeps_constants = rules.keeps_constants
         self._heaps = heaps
         self._demands = demands
         self._heap: Heap = {}
@@ -95,6 +99,13 @@ class Merger:
         if any(isinstance(side, Static) and overridden_member(type(side.value)) for side in special):
             return self._conflict(sides)  # As a bare number it would lose its methods.
         return self._mixed(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
+
+    @contextlib.contextmanager
+    def _plain_ints(self) -> Iterator[None]:
+        """Keep no constants apart. The ints within an array or an enum's member are never `Mixed`."""
+        kept, self._keeps_constants = self._keeps_constants, False
+        yield
+        self._keeps_constants = kept
 
     def finish(self, label: Hashable) -> Heap:
         """Return the merged heap, with this label on new ambiguities. The references are valid from here on."""
@@ -124,7 +135,8 @@ class Merger:
         if cls is None or any(_enum_class(side) is not cls for side in present):
             return None
         indices = [side and member_index(side) for side in sides]
-        return abstract.Member([self.merge(indices)], cls)
+        with self._plain_ints():
+            return abstract.Member([self.merge(indices)], cls)
 
     def _leaf(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
         pointers = {side.type if isinstance(side, Scalar) else types.BOOL for side in present}
@@ -144,7 +156,8 @@ class Merger:
             return None
         cases = self._distinct_cases(case for side in present for case in _cases(side))
         if cases is None:
-            return None
+            kept = [side for side in present if isinstance(side, Mixed) and set(side.tag) == {WEAK_INT}]
+            return self.merge([side.promoted if side in kept else side for side in sides]) if kept else None
         places = {_case_key(case): place for place, case in enumerate(cases)}
 
         def place_of(case: Abstract) -> int:
@@ -186,6 +199,8 @@ class Merger:
             groups.setdefault(number, {})[_case_key(value)] = value
         if None in groups:
             return list(groups[None].values()) if len(groups) == 1 and len(groups[None]) <= _MAX_FUNCTIONS else None
+        if self._keeps_constants and groups.keys() == {WEAK_INT} and WEAK_INT not in groups[WEAK_INT]:
+            return list(groups[WEAK_INT].values()) if 1 < len(groups[WEAK_INT]) <= _MAX_KEPT_CONSTANTS else None
         cases: list[Abstract] = []
         for number, group in groups.items() if len(groups) > 1 else ():
             assert number is not None
@@ -218,7 +233,8 @@ class Merger:
         if isinstance(first, Mixed):
             return self._conflict(sides)
         if isinstance(first, Array):
-            return self._array(sides, present)
+            with self._plain_ints():
+                return self._array(sides, present)
         if all(side.tag == first.tag and len(side.items) == len(first.items) for side in present):
             return first.with_items(self._items(sides, len(first.items)))
         if isinstance(first, abstract.Struct) and all(side.cls is first.cls for side in present):
@@ -236,7 +252,7 @@ class Merger:
 
     def _array(self, sides: Sides, present: list[Array]) -> Abstract:
         first = present[0]
-        if len({(side.dtype, side.ndim, side.layout.record) for side in present}) > 1:
+        if len({(side.dtype, side.ndim, side.layout.record, str(side.layout.swapped)) for side in present}) > 1:
             return self._conflict(sides)
         if len({_kind(side, heap) for side, heap in zip(sides, self._heaps, strict=True) if side}) > 1:
             return self._choice(sides, present) if any(side.source for side in present) else self._conflict(sides)
