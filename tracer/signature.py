@@ -91,6 +91,8 @@ class ArrayType(ArgumentType):
     packed: bool = False
     """Elements may lie at any address, and strides count bytes. Otherwise strides count elements, and the pointer
     is a multiple of `natural_alignment(dtype)`."""
+    swapped: np.dtype[Any] | None = None
+    """The argument's own dtype if it is byte-swapped, and so reaches the kernel as a copy."""
 
     def parameters(self, name: str) -> list[Parameter]:
         index = types.I32 if self.small else types.I64
@@ -109,7 +111,7 @@ class ArrayType(ArgumentType):
         return abstract.Layout(self.dtype, self.dtype.itemsize, abstract.natural_alignment(self.dtype), self.small)
 
     def build(self, context: Context, values: Iterator[Value]) -> Abstract:
-        layout = self._layout()
+        layout = self._layout()._replace(swapped=self.swapped)
         multiple = 16 // int(np.gcd(16, layout.unit)) if self.aligned else 1
 
         def stride() -> Abstract:

@@ -101,7 +101,12 @@ def complex_part(dtype: np.dtype[Any]) -> Type | None:
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    """Say whether kernels can use arrays of this dtype: a number, or a record of such."""
+    """Say whether kernels can use arrays of this dtype: a number, a time, text, or a record of any plain data."""
     if dtype.names is not None:
-        return all(is_supported(dtype[name].base) for name in dtype.names)
+        fields = [dtype[name].base for name in dtype.names]
+        return all(is_supported(field) if field.names else field.isnative and not field.hasobject for field in fields)
+    if dtype.kind in "mMSU":
+        return dtype.isnative and (
+            np.datetime_data(dtype)[0] != "generic" if dtype.kind in "mM" else dtype.itemsize > 0
+        )
     return from_dtype(dtype) is not None or complex_part(dtype) is not None

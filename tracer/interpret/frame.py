@@ -26,6 +26,7 @@ _GENERIC_MODULES = {
     "bytewarp.tracer.library.summation",
     "bytewarp.tracer.semantics.attributes",
     "bytewarp.tracer.semantics.containers",
+    "bytewarp.tracer.semantics.sequence_view",
 }
 """Internal code that passes the user's values on, as `sum` and `sorted` do, and so must keep their types."""
 

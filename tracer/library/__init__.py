@@ -24,6 +24,7 @@ from bytewarp.tracer.library import (  # noqa: F401  Each one fills the tables.
     sequences,
     sorting,
     summation,
+    text_and_times,
     ufuncs,
 )
 from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, PROPERTIES

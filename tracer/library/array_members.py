@@ -38,10 +38,18 @@ def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
     return tuple(context.operate("mul", stride, self.layout.unit) for stride in self.strides)
 
 
+def _dtype(context: Context, self: Array) -> np.dtype[Any]:
+    swapped = self.layout.swapped
+    if swapped is not None and swapped.newbyteorder("=") != self.dtype:
+        hint = "convert it on the host, with `array.astype(array.dtype.newbyteorder('='))`"
+        raise CompileError("a kernel cannot tell the dtype of a field or view of a byte-swapped argument", hint)
+    return self.dtype if swapped is None else swapped
+
+
 _PROPERTIES = {
     "shape": Primitive(lambda context, self: arrays.shape_of(self)),
     "ndim": Primitive(lambda context, self: self.ndim),
-    "dtype": Primitive(lambda context, self: self.dtype),
+    "dtype": Primitive(_dtype),
     "itemsize": Primitive(lambda context, self: self.dtype.itemsize),
     "strides": Primitive(_strides),
     "size": Primitive(_size),

@@ -13,7 +13,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Value, zero
-from bytewarp.tracer.semantics import assignment, elements, gathers, slicing
+from bytewarp.tracer.semantics import assignment, coded_elements, elements, gathers, slicing
 from bytewarp.tracer.semantics.conversion import cast, conjunction, to_element, to_integer
 from bytewarp.tracer.semantics.elements import displaced, element_type, exact, load, require_writable
 from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
@@ -221,6 +221,9 @@ def _stores(context: Context, target: Array, value: Abstract) -> list[tuple[Arra
         views = [_select(context, target, Static(n))[0] for n in range(context.static(target.shape[0], "a shape"))]
     elif target.dtype.fields is not None:
         views = [field(context, target, *target.dtype.fields[name][:2]) for name in target.dtype.names or ()]
+    elif abstract.NumberType.of_dtype(target.dtype) is None:
+        codes = coded_elements.codes_of(target)
+        return _stores(context, codes, context.call(coded_elements.encode, [target.dtype, value]))
     else:
         return [(target, to_element(context, value, element_type(target)))]
     items = [value] * len(views) if number_type(value) else context.unpack(value)

@@ -11,6 +11,7 @@ from bytewarp.tracer.context import USE, Context, Demand
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Value, zero
+from bytewarp.tracer.semantics import coded_elements
 from bytewarp.tracer.semantics.conversion import choose, convert, from_parts, pick, to_element
 from bytewarp.tracer.values import twins
 from bytewarp.tracer.values.abstract import (
@@ -90,7 +91,7 @@ def at(context: Context, array: Array, index: Iterable[Abstract]) -> Array:
 def element_type(array: Array) -> NumberType:
     number = NumberType.of_dtype(array.dtype)
     if number is None:
-        raise CompileError("this needs an array of numbers, not of records", "take one field of it")
+        raise CompileError(f"this needs an array of numbers, not of {array.dtype}", "work on its elements or fields")
     return number
 
 
@@ -98,6 +99,8 @@ def load(context: Context, view: Array) -> Abstract:
     """Read a 0-D view. A record stays a view."""
     if view.dtype.names is not None:
         return Array(view.items, view.layout._replace(record=True))
+    if NumberType.of_dtype(view.dtype) is None:
+        return context.call(coded_elements.decode, [view.dtype, coded_elements.codes_of(view)])
     number = element_type(view)
     if view.source is None:
         parts = [number.type] * (1 + number.complex)
@@ -155,7 +158,7 @@ def set_element(context: Context, array: Abstract, index: Abstract, value: Abstr
     """Do `array[index] = value` for such an index."""
     view = at(context, context.array(array, "this"), context.unpack(index))
     require_writable(view)
-    if view.dtype.names is None:
+    if NumberType.of_dtype(view.dtype):
         store(context, view, to_element(context, context.content(value), element_type(view)))
     else:
         context.operate("setitem", view, (), value)

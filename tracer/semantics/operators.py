@@ -9,7 +9,7 @@ from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
-from bytewarp.tracer.context import Context
+from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import arithmetic, array_operators, arrays, containers, flags, folding, slicing, text
@@ -17,6 +17,7 @@ from bytewarp.tracer.semantics.arithmetic import SYMBOLS
 from bytewarp.tracer.semantics.comparison import REFLECTED, compare
 from bytewarp.tracer.semantics.conversion import ALWAYS, negation, pick
 from bytewarp.tracer.semantics.presence import present
+from bytewarp.tracer.semantics.sequence_view import SequenceView
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
     Abstract,
@@ -207,6 +208,9 @@ def _is(context: Context, left: Abstract, right: Abstract) -> Abstract:
         return Static(abstract.constant_key(left.value) == abstract.constant_key(right.value))
     left, right = context.plain(left), context.plain(right)
     cls = class_of(left, context.heap)
+    is_view = any(issubclass(class_of(side, context.heap), SequenceView) for side in (left, right))
+    if is_view and all(issubclass(class_of(side, context.heap), (list, tuple)) for side in (left, right)):
+        raise NeedsConstant("a kernel cannot tell whether this is the same sequence as another", "compare their items")
     if left is right or cls is not class_of(right, context.heap):
         return Static(left is right)
     if isinstance(left, Member) or isinstance(right, Member):

@@ -288,6 +288,8 @@ class Layout(NamedTuple):
     """It is one element of a structured array, which NumPy also makes a view."""
     repacked: bool = False
     """It is a C-ordered copy of a host array, whose own strides differ."""
+    swapped: np.dtype[Any] | None = None
+    """The dtype of the argument that it views, if that is byte-swapped. The kernel works on a native copy."""
     cut: bool = False
     """A slice has probably left gaps between its rows. This only guides the choice of code."""
 
@@ -436,7 +438,7 @@ UNBOUND, EXHAUSTED = Static(Absent.UNBOUND), Static(Absent.EXHAUSTED)
 def natural_alignment(dtype: np.dtype[Any]) -> int:
     """Return the alignment at which one instruction can move a whole element, or each field of a record."""
     if dtype.names is None:
-        return dtype.itemsize
+        return dtype.alignment if issubclass(dtype.type, np.flexible) else dtype.itemsize
     widest = max((natural_alignment(dtype[name].base) for name in dtype.names), default=1)
     return min(widest, dtype.itemsize & -dtype.itemsize or 1)
 

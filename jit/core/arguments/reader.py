@@ -22,6 +22,7 @@ from bytewarp.runtime import is_array
 from bytewarp.tracer import signature, types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics import times
 from bytewarp.tracer.signature import ArgumentType, ScalarType
 from bytewarp.tracer.subclasses import is_erased, overridden_member
 from bytewarp.tracer.values import abstract
@@ -49,6 +50,7 @@ class SomeArray(ArgumentType):
     """Stands for an array until it is on a device, where its facts can be read."""
 
     record: bool = False
+    swapped: np.dtype[Any] | None = None
 
     def build(self, context: Context, values: Iterator[Value]) -> abstract.Abstract:
         raise AssertionError("arrays get their types before tracing")
@@ -168,6 +170,11 @@ class Arguments:
             return self._refuse(value, name)
         return self._leaf(ScalarType(number, has_attributes=is_erased(type(value))), name, value)
 
+    def _time(self, value: Any, name: str) -> ArgumentType:
+        ticks = self._numpy_number(value.view(np.int64), name)
+        fields = ("_ticks", ticks), ("dtype", constant_type(value.dtype))
+        return signature.StructType(times.class_for(value.dtype), fields)
+
     def _member(self, value: Any, name: str) -> ArgumentType:
         if type(value).__members__.get(value._name_) is not value:  # Several flags at once.
             return constant_type(value)
@@ -177,14 +184,14 @@ class Arguments:
         if isinstance(value, np.ndarray) and not _is_supported(value.dtype):
             return self._refuse(value, name, f"has dtype {value.dtype}, which kernels cannot use")
         self.arrays[name] = value
-        return self._leaf(SomeArray(), name, value)
+        return self._leaf(SomeArray(swapped=_swapped_dtype(value)), name, value)
 
     def _record(self, value: Any, name: str) -> ArgumentType:
         if not _is_supported(value.dtype):
             return self._refuse(value, name, f"has dtype {value.dtype}, which kernels cannot use")
         element = getattr(value, "element", None)  # A record of a device array is a view of the device's memory.
         self.arrays[name] = np.asarray(value) if element is None else element
-        return self._leaf(SomeArray(record=True), name, value)
+        return self._leaf(SomeArray(True, _swapped_dtype(value)), name, value)
 
     def _blob(self, value: Any, name: str) -> ArgumentType:
         self.arrays[name] = value.array
@@ -314,6 +321,7 @@ _METHODS_BY_BASE: tuple[tuple[Any, _Method], ...] = (
     (enum.Enum, Arguments._member),
     (_CONSTANTS, Arguments._constant),
     (np.void, Arguments._record),
+    ((np.datetime64, np.timedelta64), Arguments._time),
     (np.generic, Arguments._numpy_number),
     ((int, float, complex), Arguments._python_number),
     (tuple, Arguments._tuple),
@@ -374,6 +382,10 @@ def _is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 0 and types.is_supported(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
+def _swapped_dtype(array: Any) -> np.dtype[Any] | None:
+    return array.dtype if isinstance(array, (np.ndarray, np.void)) and not array.dtype.isnative else None
+
+
 def is_small(count: int) -> bool:
     """Return whether an int argument can be passed as 32 bits."""
     return 0 <= count <= types.I32.maximum
@@ -399,10 +411,10 @@ def fields_of(instance: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if not name.startswith(HOST_ONLY_PREFIX)}
 
 
-def with_arrays(kinds: Any, arrays: Iterator[ArgumentType]) -> Any:
+def with_arrays(kinds: Any, arrays: Iterator[signature.ArrayType]) -> Any:
     """Return argument types, or a tuple of them, with the next of `arrays` in place of each `SomeArray`."""
     if isinstance(kinds, SomeArray):
-        return next(arrays)
+        return dataclasses.replace(next(arrays), swapped=kinds.swapped)
     if type(kinds) is tuple:
         return tuple(with_arrays(item, arrays) for item in kinds)
     if isinstance(kinds, ArgumentType) and kinds.children():
