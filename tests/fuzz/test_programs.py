@@ -5,12 +5,14 @@ use `python -m tests.fuzz`.
 """
 
 import os
+import random
 
 import hypothesis
 import numpy as np
 import pytest
 from hypothesis import strategies
 
+from tests.fuzz.array_programs import ArrayGenerator, compare_arrays
 from tests.fuzz.comparison import compare, source
 from tests.fuzz.generator import Generator, Program
 from tests.fuzz.structures import StructureGenerator
@@ -40,6 +42,13 @@ def test_random_programs_agree_with_cpython(pipeline, generator):
     check()
     print(f"{len(agreed)} different programs agreed")
     assert len(agreed) == PROGRAMS
+
+
+@pytest.mark.parametrize("seed", range(SEED, SEED + PROGRAMS // 3))
+def test_random_programs_of_array_values_agree_with_numpy(seed):
+    program = ArrayGenerator(random.Random(seed), 3).program()
+    print(program)
+    compare_arrays(program, seed)
 
 
 def test_the_comparison_sees_the_last_bit():
