@@ -59,7 +59,7 @@ class Vectorized:
             if others:
                 raise CompileError("the signatures differ in their numbers of inputs")
         self._options = Options().updated(options)
-        self._settings = tuple(options.items())
+        self._settings = tuple((name, tuple(each) if type(each) is list else each) for name, each in options.items())
         self._results: dict[tuple[Any, ...], tuple[Dtypes, bool, list[Guard]]] = {}
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import bytewarp as bw
@@ -24,19 +25,30 @@ def repeatable(function: Function) -> Function:
     @functools.wraps(function)
     def wrapper(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
         if capturing.get() is None:
-            found = cache.replay(len(arguments), *arguments, *keywords, *keywords.values(), out)
+            user_code = bool(arguments) and type(arguments[0]) in (FunctionType, BuiltinFunctionType)
+            values = (_function_key(arguments[0]), *arguments[1:]) if user_code else arguments
+            found = cache.replay(len(arguments), *values, *keywords, *keywords.values(), out)
             if type(found) is not Miss:
                 return found
             if found.arrays and cache.is_due(found.key):
-                return _record(cache, found, out, functools.partial(function, *arguments, out=out, **keywords))
+                work = functools.partial(function, *arguments, out=out, **keywords)
+                return _record(cache, found, out, work, user_code)
         return function(*arguments, out=out, **keywords)
 
     return cast(Function, wrapper)
 
 
-def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any]) -> Any:
+def _function_key(function: Any) -> Any:
+    """Return an immutable value that stands for a function, or the function itself if it holds values of its own."""
+    if type(function) is BuiltinFunctionType:
+        return (function.__module__, function.__name__) if isinstance(function.__self__, ModuleType) else function
+    holds_values = function.__closure__ or function.__defaults__ or function.__kwdefaults__ or function.__dict__
+    return function if holds_values else (function.__code__, id(function.__globals__))
+
+
+def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any], user_code: bool) -> Any:
     """Make a call, and keep its launches."""
-    with Capture(_MAX_SCRATCH_BYTES) as capture:
+    with Capture(_MAX_SCRATCH_BYTES, user_code) as capture:
         capture.exclude(call.arrays)
         result = work()
     block = len(call.arrays) - (out is not None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from bytewarp.runtime import DeviceArray, adapter_for
 from bytewarp.tracer.values.abstract import constant_key
 
 IMMUTABLE = frozenset(
-    {bool, int, float, complex, str, bytes, range, type, type(None), type(...), np.ufunc, np.finfo, np.iinfo}
+    {bool, int, float, complex, str, bytes, range, type, type(None), type(...), CodeType}
+    | {np.ufunc, np.finfo, np.iinfo}
     | {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
     | {type(np.dtype(code)) for code in np.typecodes["All"]}
 )

@@ -38,14 +38,15 @@ class Capture:
     """Notes the launches of a `with` block. Aborting it changes nothing about how the block runs.
 
     It keeps every array of those launches alive, and aborts when the ones that bytewarp allocated exceed `max_bytes`.
+    With `user_code`, the kernels call a user's function, so all their guards are kept.
     """
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, user_code: bool = False) -> None:
         self.launches: list[tuple[Bind, bytes, Sequence[Pointer]]] = []
         self.guards: list[Guard] = []
         self.abort_reason: str | None = None
         self.uploaded_bytes = 0
-        self._spare_bytes = max_bytes
+        self._spare_bytes, self._user_code = max_bytes, user_code
         self._memories: set[Memory] = set()
 
     def __enter__(self) -> Self:
@@ -68,8 +69,10 @@ class Capture:
     def add_launch(self, bind: Bind, parameters: bytes, pointers: Sequence[Pointer], guards: Iterable[Guard]) -> None:
         """Note a launch, which `bind(stream)(parameters)` makes again."""
         self.launches.append((bind, parameters, pointers))
-        # Only the library's kernels are captured, and their other guards watch the library's own globals.
-        self.guards += [guard for guard in guards if guard.holder is os.environ and guard not in self.guards]
+        # In the library's own kernels, the other guards watch only the library's globals.
+        kept = [guard for guard in guards if self._user_code or guard.holder is os.environ]
+        known = {(id(guard.holder), guard.kind, id(guard.key)) for guard in self.guards} if kept else ()
+        self.guards += [guard for guard in kept if (id(guard.holder), guard.kind, id(guard.key)) not in known]
         for memory in {pointer.array.memory for pointer in pointers} - self._memories:
             self._memories.add(memory)
             self._spare_bytes -= memory.nbytes if isinstance(memory, Allocation) else 0

@@ -188,16 +188,21 @@ def _real_dtype(call: LibraryCall) -> np.dtype[Any]:
     return dtype
 
 
+def result_dtype(function: Any, given: np.dtype[Any], wanted: Any) -> np.dtype[Any]:
+    """Return the dtype of a reduction or a scan."""
+    if not isinstance(function, np.ufunc):
+        return given if wanted is None else np.dtype(wanted)
+    # NumPy reduces several axes at once only with its associative ufuncs, and so refuses the others here.
+    return np.dtype(function.reduce(np.zeros((1, 1), given), None, wanted, keepdims=True).dtype)
+
+
 def _operator(call: LibraryCall, function: Any, wanted: Any) -> tuple[Operator, np.dtype[Any]]:
     """Return the operator and the result's dtype. Sums and products of narrow floats are held in float32."""
     given = call.inputs["x"].dtype
     _check_callable(call, "function", function)
     _check_elements(call, "x", given)
     try:
-        dtype = given if wanted is None else np.dtype(wanted)
-        if isinstance(function, np.ufunc):
-            # NumPy reduces several axes at once only with its associative ufuncs.
-            dtype = function.reduce(np.zeros((1, 1), given), None, wanted, keepdims=True).dtype
+        dtype = result_dtype(function, given, wanted)
     except (TypeError, ValueError) as error:
         raise call.error(f"cannot combine elements of {given}: {error}") from None
     _check_elements(call, "dtype", dtype)

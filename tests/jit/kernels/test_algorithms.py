@@ -9,9 +9,10 @@ import pytest
 
 import bytewarp as bw
 from bytewarp import kernels
-from bytewarp.kernels.algorithms import lines, scanning
+from bytewarp.kernels.algorithms import lines, reduction, scanning
 
 AFFINE = np.dtype([("scale", np.uint32), ("shift", np.uint32)])
+MODULUS = 7
 random = np.random.default_rng(0)
 
 
@@ -182,6 +183,18 @@ def test_a_repeated_call_reads_its_own_arrays(either):
     assert pickle.loads(pickle.dumps(kernels.scan)) is kernels.scan
 
 
+def test_a_repeated_call_sees_what_its_function_reads(monkeypatch):
+    x, plans, plan = bw.to_device(np.arange(20)), [], reduction.reduce_lines
+    monkeypatch.setattr(reduction, "reduce_lines", lambda *arguments: plans.append(plan(*arguments)))
+    for modulus in (7, 11):
+        monkeypatch.setitem(globals(), "MODULUS", modulus)
+        for _ in range(6):
+            assert kernels.reduce(lambda a, b: (a + b) % MODULUS, x).to_host() == 190 % modulus
+    assert len(plans) < 6
+    for modulus in (3, 3, 3, 3, 4):
+        assert kernels.reduce(lambda a, b, m=modulus: (a + b) % m, x).to_host() == 190 % modulus
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -207,3 +220,8 @@ def test_a_wrong_call_writes_nothing(call, cause):
 def test_a_float_is_not_cut_to_an_integer():
     with pytest.raises(bw.CompileError, match="give a float type"):
         kernels.reduce(lambda a, b: np.hypot(a, b), np.arange(5))
+
+
+def test_a_vectorized_scan_takes_a_list_of_passes():
+    add = bw.vectorize(lambda a, b: a + b, identity=0, passes=list(bw.DEFAULT_PASSES))
+    assert add.accumulate(np.arange(5)).tolist() == [0, 1, 3, 6, 10]
