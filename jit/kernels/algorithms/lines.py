@@ -41,6 +41,12 @@ class Queue(NamedTuple):
     def warps(self) -> bool:
         return has_warps(self.stream.device)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether a launch can start while the one before it ends."""
+        device = self.stream.device
+        return device.target != "cpu" and device.compute_capability >= (9, 0)
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> bw.DeviceArray:
         return bw.empty(shape, dtype, stream=self.stream)
 
@@ -54,10 +60,10 @@ class Queue(NamedTuple):
         """Return the launcher of `count` blocks of a device function."""
         return _configured(body, (*self.options, ("block", block), *options.items()))[count, block, self.stream]
 
-    def threads(self, body: Any, count: int) -> Any:
+    def threads(self, body: Any, count: int, **options: Any) -> Any:
         """Return the launcher of at least `count` threads of a device function."""
         block = block_for(count, self.warps)
-        return _configured(body, self.options)[ceil_divide(count, block), block, self.stream]
+        return _configured(body, (*self.options, *options.items()))[ceil_divide(count, block), block, self.stream]
 
 
 _CLEARED = 8

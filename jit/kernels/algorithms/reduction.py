@@ -22,7 +22,8 @@ from bytewarp.kernels.algorithms.lines import (
 from bytewarp.kernels.arrays import Array, ceil_divide, view
 
 _COMMUTATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, operators.add)
-_THREADS_PER_MULTIPROCESSOR = 4096
+_THREADS_PER_MULTIPROCESSOR = 1024
+_EARLY, _INTERLEAVED = False, False
 _ROUNDS = 4
 _MAX_SERIAL_STEPS = 256
 """A longer run of additions to one float total would lose accuracy."""
@@ -38,6 +39,7 @@ class Team(NamedTuple):
     width: int = 1
     rounds: int = 1
     commutes: bool = False
+    interleaved: bool = False
 
     @property
     def step(self) -> int:
@@ -54,7 +56,13 @@ def plan(
         return team, team.step * _MAX_SERIAL_STEPS if along else 32
     wanted = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR
     if along and length >= 2 * WARP:
-        team = Team(BLOCK if length >= 4 * BLOCK and lines * WARP < wanted else WARP, width, _ROUNDS, commutes)
+        team = Team(
+            BLOCK if length >= 4 * BLOCK and lines * WARP < wanted else WARP,
+            width,
+            _ROUNDS,
+            commutes,
+            commutes and _INTERLEAVED,
+        )
     else:
         team = Team(1, _ROUNDS, 1, commutes)
     steps = ceil_divide(length, team.step * ceil_divide(wanted, lines * team.lanes))
@@ -108,10 +116,10 @@ def _fold_in_thread(read: Any, combine: Any, start: int, stop: int, team: Team) 
     return extend(combine, total, _fold_serially(read, combine, rest, stop)) if total is None or rest < stop else total
 
 
-def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
+def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team, jump: int = 1, tail: bool = True) -> Any:
     lane, stride, total = bw.warp.lane(), WARP * team.width * team.rounds, None
     rest = stop - (stop - start) % stride
-    for first in range(start, rest, stride):
+    for first in range(start, rest, stride * jump):
         runs = [read(first + (n * WARP + lane) * team.width, team.width) for n in range(team.rounds)]
         parts = [tree(combine, run) for run in runs]
         if not team.commutes:
@@ -119,7 +127,7 @@ def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team) ->
         total = extend(combine, total, tree(combine, parts))
     if team.commutes and total is not None:
         total = _fold_lanes(combine, total)
-    if rest < stop:
+    if tail and rest < stop:
         share = ceil_divide(stop - rest, WARP)
         first = min(rest + lane * share, stop - 1)
         part = _fold_serially(read, combine, first, min(first + share, stop))
@@ -138,7 +146,13 @@ def fold(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
         return _fold_in_warp(read, combine, start, stop, team)
     share = ceil_divide(stop - start, team.lanes * team.width) * WARP * team.width
     first = start + bw.warp.index() * share
-    total = _fold_in_warp(read, combine, min(first, stop - 1), min(first + share, stop), team)
+    if team.interleaved:
+        stride = WARP * team.width * team.rounds
+        first = start + bw.warp.index() * stride
+        tail = first >= stop or (stop - start) // stride % (team.lanes // WARP) == bw.warp.index()
+        total = _fold_in_warp(read, combine, min(first, stop - 1), stop, team, team.lanes // WARP, tail)
+    else:
+        total = _fold_in_warp(read, combine, min(first, stop - 1), min(first + share, stop), team)
 
     def combine_counted(left: Any, right: Any) -> Any:
         return (combine(left[0], right[0]), True) if left[1] and right[1] else left if left[1] else right
@@ -148,8 +162,11 @@ def fold(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
 
 def _reduce_pieces(
     operator: Operator, lines: Array, totals: Array, initial: Any, piece: int, team: bw.Const[Team],
-    aligned: bw.Const[bool],
+    aligned: bw.Const[bool], early: bw.Const[bool],
 ) -> None:  # fmt: skip
+    if early:
+        bw.grid.wait_for_dependencies()
+        bw.grid.launch_dependents()
     worker, lane = divmod(bw.global_id(), team.lanes)
     part, number = divmod(worker, max(line_count(lines), 1))
     if part < totals.shape[-1]:
@@ -202,8 +219,11 @@ def reduce_pieces(
     elif totals is None:
         totals = queue.empty((pieces, *batch), operator.dtype).transpose(*range(1, lines.ndim), 0)
     if queue.warps or runs_along(lines):
-        launch = queue.threads(_reduce_pieces, totals.size * team.lanes)
-        launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines))
+        early = bool(_EARLY) and queue.overlaps
+        launch = queue.threads(
+            _reduce_pieces, totals.size * team.lanes, dependent=early and (_EARLY == 1 or totals.size == 1)
+        )
+        launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines), early)
     else:
         rows, targets = (each.transpose(*range(lines.ndim - 2), -1, -2) for each in (lines, totals))
         launch = queue.threads(_reduce_bands, line_count(targets) * ceil_divide(batch[-1], _BAND))

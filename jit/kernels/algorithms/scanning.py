@@ -26,7 +26,7 @@ from bytewarp.kernels.algorithms.lines import (
 from bytewarp.kernels.algorithms.reduction import Team, extend, plan_lines, reduce_pieces, scan_lanes, tree
 from bytewarp.kernels.arrays import Array, ceil_divide
 
-_WARPS, _ROUNDS, _MIN_BLOCKS = 7, 8, 3
+_WARPS, _ROUNDS = 7, 8
 _MIN_TILED_LENGTH = 2 * WARP
 _MAX_TILED_ITEMSIZE = 256
 _LEVEL_BITS = 5
@@ -162,10 +162,7 @@ def _scan_in_tiles(queue: Queue, operator: Operator, lines: bw.DeviceArray, out:
         tiling = tiling._replace(levels=ceil_divide((tiles - 1).bit_length(), _LEVEL_BITS))
         state = queue.zeros(1 + count * tiling.levels * tiles * words, np.uint64)
         tickets, entries = state[:1], state[1:].reshape(count, tiling.levels, tiles, words)
-    launch = queue.blocks(
-        _scan_tiles, count * tiles, (tiling.warps + 1) * WARP, min_blocks=_MIN_BLOCKS if words <= 2 else 1
-    )
-    launch(operator, lines, out, tickets, entries, tiling)
+    queue.blocks(_scan_tiles, count * tiles, (tiling.warps + 1) * WARP)(operator, lines, out, tickets, entries, tiling)
 
 
 def _scan_pieces(operator: Operator, lines: Array, out: Array, carries: Any, piece: int) -> None:
