@@ -131,7 +131,7 @@ def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, I
     from bytewarp.lowering.pipeline import compile_module
     from bytewarp.tracer.trace import trace_kernel
 
-    trace = trace_kernel(request.function, request.types, request.options.trace, request.values)
+    trace = trace_kernel(request.function, request.types, request.options.trace, request.values, request.exclusive)
     module = trace.module
     if trace.reads.captured and request.options.safe:
         raise errors.SafetyError("a safe kernel cannot use a global device array", "pass it as an argument")
