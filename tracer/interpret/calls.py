@@ -39,7 +39,7 @@ def call(
         return _call_closure(tracer, callee, arguments, keywords)
     elif isinstance(callee, abstract.Method):
         result = call(tracer, callee.items[0], (callee.items[1], *arguments), keywords)
-        return array_values.with_callers_site(tracer, result)
+        return array_values.with_callers_site(tracer, result, (callee, *arguments, *keywords.values()))
     elif isinstance(callee, abstract.Partial):
         count = len(callee.items) - len(callee.tag)
         preset = dict(zip(callee.tag, callee.items[count:], strict=True))
@@ -61,7 +61,7 @@ def _call_host(
     built_in = callee if isinstance(callee, Primitive) else tracer.dialect.implementation(callee)
     if built_in is not None:
         result = _call_built_in(tracer, built_in, arguments, keywords)
-        return array_values.with_callers_site(tracer, result)
+        return array_values.with_callers_site(tracer, result, (*arguments, *keywords.values()))
     implementation = overloads.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)

@@ -7,11 +7,12 @@ comes back with its result. Which arguments are the same object is part of the s
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from bytewarp.errors import CompileError
-from bytewarp.tracer.context import LimitExceeded, Unreachable
+from bytewarp.tracer.context import Demand, LimitExceeded, Unreachable
 from bytewarp.tracer.interpret import generators, limits
 from bytewarp.tracer.interpret.blocks import BlockTracer
 from bytewarp.tracer.interpret.findings import Finding, called_from, condensed
@@ -19,14 +20,17 @@ from bytewarp.tracer.interpret.frame import RESULT, SHARED, Interpreter
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Operation, Value
+from bytewarp.tracer.semantics.array_values import kept
 from bytewarp.tracer.semantics.conversion import to_parts
 from bytewarp.tracer.values import twins
 from bytewarp.tracer.values.abstract import (
     Abstract,
     Aggregate,
+    Array,
     Body,
     Complex,
     Entry,
+    Expression,
     Generator,
     Heap,
     Reference,
@@ -87,8 +91,9 @@ class Specialiser:
             before, heap = outer[-1].registers, outer[-1].heap
             registers = {name: self._generalised(value, before[name], heap, set()) for name, value in registers.items()}
         if len(self._active) >= limits.CALL_DEPTH:
-            if outer and body not in self._runaways:
-                raise _Runaway(body)
+            for recursive, count in Counter(active for active, _ in self._active).most_common():
+                if count > 1 and recursive not in self._runaways:
+                    raise _Runaway(recursive)
             raise LimitExceeded(
                 f"calls are nested more than {limits.CALL_DEPTH} deep at compile time",
                 "recurse on a run-time value, or write a loop",
@@ -104,6 +109,9 @@ class Specialiser:
     def _generalised(self, value: Abstract, previous: Abstract, heap: Heap, seen: set[int]) -> Abstract:
         """Turn each constant number that differs from the previous activation's into a run-time value."""
         tracer = self._tracer
+        if isinstance(value, Array) and isinstance(value.source, Expression):  # It may grow at each level.
+            tracer.demands.add((Demand.KEEP, value.source.tag))
+            return kept(tracer, value)
         if isinstance(value, Reference) and isinstance(previous, Reference) and value.key not in seen:
             seen.add(value.key)
             content, ambiguous = tracer.heap[value.key]

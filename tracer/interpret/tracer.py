@@ -67,10 +67,14 @@ class Tracer(Interpreter):
         return conversion.cast(self, value, type)
 
     def plain(self, value: Abstract) -> Abstract:
-        return presence.plain(self, value)
+        value = presence.plain(self, value)
+        if isinstance(value, abstract.NumberOrArray):
+            self.check(self.truth(value.items[0]), TypeError, "this must be an array, but it is still a number")
+            return presence.plain(self, value.items[1])
+        return value
 
     def content(self, value: Abstract) -> Abstract:
-        return cases.unify(self, presence.content(self, value))
+        return cases.unify(self, presence.content(self, self.plain(value)))
 
     def number(self, value: Abstract) -> Abstract:
         value = cases.unify(self, self.plain(value))

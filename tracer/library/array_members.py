@@ -12,9 +12,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.library import array_creation  # noqa: F401
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
-from bytewarp.tracer.library.summation import array_sum
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.array_values import asarray, constant_shape, in_local_memory, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to, normalised_axes
@@ -374,36 +372,3 @@ def _fill(self: Any, value: Any) -> None:
 def _item(self: Any, *index: int) -> Any:
     require(bool(index) or self.size == 1, "only an array of one element has an item()")
     return (self[index] if len(index) > 1 else self.flat[index[0] if index else 0]).item()
-
-
-def _fold(function: Any, array: Any) -> Any:
-    result = array.flat[0]
-    for item in array.flat:
-        result = function(result, item)
-    return result
-
-
-@Primitive
-def _whole(context: Context, array: Abstract, axis: Abstract) -> Abstract:
-    """Return the array, if a reduction along `axis` takes in all of it."""
-    view, along = context.array(array, "what NumPy reduces"), context.static(axis, "the axis")
-    if along is not None and (view.ndim != 1 or along not in (0, -1)):
-        raise CompileError(
-            f"reducing {context.describe(view)} along axis {along} does not give one number",
-            "reduce one row or column at a time, as in a[i].sum() or a[:, j].sum()",
-        )
-    return view
-
-
-def _reduction(name: str, reduce: Any) -> None:
-    def reduction(self: Any, axis: Any = None) -> Any:
-        return reduce(_whole(self, axis))
-
-    member(METHODS, name, np.ndarray)(implements(getattr(np, name, None))(reduction))
-
-
-_reduction("sum", array_sum)
-_reduction("min", lambda array: _fold(np.minimum, array))
-_reduction("max", lambda array: _fold(np.maximum, array))
-_reduction("any", lambda array: np.bool_(any(array.flat)))
-_reduction("all", lambda array: np.bool_(all(array.flat)))

@@ -18,7 +18,7 @@ from bytewarp.tracer.library.numeric import cast, conjugate, operand
 from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, implements, member
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import assignment, folding
-from bytewarp.tracer.semantics.array_operators import UFUNCS, require_same_kind
+from bytewarp.tracer.semantics.array_operators import UFUNCS, by_rank, require_same_kind
 from bytewarp.tracer.semantics.array_values import to_array
 from bytewarp.tracer.semantics.broadcasting import elementwise, is_array_like, map_elements
 from bytewarp.tracer.semantics.comparison import REFLECTED
@@ -27,7 +27,17 @@ from bytewarp.tracer.semantics.elements import element_type
 from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.semantics.gathers import nonzero
 from bytewarp.tracer.semantics.slicing import is_none
-from bytewarp.tracer.values.abstract import NONE, Abstract, Array, NumberType, Partial, Static, Tuple, lift
+from bytewarp.tracer.values.abstract import (
+    NONE,
+    Abstract,
+    Array,
+    NumberOrArray,
+    NumberType,
+    Partial,
+    Static,
+    Tuple,
+    lift,
+)
 from bytewarp.tracer.values.describe import class_of
 
 
@@ -192,6 +202,8 @@ def ufunc_rule(ufunc: np.ufunc, formula: Any) -> Primitive:
     def rule(context: Context, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         inputs, outputs = arguments[: ufunc.nin], list(arguments[ufunc.nin :])
         if not keywords and not outputs and len(inputs) == ufunc.nin:
+            if any(isinstance(value, NumberOrArray) for value in inputs):
+                return by_rank(context, ufunc, inputs)
             if not any(is_array_like(context, value) for value in inputs):
                 return on_numbers.apply(context, inputs, {})
         out, dtype, where = (keywords.pop(keyword, NONE) for keyword in ("out", "dtype", "where"))

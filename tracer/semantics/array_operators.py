@@ -19,6 +19,7 @@ from bytewarp.tracer.values.abstract import (
     Array,
     Expression,
     Method,
+    NumberOrArray,
     NumberType,
     Scalar,
     Static,
@@ -98,3 +99,13 @@ def in_place(context: Context, name: str, target: Array, value: Abstract) -> Abs
         return broadcasting.map_elements(context, Method((Static(_updated), combine)), operands, source.tag)
     assignment.assign(context, target, value, Method((Static(assignment.update), combine)))
     return target
+
+
+def by_rank(context: Context, function: Any, operands: Sequence[Abstract]) -> Abstract:
+    """Return `function(*operands)`, with a branch on the first operand that may be a number or an array."""
+    place, either = next((place, it) for place, it in enumerate(operands) if isinstance(it, NumberOrArray))
+    return context.call(_call_either, [function, tuple(operands[:place]), tuple(operands[place + 1 :]), *either.items])
+
+
+def _call_either(function: Any, before: Any, after: Any, is_array: bool, array: Any, number: Any) -> Any:
+    return function(*before, array, *after) if is_array else function(*before, number, *after)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -253,16 +253,16 @@ def _defined(context: Context, array: Array, site: Location | None) -> Array:
     return array.with_item(0, Cursor((Expression((function, Scalar(token)), site), *array.starts)))
 
 
-def with_callers_site(context: Context, result: Abstract) -> Abstract:
-    """Move an expression that a library function returns to the site of the call, so that no other call shares it."""
+def with_callers_site(context: Context, result: Abstract, arguments: Sequence[Abstract]) -> Abstract:
+    """Move a new expression that a library function returns to the site of the call, so no other call shares it."""
     source = result.source if isinstance(result, Array) else None
     if not (isinstance(source, Expression) and source.tag and source.tag.internal):
         return result
-    if context.location is None or context.location.internal:
+    older = abstract.nested(Tuple((*arguments, *(entry.content for entry in context.heap.values()))))
+    sites = {it.tag for it in older if isinstance(it, Expression) and isinstance(it.items[1], Scalar)}
+    if source.tag in sites or context.location is None or context.location.internal:
         return result
-    array = frozen(context, result)
-    assert isinstance(array, Array)
-    return _defined(context, array, context.location)
+    return _defined(context, cast(Array, frozen(context, result)), context.location)
 
 
 @Primitive

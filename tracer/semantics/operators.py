@@ -40,6 +40,8 @@ _IN_PLACE = {f"i{name.rstrip('_')}": name for name in SYMBOLS if hasattr(operato
 
 
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
+    if any(isinstance(operand, abstract.NumberOrArray) for operand in operands) and _takes_numbers(name, operands):
+        return array_operators.by_rank(context, getattr(operator, name, divmod), operands)
     if name in flags.OPERATORS and (flag := flags.operate(context, name, operands)):
         return flag
     if name in _SPECIAL:
@@ -57,6 +59,13 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
         described = f"{context.describe(left)} and {context.describe(right)}"
         raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}")
     return flags.mark_combined(context, (left, right), result) if name in flags.OPERATORS else result
+
+
+def _takes_numbers(name: str, operands: Sequence[Abstract]) -> bool:
+    """Say whether an operator applies to a number wherever it applies to an array."""
+    if name == "setitem":
+        return isinstance(operands[0], Array)
+    return _IN_PLACE.get(name, name) in SYMBOLS and "matmul" not in name
 
 
 def _method(context: Context, name: str, owner: Abstract, *arguments: Abstract) -> Abstract | None:

@@ -166,6 +166,12 @@ class Maybe(Aggregate):
     __slots__ = ()
 
 
+class NumberOrArray(Aggregate):
+    """`total = 0` in a loop that adds arrays to it: a run-time bool, the array if that is true, the number."""
+
+    __slots__ = ()
+
+
 class Mixed(Aggregate):
     """A number whose type depends on the path taken, or one of several functions or classes.
 

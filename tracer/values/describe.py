@@ -56,6 +56,8 @@ def describe(value: Abstract, heap: Heap) -> str:
         return " or ".join(dict.fromkeys(text for text, _ in value.sides))
     if isinstance(value, abstract.Mixed):
         return " or ".join(dict.fromkeys(describe(case, heap) for case in value.cases))
+    if isinstance(value, abstract.NumberOrArray):
+        return " or ".join(describe(item, heap) for item in value.items[1:])
     if isinstance(value, Maybe):
         return describe(value.items[1], heap) + " or None" * (value.tag is None)
     if isinstance(value, Array):

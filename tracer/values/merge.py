@@ -33,6 +33,7 @@ from bytewarp.tracer.values.abstract import (
     Heap,
     Maybe,
     Mixed,
+    NumberOrArray,
     NumberType,
     Reference,
     Scalar,
@@ -98,6 +99,8 @@ class Merger:
             return member
         if any(isinstance(side, Static) and overridden_member(type(side.value)) for side in special):
             return self._conflict(sides)  # As a bare number it would lose its methods.
+        if (either := self._number_or_array(sides, present)) is not None:
+            return either
         return self._mixed(sides, present) or self._leaf(sides, present) or self._compound(sides, present)
 
     @contextlib.contextmanager
@@ -129,6 +132,20 @@ class Merger:
 
         flags, values = zip(*map(split, sides), strict=True)
         return Maybe((self.merge(flags), self.merge(values)), marker)
+
+    def _number_or_array(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
+        numbers = [side for side in present if not isinstance(side, (Array, NumberOrArray))]
+        if len(numbers) == len(present) or all(isinstance(side, Array) for side in present):
+            return None
+        if not all(number_type(case) for side in numbers for case in _cases(side)):
+            return None
+
+        def split(side: Abstract | None) -> tuple[Abstract | None, ...]:
+            if isinstance(side, NumberOrArray):
+                return side.items
+            return (abstract.TRUE, side, None) if isinstance(side, Array) else (side and abstract.FALSE, None, side)
+
+        return NumberOrArray(map(self.merge, zip(*map(split, sides), strict=True)))
 
     def _member(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
         cls = _enum_class(present[0])

@@ -96,6 +96,37 @@ def test_a_value_that_is_too_long_to_keep_is_an_error():
     fails(misses_later_stores, rows(LONG), np.zeros((3, LONG)), match=r"shape \(700,\) must be kept")
 
 
+def test_a_number_becomes_an_array_in_a_loop():
+    def accumulate(x, out, count):
+        total, product = 0.0, 1
+        for row in x[:count]:
+            total += row
+        for row in x[count:]:
+            product = product * row
+        out[0], out[1], out[2] = total / 2, np.sqrt(product), sum(x)
+
+    same(accumulate, rows(3), np.zeros((3, 3)), 3)
+
+
+def test_a_run_time_index_picks_an_array_itself():
+    def pick(x):
+        a, b = x[0] * 2, x[1] * 3
+        (a, b, x[2])[int(x[0, 0]) % 2][0] = 7
+        x[0], x[1] = a, b
+
+    same(pick, rows(3))
+
+
+def test_writing_an_array_that_may_have_another_name_in_use_is_refused():
+    def scale(x):
+        a = x[0] * 2
+        b = limited(a)
+        b += 1
+        x[0], x[1] = a, b
+
+    refused(scale, rows(3), match="changed through another name")
+
+
 def test_new_arrays():
     def make(x, out):
         v = np.array([x[0, 0], 2, 3])
@@ -193,3 +224,71 @@ def test_collectives_and_atomics_take_rows():
 def test_print_shows_an_array(capfd):
     launch(lambda x: print(x / 4, x[0] > 9), x := rows(3))
     assert capfd.readouterr().out == f"{x / 4} {x[0] > 9}\n"
+
+
+def centre(x, out):
+    i = bw.global_id()
+    if i < len(x):
+        c = x[i] - x[i, 0]
+        out[i] = c / (c[1] * c[1] + 1)
+
+
+def test_long_rows_share_one_variant_and_no_row_needs_memory():
+    kernel = bw.kernel(centre)
+    for length in (LONG, LONG + 4, 4096):
+        x, out = rows(length), np.zeros((3, length))
+        kernel[1, 4](x, out)
+        c = x - x[:, :1]
+        np.testing.assert_array_equal(out, c / (c[:, 1:2] ** 2 + 1))
+    assert kernel.cache_info().compiles + kernel.cache_info().disk_hits == 1
+    for x in (rows(SHORT), rows(LONG)):
+        assert ".local" not in kernel.compile(x, x.copy(), arch="sm_90").ptx
+
+
+def test_a_value_does_not_see_what_other_threads_write_after_a_barrier():
+    @bw.kernel
+    def rotate(out):
+        t, cells = bw.thread_idx.x, bw.shared(32, np.int64)
+        cells[t] = t
+        bw.sync_threads()
+        before = cells + 1
+        bw.sync_threads()
+        cells[t] = 0
+        bw.sync_threads()
+        out[t] = before[31 - t]
+
+    rotate[1, 32](out := np.zeros(32, np.int64))
+    np.testing.assert_array_equal(out, np.arange(32, 0, -1))
+
+
+@pytest.mark.parametrize("length", [SHORT, LONG])
+def test_a_safe_kernel_computes_with_its_own_rows(length):
+    @bw.kernel(safe=True)
+    def blend(x, out: bw.DisjointSlice):
+        for i in out.indices(1):
+            gap = x[i] - x[0]
+            out[i] = out[i] * 2 + gap
+            out[i] += gap * gap
+
+    x, out = rows(length), rows(length)
+    blend[1, 2](x, out)
+    np.testing.assert_array_equal(out, 2 * x + (x - x[0]) + (x - x[0]) ** 2)
+
+
+def races(out):
+    cells = bw.shared((32, 20), np.float64)
+    cells[bw.thread_idx.x] = cells[31 - bw.thread_idx.x] * 2
+
+
+def test_a_race_within_an_expression_is_found():
+    with pytest.raises(bw.SafetyError, match="may race in shared memory"):
+        bw.kernel(safe=True)(races)[1, 32](np.zeros(1))
+
+
+@pytest.mark.cpu
+def test_the_sanitizer_follows_array_values(monkeypatch):
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
+    launch(misses_later_stores, rows(MEDIUM), np.zeros((3, MEDIUM)))
+    with pytest.raises(bw.KernelError, match="race"):
+        bw.kernel(races)[1, 32](np.zeros(1))
+        bw.synchronize()
