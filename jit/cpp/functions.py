@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -30,7 +31,6 @@ def export_function(
     function: Callable[..., Any], *, name: str | None = None, arch: str = "sm_75", boundscheck: bool = True
 ) -> Export:
     """Compile a function whose annotations give its C++ types. The result links for `arch` and all later ones."""
-    from bytewarp.lowering.pipeline import compile_module
     from bytewarp.tracer.trace import trace_function
 
     if not isinstance(function, FunctionType):
@@ -51,14 +51,21 @@ def export_function(
 
     arguments = [Scalar(Value(leaf)) for _, type in prototype.parameters for _, leaf, _ in type.leaves()]
     trace = TraceOptions("cuda", arch, boundscheck, small_grid=False)
-    backend = _FunctionBackend(_symbol(name, prototype), prototype)
-    passes = [item for item in DEFAULT_PASSES if item is not coarsen_threads]
-    options = CompileOptions(trace, backend, (*passes, _keep_shared_memory, use_cuda_assertions))
     with compiler_lock:
-        compiled = compile_module(trace_function(entry, arguments, trace), options)
+        module = trace_function(entry, arguments, trace)
+    code = compile_function(module, FunctionBackend(_symbol(name, prototype), prototype), CompileOptions(trace))
     title = f"// The Python function {function.__qualname__}, compiled by bytewarp into {name}.ltoir.\n#pragma once\n"
     header = "\n".join([title, *dict.fromkeys(prototype.definitions()), _declaration(name, prototype)])
-    return Export(name, "ltoir", compiled.code, header)
+    return Export(name, "ltoir", code, header)
+
+
+def compile_function(module: Module, backend: FunctionBackend, options: CompileOptions) -> bytes:
+    """Compile a traced function whose parameters and results are the leaves of the back end's prototype."""
+    from bytewarp.lowering.pipeline import compile_module
+
+    passes = (*DEFAULT_PASSES, _keep_shared_memory, use_cuda_assertions)
+    with compiler_lock:
+        return compile_module(module, dataclasses.replace(options, backend=backend, passes=passes)).code
 
 
 def _keep_shared_memory(module: Module) -> None:
@@ -94,33 +101,42 @@ def _declaration(name: str, prototype: Prototype) -> str:
     )
 
 
-class _FunctionBackend:
+@dataclasses.dataclass
+class FunctionBackend:
+    """Compiles a module's entry as a device function, with libNVVM."""
+
+    symbol: str
+    prototype: Prototype
+    format: str = "ltoir"
+    """Or "ptx"."""
+    returns_structs: bool = False
+    """A struct is returned by value, and not through a last parameter."""
+
     name = "nvvm function"
     target = "cuda"
     dialect = "nvptx"
 
-    def __init__(self, symbol: str, prototype: Prototype) -> None:
-        self._symbol, self._prototype = symbol, prototype
-
     def compile(self, program: Program) -> Artifact:
         from bytewarp.lowering.backends.nvvm.backend import translate
 
-        emitter = _FunctionEmitter(program, self._symbol, self._prototype)
+        emitter = _FunctionEmitter(program, self)
         if emitter.extra_shared_bytes or program.traits & {"links", "cooperative"}:
             cause = "an exported function cannot call C++, synchronise the grid or have over 48 KB of shared arrays"
             raise CompileError(cause, "export the whole kernel")
-        return Artifact("ltoir", translate(emitter), self._symbol)
+        return Artifact(self.format, translate(emitter), self.symbol)
 
 
 class _FunctionEmitter(NvvmEmitter):
     """Emits the module's entry as the device function that `_declaration` declares."""
 
-    def __init__(self, program: Program, symbol: str, prototype: Prototype) -> None:
+    def __init__(self, program: Program, backend: FunctionBackend) -> None:
         super().__init__(program)
-        self.entry, self._prototype, self.to_lto = symbol, prototype, True
-        result = prototype.result
-        self._returned_scalar = self._spell(result) if result and _is_scalar(result) else None
-        self._result_address = [self.fresh("i8*")] if result and not _is_scalar(result) else []
+        self.entry, self._prototype, self.to_lto = backend.symbol, backend.prototype, backend.format == "ltoir"
+        result = backend.prototype.result
+        self._returned = self._spell(result) if result and _is_scalar(result) else None
+        if result and not self._returned and backend.returns_structs:
+            self._returned = f"{{{', '.join(self.type(leaf) for _, leaf, _ in result.leaves())}}}"
+        self._result_address = [self.fresh("i8*")] if result and not self._returned else []
 
     def _spell(self, type: CType) -> str:
         return self.type(next(type.leaves())[1]) if _is_scalar(type) else "i8*"
@@ -129,8 +145,9 @@ class _FunctionEmitter(NvvmEmitter):
         given = [(self.fresh(self._spell(type)), type) for _, type in self._prototype.parameters]
         declared = [f"{value.type} {_extension(type)}{value.name}" for value, type in given]
         declared += map(str, self._result_address)
-        head = f"{_extension(self._prototype.result)}{self._returned_scalar or 'void'} @{self.entry}"
-        with self.define(self.entry, f"{head}({', '.join(declared)}) {self.function_attributes}"):
+        head = f"{_extension(self._prototype.result)}{self._returned or 'void'} @{self.entry}"
+        lines = f" !dbg {self.lines.subprogram()}" if self.lines else ""
+        with self.define(self.entry, f"{head}({', '.join(declared)}) {self.function_attributes}{lines}"):
             scalars: list[Operand] = []
             for value, type in given:
                 scalars += [value] if _is_scalar(type) else [self.get(leaf, value, at) for at, leaf, _ in type.leaves()]
@@ -140,15 +157,15 @@ class _FunctionEmitter(NvvmEmitter):
         result = self._prototype.result
         if operation.opcode is not ops.RETURN or self.function is not self.program.module.kernel or result is None:
             super()._terminate(operation, operands)
-        elif _is_scalar(result):
-            self.do(f"ret {operands[0]}")
+        elif self._returned:
+            self.do(f"ret {operands[0] if _is_scalar(result) else self.pack(operands)}")
         else:
             for operand, (offset, leaf, _) in zip(operands, result.leaves(), strict=True):
                 self.put(operand, leaf, self._result_address[0], offset)
             self.do("ret void")
 
     def leave_kernel(self) -> None:
-        self.do(f"ret {self._returned_scalar} undef" if self._returned_scalar else "ret void")
+        self.do(f"ret {self._returned} undef" if self._returned else "ret void")
 
 
 def _is_scalar(type: CType) -> bool:

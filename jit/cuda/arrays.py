@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.cuda.cudadrv.devicearray import DeviceNDArray, auto_device, from_array_like, is_cuda_ndarray, order_of
+from bytewarp.cuda.cudadrv.devicearray import (
+    DeviceNDArray,
+    as_shape,
+    auto_device,
+    from_array_like,
+    is_cuda_ndarray,
+    order_of,
+)
 from bytewarp.cuda.cudadrv.driver import native_stream
 from bytewarp.cuda.types import as_dtype
 from bytewarp.runtime.memory import layout
@@ -31,7 +38,8 @@ def device_array(
     """Return a new device array with arbitrary contents."""
     if strides is not None:
         return DeviceNDArray(shape, strides, dtype, stream)
-    return DeviceNDArray.of(runtime.empty(shape, as_dtype(dtype), order, stream=native_stream(stream)))
+    array = runtime.empty(as_shape(shape), as_dtype(dtype), order, stream=native_stream(stream))
+    return DeviceNDArray.of(array).bind(stream)
 
 
 device_array_like = from_array_like
@@ -39,22 +47,35 @@ is_cuda_array = is_cuda_ndarray
 
 
 def as_cuda_array(obj: Any, sync: bool = True) -> DeviceNDArray:
-    """View another library's device array. Work on it follows that library's stream, whatever `sync` says."""
-    if not is_cuda_array(obj):
-        raise TypeError(f"a {type(obj).__name__} does not have the CUDA array interface")
-    return auto_device(obj)[0]
+    """View another library's device array. Work on it follows that library's stream, whatever `sync` says.
+
+    On the CPU target, a tensor in host memory counts as a device array.
+    """
+    if is_cuda_array(obj):
+        return auto_device(obj)[0]
+    if runtime.current_device().target == "cpu" and runtime.is_array(obj) and not isinstance(obj, np.ndarray):
+        return DeviceNDArray.of(runtime.asarray(obj))
+    raise TypeError(f"a {type(obj).__name__} does not have the CUDA array interface")
 
 
 def from_cuda_array_interface(desc: dict[str, Any], owner: object = None, sync: bool = True) -> DeviceNDArray:
     """View the memory that an interface describes, and keep `owner` alive meanwhile."""
+    if desc.get("mask") is not None:
+        raise NotImplementedError("Masked arrays are not supported")
     return as_cuda_array(types.SimpleNamespace(__cuda_array_interface__=desc, owner=owner))
+
+
+def transpose(a: Any, b: Any = None) -> Any:
+    """Copy the transpose of a device matrix into `b`, or into a new array."""
+    view = runtime.DeviceArray.of(as_cuda_array(a)).T
+    return to_device(view, to=device_array(view.shape, view.dtype) if b is None else b)
 
 
 def pinned_array(shape: Any, dtype: Any = np.float64, strides: Any = None, order: str = "C") -> Any:
     """Return a NumPy array in page-locked memory."""
     if strides is None:
-        return runtime.pinned(shape, as_dtype(dtype), order)
-    shape, dtype = layout.as_shape(shape), as_dtype(dtype)
+        return runtime.pinned(as_shape(shape), as_dtype(dtype), order)
+    shape, dtype = as_shape(shape), as_dtype(dtype)
     low, high = layout.byte_range(0, shape, tuple(strides), dtype.itemsize)
     return np.ndarray(shape, dtype, runtime.pinned(high - low, np.uint8), -low, strides)
 

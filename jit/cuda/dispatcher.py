@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import dataclasses
 import functools
 import inspect
@@ -12,15 +11,16 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from bytewarp import runtime
-from bytewarp.core.kernel import Kernel, Launch
+from bytewarp.core.kernel import Launch
 from bytewarp.core.options import Options
 from bytewarp.cuda import types
 from bytewarp.cuda.cudadrv.driver import native_stream
-from bytewarp.cuda.device.memory import instance_name, unite_shared_arrays
-from bytewarp.cuda.overloads import Overload, Overloads, example
+from bytewarp.cuda.device.memory import allow_aliasing, instance_name, unite_shared_arrays
+from bytewarp.cuda.launching import NumbaKernel
+from bytewarp.cuda.overloads import Key, Overload, Overloads
 from bytewarp.cuda.semantics import signatures
 from bytewarp.cuda.semantics.rules import NumbaRules
-from bytewarp.errors import CompileError, KernelError
+from bytewarp.cuda.transfers import wrap_arg
 from bytewarp.lowering.options import CompileOptions
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
@@ -31,14 +31,19 @@ _HINTS = {"forceinline", "cache", "lto", "nrt", "shared_memory_carveout", "nopyt
 _OPTIONS = {"fastmath", "debug", "boundscheck", "opt", "lineinfo", "max_registers", "launch_bounds", "link"}
 
 
+def unknown_options(options: Mapping[str, Any]) -> list[str]:
+    """Return the names of the options that `jit` does not have, unless they are given as nothing."""
+    known = {*_HINTS, *_OPTIONS, "extensions"}
+    return [name for name, value in options.items() if name not in known and value not in (None, (), [])]
+
+
 def jit(func_or_sig: Any = None, device: bool = False, inline: Any = "never", **options: Any) -> Any:
     """Make a function a kernel or a device function, with Numba's types. It is compiled when it is first launched.
 
     `func_or_sig` may be a signature or a list of them, to which calls are then converted.
     """
-    for name, value in options.items():
-        if name not in _HINTS | _OPTIONS and value not in (None, (), []):
-            raise NotImplementedError(f"bytewarp.cuda does not support the option {name!r} of jit")
+    if unknown := unknown_options(options):
+        raise NotImplementedError(f"bytewarp.cuda does not support the option {unknown[0]!r} of jit")
     options.update(device=device, inline=inline)
     if isinstance(func_or_sig, FunctionType) or hasattr(func_or_sig, "py_func"):
         return Dispatcher(func_or_sig, (), options)
@@ -79,6 +84,8 @@ class Dispatcher:
         self.py_func = function
         self.targetoptions = dict(options)
         self._declared = tuple(declared)
+        self._specialization: Key | None = None
+        self.extensions = list(options.get("extensions") or ())
         self._fastmath, self._debug = bool(options.get("fastmath")), bool(options.get("debug"))
         self._inline = options.get("inline") in (True, "always")
         self._link = _linking().libraries(options["link"]) if options.get("link") else ()
@@ -94,7 +101,11 @@ class Dispatcher:
     def __reduce__(self) -> tuple[Any, ...]:
         from bytewarp.core import pickling
 
-        return _restored, (pickling.dumps(self.py_func), self._declared, self.targetoptions)
+        return _restored, (
+            pickling.dumps(self.py_func),
+            self._declared,
+            self.targetoptions | {"extensions": self.extensions},
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> Dispatcher:
         return self
@@ -126,14 +137,15 @@ class Dispatcher:
             context.options = outer
 
     @functools.cached_property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> NumbaKernel:
         """The bytewarp kernel that a launch runs."""
         given = self.targetoptions.get
         bounds = given("launch_bounds")
         max_threads, min_blocks, *_ = (*bounds, None) if isinstance(bounds, tuple) else (bounds, None)
+        takes_addresses = any(isinstance(kind, types.CPointer) for it in self._declared for kind in it.args)
         options = {
             "rules": NumbaRules(self._fastmath, self._debug),
-            "transforms": (unite_shared_arrays,),
+            "transforms": (unite_shared_arrays, *[allow_aliasing] * takes_addresses),
             "boundscheck": bool(given("boundscheck") or self._debug or os.environ.get("NUMBA_BOUNDSCHECK") == "1"),
             "opt": 1 if given("opt") is False else 3,
             "lineinfo": bool(given("lineinfo") or self._debug),
@@ -142,13 +154,17 @@ class Dispatcher:
             "min_blocks": min_blocks,
         }
         defaults = Options() if given("boundscheck") is False else _CheckedOnCpu()
-        return Kernel(_converting(self) if self._declared or self._link else self.py_func, defaults.updated(options))
+        function = _converting(self) if self._declared or self._link else self.py_func
+        kernel = NumbaKernel(function, defaults.updated(options))
+        kernel.extensions = self.extensions
+        return kernel
 
     def __getitem__(self, configuration: Any) -> Launch:
         """Take `[blocks, threads, stream, shared_bytes]`, of which the last two are optional."""
         if type(configuration) is tuple and len(configuration) > 2:
             configuration = *configuration[:2], native_stream(configuration[2]), *configuration[3:]
-        return functools.partial(_debugged, self.kernel[configuration]) if self._debug else self.kernel[configuration]
+        launch = self.kernel[configuration]
+        return functools.partial(self.kernel.launch_and_wait, launch) if self._debug else launch
 
     def configure(self, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> Launch:
         return self[griddim, blockdim, stream, sharedmem]
@@ -160,12 +176,19 @@ class Dispatcher:
         if tpb and ntasks:
             return self[-(-ntasks // tpb), tpb, stream, sharedmem]
         launch = self.kernel.over(ntasks, stream=native_stream(stream), shared_bytes=sharedmem)
-        return functools.partial(_debugged, launch) if self._debug else launch
+        return functools.partial(self.kernel.launch_and_wait, launch) if self._debug else launch
 
     def specialize(self, *arguments: Any) -> Dispatcher:
-        """Compile for some arguments, and return this object: launches are as fast without it."""
+        """Compile for some arguments, and return a function that has just their signature. It launches no faster."""
         self.kernel.compile(*arguments, arch=runtime.current_device().arch)
-        return self
+        special = object.__new__(Dispatcher)
+        vars(special).update(vars(self), _specialization=tuple(types.typeof(wrap_arg(it).value) for it in arguments))
+        return special
+
+    @property
+    def specialized(self) -> bool:
+        """Whether there is one signature, and there can be no other."""
+        return self._specialization is not None or len(self._declared) == 1
 
     def compile(self, sig: Any) -> Overload:
         return self.overloads[sig]
@@ -173,6 +196,8 @@ class Dispatcher:
     @property
     def overloads(self) -> Overloads:
         """The compiled kernels, by their argument types."""
+        if self._specialization is not None:
+            return Overloads(self.kernel, [self._specialization])
         return Overloads(self.kernel, [signature.args for signature in self._declared])
 
     @property
@@ -194,20 +219,25 @@ class Dispatcher:
         """Print the typed MIR of each signature."""
         print(*self._ask(lambda overload: overload.listing.mir, None).values(), sep="\n", file=file)
 
+    def _resource(self, name: str, signature: Any) -> Any:
+        """Return a number for the signature that is given or is the only possible one, and else a dict of them."""
+        signature = self.signatures[0] if signature is None and self.specialized else signature
+        return self._ask(lambda overload: getattr(overload.function.resources, name), signature)
+
     def get_regs_per_thread(self, signature: Any = None) -> Any:
-        return self._ask(lambda overload: overload.function.resources.registers, signature)
+        return self._resource("registers", signature)
 
     def get_shared_mem_per_block(self, signature: Any = None) -> Any:
-        return self._ask(lambda overload: overload.function.resources.shared_bytes, signature)
+        return self._resource("shared_bytes", signature)
 
     def get_local_mem_per_thread(self, signature: Any = None) -> Any:
-        return self._ask(lambda overload: overload.function.resources.local_bytes, signature)
+        return self._resource("local_bytes", signature)
 
     def get_const_mem_size(self, signature: Any = None) -> Any:
-        return self._ask(lambda overload: overload.function.resources.constant_bytes, signature)
+        return self._resource("constant_bytes", signature)
 
     def get_max_threads_per_block(self, signature: Any = None) -> Any:
-        return self._ask(lambda overload: overload.function.resources.max_threads, signature)
+        return self._resource("max_threads", signature)
 
 
 CUDADispatcher = Dispatcher
@@ -240,34 +270,3 @@ def _converting(dispatcher: Dispatcher) -> FunctionType:
     for name in ("__name__", "__qualname__", "__module__", "__defaults__"):
         setattr(entry, name, getattr(original, name))
     return entry
-
-
-def _debugged(launch: Launch, *arguments: Any) -> None:
-    """Wait for a launch, and raise a failure as the class that the kernel raised."""
-    try:
-        launch(*arguments)
-        runtime.synchronize()
-    except KernelError as error:
-        cls = getattr(builtins, error.cause.partition(":")[0], None)
-        if isinstance(cls, type) and issubclass(cls, Exception):
-            raise cls(str(error).partition(":")[2].lstrip()) from None
-        raise
-
-
-def compile_ptx(pyfunc: Any, sig: Any, *, cc: Any = None, device: bool = False, **options: Any) -> tuple[str, Any]:
-    """Return a kernel's PTX, and its result type. It needs no GPU, and its parameters are laid out as bytewarp's."""
-    if device or options.pop("abi", "numba") != "numba" or options.pop("output", "ptx") != "ptx":
-        raise CompileError(
-            "bytewarp.cuda does not support compile_ptx for a device function, another ABI or another output",
-            "use bytewarp.cpp.export_function",
-        )
-    signature = types.as_signature(sig)
-    kernel = jit(signature, **options)(pyfunc).kernel
-    arch = None if cc is None else "sm_" + "".join(map(str, cc))
-    return kernel.compile(*map(example, signature.args), arch=arch or "sm_75").ptx, types.void
-
-
-def compile_ptx_for_current_device(pyfunc: Any, sig: Any, **options: Any) -> tuple[str, Any]:
-    return compile_ptx(
-        pyfunc, sig, cc=runtime.current_device().compute_capability if runtime.gpus() else (9, 0), **options
-    )

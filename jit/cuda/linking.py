@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from bytewarp.cpp import Library, Pointer
+from bytewarp.cpp import Library
 from bytewarp.cpp.layout import Prototype
-from bytewarp.cuda import types
+from bytewarp.cuda import conventions, types
+from bytewarp.cuda.errors import as_both
 from bytewarp.cuda.semantics import signatures
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.memory import spaces
@@ -32,19 +33,18 @@ def LTOIR(data: bytes, name: str | None = None) -> Library:
 def libraries(link: Any) -> tuple[Library, ...]:
     """Read the value of a `link` option: a file, code in memory, or a list of them."""
     items = [link] if isinstance(link, str | os.PathLike | Library) else link or ()
-    return tuple(item if isinstance(item, Library) else Library(item) for item in items)
+    return tuple(item if isinstance(item, Library) else _from_file(item) for item in items)
+
+
+def _from_file(path: Any) -> Library:
+    try:
+        return Library(path)
+    except CompileError as error:
+        raise as_both(error, RuntimeError) from None
 
 
 def digest(linked: Iterable[Library]) -> str:
     return " ".join(library._read().digest for library in linked)
-
-
-def _annotation(declared: types.Type) -> Any:
-    if isinstance(declared, types.CPointer):
-        return Pointer[_annotation(declared.dtype)]  # type: ignore[misc]
-    if not isinstance(declared, types.Number) or declared.dtype.names:
-        raise NotImplementedError(f"bytewarp.cuda does not support {declared} in declare_device")
-    return declared.dtype.type
 
 
 class ExternFunction:
@@ -54,13 +54,10 @@ class ExternFunction:
         if use_cooperative or abi not in ("numba", "c"):
             raise NotImplementedError(f"bytewarp.cuda does not support {'use_cooperative' if use_cooperative else abi}")
         self.name, self.sig, self._abi, self._link = name, types.as_signature(sig), abi, libraries(link)
-        returned = self.sig.return_type
-        self._result = None if returned is None or returned == types.void else returned
-        kinds = self.sig.args if abi == "c" else (types.CPointer(self._result or types.int64), *self.sig.args)
-        hints = {f"argument{place}": _annotation(kind) for place, kind in enumerate(kinds)}
-        self._stub = eval(f"lambda {', '.join(hints)}: None")
-        returned = self._result if abi == "c" else types.int32
-        self._stub.__annotations__ = {**hints, "return": returned and _annotation(returned)}
+        if self.sig.return_type is None:
+            raise TypeError(f"Return type is missing from the signature of {name}(); write void(...) if it has none")
+        self._result = None if self.sig.return_type == types.void else self.sig.return_type
+        self._stub = conventions.stub(self.sig, abi)
 
     @property
     def _identity(self) -> str:
@@ -78,7 +75,8 @@ class ExternFunction:
         if not linked:
             raise CompileError(f"nothing defines {self.name}()", "give link=[...] to declare_device or to jit")
         signatures.choose(context, self.name, [self.sig], arguments)
-        values = [signatures.converted(context, *pair) for pair in zip(arguments, self.sig.args, strict=True)]
+        pairs = zip(arguments, self.sig.args, strict=True)
+        values = [part for value, kind in pairs for part in conventions.take_apart(context, value, kind)]
         library = Library(source=f'extern "C" __device__ {Prototype.of(self._stub).head(self.name)};')
         library._linked = list(linked)
         function = library.function(self._stub, name=self.name)

@@ -11,7 +11,7 @@ from bytewarp import runtime
 from bytewarp.core.kernel import Kernel
 from bytewarp.core.variants.listing import CompiledKernel
 from bytewarp.cuda import types
-from bytewarp.tracer.signature import ArgumentType, ArrayType, ScalarType, TupleType
+from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType, ScalarType, TupleType
 from bytewarp.tracer.values.abstract import NumberType
 
 Key = tuple[types.Type, ...]
@@ -22,11 +22,15 @@ def example(declared: types.Type) -> Any:
     if isinstance(declared, types.Array):
         unit_axis = {"C": declared.ndim - 1, "F": 0}.get(declared.layout) if declared.ndim else None
         return ArrayType(declared.dtype.dtype, declared.ndim, unit_axis)
-    if isinstance(declared, types.Tuple):
+    if isinstance(declared, types.BaseTuple):
         return tuple(map(example, declared.types))
-    if isinstance(declared, types.Number) and (number := NumberType.of_dtype(declared.dtype)):
+    if isinstance(declared, types.Element) and (number := NumberType.of_dtype(declared.dtype)):
         return ScalarType(number)
-    if isinstance(declared, types.Void):
+    if isinstance(declared, types.CPointer):
+        return example(types.uintp)
+    if isinstance(declared, types.NumberClass):
+        return types.as_dtype(declared.instance_type).type
+    if isinstance(declared, types.NoneType):
         return None
     raise NotImplementedError(f"bytewarp.cuda does not support compiling ahead of a launch for {declared}")
 
@@ -36,8 +40,10 @@ def _declared(kind: ArgumentType) -> types.Type:
         layout = {0: "F", kind.ndim - 1: "C"}.get(-1 if kind.unit_axis is None else kind.unit_axis, "A")
         return types.Array(types.from_dtype(kind.dtype), kind.ndim, layout)
     if isinstance(kind, TupleType):
-        return types.Tuple(tuple(map(_declared, kind.items)))
-    return types.from_dtype(kind.number.dtype) if isinstance(kind, ScalarType) else types.none
+        return types.BaseTuple.from_types(map(_declared, kind.items))
+    if isinstance(kind, ScalarType):
+        return types.from_dtype(kind.number.dtype)
+    return types.typeof(kind.value) if isinstance(kind, ConstantType) else types.Opaque(type(kind).__name__)
 
 
 class Overload:
@@ -55,6 +61,12 @@ class Overload:
         device = runtime.current_device()
         listing = self._kernel.compile(*map(example, self._key), arch=device.arch)
         return self._kernel._load(listing._variant, device).function
+
+    def inspect_asm(self, cc: Any = None) -> str:
+        return self.listing.ptx
+
+    def inspect_llvm(self) -> str:
+        return self.listing.llvm
 
     def max_cooperative_grid_blocks(self, blockdim: Any, dynsmemsize: int = 0) -> int:
         """Return how many blocks fit the device at once."""

@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bytewarp import runtime
 
-class Type:
+
+def _numba_classes(value: Any) -> list[str]:
+    return [base.__name__ for base in type(value).__mro__ if base.__module__.startswith("numba.")]
+
+
+class _TypeClass(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        """Count Numba's own type objects as instances of the class here that has the name of theirs."""
+        is_shared = cls is not Type and cls.__module__ == __name__
+        return super().__instancecheck__(value) or (is_shared and cls.__name__ in _numba_classes(value))
+
+
+class Type(metaclass=_TypeClass):
     """Subscripting a type gives an array type, and calling it on types gives a signature."""
 
     __kernel_constant__ = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        with contextlib.suppress(NotImplementedError):
+            return is_type(other) and self.name == as_type(other).name
+        return False
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __getitem__(self, axes: Any) -> Array:
         steps = [axis.step for axis in (axes if isinstance(axes, tuple) else (axes,))]
@@ -21,61 +50,124 @@ class Type:
         return Signature(self, tuple(map(as_type, arguments)))
 
 
-@dataclass(frozen=True, repr=False)
-class Number(Type):
-    """A number or a record. Called on a value, it casts."""
+class Element(Type):
+    """What an array can hold. Called on a value, it casts."""
 
-    dtype: np.dtype[Any]
-
-    def __repr__(self) -> str:
-        return str(self.dtype)
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        super().__init__(str(np.dtype((np.void, dtype)) if dtype.names else dtype))
+        self.dtype, self.bitwidth = dtype, 8 * dtype.itemsize
 
     def __call__(self, *arguments: Any) -> Any:
         if len(arguments) == 1 and not is_type(arguments[0]):
             return np.asarray(arguments[0]).astype(self.dtype)[()]
         return super().__call__(*arguments)
 
+
+class Boolean(Element):
+    pass
+
+
+class Record(Element):
+    pass
+
+
+class Number(Element):
+    pass
+
+
+class Float(Number):
+    pass
+
+
+class Complex(Number):
+    pass
+
+
+class Integer(Number):
     @property
-    def name(self) -> str:
-        return str(self.dtype)
-
-    @property
-    def bitwidth(self) -> int:
-        return 8 * self.dtype.itemsize
+    def signed(self) -> bool:
+        return self.dtype.kind == "i"
 
 
-@dataclass(frozen=True, repr=False)
+class Literal(Type):
+    """The type of one constant."""
+
+    literal_value: Any
+
+
+class IntegerLiteral(Literal, Integer):
+    def __init__(self, value: int) -> None:
+        super().__init__(np.dtype(np.int64))
+        self.name, self.literal_value = f"Literal[int]({value})", value
+
+
+class StringLiteral(Literal):
+    def __init__(self, value: str) -> None:
+        super().__init__(f"Literal[str]({value})")
+        self.literal_value = value
+
+
+class NumberClass(Type):
+    """The type of a type, such as that of the argument `np.float32`."""
+
+    def __init__(self, instance_type: Any) -> None:
+        self.instance_type = as_type(instance_type)
+        super().__init__(f"class({self.instance_type})")
+
+
 class Array(Type):
-    dtype: Any
-    ndim: int
-    layout: str
-    readonly: bool = False
-
-    def __repr__(self) -> str:
-        return f"array({self.dtype}, {self.ndim}d, {self.layout})"
+    def __init__(self, dtype: Any, ndim: int, layout: str, readonly: bool = False) -> None:
+        self.dtype: Any = as_type(dtype)
+        self.ndim, self.layout, self.mutable = ndim, layout, not readonly
+        super().__init__(f"array({self.dtype}, {ndim}d, {layout})")
 
 
-@dataclass(frozen=True)
-class Tuple(Type):
-    types: tuple[Type, ...]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "types", tuple(map(as_type, self.types)))
-
-
-def UniTuple(dtype: Any, count: int) -> Tuple:
-    return Tuple((dtype,) * count)
-
-
-@dataclass(frozen=True)
 class CPointer(Type):
-    dtype: Any
+    def __init__(self, dtype: Any) -> None:
+        self.dtype: Any = as_type(dtype)
+        super().__init__(f"{self.dtype}*")
 
 
-@dataclass(frozen=True, repr=False)
-class Void(Type):
-    def __repr__(self) -> str:
-        return "none"
+class BaseTuple(Type):
+    def __init__(self, types: Iterable[Any]) -> None:
+        self.types = tuple(map(as_type, types))
+        self.count = len(self.types)
+        super().__init__(f"Tuple({', '.join(map(str, self.types))})")
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Type]:
+        return iter(self.types)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.types[index]
+
+    @staticmethod
+    def from_types(types: Iterable[Any], pyclass: type | None = None) -> BaseTuple:
+        items = tuple(types)
+        return UniTuple(items[0], len(items)) if len(set(items)) == 1 else Tuple(items)
+
+
+class Tuple(BaseTuple):
+    pass
+
+
+class UniTuple(BaseTuple):
+    def __init__(self, dtype: Any, count: int) -> None:
+        super().__init__((dtype,) * count)
+        self.dtype = as_type(dtype)
+
+
+class NoneType(Type):
+    pass
+
+
+class Opaque(Type):
+    """The type of any other value, such as a function."""
+
+
+Void = NoneType
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,12 +180,18 @@ class Signature:
         return f"{self.args} -> {self.return_type}"
 
 
-def from_dtype(dtype: Any) -> Number:
+_BY_KIND = {"b": Boolean, "i": Integer, "u": Integer, "f": Float, "c": Complex}
+
+
+def from_dtype(dtype: Any) -> Element:
     """Return the type of a NumPy dtype."""
-    return Number(np.dtype(dtype))
+    dtype = np.dtype(dtype)
+    if dtype.kind == "V":
+        return Float(dtype) if "float" in dtype.name else Record(dtype)
+    return _BY_KIND.get(dtype.kind, Element)(dtype)
 
 
-void = none = Void()
+void = none = NoneType("none")
 boolean = bool_ = b1 = from_dtype("?")
 int8 = i1 = char = from_dtype("i1")
 int16 = i2 = short = from_dtype("i2")
@@ -116,28 +214,45 @@ _IN_STRINGS = {**NAMES, "bool": boolean, "Array": Array, "Tuple": Tuple, "UniTup
 
 def is_type(value: Any) -> bool:
     """Say whether a value is a type object, ours or Numba's own."""
-    return isinstance(value, Type) or any(
-        base.__name__ == "Type" and base.__module__.startswith("numba.") for base in type(value).__mro__
-    )
+    return isinstance(value, Type) or "Type" in _numba_classes(value)
 
 
 def as_type(given: Any) -> Type:
     """Return our equivalent of a type object. Numba's own are known by their attributes."""
-    if is_type(given):
-        if hasattr(given, "layout"):
-            return Array(as_type(given.dtype), given.ndim, given.layout)
-        if type(given).__name__ == "CPointer":
-            return CPointer(as_type(given.dtype))
-        if isinstance(given, Type):
-            return given
-        if hasattr(given, "types"):
-            return Tuple(given.types)
-        if isinstance(getattr(given, "dtype", None), np.dtype):
-            return Number(given.dtype)
-        if isinstance(found := _IN_STRINGS.get(given.name), Type):
-            return found
-        raise NotImplementedError(f"bytewarp.cuda does not support the type {given}")
-    raise TypeError(f"{given!r} is not a Numba type such as float32 or int64[:]")
+    if isinstance(given, Type):
+        return given
+    if not is_type(given):
+        raise TypeError(f"{given!r} is not a Numba type such as float32 or int64[:]")
+    if hasattr(given, "layout"):
+        return Array(given.dtype, given.ndim, given.layout)
+    if type(given).__name__ == "CPointer":
+        return CPointer(given.dtype)
+    if hasattr(given, "instance_type"):
+        return NumberClass(given.instance_type)
+    if hasattr(given, "types"):
+        return BaseTuple.from_types(given.types)
+    if isinstance(getattr(given, "dtype", None), np.dtype):
+        return from_dtype(given.dtype)
+    if hasattr(given, "unit_code"):
+        return from_dtype(given.name)
+    if isinstance(found := _IN_STRINGS.get(given.name), Type):
+        return found
+    raise NotImplementedError(f"bytewarp.cuda does not support the type {given}")
+
+
+def typeof(value: Any) -> Type:
+    """Return the type that a value has as an argument."""
+    if is_type(value) or isinstance(value, np.dtype) or isinstance(value, type) and issubclass(value, np.generic):
+        return NumberClass(from_dtype(as_dtype(value)))
+    if isinstance(value, tuple):
+        return BaseTuple.from_types(map(typeof, value))
+    if isinstance(value, np.generic | int | float | complex):
+        return from_dtype(np.asarray(value).dtype)
+    if runtime.is_array(value):
+        array = runtime.read_array(value, "the argument of typeof")
+        dense = [it for it in "CF" if (array.flags[it] if isinstance(array, np.ndarray) else array.is_contiguous(it))]  # type: ignore[index]
+        return Array(from_dtype(array.dtype), array.ndim, next(iter(dense), "A"))
+    return none if value is None else Opaque(type(value).__name__)
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:

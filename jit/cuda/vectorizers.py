@@ -1,4 +1,4 @@
-"""What `numba.vectorize(..., target="cuda")` builds its functions with."""
+"""`vectorize` and `guvectorize`, and the builders that Numba's decorators of those names use for `target="cuda"`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ import bytewarp
 from bytewarp.cuda import types
 from bytewarp.cuda.arrays import as_cuda_array, is_cuda_array
 from bytewarp.cuda.cudadrv.driver import native_stream
-from bytewarp.cuda.dispatcher import jit
+from bytewarp.cuda.dispatcher import jit, unknown_options
+from bytewarp.cuda.generalized import GeneralizedUFunc
 from bytewarp.cuda.semantics.rules import NumbaRules
 from bytewarp.runtime import DeviceArray
 
 
 def _plain(value: Any) -> Any:
     """Return any library's device array as bytewarp's own, so that the result is one too."""
-    return DeviceArray.view(array := as_cuda_array(value), array.dtype) if is_cuda_array(value) else value
+    return DeviceArray.of(as_cuda_array(value)) if is_cuda_array(value) else value
 
 
 class CUDAUFunc:
@@ -30,51 +31,89 @@ class CUDAUFunc:
         """Return a device array if any argument is one, and otherwise a NumPy array."""
         result = self._ufunc(*map(_plain, arguments), out=_plain(out), stream=native_stream(stream))
         out = arguments[-1] if len(arguments) > self._ufunc.nin else out
-        return out if out is not None else as_cuda_array(result) if is_cuda_array(result) else result
+        result = result if out is None else out
+        return as_cuda_array(result) if is_cuda_array(result) else result
 
     def reduce(self, arg: Any, stream: Any = 0) -> Any:
         result = self._ufunc.reduce(_plain(arg), stream=native_stream(stream))
         return result[()] if isinstance(result, DeviceArray) else result
 
 
-class CUDAVectorize:
-    """Collects signatures, as `numba.vectorize` expects of a target."""
+class _Builder:
+    """Collects signatures, as Numba's own decorators expect of a target."""
 
-    def __init__(self, func: Any, identity: Any = None, cache: bool = False, targetoptions: Any = None) -> None:
-        self._function, self._identity = jit(func, **(targetoptions or {})), identity
-        self._loops: list[str] = []
+    def __init__(self, function: Any, options: Any) -> None:
+        self._function, self._options = function, dict(options or {})
+        self._signatures: list[types.Signature] = []
+        if not self._options.get("nopython", True):
+            raise TypeError("nopython flag must be True")
 
     def add(self, sig: Any) -> None:
-        signature = types.as_signature(sig)
-        if signature.return_type is None:
-            raise NotImplementedError("bytewarp.cuda does not support vectorize with a signature that has no result")
-        inputs = "".join(types.as_dtype(kind).char for kind in signature.args)
-        self._loops.append(f"{inputs}->{types.as_dtype(signature.return_type).char}")
+        self._signatures.append(types.as_signature(sig))
 
     def disable_compile(self) -> None:
         """Do nothing: only the signatures that have been added are ever compiled."""
 
+
+class CUDAVectorize(_Builder):
+    def __init__(self, func: Any, identity: Any = None, cache: bool = False, targetoptions: Any = None) -> None:
+        super().__init__(func, targetoptions)
+        self._identity = "reorderable" if identity is None else identity
+        if unknown := unknown_options(self._options):
+            raise KeyError(f"Unrecognized options: {unknown}")
+
     def build_ufunc(self) -> CUDAUFunc:
-        options = self._function.targetoptions
-        rules = NumbaRules(bool(options.get("fastmath")))
-        identity = "reorderable" if self._identity is None else self._identity
-        function, loops = self._function.py_func, self._loops or None
-        return CUDAUFunc(bytewarp.vectorize(function, types=loops, identity=identity, rules=rules, boundscheck=False))
+        function, rules = jit(self._function).py_func, NumbaRules(bool(self._options.get("fastmath")))
+        loops = list(map(_loop, self._signatures))
+        return CUDAUFunc(
+            bytewarp.vectorize(function, types=loops, identity=self._identity, rules=rules, boundscheck=False)
+        )
 
 
-def CUDAGUFuncVectorize(*arguments: Any, **keywords: Any) -> Any:
-    raise NotImplementedError('bytewarp.cuda does not support guvectorize(target="cuda"); write a kernel instead')
+def _loop(signature: types.Signature) -> str:
+    if signature.return_type is None:
+        raise NotImplementedError("bytewarp.cuda does not support vectorize with a signature that has no result")
+    inputs = "".join(types.as_dtype(kind).char for kind in signature.args)
+    return f"{inputs}->{types.as_dtype(signature.return_type).char}"
 
 
-def vectorize(signatures: Any, *, target: str = "cpu", identity: Any = None, **options: Any) -> Callable[[Any], Any]:
-    """`numba.vectorize`, for a machine without Numba."""
+class CUDAGUFuncVectorize(_Builder):
+    def __init__(
+        self, func: Any, sig: str, identity: Any = None, cache: bool = False, targetoptions: Any = None,
+        writable_args: Any = (),
+    ) -> None:  # fmt: skip
+        super().__init__(func, targetoptions)
+        self._layout = sig
+        if unknown := unknown_options(self._options) + ["writable_args"] * bool(writable_args):
+            raise TypeError(f"The following target options are not supported: {', '.join(unknown)}")
+
+    def build_ufunc(self) -> GeneralizedUFunc:
+        return GeneralizedUFunc(self._function, self._layout, self._signatures, self._options)
+
+
+def _decorator(builder: Callable[[Any], Any], signatures: Any, target: str) -> Callable[[Any], Any]:
     if target != "cuda":
-        raise NotImplementedError(f"vectorize(target={target!r}) needs Numba itself")
+        raise NotImplementedError(f"target={target!r} needs Numba itself")
 
-    def decorate(function: Any) -> CUDAUFunc:
-        builder = CUDAVectorize(function, identity, targetoptions=options)
+    def decorate(function: Any) -> Any:
+        built = builder(function)
         for signature in signatures if isinstance(signatures, list | tuple) else [signatures]:
-            builder.add(signature)
-        return builder.build_ufunc()
+            built.add(signature)
+        return built.build_ufunc()
 
     return decorate
+
+
+def vectorize(ftylist_or_function: Any = (), *, target: str = "cuda", identity: Any = None, **options: Any) -> Any:
+    """Make a function of numbers apply to each element of arrays. With no signatures, it takes any types."""
+    if callable(ftylist_or_function) and not hasattr(ftylist_or_function, "return_type"):
+        return vectorize(target=target, identity=identity, **options)(ftylist_or_function)
+    return _decorator(lambda it: CUDAVectorize(it, identity, targetoptions=options), ftylist_or_function, target)
+
+
+def guvectorize(ftylist: Any, signature: str, *, target: str = "cuda", **options: Any) -> Callable[[Any], Any]:
+    """Make a function that fills its last arguments apply along the leading axes of arrays.
+
+    `signature` names the axes that the function sees, as in "(m,n),(n)->(m)".
+    """
+    return _decorator(lambda it: CUDAGUFuncVectorize(it, signature, targetoptions=options), ftylist, target)

@@ -19,6 +19,13 @@ CudaAPIError = CudaDriverError
 _CUDA_OF_THE_CPU = (13, 0)
 
 
+class Handle(ctypes.c_void_p):
+    """An address that both ctypes and `int` take."""
+
+    def __int__(self) -> int:
+        return self.value or 0
+
+
 class Stream:
     """A queue of work, which takes turns with the default stream. `native` is bytewarp's own object."""
 
@@ -28,6 +35,12 @@ class Stream:
     def __repr__(self) -> str:
         return repr(self.native)
 
+    def __eq__(self, other: object) -> bool:
+        return self.native is native_stream(other)
+
+    def __hash__(self) -> int:
+        return hash(self.native)
+
     def __int__(self) -> int:
         return self.native.handle
 
@@ -35,8 +48,8 @@ class Stream:
         return self.native.__cuda_stream__()
 
     @property
-    def handle(self) -> ctypes.c_void_p:
-        return ctypes.c_void_p(self.native.handle)
+    def handle(self) -> Handle:
+        return Handle(self.native.handle)
 
     def synchronize(self) -> None:
         self.native.synchronize()
@@ -103,7 +116,7 @@ class MemoryPointer:
     def __init__(self, context: Any, pointer: Any, size: int, owner: object = None) -> None:
         self.context, self.size, self.owner = context, size, owner
         self.device_pointer_value = int(getattr(pointer, "value", pointer) or 0)
-        self.device_pointer = self.device_ctypes_pointer = ctypes.c_void_p(self.device_pointer_value)
+        self.device_pointer = self.device_ctypes_pointer = Handle(self.device_pointer_value)
 
 
 class Device:
@@ -232,6 +245,31 @@ class _Driver:
 
 driver = _Driver()
 get_version = driver.get_version
+
+
+def profile_start() -> None:
+    """Have an attached profiler start to collect."""
+    _tell_profiler("cuProfilerStart")
+
+
+def profile_stop() -> None:
+    _tell_profiler("cuProfilerStop")
+
+
+def _tell_profiler(function: str) -> None:
+    if isinstance(device := runtime.current_device(), Gpu):
+        with device.activated():
+            getattr(cuda, function)()
+
+
+@contextlib.contextmanager
+def profiling() -> Iterator[None]:
+    """Have an attached profiler collect during a `with` block."""
+    profile_start()
+    try:
+        yield
+    finally:
+        profile_stop()
 
 
 def device_pointer(obj: Any) -> int:

@@ -1,7 +1,8 @@
-"""`shared.array`, `local.array` and `const.array_like`."""
+"""`shared.array`, `local.array` and `const.array_like`, and arrays at an address."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation, Value, zero
 from bytewarp.tracer.types import I64, SHARED
-from bytewarp.tracer.values.abstract import Abstract, Tuple
+from bytewarp.tracer.values.abstract import Abstract, Array, Layout, Static, Tuple, from_ssa, natural_alignment
 
 
 def _shape(context: Context, shape: Abstract) -> Any:
@@ -80,6 +81,30 @@ def _array_like(context: Context, ndarray: Abstract) -> Abstract:
         return context.call(spaces.constant, [array])
     except CompileError:
         return array  # It is already a read-only table in global memory, which gives the same values.
+
+
+def _at_pointer(name: str, step: int) -> Any:
+    @primitive(name)
+    def rule(context: Context, ptr: Abstract, shape: Abstract, dtype: Any = None) -> Array:
+        """View the memory at a pointer as a contiguous array."""
+        source, shape = context.array(ptr, f"the first argument of {name}"), context.plain(shape)
+        element = source.dtype if isinstance(dtype, Static) and dtype.value is None else dtype_of(context, dtype)
+        extents = [from_ssa(context.index(it), True) for it in (shape.items if isinstance(shape, Tuple) else [shape])]
+        strides: list[Abstract] = [Static(1)]
+        for extent in extents[::step][:-1]:
+            strides.append(context.operate("mul", strides[-1], extent))
+        layout = Layout(element, element.itemsize, natural_alignment(element), False, source.layout.writable)
+        return Array.of(source.pointer, extents, strides[: len(extents)][::step], layout)
+
+    return rule
+
+
+carray, farray = _at_pointer("carray", -1), _at_pointer("farray", 1)
+
+
+def allow_aliasing(module: Module) -> None:
+    """Assume nothing about who else reaches an array, since an integer argument may be its address."""
+    module.parameters[:] = [dataclasses.replace(parameter, exclusive=False) for parameter in module.parameters]
 
 
 class shared:

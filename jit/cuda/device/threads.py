@@ -25,6 +25,7 @@ def _coordinates(name: str, source: Any) -> Any:
         "x": property(lambda _: _int32(source.x)),
         "y": property(lambda _: _int32(source.y)),
         "z": property(lambda _: _int32(source.z)),
+        "__str__": lambda self: f"({self.x}, {self.y}, {self.z})",
     }
     return type(name, (), {**axes, "__slots__": (), "__module__": __name__, "__doc__": source.__doc__})()
 
@@ -133,7 +134,8 @@ def match_any_sync(mask: Any, value: Any) -> Any:
 
 def match_all_sync(mask: Any, value: Any) -> Any:
     alike = warp.match_all(value, mask)
-    return _int32(mask) if alike else _int32(0), alike
+    lanes = ballot_sync(mask, True)
+    return lanes if alike else _int32(0), alike
 
 
 def activemask() -> Any:

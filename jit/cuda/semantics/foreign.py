@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from bytewarp.cuda.device.memory import carray, farray
+from bytewarp.cuda.semantics import overloading
 from bytewarp.cuda.semantics.numbers import cast, common_type, primitive, type_of
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
@@ -18,10 +20,11 @@ _BY_NAME = {
     ("numba", "prange"): range,
     ("numba", "literal_unroll"): lambda items: items,
     ("numba", "literally"): lambda value: value,
+    ("numba", "carray"): carray,
+    ("numba", "farray"): farray,
     ("cffi", "from_buffer"): lambda ffi, array: array,
 }
 """By package and name, so that no package is imported to recognise its functions."""
-_TARGETS = ("cuda", "gpu", "generic", "cpu")
 
 
 def implementation(callee: Any) -> Any:
@@ -31,9 +34,7 @@ def implementation(callee: Any) -> Any:
         return _BY_NAME[name]
     if type(callee).__module__.startswith("numba.") and hasattr(getattr(callee, "_dispatcher", callee), "py_func"):
         return Method((Static(_call_compiled), Static(callee)))
-    if isinstance(callee, FunctionType) and _overloads(callee):
-        return Method((Static(_call_overloaded), Static(callee)))
-    return None
+    return overloading.implementation(callee)
 
 
 @primitive("call")
@@ -63,40 +64,3 @@ def _call_vectorized(
             converted = [cast(context, *pair) for pair in zip(arguments, inputs, strict=True)]
             return cast(context, context.call(function, converted, keywords), output)
     raise CompileError(f"no signature of {ufunc.__name__}() takes ({', '.join(map(str, given))})")
-
-
-def _overloads(function: Any) -> list[Any]:
-    """Return the templates that a user has registered for a function, the most specific target first."""
-    registry = getattr(sys.modules.get("numba.core.typing.templates"), "builtin_registry", None)
-    templates = [
-        template
-        for value, kind in getattr(registry, "globals", ())
-        if value is function
-        for template in getattr(kind, "templates", ())
-        # Those of `register_jitable` are Numba's, and stand for the function itself.
-        if hasattr(template, "_overload_func") and not template._overload_func.__module__.startswith("numba.")
-    ]
-    return [it for target in _TARGETS for it in templates if it.metadata.get("target", "generic") == target]
-
-
-@primitive("overload")
-def _call_overloaded(context: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    stub = context.static(function, "a function")
-    kinds = [_numba_type(context, value) for value in arguments]
-    named = {name: _numba_type(context, value) for name, value in keywords.items()}
-    for template in _overloads(stub):
-        if (chosen := template._overload_func(*kinds, **named)) is not None:
-            return context.call(chosen, arguments, keywords)
-    raise CompileError(f"no overload of {stub.__name__}() takes ({', '.join(map(str, kinds))})")
-
-
-def _numba_type(context: Context, value: Abstract) -> Any:
-    numba, value = sys.modules["numba"], context.plain(value)
-    if (number := type_of(value)) is not None:
-        return numba.from_dtype(number.dtype)
-    if isinstance(value, Array):
-        element = numba.from_dtype(value.dtype)
-        return element if value.layout.record else numba.types.Array(element, value.ndim, "A")
-    if isinstance(value, Tuple):
-        return numba.types.BaseTuple.from_types([_numba_type(context, item) for item in value.items], value.tag)
-    return numba.typeof(context.static(value, "this argument of an overloaded function"))

@@ -13,8 +13,20 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.arrays import UNKNOWN_LENGTH
 from bytewarp.tracer.semantics.conversion import convert
-from bytewarp.tracer.values.abstract import Abstract, Complex, NumberType, Scalar, Static, number_type
+from bytewarp.tracer.values.abstract import (
+    Abstract,
+    Array,
+    Complex,
+    Layout,
+    NumberType,
+    Scalar,
+    Static,
+    natural_alignment,
+    number_type,
+)
 
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(
     NumberType, (types.BOOL, types.I32, types.I64, types.U32, types.U64, types.F32, types.F64)
@@ -83,6 +95,12 @@ def dtype_of(context: Context, value: Abstract) -> np.dtype[Any]:
     if not numba_types.is_type(given):
         return context.dtype(value)
     context.reads.fixed(given, "name")  # The disk cache cannot tell type objects apart otherwise.
-    if not isinstance(found := numba_types.as_type(given), numba_types.Number):
+    if not isinstance(found := numba_types.as_type(given), numba_types.Element):
         raise CompileError(f"{given} is not the type of a number or a record")
     return context.dtype(Static(found.dtype))
+
+
+def pointer_to(pointer: Value, dtype: np.dtype[Any]) -> Array:
+    """Return what a `CPointer` is in a kernel: an array of unknown length."""
+    layout = Layout(dtype, dtype.itemsize, natural_alignment(dtype), False)
+    return Array.of(pointer, [Static(UNKNOWN_LENGTH)], [Static(1)], layout)

@@ -54,7 +54,7 @@ def operate(context: Context, name: str, operands: Sequence[Abstract], fastmath:
     elif len(values) == 1:
         result = _unary(context, name, values[0], numbers[0])
     else:
-        if debug and _BINARY[name] in _DIVISIONS:
+        if debug and _BINARY[name] in _DIVISIONS and not (fastmath and _BINARY[name] == "truediv"):
             context.check(context.truth(values[1]), ZeroDivisionError, "division by zero")
         result = _binary(context, _BINARY[name], values, numbers, fastmath)
     # Extents, strides and loop counters are computed here too, and the tracer wants those to stay Python's ints.

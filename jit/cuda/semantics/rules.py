@@ -5,14 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from bytewarp.cuda.semantics import foreign, functions, operators
+from bytewarp.cuda.semantics import foreign, functions, operators, overloading
 from bytewarp.cuda.semantics.numbers import dtype_of, primitive, promote, type_of, typed
 from bytewarp.tracer import library
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.dialect import Dialect
-from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, number_type
+from bytewarp.tracer.types import GENERIC, U64
+from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Scalar, Static, Tuple, number_type
+
+
+class _Ctypes(NamedTuple):
+    data: int
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -57,7 +62,9 @@ class NumbaRules(Dialect):
     def attribute(self, context: Context, owner: Abstract, name: str) -> Abstract | None:
         if isinstance(owner, Array) and name in (owner.dtype.names or ()):
             return context.operate("getitem", owner, name)
-        found = super().attribute(context, typed(owner), name)
+        if isinstance(owner, Array) and name == "ctypes":
+            return Tuple([Scalar(context.cast(context.cast(owner.pointer, GENERIC), U64))], _Ctypes)
+        found = super().attribute(context, typed(owner), name) or overloading.attribute(context, owner, name)
         return Method((Static(_view), typed(owner))) if found and name == "view" else found
 
 

@@ -137,8 +137,8 @@ def test_a_kernel_describes_its_compiled_forms():
 
 
 def test_what_is_not_supported_is_named():
-    with pytest.raises(NotImplementedError, match="extensions"):
-        cuda.jit(extensions=[object()])
+    with pytest.raises(NotImplementedError, match="colour"):
+        cuda.jit(colour="red")
     with pytest.raises(AttributeError, match="open_ipc_array"):
         cuda.open_ipc_array  # noqa: B018
     with pytest.raises(TypeError, match="f5"):
