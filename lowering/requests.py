@@ -145,7 +145,10 @@ def parameters_kept(module: Module, culprit: str) -> Iterator[None]:
     known = len(extras)
     yield
     expected += [_parameter(extra, number) for number, extra in enumerate(extras[known:], known)]
-    if module.parameters != expected or len(module.kernel.parameters) != len(expected):
+    # Giving up the promise that nothing else reaches an array is harmless.
+    pairs = zip(module.parameters, expected, strict=False)
+    kept = all(now in (before, dataclasses.replace(before, exclusive=False)) for now, before in pairs)
+    if not (kept and len(module.parameters) == len(module.kernel.parameters) == len(expected)):
         raise CompileError(
             f"{culprit} changed the kernel's parameters, which every launch packs from its arguments",
             "to add one, call extend.request_scratch or another request",

@@ -63,7 +63,11 @@ def compile_function(module: Module, backend: FunctionBackend, options: CompileO
     """Compile a traced function whose parameters and results are the leaves of the back end's prototype."""
     from bytewarp.lowering.pipeline import compile_module
 
-    passes = (*DEFAULT_PASSES, _keep_shared_memory, use_cuda_assertions)
+    passes = (
+        *(item for item in DEFAULT_PASSES if item is not coarsen_threads),
+        _keep_shared_memory,
+        use_cuda_assertions,
+    )
     with compiler_lock:
         return compile_module(module, dataclasses.replace(options, backend=backend, passes=passes)).code
 

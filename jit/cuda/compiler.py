@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytewarp import runtime
-from bytewarp.core.launch.prepared import DEFAULT_ARCH
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.cpp.exports import checked_name
 from bytewarp.cpp.functions import FunctionBackend, compile_function
-from bytewarp.cpp.layout import Prototype
+from bytewarp.cpp.layout import Prototype, identifier
 from bytewarp.cuda import conventions, errors, types
 from bytewarp.cuda.cudadrv.devices import get_current_device
 from bytewarp.cuda.dispatcher import Dispatcher, jit
@@ -19,9 +17,8 @@ from bytewarp.errors import CompileError, Location
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.semantics.conversion import from_parts, to_parts
 from bytewarp.tracer.trace import trace_function
-from bytewarp.tracer.types import GENERIC, I32
+from bytewarp.tracer.types import I32
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Static
 
 _OLDEST = (7, 5)
@@ -42,7 +39,7 @@ def compile(
         raise NotImplementedError(f"Unsupported output type: {output}")
     signature, arch = types.as_signature(sig), "sm_" + "".join(map(str, cc or _OLDEST))
     if device:
-        name = checked_name((abi_info or {}).get("abi_name") or pyfunc.__name__)
+        name = checked_name((abi_info or {}).get("abi_name") or identifier(pyfunc.__name__))
         try:
             code, result = _compile_device(jit(signature, **options)(pyfunc), signature, name, arch, abi, output)
         except CompileError as error:

@@ -15,12 +15,10 @@ from bytewarp.cuda.semantics import overloading
 Decorator = Callable[[Any], Any]
 
 
-def _for_the_host(name: str, *arguments: Any, **options: Any) -> Decorator:
-    """Return Numba's own decorator of this name, or one that does nothing."""
-    if "numba.core" not in sys.modules or options.get("target") in ("cuda", "gpu"):
-        return lambda function: function
-    decorator: Decorator = getattr(importlib.import_module("numba.core.extending"), name)(*arguments, **options)
-    return decorator
+def _host_api(options: dict[str, Any]) -> Any:
+    """Return Numba's own `extending` if it is to be told too, and else None."""
+    is_wanted = "numba.core" in sys.modules and options.get("target") not in ("cuda", "gpu")
+    return importlib.import_module("numba.core.extending") if is_wanted else None
 
 
 def _template(typer: Any, options: dict[str, Any]) -> overloading.Template:
@@ -32,7 +30,8 @@ def overload(func: Any, **options: Any) -> Decorator:
 
     def register(typer: Any) -> Any:
         overloading.add_function(func, _template(typer, options))
-        _for_the_host("overload", func, **options)(typer)
+        if host := _host_api(options):
+            host.overload(func, **options)(typer)
         return typer
 
     return register
@@ -58,5 +57,8 @@ def overload_attribute(typ: type, attr: str, **options: Any) -> Decorator:
 
 def register_jitable(*functions: Any, **options: Any) -> Any:
     """Return the function: kernels can call any."""
-    decorator = _for_the_host("register_jitable", **options)
-    return decorator(functions[0]) if functions else decorator
+    if not functions:
+        return lambda function: register_jitable(function, **options)
+    if host := _host_api(options):
+        (host.register_jitable(**options) if options else host.register_jitable)(*functions)
+    return functions[0]

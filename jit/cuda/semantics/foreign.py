@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from bytewarp.cuda.device.memory import carray, farray
 from bytewarp.cuda.semantics import overloading
-from bytewarp.cuda.semantics.numbers import cast, common_type, primitive, type_of
+from bytewarp.cuda.semantics.numbers import cast, common_type, primitive
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.values.abstract import Abstract, Array, Method, NumberType, Static, Tuple
+from bytewarp.tracer.values.abstract import Abstract, Method, NumberType, Static
 
 _BY_NAME = {
     ("numba", "prange"): range,

@@ -110,3 +110,14 @@ def test_a_safe_kernel_refuses_a_captured_array():
 
     with pytest.raises(bw.SafetyError, match="global device array"):
         touch[1, 1]()
+
+
+def test_an_expression_does_not_see_a_store_through_the_other_name():
+    shared = bw.to_device(np.arange(4.0))
+
+    @bw.kernel
+    def reverse(x):
+        x[:] = shared[::-1] + 1
+
+    reverse[1, 1](shared)
+    assert shared.to_host().tolist() == [4, 3, 2, 1]
