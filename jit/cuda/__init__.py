@@ -104,6 +104,7 @@ _SUBMODULES = ("bf16", "extending", "fp16", "libdevice", "random")
 _COMPILERS = ("compile", "compile_all", "compile_for_current_device", "compile_ptx", "compile_ptx_for_current_device")
 _LOADED_ON_USE = {
     "install": ("installation", "install"),
+    "bfloat16": ("bf16", "bfloat16"),
     "driver": ("cudadrv.driver", None),
     **dict.fromkeys(("reduce", "Reduce"), ("reduction", "Reduce")),
     **{name: ("linking", name) for name in ("declare_device", "CUSource", "PTXSource", "LTOIR")},

@@ -13,8 +13,9 @@ GREATEST = 2**128 - 2**120
 
 
 def rounded(x, how):
-    step = Fraction(2) ** (max(math.floor(math.log2(abs(Fraction(x)) * (1 - 2.0**-50))) if x else 0, -126) - 7)
-    return max(min(how(Fraction(x) / step) * step, GREATEST + 1), -GREATEST - 1)
+    exponent = abs(x).bit_length() if isinstance(x, int) else math.frexp(x)[1]
+    step = Fraction(2) ** (max(exponent, -125) - 8)
+    return how(Fraction(x) / step) * step
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,8 @@ def test_an_extension_sees_every_launch():
 @pytest.mark.parametrize(
     ("call", "expected"),
     [
-        (lambda x: copy_and_spoil[1.0, 1], TypeError),
-        (lambda x: copy_and_spoil[(1, 1, 1, 1), 1], ValueError),
+        (lambda x: copy_and_spoil[1.0, 1](x, x), TypeError),
+        (lambda x: copy_and_spoil[(1, 1, 1, 1), 1](x, x), ValueError),
         (lambda x: copy_and_spoil[1, 1](x), TypeError),
         (lambda x: cuda.jit("(int8[:],)")(lambda x: None)[1, 1](x), TypeError),
         (lambda x: cuda.device_array(1.5), TypeError),
