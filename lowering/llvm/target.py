@@ -73,6 +73,10 @@ class Target(Builder, abc.ABC):
         """Round f32 or f64 to a float below 32 bits. The default needs no hardware support."""
         return floats.narrow(self, value, target)
 
+    def integer_to_float(self, value: Operand, source: Type, target: Type) -> Operand:
+        """Convert an integer or a bool to f32 or f64."""
+        return self.cast("sitofp" if source.kind == "signed" else "uitofp", value, target)
+
     def float_to_integer(self, value: Operand, target: Type) -> Operand:
         """Truncate, saturating, with NaN as 0."""
         sign, source = "s" if target.kind == "signed" else "u", "f32" if value.type == "float" else "f64"

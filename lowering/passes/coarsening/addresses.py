@@ -11,7 +11,7 @@ from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.lowering.requests import VECTOR_BYTES, request_alignment, request_value
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
-from bytewarp.tracer.types import I32, I64, U32, Type
+from bytewarp.tracer.types import I32, I64, Type
 
 _MAX_STRIDE = 4
 """A stride of up to this many elements, such as a pixel's channels, is compiled in."""
@@ -30,17 +30,17 @@ class Stream(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A load or a store: `count` elements, the first at `offset` bytes from where the stream's terms lead."""
+    """A load or a store: `length` elements, the first at `offset` bytes from where the stream's terms lead."""
 
     operation: Operation
     stream: Stream
     offset: int
-    count: int
+    length: int
 
     @property
     def offsets(self) -> range:
         size = self.stream.type.size
-        return range(self.offset, self.offset + self.count * size, size)
+        return range(self.offset, self.offset + self.length * size, size)
 
 
 class Addresses:
@@ -56,14 +56,15 @@ class Addresses:
                 self.varying.add(result)
         self._atoms: dict[int, Value] = {}
         self._numbers: dict[object, int] = {}
-        self._forms: dict[tuple[Value, bool], Linear] = {}
+        self._forms: dict[tuple[Value, int | None], Linear] = {}
 
     def access(self, operation: Operation) -> Access:
         pointer, *stored = operation.operands
         elements, form = stored or operation.results, _ZERO
         while (offset := self.definitions.get(pointer)) and offset.opcode is ops.OFFSET:
             pointer, index = offset.operands
-            form = plus(form, self._form(index, "small" in offset.attributes), offset.attributes["scale"])
+            bits = 32 if "small" in offset.attributes else 64
+            form = plus(form, self._form(index, bits), offset.attributes["scale"])
         type = elements[0].type
         return Access(operation, Stream(pointer, form[0], type, form[1] % type.size), form[1], len(elements))
 
@@ -94,7 +95,7 @@ class Addresses:
         comparison = self.definitions.get(condition)
         if comparison is None or comparison.opcode not in (ops.LESS, ops.LESS_EQUAL):
             return False
-        atoms = [atom for operand in comparison.operands for atom, _ in self._form(operand, False)[0]]
+        atoms = [atom for operand in comparison.operands for atom, _ in self._form(operand, None)[0]]
         return all(atom == _GLOBAL_ID or self._is_linear(self._atoms[atom]) for atom in atoms)
 
     def _is_linear(self, value: Value) -> bool:
@@ -103,42 +104,43 @@ class Addresses:
     def _position(self, value: Value) -> str | None:
         return position_along(self.axis, self.definitions[value]) if value in self.definitions else None
 
-    def _form(self, value: Value, may_wrap: bool) -> Linear:
-        """`may_wrap` is for an index into a small array, where the low 32 bits settle the distance between two."""
-        if (value, may_wrap) not in self._forms:
-            terms, constant = (self._sum(value, may_wrap) if _is_wide(value) else None) or self._atom(value, may_wrap)
-            self._forms[value, may_wrap] = terms, wrapped(I32, constant).value if may_wrap else constant
-        return self._forms[value, may_wrap]
+    def _form(self, value: Value, bits: int | None) -> Linear:
+        """Return a form that equals the value in so many low bits, or with None, wholly wherever the value is computed.
 
-    def _atom(self, value: Value, may_wrap: bool) -> Linear:
+        An address needs the former, since a lane may have to compute one for a branch that only its neighbour takes.
+        """
+        if (value, bits) not in self._forms:
+            terms, constant = (self._sum(value, bits) if _is_wide(value) else None) or self._atom(value, bits)
+            self._forms[value, bits] = terms, wrapped(I32 if bits == 32 else I64, constant).value if bits else constant
+        return self._forms[value, bits]
+
+    def _atom(self, value: Value, bits: int | None) -> Linear:
         key: object = value
         # Narrowing leaves copies of one product in several types.
-        if may_wrap and _is_wide(value) and (product := self.definitions.get(value)) and product.opcode is ops.MULTIPLY:
-            key = tuple(self._form(factor, may_wrap) for factor in product.operands)
+        if bits == 32 and _is_wide(value) and (made := self.definitions.get(value)) and made.opcode is ops.MULTIPLY:
+            key = tuple(self._form(factor, bits) for factor in made.operands)
         atom = self._numbers.setdefault(key, len(self._numbers) + 1)
         self._atoms.setdefault(atom, value)
         return ((atom, 1),), 0
 
-    def _sum(self, value: Value, may_wrap: bool) -> Linear | None:
+    def _sum(self, value: Value, bits: int | None) -> Linear | None:
         if isinstance(value, Constant):
             return (), value.value
+        if self._position(value) == "global_id":
+            return ((_GLOBAL_ID, 1),), 0
         if (operation := self.definitions.get(value)) is None:
             return None
         opcode, operands = operation.opcode, operation.operands
-        if self._position(value) == "global_id":
-            return ((_GLOBAL_ID, 1),), 0
         if opcode is ops.CONVERT and _is_wide(source := operands[0]):
-            keeps = value.type is I64 and source.type.bits == 32 or value.type is U32 and self._position(source)
-            return self._form(source, may_wrap) if may_wrap or keeps else None
-        # A lane that skips an unsigned subtraction may still have to compute it, for a neighbour's address.
-        exact = "exact" in operation.attributes and (opcode is not ops.SUBTRACT or value.type.kind == "signed")
-        if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not (may_wrap or exact):
+            keeps = source.type.bits == 32 and (value.type is I64 or self._position(source))
+            return self._form(source, bits) if bits == 32 or keeps else None
+        is_linear = value.type.bits >= bits if bits else "exact" in operation.attributes
+        if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not is_linear:
             return None
         if opcode is not ops.MULTIPLY:
-            left, right = (self._form(operand, may_wrap) for operand in operands)
-            return plus(left, right, 1 if opcode is ops.ADD else -1)
+            return plus(self._form(operands[0], bits), self._form(operands[1], bits), 1 if opcode is ops.ADD else -1)
         for term, factor in (operands, operands[::-1]):
-            form = self._form(term, may_wrap)
+            form = self._form(term, bits)
             if isinstance(factor, Constant) or _GLOBAL_ID in dict(form[0]):
                 if (known := request_value(self._module, factor, _MAX_STRIDE)) is not None:
                     return plus(_ZERO, form, known)
@@ -165,25 +167,3 @@ class Addresses:
 
 def _is_wide(value: Value) -> bool:
     return value.type.is_integer and value.type.bits >= 32
-
-
-def covering_vectors(offsets: set[int], size: int, alignment: int) -> list[range]:
-    """Return the fewest aligned vectors that hold the elements at these offsets, each as short as it can be."""
-    return _vectors(offsets, size, alignment, exact=False)
-
-
-def exact_vectors(offsets: set[int], size: int, alignment: int) -> list[range]:
-    """Return the fewest aligned vectors that hold the elements at these offsets, and no others."""
-    return _vectors(offsets, size, alignment, exact=True)
-
-
-def _vectors(offsets: set[int], size: int, length: int, exact: bool) -> list[range]:
-    if length <= size or any(offset % size for offset in offsets):
-        return [range(offset, offset + size, size) for offset in sorted(offsets)]
-    vectors = []
-    for start in sorted({offset - offset % length for offset in offsets}):
-        whole = range(start, start + length, size)
-        inside = offsets.intersection(whole)
-        fills = len(inside) == len(whole) if exact else min(inside) < start + length // 2 <= max(inside)
-        vectors += [whole] if fills else _vectors(inside, size, length // 2, exact)
-    return vectors

@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Iterator
 
-from bytewarp.lowering.passes.coarsening.addresses import Access, covering_vectors, exact_vectors
+from bytewarp.lowering.passes.coarsening.addresses import Access
 from bytewarp.lowering.passes.coarsening.code import TRUE, Code
 from bytewarp.lowering.passes.coarsening.paths import ALWAYS, Way
 from bytewarp.lowering.passes.coarsening.positions import Lane, Positions, position_along
@@ -159,8 +159,7 @@ class Lockstep:
         code, traffic, stream = self._code, self._traffic, load.stream
         for lanes, alignment in self._runs(load):
             needed = list(traffic.elements([load], lanes))
-            offsets = traffic.offsets(traffic.loads[stream], len(lanes))
-            for vector in covering_vectors(offsets, stream.type.size, alignment):
+            for vector in traffic.vectors(traffic.loads[stream], len(lanes)):
                 if readers := [(offset, lane, number) for offset, _, lane, number in needed if offset in vector]:
                     predicates = tuple(self._predicate(block, lane) for _, lane, _ in readers)
                     values = self._load_vector(load, lanes, vector, alignment, predicates)
@@ -203,7 +202,7 @@ class Lockstep:
         return TRUE if always else self._code.any(runs for runs, _ in stored), value
 
     def _store(self, batch: list[Access]) -> None:
-        code, first, size = self._code, batch[0], batch[0].stream.type.size
+        code, first = self._code, batch[0]
 
         def store(runs: Value, lanes: range, vector: range, alignment: int, *values: Value) -> None:
             address = self._address(first, lanes, vector.start)
@@ -215,7 +214,7 @@ class Lockstep:
             writers: dict[int, list[Writer]] = collections.defaultdict(list)
             for offset, access, lane, number in self._traffic.elements(batch, lanes):
                 writers[offset].append((access, lane, number))
-            for vector in exact_vectors(set(writers), size, alignment):
+            for vector in self._traffic.vectors(batch, len(lanes)):
                 predicates, values = zip(*(self._last_stored(writers[offset]) for offset in vector), strict=True)
                 store(whole := code.all(predicates), lanes, vector, alignment, *values)
                 if len(set(predicates)) > 1:

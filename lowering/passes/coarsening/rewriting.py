@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
-from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses, exact_vectors
+from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses
 from bytewarp.lowering.passes.coarsening.code import Code
 from bytewarp.lowering.passes.coarsening.lockstep import Lockstep
 from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
@@ -18,9 +19,10 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Module, Operation
 from bytewarp.tracer.types import BOOL
 
-_BYTES_IN_FLIGHT = 32
-"""What a hardware thread should load to keep the memory busy."""
+_BYTES_FOR_A_THREAD = 32
+"""What a hardware thread should load and store to keep the memory busy. More is a little slower."""
 _MAX_STEP = 64
+"""Neighbours whose stores are at most this many bytes apart count as contiguous."""
 _MIN_LANES, _MAX_LANES, _MAX_RUNS = 4, 16, 8
 _MAX_COST = 640
 """The most instructions, roughly, for all lanes together. Beyond it, arithmetic is what takes the time."""
@@ -59,17 +61,17 @@ def _choose_axis(module: Module, blocks: list[Block]) -> Traffic:
 
 def _choose_layout(traffic: Traffic) -> Layout:
     addresses, accesses = traffic.addresses, traffic.varying
-    if not traffic.stores or not accesses or any(it.count * it.stream.type.size >= VECTOR_BYTES for it in accesses):
+    if not traffic.stores or not accesses or any(it.length * it.stream.type.size >= VECTOR_BYTES for it in accesses):
         raise Unprofitable
     cost = sum(_cost(it) for it in traffic.block_of if not addresses.varying.isdisjoint(it.results))
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
     if most < _MIN_LANES:
         raise Unprofitable
     width = _choose_width(traffic, most)
-    loads = [it for it in accesses if it.operation.opcode is ops.LOAD] or accesses
-    # Loads from one array tend to share their cache lines with those of other threads, as in a stencil.
-    loaded = sum({it.stream.base: abs(addresses.step(it.stream) or it.stream.type.size) for it in loads}.values())
-    lanes = min(max(_power_of_two(_BYTES_IN_FLIGHT // loaded), width, 2), most, width * _MAX_RUNS)
+    # An array counts once, as a stencil's other loads find its lines in the cache.
+    sizes = {(it.stream.base, it.operation.opcode): addresses.step(it.stream) or it.stream.type.size for it in accesses}
+    wanted = _power_of_two((2 * _BYTES_FOR_A_THREAD - 1) // sum(map(abs, sizes.values())))
+    lanes = min(max(wanted, width, 2), most, width * _MAX_RUNS)
     return Layout(addresses.axis, width, lanes // width)
 
 
@@ -81,23 +83,28 @@ def _cost(operation: Operation) -> int:
 
 
 def _choose_width(traffic: Traffic, most: int) -> int:
-    """Return how many neighbours fill the vectors of the widest array, and need no more stores than one of them."""
+    """Return how many neighbours fill a vector of the widest array, or fewer if unaligned stores make that better."""
     addresses = traffic.addresses
     if any(position_along(addresses.axis, operation) in ("thread_idx", "block_idx") for operation in traffic.block_of):
         return 1  # Neighbours may lie in different blocks, and finding out takes a division.
     steps = [step for access in traffic.varying if (step := addresses.step(access.stream))]
     width = min(most, *(VECTOR_BYTES // math.gcd(step, VECTOR_BYTES) for step in steps)) if steps else 1
 
-    def shares_stores(batch: list[Access]) -> bool:
-        stream = batch[0].stream
-        if (step := addresses.step(stream)) in (None, 0):
-            return step == 0
-        vectors = exact_vectors(traffic.offsets(batch, width), stream.type.size, addresses.alignment(stream, width))
-        return len(vectors) <= len(traffic.offsets(batch, 1))
-
-    while width > 1 and not all(map(shares_stores, traffic.stores)):
+    while width > 1 and not _pays(traffic, width):
         width //= 2
     return width
+
+
+def _pays(traffic: Traffic, width: int) -> bool:
+    """Neighbours must share their stores, since a warp's would otherwise have gaps, or else save many loads."""
+
+    def count(groups: Iterable[list[Access]], lanes: int) -> int:
+        return sum(traffic.count_vectors(accesses, lanes) for accesses in groups)
+
+    if count(traffic.stores, width) <= count(traffic.stores, 1):
+        return True
+    everything = [*traffic.loads.values(), *traffic.stores]
+    return width <= _MIN_LANES and 2 * count(everything, width) < width * count(everything, 1)
 
 
 def _power_of_two(number: int) -> int:

@@ -54,5 +54,27 @@ class Traffic:
                 for number, offset in enumerate(access.offsets):
                     yield offset + (lane - lanes.start) * step, access, lane, number
 
-    def offsets(self, accesses: Sequence[Access], width: int) -> set[int]:
-        return {offset for offset, *_ in self.elements(accesses, range(width))}
+    def vectors(self, accesses: Sequence[Access], width: int) -> list[range]:
+        """Return the offsets in each vector that `width` neighbours need for one stream's loads, or for its stores."""
+        stream, is_store = accesses[0].stream, accesses[0].operation.opcode is ops.STORE
+        offsets = {offset for offset, *_ in self.elements(accesses, range(width))}
+        return _vectors(offsets, stream.type.size, self.addresses.alignment(stream, width), exact=is_store)
+
+    def count_vectors(self, accesses: Sequence[Access], width: int) -> int:
+        """Return how many instructions `width` neighbours need for these accesses."""
+        if self.addresses.step(accesses[0].stream) is None:
+            return width * len(self.vectors(accesses, 1))
+        return len(self.vectors(accesses, width))
+
+
+def _vectors(offsets: set[int], size: int, length: int, exact: bool) -> list[range]:
+    """Return the fewest aligned vectors of up to `length` bytes that hold the elements, and if `exact` no others."""
+    if length <= size or any(offset % size for offset in offsets):
+        return [range(offset, offset + size, size) for offset in sorted(offsets)]
+    vectors = []
+    for start in sorted({offset - offset % length for offset in offsets}):
+        whole = range(start, start + length, size)
+        inside = offsets.intersection(whole)
+        fills = len(inside) == len(whole) if exact else min(inside) < start + length // 2 <= max(inside)
+        vectors += [whole] if fills else _vectors(inside, size, length // 2, exact)
+    return vectors
