@@ -14,6 +14,7 @@ import numpy as np
 from bytewarp.tracer import sets
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.subclasses import HEAP_TYPE
+from bytewarp.tracer.torch_names import is_torch_dtype
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 
@@ -54,7 +55,7 @@ def fingerprint(value: Any) -> str:
         return f"{np.asarray(value).dtype!r}:{kind.__name__}:{np.asarray(value).tobytes().hex()}"
     if kind in ATOMS or isinstance(value, (np.dtype, np.ufunc, np.finfo, np.iinfo, GenericAlias, UnionType)):
         return repr(value)
-    if kind.__module__ == "typing" and not isinstance(value, type):
+    if is_torch_dtype(value) or (kind.__module__ == "typing" and not isinstance(value, type)):
         return repr(value)
     if isinstance(value, tuple):
         return f"{fingerprint(kind)}({','.join(map(fingerprint, value))})"

@@ -70,11 +70,12 @@ F16, F32, F64 = (Type(f"f{bits}", "float", bits, f"float{bits}") for bits in (16
 BF16 = Type("bf16", "float", 16, "bfloat16")
 E4M3 = Type("e4m3", "float", 8, "float8_e4m3fn")
 E5M2 = Type("e5m2", "float", 8, "float8_e5m2")
+E8M0 = Type("e8m0", "float", 8, "float8_e8m0fnu")
 GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT = (
     Type(f"ptr.{space}", "pointer", 64, space=space) for space in ("generic", "global", "shared", "local", "constant")
 )
 
-NUMBERS = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, BF16, E4M3, E5M2)
+NUMBERS = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, BF16, E4M3, E5M2, E8M0)
 POINTERS = (GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT)
 _BY_NAME = {type.name: type for type in NUMBERS + POINTERS}
 _BY_DTYPE_NAME = {type.dtype_name: type for type in NUMBERS}

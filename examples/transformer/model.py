@@ -74,7 +74,7 @@ class Transformer(nn.Module):
 
 
 def trainer(size, parts, device, *, autocast=False, compiler=lambda function: function):
-    """Return a function that takes one step on a batch, and returns its loss. Every model starts with the same weights."""
+    """Return a function that takes one step on a batch, and returns its loss. The first weights are always the same."""
     torch.manual_seed(0)
     with torch.device(device):
         model = Transformer(size, parts)

@@ -32,7 +32,7 @@ class Analysis(NamedTuple):
 def example_array(
     position: int, device: Device, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], offset: int = 0
 ) -> DeviceArray:
-    """Return an array with no memory behind it, for the leaf at this position. `strides` and `offset` count elements."""
+    """Return an array with no memory, for the leaf at this position. `strides` and `offset` count elements."""
     pointer, steps = (position + 1) * _SPACING + offset * dtype.itemsize, [step * dtype.itemsize for step in strides]
     return DeviceArray(Borrowed(None, default_stream(device)), pointer, tuple(shape), tuple(steps), dtype)
 

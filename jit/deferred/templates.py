@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.core.arguments.constants import cell_contents, key_of
-from bytewarp.core.arguments.reader import HOST_ONLY_PREFIX, _is_written_in_python, is_constant_function, slot_names
+from bytewarp.core.arguments.reader import HOST_ONLY_PREFIX, is_constant_function, is_written_in_python, slot_names
 from bytewarp.core.interception import constant_under_dynamo
 from bytewarp.core.tensor_map import TensorMap
 from bytewarp.runtime import Stream
@@ -176,7 +176,7 @@ def _kind_of(cls: type) -> str:
             return kind
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return "foreign"
-    return "instance" if cls is not object and all(map(_is_written_in_python, cls.__mro__[:-1])) else "constant"
+    return "instance" if cls is not object and all(map(is_written_in_python, cls.__mro__[:-1])) else "constant"
 
 
 @constant_under_dynamo

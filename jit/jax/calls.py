@@ -125,7 +125,7 @@ _target = functools.cache(_Target)
 def _launch_backward(
     forward: _PureLaunch, backward: Launch | None, leaves: Sequence[Any], cotangents: Sequence[Any], wanted: list[int]
 ) -> dict[int, Any]:
-    """Return the gradients of the `wanted` leaves, from the leaves as the launch left them and its results' gradients."""
+    """Return the gradients of the `wanted` leaves. `leaves` are as the launch left them."""
     name = forward.kernel.__name__
     if backward is None:
         raise LaunchError(f"jax.grad reached {name}, which has no derivative; give `call` a launch as `backward`")

@@ -10,6 +10,7 @@ EXPORTS = {
     "collectives": "warp block cluster grid",
     "arithmetic": "fast packed bits",
     "arithmetic.casts": "saturating_cast",
+    "arithmetic.float4": "unpack_float4",
     "arithmetic.dot": "dp4a dp2a",
     "arithmetic.philox": "Philox",
     "system": "clock nanoseconds sleep inline_ptx",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from bytewarp.lowering.llvm.builder import Builder, Operand
-from bytewarp.tracer.types import BF16, E4M3, E5M2, F16, F32, F64, Type
+from bytewarp.tracer.types import BF16, E4M3, E5M2, E8M0, F16, F32, F64, Type
 
 
 class _Format(NamedTuple):
@@ -31,6 +31,8 @@ def widen(builder: Builder, bits: Operand, source: Type) -> Operand:
     word = builder.cast("zext", bits, "i32")
     if source is BF16:
         return builder.cast("bitcast", builder.binary("shl", word, 16), F32)
+    if source is E8M0:
+        return _widen_scale(builder, word)
     form, sign_bit = _FORMATS[source], 1 << source.bits - 1
     magnitude = builder.binary("and", word, sign_bit - 1)
     moved = builder.binary("shl", magnitude, 23 - form.fraction)
@@ -47,6 +49,8 @@ def widen(builder: Builder, bits: Operand, source: Type) -> Operand:
 def narrow(builder: Builder, value: Operand, target: Type) -> Operand:
     """Round an f32 or f64 to nearest even."""
     source = F32 if value.type == "float" else F64
+    if target is E8M0:
+        return _narrow_to_scale(builder, value, source)
     wide, form, word = _FORMATS[source], _FORMATS[target], f"i{source.bits}"
     dropped = wide.fraction - form.fraction
     bits = builder.cast("bitcast", value, word)
@@ -68,3 +72,26 @@ def narrow(builder: Builder, value: Operand, target: Type) -> Operand:
     result = builder.select(builder.compare("ugt", magnitude, wide.overflow), Operand(word, str(form.nan)), result)
     sign = builder.binary("and", builder.binary("lshr", bits, source.bits - target.bits), 1 << target.bits - 1)
     return builder.cast("trunc", builder.binary("or", result, sign), target)
+
+
+def _widen_scale(builder: Builder, word: Operand) -> Operand:
+    """An e8m0 is an exponent alone. The least is a subnormal f32 and the greatest a NaN: both set one fraction bit."""
+    is_extreme = builder.compare("uge", builder.binary("sub", word, 1), 254)
+    fraction = builder.binary("shl", builder.cast("zext", is_extreme, "i32"), 22)
+    return builder.cast("bitcast", builder.binary("or", builder.binary("shl", word, 23), fraction), F32)
+
+
+def _narrow_to_scale(builder: Builder, value: Operand, source: Type) -> Operand:
+    """Round to a power of two as ml_dtypes does: ties go up, and what is too large or not positive is NaN."""
+    wide, word = _FORMATS[source], f"i{source.bits}"
+    rounded = builder.binary("add", builder.cast("bitcast", value, word), 1 << wide.fraction - 1)
+    exponent = builder.binary("sub", builder.binary("lshr", rounded, wide.fraction), wide.bias - 127)
+
+    def below(limit: float) -> Operand:
+        return builder.compare("olt", value, builder.constant(source, limit))
+
+    exponent = builder.select(below(2.0**-126), Operand(word, "1"), exponent)
+    exponent = builder.select(below(1.5 * 2.0**-127), Operand(word, "0"), exponent)
+    is_positive = builder.compare("ogt", value, builder.constant(source, 0.0))
+    in_range = builder.binary("and", is_positive, below(1.5 * 2.0**127))
+    return builder.cast("trunc", builder.select(in_range, exponent, Operand(word, "255")), E8M0)

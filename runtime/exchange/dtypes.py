@@ -24,6 +24,8 @@ DLPACK_CODES = {name: code for code, name in DLPACK_NAMES.items()}
 
 @functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "float4_e2m1fn_x2":  # NumPy has nothing like it. Kernels know this record as a pair of 4-bit floats.
+        return np.dtype([(name, np.uint8)])
     if name not in DLPACK_CODES:
         raise BufferError(f"its element type, {name}, is not supported")
     if hasattr(np, name):

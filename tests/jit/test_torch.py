@@ -8,7 +8,7 @@ import bytewarp as bw
 
 torch = pytest.importorskip("torch")
 
-from bytewarp.torch import custom_op  # noqa: E402
+from bytewarp.torch import custom_op, operator  # noqa: E402
 
 
 @bw.kernel
@@ -80,8 +80,8 @@ def test_a_default_argument_has_no_gradient_and_an_unsaved_result_may_change(ran
 
 
 def test_opcheck(random):
-    for operator, arguments in ((swish, (random(10), 0.5)), (rows, (random(3, 4), random(4)))):
-        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+    for defined, arguments in ((swish, (random(10), 0.5)), (rows, (random(3, 4), random(4)))):
+        assert set(torch.library.opcheck(defined, arguments).values()) == {"SUCCESS"}
 
 
 def test_torch_compile(random, target):
@@ -102,3 +102,52 @@ def test_a_backward_kernel_with_an_unknown_parameter():
 
     with pytest.raises(bw.LaunchError, match="grad_beta"):
         custom_op("bytewarp_tests::bad", swish_forward, backward=bw.kernel(lambda grad_y, grad_beta: None))(allocate)
+
+
+@bw.kernel
+def row_scales(x, scales, width: bw.Const):
+    scales[bw.block_idx.x] = 1 / math.sqrt(bw.block.sum(x[bw.block_idx.x, bw.thread_idx.x] ** 2) / width)
+
+
+@bw.autotune({"block": [32, 64]}, progress=False)
+def scale_rows(x, scales, weight, y):
+    row, column = divmod(bw.global_id(), x.shape[1])
+    if row < len(x):
+        y[row, column] = x[row, column] * scales[row] * (1 if weight is None else weight[column])
+
+
+def norm_backward(grad_y, x, weight, scales):
+    normal = torch.empty_like(x)
+    scale_rows.over(x.numel())(x, scales, None, normal)
+    pushed = grad_y if weight is None else grad_y * weight
+    grad_x = scales[:, None] * (pushed - normal * (pushed * normal).mean(1, keepdim=True))
+    return grad_x, None if weight is None else (grad_y * normal).sum(0)
+
+
+@operator("bytewarp_tests::norm", backward=norm_backward, results=("y", "scales"))
+def norm(x: torch.Tensor, weight: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
+    y, scales = torch.empty_like(x), x.new_empty(x.shape[0])
+    row_scales[x.shape](x, scales, x.shape[1])
+    scale_rows.over(x.numel())(x, scales, weight, y)
+    return y, scales
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_host_function_is_an_operator(random, weighted):
+    arguments = (random(3, 4), random(4))[: 1 + weighted]
+    y, scales = norm(*arguments)
+    torch.testing.assert_close(y, torch.nn.functional.rms_norm(arguments[0], [4], *arguments[1:], eps=0))
+    assert not scales.requires_grad and torch.autograd.gradcheck(lambda *given: norm(*given)[0], arguments)
+    assert set(torch.library.opcheck(norm, arguments).values()) == {"SUCCESS"}
+
+
+def test_an_operator_that_writes_its_argument(target):
+    @operator("bytewarp_tests::swish_into", mutates=["y"])
+    def swish_into(x: torch.Tensor, y: torch.Tensor) -> None:
+        scratch = bw.empty(len(x), "float32", device=target)
+        swish_forward.over(x.numel())(x, 1.0, scratch)
+        swish_forward.over(x.numel())(scratch, 0.0, y)
+
+    x, y = torch.randn(4, device=target), torch.empty(4, device=target)
+    torch.compile(lambda: swish_into(x, y), fullgraph=True, backend="aot_eager")()
+    torch.testing.assert_close(y, torch.nn.functional.silu(x) / 2)

@@ -1,6 +1,8 @@
 """Plain launches inside torch.compile."""
 
 import dataclasses
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -197,3 +199,36 @@ def test_inductor_and_cuda_graphs(ramp, mode, dynamic):
     for step in range(8):
         factor = 2.0 if dynamic is False else float(step)
         assert torch.equal(function(ramp() + step, factor), (ramp() + step + 1) * factor * 3 - 1)
+
+
+def test_a_tensor_map_that_is_made_inside(ramp):
+    @bw.kernel
+    def extent(source, y):
+        y[0] = source.shape[1] + source.box[0]
+
+    def step(x):
+        y = x.new_empty(1)
+        extent[1, 1](bw.TensorMap(x.view(8, 16), (8, 16)), y)
+        return y
+
+    assert compiled(step)(ramp(128)).item() == 24
+
+
+def test_torch_may_be_imported_last_and_is_never_imported_for_the_user(tmp_path):
+    script = """
+import sys, numpy as np, bytewarp as bw
+from bytewarp import kernels
+
+@bw.kernel
+def double(x):
+    x[bw.global_id()] *= 2
+
+for _ in range(3):
+    double[1, 4](kernels.sort(np.ones(0, np.float32)).sum() + np.ones(4, np.float32))
+assert not {"torch", "jax"} & set(sys.modules)
+import torch
+x = torch.ones(4)
+torch.compile(lambda x: double[1, 4](x), fullgraph=True, backend="aot_eager")(x)
+assert x.tolist() == [2] * 4 and "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -49,7 +49,9 @@ def call(
         return call(tracer, method, arguments, keywords)
     if isinstance(callee, Static) and callable(callee.value):
         raise folding.unsupported(callee.value)
-    raise CompileError(f"{tracer.describe(callee)} cannot be called")
+    is_count = abstract.number_type(callee) == abstract.WEAK_INT
+    hint = "if this is torch's `x.size(axis)`, write `x.shape[axis]`" if is_count else ""
+    raise CompileError(f"{tracer.describe(callee)} cannot be called", hint)
 
 
 def _call_host(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
+from bytewarp.tracer import torch_names
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.reads import MISSING
@@ -82,6 +83,8 @@ def get(context: Context, owner: Abstract, name: str) -> Abstract:
         raise CompileError("a kernel cannot change a set", "build a new one with `|` or `-`, or use an array of flags")
     close = difflib.get_close_matches(name, [*known, *(content.fields if isinstance(content, Struct) else ())], 1)
     hint = f"did you mean '{close[0]}'?" if close else ""
+    if isinstance(content, abstract.Array) or abstract.number_type(content) is not None:
+        hint = torch_names.spelling(name) or hint
     raise CompileError(f"{context.describe(owner)} has no attribute '{name}'", hint)
 
 

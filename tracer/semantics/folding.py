@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.errors import CompileError
-from bytewarp.tracer import sets
+from bytewarp.tracer import sets, torch_names
 from bytewarp.tracer.context import Context, NeedsConstant
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.subclasses import HEAP_TYPE
@@ -194,6 +194,8 @@ def unsupported(callee: Any) -> CompileError:
     module = getattr(callee, "__module__", None)
     title = f"{module}.{name}" if module not in (None, "builtins") else getattr(callee, "__qualname__", name)
     hint = _WAYS_OUT.get(name, "write it in plain Python, or call it on the host and pass the result")
+    if str(module).partition(".")[0] == "torch":
+        hint = torch_names.spelling(name) or hint
     if {"py_func", "pyfunc"} & set(getattr(callee, "__dict__", ())):  # Numba's decorators, and `np.vectorize`.
         cause = f"kernels cannot call {name}(), which is a {type(callee).__name__} object"
         return CompileError(cause, "remove its decorator: a kernel can call a plain function")

@@ -10,6 +10,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.sets import SetSnapshot
+from bytewarp.tracer.torch_names import in_numpy_terms, items_in_numpy_terms
 from bytewarp.tracer.types import BOOL
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Conflict, Maybe, Reference, Static
@@ -55,9 +56,10 @@ def content(context: Context, value: Abstract) -> Abstract:
     if isinstance(value, Static) and type(value.value) in (list, dict, set):
         items = context.reads.contents(value.value)
         if isinstance(value.value, dict):
-            return abstract.Dict([abstract.lift(item) for _, item in items], tuple(key for key, _ in items))
+            keys = tuple(in_numpy_terms(key) for key, _ in items)
+            return abstract.Dict([abstract.lift(item) for _, item in items], keys)
         if isinstance(value.value, set):
-            return Static(SetSnapshot(value.value))
+            return Static(SetSnapshot(items_in_numpy_terms(value.value)))
         return abstract.List(map(abstract.lift, items))
     return value
 

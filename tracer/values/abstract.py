@@ -16,6 +16,7 @@ import numpy as np
 from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Constant, Value
+from bytewarp.tracer.torch_names import in_numpy_terms
 from bytewarp.tracer.types import Type
 
 
@@ -473,7 +474,7 @@ def lift(value: Any) -> Abstract:
         return Slice(map(lift, (value.start, value.stop, value.step)))
     if isinstance(value, range):
         return Range(map(Static, (value.start, value.stop, value.step)), False)
-    return Static(value)
+    return Static(in_numpy_terms(value))
 
 
 def from_ssa(ssa: Value, weak: bool = False) -> Abstract:

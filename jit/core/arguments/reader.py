@@ -25,6 +25,7 @@ from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.semantics import times
 from bytewarp.tracer.signature import ArgumentType, ScalarType
 from bytewarp.tracer.subclasses import is_erased, overridden_member
+from bytewarp.tracer.torch_names import is_torch_dtype
 from bytewarp.tracer.values import abstract
 
 if TYPE_CHECKING:
@@ -337,7 +338,7 @@ def _method_for(value: Any) -> _Method:
     kind = type(value)
     if hasattr(kind, "__kernel_blob__"):
         return Arguments._blob
-    if getattr(kind, "__kernel_constant__", False):
+    if getattr(kind, "__kernel_constant__", False) or is_torch_dtype(value):
         return Arguments._constant
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # Its adapter refuses it, in better words.
     if not issubclass(kind, (enum.Enum, _CONSTANTS, masked)) and overridden_member(kind):
@@ -347,7 +348,7 @@ def _method_for(value: Any) -> _Method:
     for base, method in _METHODS_BY_BASE:
         if issubclass(kind, base):
             return method
-    if all(_is_written_in_python(base) or base is SimpleNamespace for base in kind.__mro__[:-1] or [object]):
+    if all(is_written_in_python(base) or base is SimpleNamespace for base in kind.__mro__[:-1] or [object]):
         return Arguments._instance
     return Arguments._array if is_array(value) else Arguments._constant if callable(value) else Arguments._refuse
 
@@ -356,7 +357,7 @@ def _holds_arrays(value: Any, depth: int = 3) -> bool:
     """Return whether a list within an object is data for the launch. Any other is a constant, as a global list is."""
     if is_array(value) or not depth:
         return is_array(value)
-    is_instance = _is_written_in_python(type(value)) or type(value) is SimpleNamespace
+    is_instance = is_written_in_python(type(value)) or type(value) is SimpleNamespace
     parts = value if isinstance(value, (list, tuple)) else fields_of(value).values() if is_instance else ()
     return any(_holds_arrays(part, depth - 1) for part in itertools.islice(parts, 16))
 
@@ -373,7 +374,7 @@ def _is_uniform(column: Sequence[Leaf]) -> bool:
     return dtype is not None and all(type(other) is type(dtype) and other == dtype for other in others)
 
 
-def _is_written_in_python(cls: type) -> bool:
+def is_written_in_python(cls: type) -> bool:
     return cls.__module__ == "typing" or cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
@@ -400,7 +401,7 @@ def is_constant_function(function: FunctionType) -> bool:
 def slot_names(cls: type) -> list[str]:
     """Return the names in the `__slots__` of a class and of its bases."""
     member = type(FunctionType.__globals__)
-    bases = filter(_is_written_in_python, reversed(cls.__mro__))
+    bases = filter(is_written_in_python, reversed(cls.__mro__))
     return [name for base in bases for name, item in vars(base).items() if type(item) is member]
 
 
