@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from bytewarp.tracer.mir.ir import Effect, Opcode
 
+POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
+"""The names of the intrinsics that say where a thread is in its launch."""
+
 POLL = Opcode("poll", Effect.ORDER | Effect.FAIL, doc="Ends the thread if another thread has failed a check.")
 BEGIN_THREAD = Opcode(
     "begin_thread",

@@ -164,8 +164,10 @@ def _prepare_failures(program: Program) -> None:
 
 
 def _coarsen_threads(program: Program) -> None:
-    """The CPU back end makes a loop of a block's threads, which LLVM vectorises."""
-    if program.options.trace.target != "cpu":
+    """The CPU back end vectorises a block's threads itself. A user's later pass expects the user's own threads."""
+    passes = program.options.passes or DEFAULT_PASSES
+    later = passes[passes.index(coarsen_threads) :]
+    if program.options.trace.target != "cpu" and all(item in DEFAULT_PASSES for item in later):
         coarsen_threads(program.module)
 
 

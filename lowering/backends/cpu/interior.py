@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from bytewarp.lowering.analysis.conditions import implied, writing_blocks
 from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.operations import POSITIONS
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Constant, Effect, Function, Opcode, Operation, Value
 
-_POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
 _MAX_OPERATIONS = 400
 """A larger kernel would take long to compile twice, and spends little of its time on guards."""
 
@@ -78,7 +78,7 @@ def _linear_values(function: Function, operations: list[Operation]) -> dict[Valu
                 linear[value] = False
         if not (operation.results and operation.results[0].type.is_integer):
             continue
-        if isinstance(operation.opcode, Intrinsic) and operation.opcode.name in _POSITIONS:
+        if isinstance(operation.opcode, Intrinsic) and operation.opcode.name in POSITIONS:
             linear[operation.result] = reads_x(operation)
         elif _is_linear(operation.opcode, operation.operands, linear):
             linear[operation.result] = any(linear[value] for value in operation.operands)

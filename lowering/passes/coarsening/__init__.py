@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.requests import request_may_hold
 from bytewarp.lowering.safety.accesses import is_ours
 from bytewarp.tracer.mir import operations as ops
@@ -16,7 +17,6 @@ from bytewarp.tracer.mir.ir import Effect, Module, Operation
 _MIN_THREADS = 1 << 19
 """A smaller launch fills a large GPU about twice, and is bound by latency."""
 _MAX_OPERATIONS = 200
-_POSITIONS = frozenset({"thread_idx", "block_idx", "block_dim", "grid_dim", "global_id", "global_size"})
 _PRIVATE_EFFECTS = frozenset({ops.LOAD, ops.STORE, ops.CHECK, ops.ASSUME, *ops.TERMINATORS})
 
 
@@ -52,4 +52,4 @@ def _is_private(operation: Operation) -> bool:
     if opcode.effects or opcode.convergent or "inline_ptx" in opcode.traits or not is_ours(operation):
         return False
     # With no operands, it reads a register such as the lane's number.
-    return bool(operation.operands) or opcode.name in _POSITIONS
+    return bool(operation.operands) or opcode.name in POSITIONS

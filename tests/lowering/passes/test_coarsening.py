@@ -142,6 +142,14 @@ def test_the_pass_can_be_left_out_and_exports_leave_it_out():
     assert b".v4." not in exported.code
 
 
+def test_a_users_later_pass_sees_the_users_threads():
+    def mine(module):
+        pass
+
+    assert accesses(bw.kernel(double, passes=[*bw.DEFAULT_PASSES, mine]), large(), large()) == (0, 0)
+    assert min(accesses(bw.kernel(double, passes=[mine, *bw.DEFAULT_PASSES]), large(), large())) > 0
+
+
 def test_positions_are_the_users():
     @bw.kernel(passes=FORCED)
     def report(out):

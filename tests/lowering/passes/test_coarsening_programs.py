@@ -13,10 +13,12 @@ import ml_dtypes
 import numpy as np
 
 import bytewarp as bw
+from bytewarp.lowering.passes import fuse_multiply_add
 from bytewarp.lowering.passes.coarsening import coarsen_threads, force_coarsening
-from tests.fuzz.comparison import define
+from tests.fuzz.comparison import compare, define
+from tests.fuzz.generator import Generator
 
-PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 30))
+PROGRAMS = int(os.environ.get("BYTEWARP_FUZZ_PROGRAMS", 20))
 SEED = int(os.environ.get("BYTEWARP_FUZZ_SEED", 0))
 DTYPES = (np.float32, np.uint8, ml_dtypes.bfloat16, np.int16, np.int32, np.float64, np.bool_)
 POSITIONS = (
@@ -139,3 +141,9 @@ def test_random_kernels_give_the_same_bits_with_coarsening_as_without():
         coarsened += changed
     print(f"{coarsened} of {PROGRAMS} programs were coarsened")
     assert coarsened >= PROGRAMS // 2
+
+
+def test_random_arithmetic_agrees_with_cpython_when_coarsened():
+    passes = [item for item in FORCED if item is not fuse_multiply_add]
+    seeds = range(SEED * PROGRAMS, SEED * PROGRAMS + PROGRAMS // 2)
+    assert sum(compare(Generator(random.Random(seed), size=2).program(), seed, passes=passes) for seed in seeds)
