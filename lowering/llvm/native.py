@@ -12,6 +12,8 @@ from bytewarp.errors import CompileError
 
 # Without a limit, LLVM's analysis of a long chain of integer arithmetic takes quadratic time.
 llvm.set_option("bytewarp", "-scalar-evolution-huge-expr-threshold=256")
+# So does its reasoning about a long series of checks. Range analysis has already removed those that it can.
+llvm.set_option("bytewarp", "-constraint-elimination-max-rows=48")
 
 LOCK = threading.RLock()
 """Held while a target machine, which threads share, is in use."""

@@ -19,6 +19,8 @@ _SWITCHES = (
     "-nvptx-short-ptr",  # Shared, local and constant addresses take 32 bits, as they do in the hardware.
 )
 _USUAL_PARAMETER_BYTES, _MOST_PARAMETER_BYTES = 4096, 32764
+_MAX_BLOCKS_FOR_GVN = 256
+"""At level 3, the code generator runs GVN after it has chained addresses, which takes cubic time in the blocks."""
 
 
 class NvptxBackend:
@@ -49,6 +51,8 @@ class NvptxBackend:
                     native.optimise(module, machine, level)
             program.show("optimised llvm", lambda: str(module))
             with program.timing("ptx"):
+                if level > 2 and sum(1 for function in module.functions for _ in function.blocks) > _MAX_BLOCKS_FOR_GVN:
+                    machine = _machine(program.architecture, 2)
                 # LLVM numbers calls in its comments with a counter that outlives the module.
                 ptx = errata.corrected(re.sub(r" // callseq .*", "", machine.emit_assembly(module)))
         program.show("ptx", lambda: ptx)

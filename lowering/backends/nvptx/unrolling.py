@@ -12,6 +12,7 @@ FULLY = 0
 _FULL_SIZE = 512
 _FULL_SIZE_FOR_REGISTERS = 8192
 """A local array can live in registers only if every index is a constant, which is worth much code."""
+_REGISTER_BYTES = 256 * 4
 _PARTIAL_SIZE, _PARTIAL_COUNT = 64, 4
 _FREE = frozenset({ops.CONVERT, ops.BITCAST, ops.OFFSET, ops.JUMP, ops.NEGATE})
 _COSTS = {ops.MATH: 8, ops.DIVIDE: 8, ops.REMAINDER: 8, ops.CALL: 1 << 20, ops.PRINT: 1 << 20}
@@ -50,11 +51,12 @@ def choose_unrolling(function: Function) -> dict[Block, int]:
 
 
 def _indexes_local(counter: Counter, operations: list[Operation]) -> bool:
+    """Say whether the counter indexes a local array, and one that is small enough for registers."""
     dependent = {counter.value}
     for operation in operations:
         if not operation.opcode.effects and not dependent.isdisjoint(operation.operands):
             if operation.opcode is ops.OFFSET and operation.result.type is LOCAL:
-                return True
+                return (counter.turns or 0) * operation.attributes["scale"] <= _REGISTER_BYTES
             dependent.update(operation.results)
     return False
 

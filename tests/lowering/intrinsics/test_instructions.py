@@ -30,6 +30,14 @@ def test_extrema_treat_nan_as_numpy_does(dtype):
         assert_array_equal(out.astype(float), [function(x.astype(float), y.astype(float)) for function in EXTREMA])
 
 
+def test_an_extremum_is_one_instruction(tmp_path):
+    text = ptx(extrema, floats(1), floats(1), floats(1, 1), boundscheck=False)
+    assert sorted(re.findall(r"(?:min|max|setp|selp)\S*\.f32", text)) == sorted(EXTREMA.values())
+    for name in ("float32", "float64", "float16", "bfloat16"):
+        vector, matrix = bw.argument_type(f"{name}[::1]"), bw.argument_type(f"{name}[:, ::1]")
+        assemble(ptx(extrema, vector, vector, matrix, arch="sm_75"), tmp_path)
+
+
 def cast_runs(x, out, count: bw.Const, saturating: bw.Const):
     i = count * bw.global_id()
     if i < len(x):
