@@ -104,9 +104,9 @@ def convert(emitter: Target, value: Operand, source: Type, target: Type) -> Oper
         return emitter.float_to_integer(value, target)
     if source.is_float:
         return emitter.cast("fpext" if target.bits > source.bits else "fptrunc", value, target)
-    signed = source.kind == "signed"
     if target.is_float:
-        return emitter.cast("sitofp" if signed else "uitofp", value, target)
+        return emitter.integer_to_float(value, source, target)
+    signed = source.kind == "signed"
     return emitter.cast("trunc" if target.bits < source.bits else "sext" if signed else "zext", value, target)
 
 

@@ -239,6 +239,13 @@ class NvptxEmitter(Emitter):
             return self.cast("bitcast", self.cast("fptrunc", value, "half" if target is types.F16 else "bfloat"), "i16")
         return super().narrow(value, target)
 
+    def integer_to_float(self, value: Operand, source: Type, target: Type) -> Operand:
+        if target is not types.F64 or source not in (types.U8, types.U16):
+            return super().integer_to_float(value, source, target)
+        # The low bits of 2^52 count in ones. A subtraction has four times a conversion's rate, which limits pixel code.
+        biased = self.binary("or", self.cast("zext", value, "i64"), (1023 + 52) << 52)
+        return self.binary("fsub", self.cast("bitcast", biased, target), self.constant(target, 2.0**52))
+
     def float_to_integer(self, value: Operand, target: Type) -> Operand:
         source = "f32" if value.type == "float" else "f64"
         result = self._convert(f"cvt.rzi.{target.kind[0]}{target.bits}.{source}", value, target)
