@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bytewarp.runtime.devices.cpu import cpu_device
-from bytewarp.runtime.devices.driver import DriverError
+from bytewarp.runtime.devices.driver import DriverError, cuda
 from bytewarp.runtime.devices.gpu import Gpu
 from bytewarp.runtime.memory import layout
 from bytewarp.runtime.memory.allocation import PinnedBuffer
@@ -27,8 +27,9 @@ from bytewarp.runtime.streams.stream import Stream
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-_PIECE_BYTES = 2 << 20
-_MIN_STAGED_BYTES = 8 << 20
+_PIECE_BYTES = 4 << 20
+"""With smaller pieces, the threads spend their time passing the GIL around."""
+_MIN_STAGED_BYTES = 16 << 20
 _THREADS = min(8, cpu_device.multiprocessors)
 
 
@@ -85,14 +86,11 @@ class Transfer(NamedTuple):
             if not starts:
                 return
             start = starts[0]  # No thread could start, as while Python exits, or none could get pinned memory.
-        self._queue(start, self.address + start, self.nbytes - start, stream)
+        device.copy(*self._ends(start, self.address + start), self.nbytes - start, stream.handle)
 
-    def _queue(self, start: int, address: int, nbytes: int, stream: Stream) -> None:
-        """Have the driver copy between the host's `address` and the device's bytes from `start`."""
-        if self.to_device:
-            stream.device.copy(self.pointer + start, address, nbytes, stream.handle)
-        else:
-            stream.device.copy(address, self.pointer + start, nbytes, stream.handle)
+    def _ends(self, start: int, address: int) -> tuple[int, int]:
+        """Return the destination and the source of a copy between the host's `address` and the device's `start`."""
+        return (self.pointer + start, address) if self.to_device else (address, self.pointer + start)
 
     def _stage_on_threads(self, device: Gpu, starts: deque[int]) -> None:
         tasks: list[Future[None]] = []
@@ -124,21 +122,23 @@ class Transfer(NamedTuple):
         except DriverError:
             return
         in_flight: deque[tuple[int, int, _Buffer]] = deque()
-        try:
-            for start, buffer in zip(_drain(starts), itertools.cycle(buffers)):
-                nbytes = min(_PIECE_BYTES, self.nbytes - start)
-                if self.to_device:
-                    ctypes.memmove(buffer.address, self.address + start, nbytes)
-                self._queue(start, buffer.address, nbytes, buffer.stream)
-                in_flight.append((start, nbytes, buffer))
-                if len(in_flight) == len(buffers):
-                    self._finish(*in_flight.popleft())
-        finally:
-            for piece in in_flight:
-                self._finish(*piece)
+        # Each call of the driver gives up the GIL, so the context is made current once and not for every call.
+        with device.activated():
+            try:
+                for start, buffer in zip(_drain(starts), itertools.cycle(buffers)):
+                    nbytes = min(_PIECE_BYTES, self.nbytes - start)
+                    if self.to_device:
+                        ctypes.memmove(buffer.address, self.address + start, nbytes)
+                    cuda.cuMemcpyAsync(*self._ends(start, buffer.address), nbytes, buffer.stream.handle)
+                    in_flight.append((start, nbytes, buffer))
+                    if len(in_flight) == len(buffers):
+                        self._finish(*in_flight.popleft())
+            finally:
+                for piece in in_flight:
+                    self._finish(*piece)
 
     def _finish(self, start: int, nbytes: int, buffer: _Buffer) -> None:
-        buffer.stream.device.wait_stream(buffer.stream.handle)
+        cuda.cuStreamSynchronize(buffer.stream.handle)
         if not self.to_device:
             ctypes.memmove(self.address + start, buffer.address, nbytes)
 

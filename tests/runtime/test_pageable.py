@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bytewarp import runtime
-from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
+from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError, cuda
 from bytewarp.runtime.devices.gpu import Gpu
 from bytewarp.runtime.memory import pageable
 from tests.runtime.kernels import SLOW, axpy, need_gpus, ramp
@@ -81,14 +81,14 @@ def test_the_driver_copies_when_threads_cannot(lacking, small_pieces, monkeypatc
 @pytest.mark.parametrize("error", [DriverError, KeyboardInterrupt])
 def test_a_copy_that_fails_has_stopped_when_it_raises(error, monkeypatch):
     array, out = runtime.to_device(noise(200 * PIECE)), np.zeros(200 * PIECE, np.uint8)
-    copy, first = Gpu.copy, threading.Lock()
+    copy, first = cuda.cuMemcpyAsync, threading.Lock()
 
     def fail_once(*arguments):
         if first.acquire(blocking=False):
             raise error("cut short")
         copy(*arguments)
 
-    monkeypatch.setattr(Gpu, "copy", fail_once)
+    monkeypatch.setattr(cuda, "cuMemcpyAsync", fail_once)
     with pytest.raises(error, match="cut short"):
         array.to_host(out)
     out[:] = 0
