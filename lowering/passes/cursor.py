@@ -106,6 +106,16 @@ def clone(operation: Operation, copies: dict[Value, Value]) -> Operation:
     return copy
 
 
+def clone_blocks(blocks: list[Block], values: dict[Value, Value]) -> list[Block]:
+    """Copy blocks that are in order. An edge to any other block leads where it did."""
+    copies = {it: Block([values.setdefault(old, Value(old.type)) for old in it.parameters]) for it in blocks}
+    for block, copy in copies.items():
+        copy.operations = [clone(operation, values) for operation in block.operations]
+        for edge in copy.terminator.edges:
+            edge.target = copies.get(edge.target, edge.target)
+    return list(copies.values())
+
+
 def conjunction(conditions: Sequence[Value], operations: list[Operation], location: Location | None) -> Value:
     """Append `and` of the conditions, as selects: these ignore a condition that is meaningless after a false one."""
     total = conditions[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bytewarp.lowering.passes.branches import choose_edge
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.coarsening.paths import Unprofitable
-from bytewarp.lowering.passes.cursor import clone
+from bytewarp.lowering.passes.cursor import clone_blocks
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Value
@@ -18,7 +18,7 @@ def unrolled(kernel: Function, max_operations: int) -> list[Block]:
 
     Raises `Unprofitable` if it would be too long, or a loop does not run a constant number of times.
     """
-    function = Function(kernel.name, _copy(reverse_postorder(kernel), {it: it for it in kernel.parameters}))
+    function = Function(kernel.name, clone_blocks(reverse_postorder(kernel), {it: it for it in kernel.parameters}))
     for _ in range(_MAX_PEELS):
         flow = Flow(function)
         if sum(len(block.operations) for block in flow.blocks) > max_operations:
@@ -39,7 +39,7 @@ def _peel(flow: Flow, body: list[Block]) -> None:
         raise Unprofitable
     way = _first_outcome(header, entry.arguments)
     if header.successors[not way] in body:
-        iteration = _copy(body, {})
+        iteration = clone_blocks(body, {})
         choose_edge(iteration[0].terminator, way)
         for edge in (edge for block in iteration for edge in block.terminator.edges if edge.target is iteration[0]):
             edge.target = header
@@ -50,7 +50,7 @@ def _peel(flow: Flow, body: list[Block]) -> None:
 
 def _first_outcome(header: Block, arguments: list[Value]) -> bool:
     """Return how a loop's test goes with these values of the header's parameters."""
-    (test,) = _copy([header], dict(zip(header.parameters, arguments, strict=True)))
+    (test,) = clone_blocks([header], dict(zip(header.parameters, arguments, strict=True)))
     test.parameters, test.terminator.opcode, test.terminator.edges = [], ops.RETURN, ()
     _simplify(Function("test", [test]))
     outcome = test.terminator.operands[0] if test.terminator.operands else None
@@ -61,13 +61,3 @@ def _first_outcome(header: Block, arguments: list[Value]) -> bool:
 
 def _simplify(function: Function) -> None:
     simplify(Module(function, functions={function.name: function}))
-
-
-def _copy(blocks: list[Block], values: dict[Value, Value]) -> list[Block]:
-    """Copy blocks that are in order. An edge to any other block leads where it did."""
-    copies = {it: Block([values.setdefault(old, Value(old.type)) for old in it.parameters]) for it in blocks}
-    for block, copy in copies.items():
-        copy.operations = [clone(operation, values) for operation in block.operations]
-        for edge in copy.terminator.edges:
-            edge.target = copies.get(edge.target, edge.target)
-    return list(copies.values())
