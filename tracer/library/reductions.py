@@ -145,8 +145,16 @@ def _position_without_nan(reduction: Reduction) -> Any:
 
 
 def _mean(reduction: Reduction) -> Any:
-    def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-        return reduce(reduction, a, axis, dtype, out, keepdims)
+    def mean(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+    ) -> Any:
+        if where is True:
+            return reduce(reduction, a, axis, dtype, out, keepdims)
+        a = asarray(a)
+        working, result = fold(reduction.dtypes, a.dtype, optional_dtype(dtype))
+        chosen = broadcast_to(asarray(where), a.shape) & (a == a if reduction.skips_nan else True)
+        total, count = a.sum(axis, working, None, keepdims, where=chosen), chosen.sum(axis, keepdims=keepdims)
+        return deliver((total / count).astype(result), out)
 
     return mean
 

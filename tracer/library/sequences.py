@@ -15,7 +15,7 @@ from bytewarp.tracer.library.registry import METHODS, implements, member
 from bytewarp.tracer.library.sorting import for_each_vector
 from bytewarp.tracer.library.summation import positions
 from bytewarp.tracer.semantics import folding
-from bytewarp.tracer.semantics.array_values import asarray, keep, lazy, require
+from bytewarp.tracer.semantics.array_values import asarray, finished, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to
 from bytewarp.tracer.values.abstract import Abstract
 
@@ -35,13 +35,16 @@ def _scan_in_place(ufunc: Any, vector: Any) -> None:
 
 @member(METHODS, "accumulate", np.ufunc)
 def _accumulate(self: Any, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
-    """With `out`, this needs no memory of its own, and so works at any length."""
-    a, dtype = asarray(array), optional_dtype(dtype)
-    if out is not None:
-        static_assert(dtype is None or dtype == out.dtype, "in a kernel, `dtype` must be that of `out`")
-    result = keep(a.astype(_scan_dtype(self, a.dtype, dtype))) if out is None else deliver(a, out)
-    for_each_vector(lambda vector: _scan_in_place(self, vector), axis, result)
-    return result
+    a, dtype = asarray(array), out.dtype if dtype is None and out is not None else optional_dtype(dtype)
+
+    def scan(copy: Any) -> None:
+        for_each_vector(lambda vector: _scan_in_place(self, vector), axis, copy)
+
+    a = a.astype(_scan_dtype(self, a.dtype, dtype))
+    if out is None or out.dtype != a.dtype:
+        return deliver(finished(a, scan), out)
+    scan(deliver(a, out))
+    return out
 
 
 @Primitive

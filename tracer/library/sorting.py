@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from bytewarp.tracer.library import reduction_rules as rules
-from bytewarp.tracer.library.compile_time import static_assert
+from bytewarp.tracer.library.compile_time import static_assert, unroll
 from bytewarp.tracer.library.numeric import fold, is_constant
 from bytewarp.tracer.library.products import flattened
 from bytewarp.tracer.library.reductions import deliver
 from bytewarp.tracer.library.registry import METHODS, implements, member
-from bytewarp.tracer.semantics.array_values import asarray, keep, lazy, require
+from bytewarp.tracer.semantics.array_values import asarray, constant_shape, finished, finished_copy, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import elementwise, reduce_axes
 
 _MAX_UNROLLED_NETWORK = 32
@@ -81,9 +81,7 @@ def _sort_in_place(self: Any, axis: int = -1, kind: Any = None, *, stable: Any =
 
 @implements(np.sort)
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    result = keep(flattened(a) if axis is None else asarray(a))
-    result.sort(-1 if axis is None else axis)
-    return result
+    return _sort(flattened(a)) if axis is None else finished(asarray(a), lambda copy: copy.sort(axis))
 
 
 @implements(np.argsort)
@@ -121,8 +119,8 @@ def _select(values: Any, rank: int) -> Any:
 
 def _neighbours(values: Any, low: int, high: int) -> tuple[Any, Any]:
     """Return the floats of two ranks that are equal or adjacent."""
-    if is_constant(values.size, low, high) and values.size <= _MAX_UNROLLED_NETWORK:
-        ordered = _sort(values, None)
+    if is_constant(values.size) and values.size <= _MAX_UNROLLED_NETWORK:
+        ordered = finished_copy(flattened(values), _sort_vector)
         return ordered[low], ordered[high]
     first = _select(values, low)
     if np.count_nonzero(values <= first) > high:
@@ -150,6 +148,34 @@ def _median(a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = F
 @implements(np.nanmedian)
 def _nanmedian(a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Any:
     return deliver(reduce_axes(lambda values: _median_of(values, True), asarray(a), axis, keepdims), out)
+
+
+def _quantile_of(values: Any, q: Any) -> Any:
+    """Interpolate linearly between two ranks, from the nearer one, as NumPy does."""
+    static_assert(values.dtype.kind not in "bc", "a quantile is taken of real numbers")
+    require(values.size > 0, "cannot take a quantile of no elements")
+    require(0 <= q <= 1, "a quantile must be from 0 to 1, and a percentile from 0 to 100")
+    result = fold(rules.inexact, values.dtype).type
+    values, place = values.astype(fold(rules.widened, np.dtype(result))), q * (values.size - 1)
+    rank = int(place)
+    (low, high), share = _neighbours(values, rank, min(rank + 1, values.size - 1)), place - rank
+    between = low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)
+    return type(result(0) * q)(math.nan if np.isnan(values).any() else between)
+
+
+@implements(np.quantile)
+def _quantile(a: Any, q: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    a = asarray(a)
+    if isinstance(q, (tuple, list, np.ndarray)):
+        q = asarray(q)
+        each = [_quantile(a, q[position], axis, keepdims=keepdims) for position in unroll(constant_shape(q)[0])]
+        return deliver(np.array(each), out)
+    return deliver(reduce_axes(lambda values: _quantile_of(values, q), a, axis, keepdims), out)
+
+
+@implements(np.percentile)
+def _percentile(a: Any, q: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, (asarray(q) if isinstance(q, (tuple, list)) else q) / 100, axis, out, keepdims=keepdims)
 
 
 def _bisect(length: int, is_before: Any) -> int:

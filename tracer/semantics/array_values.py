@@ -38,8 +38,10 @@ from bytewarp.tracer.values.abstract import (
     Scalar,
     Static,
     Tuple,
+    Unfinished,
     number_type,
 )
+from bytewarp.tracer.values.flatten import flatten
 
 SHORT_AXIS = 8
 """An extent up to this is requested from the launcher for every array value, so each has a variant of its own."""
@@ -144,6 +146,8 @@ def in_local_memory(context: Context, array: Array) -> Array:
 
 def kept(context: Context, array: Array) -> Array:
     """Return a copy that is computed now: in registers if it is small, and else in local memory."""
+    if (unfinished := as_unfinished(array)) is not None:
+        return context.array(context.call(finished_copy, unfinished.items), "this")
     shape = known_shape(context, array.shape, MAX_REGISTERS)
     limit = MAX_REGISTERS if (Demand.CARRY, None) in context.demands else SMALL
     fits = shape is not None and math.prod(shape) <= limit and array.dtype.names is None
@@ -154,6 +158,35 @@ def kept(context: Context, array: Array) -> Array:
 def keep(context: Context, array: Abstract) -> Array:
     """Return a new array with the same elements, computed now."""
     return kept(context, context.array(array, "this"))
+
+
+def finished_copy(array: Any, finish: Any) -> Any:
+    """Device Python: return a copy of an array after `finish(copy)` has changed it in place."""
+    copy = keep(array)
+    finish(copy)
+    return copy
+
+
+@Primitive
+def finished(context: Context, array: Array, finish: Abstract) -> Abstract:
+    """Do `finished_copy`, but leave a long array `Unfinished`, so that assigning it to a view needs no memory."""
+    shape = known_shape(context, array.shape, SHORT_AXIS)
+    if shape is not None and math.prod(shape) <= SMALL:
+        return context.call(finished_copy, [array, finish])
+    source = Expression((frozen(context, Unfinished((array, finish))), NONE))
+    return _defined(context, Array.over(source, array.shape, array.dtype), context.location)
+
+
+def as_unfinished(value: Abstract) -> Unfinished | None:
+    """Return what is left to do for an array from `finished`, if the value is all of it and in its own order."""
+    if not (isinstance(value, Array) and isinstance(source := value.source, Expression)):
+        return None
+    work = source.items[0]
+    if not isinstance(work, Unfinished) or not isinstance(array := work.items[0], Array):
+        return None
+    whole = Array.over(source, array.shape, array.dtype)
+    views = [flatten([view.with_item(0, Tuple(view.starts))], {}) for view in (value, whole)]
+    return work if views[0].shape == views[1].shape and views[0].leaves == views[1].leaves else None
 
 
 def reused(array: Any) -> Any:

@@ -22,6 +22,11 @@ def assign(context: Context, target: Array, value: Abstract, put: Any = None) ->
     """Do `target[...] = value`. Another `put(target, index, item)` than a store makes it an in-place operator."""
     value = context.plain(value)
     if isinstance(value, Array) and value.ndim:
+        fits = put is None and target.source is None and (target.ndim, target.dtype) == (value.ndim, value.dtype)
+        if fits and (unfinished := array_values.as_unfinished(value)) is not None:
+            array_values.frozen(context, value)  # This counts as its use.
+            context.call(_finish_in, [target, *unfinished.items])
+            return
         if put or target.source or value.source:
             array_values.known_shape(context, (*target.shape, *value.shape), array_values.SHORT_AXIS)
         value = array_values.frozen(context, broadcasting.broadcast(context, value, target.shape))
@@ -30,6 +35,15 @@ def assign(context: Context, target: Array, value: Abstract, put: Any = None) ->
         context.emit(ASSIGN, [*written, *read], targets=len(written), site=context.location)
     may_overlap = (Demand.CHECK_OVERLAP, context.location) in context.demands
     context.call(_assign, [target, value, put or _put, may_overlap])
+
+
+def _finish_in(target: Any, array: Any, finish: Any) -> None:
+    if target.shape == array.shape:
+        target[...] = array
+        finish(target)
+    else:
+        broadcast_to(array, target.shape)  # Shapes that do not broadcast are the better error.
+        target[...] = array_values.finished_copy(array, finish)
 
 
 def _put(target: Any, index: tuple[int, ...], item: Any) -> None:

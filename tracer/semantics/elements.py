@@ -27,6 +27,7 @@ from bytewarp.tracer.values.abstract import (
     Scalar,
     Static,
     Tuple,
+    Unfinished,
     from_ssa,
 )
 
@@ -114,6 +115,9 @@ def load(context: Context, view: Array) -> Abstract:
     if isinstance(source, Choice):
         return context.call(_load_chosen, [source.items[0], source.items[1:], view.starts])
     assert isinstance(source, (Expression, Proxy))
+    if isinstance(source.items[0], Unfinished):
+        context.demands.add((Demand.KEEP, source.tag))
+        return from_parts([Value(number.type) for _ in range(1 + number.complex)])  # This trace is thrown away.
     if isinstance(source, Expression) and isinstance(token := source.items[1], Scalar):
         context.emit(USE, [token.ssa])
     return convert(context, context.number(context.call(source.items[0], view.starts)), number)

@@ -321,6 +321,15 @@ class Expression(Aggregate):
     __slots__ = ()
 
 
+class Unfinished(Aggregate):
+    """In place of an expression's function: an array, and a function that changes a copy of it, as sorting does.
+
+    No element can be computed alone. The work is done in the view that it is assigned to, or else it must be kept.
+    """
+
+    __slots__ = ()
+
+
 class Proxy(Aggregate):
     """Another array's elements, seen through two functions: `get(*index)` and `set(value, *index)`."""
 

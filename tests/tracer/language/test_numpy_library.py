@@ -103,7 +103,7 @@ def test_any_length_is_sorted_and_scanned_in_place():
         row = x[length, :length]
         middles[length] = np.median(row)
         np.cumsum(row, out=sums[length, :length])
-        row.sort()
+        row[:] = np.sort(row)
 
     x, sums, middles = numbers((300, 300)).round(1), np.zeros((300, 300)), np.zeros(300)
     original = x.copy()
@@ -113,6 +113,24 @@ def test_any_length_is_sorted_and_scanned_in_place():
         np.testing.assert_array_equal(x[length, :length], np.sort(row))
         np.testing.assert_array_equal(sums[length, :length], row.cumsum())
         assert middles[length] == np.median(row)
+
+
+def test_a_sorted_copy_is_a_value_like_any_other():
+    def work(x, out):
+        ordered, sums = np.sort(x), x.cumsum()
+        x[0] = 99
+        out[0], out[1], out[2] = ordered, sums[::-1], np.cumsum(x[: len(x) // 20])
+        out[3, :4] = np.sort(x)[:4]
+        np.cumprod(x, out=out[4])
+        out[5] += np.sort(x)
+
+    same(work, numbers(20), np.ones((6, 20)))
+
+
+@pytest.mark.parametrize("length", [6, 41])
+def test_quantiles(length):
+    x = numbers(length, np.float32)
+    matches(lambda x, q: (np.quantile(x, q), np.percentile(x, (0, 100)), x.mean(where=x > 0)), x, 0.37, rtol=1e-6)
 
 
 def test_searching_and_interpolation():
