@@ -104,7 +104,7 @@ def find(context: Context, owner: Abstract, name: str) -> Abstract | None:
         cls = given or class_of(instance, context.heap)
         found = reads.lookup(cls, name, after=context.static(start, "a class"))
         return None if found is MISSING else _bind(context, found, None if given else instance, cls, name)
-    is_numpy = cls.__module__.startswith("numpy") or issubclass(cls, np.dtype)
+    is_numpy = (cls.__module__.startswith("numpy") and not issubclass(cls, Exception)) or issubclass(cls, np.dtype)
     if isinstance(owner, _INSTANCES) and cls not in _PLAIN_CLASSES and not is_numpy:
         result = _of_instance(context, owner, cls, name)
         if result is not None:
