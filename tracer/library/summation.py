@@ -60,10 +60,6 @@ def _add(total: Any, lost: Any, part: Any) -> tuple[Any, Any]:
     return total, lost if lost == lost else type(lost)(0)
 
 
-def array_sum(array: Any) -> Any:
-    return array.sum()
-
-
 def plain_sum(iterable: Any, /, start: Any = 0) -> Any:
     total = start
     for item in iterable:
