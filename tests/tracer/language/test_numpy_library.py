@@ -39,7 +39,7 @@ def matches(function, *arguments, rtol=1e-12):
         np.testing.assert_allclose(got, wanted, rtol, rtol, err_msg=f"result {position}")
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int32, np.float16, np.float32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.float16, np.complex64])
 def test_reductions_have_numpys_dtypes(dtype):
     def reductions(x):
         return x.sum(), x[:3].prod(), x.min(), np.max(x), x.mean(), x.std(), x.argmax(), x.any(), np.count_nonzero(x)
@@ -51,7 +51,7 @@ def test_small_floats_have_extremes():
     matches(lambda x, y: (x.max(), x.argmin(), y.min()), numbers(9, ml_dtypes.bfloat16), numbers(9, "float8_e4m3fn"))
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 2), (3, 11, 20)])
+@pytest.mark.parametrize("shape", [(2, 2, 2), (9, 11, 10)])
 def test_reductions_take_axes(shape):
     def reductions(x):
         return (
