@@ -16,6 +16,7 @@ from bytewarp.tracer.semantics.array_values import MAX_REGISTERS
 from bytewarp.tracer.semantics.conversion import NEVER, choose, pick
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Heap, Iterator, Reference, Scalar, Static, Tuple
+from bytewarp.tracer.values.flatten import flatten
 
 ContinueIf = Callable[[Value], None]
 """Returns on the path where the condition holds, having dealt with the path where the iterator is exhausted."""
@@ -144,6 +145,14 @@ def counters(iterator: Abstract, heap: Heap) -> list[tuple[int, Iterator]]:
     return [(iterator.key, state)] * (state.tag != "zip") + [found for it in inner for found in counters(it, heap)]
 
 
+def request_lengths(context: Context, iterator: Abstract, heap: Heap) -> None:
+    """Ask the launcher for the length of each array that an iterator goes over, so that its loop can be unrolled."""
+    for key in flatten([iterator], heap).keys:
+        state = heap[key].content
+        if isinstance(state, Iterator) and state.tag == "sequence" and isinstance(state.items[1], Array):
+            context.request_value(state.items[1].shape[0], MAX_REGISTERS)
+
+
 def schedule(iterator: Abstract, heap: Heap) -> Schedule:
     state = _state(iterator, heap)
     if isinstance(state, abstract.Generator):
@@ -187,8 +196,7 @@ def unpack(context: Context, iterable: Abstract) -> list[Abstract]:
 
     def continue_if(condition: Value) -> None:
         if not isinstance(condition, Constant):
-            if isinstance(content, Array):
-                context.request_value(content.shape[0], MAX_REGISTERS)
+            request_lengths(context, iterator, context.heap)
             raise NeedsConstant(
                 f"the length of {context.describe(iterable)} must be known at compile time here",
                 "build it from constants or bw.Const parameters, or use a loop and a `bw.local` array",

@@ -12,7 +12,7 @@ from bytewarp.tracer.context import Demand, LimitExceeded, NeedsConstant
 from bytewarp.tracer.decode.program import Loop, Op
 from bytewarp.tracer.interpret import cases, iteration, limits
 from bytewarp.tracer.interpret.findings import first_error
-from bytewarp.tracer.interpret.frame import SHARED, Frame
+from bytewarp.tracer.interpret.frame import Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
@@ -52,19 +52,20 @@ def _absorb(pending: Pending, more: Pending) -> None:
 
 
 def _fresh_pointers(
-    blocks: list[Block], functions: Mapping[str, Function], callers: tuple[str, ...] = ()
+    blocks: list[Block], functions: Mapping[str, Function], kept_only: bool, callers: tuple[str, ...] = ()
 ) -> set[Value]:
-    """Return the pointers into memory that these blocks allocate, themselves or in a callee."""
+    """Return the pointers into memory that these blocks or their callees allocate, or only those to kept arrays."""
     fresh: set[Value] = set()
     for operation in (each for block in blocks for each in block.operations):
         opcode = operation.opcode
         is_derived = opcode in (ops.OFFSET, ops.CONVERT, ops.SELECT) and not fresh.isdisjoint(operation.operands)
-        if is_derived or opcode in (ops.LOCAL, ops.SHARED):
+        is_new = opcode in (ops.LOCAL, ops.SHARED) and ("kept" in operation.attributes or not kept_only)
+        if is_derived or is_new:
             fresh.update(operation.results)
         elif opcode is ops.CALL and any(result.type.is_pointer for result in operation.results):
             name = operation.attributes["callee"]
             if name not in callers:
-                inner = _fresh_pointers(functions[name].blocks, functions, (*callers, name))
+                inner = _fresh_pointers(functions[name].blocks, functions, kept_only, (*callers, name))
                 for end in (each for each in functions[name].operations() if each.opcode is ops.RETURN):
                     pairs = zip(operation.results, end.operands, strict=True)
                     fresh.update(result for result, value in pairs if value in inner)
@@ -74,8 +75,7 @@ def _fresh_pointers(
     return fresh
 
 
-def _fields(heap: Heap) -> Heap:
-    """Return a heap without the frames of generators, whose arrays are theirs alone."""
+def _without_generators(heap: Heap) -> Heap:
     return {key: Entry(NONE) if isinstance(entry.content, Generator) else entry for key, entry in heap.items()}
 
 
@@ -105,6 +105,9 @@ class _Loop:
         """Whether the body is traced for each constant that the item may be."""
 
     def trace(self, start: Path, pending: Pending) -> None:
+        if self._iterator and self._loop.appends:
+            self._tracer.block = start.block
+            iteration.request_lengths(self._tracer, start.registers[self._iterator], start.heap)
         rest = self._unroll(start, pending, self._loop.appends) if self._iterator else start
         if rest is None:
             return
@@ -284,27 +287,26 @@ class _Loop:
         return name in sums
 
     def _refuse_escaping_arrays(self, header: Path, again: list[Path]) -> None:
-        """Each iteration's `local` or `shared` array is the same memory, so an older one must not outlive it."""
-        carried = [
-            (name, leaf)
-            for path, fields in ((path, _fields(path.heap)) for path in again)
-            for name, value in path.registers.items()
-            if name == SHARED or not name.startswith("$")
-            if name in self._loop.assigned or value.holds_references
-            for leaf in flatten([value], path.heap if name in self._loop.assigned else fields).leaves
-            if leaf.type.is_pointer
-        ]
-        if not carried:
-            return
+        """Each iteration's `local`, `shared` or kept array is the same memory, so an older one must not outlive it.
+
+        A cell or a field may hold one that is never read again, so there only kept arrays count.
+        """
         blocks = self._frame.function.blocks
-        fresh = _fresh_pointers(blocks[blocks.index(header.block) :], self._tracer.functions)
-        for name, pointer in carried:
-            if pointer in fresh:
-                error = NeedsConstant(
-                    f"{'an object' if name == SHARED else f'`{name}`'} keeps an array from one iteration to the next, "
-                    "which allocates the same memory again",
-                    "update it in place, as in `x[:] = ...`, or allocate two arrays before the loop and swap them",
-                    self._location,
-                )
-                self._tracer.findings.append(error)
-                self._tracer.demands.add((Demand.CARRY, None))
+        body = blocks[blocks.index(header.block) :]
+        for path in again:
+            for name, value in path.registers.items():
+                is_variable = name in self._loop.assigned and not name.startswith("$")
+                if not (is_variable or value.holds_references):
+                    continue
+                leaves = flatten([value], path.heap if is_variable else _without_generators(path.heap)).leaves
+                spaces = types.POINTERS if is_variable else (types.LOCAL, types.GENERIC)
+                carried = {leaf for leaf in leaves if leaf.type in spaces}
+                if carried and carried & _fresh_pointers(body, self._tracer.functions, kept_only=not is_variable):
+                    error = NeedsConstant(
+                        f"{'an object' if name.startswith('$') else f'`{name}`'} keeps an array from one iteration to "
+                        "the next, which allocates the same memory again",
+                        "update it in place, as in `x[:] = ...`, or allocate two arrays before the loop and swap them",
+                        self._location,
+                    )
+                    self._tracer.findings.append(error)
+                    self._tracer.demands.add((Demand.CARRY, None))

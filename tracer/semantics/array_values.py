@@ -129,7 +129,7 @@ def _allocate(context: Context, shape: Shape, dtype: np.dtype[Any], **attributes
     room = min(math.prod(constants), _MAX_KEPT) if len(constants) == len(shape) else CAPACITY
     context.call(_require_room, [tuple(shape), room])
     size = max(room, 1) * dtype.itemsize
-    (pointer,) = context.emit(ops.LOCAL, [], [types.LOCAL], size=size, alignment=16, **attributes)
+    (pointer,) = context.emit(ops.LOCAL, [], [types.LOCAL], size=size, alignment=16, kept=True, **attributes)
     return Array.of(pointer, shape, _dense_strides(context, shape), Layout.dense(dtype))
 
 

@@ -176,9 +176,31 @@ def test_values_pass_through_helpers_and_structs():
         particle = Particle(x[0], x[1] * 1)
         for _ in range(int(x[2, 0])):
             particle.advance()
-        x[2] = Particle(*np.array([particle.position, x[1]])).position
+        x[2] = Particle(*np.array([particle.position, x[1]])).position + [row[0] for row in x]
 
     same(simulate, rows(3))
+
+
+def test_a_field_cannot_carry_a_long_array_round_a_loop():
+    def simulate(x):
+        particle = Particle(x[0], x[1])
+        for _ in range(int(x[2, 0])):
+            particle.position = particle.position[::-1] + 1
+        x[2] = particle.position
+
+    same(simulate, rows(20))
+    refused(simulate, rows(100), match="from one iteration to the next")
+
+
+def test_a_cell_may_hold_a_local_array_of_each_iteration():
+    def copy_firsts(x):
+        for row in x:
+            scratch = bw.local(2, x.dtype)
+            scratch[1] = row[0]
+            row[1] = (lambda: scratch[1])()  # noqa: B023
+
+    launch(copy_firsts, x := rows(3))
+    np.testing.assert_array_equal(x[:, 1], x[:, 0])
 
 
 def test_a_record_is_copied():
