@@ -100,7 +100,7 @@ __all__ = [
 defer_cleanup = contextlib.nullcontext
 is_supported_version = is_float16_supported = is_bfloat16_supported = is_available
 
-_SUBMODULES = ("bf16", "extending", "fp16", "libdevice", "random")
+_SUBMODULES = ("bf16", "compiler", "extending", "fp16", "libdevice", "random", "vectorizers")
 _COMPILERS = ("compile", "compile_all", "compile_for_current_device", "compile_ptx", "compile_ptx_for_current_device")
 _LOADED_ON_USE = {
     "install": ("installation", "install"),

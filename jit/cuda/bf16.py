@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.cuda import halves, types
-from bytewarp.cuda.semantics.numbers import cast, primitive
+from bytewarp.cuda.semantics.numbers import ROUNDINGS, cast, primitive
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.types import BF16
@@ -16,7 +16,6 @@ from bytewarp.tracer.values.abstract import Abstract, NumberType
 
 bfloat16 = types.from_dtype(BF16.dtype)
 
-_ROUNDINGS = {"rd": "floor", "rn": "rint", "ru": "ceil", "rz": "trunc"}
 _PRECISION, _LEAST_EXPONENT, _GREATEST = 8, -125, 2.0**128 - 2.0**120
 _BEYOND_FLOAT64 = 0x7FF
 """The bits of a 64-bit integer that a float64 may lose."""
@@ -60,7 +59,7 @@ def _declare_conversions() -> None:
         _declare(f"bfloat16_as_{kind}", bfloat16, kind, lambda x, dtype: x.view(dtype), kind.dtype)
         _declare(f"{kind}_as_bfloat16", kind, bfloat16, lambda x, dtype: x.view(dtype), bfloat16.dtype)
     integers = [types.NAMES[f"{sign}int{bits}"] for sign in ("", "u") for bits in (8, 16, 32, 64)]
-    for suffix, how in _ROUNDINGS.items():
+    for suffix, how in ROUNDINGS.items():
         for kind in (types.float32, *integers):
             _declare(f"{kind}_to_bfloat16_{suffix}", kind, bfloat16, _rounded, how)
         for kind in integers:

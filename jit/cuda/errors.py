@@ -55,4 +55,6 @@ def refusals_as(expected: type[BaseException]) -> Iterator[None]:
 
 def as_typing_error(error: CompileError) -> CompileError:
     """Return an error as one that is also Numba's own `TypingError`, if the program has imported Numba."""
-    return as_both(error, getattr(sys.modules.get("numba.core.errors"), "TypingError", CompileError))
+    typing_error = as_both(error, getattr(sys.modules.get("numba.core.errors"), "TypingError", CompileError))
+    vars(typing_error)["msg"] = error.cause
+    return typing_error

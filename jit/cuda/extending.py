@@ -1,6 +1,6 @@
-"""Numba's high-level extension API, in which kernels learn new functions, methods and attributes written in Python.
+"""Numba's high-level extension API, in which kernels learn new functions, methods and attributes.
 
-If the program has imported Numba, whatever is not only for the GPU is registered there too, for `njit` functions.
+If the program has imported Numba, an `overload` that is not only for the GPU is registered there too, for `njit`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from bytewarp.cuda.semantics import overloading
+from bytewarp.cuda.semantics import intrinsics, overloading
 
 Decorator = Callable[[Any], Any]
 
@@ -62,3 +62,8 @@ def register_jitable(*functions: Any, **options: Any) -> Any:
     if host := _host_api(options):
         (host.register_jitable(**options) if options else host.register_jitable)(*functions)
     return functions[0]
+
+
+def intrinsic(*functions: Any, **options: Any) -> Any:
+    """Declare a function of `(typingctx, *types)` that returns a signature, and a builder of LLVM IR for it."""
+    return intrinsics.UserIntrinsic(*functions) if functions else intrinsics.UserIntrinsic

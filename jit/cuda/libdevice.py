@@ -9,7 +9,7 @@ import numpy as np
 
 from bytewarp.cuda.device import arithmetic
 from bytewarp.cuda.semantics.functions import APPROXIMATE
-from bytewarp.cuda.semantics.numbers import cast, primitive
+from bytewarp.cuda.semantics.numbers import ROUNDINGS, cast, primitive
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import intrinsic
 from bytewarp.lowering.intrinsics.arithmetic import bits
@@ -23,7 +23,6 @@ from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar
 
 _TYPES = {"h": types.I16, "i": types.I32, "l": types.I64, "f": types.F32, "d": types.F64}
-_ROUNDINGS = {"rd": "floor", "rn": "rint", "ru": "ceil", "rz": "trunc"}
 
 # Letters for the arguments, then for the results. A "*" stands for each rounding mode.
 _REAL = {
@@ -156,7 +155,7 @@ _ON_CPU = {
         f"{source}2{target}_{mode}": _rounding_to(dtype, how)
         for source in ("float", "double")
         for target, dtype in {"int": np.int32, "uint": np.uint32, "ll": np.int64, "ull": np.uint64}.items()
-        for mode, how in _ROUNDINGS.items()
+        for mode, how in ROUNDINGS.items()
     },
 }
 """Stand-ins by name, without the suffix "f"."""
@@ -215,7 +214,7 @@ _SIGNATURES = {
         name: (name.removesuffix("f"), letters)
         for letters, patterns in _OTHERS.items()
         for pattern in patterns.split()
-        for name in (pattern.replace("*", mode) for mode in _ROUNDINGS)
+        for name in (pattern.replace("*", mode) for mode in ROUNDINGS)
     },
 }
 __all__ = sorted(_SIGNATURES)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import bytewarp
 from bytewarp.cuda import types
 from bytewarp.cuda.arrays import as_cuda_array, is_cuda_array
@@ -63,18 +65,17 @@ class CUDAVectorize(_Builder):
             raise KeyError(f"Unrecognized options: {unknown}")
 
     def build_ufunc(self) -> CUDAUFunc:
+        return CUDAUFunc(self._vectorized(list(map(self._loop, self._signatures))))
+
+    def _vectorized(self, loops: list[str]) -> Any:
         function, rules = jit(self._function).py_func, NumbaRules(bool(self._options.get("fastmath")))
-        loops = list(map(_loop, self._signatures))
-        return CUDAUFunc(
-            bytewarp.vectorize(function, types=loops, identity=self._identity, rules=rules, boundscheck=False)
-        )
+        return bytewarp.vectorize(function, types=loops, identity=self._identity, rules=rules, boundscheck=False)
 
-
-def _loop(signature: types.Signature) -> str:
-    if signature.return_type is None:
-        raise NotImplementedError("bytewarp.cuda does not support vectorize with a signature that has no result")
-    inputs = "".join(types.as_dtype(kind).char for kind in signature.args)
-    return f"{inputs}->{types.as_dtype(signature.return_type).char}"
+    def _loop(self, signature: types.Signature) -> str:
+        """Return a signature as NumPy writes it. A result that it leaves out is inferred, by a call on no elements."""
+        inputs = list(map(types.as_dtype, signature.args))
+        result = signature.return_type or self._vectorized([])(*[np.empty(0, dtype) for dtype in inputs]).dtype
+        return f"{''.join(dtype.char for dtype in inputs)}->{types.as_dtype(result).char}"
 
 
 class CUDAGUFuncVectorize(_Builder):

@@ -1,4 +1,4 @@
-"""Calls from a kernel to what Numba's own decorators have made: `njit`, `vectorize` and `extending.overload`."""
+"""Calls from a kernel to what Numba's own decorators have made: `njit`, `vectorize`, `overload`, `intrinsic`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.cuda.device.memory import carray, farray
-from bytewarp.cuda.semantics import overloading
+from bytewarp.cuda.semantics import intrinsics, overloading
 from bytewarp.cuda.semantics.numbers import cast, common_type, primitive
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
@@ -32,6 +32,8 @@ def implementation(callee: Any) -> Any:
         return _BY_NAME[name]
     if type(callee).__module__.startswith("numba.") and hasattr(getattr(callee, "_dispatcher", callee), "py_func"):
         return Method((Static(_call_compiled), Static(callee)))
+    if isinstance(callee, intrinsics.UserIntrinsic) or type(callee).__name__ == "_Intrinsic":
+        return Method((Static(intrinsics.call), Static(callee)))
     return overloading.implementation(callee)
 
 

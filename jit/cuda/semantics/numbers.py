@@ -31,6 +31,8 @@ from bytewarp.tracer.values.abstract import (
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(
     NumberType, (types.BOOL, types.I32, types.I64, types.U32, types.U64, types.F32, types.F64)
 )
+ROUNDINGS = {"rd": "floor", "rn": "rint", "ru": "ceil", "rz": "trunc"}
+"""The C function that rounds to a whole number in each of CUDA's modes."""
 
 
 def primitive(name: str) -> Callable[[Callable[..., Any]], Any]:

@@ -27,8 +27,8 @@ class Template(NamedTuple):
     typer: Callable[..., Any]
     target: str
     prefer_literal: bool = False
-    vocabulary: Any = types
-    """The module whose type objects the typer is given: ours, or Numba's if it was registered there."""
+    is_ours: bool = True
+    """It was registered here, and is given our type objects. One in Numba's registry is given Numba's."""
 
 
 class _Member(NamedTuple):
@@ -61,7 +61,7 @@ def implementation(callee: Any) -> Abstract | None:
 def _registered_with_numba(function: Any) -> list[Template]:
     registry = getattr(sys.modules.get("numba.core.typing.templates"), "builtin_registry", None)
     return [
-        Template(it._overload_func, it.metadata.get("target", "generic"), it.prefer_literal, sys.modules["numba"].types)
+        Template(it._overload_func, it.metadata.get("target", "generic"), it.prefer_literal, False)
         for value, kind in getattr(registry, "globals", ())
         if value is function
         for it in getattr(kind, "templates", ())
@@ -87,7 +87,7 @@ def attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
 
 
 def _members_of(context: Context, owner: Abstract, name: str) -> list[_Member]:
-    return [it for it in _members.get(name, ()) if isinstance(_type(context, owner, types, False), it.owner)]
+    return [it for it in _members.get(name, ()) if isinstance(numba_type(context, owner), it.owner)]
 
 
 @primitive("overload_method")
@@ -106,8 +106,8 @@ def _call(
     reasons: dict[str, None] = {}
     for template in (it for target in _TARGETS for it in templates if it.target == target):
         for literal in (template.prefer_literal, not template.prefer_literal):
-            kinds = [_type(context, value, template.vocabulary, literal) for value in arguments]
-            named = {key: _type(context, value, template.vocabulary, literal) for key, value in keywords.items()}
+            kinds = [numba_type(context, value, template.is_ours, literal) for value in arguments]
+            named = {key: numba_type(context, value, template.is_ours, literal) for key, value in keywords.items()}
             try:
                 chosen = template.typer(*kinds, **named)
             except refusal as error:
@@ -117,13 +117,14 @@ def _call(
                 chosen = closure_of(context, chosen, len(arguments))
             if chosen is not None:
                 return context.call(chosen, arguments, keywords)
-    given = ", ".join(str(_type(context, value, types, False)) for value in (*arguments, *keywords.values()))
+    given = ", ".join(str(numba_type(context, value)) for value in (*arguments, *keywords.values()))
     raise CompileError(": ".join([f"no overload of {name}() takes ({given})", *reasons]))
 
 
-def _type(context: Context, value: Abstract, vocabulary: Any, literal: bool) -> Any:
-    """Return a value's type as an object of the module `vocabulary`."""
-    if (package := types if vocabulary is types else sys.modules["numba"]) is types:
+def numba_type(context: Context, value: Abstract, ours: bool = True, literal: bool = False) -> Any:
+    """Return a value's type, as an object of ours or of Numba's. With `literal`, a constant's type has its value."""
+    package, vocabulary = (types, types) if ours else (sys.modules["numba"], sys.modules["numba"].types)
+    if ours and "numba.core.types" in sys.modules:
         _count_as_numba_types()
     value = context.content(value)
     if isinstance(value, Static) and literal and type(value.value) in (int, str):
@@ -134,7 +135,7 @@ def _type(context: Context, value: Abstract, vocabulary: Any, literal: bool) -> 
         element = package.from_dtype(value.dtype)
         return element if value.layout.record else vocabulary.Array(element, value.ndim, "A")
     if isinstance(value, Tuple):
-        items = [_type(context, item, vocabulary, literal) for item in value.items]
+        items = [numba_type(context, item, ours, literal) for item in value.items]
         return vocabulary.BaseTuple.from_types(items, value.tag)
     if isinstance(value, Static):
         with contextlib.suppress(ValueError):
@@ -142,9 +143,10 @@ def _type(context: Context, value: Abstract, vocabulary: Any, literal: bool) -> 
     return vocabulary.Opaque(context.describe(value))
 
 
+@functools.cache
 def _count_as_numba_types() -> None:
     """Let a typer that is given our type objects test them against Numba's classes too."""
-    theirs = sys.modules.get("numba.core.types")
-    for name, cls in vars(types).items() if theirs else ():
+    theirs = sys.modules["numba.core.types"]
+    for name, cls in vars(types).items():
         if isinstance(cls, type) and issubclass(cls, types.Type) and hasattr(theirs, name):
             getattr(theirs, name).register(cls)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 import bytewarp as bw
 from bytewarp import cuda
@@ -76,3 +77,57 @@ def test_our_types_and_those_of_numba_recognise_each_other():
     )
     assert isinstance(numba.int8, types.Integer) and not isinstance(numba.boolean, types.Number)
     assert cuda.typeof((np.zeros((2, 3)).T, 1)) == numba.typeof((np.zeros((2, 3)).T, 1))
+
+
+@extending.intrinsic
+def sum_and_order(typingctx, pair):
+    def build(context, builder, signature, arguments):
+        left, right = (builder.extract_value(arguments[0], place) for place in range(2))
+        results = builder.fadd(left, right), builder.fcmp_ordered("<", left, right)
+        return context.make_tuple(builder, signature.return_type, results)
+
+    if isinstance(pair, types.BaseTuple):
+        return types.Tuple((types.float32, types.boolean))(types.UniTuple(types.float32, 2)), build
+
+
+@extending.intrinsic
+def reverse_bits(typingctx, x):
+    def build(context, builder, signature, arguments):
+        word = context.get_value_type(types.uint32)
+        return builder.asm(ir.FunctionType(word, [word]), "brev.b32 $0, $1;", "=r,r", arguments, False)
+
+    return types.uint32(types.uint32), build
+
+
+def test_an_intrinsic_builds_its_own_code():
+    def kernel(out, x):
+        out[0], out[1] = sum_and_order((x, 2))
+        out[2], out[3] = sum_and_order((4, x))
+
+    assert run(kernel, 0.5) == [2.5, 1, 4.5, 0]
+    with pytest.raises(bw.CompileError, match=r"does not take \(int64\)"):
+        run(lambda out: sum_and_order(1))
+    reverse = cuda.jit(lambda out: out.fill(reverse_bits(len(out)))).kernel
+    assert "brev.b32" in reverse.compile(np.zeros(1), arch="sm_90").ptx
+    with pytest.raises(bw.CompileError, match="cannot run on the CPU"):
+        reverse.compile(np.zeros(1), arch="cpu")
+
+
+def test_an_intrinsic_may_write_through_an_address():
+    @extending.intrinsic
+    def poke(typingctx, address):
+        def build(context, builder, signature, arguments):
+            builder.store(
+                context.get_constant(types.float64, 7), builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+            )
+
+        return types.void(types.uint64), build
+
+    def kernel(out, target):
+        before = target[0]
+        poke(target.ctypes.data)
+        out[0] = target[0] - before
+
+    target = np.zeros(1)
+    assert run(kernel, target)[0] == target[0] == 7
+    assert 2 in cuda.jit(kernel).kernel.compile(target.copy(), target, arch="sm_90")._variant.compiled.written

@@ -65,4 +65,5 @@ def test_vectorize_needs_no_numba():
     add = cuda.vectorize(["int32(int32, int32)"])(lambda a, b: a + b)
     x = np.arange(4, dtype=np.int32)
     assert add(cuda.to_device(x), x).copy_to_host().tolist() == [0, 2, 4, 6]
+    assert cuda.vectorize(["(int64,)"])(lambda a: a / 2)(x).tolist() == [0, 0.5, 1, 1.5]
     assert cuda.vectorize(lambda a: a // 0)(x).tolist() == [0] * 4
