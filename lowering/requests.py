@@ -135,6 +135,7 @@ def _parameter(extra: Extra, number: int) -> Parameter:
         return Parameter("<blocks>", types.I64)
     if isinstance(extra, Scratch):
         return Parameter(f"<scratch {number}>", types.GLOBAL, VECTOR_BYTES)
+    assert isinstance(extra, GradientOf), "only the tracer captures arrays"
     return Parameter(f"<gradient {number}>", types.GLOBAL, np.dtype(extra.dtype).itemsize)
 
 

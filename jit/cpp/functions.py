@@ -137,10 +137,10 @@ class _FunctionEmitter(NvvmEmitter):
         super().__init__(program)
         self.entry, self._prototype, self.to_lto = backend.symbol, backend.prototype, backend.format == "ltoir"
         result = backend.prototype.result
-        self._returned = self._spell(result) if result and _is_scalar(result) else None
-        if result and not self._returned and backend.returns_structs:
-            self._returned = f"{{{', '.join(self.type(leaf) for _, leaf, _ in result.leaves())}}}"
-        self._result_address = [self.fresh("i8*")] if result and not self._returned else []
+        self._result_type = self._spell(result) if result and _is_scalar(result) else None
+        if result and not self._result_type and backend.returns_structs:
+            self._result_type = f"{{{', '.join(self.type(leaf) for _, leaf, _ in result.leaves())}}}"
+        self._result_address = [self.fresh("i8*")] if result and not self._result_type else []
 
     def _spell(self, type: CType) -> str:
         return self.type(next(type.leaves())[1]) if _is_scalar(type) else "i8*"
@@ -149,7 +149,7 @@ class _FunctionEmitter(NvvmEmitter):
         given = [(self.fresh(self._spell(type)), type) for _, type in self._prototype.parameters]
         declared = [f"{value.type} {_extension(type)}{value.name}" for value, type in given]
         declared += map(str, self._result_address)
-        head = f"{_extension(self._prototype.result)}{self._returned or 'void'} @{self.entry}"
+        head = f"{_extension(self._prototype.result)}{self._result_type or 'void'} @{self.entry}"
         lines = f" !dbg {self.lines.subprogram()}" if self.lines else ""
         with self.define(self.entry, f"{head}({', '.join(declared)}) {self.function_attributes}{lines}"):
             scalars: list[Operand] = []
@@ -161,7 +161,7 @@ class _FunctionEmitter(NvvmEmitter):
         result = self._prototype.result
         if operation.opcode is not ops.RETURN or self.function is not self.program.module.kernel or result is None:
             super()._terminate(operation, operands)
-        elif self._returned:
+        elif self._result_type:
             self.do(f"ret {operands[0] if _is_scalar(result) else self.pack(operands)}")
         else:
             for operand, (offset, leaf, _) in zip(operands, result.leaves(), strict=True):
@@ -169,7 +169,7 @@ class _FunctionEmitter(NvvmEmitter):
             self.do("ret void")
 
     def leave_kernel(self) -> None:
-        self.do(f"ret {self._returned} undef" if self._returned else "ret void")
+        self.do(f"ret {self._result_type} undef" if self._result_type else "ret void")
 
 
 def _is_scalar(type: CType) -> bool:

@@ -39,7 +39,8 @@ def _copy_as(cls: type[_Ours], error: Error) -> _Ours:
 
 def as_both(error: _Ours, expected: type[BaseException]) -> _Ours:
     """Return an error as one that `except expected` catches too."""
-    return _copy_as(both(type(error), expected), error)
+    joint: type[_Ours] = both(type(error), expected)  # type: ignore[arg-type]
+    return _copy_as(joint, error)
 
 
 @contextlib.contextmanager

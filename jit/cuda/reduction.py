@@ -29,7 +29,8 @@ class Reduce:
         queue = Queue(runtime.as_stream(native_stream(stream) or values.stream))
         result = queue.empty((1,), values.dtype) if res is None else DeviceArray.of(auto_device(res)[0])
         if len(values):
-            reduce_lines(queue, Operator(self._combine, values.dtype), *as_lines(0, values, result[:1]), initial)
+            lines, out = as_lines(0, values, result[:1])
+            reduce_lines(queue, Operator(self._combine, values.dtype), lines, out, initial)
         else:
             result[0] = initial
         return result[0] if res is None else None

@@ -14,8 +14,8 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.semantics.arrays import UNKNOWN_LENGTH
 from bytewarp.tracer.semantics.conversion import convert
+from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
 from bytewarp.tracer.values.abstract import (
     Abstract,
     Array,
