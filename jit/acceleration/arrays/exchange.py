@@ -11,10 +11,10 @@ from bytewarp import runtime
 from bytewarp.acceleration.arrays.buffers import BYTE, Array, root_of
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import DTYPES, Buffer
-from bytewarp.acceleration.arrays.source import Options
 from bytewarp.acceleration.report import CallReport
 from bytewarp.core.replay.cache import new_like
 from bytewarp.errors import LaunchError
+from bytewarp.kernels.algorithms.lines import Options
 from bytewarp.runtime import DeviceArray
 
 

@@ -193,7 +193,8 @@ def result_dtype(function: Any, given: np.dtype[Any], wanted: Any) -> np.dtype[A
     if not isinstance(function, np.ufunc):
         return given if wanted is None else np.dtype(wanted)
     # NumPy reduces several axes at once only with its associative ufuncs, and so refuses the others here.
-    return np.dtype(function.reduce(np.zeros((1, 1), given), None, wanted, keepdims=True).dtype)
+    total: np.ndarray[Any, np.dtype[Any]] = function.reduce(np.zeros((1, 1), given), None, wanted, keepdims=True)
+    return total.dtype
 
 
 def _operator(call: LibraryCall, function: Any, wanted: Any) -> tuple[Operator, np.dtype[Any]]:
