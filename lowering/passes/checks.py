@@ -8,8 +8,8 @@ import itertools
 from bytewarp.lowering.passes.cursor import clone, conjunction, is_speculable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Module, Operation, Value
-from bytewarp.tracer.types import BOOL
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Function, Module, Operation, Value
+from bytewarp.tracer.types import BOOL, LOCAL
 
 _MAX_CHECKS = 64
 _MAX_GAP = 64
@@ -28,12 +28,13 @@ def merge_checks(module: Module) -> None:
     for function in module.functions.values():
         function.blocks = reverse_postorder(function)
         entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
+        barred = _varying_local_accesses(function)
         for block in list(function.blocks):
             position = 0
             while block.terminator.opcode is not ops.EXIT and position < len(block.operations):
-                if block.operations[position].opcode is ops.CHECK:
-                    run = _Run(block, position, entries)
-                    if len(run.checks) > 1:
+                if block.operations[position].opcode in (ops.CHECK, ops.BRANCH):
+                    run = _Run(block, position, entries, barred)
+                    if run.is_worth_merging():
                         block, *slow = run.merge()
                         function.blocks += [block, *slow]
                         position = 0
@@ -41,12 +42,28 @@ def merge_checks(module: Module) -> None:
                 position += 1
 
 
-class _Run:
-    """The code that follows one check, as far as its checks can be evaluated there."""
+def _varying_local_accesses(function: Function) -> set[Operation]:
+    """Return the accesses of local arrays whose address may change in a loop.
 
-    def __init__(self, block: Block, first: int, entries: collections.Counter[Block]) -> None:
-        self._block, self._first = block, first
-        self.checks: dict[Operation, _Path] = {}
+    A slow path lies outside its loop. There such an address would stay a variable after LLVM has unrolled the loop, and
+    keep the array out of registers.
+    """
+    varying = {value for block in function.blocks[1:] for value in block.parameters}
+    accesses = set()
+    for operation in function.operations():
+        if not varying.isdisjoint(operation.operands):
+            varying.update(operation.results)
+            if operation.opcode.effects and any(it.type is LOCAL and it in varying for it in operation.operands):
+                accesses.add(operation)
+    return accesses
+
+
+class _Run:
+    """The code that follows a check or a branch, as far as its checks can be evaluated there."""
+
+    def __init__(self, block: Block, first: int, entries: collections.Counter[Block], barred: set[Operation]) -> None:
+        self._block, self._first, self._barred = block, first, barred
+        self._checks: dict[Operation, _Path] = {}
         self._visited: list[tuple[Block, Operation]] = []
         self._length = 0
         """How many of those lead up to the last check."""
@@ -72,14 +89,18 @@ class _Run:
     def _visit(self, block: Block, operation: Operation, path: _Path) -> bool:
         """Take an operation into the run, unless that must end before it."""
         opcode = operation.opcode
-        if len(self.checks) == _MAX_CHECKS or (self._is_costly and len(self._visited) > self._length + _MAX_GAP):
+        if len(self._checks) == _MAX_CHECKS or (self._is_costly and len(self._visited) > self._length + _MAX_GAP):
             return False
         if opcode is ops.CHECK:
             conditions = operation.operands[0], *(branch.operands[0] for branch, _ in path)
             if not self._late.isdisjoint(conditions) or block.terminator.opcode is ops.EXIT:
                 return False
-            self.checks[operation], self._length = path, len(self._visited) + 1
-        elif opcode.convergent or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not operation.edges):
+            self._checks[operation], self._length = path, len(self._visited) + 1
+        elif (
+            opcode.convergent
+            or operation in self._barred
+            or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not operation.edges)
+        ):
             return False
         elif not (is_speculable(operation) and self._late.isdisjoint(operation.operands)):
             self._late.update(operation.results)
@@ -87,15 +108,22 @@ class _Run:
         self._visited.append((block, operation))
         return True
 
+    def is_worth_merging(self) -> bool:
+        """Say whether there are several checks. After a branch, some must lie within it and some beyond it."""
+        first = self._block.operations[self._first]
+        if first.opcode is ops.CHECK:
+            return len(self._checks) > 1
+        return {bool(path) and path[0][0] is first for path in self._checks.values()} == {True, False}
+
     def merge(self) -> list[Block]:
-        """Branch on all the checks at the first. Return the rest of its block, and then the slow path's blocks."""
+        """Branch on all the checks where the run begins. Return the rest of that block, and then the slow path."""
         head, location = self._block, self._block.operations[self._first].location
         del self._visited[self._length :]
         hoisted = self._conditions_code()
         slow = self._copy([(block, it) for block, it in self._visited if it not in hoisted])
         fast = Block([], head.operations[self._first :])
         for block in {fast if block is head else block for block, _ in self._visited}:
-            block.operations = [it for it in block.operations if it not in hoisted and it not in self.checks]
+            block.operations = [it for it in block.operations if it not in hoisted and it not in self._checks]
         code = head.operations
         code[self._first :] = [it for _, it in self._visited if it in hoisted]
 
@@ -114,7 +142,7 @@ class _Run:
 
         conditions = [
             select(is_reached(path), check.operands[0], _TRUE) if path else check.operands[0]
-            for check, path in self.checks.items()
+            for check, path in self._checks.items()
         ]
         passes = conjunction(conditions, code, location)
         code.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow[0]))))
@@ -122,8 +150,8 @@ class _Run:
 
     def _conditions_code(self) -> set[Operation]:
         """Return the operations that say whether each check is reached, and whether it holds."""
-        needed = {check.operands[0] for check in self.checks}
-        needed.update(branch.operands[0] for path in self.checks.values() for branch, _ in path)
+        needed = {check.operands[0] for check in self._checks}
+        needed.update(branch.operands[0] for path in self._checks.values() for branch, _ in path)
         code = set()
         for _, operation in reversed(self._visited):
             if not needed.isdisjoint(operation.results):
