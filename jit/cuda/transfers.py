@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bytewarp.cuda.cudadrv.devicearray import auto_device, is_cuda_ndarray
 
 Retriever = Callable[[], Any]
@@ -26,7 +28,7 @@ class In(InOut):
     """Copy to the device, and never back."""
 
     def to_device(self, retr: list[Retriever], stream: Any = 0) -> Any:
-        return auto_device(self.value, stream)[0] if hasattr(self.value, "__array_interface__") else self.value
+        return auto_device(self.value, stream)[0] if isinstance(self.value, np.ndarray | np.void) else self.value
 
 
 class Out(InOut):
