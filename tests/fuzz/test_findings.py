@@ -72,3 +72,13 @@ def test_an_item_beyond_64_bits_is_named_as_the_cause():
 
     with pytest.raises(bw.CompileError, match="one of them does not fit a 64-bit int"):
         choose[1, 1](0, np.zeros(1, np.int64))
+
+
+def test_an_int_beyond_64_bits_does_not_become_a_float_at_a_join():
+    @bw.kernel
+    def kernel(n, out):
+        value = n if n > 0 else 2**64 if n < 0 else 1.0
+        out[0] = type(value) is int
+
+    with pytest.raises(bw.CompileError, match="on one path"):
+        kernel[1, 1](1, np.zeros(1, np.bool_))

@@ -159,6 +159,8 @@ class Merger:
         pointers = {side.type if isinstance(side, Scalar) else types.BOOL for side in present}
         if all(type.is_pointer for type in pointers):
             return self._scalar(sides, pointers.pop() if len(pointers) == 1 else types.GENERIC, False)
+        if not self._rules.unifies and len(set(map(number_type, present))) > 1:
+            return None  # They made no `Mixed`, and a common type would change one of them.
         number = self._rules.join(present)
         return None if number is None else self._number(sides, number)
 
