@@ -37,7 +37,8 @@ def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
 
 
 def _dtype(context: Context, self: Array) -> np.dtype[Any]:
-    swapped = self.layout.swapped
+    # The library's own code is about the elements as the kernel holds them.
+    swapped = None if context.location and context.location.internal else self.layout.swapped
     if swapped is not None and swapped.newbyteorder("=") != self.dtype:
         hint = "convert it on the host, with `array.astype(array.dtype.newbyteorder('='))`"
         raise CompileError("a kernel cannot tell the dtype of a field or view of a byte-swapped argument", hint)

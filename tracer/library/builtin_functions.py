@@ -20,7 +20,7 @@ from bytewarp.tracer.semantics.conversion import to_integer
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Static, Struct, Tuple
-from bytewarp.tracer.values.describe import class_of
+from bytewarp.tracer.values.describe import class_of, visible_class
 
 _OPERATORS = {
     1: "neg pos invert abs not_ truth",
@@ -50,7 +50,7 @@ implements(operator.concat)(_operator("add", 2))
 implements(operator.call)(lambda function, /, *arguments, **keywords: function(*arguments, **keywords))
 implements(operator.index)(Primitive(lambda context, value: to_integer(context, value, "this")))
 implements(bool)(Primitive(lambda context, value=False: context.operate("truth", value)))
-implements(type)(Primitive(lambda context, value: class_of(context.plain(value), context.heap)))
+implements(type)(Primitive(lambda context, value: visible_class(context.plain(value), context.heap)))
 implements(str)(TakesMixed(lambda context, value="": text.formatted(context, value, Static(""), "s")))
 implements(repr)(TakesMixed(lambda context, value: text.formatted(context, value, Static(""), "r")))
 implements(format)(TakesMixed(lambda context, value, spec="": text.formatted(context, value, spec, "")))

@@ -22,7 +22,7 @@ from bytewarp.tracer.semantics.presence import bound
 from bytewarp.tracer.subclasses import HEAP_TYPE
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Member, Method, Reference, Static, Struct, Tuple
-from bytewarp.tracer.values.describe import class_of
+from bytewarp.tracer.values.describe import class_of, visible_class
 
 _FIELD_OF_TUPLE = type(vars(namedtuple("Probe", "field"))["field"])
 _INSTANCES = (Static, Reference, Struct, Tuple, Member)
@@ -95,7 +95,7 @@ def find(context: Context, owner: Abstract, name: str) -> Abstract | None:
         value = reads.attribute(owner.value, name)
         return None if value is MISSING else context.adopt(value)
     if name == "__class__":
-        return Static(cls)
+        return Static(visible_class(owner, context.heap))
     if isinstance(owner, Static) and isinstance(owner.value, type):
         return _of_class(context, owner.value, name)
     if isinstance(owner, Struct) and cls is super:

@@ -13,6 +13,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import times
 from bytewarp.tracer.values.abstract import Abstract, Array, Static, Struct, lift
+from bytewarp.tracer.values.describe import StandIn
 
 _CODES = {kind: np.dtype(code) for kind, code in {"m": "i8", "M": "i8", "S": "u1", "U": "u4"}.items()}
 
@@ -64,7 +65,8 @@ def _padded_codes(context: Context, text: Struct, other: Abstract) -> Any:
         others = context.unpack(other.fields["_codes"])
     elif isinstance(other, Static) and isinstance(other.value, cls):
         # The element has lost its trailing NULs, so a constant that has some is greater.
-        others = [*(other.value if cls is bytes else map(ord, other.value))]
+        constant: Any = other.value
+        others = [*(constant if cls is bytes else map(ord, constant))]
         others += [0] * (len(own) - len(others)) + [1] * (others[-1:] == [0])
     else:
         return None
@@ -72,7 +74,7 @@ def _padded_codes(context: Context, text: Struct, other: Abstract) -> Any:
     return tuple((*codes, *[0] * (length - len(codes))) for codes in (own, others))
 
 
-class _Text:
+class _Text(StandIn):
     """Device Python: the value of an element of text. `_codes` has an integer for each place, the last ones 0."""
 
     __slots__ = ()
@@ -107,9 +109,6 @@ class _Bytes(_Text, np.bytes_):  # type: ignore[misc]
 
 class _Str(_Text, np.str_):  # type: ignore[misc]
     pass
-
-
-_Bytes.__name__, _Str.__name__ = "bytes_", "str_"  # As messages name them.
 
 
 def code_point(text: Any) -> int:

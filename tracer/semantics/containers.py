@@ -211,9 +211,6 @@ class _ChosenList(SequenceView, list[Any]):
     __setitem__: Any = _chosen_assign
 
 
-_ChosenTuple.__name__, _ChosenList.__name__ = "tuple", "list"  # As messages name them.
-
-
 def lookup(context: Context, mapping: Dict, key: Abstract, default: Abstract | None) -> Abstract:
     """Return `mapping[key]`, or with a default `mapping.get(key, default)`. The key may be a run-time value."""
     if isinstance(key, Static) or folding.constants(context, [key]) is not MISSING or not mapping.items:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context, NeedsConstant
@@ -13,8 +15,10 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Parameter, Value, zero
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.conversion import to_integer
+from bytewarp.tracer.semantics.elements import displaced
 from bytewarp.tracer.semantics.sequence_view import SequenceView
 from bytewarp.tracer.values.abstract import Abstract, Aggregate, Array, Scalar, Struct
+from bytewarp.tracer.values.describe import StandIn
 from bytewarp.tracer.values.flatten import flatten
 
 _READ_ONLY = "a kernel cannot change a list that belongs to the host"
@@ -30,10 +34,10 @@ class Tables(Aggregate):
 
 def _load_row(context: Context, table: Abstract, row: Value, cells: Sequence[Parameter]) -> list[Value]:
     assert isinstance(table, Scalar)
-    start = arrays.displaced(context, table.ssa, row, CELL_BYTES * len(cells))
+    start = displaced(context, table.ssa, row, CELL_BYTES * len(cells))
     values = []
     for place, cell in enumerate(cells):
-        pointer = arrays.displaced(context, start, Constant(types.I64, place), CELL_BYTES)
+        pointer = displaced(context, start, Constant(types.I64, place), CELL_BYTES)
         values += context.emit(ops.LOAD, [pointer], [cell.type], alignment=CELL_BYTES)
         if cell.nonnegative:
             context.emit(ops.ASSUME, [context.compute(ops.LESS_EQUAL, zero(cell.type), values[-1])])
@@ -75,7 +79,7 @@ class ListArgument(SequenceView, list[Any]):
     _length: int
     __getitem__: Any = _item
     __setitem__: Any = _store_back
-    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change  # type: ignore[assignment]
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change
 
     def __len__(self) -> int:
         return self._length
@@ -89,7 +93,7 @@ def _needs_rank(context: Context, *arguments: Abstract) -> None:
     )
 
 
-class AnyRankArray:
+class AnyRankArray(StandIn, np.ndarray):
     """Device Python: a C-contiguous array from a list whose arrays differ in their number of axes."""
 
     _elements: Any
@@ -107,11 +111,8 @@ class AnyRankArray:
     def flat(self) -> Any:
         return self._elements.flat
 
-    def ravel(self) -> Any:
+    def ravel(self) -> Any:  # type: ignore[override]
         return self._elements
 
-    def reshape(self, *shape: Any) -> Any:
+    def reshape(self, *shape: Any) -> Any:  # type: ignore[override]
         return self._elements.reshape(*shape)
-
-
-ListArgument.__name__, AnyRankArray.__name__ = "list", "array"  # As messages name them.

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from bytewarp.tracer.values.describe import StandIn
 
-class SequenceView:
+
+class SequenceView(StandIn):
     """Device Python. A subclass defines `__len__` and `__getitem__`, and also inherits from `list` or `tuple`."""
 
     __slots__ = ()

@@ -12,6 +12,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract, Static, Struct, number_type
+from bytewarp.tracer.values.describe import StandIn
 
 NAT = np.iinfo(np.int64).min
 _DAYS, _MONTHS = np.dtype("M8[D]"), np.dtype("M8[M]")
@@ -119,7 +120,7 @@ def _apply(ufunc: Any, left: Any, right: Any) -> Any:
     return of_ticks(NAT if missing or (ufunc is np.remainder and b == 0) else ufunc(a, b), result)
 
 
-class _Time:
+class _Time(StandIn):
     __slots__ = ()
     _ticks: Any
     dtype: Any
@@ -168,9 +169,6 @@ class Datetime(_Time, np.datetime64):  # type: ignore[misc]
 
 class Timedelta(_Time, np.timedelta64):  # type: ignore[misc]
     pass
-
-
-Datetime.__name__, Timedelta.__name__ = "datetime64", "timedelta64"  # As messages name them.
 
 
 def construct(kind: str, value: Any, unit: str | None = None) -> Any:

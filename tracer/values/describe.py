@@ -26,11 +26,24 @@ _CLASSES: dict[type, type] = {
     abstract.Generator: GeneratorType,
     abstract.Iterator: type(iter(())),
 }
+_CONTAINERS = abstract.Tuple, abstract.List, abstract.Dict
 _WEAK_CLASSES = {weak: cls for cls, weak in abstract.WEAK_TYPES.items()} | {abstract.WEAK_UINT: int}
 
 
-def class_of(value: Abstract, heap: Heap) -> type:
+class StandIn:
+    """The base of a device class that stands for the built-in or NumPy class which is its last base."""
+
+    __slots__ = ()
+
+
+def visible_class(value: Abstract, heap: Heap) -> type:
     """Return `type(value)`."""
+    cls = class_of(value, heap)
+    return cls.__bases__[-1] if issubclass(cls, StandIn) else cls
+
+
+def class_of(value: Abstract, heap: Heap) -> type:
+    """Return the class in which a value's attributes are looked up."""
     if isinstance(value, Reference):
         value = heap[value.key].content
     if isinstance(value, Static):
@@ -76,13 +89,13 @@ def describe(value: Abstract, heap: Heap) -> str:
         for kind, noun in ((type, "class"), (ModuleType, "module"), (object, "function")):
             if isinstance(value.value, kind) and hasattr(value.value, "__name__"):
                 return f"the {noun} {value.value.__name__}"
-    cls = class_of(value, heap)
+    cls = visible_class(value, heap)
     if isinstance(value, Static) and cls is int and not types.I64.minimum <= value.value <= types.I64.maximum:
         return f"an int of {value.value.bit_length()} bits, which does not fit int64,"
     if abstract.number_type(value) is not None:
         return cls.__name__
     name = "iterator" if isinstance(value, abstract.Iterator) else cls.__name__
-    size = f" of {len(value.items)}" if cls in (tuple, list, dict) and isinstance(value, abstract.Aggregate) else ""
+    size = f" of {len(value.items)}" if cls in (tuple, list, dict) and isinstance(value, _CONTAINERS) else ""
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}{size}"
 
 

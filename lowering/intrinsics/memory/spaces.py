@@ -26,6 +26,13 @@ _LOCAL_LIMIT = 512 * 1024
 _CONSTANT_LIMIT = 64 * 1024
 
 
+def _element_dtype(context: Context, dtype: Abstract) -> np.dtype[Any]:
+    """Take the dtype of a byte-swapped argument as its native one, in which the kernel holds that argument too."""
+    if isinstance(dtype, Static) and isinstance(dtype.value, np.dtype) and not dtype.value.isnative:
+        dtype = Static(dtype.value.newbyteorder("="))
+    return context.dtype(dtype)
+
+
 def _extents(context: Context, shape: Abstract) -> list[Abstract]:
     return context.unpack(shape) if isinstance(context.content(shape), Tuple | List) else [shape]
 
@@ -40,7 +47,7 @@ def _allocate(
 ) -> Array:
     what = f"the shape of a {space.space} array"
     extents = [whole_number(context, extent, what, hint=hint) for extent in _extents(context, shape)]
-    element = context.dtype(dtype)
+    element = _element_dtype(context, dtype)
     size = math.prod(extents) * element.itemsize
     if size > _LOCAL_LIMIT:
         raise CompileError(f"a {space.space} array cannot hold {size} bytes", "pass an array as an argument instead")
@@ -98,7 +105,7 @@ def _dynamic_shared(context: Context, dtype: Abstract, shape: Any = None, offset
     Without a shape, the array is 1-D and takes all that is left. Every call views the same memory, which starts
     as that of `shared` does.
     """
-    element = context.dtype(dtype)
+    element = _element_dtype(context, dtype)
     alignment = natural_alignment(element)
     start = context.index(offset, "the offset")
     left = context.operate("sub", context.call(_dynamic_shared_bytes), weak_int(context, start))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.tracer.language.oracle import agrees, refused, same
+import bytewarp as bw
+from tests.tracer.language.oracle import agrees, launch, refused, same
 
 PERSON = np.dtype([("name", "S5"), ("score", "f4"), ("city", "U3"), ("born", "M8[D]"), ("spare", "V3")])
 EPOCH = np.datetime64("2000-03-01")
@@ -42,7 +43,7 @@ def test_text_compares_as_bytes_do(word):
     def facts(words, letters):
         word = words[0]
         comparisons = word == b"ab", word != words[1], word < b"abc", b"ab" >= word, word == "ab", word == b"ab\0"
-        return *comparisons, len(word), sum(word), bool(word), words[1][-1], ord(letters[0]), isinstance(word, bytes)
+        return *comparisons, len(word), sum(word), bool(word), words[1][-1], ord(letters[0]), type(word) is np.bytes_
 
     agrees(facts, np.array([word, b"ab"], "S3"), np.array(["é"]))
 
@@ -82,6 +83,16 @@ def test_two_dates_cannot_be_added():
 
 def test_a_byte_swapped_argument_shows_its_own_dtype():
     def facts(x):
-        return x.dtype == np.float32, x[1:].dtype.isnative, x.dtype == ">f4", x[0].dtype.isnative, (x + 1)[1]
+        return x.dtype == np.float32, x[1:].dtype.isnative, x.dtype == ">f4", x[0].dtype.isnative, (x.copy() + 1)[1]
 
     agrees(facts, np.arange(3, dtype=">f4"))
+
+
+def test_local_memory_may_take_a_byte_swapped_arguments_dtype():
+    def swap(x):
+        held = bw.local(1, x.dtype)
+        held[0], x[0] = x[0], x[1]
+        x[1] = held[0]
+
+    launch(swap, x := np.arange(2, dtype=">i4"))
+    assert x.tolist() == [1, 0]

@@ -25,6 +25,7 @@ def descend(weights, gradients, rate):
 
 def descend_any_rank(weights, gradients):
     weight, gradient = weights[bw.block_idx.x].ravel(), gradients[bw.block_idx.x].reshape(-1)
+    assert isinstance(weights[bw.block_idx.x], np.ndarray)
     for i in range(bw.thread_idx.x, weight.size, bw.block_dim.x):
         weight[i] -= gradient[i]
 
@@ -83,7 +84,7 @@ def test_items_may_overlap_each_other_and_other_arguments():
 def test_an_index_is_checked_and_counts_from_the_end():
     @bw.kernel
     def first_of(arrays, at, out):
-        out[0] = arrays[at][0] + 100 * len(arrays) * isinstance(arrays, list)
+        out[0] = arrays[at][0] + 100 * len(arrays) * (type(arrays) is list)
 
     out = np.zeros(1)
     first_of[1, 1](ramps(2, 5, 3), -2, out)
