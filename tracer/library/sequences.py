@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.compile_time import static_assert, unroll
@@ -14,10 +15,12 @@ from bytewarp.tracer.library.reductions import deliver, optional_dtype
 from bytewarp.tracer.library.registry import METHODS, implements, member
 from bytewarp.tracer.library.sorting import for_each_vector
 from bytewarp.tracer.library.summation import positions
+from bytewarp.tracer.mir.ir import Constant
 from bytewarp.tracer.semantics import folding
 from bytewarp.tracer.semantics.array_values import asarray, finished, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to
-from bytewarp.tracer.values.abstract import Abstract
+from bytewarp.tracer.semantics.elements import distance
+from bytewarp.tracer.values.abstract import Abstract, Array, Tuple, from_ssa
 
 
 def _replaced(items: tuple[int, ...], axis: int, item: int) -> tuple[int, ...]:
@@ -160,9 +163,17 @@ def _repeat(a: Any, repeats: int, axis: Any = None) -> Any:
 def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = asarray(a)
     static_assert(a.ndim >= 2, "a diagonal needs at least two dimensions")
-    a, top, left = np.moveaxis(a, (axis1, axis2), (-2, -1)), max(-offset, 0), max(offset, 0)
-    length = max(min(a.shape[-2] - top, a.shape[-1] - left), 0)
-    return lazy((*a.shape[:-2], length), lambda *index: a[(*index[:-1], index[-1] + top, index[-1] + left)])
+    corner = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    return _merge_last_axes(corner, min(corner.shape[-2:]))
+
+
+@Primitive
+def _merge_last_axes(context: Context, array: Array, length: Abstract) -> Array:
+    """Return the view whose last axis steps along both of the last two."""
+    moves = [(Constant(types.I64, 1), stride) for stride in array.strides[-2:]]
+    steps = [from_ssa(distance(context, moves, axis), True) for axis in range(len(array.starts) or 1)]
+    stride = Tuple(steps) if len(steps) > 1 else steps[0]
+    return array.restrided((*array.shape[:-2], length), (*array.strides[:-2], stride))
 
 
 @implements(np.diag)

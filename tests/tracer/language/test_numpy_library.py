@@ -1,5 +1,6 @@
 """NumPy's reductions, products, sorting and linear algebra in kernels, against NumPy itself."""
 
+import copy
 import warnings
 
 import ml_dtypes
@@ -23,7 +24,7 @@ def numbers(shape, dtype=np.float64):
 def matches(function, *arguments, rtol=1e-12):
     """Check the shape, dtype and elements of each result that a function returns."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        expected = [np.asarray(result) for result in function(*arguments)]
+        expected = [np.asarray(result) for result in function(*copy.deepcopy(arguments))]
     outputs = tuple(np.zeros((1, *result.shape), result.dtype) for result in expected)
 
     def collect(outputs, *values):
@@ -153,6 +154,16 @@ def test_sequences():
         )
 
     matches(sequences, numbers((3, 4)), numbers(4, np.int16), 7)
+
+
+def test_a_diagonal_is_a_view():
+    def diagonals(m):
+        doubled = 2 * m
+        seen = m.diagonal(1), np.diag(doubled, -2)
+        m[0, 1] = doubled[2, 0] = 7
+        return *seen, np.trace(m + 1), np.diagonal(m, 30)
+
+    matches(diagonals, numbers((9, 12)))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float32, np.complex128])
