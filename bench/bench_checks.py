@@ -30,8 +30,8 @@ def rms_norm_backward(x, weight, scales, dy, dx, dweight, vector: bw.Const):
     sums = [np.float32(0)] * len(weights)
     for row in range(bw.block_idx.x, len(x), bw.grid_dim.x):
         xs, dys, scale = load(x, row), load(dy, row), scales[row]
-        terms = [(np.float32(a) * scale, np.float32(d), w) for a, d, w in zip(xs, dys, weights)]
-        sums = [total + h * d for total, (h, d, _) in zip(sums, terms)]
+        terms = [(np.float32(a) * scale, np.float32(d), w) for a, d, w in zip(xs, dys, weights, strict=True)]
+        sums = [total + h * d for total, (h, d, _) in zip(sums, terms, strict=True)]
         mean = bw.block.sum(sum([h * d * w for h, d, w in terms])) / np.float32(width)
         store(dx, row, [(d * w - h * mean) * scale for h, d, w in terms])
     store(dweight, bw.block_idx.x, sums)

@@ -84,7 +84,7 @@ class _Run:
                 arrivals[target] += 1
                 if arrivals[target] == entries[target] and len(paths[target]) == 1:
                     self._late.update(target.parameters)
-                    ready.append((target, 0, *paths[target]))
+                    ready.append((target, 0, paths[target].pop()))
 
     def _visit(self, block: Block, operation: Operation, path: _Path) -> bool:
         """Take an operation into the run, unless that must end before it."""

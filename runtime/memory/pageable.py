@@ -11,9 +11,9 @@ import ctypes
 import functools
 import itertools
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from bytewarp.runtime.streams.stream import Stream
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
 
 _PIECE_BYTES = 4 << 20
 """With smaller pieces, the threads spend their time passing the GIL around."""
@@ -42,19 +44,8 @@ class _Buffer:
         self.stream = Stream(device)
 
 
-class _ThreadBuffers(threading.local):
-    """A staging thread's two buffers for each GPU: it copies one while the other crosses the link."""
-
-    def __init__(self) -> None:
-        self._pairs: dict[Gpu, tuple[_Buffer, _Buffer]] = {}
-
-    def pair(self, device: Gpu) -> tuple[_Buffer, _Buffer]:
-        if device not in self._pairs:
-            self._pairs[device] = _Buffer(device), _Buffer(device)
-        return self._pairs[device]
-
-
-_buffers = _ThreadBuffers()
+_idle_buffers: defaultdict[Gpu, deque[list[_Buffer]]] = defaultdict(deque)
+"""At most one pair for each staging thread, which copies one buffer while the other crosses the link."""
 
 
 @functools.cache
@@ -118,7 +109,7 @@ class Transfer(NamedTuple):
     def _stage(self, device: Gpu, starts: deque[int]) -> None:
         """Copy pieces on this thread until none is left. Each is begun before the one before it is awaited."""
         try:
-            buffers = _buffers.pair(device)
+            buffers = next(_drain(_idle_buffers[device]), None) or [_Buffer(device), _Buffer(device)]
         except DriverError:
             return
         in_flight: deque[tuple[int, int, _Buffer]] = deque()
@@ -136,6 +127,7 @@ class Transfer(NamedTuple):
             finally:
                 for piece in in_flight:
                     self._finish(*piece)
+                _idle_buffers[device].append(buffers)
 
     def _finish(self, start: int, nbytes: int, buffer: _Buffer) -> None:
         cuda.cuStreamSynchronize(buffer.stream.handle)
@@ -143,8 +135,8 @@ class Transfer(NamedTuple):
             ctypes.memmove(self.address + start, buffer.address, nbytes)
 
 
-def _drain(starts: deque[int]) -> Iterator[int]:
+def _drain(queue: deque[T]) -> Iterator[T]:
     """Yield items from a queue that other threads empty too."""
     with contextlib.suppress(IndexError):
         while True:
-            yield starts.popleft()
+            yield queue.popleft()

@@ -68,6 +68,14 @@ def test_a_requested_target_never_falls_back(target, message):
     assert "LaunchError" in last_line and message in last_line
 
 
+def test_a_large_copy_works_while_python_exits():
+    result = simulate(
+        "import atexit, numpy as np; array = runtime.to_device(np.ones(1 << 24, bool)); "
+        "atexit.register(lambda: print(array.to_host().all()))"
+    )
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
 def test_an_old_driver_names_the_one_needed():
     result = simulate("runtime.assemble(runtime.current_device(), '.version 8.7 ')", version=12020, newest_ptx=8.2)
     assert "PTX 8.7, which needs driver 570 or newer; this one supports CUDA 12.2" in result.stderr

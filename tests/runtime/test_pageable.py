@@ -1,6 +1,7 @@
 """Large copies between a GPU and ordinary NumPy memory, which threads stage through pinned buffers."""
 
 import threading
+from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,6 +25,7 @@ def small_pieces(monkeypatch):
         for name, value in {"_PIECE_BYTES": PIECE, "_MIN_STAGED_BYTES": 2 * PIECE, "_THREADS": 3}.items():
             monkeypatch.setattr(pageable, name, value)
         monkeypatch.setattr(pageable, "_executor", lambda: executor)
+        monkeypatch.setattr(pageable, "_idle_buffers", defaultdict(deque))
         yield executor
 
 

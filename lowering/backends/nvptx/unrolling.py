@@ -56,7 +56,7 @@ def _indexes_local(counter: Counter, operations: list[Operation]) -> bool:
     for operation in operations:
         if not operation.opcode.effects and not dependent.isdisjoint(operation.operands):
             if operation.opcode is ops.OFFSET and operation.result.type is LOCAL:
-                return (counter.turns or 0) * operation.attributes["scale"] <= _REGISTER_BYTES
+                return bool((counter.turns or 0) * operation.attributes["scale"] <= _REGISTER_BYTES)
             dependent.update(operation.results)
     return False
 

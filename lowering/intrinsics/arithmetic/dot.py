@@ -34,7 +34,7 @@ def _emit(context: Context, opcode: Intrinsic, bits: int, a: Any, b: Any, total:
     (left, a_type), (right, b_type) = _factors(context, a, bits, "a"), _factors(context, b, 8, "b")
     operands = [left, right, word(context, total, "the total")]
     result_type = U32 if a_type == b_type == "u32" else I32
-    return Scalar(*context.emit(opcode, operands, [result_type], a=a_type, b=b_type, **attributes))
+    return Scalar(context.emit(opcode, operands, [result_type], a=a_type, b=b_type, **attributes)[0])
 
 
 def _field(packed: Any, place: int, bits: int, kind: str) -> Any:
