@@ -19,6 +19,10 @@ _SPACING = 1 << 44
 """The distance between the made-up addresses of examples, which keeps them from overlapping."""
 
 
+class Untraceable(LaunchError, NotImplementedError):
+    """A call has effects that a graph cannot show. Dynamo takes a NotImplementedError as a reason to break the graph."""
+
+
 class Analysis(NamedTuple):
     """A launch, as a compiler of graphs sees it."""
 
@@ -46,7 +50,9 @@ def analyse(kernel: Interceptable, call: Template, examples: Sequence[Any]) -> A
     except Error as error:
         raise without_frames(error) from error.__cause__
     if candidates[0].configuration.stream is not None:
-        raise LaunchError(f"{kernel.__name__} runs on the stream of the compiled function, so it cannot name another")
+        raise Untraceable(f"{kernel.__name__} runs on the stream of the compiled function, so it cannot name another")
+    if any(launch.variant.captured for launch in candidates):
+        raise Untraceable(f"{kernel.__name__} uses a global array, which a graph cannot follow; pass it as an argument")
     positions = {id(example): position for position, example in enumerate(examples)}
     leaves = {name: positions[id(array)] for name, array in candidates[0].arguments.arrays.items()}
     writable = frozenset(name for launch in candidates for name in launch.written)

@@ -55,12 +55,11 @@ def declare(
             return torch_support("dynamo").call_in_graph(
                 torch_support("library").call, (declaration, arguments, keywords), {}
             )
-        if (
-            (torch._C._any_requires_grad(*arguments, **keywords) and torch.is_grad_enabled())
-            or torch._C._is_any_autocast_enabled()
-            or torch._C._len_torch_dispatch_stack()
-            or interceptor()
-        ):
+        special = (autocast and torch._C._is_any_autocast_enabled()) or torch._C._len_torch_dispatch_stack()
+        for value in (*arguments, *keywords.values()) if gradients else ():
+            if getattr(value, "requires_grad", False):
+                special = special or torch.is_grad_enabled()
+        if special or interceptor():
             return torch_support("library").call(declaration, arguments, keywords)
         return function(*arguments, **keywords)
 

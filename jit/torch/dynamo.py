@@ -52,6 +52,12 @@ def _call_outside_graph(function: Callable[..., Any], arguments: tuple[Any, ...]
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(template: int, *leaves: Any) -> Any:
+    return _call_from_leaves(template, leaves)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call_from_leaves(template: int, leaves: tuple[Any, ...]) -> Any:
+    """If the graph breaks at `_node`, that is called as plain Python. Dynamo must not then trace what it calls."""
     with intercepting(graph.trace_launch if graph.is_tracing() else None):
         function, arguments, keywords = templates.build(templates.constant_at(template), leaves)
     return function(*arguments, **keywords)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,7 @@ from torch.utils import _pytree
 from bytewarp import runtime
 from bytewarp.core.interception import intercepting, interceptor
 from bytewarp.deferred import launches, templates
-from bytewarp.deferred.templates import Splitter, Template
-from bytewarp.errors import LaunchError
+from bytewarp.deferred.templates import FunctionParts, Splitter, Template
 from bytewarp.runtime.exchange.adapters.torch import no_derivative, numpy_dtype
 
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
@@ -84,7 +85,7 @@ class _Call(Splitter):
         """The positions of the leaves that are the tensors of `HostScalar`s."""
         self.template = self.split((tuple(arguments), keywords))
         if self.foreign:
-            raise LaunchError(f"torch cannot trace a call that is given a {self.foreign[0]}; pass tensors")
+            raise launches.Untraceable(f"torch cannot trace a call that is given a {self.foreign[0]}; pass tensors")
         self.tensors = {at: leaf for at, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)}
 
     def split(self, value: Any) -> Template:
@@ -98,6 +99,13 @@ class _Call(Splitter):
             self.scalars.append(leaf[1])
             return "call", self.constant(value.convert), leaf
         return super().split(bool(value) if isinstance(value, torch.SymBool) else value)
+
+    def function_parts(self, function: FunctionType) -> FunctionParts | None:
+        for name in _global_tensors(function, set()):
+            raise launches.Untraceable(
+                f"{function.__name__} uses the global tensor {name!r}, which a graph cannot follow; make it a local"
+            )
+        return super().function_parts(function)
 
     def examples(self) -> list[Any]:
         """Return a value like each leaf, without making the graph depend on its sizes."""
@@ -222,6 +230,16 @@ def _unshared(results: Iterable[Any], arguments: Iterable[Any]) -> list[Any]:
             tensors.append(result.clone() if _storage(result) in storages else result)
             storages.add(_storage(result))
     return tensors
+
+
+def _global_tensors(function: FunctionType, seen: set[FunctionType]) -> Iterator[str]:
+    """Yield the global tensors that a function names, itself or through the functions of its module."""
+    seen.add(function)
+    for name, value in inspect.getclosurevars(function).globals.items():
+        if isinstance(value, torch.Tensor):
+            yield name
+        elif isinstance(value, FunctionType) and value.__globals__ is function.__globals__ and value not in seen:
+            yield from _global_tensors(value, seen)
 
 
 def _storage(tensor: Any) -> int:

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp import kernels
 
 torch = pytest.importorskip("torch")
 
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 
-SWAPPED = False
+SWAPPED, TABLE = False, None
 
 
 @bw.kernel
@@ -186,6 +187,24 @@ def test_other_arrays_break_the_graph_and_nothing_more(ramp):
 
     assert torch.equal(compiled(step, counter, fullgraph=False)(ramp()), ramp() * 2)
     assert y.to_host().tolist() == (2 * ramp() + 2).tolist() and counter.frame_count == 2
+
+
+def test_a_global_tensor_breaks_the_graph(ramp, monkeypatch):
+    @bw.kernel
+    def fetch(y):
+        y[0] = TABLE[1]
+
+    def step(x):
+        TABLE.add_(1)
+        fetch[1, 1](x)
+        TABLE.add_(1)
+        return kernels.matmul(x[None, :1], x[:1, None], epilogue=lambda total, row, column: total + TABLE[1])
+
+    monkeypatch.setitem(globals(), "TABLE", ramp())
+    assert compiled(step, fullgraph=False)(ramp()).item() == 2 * 2 + 3
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="uses a global array"):
+        compiled(step)(ramp())
 
 
 @pytest.mark.gpu
