@@ -18,7 +18,7 @@ from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Parameter
-from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType
+from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType, ListType
 
 _HEADER = """\
 /* The kernel {title}, compiled by bytewarp for {arch} into {name}.{format}.{overlap} */
@@ -193,6 +193,8 @@ def _header(variant: Variant, name: str, format: str, cooperative: bool) -> str:
 
 
 def _leaves(name: str, kind: ArgumentType) -> Iterator[tuple[str, ArgumentType]]:
+    if isinstance(kind, ListType):
+        raise CompileError(f"an exported kernel cannot take the list {name!r}", "pass a tuple")
     for suffix, child in kind.children():
         yield from _leaves(name + suffix, child)
     if not kind.children() and not isinstance(kind, ConstantType):

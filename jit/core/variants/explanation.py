@@ -9,7 +9,7 @@ from types import CellType
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.variants.variant import Request, Variant
 from bytewarp.tracer.reads import Guard
-from bytewarp.tracer.signature import ArgumentType, ArrayType, ClosureType, ConstantType, ScalarType
+from bytewarp.tracer.signature import ArgumentType, ArrayType, ClosureType, ConstantType, ListType, ScalarType
 
 
 def explain(request: Request, siblings: Sequence[Variant], latest: Variant | None) -> str:
@@ -65,6 +65,8 @@ def _show(kind: ArgumentType) -> str:
         return "an int from 0 to 2^31 - 1" if kind.small else str(kind.number)
     if isinstance(kind, ConstantType):
         return f"the constant {reprlib.repr(kind.value)}"
+    if isinstance(kind, ListType):
+        return f"a list of {_show(kind.item)}"
     if isinstance(kind, ClosureType):
         return f"{kind.body.code.co_name} of line {kind.body.code.co_firstlineno}"
     return f"a {(getattr(kind, 'cls', None) or tuple).__name__} of {len(kind.children())}"

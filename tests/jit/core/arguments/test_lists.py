@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp import cpp
 from bytewarp.core.launch import prepared, program
 
 SIZES = [2, 3]
@@ -212,6 +213,11 @@ def test_it_compiles_for_a_gpu_and_keeps_no_array_alive():
     reference = weakref.ref(arrays.pop(0))
     gc.collect()
     assert reference() is None
+
+
+def test_an_exported_kernel_takes_no_list():
+    with pytest.raises(bw.CompileError, match="cannot take the list 'weights'"):
+        cpp.export_kernel(bw.kernel(descend), ramps(2), ramps(2), 0.5, arch="sm_90")
 
 
 def test_a_graph_keeps_its_tables_and_streams_stay_in_order():
