@@ -15,7 +15,7 @@ from bytewarp.lowering.backends.protocol import Program, find_backend
 from bytewarp.lowering.compiled import Compiled, lay_out
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.options import CompileOptions, Pass
-from bytewarp.lowering.passes import DEFAULT_PASSES, batch_loops, coarsen_threads
+from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads
 from bytewarp.lowering.passes.expand import expand
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.launch import apply_launch_facts
@@ -175,7 +175,7 @@ def _default_pass(item: Pass) -> Stage:
     return Stage(item.__name__, (_coarsen_threads if item is coarsen_threads else _on_module(item),), required=False)
 
 
-_BATCHING = DEFAULT_PASSES.index(batch_loops)
+_COARSENING = DEFAULT_PASSES.index(coarsen_threads)
 STAGES = (
     Stage("traced"),
     # Every later stage follows a value from the kernel's parameters to its uses, across what were calls.
@@ -189,11 +189,11 @@ STAGES = (
     # The sanitizer needs intrinsics whole, and then the accesses within them. Expansions read positions and compute
     # with ints too, so the launch's facts and the overflow checks come after them.
     Stage("expand", (_probe_intrinsics, _expand, _apply_launch_facts, _on_module(lower_overflow), _probe_accesses)),
-    *map(_default_pass, DEFAULT_PASSES[:_BATCHING]),
-    # Proving that an array is written whole, or before it is read, needs loops that are simplified, but not batched.
-    # The sanitizer must not see its stores.
+    *map(_default_pass, DEFAULT_PASSES[:_COARSENING]),
+    # Proving that an array is written whole, or before it is read, needs code that is simplified, but has the
+    # user's own threads and loops. The sanitizer must not see the clearing stores.
     Stage("clear", (_find_overwrites, _clear_arrays), shown=False),
-    *map(_default_pass, DEFAULT_PASSES[_BATCHING:]),
+    *map(_default_pass, DEFAULT_PASSES[_COARSENING:]),
     # Only now is it known what was requested, and whether any check is left.
     Stage("mir", (_lower_additions, apply_requests, _make_polling_atomic, _prepare_failures)),
 )

@@ -85,6 +85,7 @@ def is_proved(function, y, x, threads):
     ("function", "y", "x", "threads", "expected"),
     [
         (double, 64, 64, [64], True),
+        (double, 1 << 22, 1 << 22, [1 << 22], True),
         (double, 64, 100, [256], True),
         (double, 64, 64, [63], False),
         (double, 64, 63, [64], False),
