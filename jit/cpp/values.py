@@ -10,8 +10,8 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.semantics.arrays import UNKNOWN_LENGTH
 from bytewarp.tracer.semantics.conversion import to_parts
+from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static
 

@@ -117,8 +117,8 @@ class _Analysis:
         writes = {_Write("store", _ANYWHERE), _Write("replace", self._sites)}
         tokens = {parameter for parameter in function.parameters if parameter.type is TOKEN}
         results = [_ANYWHERE | (self._sites if type is TOKEN else _NOTHING) for type in function.result_types]
-        crossings = {(frozenset({_Memory(token)}), write) for token in tokens for write in writes}
-        return _Summary(results, writes, tokens, crossings)
+        read: list[_Roots] = [frozenset({_Memory(token)}) for token in tokens]
+        return _Summary(results, writes, tokens, set(itertools.product(read, writes)))
 
     def _roots_of(self, values: Iterable[Value]) -> _Roots:
         return _NOTHING.union(*(self._roots[value] for value in values if value.type.is_pointer))

@@ -16,7 +16,7 @@ from bytewarp.tracer.mir.ir import Constant, Function, Value, zero
 from bytewarp.tracer.semantics import assignment, coded_elements, elements, gathers, slicing
 from bytewarp.tracer.semantics.conversion import cast, conjunction, to_element, to_integer
 from bytewarp.tracer.semantics.elements import displaced, element_type, exact, load, require_writable
-from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
+from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH, is_unknown
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static, number_type
 
@@ -47,14 +47,9 @@ def record_table_reads(context: Context, functions: Iterable[Function]) -> None:
                     context.reads.use_elements(tables.pop(value))
 
 
-def _is_unknown(extent: Abstract) -> bool:
-    return isinstance(extent, Static) and extent.value == UNKNOWN_LENGTH
-
-
 def shape_of(array: Array) -> tuple[Abstract, ...]:
     """Return the extents for a kernel to see."""
-    if any(map(_is_unknown, array.shape)):
-        raise CompileError("a pointer has no known length", "slice it first, as in p[:n]")
+    slicing.require_lengths(array.shape)
     return array.shape
 
 
@@ -96,7 +91,7 @@ def _checked_position(context: Context, array: Array, axis: int, index: Abstract
                 "index one element at a time" + ", with int(...) around a bool" * bool(number),
             )
     given, start, inside = position(context, index, array.shape[axis], count)
-    if _is_unknown(array.shape[axis]):
+    if is_unknown(array.shape[axis]):
         context.check(context.compute(ops.LESS_EQUAL, zero(given.type), given), IndexError, _FROM_THE_END, kind="index")
     elif context.options.boundscheck:
         extents = [str(extent.value) if isinstance(extent, Static) else "{}" for extent in array.shape]
@@ -133,7 +128,7 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
         if isinstance(item, abstract.Slice):
             first, length, step = slicing.resolve(context, item, array.shape[axis])
             start = context.scalar(first)
-            shape.append(_slice_of_pointer(context, item, first, length) if _is_unknown(array.shape[axis]) else length)
+            shape.append(_slice_of_pointer(context, item, first, length) if is_unknown(array.shape[axis]) else length)
             strides.append(elements.scaled(context, stride, context.scalar(step)))
             is_cut = length is not array.shape[axis] and (len(shape) > 1 or not _is(item.items[2], None))
             layout = layout._replace(cut=True) if is_cut and array.ndim > 1 else layout

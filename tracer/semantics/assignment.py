@@ -79,10 +79,12 @@ def _assign(target: Any, value: Any, put: Any, may_overlap: bool) -> None:
     indices = _unrolled_indices(target)
     if isinstance(value, (tuple, list, range)) and target.dtype.names is None:
         # NumPy makes an array of the sequence first, unless it can store the items as they are.
-        if may_overlap and (put is not _put or _depth(value) < target.ndim) and _overlaps(target, value):
+        if put is _put and _depth(value) >= target.ndim:
+            _assign_sequence(target, value, put, may_overlap)
+        elif may_overlap and _overlaps(target, value):
             _assign_own_rows(target, value, put)
         else:
-            _assign_sequence(target, value, put, may_overlap)
+            _assign_sequence(target, _frozen(value), put, False)
     elif not isinstance(value, np.ndarray) or value.ndim == 0:
         put = set_element if put is _put and not isinstance(value, np.ndarray) else put
         number = value[()] if isinstance(value, np.ndarray) else value

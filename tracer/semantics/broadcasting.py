@@ -27,7 +27,7 @@ from bytewarp.tracer.semantics.array_values import (
     to_array,
 )
 from bytewarp.tracer.semantics.conversion import choose
-from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
+from bytewarp.tracer.semantics.slicing import require_lengths
 from bytewarp.tracer.values.abstract import (
     TRUE,
     Abstract,
@@ -75,8 +75,7 @@ def common_shape(context: Context, shapes: Sequence[Shape]) -> tuple[Abstract, .
     common: list[Abstract] = []
     conditions = []
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=_ONE):
-        if any(isinstance(extent, Static) and extent.value == UNKNOWN_LENGTH for extent in extents):
-            raise CompileError("a pointer has no known length", "slice it first, as in p[:n]")
+        require_lengths(extents)
         result, *others = sorted(extents, key=lambda extent: (_is_one(extent), not isinstance(extent, Static)))
         for other in others:
             if not (isinstance(result, Static) or _is_one(other) or _are_same(result, other)):
@@ -105,6 +104,7 @@ def stretched(context: Context, array: Array, shape: Shape) -> Array:
 
 def broadcast(context: Context, array: Array, shape: Shape) -> Array:
     """Return the view of an array with another shape. As in assignment, it may have leading axes of 1 to spare."""
+    require_lengths((*array.shape, *shape))
     pairs = itertools.zip_longest(array.shape[::-1], shape[::-1], fillvalue=_ONE)
     conditions = [_stretches(context, have, want) for have, want in pairs]
     _require_all(context, conditions, "cannot broadcast shape ", array.shape, " to ", tuple(shape))

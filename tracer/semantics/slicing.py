@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,15 @@ from bytewarp.tracer.values.abstract import NONE, Abstract, Maybe, Scalar, Slice
 
 UNKNOWN_LENGTH = 1 << 48
 """The extent of an array that is a bare pointer, such as one from C++. No kernel may see it, or count from the end."""
+
+
+def is_unknown(extent: Abstract) -> bool:
+    return isinstance(extent, Static) and extent.value == UNKNOWN_LENGTH
+
+
+def require_lengths(shape: Iterable[Abstract]) -> None:
+    if any(map(is_unknown, shape)):
+        raise CompileError("a pointer has no known length", "slice it first, as in p[:n]")
 
 
 def resolve(context: Context, bounds: Slice, extent: Abstract) -> list[Abstract]:

@@ -386,7 +386,7 @@ def _kind(array: Array, heap: Heap) -> Hashable:
         return array.layout.unit
     content = heap[source.key].content if isinstance(source, Reference) else source
     if isinstance(content, abstract.Registers):
-        return type(source), len(content.items)
+        return isinstance(source, Reference), len(content.items)
     return steps, source.tag if isinstance(source, Choice) else flatten([source], heap).shape
 
 

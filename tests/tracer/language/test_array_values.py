@@ -142,6 +142,9 @@ def test_overlapping_assignment(size):
     def transpose(m):
         m[:] = m.T
         m += m[::-1] * 2
+        corner = m[:2, :2] * 1
+        corner[None][...] = [corner[1], corner[0]]
+        m[:2, :2] = corner
 
     same(transpose, rows(size, count=size))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.semantics.arrays import UNKNOWN_LENGTH
+from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH
 from bytewarp.tracer.values.abstract import Static
 from tests.tracer.language.oracle import fails, launch, refused
 
