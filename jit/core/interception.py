@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 from bytewarp.runtime.scope import Scope
@@ -16,6 +16,8 @@ Interceptor = Callable[..., None]
 """Takes an `Interceptable`, a launch shape in that kernel's own form, and then the launch's arguments."""
 
 _interceptor: Scope[Interceptor] = Scope("interceptor")
+_torch_modules = ModuleType("torch_modules")
+"""Dynamo copies `sys.modules` when it first looks, and would miss a later import. It reads a module afresh."""
 
 
 class Interceptable(Protocol):
@@ -54,15 +56,15 @@ def constant_under_dynamo(function: Function) -> Function:
 
 
 @constant_under_dynamo
-def _import(name: str) -> None:
-    importlib.import_module(name)
+def _import(part: str) -> None:
+    if not hasattr(_torch_modules, part):
+        setattr(_torch_modules, part, importlib.import_module(f"bytewarp.torch.{part}"))
 
 
 def torch_support(part: str) -> Any:
     """Return a module of `bytewarp.torch`. Call this only once the program is known to use torch."""
-    name = f"bytewarp.torch.{part}"
-    _import(name)
-    return sys.modules[name]
+    _import(part)
+    return getattr(_torch_modules, part)
 
 
 @under_dynamo(lambda: torch_support("dynamo").launch)

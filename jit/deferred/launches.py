@@ -20,7 +20,7 @@ _SPACING = 1 << 44
 
 
 class Untraceable(LaunchError, NotImplementedError):
-    """A call has effects that a graph cannot show. Dynamo takes a NotImplementedError as a reason to break the graph."""
+    """A call has effects that a graph cannot show. Dynamo breaks the graph at a NotImplementedError."""
 
 
 class Analysis(NamedTuple):

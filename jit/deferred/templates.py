@@ -93,6 +93,9 @@ class Splitter:
     def constant(self, value: Any) -> Template:
         return "constant", handle_of(value)
 
+    def attribute_names(self, instance: Any) -> tuple[str, ...]:
+        return tuple(getattr(instance, "__dict__", ()))
+
     def function_parts(self, function: FunctionType) -> FunctionParts | None:
         """Return a function's parts, or None if it is known by identity."""
         if is_constant_function(function):
@@ -117,9 +120,8 @@ class Splitter:
         if kind == "function":
             parts = self.function_parts(value)
             return None if parts is None else (_function, *parts)
-        slots = [name for name in _slots_of(type(value)) if hasattr(value, name)]
-        fields = [*slots, *(value.__dict__.keys() if hasattr(value, "__dict__") else ())]
-        names = tuple([name for name in fields if not name.startswith(HOST_ONLY_PREFIX)])
+        fields = (*_slots_of(type(value)), *self.attribute_names(value))
+        names = tuple([name for name in fields if hasattr(value, name) and not name.startswith(HOST_ONLY_PREFIX)])
         return _instance, type(value), names, *[getattr(value, name) for name in names]
 
 

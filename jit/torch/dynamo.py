@@ -14,7 +14,9 @@ import numpy as np
 import torch
 from torch._dynamo import variables
 from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, GetItemSource
+from torch._dynamo.variables.base import AttributeMutationNew
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from bytewarp.core.arguments.reader import is_constant_function
@@ -90,6 +92,11 @@ class _TracedSplitter(Splitter):
         comptime(_find_handle)
         return super().constant(value) if handle is None else ("constant", handle)
 
+    def attribute_names(self, instance: Any) -> tuple[str, ...]:
+        attributes = None
+        comptime(_find_attributes)
+        return super().attribute_names(instance) if attributes is None else attributes
+
     def function_parts(self, function: FunctionType) -> FunctionParts | None:
         parts = None
         comptime(_open_function)
@@ -116,6 +123,17 @@ def _find_handle(context: Any) -> None:
 def _find_identity(context: Any) -> None:
     _, names = _locals(context)
     names["identity"] = variables.ConstantVariable.create(id(names["value"].realize()))
+
+
+def _find_attributes(context: Any) -> None:
+    """Set `attributes` to the names in the `__dict__` of `instance`, with those that the traced code has assigned."""
+    translator, names = _locals(context)
+    variable = names["instance"].realize()
+    if isinstance(variable, variables.UserDefinedObjectVariable) and hasattr(variable.value, "__dict__"):
+        if variable.source is not None and not isinstance(variable.mutation_type, AttributeMutationNew):
+            install_guard(AttrSource(variable.source, "__dict__").make_guard(GuardBuilder.SEQUENCE_LENGTH))
+        assigned = translator.output.side_effects.store_attr_mutations.get(variable, {})
+        names["attributes"] = variables.ConstantVariable.create(tuple(vars(variable.value) | assigned))
 
 
 def _open_function(context: Any) -> None:

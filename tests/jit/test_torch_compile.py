@@ -64,13 +64,13 @@ def test_both_spellings_in_place_and_on_views(ramp, backend):
 def test_sizes_and_numbers_stay_dynamic(ramp):
     def step(x, factor):
         y = torch.empty_like(x)
-        scale[(len(x) + 31) // 32, 32](x, factor / 2, y)
+        scale[(len(x) + 31) // 32, 32](x, factor, y)
         return y
 
     counter = CompileCounterWithBackend("aot_eager")
     function = compiled(step, counter)
     for n in range(40, 52):
-        assert torch.equal(function(ramp(n), n / 4), ramp(n) * (n / 8))
+        assert torch.equal(function(ramp(n), n / 4), ramp(n) * (n / 4))
     assert counter.frame_count <= 3
 
 
@@ -92,19 +92,42 @@ class Affine:
         y[bw.global_id()] = dtype(self(bw.global_id()))
 
 
-def test_instances_closures_and_numpy_scalars(ramp):
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_an_instance_that_is_made_inside(ramp, number):
+    def step(x):
+        y = torch.empty_like(x)
+        Affine(Pair(x, 3), number(0.5)).store[1, 8](y, np.int32)
+        return y
+
+    assert torch.equal(compiled(step)(ramp()), ramp() * 3)
+
+
+def test_closures_from_inside_and_outside(ramp):
     def shifted(table):
         return lambda i, step=1: table[i] + step
 
     def step(x, outer):
-        y, z, w, half = torch.empty_like(x), torch.empty_like(x), torch.empty_like(x), x / 2
-        Affine(Pair(x, 3), np.float32(0.5)).store[1, 8](y, np.int32)
+        y, z, half = torch.empty_like(x), torch.empty_like(x), x / 2
+        apply.over(8)(outer, y)
         apply.over(8)(lambda i: half[i] + y[i], z)
-        apply.over(8)(outer, w)
-        return y, z, w
+        return z
 
     for table in (ramp(), ramp() * 7):
-        torch.testing.assert_close(compiled(step)(ramp(), shifted(table)), step(ramp(), shifted(table)))
+        assert torch.equal(compiled(step)(ramp(), shifted(table)), ramp() / 2 + table + 1)
+
+
+def test_an_instance_from_outside_is_read_at_each_call(ramp):
+    class Shift:
+        offset = 0
+
+        def __call__(self, i):
+            return self.table[i] + self.offset
+
+    function, shift, y = compiled(lambda shift, y: apply.over(8)(shift, y)), Shift(), ramp()
+    for name, value in (("table", ramp()), ("table", ramp() * 2), ("offset", 5)):
+        setattr(shift, name, value)
+        function(shift, y)
+        assert torch.equal(y, shift.table + shift.offset)
 
 
 def test_an_autotuned_kernel(ramp):
@@ -215,7 +238,7 @@ def test_inductor_and_cuda_graphs(ramp, mode, dynamic):
     function = compiled(
         lambda x, factor: scaled(scaled(x + 1, factor), 3.0) - 1, "inductor", mode=mode, dynamic=dynamic
     )
-    for step in range(8):
+    for step in range(12):
         factor = 2.0 if dynamic is False else float(step)
         assert torch.equal(function(ramp() + step, factor), (ramp() + step + 1) * factor * 3 - 1)
 
