@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
@@ -20,7 +20,7 @@ _torch_modules = ModuleType("torch_modules")
 """Dynamo copies `sys.modules` when it first looks, and would miss a later import. It reads a module afresh."""
 
 
-class Interceptable(Protocol):
+class Interceptable(Hashable, Protocol):
     """What an interceptor needs of a kernel, plain or autotuned."""
 
     __name__: str

@@ -99,7 +99,8 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         grads = tuple(map(saving.resolved, grads))
-        known, gradients = {**saving.saved(ctx), "grad": grads[0] if len(grads) == 1 else grads}, {}
+        known = {**saving.saved(ctx), "grad": grads[0] if len(grads) == 1 else grads}
+        gradients: dict[str, Any] = {}
         for key, rule in ctx.rules.items():
             found = saving.call_by_name(rule, known)
             gradients.update(zip(key, found if len(key) > 1 else (found,), strict=True))

@@ -147,9 +147,9 @@ def _kernel_as_backward(
     aliases = dict(zip(forward, (*signature.parameters, *results), strict=True))
     written = {_GRADIENT + name: alias for name, alias in aliases.items() if alias in tensors}
     read = {_GRADIENT + name: _GRADIENT + alias for name, alias in aliases.items() if alias in results}
-    _check_names(kernel.__name__, names, [*aliases, *written, *read])
+    _check_names(kernel.function.__name__, names, [*aliases, *written, *read])
     if written.keys().isdisjoint(names) or read.keys().isdisjoint(names):
-        raise LaunchError(f"{kernel.__name__} must take the gradients of a result and of an argument")
+        raise LaunchError(f"{kernel.function.__name__} must take the gradients of a result and of an argument")
     given = {name: alias for name, alias in (aliases | read).items() if name in names}
     written = {name: alias for name, alias in written.items() if name in names}
     first = names.index(next(name for name in read if name in names))

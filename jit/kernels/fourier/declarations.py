@@ -35,6 +35,14 @@ def _transform(function: Function, adjoint: Callable[..., Any], *, inverse: bool
     return declare(repeatable(function), result=result, gradients={"x": gradient})
 
 
+def _adjoint_of_fft(grad: Any, n: int, axis: int, norm: str) -> Any:
+    return ifft(grad, n, axis, norm)
+
+
+def _adjoint_of_convolution(grad: Any, spectrum: Any) -> Any:
+    return fft_convolve(grad, spectrum.conj_physical())
+
+
 def _adjoint_of_irfft(grad: Any, n: int, axis: int, norm: str) -> Any:
     terms = rfft(grad, n, axis, norm)
     terms.narrow(axis, 1, (n - 1) // 2).mul_(2)  # Each of these also stands for its conjugate.
@@ -46,15 +54,15 @@ def _convolution_result(x: Any, spectrum: Any) -> tuple[Shape, Any]:
     return broadcast_shapes(x.shape, spectrum.shape), dtype
 
 
-fft = _transform(functions.fft, lambda *arguments: ifft(*arguments), inverse=False, real=False)
+fft = _transform(functions.fft, _adjoint_of_fft, inverse=False, real=False)
 ifft = _transform(functions.ifft, fft, inverse=True, real=False)
-rfft = _transform(functions.rfft, ifft, inverse=False, real=True)
+rfft = _transform(functions.rfft, _adjoint_of_fft, inverse=False, real=True)
 irfft = _transform(functions.irfft, _adjoint_of_irfft, inverse=True, real=True)
 fft_convolve = declare(
     repeatable(functions.fft_convolve),
     result=_convolution_result,
     gradients={
-        "x": lambda grad, spectrum: fft_convolve(grad, spectrum.conj_physical()),
+        "x": _adjoint_of_convolution,
         "spectrum": lambda grad, x: fft(grad, norm="forward") * fft(x.to(grad.dtype)).conj_physical(),
     },
 )
