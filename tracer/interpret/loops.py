@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from bytewarp.errors import PrecisionWarning
@@ -12,7 +12,7 @@ from bytewarp.tracer.context import Demand, LimitExceeded, NeedsConstant
 from bytewarp.tracer.decode.program import Loop, Op
 from bytewarp.tracer.interpret import cases, iteration, limits
 from bytewarp.tracer.interpret.findings import first_error
-from bytewarp.tracer.interpret.frame import Frame
+from bytewarp.tracer.interpret.frame import SHARED, Frame
 from bytewarp.tracer.interpret.paths import Path, Pending, connect, join, merge
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Function, Value
@@ -286,6 +286,15 @@ class _Loop:
                     copies.difference_update(set(targets) - {name})
         return name in sums
 
+    def _live_in_body(self, path: Path) -> Collection[str]:
+        """Return the registers whose values at the header may still be read once another iteration has run any code."""
+        state = path.registers[self._iterator] if self._iterator else None
+        state = path.heap[state.key].content if isinstance(state, Reference) else None
+        if not (isinstance(state, Iterator) and state.tag in ("range", "sequence")):
+            return path.registers
+        blocks = self._frame.program.blocks
+        return {SHARED, *blocks[blocks[self._loop.header].successors[0]].live}
+
     def _refuse_escaping_arrays(self, header: Path, again: list[Path]) -> None:
         """Each iteration's `local`, `shared` or kept array is the same memory, so an older one must not outlive it.
 
@@ -294,9 +303,10 @@ class _Loop:
         blocks = self._frame.function.blocks
         body = blocks[blocks.index(header.block) :]
         for path in again:
+            outlasting = self._live_in_body(path)
             for name, value in path.registers.items():
                 is_variable = name in self._loop.assigned and not name.startswith("$")
-                if not (is_variable or value.holds_references):
+                if name not in outlasting or not (is_variable or value.holds_references):
                     continue
                 leaves = flatten([value], path.heap if is_variable else _without_generators(path.heap)).leaves
                 spaces = types.POINTERS if is_variable else (types.LOCAL, types.GENERIC)

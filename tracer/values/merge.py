@@ -52,6 +52,8 @@ _MAX_CONSTANTS = 3
 """The Python numbers of one type that a `Mixed` value keeps as constants. More become one run-time number."""
 _MAX_KEPT_CONSTANTS = 8
 _MAX_FUNCTIONS = 16
+_MAX_CHOICE_DEPTH = 3
+"""Slices of merged arrays within each other. A loop could nest them without end."""
 
 
 class _Selection(Aggregate):
@@ -288,7 +290,7 @@ class Merger:
         """Merge arrays of different kinds, such as a view and an expression, so that each keeps its own aliasing."""
         options = [_options(side, heap) if side else {} for side, heap in zip(sides, self._heaps, strict=True)]
         arrays = [array for option in options for array in option.values()]
-        if any(isinstance(array.source, Choice) for array in arrays):
+        if any(_choice_depth(array) > _MAX_CHOICE_DEPTH for array in arrays):
             return self._conflict(sides)
         if carried := {site for array in arrays for site in _recurring_sites(array)}:
             self._demands.update((Demand.KEEP, site) for site in carried)
@@ -398,6 +400,11 @@ def _options(array: Array, heap: Heap) -> dict[Hashable, Array]:
         if flatten((*array.starts, *array.strides), {}) == flatten((*whole.starts, *whole.strides), {}):
             return dict(zip(source.tag, cast("Sequence[Array]", source.items[1:]), strict=True))
     return {_kind(array, heap): array}
+
+
+def _choice_depth(array: Abstract) -> int:
+    source = array.source if isinstance(array, Array) else None
+    return 1 + max(map(_choice_depth, source.items)) if isinstance(source, Choice) else 0
 
 
 def _recurring_sites(array: Array) -> set[Location | None]:

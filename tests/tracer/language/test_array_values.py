@@ -195,6 +195,24 @@ def test_a_field_cannot_carry_a_long_array_round_a_loop():
     refused(simulate, rows(100), match="from one iteration to the next")
 
 
+def test_a_slice_of_merged_arrays_merges_again():
+    def choose(x, out):
+        g = x * 2 if x[0, 0] > 3 else x
+        out[0] = g[:, -1] if x[0, 1] > 3 else x[1]
+
+    same(choose, rows(3), np.zeros((3, 3)))
+
+
+def test_the_last_iteration_s_long_array_outlives_the_loop():
+    def sort_last(x):
+        last = x[0]
+        for row in x:
+            last = np.sort(row)
+        x[0] = last
+
+    same(sort_last, rows(100))
+
+
 def test_a_cell_may_hold_a_local_array_of_each_iteration():
     def copy_firsts(x):
         for row in x:
