@@ -32,6 +32,8 @@ def implementation(callee: Any) -> Any:
         return _BY_NAME[name]
     if type(callee).__module__.startswith("numba.") and hasattr(getattr(callee, "_dispatcher", callee), "py_func"):
         return Method((Static(_call_compiled), Static(callee)))
+    if type(callee).__module__ in ("bytewarp.cuda.generalized", "bytewarp.cuda.vectorizers"):
+        raise CompileError(f"a kernel cannot call {name[1]}(), which launches kernels", "call the undecorated function")
     if isinstance(callee, intrinsics.UserIntrinsic) or type(callee).__name__ == "_Intrinsic":
         return Method((Static(intrinsics.call), Static(callee)))
     return overloading.implementation(callee)

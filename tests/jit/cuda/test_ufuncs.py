@@ -61,6 +61,11 @@ def test_bad_calls_and_declarations(call, error):
         call()
 
 
+def test_a_kernel_cannot_call_one():
+    with pytest.raises(cuda.errors.TypingError, match=r"cannot call matvec\(\)"):
+        cuda.jit(lambda x: matvec(x, x[0], x[1]))[1, 1](np.ones((2, 2)))
+
+
 def test_vectorize_needs_no_numba():
     add = cuda.vectorize(["int32(int32, int32)"])(lambda a, b: a + b)
     x = np.arange(4, dtype=np.int32)
