@@ -1,5 +1,6 @@
 """Random programs of array expressions, views and stores, in which every array may alias every other."""
 
+import ast
 import warnings
 
 import numpy as np
@@ -125,11 +126,25 @@ def _arguments(namespace, seed, p, q, k):
     return x, y, w, random.permutation(length), np.zeros((4 + length, length), dtype), p, q, k
 
 
+def _define(text):
+    namespace = {"np": np}
+    exec(compile(text, "<random program>", "exec"), namespace)
+    return namespace
+
+
+def _copying_before_stores(text):
+    """NumPy copies an overlapping value before it stores it, but fails to for a row and a column that cross."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            node.value = ast.Call(ast.Name("np.copy"), [node.value], [])
+    return ast.unparse(tree)
+
+
 def compare_arrays(text, seed, **options):
     """Fail unless the kernel leaves every array as the function does under NumPy."""
-    namespace = {"np": np}
-    exec(compile(HELPERS + text, "<random program>", "exec"), namespace)
-    kernel = bw.kernel(namespace["kernel"], **options)
+    kernel = bw.kernel(_define(HELPERS + text)["kernel"], **options)
+    namespace = _define(_copying_before_stores(HELPERS + text))
     for flags in (True, False, 2), (False, True, 0), (False, False, 1), (True, True, 2):
         expected, actual = (_arguments(namespace, seed, *flags) for _ in range(2))
         with warnings.catch_warnings(action="ignore"):
