@@ -22,8 +22,7 @@ from bytewarp.kernels.algorithms.lines import (
 from bytewarp.kernels.arrays import Array, ceil_divide, view
 
 _COMMUTATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, operators.add)
-_THREADS_PER_MULTIPROCESSOR = 1024
-_EARLY, _INTERLEAVED = False, False
+_THREADS_PER_MULTIPROCESSOR = 2048
 _ROUNDS = 4
 _MAX_SERIAL_STEPS = 256
 """A longer run of additions to one float total would lose accuracy."""
@@ -39,7 +38,6 @@ class Team(NamedTuple):
     width: int = 1
     rounds: int = 1
     commutes: bool = False
-    interleaved: bool = False
 
     @property
     def step(self) -> int:
@@ -54,15 +52,10 @@ def plan(
         team = Team(1, max(2 * width, 4), 1, commutes) if along and length >= 32 else Team()
         # Across lines, a short piece keeps the rows that neighbouring threads share in the cache.
         return team, team.step * _MAX_SERIAL_STEPS if along else 32
-    wanted = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR
+    # With wide loads and no shuffles in the loop, half as many threads keep the memory busy.
+    wanted = device.multiprocessors * _THREADS_PER_MULTIPROCESSOR // (2 if along and commutes and width > 1 else 1)
     if along and length >= 2 * WARP:
-        team = Team(
-            BLOCK if length >= 4 * BLOCK and lines * WARP < wanted else WARP,
-            width,
-            _ROUNDS,
-            commutes,
-            commutes and _INTERLEAVED,
-        )
+        team = Team(BLOCK if length >= 4 * BLOCK and lines * WARP < wanted else WARP, width, _ROUNDS, commutes)
     else:
         team = Team(1, _ROUNDS, 1, commutes)
     steps = ceil_divide(length, team.step * ceil_divide(wanted, lines * team.lanes))
@@ -117,6 +110,7 @@ def _fold_in_thread(read: Any, combine: Any, start: int, stop: int, team: Team) 
 
 
 def _fold_in_warp(read: Any, combine: Any, start: int, stop: int, team: Team, jump: int = 1, tail: bool = True) -> Any:
+    """Fold one in every `jump` of a warp's steps and, with `tail`, the elements after the last whole step."""
     lane, stride, total = bw.warp.lane(), WARP * team.width * team.rounds, None
     rest = stop - (stop - start) % stride
     for first in range(start, rest, stride * jump):
@@ -144,14 +138,15 @@ def fold(read: Any, combine: Any, start: int, stop: int, team: Team) -> Any:
         return _fold_in_thread(read, combine, start, stop, team)
     if team.lanes == WARP:
         return _fold_in_warp(read, combine, start, stop, team)
-    share = ceil_divide(stop - start, team.lanes * team.width) * WARP * team.width
-    first = start + bw.warp.index() * share
-    if team.interleaved:
-        stride = WARP * team.width * team.rounds
-        first = start + bw.warp.index() * stride
-        tail = first >= stop or (stop - start) // stride % (team.lanes // WARP) == bw.warp.index()
-        total = _fold_in_warp(read, combine, min(first, stop - 1), stop, team, team.lanes // WARP, tail)
+    warp, warps = bw.warp.index(), team.lanes // WARP
+    if team.commutes:  # The warps take turns, which suits the memory better.
+        stride = team.step // warps
+        first = start + warp * stride
+        tail = first >= stop or (stop - start) // stride % warps == warp
+        total = _fold_in_warp(read, combine, min(first, stop - 1), stop, team, warps, tail)
     else:
+        share = ceil_divide(stop - start, team.lanes * team.width) * WARP * team.width
+        first = start + warp * share
         total = _fold_in_warp(read, combine, min(first, stop - 1), min(first + share, stop), team)
 
     def combine_counted(left: Any, right: Any) -> Any:
@@ -219,10 +214,8 @@ def reduce_pieces(
     elif totals is None:
         totals = queue.empty((pieces, *batch), operator.dtype).transpose(*range(1, lines.ndim), 0)
     if queue.warps or runs_along(lines):
-        early = bool(_EARLY) and queue.overlaps
-        launch = queue.threads(
-            _reduce_pieces, totals.size * team.lanes, dependent=early and (_EARLY == 1 or totals.size == 1)
-        )
+        early = queue.overlaps
+        launch = queue.threads(_reduce_pieces, totals.size * team.lanes, dependent=early)
         launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines), early)
     else:
         rows, targets = (each.transpose(*range(lines.ndim - 2), -1, -2) for each in (lines, totals))

@@ -162,7 +162,10 @@ def _scan_in_tiles(queue: Queue, operator: Operator, lines: bw.DeviceArray, out:
         tiling = tiling._replace(levels=ceil_divide((tiles - 1).bit_length(), _LEVEL_BITS))
         state = queue.zeros(1 + count * tiling.levels * tiles * words, np.uint64)
         tickets, entries = state[:1], state[1:].reshape(count, tiling.levels, tiles, words)
-    queue.blocks(_scan_tiles, count * tiles, (tiling.warps + 1) * WARP)(operator, lines, out, tickets, entries, tiling)
+    # Three blocks hide each other's waits. A Python function or a wide value may need more registers than that leaves.
+    min_blocks = 3 if isinstance(operator.function, np.ufunc) and words <= 2 else 1
+    launch = queue.blocks(_scan_tiles, count * tiles, (tiling.warps + 1) * WARP, min_blocks=min_blocks)
+    launch(operator, lines, out, tickets, entries, tiling)
 
 
 def _scan_pieces(operator: Operator, lines: Array, out: Array, carries: Any, piece: int) -> None:

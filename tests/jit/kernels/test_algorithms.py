@@ -82,6 +82,12 @@ def test_sums_along_each_axis_of_a_view(either):
         same_bits(kernels.scan(np.add, x, axis), x.cumsum(axis))
 
 
+def test_a_block_sums_any_length(either):
+    x = random.integers(-99, 99, 70_001, np.int32)
+    for count in (1024, 1537, 4096, 16_385, len(x)):
+        assert kernels.reduce(np.add, x[:count]) == x[:count].sum()
+
+
 def test_a_scan_looks_back_over_three_levels(monkeypatch):
     monkeypatch.setattr(lines, "has_warps", lambda device: True)
     monkeypatch.setattr(scanning, "_WARPS", 1)
