@@ -278,7 +278,7 @@ def centre(x, out):
 
 def test_long_rows_share_one_variant_and_no_row_needs_memory():
     kernel = bw.kernel(centre)
-    for length in (LONG, LONG + 4, 4096):
+    for length in (4096, 4100, 5000, 8192):
         x, out = rows(length), np.zeros((3, length))
         kernel[1, 4](x, out)
         c = x - x[:, :1]
