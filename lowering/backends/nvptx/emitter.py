@@ -18,7 +18,7 @@ from bytewarp.lowering.llvm.builder import Operand, i32
 from bytewarp.lowering.llvm.emitter import Emitter
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Parameter
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Parameter, Value
 from bytewarp.tracer.types import Type
 
 STATIC_SHARED_LIMIT = 48 * 1024
@@ -26,6 +26,9 @@ STACK_LIMIT = 512 * 1024
 _CONSTANT_LIMIT = 64 * 1024
 _DYNAMIC_ALIGNMENT = 1024
 """Enough for the widest swizzle pattern."""
+_CHAINED = frozenset({ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SHIFT_LEFT, ops.SHIFT_RIGHT, ops.CONVERT})
+_MAX_CHAIN = 128
+"""LLVM's scalar evolution walks a whole chain of such operations for each of its links, so longer ones are cut."""
 
 
 class NvptxEmitter(Emitter):
@@ -67,6 +70,7 @@ class NvptxEmitter(Emitter):
         self._constant_tables: set[bytes] = set()
         self._unrolling = choose_unrolling(program.module.kernel) if program.options.opt >= 2 else {}
         self._loop_nodes: dict[Block, str] = {}
+        self._chain_lengths: dict[Value, int] = {}
         self._converts_fp8 = self.sm >= 89 and program.architecture.ptx >= (78 if self.sm > 89 else 81)
         self._fp8_groups = fp8.find_groups(program.module) if self._converts_fp8 else {}
 
@@ -157,11 +161,17 @@ class NvptxEmitter(Emitter):
         super().emit_operation(operation)
         if operation.opcode.name == "global_size" and self._unrolling:
             # Seeing a product, LLVM would multiply it out in a loop that it strides, at a cost of many registers.
-            size = self.values[operation.result]
-            self.values[operation.result] = size = self._convert(
-                f"mov.b{operation.result.type.bits}", size, operation.result.type
-            )
-            self.call("void", "llvm.assume", self.compare("sgt", size, 0))
+            self.call("void", "llvm.assume", self.compare("sgt", self._hide(operation.result), 0))
+        elif operation.opcode in _CHAINED and operation.result.type.is_integer and operation.result.type.bits > 8:
+            length = 1 + max(self._chain_lengths.get(value, 0) for value in operation.operands)
+            self._chain_lengths[operation.result] = length % _MAX_CHAIN
+            if length == _MAX_CHAIN:
+                self._hide(operation.result)
+
+    def _hide(self, value: Value) -> Operand:
+        """Keep LLVM from seeing how an integer was computed. The move that does so costs nothing after ptxas."""
+        self.values[value] = self._convert(f"mov.b{value.type.bits}", self.values[value], value.type)
+        return self.values[value]
 
     def take(self, edge: Edge) -> None:
         target = self.labels[edge.target]
