@@ -18,6 +18,9 @@ from bytewarp.core.arguments.notation import argument_type as argument_type
 from bytewarp.core.decorator import kernel as kernel
 from bytewarp.core.kernel import Kernel as Kernel
 from bytewarp.core.tensor_map import TensorMap as TensorMap
+from bytewarp.dtypes import bfloat16 as bfloat16
+from bytewarp.dtypes import float8_e4m3fn as float8_e4m3fn
+from bytewarp.dtypes import float8_e5m2 as float8_e5m2
 from bytewarp.errors import CompileError as CompileError
 from bytewarp.errors import Error as Error
 from bytewarp.errors import KernelError as KernelError
@@ -115,13 +118,13 @@ def load(array: Any, index: Any, count: SupportsIndex = 1, cache: str | None = N
     """Return a tuple of `count` elements, from `array[index]` on along the last axis.
 
     Adjacent elements move up to 16 bytes at a time, and the first must be aligned to match: to 16 bytes for four
-    float32. `cache` may be "l2" (bypass L1), "streaming" (read once), "last_use", "uncached" or "read_only" (the
-    kernel never writes there)."""
+    float32. `cache` may be "all" (keep at every level), "l2" (bypass L1), "streaming" (read once), "last_use",
+    "uncached" or "read_only" (the kernel never writes there)."""
 
 def store(array: Any, index: Any, values: Any, cache: str | None = None) -> None:
     """Write a sequence of values, from `array[index]` on along the last axis, aligned as for `load`.
 
-    `cache` may be "l2" (bypass L1), "streaming" (not read again soon) or "write_through"."""
+    `cache` may be "write_back", "l2" (bypass L1), "streaming" (not read again soon) or "write_through"."""
 
 def prefetch(array: Any, index: Any) -> None:
     """Start to bring the cache line that holds `array[index]` into the L2 cache."""
@@ -131,7 +134,8 @@ class atomic:
 
     Those that change the element return its old value. `order` is "relaxed", "acquire", "release", "acq_rel" or
     "seq_cst". `scope` names the threads for which the operation is atomic and ordered: "block", "cluster", "device" or
-    "system". Elements have 16, 32 or 64 bits; where the hardware lacks an operation, it is a loop of `compare_and_swap`."""
+    "system". Elements have 16, 32 or 64 bits; where the hardware lacks an operation, it is a loop of `compare_and_swap`.
+    Given an array as its value, as in `add(force, i, row)`, an operation applies to each element of the view in turn."""
     @staticmethod
     def add(array: Any, index: Any, value: Any, order: str = "relaxed", scope: str = "device") -> Any:
         """Add `value`. Each part of a complex number is atomic alone. In a GPU's global memory, float32 subnormals count as 0."""
@@ -355,9 +359,10 @@ class grid:
     """What all the threads of a launch do together, and how one launch overlaps the next."""
     @staticmethod
     def sync() -> None:
-        """Wait for every thread of the launch, and see all that they wrote before. None may have returned.
+        """Wait for every thread of the launch, and see all that they wrote before.
 
-        The launch becomes cooperative, so all its blocks must fit the device at once."""
+        The first thread of each block must take part; others may have returned. The launch becomes cooperative, so all its
+        blocks must fit the device at once."""
     @staticmethod
     def wait_for_dependencies() -> None:
         """Wait until the kernel before this one in the stream has ended, and see all that it wrote.
@@ -466,18 +471,38 @@ class bits:
 
         Digits 0 to 3 name the bytes of `low`, and 4 to 7 those of `high`. Adding 8 fills the byte with its sign."""
 
+def saturating_cast(value: Any, dtype: DTypeLike) -> Any:
+    """Convert a real number as `astype` does, but give the dtype's least or greatest finite value for one beyond it.
+
+    A NaN stays a NaN, or becomes the integer 0. For fp8, this is the hardware's own conversion."""
+
+def unpack_float4(pair: Any) -> tuple[np.float32, np.float32]:
+    """Return the two e2m1 numbers in an element of `torch.float4_e2m1fn_x2` or `uint8`, low bits first, as float32."""
+
+def dp4a(a: Any, b: Any, total: Any = 0) -> Any:
+    """Return `total` plus the dot product of four 8-bit integers with four others.
+
+    `a` and `b` are each four int8 or four uint8, such as `bw.load(x, i, 4)` gives, or an int32 or uint32 whose bytes
+    they are, the first lowest. The result wraps. It is a uint32 if both are unsigned, and otherwise an int32."""
+
+def dp2a(a: Any, b: Any, total: Any = 0, high: Any = False) -> Any:
+    """Return `total` plus the dot product of two 16-bit integers with the first two of four 8-bit ones.
+
+    With `high`, it takes the last two. The arguments and the result are otherwise as for `dp4a`."""
+
 class Philox:
     """A counter-based random generator. Each `(seed, stream)` has its own sequence, so use a stream for each thread.
 
     `words()`, `uniform()` and `normal()` each give a tuple of four numbers: uint32, float32 in [0, 1), and standard
-    normal float32. `offset` skips that many such calls. `Philox.generate(counter, key)` is the function beneath, from
-    four and two uint32 to four. All of it works on the host too, with the same words."""
+    normal float32. `uniform(np.float64)` and `normal(np.float64)` give two numbers, from 53 random bits each.
+    `offset` skips that many such calls. `Philox.generate(counter, key)` is the function beneath, from four and two
+    uint32 to four. All of it works on the host too, with the same words."""
     def __init__(self, seed: Any, stream: Any = 0, offset: Any = 0) -> None: ...
     @staticmethod
     def generate(counter: Any, key: Any) -> tuple[Any, ...]: ...
     def words(self) -> tuple[Any, ...]: ...
-    def uniform(self) -> tuple[Any, ...]: ...
-    def normal(self) -> tuple[Any, ...]: ...
+    def uniform(self, dtype: DTypeLike = ...) -> tuple[Any, ...]: ...
+    def normal(self, dtype: DTypeLike = ...) -> tuple[Any, ...]: ...
 
 def clock() -> int:
     """Return the cycle count of the multiprocessor that runs this thread. On the CPU, a cycle is a nanosecond."""
@@ -720,3 +745,16 @@ def mma(a: Any, b: Any, sums: Any) -> Any:
     4 float32 numbers, or int32 for integer operands. float32 operands are read as tf32. For float64, the shape is
     8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums. With a pair for `a` and 4 sums, it is two such
     products, one below the other, which sm_90 does in one instruction."""
+
+def sparse_mma(a: Any, b: Any, sums: Any, metadata: Any, selector: Any = 0) -> Any:
+    """Return `a @ b + sums` as `mma` does, for an A with two zeros in each run of four along a row (`mma.sp`).
+
+    K is 64 bytes. `a` is a `Fragment` of 4 registers, which holds the other elements as `mma` takes a dense A, and `b`
+    is one of 4. `metadata` is a 32-bit word of 2-bit fields, lowest first. Each is a stored element's place in its run,
+    and the two of a run must increase. Lanes `4 * r` to `4 * r + 3` describe rows `r` and `r + 8`:
+
+    - 16-bit elements: lane `4 * r + 2 * selector` describes the first half of K, and the next lane the second. The low
+      16 bits are for row `r`. `selector` is 0 or 1.
+    - float32: likewise, but one element of each two is zero. `0b0100` keeps the first and `0b1110` the second.
+    - 8-bit elements: lanes `4 * r` and `4 * r + 1` describe the first half of K, in one row each, and the next two the
+      second. `selector` is 0."""

@@ -17,6 +17,7 @@ SIBLINGS = {"tracer": set(), "lowering": {"tracer"}, "runtime": set(), "jit": {"
 CONFINED = {"llvmlite": "lowering", "bytecode": "tracer/decode", "opcode": "tracer/decode"}
 LAYERS = [
     {"core"},
+    {"deferred"},
     {"tiles"},
     {"kernels"},
     {"acceleration"},

@@ -39,3 +39,10 @@ def optimise(module: Any, machine: Any, level: int, vectorise: bool = False) -> 
         # llvmlite's manager inherits an empty `_dispose` ahead of the real one, and would leak its whole pipeline.
         NewPassManager._dispose(manager)
         manager.detach()
+
+
+def object_ir() -> Any:
+    """Return llvmlite's API of IR objects. The emitter writes text, but Numba's intrinsics build with these."""
+    from llvmlite import ir
+
+    return ir

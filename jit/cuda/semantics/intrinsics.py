@@ -15,6 +15,7 @@ from bytewarp.cuda.semantics.overloading import numba_type
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Effect, intrinsic
 from bytewarp.lowering.llvm.builder import Operand
+from bytewarp.lowering.llvm.native import object_ir
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Operation, Value
 from bytewarp.tracer.types import Type
@@ -51,8 +52,7 @@ class _TargetContext:
         raise CompileError(f"bytewarp.cuda does not support context.{name} in an intrinsic")
 
     def get_value_type(self, given: Any) -> Any:
-        from llvmlite import ir
-
+        ir = object_ir()
         if isinstance(kind := types.as_type(given), types.UniTuple):
             return ir.ArrayType(self.get_value_type(kind.dtype), kind.count)
         if isinstance(kind, types.BaseTuple):
@@ -87,8 +87,7 @@ def _nested(kind: types.Type, leaves: Iterator[Any], make_tuple: Callable[[Any, 
 
 def _build(name: str, given: Any, codegen: Callable[..., Any]) -> dict[str, str]:
     """Run a builder, and return the LLVM definitions of a function from the leaves of the arguments to the result's."""
-    from llvmlite import ir
-
+    ir = object_ir()
     target, signature, module = _TargetContext(), types.as_signature(given), ir.Module()
     result = signature.return_type or types.void
     inputs, outputs = (list(map(target.get_value_type, _leaves(it))) for it in (signature.args, [result]))
