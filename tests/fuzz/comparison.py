@@ -83,7 +83,7 @@ def _compare(program, random, options):
 
     def check(threads):
         active, actual = np.isin(np.arange(THREADS), threads), blank_outputs(program)
-        kernel[1, THREADS](active, *inputs, *actual)
+        kernel[THREADS // 4, 4](active, *inputs, *actual)
         for name, ours, theirs in zip(OUTPUTS, actual, expected, strict=True):
             # Only a NaN's sign and payload are free.
             wrong = (ours.view(np.uint64) != theirs.view(np.uint64)) & ~(np.isnan(ours) & np.isnan(theirs))
@@ -103,7 +103,7 @@ def _compare(program, random, options):
             check([i])
     for i in must_raise[:SINGLE_LAUNCHES]:
         try:
-            kernel[1, THREADS](np.arange(THREADS) == i, *inputs, *blank_outputs(program))
+            kernel[THREADS // 4, 4](np.arange(THREADS) == i, *inputs, *blank_outputs(program))
         except bw.KernelError:
             continue
         raise AssertionError(f"thread {i} does not raise, for {_read_by(i, inputs)}")

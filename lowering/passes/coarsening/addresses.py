@@ -98,6 +98,17 @@ class Addresses:
         atoms = [atom for operand in comparison.operands for atom, _ in self._form(operand, None)[0]]
         return all(atom == _GLOBAL_ID or self._is_linear(self._atoms[atom]) for atom in atoms)
 
+    def upper_bound(self, condition: Value, holds: bool) -> int | None:
+        """Return the position of a parameter that `global_id` stays about below, if a condition has this outcome."""
+        comparison, parameters = self.definitions.get(condition), self._module.kernel.parameters
+        if comparison is None or comparison.opcode not in (ops.LESS, ops.LESS_EQUAL):
+            return None
+        low, high = (self._form(operand, None) for operand in comparison.operands[:: 1 if holds else -1])
+        match plus(low, high, -1)[0]:
+            case ((first, 1), (atom, -1)) if first == _GLOBAL_ID and self._atoms[atom] in parameters:
+                return parameters.index(self._atoms[atom])
+        return None
+
     def _is_linear(self, value: Value) -> bool:
         return value not in self.varying or self._position(value) is not None
 

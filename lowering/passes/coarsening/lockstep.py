@@ -47,7 +47,8 @@ class Lockstep:
     def write(self, head: Code, serial: Block) -> None:
         """Go on from `head`, which gets all the guards that need no load, so that no branch parts the loads."""
         self._head, self._code, self._serial = head, Code(start := Block(), head.location), serial
-        self._early_guards = [self._positions.is_coarsened, self._positions.exists(head, self._place(self._lanes[-1]))]
+        head.leave_unless(self._positions.is_coarsened, Edge(serial))
+        self._early_guards = [self._positions.exists(head, self._place(self._lanes[-1]))]
         self._late_guards: list[Value] = []
         for block in self._paths.blocks:
             for operation in block.operations:

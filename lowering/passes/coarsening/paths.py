@@ -54,6 +54,11 @@ class Paths:
         if not parts:
             yield condition, holds
 
+    def upper_bounds(self) -> list[int]:
+        """Return the positions of the parameters by which the guards limit the working threads."""
+        bounds = (self._addresses.upper_bound(*part) for guard in self.guards.values() for part in self.parts(*guard))
+        return [bound for bound in bounds if bound is not None]
+
     def _leave(self, block: Block) -> None:
         last = block.terminator
         if last.opcode is ops.JUMP:

@@ -17,6 +17,7 @@ from bytewarp.lowering.passes.dead import sweep
 from bytewarp.lowering.requests import VECTOR_BYTES, request_coarsening
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Module, Operation
+from bytewarp.tracer.requests import Question
 from bytewarp.tracer.types import BOOL
 
 _BYTES_FOR_A_THREAD = 32
@@ -24,6 +25,8 @@ _BYTES_FOR_A_THREAD = 32
 _MAX_STEP = 64
 """Neighbours whose stores are at most this many bytes apart count as contiguous."""
 _MIN_LANES, _MAX_LANES, _MAX_RUNS = 4, 16, 8
+_MIN_ROW = 48
+"""The fewest hardware threads in a row that make up for the slow ones at its ends."""
 _MAX_COST = 640
 """The most instructions, roughly, for all lanes together. Beyond it, arithmetic is what takes the time."""
 _COSTS = {ops.MATH: 16, ops.DIVIDE: 8, ops.REMAINDER: 8}
@@ -34,17 +37,18 @@ def coarsen(module: Module, min_threads: int, max_operations: int) -> None:
     kernel = module.kernel
     try:
         traffic = _choose_axis(module, unrolled(kernel, max_operations))
-        layout = _choose_layout(traffic)
+        layout = _choose_layout(module, traffic, _MIN_ROW if min_threads else 0)
     except Unprofitable:
         return
     user_blocks = request_coarsening(module, layout.axis, layout.factor, min_threads)
     body, location = kernel.blocks, kernel.blocks[0].operations[0].location
-    head, serial = Code(Block(kernel.parameters), location), Block()
+    entry, serial = Block(kernel.parameters), Block()
+    head = Code(entry, location)
     positions = Positions(head, layout, user_blocks)
     Lockstep(traffic, positions).write(head, serial)
     body[0].parameters = []
     write_serial_loop(Code(serial, location), body, positions)
-    kernel.blocks = [head.block]
+    kernel.blocks = [entry]
     sweep(kernel)
 
 
@@ -59,14 +63,24 @@ def _choose_axis(module: Module, blocks: list[Block]) -> Traffic:
     return candidates[0]
 
 
-def _choose_layout(traffic: Traffic) -> Layout:
+def _choose_layout(module: Module, traffic: Traffic, min_row: int) -> Layout:
+    """Return the best layout that the kernel's arithmetic and the length of its rows allow."""
     addresses, accesses = traffic.addresses, traffic.varying
     if not traffic.stores or not accesses or any(it.length * it.stream.type.size >= VECTOR_BYTES for it in accesses):
         raise Unprofitable
     cost = sum(_cost(it) for it in traffic.block_of if not addresses.varying.isdisjoint(it.results))
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
-    if most < _MIN_LANES:
-        raise Unprofitable
+    while most >= _MIN_LANES:
+        layout = _best_layout(traffic, most)
+        length = min_row * layout.factor
+        if all(module.requests.ask(Question("large", it, length)) is not False for it in traffic.paths.upper_bounds()):
+            return layout
+        most = layout.factor // 2
+    raise Unprofitable
+
+
+def _best_layout(traffic: Traffic, most: int) -> Layout:
+    addresses, accesses = traffic.addresses, traffic.varying
     width = _choose_width(traffic, most)
     # An array counts once, as a stencil's other loads find its lines in the cache.
     sizes = {(it.stream.base, it.operation.opcode): addresses.step(it.stream) or it.stream.type.size for it in accesses}

@@ -128,6 +128,13 @@ def test_kernels_that_could_tell_or_would_not_gain_are_left_alone(function):
     assert factor(kernel) == 1
 
 
+@pytest.mark.parametrize(("width", "lanes"), [(64, 1), (208, 4), (528, 8), (1024, 16)])
+def test_short_rows_get_fewer_lanes(width, lanes):
+    kernel, shape = bw.kernel(blur), (1 << 14, width)
+    kernel.compile(large(np.uint8, shape), large(np.uint8, shape), arch="sm_90")
+    assert factor(kernel) == lanes
+
+
 def test_only_large_arrays_pay_for_the_longer_code():
     kernel, vector = bw.kernel(double), bw.argument_type("float32[::1]")
     assert accesses(kernel, vector, vector) == accesses(kernel, large(shape=8), large(shape=8)) == (0, 0)
