@@ -13,7 +13,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.compile_time import static_assert, unroll
-from bytewarp.tracer.library.numeric import fold
+from bytewarp.tracer.library.numeric import fold, fused
 from bytewarp.tracer.library.reduction_rules import real_dtype, squared_magnitude
 from bytewarp.tracer.library.reductions import reduce_whole
 from bytewarp.tracer.library.registry import implements
@@ -25,6 +25,8 @@ _MAX_UNROLLED_ORDER = 6
 """The loops over a matrix of up to this order are unrolled, so that it stays in registers."""
 _MAX_SWEEPS = 40
 """Jacobi's method converges quadratically, and needs fewer than 10 sweeps unless an element is not finite."""
+_MIN_DETERMINANT_SHARE = 2.0**-44
+"""A determinant that is a smaller share of its terms may be nothing but their rounding errors."""
 
 _EUCLIDEAN = rules.VAR._replace(name="norm", is_centered=False, finish=lambda total, count: np.sqrt(total))
 
@@ -152,6 +154,38 @@ def _solve_in_place(a: Any, b: Any) -> None:
             b[row, column] = rest / a[row, row]
 
 
+def _cofactor(a: Any, row: int, column: int) -> Any:
+    """Return a cofactor of a matrix of order 2 or 3."""
+    if len(a) == 2:
+        return a[1 - row, 1 - column] * (-1) ** (row + column)
+    top, bottom, left, right = (row + 1) % 3, (row + 2) % 3, (column + 1) % 3, (column + 2) % 3
+    return fused(a[top, left], a[bottom, right], -a[top, right] * a[bottom, left])
+
+
+def _fused_dot(left: Any, right: Any) -> Any:
+    total = left[0] * right[0]
+    for k in unroll(1, len(left)):
+        total = fused(left[k], right[k], total)
+    return total
+
+
+def _solve_by_cofactors(a: Any, b: Any) -> bool:
+    """Apply Cramer's rule in place, unless the matrix may be singular or is not finite. Return whether it did.
+
+    The elements must be float32 values in float64. Their products are then exact and cannot overflow, so each cofactor
+    is rounded once, and the error is no larger than elimination's. It takes one division and no pivots.
+    """
+    n = len(a)
+    adjugate = np.array([[_cofactor(a, row, column) for row in range(n)] for column in range(n)])
+    determinant = _fused_dot(a[0], adjugate[:, 0])
+    if not abs(determinant) > _MIN_DETERMINANT_SHARE * _fused_dot(abs(a[0]), abs(adjugate[:, 0])):
+        return False
+    scale = 1 / determinant
+    for column in unroll(b.shape[1]):
+        b[:, column] = [_fused_dot(row, b[:, column]) * scale for row in adjugate]
+    return True
+
+
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, b = asarray(a), asarray(b)
@@ -161,8 +195,11 @@ def _solve(a: Any, b: Any) -> Any:
     require(rows == shape[-1], f"shapes {a.shape} and {b.shape} are not aligned for solve")
     stack, (working, result) = broadcast_shapes(shape[:-2], tuple(others)), _dtypes(a.dtype, b.dtype)
     a, x = broadcast_to(a, (*stack, rows, rows)), keep(broadcast_to(sides, (*stack, rows, columns)).astype(working))
+    has_closed_form = rows in (2, 3) and (result, working) == (np.float32, np.float64)
     for index in _stack_indices(stack):
-        _solve_in_place(keep(a[index].astype(working)), x[index])
+        matrix = keep(a[index].astype(working))
+        if not (has_closed_form and _solve_by_cofactors(matrix, x[index])):
+            _solve_in_place(matrix, x[index])
     return (x[..., 0] if b.ndim == 1 else x).astype(result)
 
 

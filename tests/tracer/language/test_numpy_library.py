@@ -214,6 +214,23 @@ def test_factorisations(order, dtype):
     matches(factorise, a, positive, numbers(order, dtype), rtol=2e-7 if dtype is np.float32 else 1e-9)
 
 
+@pytest.mark.parametrize("order", [2, 3])
+def test_a_float32_solve_is_as_accurate_as_numpys(order):
+    @bw.kernel
+    def solve(a, b, x):
+        if (i := bw.global_id()) < len(a):
+            x[i] = np.linalg.solve(a[i], b[i])
+
+    a, b = numbers((400, order, order), np.float32), numbers((400, order), np.float32)
+    a[:100] = a[:100, :1] + a[:100] * 1e-4
+    a[100:200] *= 10.0 ** RANDOM.integers(-15, 15, (100, order, 1))
+    a[200], a[201, 0, 0] = a[200] * 1e37, INF
+    solve.over(len(a))(a, b, x := np.zeros_like(b))
+    np.testing.assert_allclose(x, np.linalg.solve(a, b[..., None])[..., 0], rtol=3e-7, atol=1e-44)
+    a[0, 1] = a[0, 0]
+    fails(solve.__wrapped__, a, b, x, match="Singular matrix")
+
+
 def test_stacks_of_matrices():
     def factorise(a, b):
         return np.linalg.det(a), np.linalg.solve(a, b), *np.linalg.slogdet(a[0]), np.linalg.matrix_power(a[0], 5)
