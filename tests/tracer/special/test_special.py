@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from tests.tracer.language.test_numpy_library import matches, numbers
 
 special = pytest.importorskip("scipy.special")
 
@@ -99,3 +100,19 @@ def test_they_take_array_values():
     normalise(rows, expected)
     bw.kernel(normalise)[1, 1](rows, out)
     np.testing.assert_allclose(out, expected, 1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.float32, 3), (np.float64, 300)])
+def test_softmax_and_its_kin(dtype, length):
+    def normalise(x):
+        whole = special.softmax(x[0]), special.log_softmax(x[0]), special.logsumexp(x[0])
+        rows = special.softmax(x, 1), special.log_softmax(x, axis=-1), special.logsumexp(x, 1)
+        return *whole, *rows, special.logsumexp(x, axis=0, keepdims=True)
+
+    x = numbers((4, length), dtype)
+    x[1, 0], x[2], x[3, 1] = 1e4, -np.inf, np.inf
+    matches(normalise, x, rtol=1e-5 if dtype is np.float32 else 1e-12)
+
+
+def test_logsumexp_of_integers_does_not_wrap():
+    matches(lambda x: (special.logsumexp(x),), np.uint8([1, 100, 99]))

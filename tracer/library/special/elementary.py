@@ -111,7 +111,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = np.asarray(a)
+    a = np.asarray(a) * 1.0  # Integers become float64, as a difference of them could wrap.
     peak = _finite_peak(a, axis)
     total = np.log(np.sum(np.exp(a - peak), axis=axis, keepdims=keepdims))
     return total + (peak if keepdims or axis is None else np.squeeze(peak, axis))
