@@ -10,6 +10,7 @@ import numpy as np
 
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.array_members import in_byte_order_of
 from bytewarp.tracer.library.numeric import cast
 from bytewarp.tracer.library.registry import METHODS, implements, member
 from bytewarp.tracer.semantics import gathers
@@ -61,6 +62,7 @@ def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: i
     array = asarray(object, dtype)
     if isinstance(object, np.ndarray):
         array = _as_type(array, array.dtype if dtype is None else dtype, copy=bool(copy))
+        array = in_byte_order_of(array, object) if dtype is None else array
     return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
 
 

@@ -21,6 +21,8 @@ from bytewarp.tracer.semantics.formulas import like
 from bytewarp.tracer.semantics.slicing import address_of, is_countable, is_none, restrided, strides_of, unravel
 from bytewarp.tracer.values.abstract import Abstract, Array, Proxy, Registers, Static, lift, natural_alignment
 
+_MAKE_NATIVE = "convert the argument on the host, with `array.astype(array.dtype.newbyteorder('='))`"
+
 
 def _size(context: Context, self: Array) -> Abstract:
     """Multiply the extents here, because a call that took the array would count as reading a global one."""
@@ -40,10 +42,17 @@ def _dtype(context: Context, self: Array) -> np.dtype[Any]:
     # The library's own code is about the elements as the kernel holds them.
     swapped = None if context.location and context.location.internal else self.layout.swapped
     if swapped is not None and swapped.newbyteorder("=") != self.dtype:
-        hint = "convert it on the host, with `array.astype(array.dtype.newbyteorder('='))`"
-        raise CompileError("a kernel cannot tell the dtype of a field or view of a byte-swapped argument", hint)
+        raise CompileError("a kernel cannot tell the dtype of this array, which may be byte-swapped", _MAKE_NATIVE)
     return self.dtype if swapped is None else swapped
 
+
+@Primitive
+def _require_own_bytes(context: Context, self: Array) -> None:
+    if self.layout.swapped is not None:
+        raise CompileError("a kernel holds a byte-swapped array as a native copy, without its own bytes", _MAKE_NATIVE)
+
+
+in_byte_order_of = Primitive(lambda context, copy, original: copy.in_byte_order_of(original))
 
 _PROPERTIES = {
     "shape": Primitive(lambda context, self: arrays.shape_of(self)),
@@ -195,7 +204,7 @@ def _flat_view(array: Any) -> Any:
 def _flatten(self: Any) -> Any:
     if self.dtype.names is not None:
         return restrided(keep(self), (self.size,), (1,))
-    return lazy((self.size,), lambda position: element(self, unravel(position, self.shape)))
+    return in_byte_order_of(lazy((self.size,), lambda position: element(self, unravel(position, self.shape))), self)
 
 
 def _strides_for(view: Any, extents: tuple[int, ...]) -> tuple[list[int], bool]:
@@ -292,6 +301,7 @@ def _realigned(context: Context, self: Array, offsets: Abstract) -> Abstract:
 def _view(self: Any, dtype: Any = None) -> Any:
     if dtype is None:
         return self
+    _require_own_bytes(self)
     if _is_value(self):
         return _converted_view(self, dtype, lambda old: old.view(dtype), lambda old, new: new.view(old.dtype))
     view = _retyped(self, dtype)

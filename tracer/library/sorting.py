@@ -64,6 +64,14 @@ def _sort_vector(keys: Any, places: Any = None) -> None:
         keys[low], keys[high] = np.where(swaps, y, x), np.where(swaps, x, y)
 
 
+def _sort_places(keys: Any, places: Any) -> None:
+    """Sort positions stably by the keys that are at them."""
+    for low, high in _network(len(places)):
+        i, j = places[low], places[high]
+        swaps = _precedes(keys[j], keys[i]) | (~_precedes(keys[i], keys[j]) & (j < i))
+        places[low], places[high] = np.where(swaps, j, i), np.where(swaps, i, j)
+
+
 def for_each_vector(function: Any, axis: int, *arrays: Any) -> None:
     """Call a function on the 1-D views along an axis of some arrays of one shape."""
     moved = [np.moveaxis(array, axis, -1) for array in arrays]
@@ -89,9 +97,12 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> An
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     if axis is None:
         return _argsort(flattened(a))
-    keys = keep(asarray(a))
-    places = keep(lazy(keys.shape, lambda *index: np.int32(index[axis])))
-    for_each_vector(_sort_vector, axis, keys, places)
+    a = asarray(a)
+    if not (is_constant(a.size) and a.size <= _MAX_UNROLLED_NETWORK):
+        places = lazy(a.shape, lambda *index: np.int64(index[axis]))
+        return finished(places, lambda copy: for_each_vector(_sort_places, axis, a, copy))
+    places = keep(lazy(a.shape, lambda *index: np.int32(index[axis])))
+    for_each_vector(_sort_vector, axis, keep(a), places)  # Registers take no run-time index, so the keys move too.
     return places.astype(np.int64)
 
 

@@ -115,20 +115,30 @@ def in_registers(context: Context, array: Array) -> Array:
     return from_numbers(context, numbers_of(context, array, shape), shape, elements.element_type(array).dtype)
 
 
-def _require_room(shape: tuple[int, ...], room: int) -> None:
+def _require_size(shape: tuple[int, ...], room: int, way_out: str) -> None:
     require(
         is_countable(shape) and math.prod(shape) <= room,
-        f"an array of shape {shape} must be kept, and a thread has room for {room} elements: "
-        "store it in an array argument, or use it before it or what it reads is written",
+        f"an array of shape {shape} must be kept, and a thread has room for {room} elements: {way_out}",
     )
+
+
+def _room(shape: Shape) -> int:
+    constants = [extent.value for extent in shape if isinstance(extent, Static)]
+    return min(math.prod(constants), _MAX_KEPT) if len(constants) == len(shape) else CAPACITY
+
+
+@Primitive
+def require_room(context: Context, shape: Abstract, way_out: Abstract) -> None:
+    """Refuse a shape that is too large to keep, and say what the user can write instead."""
+    extents = _extents(context, shape)
+    context.call(_require_size, [tuple(extents), _room(extents), way_out])
 
 
 def _allocate(context: Context, shape: Shape, dtype: np.dtype[Any], **attributes: bool) -> Array:
     """Return a new C-ordered array in local memory."""
-    constants = [extent.value for extent in shape if isinstance(extent, Static)]
-    room = min(math.prod(constants), _MAX_KEPT) if len(constants) == len(shape) else CAPACITY
-    context.call(_require_room, [tuple(shape), room])
-    size = max(room, 1) * dtype.itemsize
+    way_out = "store it in an array argument, or use it before it or what it reads is written"
+    context.call(require_room, [tuple(shape), way_out])
+    size = max(_room(shape), 1) * dtype.itemsize
     (pointer,) = context.emit(ops.LOCAL, [], [types.LOCAL], size=size, alignment=16, kept=True, **attributes)
     return Array.of(pointer, shape, _dense_strides(context, shape), Layout.dense(dtype))
 
@@ -147,6 +157,8 @@ def in_local_memory(context: Context, array: Array) -> Array:
 def kept(context: Context, array: Array) -> Array:
     """Return a copy that is computed now: in registers if it is small, and else in local memory."""
     if (unfinished := as_unfinished(array)) is not None:
+        way_out = f"first assign this sort or scan straight to a view of {array.dtype}, as in `out[i] = np.cumsum(row)`"
+        context.call(require_room, [array.shape, way_out])
         return context.array(context.call(finished_copy, unfinished.items), "this")
     shape = known_shape(context, array.shape, MAX_REGISTERS)
     limit = MAX_REGISTERS if (Demand.CARRY, None) in context.demands else SMALL

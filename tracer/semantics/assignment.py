@@ -26,6 +26,8 @@ def assign(context: Context, target: Array, value: Abstract, put: Any = None) ->
         if fits and (unfinished := array_values.as_unfinished(value)) is not None:
             array_values.frozen(context, value)  # This counts as its use.
             context.call(_finish_in, [target, *unfinished.items])
+            if array_values.pointers_in(unfinished.items[1]):  # The work reads an array while it writes the target.
+                array_values.frozen(context, value)
             return
         if put or target.source or value.source:
             array_values.known_shape(context, (*target.shape, *value.shape), array_values.SHORT_AXIS)

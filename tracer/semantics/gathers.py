@@ -18,6 +18,7 @@ from bytewarp.tracer.semantics.array_values import (
     lazy,
     new_array,
     require,
+    require_room,
     to_array,
 )
 from bytewarp.tracer.semantics.conversion import from_parts, to_element
@@ -54,7 +55,9 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     count = 0
     for item in a.flat:
         count += bool(item)
-    positions, count = empty(a.size if _is_constant(a.size) else count, np.int64), 0
+    length = a.size if _is_constant(a.size) else count
+    require_room(length, "in place of `x[mask]`, use `np.where`, or a reduction such as `x.sum(where=mask)`")
+    positions, count = empty(length, np.int64), 0
     for position, item in enumerate(a.flat):
         if item:
             positions[count] = position
@@ -128,7 +131,7 @@ def _gathered(view: Any, locate: Any, *index: int) -> Any:
 def gather(context: Context, array: Array, index: Abstract) -> Array:
     """Return `array[index]`."""
     view, shape, locate = _locator(context, array, index)
-    return new_array(context, shape, Partial((Static(_gathered), view, locate), ()))
+    return new_array(context, shape, Partial((Static(_gathered), view, locate), ())).in_byte_order_of(array)
 
 
 def _put_where(number: Any, target: Any, index: tuple[int, ...], is_set: Any) -> None:

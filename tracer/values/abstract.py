@@ -296,7 +296,10 @@ class Layout(NamedTuple):
     repacked: bool = False
     """It is a C-ordered copy of a host array, whose own strides differ."""
     swapped: np.dtype[Any] | None = None
-    """The dtype of the argument that it views, if that is byte-swapped. The kernel works on a native copy."""
+    """The dtype of the argument that it views, if that is byte-swapped. The kernel works on a native copy.
+
+    It has no bytes if paths that differ in this have merged.
+    """
     cut: bool = False
     """A slice has probably left gaps between its rows. This only guides the choice of code."""
 
@@ -377,6 +380,10 @@ class Array(Aggregate):
         strides: list[Abstract] = [Tuple(Static(int(other == axis)) for other in axes) for axis in axes]
         cursor = Cursor((source, *[Static(0)] * len(shape)))
         return cls((cursor, *shape, *([Static(1)] if len(shape) == 1 else strides)), Layout.dense(dtype))
+
+    def in_byte_order_of(self, original: Array) -> Array:
+        """Return this copy of an array such that it shows the original's dtype."""
+        return Array(self.items, self.layout._replace(swapped=original.layout.swapped))
 
     def restrided(self, shape: Iterable[Abstract], strides: Iterable[Abstract]) -> Array:
         """Return another view from the same first element."""

@@ -272,9 +272,9 @@ class Merger:
         return self._conflict(sides)
 
     def _array(self, sides: Sides, present: list[Array]) -> Abstract:
-        first = present[0]
-        if len({(side.dtype, side.ndim, side.layout.record, str(side.layout.swapped)) for side in present}) > 1:
+        if len({(side.dtype, side.ndim, side.layout.record) for side in present}) > 1:
             return self._conflict(sides)
+        first = present[0]
         if len({_kind(side, heap) for side, heap in zip(sides, self._heaps, strict=True) if side}) > 1:
             return self._choice(sides, present) if any(side.source for side in present) else self._conflict(sides)
         layout = first.layout._replace(
@@ -283,6 +283,7 @@ class Merger:
             writable=all(side.layout.writable for side in present),
             repacked=any(side.layout.repacked for side in present),
             cut=any(side.layout.cut for side in present),
+            swapped=_swapped(present),
         )
         return Array(self._items(sides, len(first.items)), layout)
 
@@ -308,7 +309,8 @@ class Merger:
         codes = [side and code(side, option) for side, option in zip(sides, options, strict=True)]
         merged = [self.merge([option.get(kind) for option in options]) for kind in kinds]
         shape = [self.merge([side and side.shape[axis] for side in sides]) for axis in range(present[0].ndim)]
-        return Array.over(Choice((self._scalar(codes, types.I32, False), *merged), kinds), shape, present[0].dtype)
+        chosen = Array.over(Choice((self._scalar(codes, types.I32, False), *merged), kinds), shape, present[0].dtype)
+        return Array(chosen.items, chosen.layout._replace(swapped=_swapped(present)))
 
     def _items(self, sides: Sides, count: int) -> list[Abstract]:
         columns = zip(*([None] * count if side is None else side.items for side in sides), strict=True)
@@ -379,6 +381,10 @@ def select_array(context: Context, conditions: Sequence[Value], arrays: Sequence
     shape = select(context, conditions, [abstract.Tuple(array.shape) for array in arrays])
     assert isinstance(shape, abstract.Tuple)
     return Array.over(Choice((select(context, conditions, codes), *arrays), kinds), shape.items, arrays[0].dtype)
+
+
+def _swapped(arrays: list[Array]) -> np.dtype[Any] | None:
+    return arrays[0].layout.swapped if len({str(array.layout.swapped) for array in arrays}) == 1 else np.dtype("V0")
 
 
 def _kind(array: Array, heap: Heap) -> Hashable:

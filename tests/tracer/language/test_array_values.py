@@ -224,6 +224,49 @@ def test_a_cell_may_hold_a_local_array_of_each_iteration():
     np.testing.assert_array_equal(x[:, 1], x[:, 0])
 
 
+def test_a_field_cannot_carry_a_local_array_round_a_loop():
+    def reverse(x):
+        particle = Particle(bw.local(2, x.dtype), None)
+        for row in x:
+            new = bw.local(2, x.dtype)
+            new[0], new[1] = row[0], 0
+            new[1] = particle.position[0]
+            particle.position = new
+        x[0, :2] = particle.position
+
+    def stop_early(x):
+        held = [bw.local(1, x.dtype)]
+        for row in x:
+            new = bw.local(1, x.dtype)
+            new[0] = row[0]
+            if row[1] > 9:
+                break
+            held[0] = new
+        x[0, 0] = held[0][0]
+
+    for function in (reverse, stop_early):
+        refused(function, rows(3), match="from one iteration to the next")
+
+
+def test_an_array_that_cannot_be_kept_names_the_way_out():
+    fails(lambda x: print(x[x > 0].sum()), rows(LONG)[0], match=r"x.sum\(where=mask\)")
+    fails(lambda x: print(np.cumsum(x)[-1]), rows(LONG)[0], match="straight to a view of float64")
+    fails(lambda x: print(np.argsort(x)[0]), rows(LONG)[0], match="straight to a view of int64")
+
+
+def test_argsort_goes_straight_into_a_view_unless_that_holds_its_keys():
+    def apart(x, out):
+        out[0], out[1:] = np.argsort(-x[0]), x[1:].argsort(axis=0)
+
+    def in_place(x):
+        x[0] = np.argsort(x[0])
+
+    x, out = rows(LONG, np.int64), np.zeros((3, LONG), np.int64)
+    launch(apart, x, out)
+    np.testing.assert_array_equal(out, [np.argsort(-x[0], stable=True), *x[1:].argsort(axis=0, stable=True)])
+    same(in_place, np.random.default_rng(0).permutation(100)[None])
+
+
 def test_a_record_is_copied():
     def swap(records):
         first = records[0].copy()

@@ -121,3 +121,14 @@ def test_a_global_array_that_is_only_measured_may_change():
     for _ in range(3):
         bump[1, 1](data)
     assert data[0] == 36 and bump.cache_info().compiles + bump.cache_info().disk_hits == 1
+
+
+def test_a_product_that_is_left_early_does_not_see_a_store():
+    def f(x):
+        for a, b in itertools.product(x, repeat=2):
+            x[1] += a + b
+            if b > 2:
+                break
+
+    same(f, np.arange(1, 100))
+    fails(f, np.arange(1, 300), match="room for 256")

@@ -88,6 +88,20 @@ def test_a_byte_swapped_argument_shows_its_own_dtype():
     agrees(facts, np.arange(3, dtype=">f4"))
 
 
+def test_a_copy_of_a_byte_swapped_argument_shows_its_dtype():
+    def facts(x):
+        total = x.copy()
+        for _ in range(int(x[2])):
+            total = total + x
+        return *[copy.dtype.isnative for copy in (x.copy(), np.array(x), x.flatten(), x[[0]], x + 1)], total[1]
+
+    agrees(facts, np.arange(3, dtype=">f4"))
+
+
+def test_the_bytes_of_a_byte_swapped_argument_cannot_be_viewed():
+    refused(lambda x: print(x.view(np.uint8)[3]), np.arange(3, dtype=">i4"), match="byte-swapped")
+
+
 def test_local_memory_may_take_a_byte_swapped_arguments_dtype():
     def swap(x):
         held = bw.local(1, x.dtype)
