@@ -63,6 +63,58 @@ def bench_other(compare, case):
     transform(compare, "Other transforms", name, x, function, axis)
 
 
+@pytest.mark.parametrize("power", [10, 13, 16, 20])
+def bench_real(compare, power):
+    n = min(2**power, POINTS)
+    transform(compare, "Real FFT", f"n = 2^{power}", lines(n, "float32"), "rfft", target=0.97)
+
+
+@pytest.mark.parametrize(("prime", "rest"), [(17, 256), (31, 128), (61, 64), (127, 32)])
+def bench_prime_factor(compare, prime, rest):
+    transform(compare, "FFT with a large prime factor", f"n = {prime} × {rest}", lines(prime * rest), mean_target=0.9)
+
+
+VOLUMES = [(1, 4096, 4096), (1, 4092, 5760), (2048, 128, 128), (256, 360, 360), (1, 256, 256, 256), (1, 384, 384, 384)]
+
+
+@pytest.mark.parametrize("shape", machine.choose(VOLUMES, [(4, 128, 128), (1, 32, 32, 32)]), ids=str)
+def bench_several_axes(compare, shape):
+    x, out, axes = machine.random(shape, "complex64"), machine.empty(shape, "complex64"), tuple(range(1, len(shape)))
+    compare(
+        "2-D and 3-D FFT",
+        " × ".join(map(str, shape[1:])) + (f", {shape[0]} of them" if shape[0] > 1 else ""),
+        lambda: kernels.fftn(x, None, axes, out=out),
+        {PEER: lambda: library.fftn(x, None, axes)},
+        reference=library.fftn(machine.wide(x), None, axes),
+        tolerance=2e-6,
+        outputs=[out],
+        bytes_moved=2 * x.nbytes,
+        target=0.95,
+        mean_target=1.15,
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "ndim"), machine.choose([(2048, 65, 2), (4000, 97, 2), (256, 33, 3)], [(200, 17, 2)])
+)
+def bench_linear_convolution(compare, size, width, ndim):
+    peer = pytest.importorskip(machine.choose("cupyx.scipy.signal", "scipy.signal"))
+    as_peers = pytest.importorskip(machine.choose("cupy", "numpy")).asarray
+    x, y, out = machine.random((size,) * ndim), machine.random((width,) * ndim), machine.empty((size,) * ndim)
+    theirs, wide = [as_peers(x), as_peers(y)], [as_peers(machine.wide(x)), as_peers(machine.wide(y))]
+    compare(
+        "Linear convolution",
+        f'{size}^{ndim} with {width}^{ndim}, "same"',
+        lambda: kernels.convolve(x, y, "same", out=out),
+        {"fftconvolve": lambda: peer.fftconvolve(*theirs, "same")},
+        reference=machine.xp.from_dlpack(peer.fftconvolve(*wide, "same")),
+        tolerance=2e-6,
+        outputs=[out],
+        bytes_moved=2 * x.nbytes,
+        target=1.8,
+    )
+
+
 @pytest.mark.parametrize("n", [1024, 4096])
 def bench_convolve(compare, n):
     x, spectrum = lines(n), machine.random(n, "complex64")

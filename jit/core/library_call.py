@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bytewarp.errors import LaunchError
 from bytewarp.runtime import DeviceArray
 
 Shape = tuple[int, ...]
+Checked = TypeVar("Checked")
 
 
 def _on_host(array: Any) -> bool:
@@ -39,6 +40,13 @@ class LibraryCall:
 
     def error(self, cause: str) -> LaunchError:
         return LaunchError(f"{self.function}: {cause}")
+
+    def check(self, rule: Callable[..., Checked], *arguments: Any) -> Checked:
+        """Return what a rule about shapes or dtypes returns. Its ValueError becomes this call's error."""
+        try:
+            return rule(*arguments)
+        except ValueError as error:
+            raise self.error(str(error)) from None
 
     def scratch(self, shape: Sequence[int], dtype: Any) -> DeviceArray:
         """Return a temporary array, which may be dropped as soon as its last use is queued."""

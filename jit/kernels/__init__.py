@@ -2,8 +2,25 @@
 
 from bytewarp.kernels.algorithms.declarations import argsort, reduce, scan, segmented_reduce, select, sort, unique
 from bytewarp.kernels.fourier.block import BlockFFT
-from bytewarp.kernels.fourier.declarations import fft, fft_convolve, ifft, irfft, rfft
+from bytewarp.kernels.fourier.declarations import (
+    convolve,
+    correlate,
+    fft,
+    fft2,
+    fft_convolve,
+    fftn,
+    ifft,
+    ifft2,
+    ifftn,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
 from bytewarp.kernels.gemm.declarations import matmul
 
 __all__ = ["BlockFFT", "fft", "fft_convolve", "ifft", "irfft", "matmul", "rfft"]
+__all__ += ["convolve", "correlate", "fft2", "fftn", "ifft2", "ifftn", "irfft2", "irfftn", "rfft2", "rfftn"]
 __all__ += ["argsort", "reduce", "scan", "segmented_reduce", "select", "sort", "unique"]

@@ -18,7 +18,7 @@ from bytewarp.kernels.algorithms.lines import Queue, as_lines, line_count, line_
 from bytewarp.kernels.algorithms.scanning import scan_lines
 from bytewarp.kernels.algorithms.selection import Selection
 from bytewarp.kernels.algorithms.sorting import sort_lines
-from bytewarp.kernels.arrays import Array, merge_axes, view
+from bytewarp.kernels.arrays import Array, axis_index, merge_axes, view
 
 _FLOATS = ("float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64")
 
@@ -34,7 +34,7 @@ def reduce(
     call = LibraryCall("reduce", x=x, out=out)
     source, queue = call.inputs["x"], Queue(call.stream)
     operator, dtype = _operator(call, function, dtype)
-    along = None if axis is None else _axis(call, axis)
+    along = None if axis is None else call.check(axis_index, call.inputs["x"].shape, axis)
     shape = () if along is None else source.shape[:along] + source.shape[along + 1 :]
     empty = not (source.size if along is None else source.shape[along])
     initial = _initial(call, operator, initial, empty)
@@ -226,14 +226,6 @@ def _initial(call: LibraryCall, operator: Operator, initial: Any, empty: bool) -
         raise call.error(f"initial must be one element of {dtype}, not {initial!r}") from None
 
 
-def _axis(call: LibraryCall, axis: Any) -> int:
-    x = call.inputs["x"]
-    try:
-        return range(x.ndim)[operators.index(axis)]
-    except (TypeError, IndexError):
-        raise call.error(f"x has shape {x.shape}, and so no axis {axis!r}") from None
-
-
 def _flat(call: LibraryCall, array: bw.DeviceArray) -> bw.DeviceArray:
     """Return the elements in C's order as a vector, which is a copy if no view has them."""
     shape, strides = merge_axes(array.shape, array.strides)
@@ -246,6 +238,6 @@ def _flat(call: LibraryCall, array: bw.DeviceArray) -> bw.DeviceArray:
 
 def _input_and_output(call: LibraryCall, axis: Any, dtype: Any, in_place: bool = False) -> list[bw.DeviceArray]:
     """Return the lines of `x` and of a result with as many elements, or nothing if there are none."""
-    source, along = call.inputs["x"], 0 if axis is None else _axis(call, axis)
+    source, along = call.inputs["x"], 0 if axis is None else call.check(axis_index, call.inputs["x"].shape, axis)
     result = call.output((source.size,) if axis is None else source.shape, dtype, in_place)
     return as_lines(along, _flat(call, source) if axis is None else source, result) if result.size else []

@@ -7,10 +7,11 @@ cost no pass over memory. Each is indexed by a tuple whose last item is the posi
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from bytewarp.kernels.fourier.butterflies import Complex
+from bytewarp.kernels.fourier.butterflies import Complex, rotate
 
 Index: TypeAlias = tuple[Any, ...]
 FINE_POWERS = 16
+FINE_ROOTS = 1024
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,18 @@ class Window(Access):
 
 
 @dataclass(frozen=True)
+class Cropped(Access):
+    """Writes only the positions from `start` up to `stop`, to the beginning of the line."""
+
+    start: Any
+    stop: Any
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        if self.start <= index[-1] < self.stop:
+            self.inner[(*index[:-1], index[-1] - self.start)] = value
+
+
+@dataclass(frozen=True)
 class Weighted(Access):
     """Multiplies by an array of the same shape."""
 
@@ -86,6 +99,65 @@ class Hermitian(Access):
         value = self.inner[(*index[:-1], min(k, mirror))]
         imag = 0.0 if k == 0 or k == mirror else value.imag if k < mirror else -value.imag
         return type(value)(value.real, imag)
+
+
+@dataclass(frozen=True)
+class Paired(Access):
+    """Shows each two neighbouring real numbers as the parts of one complex number."""
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        *batch, stride = self.inner.strides
+        return (*batch, 2 * stride)
+
+    def __getitem__(self, index: Index) -> Complex:
+        even, odd = self.inner[(*index[:-1], 2 * index[-1])], self.inner[(*index[:-1], 2 * index[-1] + 1)]
+        return type(even)(even.real, odd.real)
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        self.inner[(*index[:-1], 2 * index[-1])] = type(value)(value.real, 0.0)
+        self.inner[(*index[:-1], 2 * index[-1] + 1)] = type(value)(value.imag, 0.0)
+
+
+@dataclass(frozen=True)
+class PairedSpectrum(Access):
+    """Reads, from the first `half + 1` terms of a Hermitian line, the `half` terms whose transform is `Paired`."""
+
+    half: Any
+    fine: Any
+    coarse: Any
+
+    def __getitem__(self, index: Index) -> Complex:
+        k = index[-1]
+        low, high = self.inner[index], self.inner[(*index[:-1], self.half - k)]
+        low = type(low)(low.real, 0.0 if k == 0 else low.imag)
+        high = type(high)(high.real, 0.0 if k == 0 else -high.imag)
+        root = self.fine[k % FINE_ROOTS] * self.coarse[k // FINE_ROOTS]
+        return low + high + rotate((low - high) * root, 3, 4)
+
+
+@dataclass(frozen=True)
+class Mirrored(Access):
+    """Writes term `column + row * width` of the spectrum of `n` real numbers, or its conjugate, to the first half.
+
+    It is indexed by the column, which is at most `width // 2`, and then the row.
+    """
+
+    width: Any
+    n: Any
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        *batch, stride = self.inner.strides
+        return (*batch, stride, stride * int(self.width))
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        column, row = index[-2:]
+        k = column + row * self.width
+        mirror = self.n - k
+        if k <= mirror or 0 < 2 * column < self.width:  # The two outer columns hold their own conjugates.
+            imag = 0.0 if k == 0 or k == mirror else value.imag if k < mirror else -value.imag
+            self.inner[(*index[:-2], min(k, mirror))] = type(value)(value.real, imag)
 
 
 @dataclass(frozen=True)

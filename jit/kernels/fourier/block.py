@@ -10,7 +10,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.kernels.fourier import factors, tables
-from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, scale
+from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, rotate, scale
 
 BANK_ROW_BYTES = 128
 """Shared memory serves this many bytes at once, if they lie in different banks."""
@@ -56,7 +56,7 @@ class Stage(NamedTuple):
         """Return where an element of this stage's output lies in shared memory."""
         return index + index // (self.span * self.radix) * self.gap
 
-    def gather(self, previous: Stage, seat: Seat, number: int) -> list[Complex]:
+    def gather(self, previous: Stage | PrimeStage, seat: Seat, number: int) -> list[Complex]:
         """Read one butterfly's inputs from the previous stage's output, and apply their twiddle factors."""
         j = self.butterfly(seat.thread, number)
         first, step = previous.padded(j), previous.padded(self.butterflies)
@@ -78,18 +78,62 @@ class Stage(NamedTuple):
                 seat.buffer[first + power * self.span] = values[power]
 
 
+class PrimeStage(NamedTuple):
+    """A first stage whose radix is a prime too large for one thread, so that several threads share each butterfly.
+
+    Each sums the definition for `pairs` pairs of outputs, k and `radix - k`, which share their products.
+    """
+
+    radix: int
+    butterflies: int
+    pairs: int
+    roots: tables.Table
+
+    @classmethod
+    def plan(cls, radix: int, butterflies: int, threads: int, dtype: type) -> PrimeStage:
+        half = radix // 2 + 1
+        pairs = -(-half // (threads // butterflies))
+        return cls(radix, butterflies, pairs, tables.dft_matrix(half, -(-half // pairs) * pairs, radix, dtype))
+
+    def run(self, seat: Seat) -> None:
+        """Replace the line in shared memory by its butterflies' outputs."""
+        group, j = divmod(seat.thread, self.butterflies)
+        first = group * self.pairs
+        start = seat.buffer[j]
+        even, odd = [start] * self.pairs, [type(start)(0)] * self.pairs
+        if first <= self.radix // 2:
+            for power in range(1, self.radix // 2 + 1):
+                low = seat.buffer[j + power * self.butterflies]
+                high = seat.buffer[j + (self.radix - power) * self.butterflies]
+                roots = [self.roots[power, first + i] for i in bw.unroll(self.pairs)]
+                even = [even[i] + scale(low + high, roots[i].real) for i in bw.unroll(self.pairs)]
+                odd = [odd[i] + scale(low - high, roots[i].imag) for i in bw.unroll(self.pairs)]
+        bw.sync_threads()
+        for i in bw.unroll(self.pairs):
+            k, turned = first + i, rotate(odd[i], 1, 4)
+            if k <= self.radix // 2:
+                seat.buffer[j * self.radix + k] = even[i] - turned
+            if 0 < k <= self.radix // 2:
+                seat.buffer[(j + 1) * self.radix - k] = even[i] + turned
+
+    def padded(self, index: Any) -> Any:
+        """An odd radix keeps threads in different banks with no gaps."""
+        return index
+
+
 class BlockFFT:
     """A transform of length `n` that `threads` threads compute together inside a kernel. Make it on the host.
 
     Thread `t` holds `points` values: its `i`th is element `t + i * threads`, before the transform and after it.
     The threads share a buffer of `shared_size` elements of `dtype` in shared memory. The prime factors of `n` must
-    be at most 13, and `points`, if given, must divide `n`.
+    be at most 31, but for one of up to 127. `points`, if given, must divide `n` without that one.
     """
 
     def __init__(self, n: int, dtype: Any = np.complex64, *, points: int | None = None) -> None:
         if not isinstance(n, int | np.integer) or n < 1 or not factors.is_smooth(n):
             raise bw.CompileError(
-                f"BlockFFT needs a positive length with no prime factor above {PRIMES[-1]}, not {n!r}",
+                f"BlockFFT needs a positive length with no prime factor above {factors.MAX_PRIME} "
+                f"and at most one above {PRIMES[-1]}, not {n!r}",
                 "pad the data, or call bytewarp.kernels.fft, which takes any length",
             )
         if np.dtype(dtype) not in (np.complex64, np.complex128):
@@ -98,8 +142,10 @@ class BlockFFT:
         self.dtype: type = np.dtype(dtype).type
         if points is None:
             points = default_points(self.n, self.dtype)
-        if not isinstance(points, int | np.integer) or not 1 <= points <= MAX_POINTS or n % points:
-            raise bw.CompileError(f"points must divide the length {n} and be at most {MAX_POINTS}, not {points!r}")
+        prime = factors.rough_part(self.n)
+        most = MAX_POINTS if prime == 1 else min(prime, MAX_POINTS)
+        if not isinstance(points, int | np.integer) or not 1 <= points <= most or n // prime % points:
+            raise bw.CompileError(f"points must divide {n // prime} and be at most {most}, not {points!r}")
         self.points = int(points)
         self.threads = self.n // self.points
         if self.threads > MAX_THREADS:
@@ -108,8 +154,11 @@ class BlockFFT:
                 "give each thread more points, or call bytewarp.kernels.fft",
             )
         radices = _radices(self.n, self.points)
-        self._stages = tuple(self._stage(radix, math.prod(radices[:index])) for index, radix in enumerate(radices))
-        self.shared_size: int = max(stage.padded(self.n) for stage in self._stages[:-1]) if self.threads > 1 else 1
+        spans = [prime * math.prod(radices[:index]) for index in range(len(radices))]
+        self._stages = tuple(map(self._stage, radices, spans))
+        self._prime_stage = PrimeStage.plan(prime, self.n // prime, self.threads, self.dtype) if prime > 1 else None
+        self._half_turn = tables.powers(self.threads, 2 * self.n, self.dtype)
+        self.shared_size: int = max((stage.padded(self.n) for stage in self._stages[:-1]), default=self.n)
 
     def _stage(self, radix: int, span: int) -> Stage:
         clashes = radix % 2 == 0 and span * np.dtype(self.dtype).itemsize < BANK_ROW_BYTES and span * radix < self.n
@@ -137,7 +186,13 @@ class BlockFFT:
     def _forward(self, values: Sequence[Complex], seat: Seat, new_seat: Seat) -> list[Complex]:
         """Transform, and move the thread to `new_seat` at the first exchange, which transposes at no cost."""
         bw.static_assert(len(values) == self.points, "each thread must pass `points` values to a BlockFFT")
-        outputs = [dft([self.dtype(values[i]) for i in bw.unroll(self.points)])]
+        values = [self.dtype(values[i]) for i in bw.unroll(self.points)]
+        if self._prime_stage is not None:
+            self._share(values, seat)
+            self._prime_stage.run(new_seat)
+            bw.sync_threads()
+            values, seat = self._stages[0].gather(self._prime_stage, new_seat, 0), new_seat
+        outputs = [dft(values)]
         for index in bw.unroll(1, len(self._stages)):
             previous, stage = self._stages[index - 1], self._stages[index]
             bw.sync_threads()
@@ -148,26 +203,53 @@ class BlockFFT:
         per_thread = len(outputs)
         return [outputs[i % per_thread][i // per_thread] for i in bw.unroll(self.points)]
 
+    def _share(self, values: Sequence[Complex], seat: Seat) -> None:
+        """Lay the line out in order in shared memory."""
+        bw.sync_threads()
+        for i in bw.unroll(self.points):
+            seat.buffer[seat.thread + i * self.threads] = values[i]
+        bw.sync_threads()
+
+    def _unpair(self, values: Sequence[Complex], seat: Seat) -> list[Complex]:
+        """Turn the transform of `Paired` real numbers into theirs. In thread 0, one more value is term `n`."""
+        self._share(values, seat)
+        root, terms = scale(rotate(self._half_turn[seat.thread], 1, 4), 0.5), []
+        for i in bw.unroll(self.points):
+            mirror = self.n - seat.thread - i * self.threads
+            other = seat.buffer[mirror % self.n if i == 0 else mirror].conjugate()
+            terms.append(scale(values[i] + other, 0.5) + (values[i] - other) * rotate(root, i, 2 * self.points))
+        return [*terms, self.dtype(values[0].real - values[0].imag, 0.0)]
+
     def _inverse(self, values: Sequence[Complex], seat: Seat, new_seat: Seat) -> list[Complex]:
         mirrored = self._forward([value.conjugate() for value in values], seat, new_seat)
         return [scale(value.conjugate(), 1 / self.n) for value in mirrored]
 
 
 def _radices(n: int, points: int) -> list[int]:
-    radices = [points, *factors.radices(n // points, points)]
+    """Return the radices of the stages that follow the prime stage, if there is one."""
+    later = factors.radices(n // factors.rough_part(n) // points, points)
+    if later and points % later[-1]:
+        later.sort(key=lambda radix: points % radix == 0)
+    radices = [points, *later]
     # A radix of 1 computes nothing, but hands each thread the elements that it is promised.
     return [*radices, 1] if points % radices[-1] else radices
 
 
-def default_points(n: int, dtype: type) -> int:
+def default_points(n: int, dtype: type, max_threads: int = ROOMY_THREADS) -> int:
     """Choose how many values a thread holds: more mean fewer exchanges, but more registers and fewer threads."""
     most = VALUE_BYTES // np.dtype(dtype).itemsize
     if n.bit_count() == 1:
-        return min(n, 4 if n <= 64 else 8 if n == 128 else 16 if n <= 4096 else most)
+        return min(n, 4 if n <= 64 else 8 if n == 128 else 16 if n <= min(4096, 16 * max_threads) else most)
+
+    prime = factors.rough_part(n)
 
     def cost(points: int) -> tuple[bool, bool, float]:
         handled = sum(math.ceil(points / radix) * radix for radix in _radices(n, points))
         threads = n // points  # With fewer than four, neighbouring threads do not fill a sector of memory.
-        return threads > ROOMY_THREADS, threads < 4, handled / points + points / most
+        if prime > 1:  # A thread's share of that stage: the products for its pairs, and the loads that they share.
+            pairs = -(-(prime // 2 + 1) // max(threads // (n // prime), 1))
+            handled += (pairs + 2) * prime // 16 + (n if 2 * pairs > most else 0)
+        return threads > max_threads, threads < 4, handled / points + points / most
 
-    return min((points for points in range(2, most + 1) if n % points == 0), key=cost)
+    divisors = [points for points in (*range(2, most + 1), *PRIMES) if n // prime % points == 0]
+    return min(divisors, key=cost, default=1)

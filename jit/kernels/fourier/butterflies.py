@@ -10,8 +10,8 @@ import bytewarp as bw
 Complex: TypeAlias = Any
 """A `numpy.complex64` or a `numpy.complex128`."""
 
-PRIMES = (2, 3, 5, 7, 11, 13)
-"""The prime factors that have a butterfly."""
+PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
+"""The prime factors whose butterflies fit in a thread's registers."""
 
 
 def scale(value: Complex, factor: Any) -> Complex:

@@ -1,68 +1,90 @@
-"""The public transforms, with their results' shapes and their gradients.
+"""The public transforms and convolutions, with their results' shapes and their gradients.
 
-Each is linear, so its gradient is its conjugate transpose: the opposite transform, with the opposite `norm`.
+A transform is linear, so its gradient is its conjugate transpose: the opposite transform, with the opposite `norm`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from bytewarp.kernels.arrays import Shape, broadcast_shapes
+from bytewarp.kernels.arrays import Shape, with_extent
 from bytewarp.kernels.declaration import Function, declare
-from bytewarp.kernels.fourier import functions
+from bytewarp.kernels.fourier import convolution, functions, shapes
+from bytewarp.kernels.fourier.functions import FFT, IFFT, IRFFT, RFFT
+from bytewarp.kernels.fourier.shapes import Transform
 from bytewarp.kernels.repeats import repeatable
 
 _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _transform(function: Function, adjoint: Callable[..., Any], *, inverse: bool, real: bool) -> Function:
-    """Declare a transform whose conjugate transpose is `adjoint(grad, length, axis, opposite_norm)`."""
-
-    def result(x: Any, n: int | None, axis: int) -> tuple[Shape, Any]:
-        length = functions.transform_length(x.shape[axis], n, inverse and real)
-        return functions.transform_result(x, length, axis, inverse, real)
-
-    def gradient(grad: Any, x_shape: Shape, n: int | None, axis: int, norm: str | None) -> Any:
-        length = functions.transform_length(x_shape[axis], n, inverse and real)
-        terms = adjoint(grad, length, axis, _OPPOSITE_NORMS[norm])
-        if terms.shape[axis] >= x_shape[axis]:
-            return terms.narrow(axis, 0, x_shape[axis])
-        padded = terms.new_zeros(x_shape)  # The transform cropped its input.
-        padded.narrow(axis, 0, terms.shape[axis]).copy_(terms)
-        return padded
-
-    return declare(repeatable(function), result=result, gradients={"x": gradient})
+def _along_axis(function: Function, kind: Transform) -> Function:
+    return declare(
+        repeatable(function),
+        result=lambda x, n, axis: kind.result(x, (n,), (axis,)),
+        gradients={"x": lambda grad, x_shape, n, axis, norm: _adjoint(kind, grad, x_shape, (n,), (axis,), norm)},
+    )
 
 
-def _adjoint_of_fft(grad: Any, n: int, axis: int, norm: str) -> Any:
-    return ifft(grad, n, axis, norm)
+def _along_axes(function: Function, kind: Transform) -> Function:
+    return declare(
+        repeatable(function),
+        result=kind.result,
+        gradients={"x": lambda grad, x_shape, s, axes, norm: _adjoint(kind, grad, x_shape, s, axes, norm)},
+    )
 
 
-def _adjoint_of_convolution(grad: Any, spectrum: Any) -> Any:
+def _adjoint(kind: Transform, grad: Any, shape: Shape, s: Any, axes: Any, norm: str | None) -> Any:
+    for axis, n, real, before, _ in reversed(kind.steps(shape, s, axes)):
+        opposite = (rfft if real else fft) if kind.inverse else ifft
+        grad = opposite(grad, n, axis, _OPPOSITE_NORMS[norm])
+        if real and kind.inverse:
+            grad.narrow(axis, 1, (n - 1) // 2).mul_(2)  # Each of these also stands for its conjugate.
+        if grad.shape[axis] >= before[axis]:
+            grad = grad.narrow(axis, 0, before[axis])
+        else:  # The transform cropped its input.
+            grad = _padded(grad, axis, 0, before[axis])
+    return grad
+
+
+def _padded(tensor: Any, axis: int, start: int, extent: int) -> Any:
+    padded = tensor.new_zeros(with_extent(tensor.shape, axis, extent))
+    padded.narrow(axis, start, tensor.shape[axis]).copy_(tensor)
+    return padded
+
+
+def _full(grad: Any, x_shape: Shape, y_shape: Shape, mode: str, axes: Any) -> Any:
+    """Return the gradient of the full convolution, from that of the part that `mode` keeps."""
+    for axis, overlap in enumerate(shapes.overlaps(x_shape, y_shape, mode, axes)):
+        if overlap.kept != overlap.full:
+            grad = _padded(grad, axis, overlap.start, overlap.full)
+    return grad
+
+
+def _linear(function: Function, correlates: bool) -> Function:
+    def of_x(grad: Any, x_shape: Shape, y: Any, mode: str, axes: Any) -> Any:
+        return (convolve if correlates else correlate)(_full(grad, x_shape, y.shape, mode, axes), y, "valid", axes)
+
+    def of_y(grad: Any, x: Any, y_shape: Shape, mode: str, axes: Any) -> Any:
+        found = correlate(_full(grad, x.shape, y_shape, mode, axes), x, "valid", axes)
+        return found.flip(shapes.convolved_axes(y_shape, axes)).conj_physical() if correlates else found
+
+    return declare(repeatable(function), result=shapes.convolution_result, gradients={"x": of_x, "y": of_y})
+
+
+def _adjoint_of_circular(grad: Any, spectrum: Any) -> Any:
     return fft_convolve(grad, spectrum.conj_physical())
 
 
-def _adjoint_of_irfft(grad: Any, n: int, axis: int, norm: str) -> Any:
-    terms = rfft(grad, n, axis, norm)
-    terms.narrow(axis, 1, (n - 1) // 2).mul_(2)  # Each of these also stands for its conjugate.
-    return terms
-
-
-def _convolution_result(x: Any, spectrum: Any) -> tuple[Shape, Any]:
-    dtype = np.result_type(functions.complex_type(x.dtype), functions.complex_type(spectrum.dtype))
-    return broadcast_shapes(x.shape, spectrum.shape), dtype
-
-
-fft = _transform(functions.fft, _adjoint_of_fft, inverse=False, real=False)
-ifft = _transform(functions.ifft, fft, inverse=True, real=False)
-rfft = _transform(functions.rfft, _adjoint_of_fft, inverse=False, real=True)
-irfft = _transform(functions.irfft, _adjoint_of_irfft, inverse=True, real=True)
+fft, ifft = _along_axis(functions.fft, FFT), _along_axis(functions.ifft, IFFT)
+rfft, irfft = _along_axis(functions.rfft, RFFT), _along_axis(functions.irfft, IRFFT)
+fft2, ifft2 = _along_axes(functions.fft2, FFT), _along_axes(functions.ifft2, IFFT)
+rfft2, irfft2 = _along_axes(functions.rfft2, RFFT), _along_axes(functions.irfft2, IRFFT)
+fftn, ifftn = _along_axes(functions.fftn, FFT), _along_axes(functions.ifftn, IFFT)
+rfftn, irfftn = _along_axes(functions.rfftn, RFFT), _along_axes(functions.irfftn, IRFFT)
+convolve, correlate = _linear(convolution.convolve, correlates=False), _linear(convolution.correlate, correlates=True)
 fft_convolve = declare(
-    repeatable(functions.fft_convolve),
-    result=_convolution_result,
+    repeatable(convolution.fft_convolve),
+    result=shapes.circular_result,
     gradients={
-        "x": _adjoint_of_convolution,
+        "x": _adjoint_of_circular,
         "spectrum": lambda grad, x: fft(grad, norm="forward") * fft(x.to(grad.dtype)).conj_physical(),
     },
 )

@@ -5,17 +5,31 @@ import itertools
 
 from bytewarp.kernels.fourier.butterflies import PRIMES
 
+MAX_PRIME = 127
+"""The largest prime factor whose butterflies a block computes. A length may have one such factor beyond `PRIMES`."""
+_FAST_ODD_PARTS = (1, 3, 5, 7, 9, 15)
 
-def is_smooth(n: int) -> bool:
-    """Say whether every prime factor of `n` has a butterfly."""
+
+def rough_part(n: int) -> int:
+    """Return the product of the prime factors of `n` that are too large for one thread's butterfly."""
     for prime in PRIMES:
         while n % prime == 0:
             n //= prime
-    return n == 1
+    return n
+
+
+def is_smooth(n: int) -> bool:
+    """Say whether every prime factor of `n` has a butterfly."""
+    return rough_part(n) <= MAX_PRIME
+
+
+def fast_length(least: int) -> int:
+    """Return a length to pad to. There are six to an octave, so that few kernels serve every size."""
+    return min(odd << ((least - 1) // odd).bit_length() for odd in _FAST_ODD_PARTS)
 
 
 def radices(n: int, limit: int) -> list[int]:
-    """Split a smooth `n` greedily into factors of at most `limit`. A larger prime stands alone."""
+    """Split a product of `PRIMES` greedily into factors of at most `limit`. A larger prime stands alone."""
     if n == 1:
         return []
     largest = next(divisor for divisor in range(limit, 0, -1) if n % divisor == 0)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
-from bytewarp.kernels.arrays import Shape, merge_axes
-from bytewarp.kernels.fourier.access import Hermitian, RealPart, Window, scaled
-from bytewarp.kernels.fourier.passes import LONGEST, MAX_LINES, Passes
+from bytewarp.kernels.arrays import narrow, with_extent
+from bytewarp.kernels.fourier import shapes
+from bytewarp.kernels.fourier.axes import Axis
+from bytewarp.kernels.fourier.shapes import Step, Transform
+
+FFT, IFFT = Transform(inverse=False, real=False), Transform(inverse=True, real=False)
+RFFT, IRFFT = Transform(inverse=False, real=True), Transform(inverse=True, real=True)
+Integers = Sequence[int] | None
 
 _FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 """The power of n by which each `norm` divides the forward transform. The inverse takes the rest of n."""
@@ -23,102 +28,103 @@ def fft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None, *
 
     `n` crops the input or pads it with zeros. The result is the same kind of array as `x`, or `out`, which may be `x`.
     """
-    return _transform("fft", x, n, axis, norm, out, inverse=False, real=False)
+    return _along_axis("fft", FFT, x, n, axis, norm, out)
 
 
 def ifft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None, *, out: Any = None) -> Any:
     """Return the inverse of `fft`, as `numpy.fft.ifft` does."""
-    return _transform("ifft", x, n, axis, norm, out, inverse=True, real=False)
+    return _along_axis("ifft", IFFT, x, n, axis, norm, out)
 
 
 def rfft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None, *, out: Any = None) -> Any:
     """Return the first `n // 2 + 1` terms of the transform of real numbers, as `numpy.fft.rfft` does."""
-    return _transform("rfft", x, n, axis, norm, out, inverse=False, real=True)
+    return _along_axis("rfft", RFFT, x, n, axis, norm, out)
 
 
 def irfft(x: Any, n: int | None = None, axis: int = -1, norm: str | None = None, *, out: Any = None) -> Any:
     """Return the inverse of `rfft`, as `numpy.fft.irfft` does. From m terms it makes 2 (m - 1) numbers, or `n`."""
-    return _transform("irfft", x, n, axis, norm, out, inverse=True, real=True)
+    return _along_axis("irfft", IRFFT, x, n, axis, norm, out)
 
 
-def fft_convolve(x: Any, spectrum: Any, *, out: Any = None) -> Any:
-    """Return `ifft(fft(x) * spectrum)` along the last axis: in one kernel, if a block can hold a line."""
-    call = LibraryCall("fft_convolve", x=x, spectrum=spectrum, out=out)
-    signal, weights = call.inputs["x"], call.inputs["spectrum"]
-    dtype = np.result_type(_precision(call, "x"), _precision(call, "spectrum")).type
-    _axis(call, signal, -1)
-    n = _length(call, signal.shape[-1])
-    try:
-        shape = np.broadcast_shapes(signal.shape, weights.shape)
-    except ValueError:
-        shape = ()
-    if shape[-1:] != (n,):
-        raise call.error(
-            f"spectrum has shape {weights.shape}, which does not broadcast against the lines of x, "
-            f"of shape {signal.shape}"
-        )
-    result = call.output(shape, np.dtype(dtype), in_place=True)
-    if result.size:
-        signal, weights = _broadcast(signal, shape), _broadcast(weights, shape)
-        signal, weights, result = _as_lines(call, len(shape) - 1, signal, weights, result)
-        Passes(call, result.shape[:-1], dtype).convolve(scaled(signal, dtype), weights, result, n, result)
-    return call.finish()
+def fftn(x: Any, s: Integers = None, axes: Integers = None, norm: str | None = None, *, out: Any = None) -> Any:
+    """Return the transform along each of `axes`, or along all, as `numpy.fft.fftn` does.
+
+    `s` has the length for each axis, to which the input is cropped or padded with zeros. `out` may be `x`.
+    """
+    return _transform(LibraryCall("fftn", x=x, out=out), FFT, s, axes, norm)
 
 
-def _transform(name: str, x: Any, n: Any, axis: Any, norm: Any, out: Any, *, inverse: bool, real: bool) -> Any:
+def ifftn(x: Any, s: Integers = None, axes: Integers = None, norm: str | None = None, *, out: Any = None) -> Any:
+    """Return the inverse of `fftn`, as `numpy.fft.ifftn` does."""
+    return _transform(LibraryCall("ifftn", x=x, out=out), IFFT, s, axes, norm)
+
+
+def rfftn(x: Any, s: Integers = None, axes: Integers = None, norm: str | None = None, *, out: Any = None) -> Any:
+    """Return `fftn` of real numbers, with only `n // 2 + 1` terms on the last of `axes`, as `numpy.fft.rfftn` does."""
+    return _transform(LibraryCall("rfftn", x=x, out=out), RFFT, s, axes, norm)
+
+
+def irfftn(x: Any, s: Integers = None, axes: Integers = None, norm: str | None = None, *, out: Any = None) -> Any:
+    """Return the inverse of `rfftn`, as `numpy.fft.irfftn` does. An odd last length must be given in `s`."""
+    return _transform(LibraryCall("irfftn", x=x, out=out), IRFFT, s, axes, norm)
+
+
+def fft2(x: Any, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, *, out: Any = None) -> Any:
+    """Return `fftn` along the last two axes, as `numpy.fft.fft2` does."""
+    return _transform(LibraryCall("fft2", x=x, out=out), FFT, s, axes, norm)
+
+
+def ifft2(x: Any, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, *, out: Any = None) -> Any:
+    """Return `ifftn` along the last two axes, as `numpy.fft.ifft2` does."""
+    return _transform(LibraryCall("ifft2", x=x, out=out), IFFT, s, axes, norm)
+
+
+def rfft2(x: Any, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, *, out: Any = None) -> Any:
+    """Return `rfftn` along the last two axes, as `numpy.fft.rfft2` does."""
+    return _transform(LibraryCall("rfft2", x=x, out=out), RFFT, s, axes, norm)
+
+
+def irfft2(x: Any, s: Integers = None, axes: Integers = (-2, -1), norm: str | None = None, *, out: Any = None) -> Any:
+    """Return `irfftn` along the last two axes, as `numpy.fft.irfft2` does."""
+    return _transform(LibraryCall("irfft2", x=x, out=out), IRFFT, s, axes, norm)
+
+
+def _along_axis(name: str, kind: Transform, x: Any, n: Any, axis: Any, norm: Any, out: Any) -> Any:
     call = LibraryCall(name, x=x, out=out)
-    signal = call.inputs["x"]
-    dtype, axis = _precision(call, "x"), _axis(call, signal, axis)
-    to_half, from_half = real and not inverse, real and inverse
-    if to_half and signal.dtype.kind == "c":
-        raise call.error(f"x must be real, not {signal.dtype}; call fft for complex numbers")
+    if n is not None:
+        call.check(shapes.checked_length, _integer(call, "n", n))
+    return _transform(call, kind, (n,), (axis,), norm)
+
+
+def _transform(call: LibraryCall, kind: Transform, s: Any, axes: Any, norm: Any) -> Any:
+    source = call.inputs["x"]
     if not isinstance(norm, str | None) or norm not in _FORWARD_POWERS:
         raise call.error(f'norm must be "backward", "ortho", "forward" or None, not {norm!r}')
-    given = signal.shape[axis]
-    n = _length(call, transform_length(given, None if n is None else _integer(call, "n", n), from_half))
-    half = n // 2 + 1
-    result = call.output(*transform_result(signal, n, axis, inverse, real), in_place=True)
-    if not given:
+    for name, values in (("s", s), ("axes", axes)):
+        if values is not None and not np.iterable(values):
+            raise call.error(f"{name} must be a sequence of integers, not {values!r}")
+    s = None if s is None else [None if n is None else _integer(call, "each of s", n) for n in s]
+    axes = None if axes is None else tuple(axes)
+    result = call.output(*call.check(kind.result, source, s, axes), in_place=True)
+    if not source.size:
         result.fill(0, stream=call.stream)
-    elif result.size:
-        work = not real and signal.pointer != result.pointer
-        signal, result = _as_lines(call, axis, signal, result)
-        source: Any = scaled(signal, dtype, conjugate=inverse)
-        if given < (half if from_half else n):
-            source = Window(source, dtype, np.uint32(given))
-        if from_half:
-            source = Hermitian(source, np.uint32(n))
-        target = RealPart(result) if from_half else Window(result, dtype, np.uint32(half)) if to_half else result
-        factor = n ** -(1 - _FORWARD_POWERS[norm] if inverse else _FORWARD_POWERS[norm])
-        passes = Passes(call, result.shape[:-1], dtype)
-        passes.transform(source, scaled(target, dtype, factor, conjugate=inverse), n, result if work else None)
+        return call.finish()
+    steps, dtype = kind.steps(source.shape, s, axes), shapes.complex_type(source.dtype)
+    source, overwritable = _cropped(source, steps), False
+    for step in steps:
+        axis = Axis(call, dtype, step.axis, step.n, step.real)
+        extent = step.after[step.axis]
+        fits = result.dtype == dtype and result.shape == with_extent(source.shape, step.axis, extent)
+        if step is steps[-1] or (fits and len({each.axis for each in steps}) == len(steps)):
+            target = result
+        else:
+            target = source if overwritable and source.shape[step.axis] == extent else axis.scratch(source, extent)
+        if kind.inverse:
+            axis.inverse(source, target, step.n ** (_FORWARD_POWERS[norm] - 1))
+        else:
+            axis.forward(source, target, step.n ** -_FORWARD_POWERS[norm])
+        source, overwritable = target, True
     return call.finish()
-
-
-def _precision(call: LibraryCall, argument: str) -> Any:
-    dtype = call.inputs[argument].dtype
-    if (precision := complex_type(dtype)) is None:
-        raise call.error(f"{argument} has dtype {dtype}; convert it to float32, float64, complex64 or complex128")
-    return precision
-
-
-def complex_type(dtype: np.dtype[Any]) -> Any:
-    """Return the complex type in which NumPy transforms a dtype, or None if there is no transform of it."""
-    if dtype.kind in "biu" or dtype in (np.float64, np.complex128):
-        return np.complex128
-    return np.complex64 if dtype in (np.float16, np.float32, np.complex64) or dtype.name == "bfloat16" else None
-
-
-def transform_length(given: int, n: int | None, from_half: bool) -> int:
-    """Return the length of the transform of `given` terms."""
-    return n if n is not None else 2 * (given - 1) if from_half else given
-
-
-def transform_result(x: Any, n: int, axis: int, inverse: bool, real: bool) -> tuple[Shape, np.dtype[Any]]:
-    """Return the shape and dtype of a transform of length `n`."""
-    shape, dtype = list(x.shape), np.dtype(complex_type(x.dtype))
-    shape[axis] = n // 2 + 1 if real and not inverse else n
-    return tuple(shape), np.finfo(dtype).dtype if real and inverse else dtype
 
 
 def _integer(call: LibraryCall, argument: str, value: Any) -> int:
@@ -128,36 +134,8 @@ def _integer(call: LibraryCall, argument: str, value: Any) -> int:
         raise call.error(f"{argument} must be an integer, not {value!r}") from None
 
 
-def _axis(call: LibraryCall, array: bw.DeviceArray, axis: Any) -> int:
-    index = _integer(call, "axis", axis)
-    if not -array.ndim <= index < array.ndim:
-        raise call.error(f"x has shape {array.shape}, and so no axis {index}")
-    return index % array.ndim
-
-
-def _length(call: LibraryCall, n: int) -> int:
-    if not 1 <= n <= LONGEST:
-        raise call.error(f"the transform's length must be from 1 to {LONGEST}, not {n}")
-    return n
-
-
-def _broadcast(array: bw.DeviceArray, shape: tuple[int, ...]) -> bw.DeviceArray:
-    strides = [0 if extent == 1 else stride for extent, stride in zip(array.shape, array.strides, strict=True)]
-    return array.as_strided(shape, (0,) * (len(shape) - array.ndim) + tuple(strides))
-
-
-def _as_lines(call: LibraryCall, axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
-    """View arrays with `axis` last, after one or more axes into which the others are merged as far as they can be."""
-    if arrays[0].ndim == 2 and axis == 1 and len(arrays[0]) <= MAX_LINES:
-        return list(arrays)
-    others = [other for other in range(arrays[0].ndim) if other != axis]
-    batch, *strides = merge_axes(
-        tuple(arrays[0].shape[other] for other in others),
-        *(tuple(array.strides[other] for other in others) for array in arrays),
-    )
-    if math.prod(batch) > MAX_LINES:
-        raise call.error(f"one call transforms at most {MAX_LINES} lines, not {math.prod(batch)}; split the batch")
-    return [
-        array.as_strided((*batch, array.shape[axis]), (*steps, array.strides[axis]))
-        for array, steps in zip(arrays, strides, strict=True)
-    ]
+def _cropped(source: bw.DeviceArray, steps: list[Step]) -> bw.DeviceArray:
+    """Leave out what the first step on each axis would crop, so that the steps before it need not transform that."""
+    for axis, n in {step.axis: step.n for step in reversed(steps)}.items():
+        source = narrow(source, axis, 0, min(n, source.shape[axis]))
+    return source

@@ -12,13 +12,27 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
+from bytewarp.kernels.arrays import Shape, ceil_divide, view
 from bytewarp.kernels.fourier import clusters, factors, tables, tiles
-from bytewarp.kernels.fourier.access import FINE_POWERS, Folded, Twiddled, Weighted, Window, scaled
+from bytewarp.kernels.fourier.access import (
+    FINE_POWERS,
+    FINE_ROOTS,
+    Folded,
+    Hermitian,
+    Mirrored,
+    Paired,
+    PairedSpectrum,
+    Twiddled,
+    Weighted,
+    Window,
+    scaled,
+)
 
-LONGEST = 2**30
-"""Positions are 32-bit numbers in the kernel, and Bluestein's method pads a line to over twice its length."""
-MAX_LINES = 2**31 - 1
 KEPT_TABLES = 16
+FEWEST_PRIME_BUTTERFLIES = 4
+"""With fewer in a line, the threads of a prime stage have too little to share, and Bluestein's method is faster."""
+ROW_ALIGNMENT = 4
+"""The rows of scratch start at a multiple of this many elements, and so at the start of a sector of memory."""
 
 
 @functools.lru_cache(maxsize=KEPT_TABLES)
@@ -41,14 +55,32 @@ class Passes:
 
         `work` is an array that `source` does not read and that may be overwritten, such as the one behind `target`.
         """
-        if not factors.is_smooth(n):
+        if not _has_butterflies(n):
             self._bluestein(source, target, n)
         elif not (self._launch(source, None, target, self.batch, n) or self._in_clusters(source, target, n)):
             self._in_passes(source, target, n, self._scratch(n, target) if work is None else work)
 
+    def transform_real(self, source: Any, target: Any, n: int) -> None:
+        """Write the first `n // 2 + 1` terms of the transform of each line of real numbers."""
+        if n % 2 == 0 and _has_butterflies(n // 2):
+            if self._launch(Paired(source), None, target, self.batch, n // 2, real=True):
+                return
+        if _has_butterflies(n) and self._tiling(source, target, self.batch, n) is None:
+            self._real_in_passes(source, target, n)
+        else:
+            self.transform(source, Window(target, self.dtype, np.uint32(n // 2 + 1)), n)
+
+    def transform_hermitian(self, source: Any, target: Any, n: int) -> None:
+        """Write the transform, which is real, of each Hermitian line, given its first `n // 2 + 1` terms."""
+        if n % 2:
+            self.transform(Hermitian(source, np.uint32(n)), target, n)
+        else:
+            roots = _on_device(self.call.device, tables.split_powers, n // 2, n, FINE_ROOTS, self.dtype)
+            self.transform(PairedSpectrum(source, np.uint32(n // 2), *roots), Paired(target), n // 2)
+
     def convolve(self, source: Any, spectrum: Any, target: Any, n: int, work: bw.DeviceArray | None = None) -> None:
         """Write the inverse transform of each line's transform times `spectrum`. Here `work` may also be an input."""
-        if factors.is_smooth(n) and self._launch(source, spectrum, target, self.batch, n):
+        if _has_butterflies(n) and self._launch(source, spectrum, target, self.batch, n):
             return
         product = self._scratch(n, target)
         self.transform(source, Weighted(product, spectrum), n, product)
@@ -84,7 +116,7 @@ class Passes:
         The first pass transforms interleaved parts of a line and lays them end to end in `work`, in digit-reversed
         order. Each later pass then joins neighbouring parts in place, and the last writes to `target`.
         """
-        lengths = factors.pass_lengths(n, tiles.longest_across(self.dtype, self.call.device.limits.shared_bytes))
+        lengths = self._pass_lengths(n)
         spans = [math.prod(lengths[:index]) for index in range(len(lengths))]
         steps = [n // (span * length) for span, length in zip(spans, lengths, strict=True)]
         parts = _split(work, (*lengths[1:], lengths[0]), (*spans[1:], 1))
@@ -98,27 +130,57 @@ class Passes:
                 parts, joined = _split(work, (span, length), (1, span)), _folded(target, (1, span))
             self._pass(Twiddled(parts, *twiddles), joined, parts.shape)
 
+    def _real_in_passes(self, source: Any, target: Any, n: int) -> None:
+        """Transform interleaved parts of a real line, and join only the first halves of their spectra."""
+        width = max(self._pass_lengths(n), key=lambda length: (length % 2 == 0, length))
+        parts, half = n // width, width // 2 + 1
+        spectra = _folded(target, (half, 1))
+        work = scratch_like(self.call, (*self.batch, parts, half), spectra.strides, self.dtype)
+        Passes(self.call, (*self.batch, parts), self.dtype).transform_real(_folded(source, (1, parts)), work, width)
+        twiddles = _on_device(self.call.device, tables.twiddles, parts, width, FINE_POWERS, self.dtype)
+        *outer, row_stride, column_stride = work.strides
+        columns = view(work, (*self.batch, half, parts), (*outer, column_stride, row_stride))
+        joined = Mirrored(target, np.uint32(width), np.uint32(n))
+        Passes(self.call, (*self.batch, half), self.dtype).transform(Twiddled(columns, *twiddles), joined, parts)
+
+    def _pass_lengths(self, n: int) -> tuple[int, ...]:
+        return factors.pass_lengths(n, tiles.longest_across(self.dtype, self.call.device.limits.shared_bytes))
+
     def _pass(self, source: Any, target: Any, shape: tuple[int, ...]) -> None:
         launched = self._launch(source, None, target, shape[:-1], shape[-1])
         assert launched, "pass_lengths gives only lengths that fit a block"
 
-    def _launch(self, source: Any, spectrum: Any, target: Any, batch: tuple[int, ...], n: int) -> bool:
+    def _tiling(self, source: Any, target: Any, batch: Shape, n: int, convolves: bool = False) -> tiles.Tiling | None:
+        shared_limit = self.call.device.limits.shared_bytes
+        return tiles.choose_tiling(source.strides, target.strides, batch, n, self.dtype, convolves, shared_limit)
+
+    def _launch(self, source: Any, spectrum: Any, target: Any, batch: Shape, n: int, real: bool = False) -> bool:
         """Do the work in one kernel, if a block can hold a line. Return whether it could."""
-        convolves, shared_limit = spectrum is not None, self.call.device.limits.shared_bytes
-        tiling = tiles.choose_tiling(source.strides, target.strides, batch, n, self.dtype, convolves, shared_limit)
+        tiling = self._tiling(source, target, batch, n, convolves=spectrum is not None)
         if tiling is None:
             return False
         kernel, blocks = tiles.kernel_for(tiling), math.prod(tiling.extents(batch))
         launch = kernel[blocks, tiling.shape.threads, self.call.stream, tiling.shared_bytes]
-        launch(source, spectrum, target, tuple(map(np.uint32, batch)))
+        launch(source, spectrum, target, tuple(map(np.uint32, batch)), real)
         return True
 
     def _scratch(self, n: int, like: Any) -> bw.DeviceArray:
-        """Return room for the lines, with its axes laid out in the same order as those of `like`."""
-        shape, strides = (*self.batch, n), like.strides
-        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
-        dense = self.call.scratch(tuple(shape[axis] for axis in order), np.dtype(self.dtype))
-        return dense.as_strided(shape, tuple(dense.strides[order.index(axis)] for axis in range(len(shape))))
+        return scratch_like(self.call, (*self.batch, n), like.strides, self.dtype)
+
+
+def scratch_like(call: LibraryCall, shape: Shape, strides: Shape, dtype: type) -> bw.DeviceArray:
+    """Return a temporary array whose axes lie in memory in the order that `strides` gives."""
+    order = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -abs(strides[axis])))
+    *outer, row = (shape[axis] for axis in order)
+    pitch = ceil_divide(row, ROW_ALIGNMENT) * ROW_ALIGNMENT if row > 8 * ROW_ALIGNMENT else row
+    dense = call.scratch((*outer, pitch), np.dtype(dtype))
+    return view(dense, shape, tuple(dense.strides[order.index(axis)] for axis in range(len(shape))))
+
+
+def _has_butterflies(n: int) -> bool:
+    """Say whether a length is better split into its factors than transformed by Bluestein's method."""
+    prime = factors.rough_part(n)
+    return prime == 1 or (factors.is_smooth(n) and n >= FEWEST_PRIME_BUTTERFLIES * prime)
 
 
 def _split(array: bw.DeviceArray, extents: Sequence[int], steps: Sequence[int]) -> bw.DeviceArray:

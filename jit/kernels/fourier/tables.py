@@ -26,10 +26,25 @@ def twiddles(radix: int, span: int, split: int, dtype: type) -> tuple[Table, Tab
     than the loads that it saves, and unlike repeated multiplication it lets no error build up.
     """
     fine, coarse = (
-        _frozen(_roots(np.outer(powers, np.arange(span)), radix * span), dtype)
-        for powers in (np.arange(min(split, radix)), np.arange(0, radix, split))
+        _frozen(_roots(np.outer(rows, np.arange(span)), radix * span), dtype)
+        for rows in (np.arange(min(split, radix)), np.arange(0, radix, split))
     )
     return fine, coarse
+
+
+def powers(count: int, n: int, dtype: type, step: int = 1) -> Table:
+    """Return exp(-2πi k / n) for every `step`th k below `count`."""
+    return _frozen(_roots(np.arange(0, count, step), n), dtype)
+
+
+def split_powers(count: int, n: int, split: int, dtype: type) -> tuple[Table, Table]:
+    """Return two small tables, such that exp(-2πi k / n) is `fine[k % split] * coarse[k // split]`."""
+    return powers(min(split, count), n, dtype), powers(count, n, dtype, split)
+
+
+def dft_matrix(rows: int, columns: int, n: int, dtype: type) -> Table:
+    """Return exp(-2πi row column / n)."""
+    return _frozen(_roots(np.outer(np.arange(rows), np.arange(columns)), n), dtype)
 
 
 def chirp(n: int, padded: int, dtype: type) -> tuple[Table, Table]:

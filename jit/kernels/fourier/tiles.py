@@ -14,7 +14,11 @@ from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, ROOMY_THREADS, BlockF
 
 FEWEST_THREADS = 128
 TILE_BYTES = 64 * 1024
-"""A tile of several lines is at most this large, so that one block can compute while another waits for memory."""
+"""A tile of several lines is at most this large, so that one block can compute while another waits for memory.
+
+It is twice as large where that saves a pass over memory.
+"""
+SECTOR_BYTES = 32
 REGISTERS = 64 * 1024
 RESIDENT_THREADS = 1536
 """The fewest threads that a multiprocessor of a current GPU can hold."""
@@ -34,13 +38,14 @@ class Shape(NamedTuple):
     def choose(cls, n: int, dtype: type, across: bool, convolves: bool, shared_limit: int) -> Shape:
         """Choose a tile. Where neighbouring lines are adjacent in memory, it spans a cache line if it can."""
         size = np.dtype(dtype).itemsize
-        points = default_points(n, dtype)
+        fewest_lines = SECTOR_BYTES // size if across else 1
+        points = default_points(n, dtype, ROOMY_THREADS // fewest_lines)
         if not across and dtype is np.complex64 and n == 32 * 32:
             points = 32  # Saves an exchange, but leaves too few threads to read across lines quickly.
         threads = n // points
         lines = max(FEWEST_THREADS // threads, 1)
         if across:
-            room = min(TILE_BYTES, shared_limit * 3 // 4) // (n * size)
+            room = max(min(TILE_BYTES, shared_limit * 3 // 4) // (n * size), fewest_lines)
             lines = max(min(max(lines, BANK_ROW_BYTES // size), ROOMY_THREADS // threads, room), 1)
             lines = 1 << lines.bit_length() - 1
         # A thread needs about as many registers again as its values take, and more to keep its twiddle factors
@@ -129,8 +134,8 @@ def kernel_for(tiling: Tiling) -> Any:
     fft = tiling.fft
 
     @bw.kernel(boundscheck=False, fastmath=True, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
-    def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index) -> None:
-        """Write the transform of each line or, given a spectrum, its circular convolution."""
+    def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index, real: bw.Const[bool]) -> None:
+        """Write each line's transform: that of the `real` numbers that it pairs, or with a spectrum its convolution."""
         reader, line, _ = tiling.place(batch, tiling.reads_across)
         values = [source[(*line, reader.thread + i * fft.threads)] for i in bw.unroll(fft.points)]
         writer, line, exists = tiling.place(batch, tiling.writes_across)
@@ -138,6 +143,10 @@ def kernel_for(tiling: Tiling) -> Any:
         if spectrum is not None:
             values = [values[i] * spectrum[(*line, writer.thread + i * fft.threads)] for i in bw.unroll(fft.points)]
             values = fft._inverse(values, writer, writer)
+        if real:
+            values = fft._unpair(values, writer)
+            if exists and writer.thread == 0:
+                target[(*line, writer.thread + fft.n)] = values[-1]
         if exists:
             for i in bw.unroll(fft.points):
                 target[(*line, writer.thread + i * fft.threads)] = values[i]
@@ -156,12 +165,15 @@ def choose_tiling(
     reads_across, writes_across = (batch[axis] > 1 and side[axis] < side[-1] for side in (reads, writes))
     across = reads_across or writes_across
     shape = Shape.choose(n, dtype, across, convolves, shared_limit)
-    if shape.threads > ROOMY_THREADS or (across and n > longest_across(dtype, shared_limit)):
+    if shape.threads > ROOMY_THREADS:
+        return None
+    fills_sectors = shape.lines * np.dtype(dtype).itemsize >= SECTOR_BYTES
+    if across and n > longest_across(dtype, shared_limit) * (2 if fills_sectors else 1):
         return None
     tiling = tiling_for(shape, axis, reads_across, writes_across)
     return tiling if tiling.shared_bytes <= shared_limit else None
 
 
 def longest_across(dtype: type, shared_limit: int) -> int:
-    """Return the longest line of which a tile holds enough to use all of each 32-byte sector of memory."""
-    return min(TILE_BYTES, shared_limit * 3 // 4) // 32
+    """Return the longest line of which a tile holds enough to use all of each sector of memory."""
+    return min(TILE_BYTES, shared_limit * 3 // 4) // SECTOR_BYTES

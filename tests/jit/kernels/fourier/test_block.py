@@ -21,7 +21,7 @@ def autocorrelate(plan: bw.Const, x, out):
         out[line, thread + i * plan.threads] = value
 
 
-@pytest.mark.parametrize("plan", [BlockFFT(128), BlockFFT(42, np.complex128, points=3)], ids=repr)
+@pytest.mark.parametrize("plan", [BlockFFT(128), BlockFFT(42, np.complex128, points=3), BlockFFT(6 * 41)], ids=repr)
 def test_in_a_bounds_checked_kernel(plan):
     x = signal((2, plan.n), plan.dtype)
     out = np.full_like(x, np.nan)
@@ -43,7 +43,9 @@ def test_the_wrong_number_of_values():
 @pytest.mark.parametrize(
     ("arguments", "points", "message"),
     [
-        ((17,), None, "no prime factor above 13"),
+        ((131,), None, "no prime factor above 127"),
+        ((37 * 41,), None, "at most one above 31"),
+        ((74,), 37, "must divide 2"),
         ((0,), None, "positive length"),
         ((64, np.float32), None, "complex64 or complex128"),
         ((64,), 5, "must divide"),
@@ -55,7 +57,7 @@ def test_impossible_plans(arguments, points, message):
         BlockFFT(*arguments, points=points)
 
 
-@pytest.mark.parametrize("n", [n for n in range(1, 65) if factors.is_smooth(n)])
+@pytest.mark.parametrize("n", [n for n in range(1, 65) if factors.rough_part(n) == 1])
 def test_butterflies_under_cpython(n):
     x = signal(n, np.complex128)
     assert_close(np.array(butterflies.dft(list(x))), np.fft.fft(x))

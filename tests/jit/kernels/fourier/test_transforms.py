@@ -7,13 +7,13 @@ import pytest
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels import fft, fft_convolve, ifft, irfft, rfft
-from bytewarp.kernels.fourier import passes, tiles
+from bytewarp.kernels.fourier import shapes, tiles
 from tests.jit.kernels.fourier.signals import assert_close, check, convolution, signal, wide
 
 CLUSTERED, LONG = 2**15, 30_000
 
 
-@pytest.mark.parametrize("n", [1, 2, 16, 64, 1024, 4096, 13, 360, 2310, 17, 1009, CLUSTERED, LONG])
+@pytest.mark.parametrize("n", [1, 2, 16, 64, 1024, 4096, 13, 360, 2310, 17, 4 * 37, 1009, CLUSTERED, LONG])
 def test_lengths(n):
     x = signal((3, n))
     assert check("fft", x).dtype == np.complex64
@@ -28,7 +28,7 @@ def test_more_lengths(n):
     check("fft", signal((2 + 20_000 // n, n)))
 
 
-@pytest.mark.parametrize("n", [64, 17, 2**14, pytest.param(2**18, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("n", [64, 131, 2**14, pytest.param(2**18, marks=pytest.mark.gpu)])
 def test_complex128(n):
     assert check("fft", signal((2, n), np.complex128)).dtype == np.complex128
 
@@ -68,7 +68,7 @@ def test_norm(name, norm):
     check(name, signal((3, 16)), norm=norm)
 
 
-@pytest.mark.parametrize("n", [16, 15, 17, LONG])
+@pytest.mark.parametrize("n", [2, 16, 15, 131, LONG, 2**16, *(pytest.param(n, marks=pytest.mark.gpu) for n in (262, 3**10, 2**23))])
 def test_real_transforms(n):
     assert check("rfft", signal((3, n), np.float32)).dtype == np.complex64
     # Random terms have imaginary parts at zero frequency and at n / 2, which NumPy ignores.
@@ -106,7 +106,7 @@ def test_a_nan_stays_in_its_line():
     assert np.isnan(fft(x)).all(axis=1).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("n", [64, 17, CLUSTERED, LONG])
+@pytest.mark.parametrize("n", [64, 131, CLUSTERED, LONG])
 def test_in_place(n):
     x = signal((3, n))
     array = bw.to_device(x)
@@ -135,7 +135,7 @@ def test_device_arrays_stay_on_the_device():
     assert_close(result.to_host(), x)
 
 
-@pytest.mark.parametrize("n", [64, 1024, 17, LONG])
+@pytest.mark.parametrize("n", [64, 1024, 131, LONG])
 def test_convolve(n):
     x, spectrum = signal((3, n)), signal(n)
     assert_close(fft_convolve(x, spectrum), convolution(x, spectrum))
@@ -202,7 +202,7 @@ X = np.ones((2, 8), np.complex64)
         (lambda: fft(X, n=0), "fft: the transform's length must be from 1"),
         (lambda: fft(X[:, :0]), "length must be from 1"),
         (lambda: irfft(X[:, :1]), "irfft: the transform's length must be from 1"),
-        (lambda: fft(X, n=passes.LONGEST + 1), "length must be from 1"),
+        (lambda: fft(X, n=shapes.LONGEST + 1), "length must be from 1"),
         (lambda: fft(X, n=8.0), "n must be an integer"),
         (lambda: fft(X, axis=2), r"shape \(2, 8\), and so no axis 2"),
         (lambda: fft(X[0, 0, ...]), "no axis -1"),
