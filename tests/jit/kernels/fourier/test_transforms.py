@@ -68,7 +68,9 @@ def test_norm(name, norm):
     check(name, signal((3, 16)), norm=norm)
 
 
-@pytest.mark.parametrize("n", [2, 16, 15, 131, LONG, 2**16, *(pytest.param(n, marks=pytest.mark.gpu) for n in (262, 3**10, 2**23))])
+@pytest.mark.parametrize(
+    "n", [2, 16, 15, 131, LONG, 2**16, *(pytest.param(n, marks=pytest.mark.gpu) for n in (262, 3**10, 2**23))]
+)
 def test_real_transforms(n):
     assert check("rfft", signal((3, n), np.float32)).dtype == np.complex64
     # Random terms have imaginary parts at zero frequency and at n / 2, which NumPy ignores.
