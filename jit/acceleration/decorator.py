@@ -87,6 +87,7 @@ class _Caller:
                 report.remark = "Later calls like this one replay its launches."
             except NotReplayable as error:
                 unfit = str(error)
+            result = recorder.returned(result)
         else:
             run = Run(exchange.engine, self.package, self.strict)
             result = self._run(run, exchange, arguments, keywords)

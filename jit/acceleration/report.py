@@ -27,6 +27,8 @@ class CallSite(NamedTuple):
     location: Location
     named: bool = False
     """The step's result goes to a variable, or to the caller."""
+    ends: int | None = None
+    """The identity of the function's code, if that returns the step's result at once."""
 
 
 class CallReport:

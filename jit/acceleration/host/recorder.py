@@ -6,6 +6,7 @@ from the device. Anything else aborts the recording, and changes nothing about t
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -16,6 +17,7 @@ import numpy as np
 from bytewarp import runtime
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, export
+from bytewarp.acceleration.arrays.nodes import DTYPES
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.run import Function, Run, undecorated
 from bytewarp.acceleration.host.translate import translation_of
@@ -28,6 +30,7 @@ from bytewarp.tracer.reads import MISSING, Reads
 
 _MAX_TEMPORARY_BYTES = 2 << 30
 _IMPURE_BUILTINS = frozenset(map(id, (id, getattr, hasattr, super, object.__setattr__))) | reach.OUTWARD
+_REDUCTIONS = (np.sum, np.prod, np.max, np.min, np.mean, np.var, np.std, np.any, np.all, np.argmax, np.argmin)
 
 
 class Recorder(Run):
@@ -40,6 +43,13 @@ class Recorder(Run):
         self._function = function
         self._reads = Reads(())
         self._functions: set[FunctionType] = set()
+        self._entries = 0
+        """How often the function's own code has been entered, which is more than once if it recurses."""
+        self._returns_number = False
+
+    def returned(self, result: Any) -> Any:
+        """Return what the caller gets. A reduction that ends the call is read only here, after all the launches."""
+        return _only_element(result) if self._returns_number else result
 
     def recording(self, exchange: Exchange, arguments: Sequence[Any], result: Any) -> tuple[Recording, Builder]:
         """Return the recording of the call, once it has returned. Raises NotReplayable if there can be none."""
@@ -64,10 +74,13 @@ class Recorder(Run):
         ]
         builders |= {key: operator.itemgetter(n) for n, key in enumerate(exchange.results, -len(views))}
         build = _result_builder(result, builders, set())
+        if self._returns_number:
+            build = functools.partial(_build_number, build)
         return recording, lambda blocks: build([*blocks, *[view(blocks) for view in views]])
 
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
         followed = super().follow(function, arguments, internal)
+        self._entries += function.__code__ is self._function.__code__
         if not internal and self.capture.abort_reason is None:
             self._read_function(self._function)
             for name in translation_of(function.__code__).globals:
@@ -133,7 +146,28 @@ class Recorder(Run):
         if id(callee) in _IMPURE_BUILTINS or (type(callee) is type and type(callee.__init__) is FunctionType):  # type: ignore[misc]
             if callee is not np.errstate and (site is not None or callee not in (getattr, hasattr)):
                 abort_recording(f"it calls {reach.name_of(callee)}")
+        ends_call = site is not None and site.ends == id(self._function.__code__) and self._entries == 1
+        if ends_call and self.capture.abort_reason is None and not keywords and _reduces_whole(callee, arguments):
+            self._returns_number = True
+            return functools.partial(super().step(site, callee, *arguments, keepdims=True), keepdims=True)
         return super().step(site, callee, *arguments, **keywords)
+
+
+def _reduces_whole(callee: Any, arguments: tuple[Any, ...]) -> bool:
+    """Say whether a call is like `np.sum(array)` or `array.sum()`."""
+    if type(callee) is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
+        callee, arguments = getattr(np, callee.__name__, None), (callee.__self__, *arguments)
+    if len(arguments) != 1 or not any(callee is known for known in (*_REDUCTIONS, np.linalg.norm)):
+        return False
+    return type(array := arguments[0]) is np.ndarray and array.ndim > 0 and array.dtype in DTYPES
+
+
+def _only_element(array: Any) -> Any:
+    return runtime.borrow(array).to_host().flat[0]
+
+
+def _build_number(build: Builder, blocks: Sequence[Any]) -> Any:
+    return _only_element(build(blocks))
 
 
 def _view_builder(recording: Recording, adapter: runtime.Adapter | None, view: runtime.DeviceArray) -> Builder:

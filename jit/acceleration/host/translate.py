@@ -213,10 +213,11 @@ class _Translator:
         if not nest.is_while:
             self.emit(f"  {self.name(nest.iterator)} = None")
 
-    def _locate(self, step: Instruction) -> None:
+    def _locate(self, step: Instruction, is_returned: bool = False) -> None:
         self._line = step.position.line or self._line
         named = any(not target.startswith("$") or target in self._returned for target in step.targets)
-        site = CallSite(Location(self.code.co_filename, self._line, self.code.co_name), named)
+        location = Location(self.code.co_filename, self._line, self.code.co_name)
+        site = CallSite(location, named, id(self.code) if is_returned else None)
         self._site = "None" if self.internal else self.constant(site)
 
     def _block(self, index: int, block: Block) -> None:
@@ -227,7 +228,7 @@ class _Translator:
             dying.append({*step.arguments, *step.targets} - live)
             live = live.difference(step.targets).union(step.arguments)
         for step, dead in zip(body, reversed(dying), strict=True):
-            self._locate(step)
+            self._locate(step, step is body[-1] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
             self._step(step, [self.name(argument) for argument in step.arguments])
             self._release(dead)
         self._locate(last)

@@ -136,7 +136,9 @@ def test_a_pure_function_is_replayed(statements, replays, eager):
         ("", "return a / a.sum()"),
         ("", "return a + 1 if b[0, 0] > 0.5 else a - 1"),
         ("", "return a[b > 0.5]"),
-        ("", "return a.max()"),
+        ("", "return a.max() + 1"),
+        ("def g(a): return a.max()", "return a * g(a)"),
+        ("", "return a * f(a, b, 0) if k else a.max()"),
         ("", "for i in range(6):\n    for j in range(10):\n        a[i, j] += b[i, j]"),
         ("log = []", "log.append(1)\nreturn a * len(log)"),
         ("log = []; add = log.append; size = log.__len__", "add(1)\nreturn a * size()"),
@@ -163,6 +165,16 @@ def test_a_call_that_does_more_than_launch_is_not_replayed(setting, statements, 
         compare(plain["f"], accelerated, pair(seed))
     assert "Later calls cannot replay" in accelerated.explain(*sent(pair(0)))
     assert not replays
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("reduction", ["((a - b) ** 2).sum()", "np.mean(a)", "a.argmax()", "np.linalg.norm(a)"])
+def test_a_reduction_that_ends_a_call_is_replayed(reduction, library, replays, eager):
+    plain, _, accelerated = program(*body(f"return {reduction}"))
+    for seed in range(CALLS):
+        result, _ = compare(plain["f"], accelerated, pair(seed), library)
+        assert type(result) is type(plain["f"](*pair(seed)))
+    assert len(replays) == CALLS - 2
 
 
 def test_numpys_own_random_numbers_are_drawn_each_time(eager):
