@@ -7,6 +7,8 @@ cost no pass over memory. Each is indexed by a tuple whose last item is the posi
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from bytewarp.kernels.fourier.butterflies import Complex, rotate
 
 Index: TypeAlias = tuple[Any, ...]
@@ -72,6 +74,34 @@ class Cropped(Access):
     def __setitem__(self, index: Index, value: Complex) -> None:
         if self.start <= index[-1] < self.stop:
             self.inner[(*index[:-1], index[-1] - self.start)] = value
+
+
+@dataclass(frozen=True)
+class Segmented(Access):
+    """Shows a line as overlapping segments, `step` apart, of which the first starts `lead` before the line does.
+
+    Positions before the line wrap around to large ones, which a `Window` inside takes for padding. Of each segment,
+    only what follows its first `overlap` elements is written.
+    """
+
+    step: Any
+    lead: Any
+    overlap: Any
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        *batch, stride = self.inner.strides
+        return (*batch, stride * int(self.step), stride)
+
+    def unfold(self, index: Index) -> Index:
+        return (*index[:-2], np.uint32(index[-2] * self.step + np.uint32(index[-1]) - self.lead))
+
+    def __getitem__(self, index: Index) -> Complex:
+        return self.inner[self.unfold(index)]
+
+    def __setitem__(self, index: Index, value: Complex) -> None:
+        if index[-1] >= self.overlap:
+            self.inner[self.unfold(index)] = value
 
 
 @dataclass(frozen=True)

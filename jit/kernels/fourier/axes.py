@@ -10,8 +10,8 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels.algorithms.lines import as_lines
-from bytewarp.kernels.arrays import broadcast_to, with_extent
-from bytewarp.kernels.fourier.access import Cropped, RealPart, Weighted, Window, scaled
+from bytewarp.kernels.arrays import broadcast_to, ceil_divide, view, with_extent
+from bytewarp.kernels.fourier.access import Cropped, RealPart, Segmented, Weighted, Window, scaled
 from bytewarp.kernels.fourier.passes import Passes, scratch_like
 
 MAX_LINES = 2**31 - 1
@@ -82,6 +82,25 @@ class Axis(NamedTuple):
         passes, (source, spectrum, target) = self._lines(source, spectrum, target)
         work = target if target.shape[-1] == self.n else None
         passes.convolve(self._reader(source, self.n), spectrum, self._writer(target, start), self.n, work)
+
+    def convolve_segments(
+        self, source: bw.DeviceArray, spectrum: bw.DeviceArray, target: bw.DeviceArray, start: int, overlap: int
+    ) -> None:
+        """Convolve long lines with `overlap + 1` weights that have this spectrum, by the overlap-save method.
+
+        The target must not be the source.
+        """
+        passes, (source, spectrum, target) = self._lines(source, spectrum, target)
+        step, kept = self.n - overlap, target.shape[-1]
+        batch = (*passes.batch, ceil_divide(kept, step))
+        reader = Window(scaled(source, self.dtype), self.dtype, np.uint32(source.shape[-1]))
+        writer = Window(target if target.dtype.kind == "c" else RealPart(target), self.dtype, np.uint32(kept))
+        Passes(self.call, batch, self.dtype).convolve(
+            Segmented(reader, np.uint32(step), np.uint32(overlap - start), np.uint32(overlap)),
+            view(spectrum, (*batch, self.n), (*spectrum.strides[:-1], 0, spectrum.strides[-1])),
+            Segmented(writer, np.uint32(step), np.uint32(overlap), np.uint32(overlap)),
+            self.n,
+        )
 
     def _lines(self, *arrays: bw.DeviceArray) -> tuple[Passes, list[bw.DeviceArray]]:
         """View arrays as batches of lines, as many as the last has."""

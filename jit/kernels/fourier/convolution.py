@@ -14,6 +14,10 @@ from bytewarp.kernels.fourier import factors, shapes
 from bytewarp.kernels.fourier.axes import Axis
 from bytewarp.kernels.fourier.passes import scratch_like
 
+SEGMENT_LENGTHS = (256, 512, 1024, 2048, 4096)
+SEGMENT_OVERLAPS = 5
+"""A segment is this many times as long as its overlap, if it can be, so that little work is repeated."""
+
 
 def fft_convolve(x: Any, spectrum: Any, *, out: Any = None) -> Any:
     """Return `ifft(fft(x) * spectrum)` along the last axis: in one kernel, if a block can hold a line."""
@@ -61,17 +65,29 @@ def _linear(call: LibraryCall, mode: Any, axes: Any, correlates: bool) -> Any:
     result = call.output(shape, dtype)
 
     *inner, outer = plan
-    spectrum, x = _spectrum(y, plan, correlates), _spectrum(x, inner)
+    reach, start = y.shape[outer.axis] - 1, overlaps[outer.axis].start
+    if segment := _segment_length(outer.n, reach):
+        outer = outer._replace(n=segment, real=False)
+    spectrum, x = _spectrum(y, [*inner, outer], correlates), _spectrum(x, inner)
     target = result
     if inner:
         lines = with_extent(tuple(map(max, x.shape, spectrum.shape)), outer.axis, shape[outer.axis])
-        target = x if lines == x.shape else scratch_like(call, lines, result.strides, precision)
-    outer.convolve(x, spectrum, target, overlaps[outer.axis].start)
+        target = x if lines == x.shape and not segment else scratch_like(call, lines, result.strides, precision)
+    if segment:
+        outer.convolve_segments(x, spectrum, target, start, reach)
+    else:
+        outer.convolve(x, spectrum, target, start)
     del x, spectrum
     for each in reversed(inner):
         source, target = target, result if each is inner[0] else each.scratch(target, shape[each.axis])
         each.inverse(source, target, 1 / each.n, overlaps[each.axis].start)
     return call.finish()
+
+
+def _segment_length(whole: int, overlap: int) -> int | None:
+    """Return the length of the overlapping segments in which to convolve a line, or None if it is best done whole."""
+    length = next((n for n in SEGMENT_LENGTHS if n >= SEGMENT_OVERLAPS * overlap), SEGMENT_LENGTHS[-1])
+    return length if 3 * overlap <= length <= whole // 2 else None
 
 
 def _spectrum(array: bw.DeviceArray, axes: list[Axis], conjugate: bool = False) -> bw.DeviceArray:
