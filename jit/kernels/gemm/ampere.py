@@ -108,11 +108,14 @@ def warp_tiled(
     a_run: bw.Const[int],
     b_run: bw.Const[int],
     whole_runs: bw.Const[bool],
+    strips: Any = None,
 ) -> None:
+    if not tiles.has_tile(out, tiling.columns, strips):
+        return
     rows, columns, slab, warp_rows, warp_columns, stages = tiling
-    batch, top, left = tiles.own_tile(out, rows, columns)
-    a_part = FragmentLoader(a[batch], top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
-    b_part = FragmentLoader(b[batch], left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
+    a, b, out, top, left = tiles.own_matrices(a, b, out, tiling, (a_along_depth, b_along_depth), strips)
+    a_part = FragmentLoader(a, top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
+    b_part = FragmentLoader(b, left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
 
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // warp_columns)
@@ -147,7 +150,7 @@ def warp_tiled(
 
     stage, free = 0, stages - 1
     following = read(stage, 0)
-    for index in range(ceil_divide(a.shape[2 if a_along_depth else 1], slab)):
+    for index in range(ceil_divide(a.shape[1 if a_along_depth else 0], slab)):
         start_copies(free, index + stages - 1)
         for depth in bw.unroll(0, slab, step):
             if depth == slab - step:  # This stage's last fragments are in registers, so move on to the next.
@@ -162,8 +165,8 @@ def warp_tiled(
     for i in bw.unroll(len(sums)):
         for j in bw.unroll(len(sums[i])):
             out_row, out_column = top + row + i * PIECE + lane // 4, left + column + j * RUN + lane % 4 * 2
-            tiles.store_run(out[batch], out_row, out_column, sums[i][j][:2], epilogue, whole_runs)
-            tiles.store_run(out[batch], out_row + RUN, out_column, sums[i][j][2:], epilogue, whole_runs)
+            tiles.store_run(out, out_row, out_column, sums[i][j][:2], epilogue, whole_runs)
+            tiles.store_run(out, out_row + RUN, out_column, sums[i][j][2:], epilogue, whole_runs)
 
 
 TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 0.6}

@@ -1,19 +1,25 @@
-"""The public `matmul`, with its result's shape and its gradients."""
+"""The public products, with their results' shapes and their gradients."""
 
 from typing import Any
 
 from bytewarp.errors import LaunchError
 from bytewarp.kernels.arrays import Shape
 from bytewarp.kernels.declaration import declare
-from bytewarp.kernels.gemm import dispatch, layouts
+from bytewarp.kernels.gemm import dispatch, groups, layouts, scales
 from bytewarp.kernels.repeats import repeatable
 
 
 def _result(a: Any, b: Any) -> tuple[Shape, Any]:
     try:
-        return layouts.result_shape.__wrapped__(a.shape, b.shape), a.dtype  # Symbolic extents have no hash.
+        return layouts.result_shape.__wrapped__(a.shape, b.shape), dispatch.result_dtype(
+            a.dtype
+        )  # Symbolic extents have no hash.
     except ValueError as error:
         raise LaunchError(f"matmul: {error}") from None
+
+
+def _conjugate(operand: Any) -> Any:
+    return operand.conj().resolve_conj()
 
 
 def _as_matrices(grad: Any, a_shape: Shape, b_shape: Shape) -> Any:
@@ -23,7 +29,7 @@ def _as_matrices(grad: Any, a_shape: Shape, b_shape: Shape) -> Any:
 
 
 def _gradient_of_a(grad: Any, a_shape: Shape, b: Any) -> Any:
-    gradient = matmul(_as_matrices(grad, a_shape, b.shape), b[None] if b.ndim == 1 else b.mT)
+    gradient = matmul(_as_matrices(grad, a_shape, b.shape), _conjugate(b[None] if b.ndim == 1 else b.mT))
     return gradient.squeeze(-2) if len(a_shape) == 1 else gradient
 
 
@@ -31,10 +37,44 @@ def _gradient_of_b(grad: Any, a: Any, b_shape: Shape) -> Any:
     grad, rows = _as_matrices(grad, a.shape, b_shape), a[None] if a.ndim == 1 else a
     if len(b_shape) <= 2:  # As in a linear layer: one long product sums over the batches too.
         grad, rows = grad.flatten(0, -2), rows.flatten(0, -2)
-    gradient = matmul(rows.mT, grad)
+    gradient = matmul(_conjugate(rows.mT), grad)
     return gradient.squeeze(-1) if len(b_shape) == 1 else gradient
 
 
 matmul = declare(
     repeatable(dispatch.matmul), result=_result, gradients={"a": _gradient_of_a, "b": _gradient_of_b}, autocast=True
+)
+
+
+def _scaled_result(a: Any, b: Any, dtype: Any) -> tuple[Shape, Any]:
+    try:
+        return layouts.result_shape.__wrapped__(a.shape, b.shape), scales.result_dtype(dtype)
+    except (TypeError, ValueError) as error:
+        raise LaunchError(f"scaled_matmul: {error}") from None
+
+
+def _grouped_result(a: Any, b: Any, sizes: Any) -> tuple[Shape, Any]:
+    try:
+        return groups.result_shape(a.shape, b.shape, sizes.shape), a.dtype
+    except ValueError as error:
+        raise LaunchError(f"grouped_matmul: {error}") from None
+
+
+scaled_matmul = declare(repeatable(scales.scaled_matmul), result=_scaled_result)
+grouped_matmul = declare(
+    repeatable(groups.grouped_matmul),
+    result=_grouped_result,
+    gradients={
+        "a": lambda grad, b, sizes: grouped_matmul(grad, b.mT, sizes),
+        "b": lambda grad, a, sizes: grouped_outer_product(a, grad, sizes),
+    },
+    autocast=True,
+)
+grouped_outer_product = declare(
+    repeatable(groups.grouped_outer_product),
+    result=lambda a, b, sizes: ((sizes.shape[0], a.shape[1], b.shape[1]), a.dtype),
+    gradients={
+        "a": lambda grad, b, sizes: grouped_matmul(b, grad.mT, sizes),
+        "b": lambda grad, a, sizes: grouped_matmul(a, grad, sizes),
+    },
 )

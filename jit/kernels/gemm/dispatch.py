@@ -15,7 +15,8 @@ from bytewarp.kernels.gemm import ampere, hopper, layouts, simt, split, thin, ti
 from bytewarp.kernels.gemm.tiles import Epilogue
 
 HALVES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
-DTYPES = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
+FP8 = frozenset({np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)})
+DTYPES = HALVES | set(map(np.dtype, (np.int8, np.complex64, np.complex128, np.float32, np.float64)))
 AMPERE, HOPPER = (8, 0), (9, 0)
 FAST_DOUBLES = (AMPERE, HOPPER, (10, 0))
 """Other GPUs' tensor cores are no faster in float64 than their ordinary multiply-adds."""
@@ -27,9 +28,9 @@ _plans: dict[tuple[Any, ...], tiles.Multiply] = {}
 def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any:
     """Return the matrix product `a @ b`, under NumPy's rules for vectors and batches.
 
-    The operands are NumPy, torch, CuPy or bytewarp arrays with any strides, both float16, bfloat16, float32 or
-    float64. The result is an array of the same kind and dtype, or `out`, which may overlap them. Sums are kept in
-    float32 or float64, and `out` may be float32 for 16-bit operands.
+    The operands are NumPy, torch, CuPy or bytewarp arrays with any strides, both float16, bfloat16, float32,
+    float64, complex64, complex128 or int8. The result is an array of the same kind and dtype, or `out`, which may
+    overlap them. 16-bit operands are summed in float32, which `out` may then be. int8 operands give int32.
 
     `epilogue(total, row, column)` is compiled into the kernel, and gives what to store for each finished sum.
     """
@@ -38,7 +39,9 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
     if a.dtype != b.dtype:
         raise call.error(f"`a` is {a.dtype} but `b` is {b.dtype}; convert one of them")
     if a.dtype not in DTYPES:
-        raise call.error(f"the operands must be float16, bfloat16, float32 or float64, not {a.dtype}")
+        raise call.error(
+            f"the operands must be int8, float16, bfloat16, complex64, complex128, float32 or float64, not {a.dtype}"
+        )
     if epilogue is not None and not callable(epilogue):
         raise call.error(f"`epilogue` must be a function of (total, row, column), not {type(epilogue).__name__}")
     try:
@@ -46,12 +49,28 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
     except ValueError as error:
         raise call.error(str(error)) from None
     widened = call.out is not None and call.out.dtype == np.float32 and a.dtype in HALVES
-    out = call.output(shape, np.float32 if widened else a.dtype)
-    if 0 in shape:
-        return call.finish()
+    multiply(call, a, b, call.output(shape, np.float32 if widened else result_dtype(a.dtype)), epilogue)
+    return call.finish()
 
+
+def result_dtype(operands: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.int32) if operands == np.int8 else operands
+
+
+def has_tensor_cores(device: Any) -> bool:
+    return bool(device.target == "cuda" and device.compute_capability >= AMPERE)
+
+
+def is_hopper(device: Any) -> bool:
+    return bool(device.target == "cuda" and device.compute_capability == HOPPER)
+
+
+def multiply(call: LibraryCall, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue) -> None:
+    """Queue the product of checked operands of any rank."""
+    if not out.size:
+        return
     sizes = a.dtype.itemsize, out.dtype.itemsize
-    batches = layouts.as_batches((a.shape, a.strides), (b.shape, b.strides), (shape, out.strides), sizes)
+    batches = layouts.as_batches((a.shape, a.strides), (b.shape, b.strides), (out.shape, out.strides), sizes)
     if epilogue is not None:
         epilogue = _in_views(epilogue, batches.rows, batches.swapped)
     if batches.swapped:
@@ -59,13 +78,23 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
     for a_offset, b_offset, out_offset in batches.offsets() if batches.outer else [(0, 0, 0)]:
         views = view(a, *batches.a, a_offset), view(b, *batches.b, b_offset)
         _multiply(*views, view(out, *batches.out, out_offset), epilogue, call.stream, call.scratch_bytes)
-    return call.finish()
+
+
+def multiply_blockwise(
+    call: LibraryCall, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, scales: tuple[tiles.Scale, ...]
+) -> None:
+    """Queue the product of one pair of fp8 matrices whose scales change along the depth."""
+    if is_hopper(out.device) and _bytes_to_align(a, b) <= a.nbytes + b.nbytes + out.nbytes - call.scratch_bytes:
+        a, b = _aligned(a, b, call.stream)
+        if hopper.accepts(a, b):
+            return hopper.plan(a, b, out, 0)(a, b, out, None, call.stream, scales=scales)
+    simt.plan(a, b, out)(a, b, out, None, call.stream, scales=scales)
 
 
 def _in_views(epilogue: Any, rows: int | None, swapped: bool) -> Epilogue:
     """Return an epilogue that takes positions in the views, and passes on those in the caller's matrices."""
     unstacked = epilogue if rows is None else lambda total, row, column: epilogue(total, row % rows, column)
-    return (lambda total, row, column: unstacked(total, column, row)) if swapped else unstacked
+    return tiles.transposed_epilogue(unstacked) if swapped else unstacked
 
 
 def _multiply(
@@ -73,31 +102,45 @@ def _multiply(
 ) -> None:
     """Multiply batches of matrices, when `spent` bytes of scratch memory are in use already."""
     alignments = a.pointer % 16, b.pointer % 16, out.pointer % 16
-    key = a.shape, out.shape, a.strides, b.strides, out.strides, alignments, a.dtype, out.dtype, a.device, spent
-    multiply = _plans.get(key)
-    if multiply is None:
+    key = (
+        a.shape,
+        out.shape,
+        a.strides,
+        b.strides,
+        out.strides,
+        alignments,
+        a.dtype,
+        b.dtype,
+        out.dtype,
+        a.device,
+        spent,
+    )
+    planned = _plans.get(key)
+    if planned is None:
         if len(_plans) >= MAX_PLANS:
             _plans.clear()
-        multiply = _plans[key] = _plan(a, b, out, spent)
-    multiply(a, b, out, epilogue, stream)
+        planned = _plans[key] = _plan(a, b, out, spent)
+    planned(a, b, out, epilogue, stream)
 
 
 def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int) -> tiles.Multiply:
     """Choose a kernel. Scratch memory stays within what one copy of the three arrays would take."""
     device = a.device
-    spare = _distinct(a).nbytes + _distinct(b).nbytes + out.nbytes - spent
+    spare = tiles.distinct(a).nbytes + tiles.distinct(b).nbytes + out.nbytes - spent
     plan: split.Planner = simt.plan
+    if a.dtype in HALVES and is_hopper(device) and (narrow := hopper.plan_narrow(a, b, out, spare)):
+        return narrow
     if thin.suits(out) or a.shape[2] == 0:
         plan = thin.plan
-    elif a.dtype in HALVES and device.target == "cuda" and device.compute_capability >= AMPERE:
-        needed = _bytes_to_align(a) + _bytes_to_align(b)
+    elif (a.dtype in HALVES and has_tensor_cores(device)) or (a.itemsize == 1 and is_hopper(device)):
+        needed = _bytes_to_align(a, b)
         if 0 < needed <= spare:
             return lambda a, b, out, epilogue, stream: _multiply(
-                _aligned(a, stream), _aligned(b, stream), out, epilogue, stream, spent + needed
+                *_aligned(a, b, stream), out, epilogue, stream, spent + needed
             )
-        if not needed:
-            if device.compute_capability == HOPPER and hopper.accepts(a, b):
-                return hopper.plan(a, b, out, spare)
+        if not needed and is_hopper(device) and hopper.accepts(a, b):
+            return hopper.plan(a, b, out, spare)
+        if not needed and a.dtype in HALVES:
             plan = ampere.plan
     elif a.dtype == np.float64 and device.target == "cuda" and device.compute_capability in FAST_DOUBLES:
         plan = ampere.plan
@@ -106,26 +149,30 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
     return launch if step is None else functools.partial(split.multiply, step=step, plan=plan)
 
 
-def _distinct(operand: bw.DeviceArray) -> bw.DeviceArray:
-    """Return a batch without the repeats that broadcasting made."""
-    return operand[:1] if operand.shape[0] > 1 and operand.strides[0] == 0 else operand
+def _lines(a: bw.DeviceArray, b: bw.DeviceArray) -> tuple[bw.DeviceArray, bw.DeviceArray]:
+    """Return the operands or their transposes, as the tensor cores read them. 8-bit lines must run along the depth."""
+    return (a, tiles.transposed(b)) if a.itemsize == 1 else (tiles.in_memory_order(a), tiles.in_memory_order(b))
 
 
 def _padded_shape(lines: bw.DeviceArray) -> Shape:
-    return *_distinct(lines).shape[:2], ceil_divide(lines.shape[2], ampere.RUN) * ampere.RUN
+    run = 16 // lines.itemsize
+    return *tiles.distinct(lines).shape[:2], ceil_divide(lines.shape[2], run) * run
 
 
-def _bytes_to_align(operand: bw.DeviceArray) -> int:
-    lines = tiles.in_memory_order(operand)
-    return 0 if tiles.is_aligned(lines) else math.prod(_padded_shape(lines)) * lines.itemsize
+def _bytes_to_align(a: bw.DeviceArray, b: bw.DeviceArray) -> int:
+    return sum(math.prod(_padded_shape(lines)) * a.itemsize for lines in _lines(a, b) if not tiles.is_aligned(lines))
 
 
-def _aligned(operand: bw.DeviceArray, stream: bw.Stream) -> bw.DeviceArray:
-    """Return an operand, or else a copy of it, whose rows or columns are contiguous and start on 16 bytes."""
-    lines = tiles.in_memory_order(operand)
-    if tiles.is_aligned(lines):
-        return operand
-    copy = bw.empty(_padded_shape(lines), lines.dtype, stream=stream)[:, :, : lines.shape[2]]
-    replay.copy(copy, _distinct(lines), stream)
-    copy = view(copy, lines.shape, (copy.strides[0] if len(copy) > 1 else 0, *copy.strides[1:]))
-    return copy if lines is operand else tiles.transposed(copy)
+def _aligned(a: bw.DeviceArray, b: bw.DeviceArray, stream: bw.Stream) -> tuple[bw.DeviceArray, bw.DeviceArray]:
+    """Return the operands, or else copies of them, whose lines are contiguous and start on 16 bytes."""
+
+    def aligned(operand: bw.DeviceArray, lines: bw.DeviceArray) -> bw.DeviceArray:
+        if tiles.is_aligned(lines):
+            return operand
+        copy = bw.empty(_padded_shape(lines), lines.dtype, stream=stream)[:, :, : lines.shape[2]]
+        replay.copy(copy, tiles.distinct(lines), stream)
+        copy = tiles.repeated(copy, len(lines))
+        return copy if lines is operand else tiles.transposed(copy)
+
+    a_lines, b_lines = _lines(a, b)
+    return aligned(a, a_lines), aligned(b, b_lines)

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bytewarp as bw
-from bytewarp import tma, warpgroup, wgmma
+from bytewarp import tma, warpgroup
 from bytewarp.kernels.gemm.hopper_output import Corner, Output, Writer
-from bytewarp.kernels.gemm.hopper_plans import DEPTH, SLAB, SWIZZLE, WARPS, Plan
+from bytewarp.kernels.gemm.hopper_plans import SLAB, SWIZZLE, WARPS, Plan
+from bytewarp.kernels.gemm.hopper_sums import SUMMATIONS, Scaling
 
 
 @dataclass
@@ -28,9 +29,9 @@ class MappedMatrix:
     sharers: bw.Const[int]
     """The blocks that need the same tile."""
 
-    def allocate(self, stages: int, extent: int) -> Any:
-        shape = (DEPTH, extent) if self.transposed else (extent, DEPTH)
-        return bw.shared_tile((stages, *shape), self.source.dtype, swizzle=SWIZZLE)
+    def allocate(self, plan: Plan, extent: int) -> Any:
+        shape = (plan.depth, extent) if self.transposed else (extent, plan.depth)
+        return bw.shared_tile((plan.stages, *shape), self.source.dtype, swizzle=SWIZZLE)
 
     def load(self, tile: Any, batch: Any, start: Any, k: Any, full: Any) -> None:
         """Start to copy this block's share of a tile to all the blocks that need it."""
@@ -60,6 +61,12 @@ class Schedule(NamedTuple):
     """The parts into which K is cut."""
     steps: np.uint32
     """The stages that one task takes."""
+    strips: Any = None
+    """In a grouped product, the rows of tiles."""
+
+    def with_strips(self, strips: Any) -> Schedule:
+        rows = strips.count()
+        return Schedule(rows * self.columns, rows, self.columns, self.band, self.splits, self.steps, strips)
 
     def task(self, number: Any, plan: Plan) -> Corner:
         layer, number = divmod(number, self.rows * self.columns)
@@ -71,16 +78,21 @@ class Schedule(NamedTuple):
         down, across = plan.cluster
         rank = np.uint32(bw.cluster.rank() if plan.blocks > 1 else 0)
         row, column = (top + row) * down + rank % down, column * across + rank // down
-        return Corner(layer, row * plan.rows, column * plan.columns)
+        if self.strips is None:
+            return Corner(layer, row * plan.rows, column * plan.columns)
+        group, top, bottom = self.strips.get(row)
+        return Corner(layer, top, column * plan.columns, group, bottom)
 
 
 class Ring:
     """The stages, which are used in turn. A *slot* counts the uses since the block began."""
 
     def __init__(self, a: MappedMatrix, b: MappedMatrix, plan: Plan) -> None:
-        self.plan = plan
-        self.a = a.allocate(plan.stages, plan.rows)
-        self.b = b.allocate(plan.stages, plan.columns)
+        self.plan, self.a_source, self.b_source = plan, a, b
+        self.role = np.uint32(warpgroup.index())
+        """0 for the producer. The consumers follow."""
+        self.a = a.allocate(plan, plan.rows)
+        self.b = b.allocate(plan, plan.columns)
         self.full = bw.mbarriers(plan.stages)
         self.empty = bw.mbarriers(plan.stages)
 
@@ -94,10 +106,12 @@ class Ring:
         self.empty[stage].wait((lap + 1) % 2)  # A new barrier has completed phase -1, so the first lap does not wait.
         return stage
 
-    def wait_until_full(self, slot: Any) -> Any:
+    def operands(self, slot: Any) -> tuple[Any, Any]:
+        """Wait until a stage is full, and return this consumer's rows of A, and B."""
         lap, stage = divmod(slot, self.plan.stages)
         self.full[stage].wait(lap % 2)
-        return stage
+        a, b = self.a_source.matrix(self.a[stage]), self.b_source.matrix(self.b[stage])
+        return a.split(self.plan.consumers, axis=0)[self.role - 1], b.T
 
     def release(self, slot: Any) -> None:
         """Tell every producer in the cluster that this warp has read a stage."""
@@ -121,8 +135,8 @@ def produce(ring: Ring, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, pl
             stage = ring.wait_until_empty(slot)
             full = ring.full[stage]
             full.arrive(expect_bytes=ring.a[stage].nbytes + ring.b[stage].nbytes)
-            a.load(ring.a[stage], batch, task.row, step * DEPTH, full)
-            b.load(ring.b[stage], batch, task.column, step * DEPTH, full)
+            a.load(ring.a[stage], batch, task.row, step * plan.depth, full)
+            b.load(ring.b[stage], batch if task.group is None else task.group, task.column, step * plan.depth, full)
             slot += 1
         number += stride
     if plan.blocks > 1:  # The block must outlive the other blocks' last arrivals at its barriers.
@@ -130,41 +144,43 @@ def produce(ring: Ring, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, pl
             ring.wait_until_empty(slot + later)
 
 
-def multiply_stage(sums: Any, a_tile: Any, b_tile: Any) -> None:
-    wgmma.fence(*sums)
-    for slab, total in enumerate(sums):
-        wgmma.multiply(total, a_tile[slab * SLAB : (slab + 1) * SLAB], b_tile)
-    wgmma.commit()
-
-
-def consume(
-    consumer: Any, ring: Ring, a: MappedMatrix, b: MappedMatrix, out: Writer, schedule: Schedule, plan: Plan
-) -> None:
+def consume(consumer: Any, ring: Ring, out: Writer, schedule: Schedule, plan: Plan, scales: Any) -> None:
     """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
+
+    def own_corner(number: Any) -> Corner:
+        layer, row, column, group, bottom = schedule.task(number, plan)
+        return Corner(layer, row + consumer * plan.slabs * SLAB, column, group, bottom)
+
     bw.grid.wait_for_dependencies()
     while number < schedule.tasks:
-        sums = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
-        for step in range(schedule.steps):
-            stage = ring.wait_until_full(slot)
-            a_tile = a.matrix(ring.a[stage]).split(plan.consumers, axis=0)[consumer]
-            multiply_stage(sums, a_tile, b.matrix(ring.b[stage]).T)
-            wgmma.wait(1)  # One stage stays in flight, so the tensor cores never drain.
-            if step > 0:
-                ring.release(slot - 1)
+        scaling = None if scales is None else Scaling(*scales, own_corner(number))
+        sums = SUMMATIONS[plan.summation](plan, ring.a.dtype, scaling)
+        for step in range(0, schedule.steps, sums.stages_per_step):
+            sums.add(ring, slot, step)
             out.trickle(step, schedule.steps)
-            slot += 1
-        layer, row, column = schedule.task(number, plan)  # Its divisions hide behind the last products.
-        wgmma.wait(0, *sums)
-        ring.release(slot - 1)
-
-        out.write(sums, Corner(layer, row + consumer * plan.slabs * SLAB, column))
+            slot += sums.stages_per_step
+        corner = own_corner(number)  # Its divisions hide behind the last products.
+        out.write(sums.finish(ring, slot), corner)
         number += stride
     out.close()
 
 
-def hopper_gemm(a: MappedMatrix, b: MappedMatrix, output: Output, schedule: Schedule, plan: bw.Const[Plan]) -> None:
+def hopper_gemm(
+    a: MappedMatrix,
+    b: MappedMatrix,
+    output: Output,
+    schedule: Schedule,
+    plan: bw.Const[Plan],
+    condition: Any = None,
+    scales: Any = None,
+    strips: Any = None,
+) -> None:
+    if condition is not None:
+        bw.grid.wait_for_dependencies()
+        if not condition.holds():
+            return
     ring = Ring(a, b, plan)
     present = bw.mbarriers(plan.consumers)
     if bw.thread_idx.x == 0:
@@ -183,7 +199,11 @@ def hopper_gemm(a: MappedMatrix, b: MappedMatrix, output: Output, schedule: Sche
         bw.sync_threads()
     bw.grid.launch_dependents()
 
-    role = np.uint32(warpgroup.index())
+    if strips is not None:
+        bw.grid.wait_for_dependencies()
+        schedule = schedule.with_strips(strips)
+
+    role = ring.role
     if role == 0:
         if plan.consumers > 1:
             warpgroup.release_registers(plan.producer_registers)
@@ -192,4 +212,4 @@ def hopper_gemm(a: MappedMatrix, b: MappedMatrix, output: Output, schedule: Sche
     else:
         if plan.consumers > 1:
             warpgroup.claim_registers(plan.consumer_registers)
-        consume(role - 1, ring, a, b, Writer(output, plan, role - 1, present[role - 1]), schedule, plan)
+        consume(role - 1, ring, Writer(output, plan, role - 1, present[role - 1]), schedule, plan, scales)

@@ -24,6 +24,8 @@ class Output:
     epilogue: Any
     ragged: bw.Const[bool]
     """Some tiles reach beyond the result."""
+    array: Any = None
+    """In a grouped product, the result as an array. The copy engine cannot stop at the end of a group."""
 
 
 class Corner(NamedTuple):
@@ -33,6 +35,9 @@ class Corner(NamedTuple):
     """Counts the partial sums of all the matrices in the batch."""
     row: Any
     column: Any
+    group: Any = None
+    bottom: Any = None
+    """In a grouped product, the row at which the group ends."""
 
 
 class Writer:
@@ -46,7 +51,8 @@ class Writer:
         self.target, self.epilogue, self.ragged = output.target, output.epilogue, output.ragged
         self.plan, self.warp, self.present, self.tiles = plan, bw.warp.index() % WARPS, present, np.uint32(0)
         self.staged = isinstance(output.target, bw.TensorMap)
-        self.corner = Corner(np.uint32(0), np.uint32(0), np.uint32(0))
+        self.array = output.array
+        self.corner = Corner(*(np.uint32(0),) * (3 if self.array is None else 5))
         self.waiting: tuple[Any, ...] = ()
         if self.staged:
             shape = (plan.consumers, WARPS, plan.buffers, STRIP, CHUNK)
@@ -55,7 +61,7 @@ class Writer:
             self.waiting = (bw.Fragment.of((0,) * SHARE, self.target.dtype),) * (plan.chunks - plan.buffers)
 
     def chunk_corner(self, number: int) -> Corner:
-        slab, across = divmod(number, self.plan.columns // CHUNK)
+        slab, across = divmod(number, self.plan.columns // self.plan.chunk_columns)
         return Corner(self.corner.layer, self.corner.row + slab * SLAB, self.corner.column + across * CHUNK)
 
     def write(self, sums: Any, corner: Corner) -> None:
@@ -84,15 +90,22 @@ class Writer:
             tma.wait(0, until="read")
 
     def holds(self, row: int, column: int) -> Any:
-        return row < self.target.shape[1] and column < self.target.shape[2]
+        return (
+            row < (self.target.shape[1] if self.array is None else self.corner.bottom) and column < self.target.shape[2]
+        )
 
     def finish(self, sums: Any, number: int) -> Any:
         """Pass a chunk through the epilogue. Return it packed for the copy engine, or else store it."""
-        slab, across = divmod(number, self.plan.columns // CHUNK)
-        values, start = list(sums[slab].values[across * SHARE : (across + 1) * SHARE]), self.chunk_corner(number)
-        places = [(int(start.row) + down, int(start.column) + right) for down, right in sums[0].positions()[:SHARE]]
+        slab, across = divmod(number, self.plan.columns // self.plan.chunk_columns)
+        share = STRIP * self.plan.chunk_columns // 32
+        values, start = list(sums[slab].values[across * share : (across + 1) * share]), self.chunk_corner(number)
+        places = [(int(start.row) + down, int(start.column) + right) for down, right in sums[0].positions()[:share]]
+        run = 2
+        if self.target.dtype == np.complex64:  # A pair of sums is one element.
+            values = [np.complex64(values[index], values[index + 1]) for index in bw.unroll(0, share, 2)]
+            places, run = [(places[index][0], places[index][1] // 2) for index in bw.unroll(0, share, 2)], 1
         for half in bw.unroll(2):
-            row = tuple([index for index in bw.unroll(SHARE) if index // 2 % 2 == half])
+            row = tuple([index for index in bw.unroll(len(values)) if index // run % 2 == half])
             if not self.ragged or self.holds(*places[row[-1]]):
                 for index in row:
                     values[index] = self.apply(values[index], *places[index])
@@ -103,10 +116,12 @@ class Writer:
         return bw.Fragment.of(values, self.target.dtype) if self.staged else None
 
     def apply(self, value: Any, row: int, column: int) -> Any:
+        result = value
         if self.epilogue is not None:
-            value = np.float32(bw.checked(self.epilogue, value, row, column))
-        if not self.staged:
-            self.target[self.corner.layer, row, column] = value
+            result = bw.checked(self.epilogue, value, row, column)
+        if self.staged:
+            return np.float32(result)
+        self.target[self.corner.layer, row, column] = self.target.dtype.type(result)
         return value
 
     def send(self, chunk: Any, number: int) -> None:
@@ -119,7 +134,15 @@ class Writer:
             bw.store_matrix(buffer, place, chunk[4 * square : 4 * square + 4])
         tma.fence()
         bw.warp.sync()
+        layer, top, column = self.chunk_corner(number)[:3]
+        top += self.warp * STRIP
+        whole = self.array is None or top + STRIP <= self.corner.bottom
+        if self.array is not None and not whole:
+            for row in range(int(self.corner.bottom) - int(top)):
+                for offset in bw.unroll(0, CHUNK, 32):
+                    if column + offset + lane < self.array.shape[2]:
+                        self.array[0, top + row, column + offset + lane] = buffer[row, offset + lane]
         if lane == 0:
-            layer, row, column = self.chunk_corner(number)
-            tma.store(self.target, (layer, row + self.warp * STRIP, column), buffer)
+            if whole:
+                tma.store(self.target, (layer, top, column), buffer)
             tma.commit()

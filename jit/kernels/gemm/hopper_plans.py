@@ -9,8 +9,9 @@ from bytewarp.kernels.arrays import ceil_divide
 SWIZZLE = 128
 """The bytes in a row of a tile in shared memory."""
 ELEMENT = 2
-DEPTH = SWIZZLE // ELEMENT
-"""The extent of a stage along K."""
+"""The bytes in an element of a result that the copy engine writes."""
+PARTS = 3
+"""The bfloat16 numbers into which a float32 splits."""
 WARPS = 4
 """The warps in a warpgroup."""
 SLAB = 64
@@ -33,6 +34,19 @@ class Plan(NamedTuple):
     consumers: int = 2
     cluster: tuple[int, int] = (1, 1)
     """Blocks down and across. One of the two is 1."""
+    itemsize: int = 2
+    """Of the operands."""
+    summation: str = "direct"
+    """A key of `hopper_sums.SUMMATIONS`."""
+
+    @property
+    def depth(self) -> int:
+        """The extent of a stage along K."""
+        return SWIZZLE // self.itemsize
+
+    @property
+    def chunk_columns(self) -> int:
+        return min(self.columns, CHUNK)
 
     @property
     def blocks(self) -> int:
@@ -50,7 +64,7 @@ class Plan(NamedTuple):
     @property
     def chunks(self) -> int:
         """A warp's share of a tile."""
-        return self.slabs * self.columns // CHUNK
+        return self.slabs * self.columns // self.chunk_columns
 
     @property
     def producer_registers(self) -> int:
@@ -96,6 +110,16 @@ PLANS = {
     Plan(64, 64, 8, consumers=1): 0.18,
 }
 """With the time that one stage takes. This and the times below are microseconds, measured on an H100."""
+SPLIT_PLAN = Plan(128, 128, 7, cluster=(2, 1), summation="split")
+NARROW_PLANS = {Plan(64, columns, 16, consumers=1): 0.13 for columns in (8, 16, 32)}
+"""For results of so few columns that the time goes in reading A. B must be contiguous along K."""
+FP8_PLANS = {
+    Plan(128, 128, 6, cluster=(2, 1), itemsize=1, summation="promoted"): 0.38,
+    Plan(64, 64, 8, consumers=1, itemsize=1, summation="promoted"): 0.25,
+}
+INT8_PLANS = {Plan(128, 256, 4, cluster=(2, 1), itemsize=1): 0.62, Plan(64, 64, 8, consumers=1, itemsize=1): 0.18}
+GROUPED_PLANS = {Plan(128, 256, 4, cluster=(1, 2)): 64, Plan(64, 128, 8, consumers=1): 0}
+"""With the least mean size of a group for each. Blocks down a cluster could not share B."""
 _CROOKED_LINE = 0.0032
 _STRAIGHT_LINE = 0.0012
 _WRITTEN_SUM = 4e-5
@@ -104,20 +128,20 @@ _SECOND_KERNEL = 3.5
 _ADDED_SUM = 2.5e-6
 
 
-def _estimate(choice: Choice, problem: Problem, processors: int) -> float:
+def _estimate(choice: Choice, stage_time: float, problem: Problem, processors: int) -> float:
     (plan, splits), (batches, m, n, k, *crooked) = choice, problem
     down, across = plan.cluster
     tasks = batches * splits * ceil_divide(m, plan.rows * down) * ceil_divide(n, plan.columns * across)
     rounds = ceil_divide(tasks, max(processors // plan.blocks, 1))
     lines = zip((plan.rows / across, plan.columns / down), crooked, strict=True)
-    step = max(PLANS[plan], sum(count * (_CROOKED_LINE if slow else _STRAIGHT_LINE) for count, slow in lines))
-    multiplying = rounds * (ceil_divide(k, DEPTH * splits) * step + plan.rows * plan.columns * _WRITTEN_SUM)
-    reading = batches * (m + n) * k * ELEMENT * _BYTE_FROM_MEMORY
+    step = max(stage_time, sum(count * (_CROOKED_LINE if slow else _STRAIGHT_LINE) for count, slow in lines))
+    multiplying = rounds * (ceil_divide(k, plan.depth * splits) * step + plan.rows * plan.columns * _WRITTEN_SUM)
+    reading = batches * (m + n) * k * plan.itemsize * _BYTE_FROM_MEMORY
     adding = _SECOND_KERNEL + splits * m * n * _ADDED_SUM if splits > 1 else 0
     return max(multiplying, reading) + min(multiplying, reading) / 16 + adding
 
 
-def choose(problem: Problem, processors: int, most_splits: int = 1) -> Choice:
+def choose(plans: dict[Plan, float], problem: Problem, processors: int, most_splits: int = 1) -> Choice:
     """Return the choice that a model of the hardware expects to be fastest."""
-    choices = [Choice(plan, 2**power) for plan in PLANS for power in range(8) if 2**power <= most_splits]
-    return min(choices, key=lambda choice: _estimate(choice, problem, processors))
+    choices = [Choice(plan, 2**power) for plan in plans for power in range(8) if 2**power <= most_splits]
+    return min(choices, key=lambda choice: _estimate(choice, plans[choice.plan], problem, processors))

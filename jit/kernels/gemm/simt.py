@@ -53,8 +53,8 @@ class SlabLoader:
     or a column of `b`. Each line there ends in one vector of padding, against bank conflicts.
     """
 
-    def __init__(self, matrix: Array, first: int, slabs: Array, reading: Reading, threads: int) -> None:
-        self.matrix, self.first, self.slabs, self.reading = matrix, first, slabs, reading
+    def __init__(self, matrix: Array, first: int, slabs: Array, reading: Reading, threads: int, scale: Any) -> None:
+        self.matrix, self.first, self.slabs, self.reading, self.scale = matrix, first, slabs, reading, scale
         self.vector = 16 // slabs.dtype.itemsize
         depth, width = slabs.shape[1], slabs.shape[2] - self.vector
         lines, length = (width, depth) if reading.along_depth else (depth, width)
@@ -74,7 +74,12 @@ class SlabLoader:
             index = min(self.first + position, self.matrix.shape[0] - 1), depth
         else:
             index = depth, min(self.first + position, self.matrix.shape[1] - self.reading.run)
-        return (self.matrix[index],) if self.reading.run == 1 else bw.load(self.matrix, index, self.reading.run)
+        run = (self.matrix[index],) if self.reading.run == 1 else bw.load(self.matrix, index, self.reading.run)
+        if self.scale is None:
+            return run
+        positions = [index[0] if self.reading.along_depth else index[1] + n for n in bw.unroll(len(run))]
+        block = depth // tiles.SCALE_BLOCK
+        return tuple([np.float32(run[n]) * self.scale.at(positions[n], block) for n in bw.unroll(len(run))])
 
     def fetch(self, start: int) -> Runs:
         """Read this thread's share of the slab that begins at depth `start`."""
@@ -82,7 +87,7 @@ class SlabLoader:
 
     def fetch_first(self, stop: int) -> Runs:
         """Read this thread's share of the first slab, with zeros from depth `stop` on."""
-        zeros = (self.matrix.dtype.type(0),) * self.reading.run
+        zeros = ((self.matrix if self.scale is None else self.slabs).dtype.type(0),) * self.reading.run
         return [self.load(depth, position) if depth < stop else zeros for depth, position in self.places]
 
     def share(self, stage: int, runs: Runs) -> None:
@@ -109,7 +114,7 @@ def add_outer_product(sums: list[list[Any]], left: tuple[Any, ...], right: tuple
     for i in bw.unroll(len(left)):
         for step in bw.unroll(len(right)):
             j = len(right) - 1 - step if i % 2 else step
-            sums[i][j] += left[i] * right[j]
+            sums[i][j] = tiles.multiply_add(left[i], right[j], sums[i][j])
 
 
 @bw.kernel(boundscheck=False)
@@ -122,13 +127,19 @@ def register_tiled(
     a_reading: bw.Const[Reading],
     b_reading: bw.Const[Reading],
     whole_runs: bw.Const[bool],
+    condition: Any = None,
+    scales: Any = (None, None),
+    strips: Any = None,
 ) -> None:
+    if (condition is not None and not condition.holds()) or not tiles.has_tile(out, tiling.columns, strips):
+        return
     number = tiles.sum_type(a.dtype)
     vector = 16 // np.dtype(number).itemsize
     rows, columns, slab, thread_rows, thread_columns = tiling
-    batch, top, left = tiles.own_tile(out, rows, columns)
-    a_part = SlabLoader(a[batch], top, bw.shared((2, slab, rows + vector), number), a_reading, tiling.threads)
-    b_part = SlabLoader(b[batch], left, bw.shared((2, slab, columns + vector), number), b_reading, tiling.threads)
+    along_depth = a_reading.along_depth, b_reading.along_depth
+    a, b, out, top, left = tiles.own_matrices(a, b, out, tiling, along_depth, strips)
+    a_part = SlabLoader(a, top, bw.shared((2, slab, rows + vector), number), a_reading, tiling.threads, scales[0])
+    b_part = SlabLoader(b, left, bw.shared((2, slab, columns + vector), number), b_reading, tiling.threads, scales[1])
 
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // (LANES_ACROSS * thread_columns))
@@ -137,8 +148,10 @@ def register_tiled(
     sums = [[number(0) for _ in bw.unroll(thread_columns)] for _ in bw.unroll(thread_rows)]
 
     # The short slab goes first, so that the loop reads only whole ones.
-    depth = a.shape[2 if a_reading.along_depth else 1]
+    depth = a.shape[1 if a_reading.along_depth else 0]
     short = (depth - 1) % slab + 1
+    if strips is not None:
+        short = min(short, depth)  # A group may be empty.
     a_runs, b_runs = a_part.fetch_first(short), b_part.fetch_first(short)
     a_part.share(0, a_runs)
     b_part.share(0, b_runs)
@@ -168,29 +181,32 @@ def register_tiled(
         for j in bw.unroll(0, thread_columns, vector):
             # A vector store needs adjacent registers. Adding zero keeps that constraint off the sums, whose
             # registers ptxas can then choose from banks that the loop's other operands are not in.
-            run = tuple([sums[i][j + n] + 0.0 for n in bw.unroll(vector)])
-            tiles.store_run(out[batch], out_row, left + column + j * LANES_ACROSS, run, epilogue, whole_runs)
+            run = tuple([sums[i][j + n] + number(0) for n in bw.unroll(vector)])
+            tiles.store_run(out, out_row, left + column + j * LANES_ACROSS, run, epilogue, whole_runs)
 
 
 TILINGS = {
-    np.float32: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 128, 16, 8, 8): 0.93, Tiling(64, 64, 16, 8, 4): 0.73},
-    np.float64: {Tiling(128, 64, 8, 8, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
+    4: {Tiling(128, 256, 8, 16, 8): 1.0, Tiling(64, 128, 16, 8, 8): 0.93, Tiling(64, 64, 16, 8, 4): 0.73},
+    8: {Tiling(128, 64, 8, 8, 8): 1.0, Tiling(64, 64, 8, 8, 4): 0.8},
+    16: {Tiling(64, 64, 8, 4, 4): 1.0},
 }
-"""For each type of sum, the tilings with their rough relative speeds on Hopper."""
+"""For each size of a sum in bytes, the tilings with their rough relative speeds on Hopper."""
 
 
 # A launch recognises a constant soonest when it is the very object that was compiled for.
 _reading = functools.cache(Reading)
 
 
-def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
-    """Plan a product of batches of matrices, none of whose extents is zero."""
+def plan(
+    a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None, vectors: bool = True
+) -> tiles.Launch:
+    """Plan a product of batches of matrices, none of whose extents is zero. Without `vectors`, loads are scalar."""
     number = tiles.sum_type(a.dtype)
     vector = 16 // np.dtype(number).itemsize
-    tiling = tiling or tiles.fastest(TILINGS[number], out)
+    tiling = tiling or tiles.fastest(TILINGS[np.dtype(number).itemsize], out)
     a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
-    a_reading = _reading(a_lines is a, vector if tiles.has_whole_runs(a_lines, vector) else 1)
-    b_reading = _reading(b_lines is not b, vector if tiles.has_whole_runs(b_lines, vector) else 1)
+    a_reading = _reading(a_lines is a, vector if vectors and tiles.has_whole_runs(a_lines, vector) else 1)
+    b_reading = _reading(b_lines is not b, vector if vectors and tiles.has_whole_runs(b_lines, vector) else 1)
     return tiles.Launch(
         tiles.with_block(register_tiled, tiling.threads),
         tiles.count_tiles(out, tiling.rows, tiling.columns),

@@ -32,7 +32,7 @@ def dot_products(a: Array, b: Array, out: Array, epilogue: Epilogue, sharing: tu
         for count in (LOADS_IN_FLIGHT, 1):
             while depth + (count - 1) * parts < len(left):
                 for _ in bw.unroll(count):
-                    total += number(left[depth]) * number(right[depth])
+                    total = tiles.multiply_add(number(left[depth]), number(right[depth]), total)
                     depth += parts
 
     totals = bw.shared(THREADS, number)

@@ -7,7 +7,8 @@ BFLOAT16 = ml_dtypes.bfloat16
 
 
 def random(shape, dtype=np.float32):
-    return np.random.default_rng().standard_normal(shape).astype(dtype)
+    normal = np.random.default_rng().standard_normal
+    return (normal(shape) + 1j * normal(shape) if np.dtype(dtype).kind == "c" else normal(shape)).astype(dtype)
 
 
 def column_major(matrices):
@@ -16,11 +17,12 @@ def column_major(matrices):
 
 def assert_product(result, a, b, epilogue=lambda product: product):
     """Each element must be within the rounding of its sum and of the result's type."""
-    a, b = np.asarray(a).astype(np.float64), np.asarray(b).astype(np.float64)
+    wide = np.complex128 if result.dtype.kind == "c" else np.float64
+    a, b = np.asarray(a).astype(wide), np.asarray(b).astype(wide)
     expected = epilogue(a @ b)
     assert result.shape == expected.shape
-    sum_epsilon = np.finfo(np.float64 if result.dtype == np.float64 else np.float32).eps
+    sum_epsilon = np.finfo(np.float64 if result.dtype == wide else np.float32).eps
     limits = ml_dtypes.finfo(result.dtype)
     allowed = 16 * sum_epsilon * (abs(a) @ abs(b)) + float(limits.eps) * abs(expected) + float(limits.tiny)
-    wrong = ~(abs(result.astype(np.float64) - expected) <= allowed)
+    wrong = ~(abs(result.astype(wide) - expected) <= allowed)
     assert not wrong.any(), f"{wrong.sum()} of {wrong.size} elements are wrong, first at {np.argwhere(wrong)[0]}"

@@ -8,7 +8,7 @@ from bytewarp.kernels import matmul
 from bytewarp.kernels.gemm import simt, split, thin, tiles
 from tests.jit.kernels.gemm.products import BFLOAT16, assert_product, column_major, random
 
-DTYPES = [np.float16, BFLOAT16, np.float32, np.float64]
+DTYPES = [np.float16, BFLOAT16, np.float32, np.float64, np.complex64, np.complex128]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -146,7 +146,7 @@ def test_the_epilogue_is_bounds_checked(dtype):
 
 def test_new_sizes_compile_nothing_more():
     def compiles():
-        sizes = {tiling.threads for tiling in simt.TILINGS[np.float32]}
+        sizes = {tiling.threads for tiling in simt.TILINGS[4]}
         kernels = thin.dot_products, *(tiles.with_block(simt.register_tiled, threads) for threads in sizes)
         return sum(kernel.cache_info().compiles + kernel.cache_info().disk_hits for kernel in kernels)
 

@@ -47,12 +47,12 @@ def on_gpu(*values):
     ],
 )
 def test_large_register_tiles(dtype, transposed, odd):
-    tiling, *_ = simt.TILINGS[np.float64 if dtype is np.float64 else np.float32]
+    tiling, *_ = simt.TILINGS[8 if dtype is np.float64 else 4]
     for depth in (4, 16, 44):
         check(simt, tiling, dtype, (2, 132 + odd, depth + odd, 260 + odd), transposed)
 
 
-@pytest.mark.parametrize("tiling", [*simt.TILINGS[np.float32]][1:], ids=["medium", "small"])
+@pytest.mark.parametrize("tiling", [*simt.TILINGS[4]][1:], ids=["medium", "small"])
 @pytest.mark.parametrize(
     ("transposed", "odd"),
     [((False, False), 0), on_gpu((True, True), 0), on_gpu((True, False), 1), on_gpu((False, True), 1)],
@@ -105,4 +105,4 @@ def test_tensor_core_tiles_with_an_epilogue():
 
 
 def test_tiles_are_dealt_out_once_each_across_bands():
-    check(simt, [*simt.TILINGS[np.float32]][-1], np.float32, (2, 64 * 9 + 4, 4, 132), (False, False))
+    check(simt, [*simt.TILINGS[4]][-1], np.float32, (2, 64 * 9 + 4, 4, 132), (False, False))
