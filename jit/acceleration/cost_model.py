@@ -1,4 +1,4 @@
-"""The cost model: whether a call's kernels save more than it costs to follow the call.
+"""The cost model: whether kernels save more than it costs to follow a call, or a loop, and to copy its arrays.
 
 Costs and gains are estimates, and not times, so that the same calls always go the same way. Their unit is what
 NumPy spends on one unit of weight for `Engine.smallest` float64 elements in the cache, some five microseconds.
@@ -26,48 +26,67 @@ _ON_GPU = _Costs(0.5, 1, 5, 0, 8)
 _ON_CPU = _Costs(1.5, 4, 10, 30, 16)
 """Fitted to time loops over 40,000 to 3,000,000 elements. Each kernel drives the interpreter out of the cache."""
 _UNCACHED_SLOWDOWN = 3
-_PERIOD = 32
-"""The iterations between two verdicts. A loop that can be replayed has been by then."""
+_INSTRUCTION_COST = 0.05
+_WAIT_COST = 5
+_COPY_WEIGHT = 3
+"""The weight of a float64's trip across the bus."""
+_MAX_LOSS = 600
+"""What a loop may lose before the rest of it runs as plain Python."""
 
 
 class CostModel:
-    """The gains and costs of one call, summed over periods of iterations."""
+    """The running balance of one call: the NumPy time that kernels have saved, less all that they have cost."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._iterations = 0
-        self._counts = 0, 0, 0
-        self._balance = 0.0
+        self.instructions = 0
+        """The instructions that have been followed."""
+        self._saved = 0.0
+        self._sizes: set[tuple[int, int]] = set()
 
-    def next_iteration(self) -> None:
-        """Count an iteration. If kernels on the CPU have lately not paid, leave arrays of their size to NumPy."""
-        engine = self._engine
-        self._iterations += 1
-        if not self._iterations % _PERIOD and not engine.mirrored and engine.report.offloaded_work:
-            largest = max(size for size, _ in engine.report.offloaded_work)
-            if self._close_period() <= 0:
-                engine.smallest = max(engine.smallest, largest + largest // 4)
+    def balance(self) -> float:
+        engine, report = self._engine, self._engine.report
+        costs = _ON_GPU if engine.mirrored else _ON_CPU
+        share = 0 if engine.mirrored else 1 / max(engine.device.multiprocessors, 2)
+        while report.offloaded_work:
+            (size, itemsize), weight = report.offloaded_work.popitem()
+            units = _units(size * itemsize)
+            self._saved += units * weight * ((_UNCACHED_SLOWDOWN if units > costs.cached else 1) - share)
+            self._sizes.add((size, itemsize))
+        following = _INSTRUCTION_COST * self.instructions + costs.effect * report.effects
+        kernels = costs.operation * report.operations + costs.launch * (report.launches - report.replayed)
+        copies = _COPY_WEIGHT * _units(report.sent + report.fetched) + _WAIT_COST * report.waits
+        return self._saved - following - kernels - costs.size * len(self._sizes) - copies
 
     def is_unprofitable(self) -> bool:
         """Say, when the call has ended, whether later calls with the same key should skip acceleration."""
-        self._close_period()
-        return self._balance <= 0
+        return self.balance() <= 0
 
-    def _close_period(self) -> float:
-        """Return the NumPy time saved, less the kernels' own cost. The host's effects cost the same without them."""
-        engine, report = self._engine, self._engine.report
-        counts = report.effects, report.operations, report.launches
-        effects, operations, launches = (now - before for now, before in zip(counts, self._counts, strict=True))
-        costs = _ON_GPU if engine.mirrored else _ON_CPU
-        share = 0 if engine.mirrored else 1 / max(engine.device.multiprocessors, 2)
-        gain = -costs.operation * operations - costs.launch * launches
-        for (size, itemsize), (count, weight) in report.offloaded_work.items():
-            units = size * itemsize / (8 * Engine.smallest)
-            gain += units * weight * ((_UNCACHED_SLOWDOWN if units > costs.cached else 1) - share) - costs.size
-            launches -= count
-        if launches > 0:  # There is no telling what a compiled loop, a library's kernel or a replay has saved.
-            gain = float("inf")
-        self._counts = counts
-        self._balance += gain - costs.effect * effects
-        report.offloaded_work.clear()
-        return gain
+    def has_lost_since(self, balance: float) -> bool:
+        """Say whether the loss since an earlier balance outweighs bringing every array back, and sending it again."""
+        excess, engine = balance - self.balance() - _MAX_LOSS, self._engine
+        if excess <= 0 or not engine.mirrored:
+            return excess > 0
+        held = sum(buffer.high - buffer.low for buffer in engine.buffers.values() if buffer.storage is not None)
+        return excess > 2 * _COPY_WEIGHT * _units(held)
+
+
+class Account:
+    """The balance of code that repeats: one run of a loop, or the calls of one function."""
+
+    def __init__(self, model: CostModel, instructions: int, warmup: int = 1) -> None:
+        self._model, self._instructions, self._warmup = model, instructions, warmup
+        self._opening = 0.0
+
+    def is_losing(self) -> bool:
+        """Count a repetition. The first few are not judged, since they pay for copies that the others use."""
+        self._model.instructions += self._instructions
+        self._warmup -= 1
+        if self._warmup == -1:
+            self._opening = self._model.balance()
+        return self._warmup < -1 and self._model.has_lost_since(self._opening)
+
+
+def _units(size: int) -> float:
+    """Return the cost of one unit of weight for this many bytes."""
+    return size / (8 * max(Engine.smallest, 1))

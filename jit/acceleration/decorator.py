@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
-from bytewarp.acceleration.host.reach import ATOMS, is_followed
+from bytewarp.acceleration.call_keys import CallKey, call_key
+from bytewarp.acceleration.host.reach import ATOMS, captured_by, is_users, names_in, package_of
 from bytewarp.acceleration.host.recorder import Recorder
 from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
 from bytewarp.acceleration.host.translate import translation_of
@@ -26,6 +28,7 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 _MAX_UNPROFITABLE_CALLS = 256
+_TIMING_NOISE = 0.1
 _MAX_SEARCHED_OBJECTS = 2000
 _TORCH_DIFFERS = frozenset("view size transpose repeat flatten std var sort max min sum mean to nonzero".split())
 
@@ -45,17 +48,22 @@ class _Caller:
     def __init__(self, function: FunctionType, strict: bool) -> None:
         self.function, self.strict = function, strict
         self.package = str(function.__module__).partition(".")[0]
-        self._unprofitable: set[tuple[Any, ...]] = set()
-        """The keys of calls that had too little work for kernels. Later calls with the same key skip acceleration."""
+        self._unprofitable: dict[CallKey, float] = {}
+        """The seconds that calls took which gained nothing. Later calls with the same key skip acceleration."""
         self._cache = ReplayCache(function.__name__)
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
         function, values = self.function, (*arguments, *keywords.values())
-        key = None if lines or self.strict else _call_key(values, keywords)
-        if key in self._unprofitable:
-            return function(*arguments, **keywords), None
+        on_device = any(map(is_device_array, values))
+        key = None if lines or self.strict or on_device else call_key(values, keywords)
+        start = time.perf_counter()
+        if key is not None and (seconds := self._unprofitable.get(key)) is not None:
+            result = function(*arguments, **keywords)
+            if time.perf_counter() - start > 4 * seconds + _TIMING_NOISE:  # The work has grown where the key is blind.
+                self._unprofitable.pop(key, None)
+            return result, None
         call = Miss()
-        if key is None and any(map(is_device_array, values)) and not any(map(_records_gradients, values)):
+        if on_device and not any(map(_records_gradients, values)):
             described = Engine.smallest, Engine.simulates_gpu, len(arguments), *keywords, *values
             if lines or must_report_errors(self.strict):
                 call = Miss.of(described)
@@ -94,7 +102,7 @@ class _Caller:
             if key is not None and run.cost_model.is_unprofitable():
                 if len(self._unprofitable) >= _MAX_UNPROFITABLE_CALLS:
                     self._unprofitable.clear()
-                self._unprofitable.add(key)
+                self._unprofitable[key] = time.perf_counter() - start
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
         return result, report
@@ -122,7 +130,7 @@ class _Caller:
         arrays = [value for value in values if is_device_array(value) and not isinstance(value, DeviceArray)]
         if any(map(_records_gradients, arrays)):
             return "a tensor records gradients"
-        return next(self._uses_of(_package_of(type(arrays[0])), type(arrays[0]), values), None) if arrays else None
+        return next(self._uses_of(package_of(type(arrays[0])), type(arrays[0]), values), None) if arrays else None
 
     def _uses_of(self, library: str, kind: type, values: Sequence[Any]) -> Iterator[str]:
         """Find signs that the function is written for the arguments' own library, which NumPy cannot stand in for."""
@@ -131,18 +139,17 @@ class _Caller:
         seen = set(map(id, values))
         for number, value in enumerate(reached):
             inside: list[Any] = []
-            if type(value) is FunctionType and is_followed(value, self.package):
-                names = _names(value.__code__)
-                inside = [value.__globals__[name] for name in names if name in value.__globals__]
-                is_numpy = "axis" in names or any(_package_of(item) == "numpy" for item in inside)
+            if type(value) is FunctionType and is_users(value, self.package):
+                names = names_in(value.__code__)
+                inside = captured_by(value)
+                is_numpy = "axis" in names or any(package_of(item) == "numpy" for item in inside)
                 signs = {name for name in names & own | names & shared if name not in value.__globals__}
                 signs -= shared if is_numpy else set()
                 signs |= names & _TORCH_DIFFERS if library == "torch" and not is_numpy else set()
                 yield from (f"the function uses {library}'s `{name}`" for name in sorted(signs))
-                inside += [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
             elif type(value) in (list, tuple, dict):
                 inside = list(value.values() if type(value) is dict else value)
-            elif number > len(values) and (is_device_array(value) or _package_of(value) == library):
+            elif number > len(values) and (is_device_array(value) or package_of(value) == library):
                 yield f"the function reaches {library} other than through its arguments"
             elif not isinstance(value, (ModuleType, type)) and not is_device_array(value):
                 inside = list(getattr(value, "__dict__", {}).values())
@@ -159,40 +166,8 @@ def _members_of(kind: type) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(members - elsewhere), frozenset(members & elsewhere)
 
 
-def _package_of(value: Any) -> str:
-    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return str(name).partition(".")[0].replace("cupyx", "cupy")
-
-
-def _is_filled(cell: Any) -> bool:
-    return "empty" not in repr(cell)
-
-
-@functools.lru_cache(maxsize=256)
-def _names(code: CodeType) -> frozenset[str]:
-    """Return the globals, attributes and keywords that some code uses."""
-    names = set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names |= _names(constant)
-        elif type(constant) is tuple:
-            names.update(item for item in constant if type(item) is str)
-    return frozenset(names)
-
-
 def _records_gradients(array: Any) -> bool:
     return isinstance(adapter_for(type(array)), TorchAdapter) and array.requires_grad
-
-
-def _call_key(values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
-    """Describe a call by what decides its sizes, or return None if that may lie inside an argument."""
-    key: list[Any] = [Engine.smallest, *keywords]
-    for value in values:
-        kind = type(value)
-        if kind is not np.ndarray and kind not in ATOMS:
-            return None
-        key.append((value.shape, value.dtype) if kind is np.ndarray else kind if isinstance(value, float) else value)
-    return tuple(key)
 
 
 @overload

@@ -12,9 +12,15 @@ from bytewarp.core.kernel import Kernel
 from bytewarp.errors import Location
 from bytewarp.runtime import DeviceArray
 
-Launch = tuple[Callable[..., Any], tuple[Any, ...]]
-"""A function that queues work on the device, and its arguments."""
 _MAX_TAPE = 512
+
+
+class Launch(NamedTuple):
+    """A function that queues work on the device, its arguments, and what was given to `weigh` for it."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    work: list[tuple[int, int, float]]
 
 
 def _launch(kernel: Kernel, shape: tuple[Any, ...], *arguments: Any) -> None:
@@ -39,9 +45,13 @@ class CallReport:
         self.site = CallSite(Location("", 0))
         """The step that is running, in the user's own code."""
         self.launches = self.sent = self.fetched = self.operations = 0
+        self.replayed = 0
+        """The launches that repeated earlier ones, with no step followed."""
+        self.waits = 0
+        """How often the host has waited for elements from the device."""
         self.kernels: set[Kernel] = set()
-        self.offloaded_work: dict[tuple[int, int], tuple[int, int]] = {}
-        """The launch count and total weight of the fused kernels, by their number of elements and item size."""
+        self.offloaded_work: dict[tuple[int, int], float] = {}
+        """The weight of the kernels that the cost model has yet to count, by their number of elements and item size."""
         self.effects = 0
         """Counts what the host does that a later step could notice, and what makes the tape unfit to replay."""
         self.tape: list[Launch] = []
@@ -59,9 +69,11 @@ class CallReport:
         if self._lines is not None:
             self.note(f"{self.place}: fused into a kernel")
 
-    def weigh(self, size: int, itemsize: int, weight: int) -> None:
-        launches, total = self.offloaded_work.get((size, itemsize), (0, 0))
-        self.offloaded_work[size, itemsize] = launches + 1, total + weight
+    def weigh(self, size: int, itemsize: int, weight: float) -> None:
+        """Credit the latest launch with the work that it took from NumPy."""
+        self.offloaded_work[size, itemsize] = self.offloaded_work.get((size, itemsize), 0) + weight
+        if self.tape:
+            self.tape[-1].work.append((size, itemsize, weight))
 
     def small(self) -> None:
         self.note("host: too few elements for a kernel")
@@ -75,7 +87,7 @@ class CallReport:
         self.launches += 1
         if len(self.tape) >= _MAX_TAPE:
             self.effect()
-        self.tape.append((launch, arguments))
+        self.tape.append(Launch(launch, arguments, []))
         launch(*arguments)
 
     def upload(self, destination: DeviceArray, source: Any) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes, source
-from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, region_of, root_of
+from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, range_of, region_of, root_of
 from bytewarp.acceleration.arrays.memory import BufferTable, Order
 from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Buffer, Node, Unsupported
 from bytewarp.acceleration.arrays.source import PLACE, STORE, Fold, Step
@@ -34,6 +34,8 @@ Assignment = tuple[Node, Node]
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
 _MAX_SINGLE_READS = 32
+_PASSES_PER_COPY = 4
+"""How often a threaded BLAS can read an array in the time that it takes to cross the bus."""
 
 
 class _Steps:
@@ -89,7 +91,7 @@ class Engine(BufferTable):
     """The array work of one call."""
 
     smallest = 1 << 15
-    """An operation on fewer elements stays on the host, unless its arrays have left it. A call may raise its own."""
+    """An operation on fewer elements stays on the host, unless its arrays have left it."""
     simulates_gpu = False
     """Whether the CPU target copies arrays and shapes kernels as a GPU does, which tests those paths."""
 
@@ -101,6 +103,9 @@ class Engine(BufferTable):
         """A cache of checks on recent masks and index arrays, such as whether they are in bounds."""
         self.element_accesses = 0
         """The accesses to single elements since the last large kernel. Many in a row are better done on the host."""
+        self.weighs_copies = False
+        """Whether a step may stay on the host because its arrays are there."""
+        self._host_passes: dict[int, float] = {}
         self._deferred: Assignment | None = None
 
     # Building expressions.
@@ -339,6 +344,21 @@ class Engine(BufferTable):
         self.report.small()
         return True
 
+    def is_cheaper_on_host(self, passes: float, *operands: Array) -> bool:
+        """Say whether a step that reads its largest operand `passes` times is not worth sending that operand.
+
+        The passes over one array add up, so an array that is used again and again does move.
+        """
+        array = max(operands, key=lambda operand: operand.nbytes)
+        buffer, (low, high) = self.find(array), range_of(array)
+        if not self.weighs_copies or self.is_away(array):
+            return False
+        if buffer is not None and buffer.storage is not None and buffer.sent[0] <= low and high <= buffer.sent[1]:
+            return False
+        root = root_of(array)
+        total = self._host_passes[id(root)] = self._host_passes.get(id(root), 0) + passes * array.nbytes
+        return total <= _PASSES_PER_COPY * max(root.nbytes, array.nbytes) and passes <= _PASSES_PER_COPY
+
     def expose(self, array: Array, written: bool = False) -> None:
         """Make an array ready for code on the host to read, or also to write."""
         self.report.effect()
@@ -355,6 +375,7 @@ class Engine(BufferTable):
         if written:
             self.protect(buffer)
         if buffer.written:
+            self.report.waits += 1
             self.report.fetched += buffer.fetch()
         if written:
             if buffer.storage is None and not buffer.touched:
@@ -374,6 +395,7 @@ class Engine(BufferTable):
             self.expose(element)
         elif buffer.sent[0] <= address_of(element) < buffer.sent[1]:
             buffer.reads += 1
+            self.report.waits += 1
             self.report.fetched += buffer.fetch_region(region_of(element))
 
     def sync_to_host(self) -> None:

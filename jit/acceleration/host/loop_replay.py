@@ -56,10 +56,14 @@ class LoopReplay:
 
             def run_period() -> None:
                 deque(itertools.islice(iterator, period), 0)
-                for launch, arguments in launches:
-                    report.perform(launch, arguments)
+                for launch in launches:
+                    report.perform(launch.function, launch.arguments)
 
+            before = report.launches
             replay.repeat(run_period, repeats)
+            report.replayed += report.launches - before
+            for size, itemsize, weight in [work for launch in launches for work in launch.work]:
+                report.weigh(size, itemsize, weight * repeats)
             past.clear()
 
     def _describe(self, variables: tuple[Any, ...]) -> _Iteration:

@@ -6,6 +6,7 @@ import builtins
 import enum
 import functools
 import inspect
+import logging
 import math
 import operator
 import os
@@ -13,6 +14,7 @@ import sys
 import sysconfig
 import time
 import types
+import typing
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -20,9 +22,10 @@ from typing import Any
 import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array
+from bytewarp.acceleration.host import plain
 from bytewarp.acceleration.host.steps import formatted
 from bytewarp.acceleration.method import AcceleratedMethod
-from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS
+from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS, is_scipy, scipy_handler
 from bytewarp.core.replay.cache import IMMUTABLE
 
 ATOMS = IMMUTABLE | {np.errstate}
@@ -37,12 +40,12 @@ _NATIVE_DESCRIPTORS = (
 _MAX_ITEMS = 4096
 
 
-def _identities(module: ModuleType, names: str) -> frozenset[int]:
+def _identities(module: ModuleType | type, names: str) -> frozenset[int]:
     return frozenset(id(getattr(module, name)) for name in names.split())
 
 
 _BLIND = _identities(builtins, "len isinstance issubclass callable enumerate zip reversed iter getattr hasattr")
-_BLIND_ON_ANYTHING = _identities(builtins, "type id slice super") | {id(functools.partial)}
+_BLIND_ON_ANYTHING = _identities(builtins, "type id slice super") | {id(functools.partial), id(typing.cast)}
 _BLIND_METHODS: dict[type, set[str]] = {
     list: {"append", "copy", "clear", "reverse"},
     dict: {"items", "keys", "values", "copy", "clear"},
@@ -61,6 +64,16 @@ READING = (
 """Other functions that only read their arguments."""
 OUTWARD = _identities(time, "time perf_counter monotonic process_time sleep") | {id(print)}
 """Functions that touch no array but their arguments, and whose calls can be told apart."""
+_LOG_LEVELS = "debug info warning error critical log"
+_LOGGING = _identities(logging, f"{_LOG_LEVELS} getLogger") | _identities(logging.Logger, f"{_LOG_LEVELS} isEnabledFor")
+_OPERATORS = {name: f"`{symbol}`" for name, symbol in (plain.BINARY | plain.IN_PLACE).items()} | {
+    "getitem": "subscript",
+    "setitem": "assignment to a subscript",
+    "truth": "test of truth",
+    "contains": "`in`",
+}
+_ARRAY_LIBRARIES = frozenset({"scipy", "torch", "jax", "cupy", "numba"})
+"""Their Python only checks arguments for compiled code."""
 _QUIET: list[Any] = [[], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([])]
 _QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
@@ -87,9 +100,9 @@ _NUMPY_READERS = (
     "linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr linalg.svd linalg.eig linalg.eigh "
     "linalg.eigvals linalg.eigvalsh linalg.lstsq linalg.norm linalg.matrix_power linalg.matrix_rank linalg.cond"
 )
-_READERS = {id(function): function for function in (operator.attrgetter(name)(np) for name in _NUMPY_READERS.split())}
+_READERS = frozenset(id(operator.attrgetter(name)(np)) for name in _NUMPY_READERS.split())
 """NumPy's functions that write no argument, unless a parameter in `_WRITING` says so."""
-_WRITING = frozenset({"out", "overwrite_input"})
+_WRITING = frozenset({"out", "output", "overwrite_input", "overwrite_x"})
 _PURE_NAMES = "dtype finfo iinfo errstate indices hanning hamming blackman fft.fftfreq fft.rfftfreq"
 _PURE = frozenset(id(operator.attrgetter(name)(np)) for name in _PURE_NAMES.split()) | READING
 DISPATCHER = type(np.sum)
@@ -116,6 +129,16 @@ def arrays_in(values: Iterable[Any]) -> list[Array] | None:
         elif kind not in (tuple, list) or not NUMBERS.issuperset(map(type, value)):
             return None
     return arrays
+
+
+def blame(callee: Any, values: Sequence[Any]) -> str:
+    """Say why a call may use any array: for an argument that is not plain data, or else for its own code."""
+    name = name_of(callee)
+    opaque = [value for value in values if arrays_in([value]) is None]
+    if opaque and (is_numpy(callee) or package_of(callee) in ("builtins", "_operator") or callee is formatted):
+        kind = type(opaque[0])
+        return f"{name} is given a {kind.__name__}, whose {'items' if kind in CONTAINERS else 'code'} may use any array"
+    return f"{name} may use any array"
 
 
 def largest_array(values: Iterable[Any]) -> int:
@@ -166,22 +189,29 @@ def is_blind(callee: Any, values: Sequence[Any]) -> bool:
 
 
 @functools.cache
-def _harmless_positions(key: int) -> int:
+def _harmless_positions(function: Any) -> int:
     try:
-        names = list(inspect.signature(_READERS[key]).parameters)
+        names = list(inspect.signature(function).parameters)
     except ValueError:  # Older versions of NumPy give no signature for some.
         return 1
     return next((position for position, name in enumerate(names) if name in _WRITING), len(names))
 
 
 def only_reads(callee: Any, arguments: Sequence[Any], keywords: Iterable[str]) -> bool:
-    """Say whether a call of NumPy's is known to leave its arguments as they are, so that the device's copies last."""
-    key = id(callee)
-    return key in _READERS and len(arguments) <= _harmless_positions(key) and _WRITING.isdisjoint(keywords)
+    """Say whether a library's function is known to leave its arguments as they are, so that the device's copies last."""
+    known = id(callee) in _READERS or scipy_handler(callee) is not None
+    return known and len(arguments) <= _harmless_positions(callee) and _WRITING.isdisjoint(keywords)
+
+
+def is_logging(callee: Any) -> bool:
+    """Say whether a call writes to a log, for which it reads only its arguments."""
+    return id(callee.__func__ if type(callee) is types.MethodType else callee) in _LOGGING
 
 
 def is_numpy(callee: Any) -> bool:
-    """Say whether a callable is NumPy's own. Given plain data, it then reaches nothing else."""
+    """Say whether a callable is NumPy's own, or a function of SciPy. Given plain data, it reaches nothing else."""
+    if is_scipy(callee):
+        return True
     if type(callee) is np.ufunc:
         return any("O" not in loop for loop in callee.types)
     owner = getattr(callee, "__self__", None) if type(callee).__name__.endswith("method") else None
@@ -209,6 +239,13 @@ def is_random(callee: Any) -> bool:
 
 
 def name_of(callee: Any) -> str:
+    """Return what the user would call a function."""
+    if callee is formatted:
+        return "formatting a string"
+    if type(callee) is functools.partial:
+        return name_of(callee.func)
+    if type(callee) is BuiltinFunctionType and callee.__module__ == "_operator":
+        return _OPERATORS.get(callee.__name__, callee.__name__)
     return str(getattr(callee, "__name__", type(callee).__name__))
 
 
@@ -221,12 +258,41 @@ def _is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES)
 
 
+def package_of(value: Any) -> str:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return str(name).partition(".")[0].replace("cupyx", "cupy")
+
+
+def is_users(function: FunctionType, package: str) -> bool:
+    """Say whether a function is the user's own: one that is not installed, or any of `package`."""
+    own = package_of(function)
+    return own not in ("numpy", "bytewarp") and (own == package or not _is_library(function.__code__.co_filename))
+
+
 def is_followed(function: FunctionType, package: str) -> bool:
-    """Say whether to accelerate a function that is called: the user's are, as is all of `package`."""
-    own = str(function.__module__).partition(".")[0]
+    """Say whether a function's steps may be accelerated. Those of the standard and the array libraries are not."""
+    own = package_of(function)
     if own in ("numpy", "bytewarp"):
         return function.__name__ in _FOLLOWED_HELPERS
-    return own == package or not _is_library(function.__code__.co_filename)
+    return is_users(function, package) or (own not in sys.stdlib_module_names and own not in _ARRAY_LIBRARIES)
+
+
+@functools.lru_cache(maxsize=256)
+def names_in(code: types.CodeType) -> frozenset[str]:
+    """Return the globals, attributes and keywords that some code uses."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            names |= names_in(constant)
+        elif type(constant) is tuple:
+            names.update(item for item in constant if type(item) is str)
+    return frozenset(names)
+
+
+def captured_by(function: FunctionType) -> list[Any]:
+    """Return the values of the globals and the closure variables that a function may use."""
+    found = [function.__globals__[name] for name in names_in(function.__code__) if name in function.__globals__]
+    return found + [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
 
 
 def computes_attribute(owner: ModuleType | type, name: str) -> bool:

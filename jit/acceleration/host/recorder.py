@@ -22,6 +22,7 @@ from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.run import Function, Run, undecorated
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.operations.registry import is_scipy
 from bytewarp.acceleration.report import CallSite
 from bytewarp.core.replay import Capture, abort_recording
 from bytewarp.core.replay.cache import IMMUTABLE
@@ -89,6 +90,10 @@ class Recorder(Run):
                 self._check_immutable(value, f"`{name}`")
         return followed
 
+    def gives_up(self, site: CallSite | None) -> bool:
+        """Launches that can still be recorded cost later calls next to nothing."""
+        return (self.capture.abort_reason is not None or not self.report.launches) and super().gives_up(site)
+
     def _read_function(self, function: FunctionType) -> None:
         """Read a function's code, defaults and closure."""
         if function in self._functions:
@@ -115,7 +120,7 @@ class Recorder(Run):
         elif kind is BuiltinFunctionType:
             if not isinstance(value.__self__, (ModuleType, type(None))):
                 abort_recording(f"{label} is a method of an object that may change")
-        elif not (kind in IMMUTABLE or kind in (ModuleType, reach.DISPATCHER) or value is MISSING):
+        elif not (kind in IMMUTABLE or kind in (ModuleType, reach.DISPATCHER) or value is MISSING or is_scipy(value)):
             abort_recording(f"{label} holds a {kind.__name__}, which may change")
 
     def attribute(self, site: CallSite | None, function: Function, owner: Any, name: str) -> Function:

@@ -16,20 +16,22 @@ import bytewarp.acceleration.operations  # noqa: F401
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.cost_model import CostModel
+from bytewarp.acceleration.cost_model import Account, CostModel
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.generators import Generators
+from bytewarp.acceleration.host.launches import KernelLaunches
 from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
-from bytewarp.acceleration.host.translate import translation_of
+from bytewarp.acceleration.host.translate import Translation, translation_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.elementwise import handler_for_scipy
 from bytewarp.acceleration.operations.indexing import is_view
-from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few
+from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few, scipy_handler
+from bytewarp.acceleration.operations.segments import CSR_METADATA, csr_product, is_csr
 from bytewarp.acceleration.report import CallSite
 from bytewarp.acceleration.vectorize import Vectorized, handler_for
 from bytewarp.core.replay import abort_recording
@@ -37,6 +39,9 @@ from bytewarp.errors import CompileError
 
 Function = Callable[..., Any]
 _RANGE_ITERATOR = type(iter(range(0)))
+_UNJUDGED_CALLS = 64
+_OFFER_INSTRUCTIONS = 200
+"""The cost of a loop's analysis, in followed instructions."""
 
 
 def must_report_errors(strict: bool) -> bool:
@@ -63,11 +68,14 @@ class Run:
         self.engine, self.report = engine, engine.report
         self.cost_model = CostModel(engine)
         self._package, self._strict = package, strict
+        engine.weighs_copies = not strict
+        self._accounts: dict[Translation, Account] = {}
         self.unlisted = ""
         """Why the latest step ran on the host, if only its result can show whether that is worth listing."""
         self._cell = CellType(self)
         self._result: Any = None
         self._generators = Generators()
+        self._launches = KernelLaunches(engine)
         self._reports_errors: bool | None = None
 
     def close(self) -> None:
@@ -76,9 +84,27 @@ class Run:
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
         """Return a function as one whose steps come here too, if it can be rewritten."""
         translation = translation_of(function.__code__, internal)
-        if translation.fallback_reason is None:
-            return translation.bind(function, self._cell)
-        return self._foreign(function, arguments, f"{function.__name__} holds {translation.fallback_reason}")
+        if translation.fallback_reason is not None:
+            return self._foreign(function, arguments, f"{function.__name__} holds {translation.fallback_reason}")
+        if (account := self._accounts.get(translation)) is None:
+            account = self._accounts[translation] = Account(self.cost_model, translation.instructions, _UNJUDGED_CALLS)
+        if account.is_losing() and reach.largest_array(arguments) < self.engine.smallest and self.gives_up(None):
+            return function
+        return translation.bind(function, self._cell)
+
+    def account(self, instructions: int) -> Account:
+        return Account(self.cost_model, instructions)
+
+    def gives_up(self, site: CallSite | None) -> bool:
+        """Say whether code that does not pay may run as it is, and if so make every array ready for it."""
+        if self._strict:
+            return False
+        self.report.site = site or self.report.site
+        self.report.note("Python: kernels do not pay for following these steps, so the rest run as they are")
+        abort_recording("its steps are too small for kernels")
+        self._reports_errors = None
+        self.engine.sync_to_host()
+        return True
 
     def _take(self, /, *arguments: Any, **keywords: Any) -> Any:
         result, self._result = self._result, None
@@ -138,7 +164,7 @@ class Run:
             self._foreign(function, (), f"the attribute {name} gives an array's address", site)
         elif isinstance(owner, (ModuleType, type)) and reach.computes_attribute(owner, name):
             self._foreign(function, (), f"the attribute {name} runs code of its own", site)
-        if kind in reach.TRANSPARENT or isinstance(owner, (ModuleType, type)):
+        if kind in reach.TRANSPARENT or isinstance(owner, (ModuleType, type)) or (name in CSR_METADATA and is_csr(owner)):
             return function
         found = reach.descriptor(kind, name)
         if type(found) is property and type(found.fget) is FunctionType:
@@ -208,8 +234,6 @@ class Run:
         """Take a loop's back edge. Computing what is pending gives every iteration the same kernels."""
         if self.engine.buffers:
             self.engine.flush()
-            if not self._strict:
-                self.cost_model.next_iteration()
 
     def repeat(self, history: LoopReplay | None, iterator: Any, variables: tuple[Any, ...]) -> LoopReplay | None:
         """Take the back edge of a loop that ignores its counter, whose iterations may be replayed."""
@@ -223,6 +247,7 @@ class Run:
         self, site: CallSite, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]
     ) -> Sequence[Any] | None:
         self.report.site = site
+        self.cost_model.instructions += _OFFER_INSTRUCTIONS
         try:
             return run_loop(self.engine, nest, namespace, values, self._must_report_errors)
         except Unsupported as error:
@@ -240,7 +265,7 @@ class Run:
         def leave(*details: Any) -> Any:
             return self._call(exits.pop(), *details)
 
-        return _Trusted(enter if name == "__enter__" else leave)
+        return _Trusted(enter if name == "__enter__" else leave, self.engine)
 
     def unwind(self, exits: list[Function], error: BaseException) -> None:
         self.engine.sync_to_host()
@@ -276,13 +301,14 @@ class Run:
                 handler = handler_for(callee)
             elif kind is np.ufunc:
                 handler = handler_for_scipy(callee)
-            elif (followed := self._helper(callee, values)) is not None:
-                return followed
+            elif (handler := scipy_handler(callee)) is None:
+                if (stand_in := self._stand_in(callee, values)) is not None:
+                    return stand_in
         arrays = reach.arrays_in((*owner, *values))
         if arrays is None:
-            if consumer := self._generators.consumer(callee, values, self.follow, self._call):
-                return consumer
-            return self._foreign(callee, values, f"{reach.name_of(callee)} may use any array")
+            stand_in = self._launches.maker(callee, values) or self._sparse_product(callee, values)
+            stand_in = stand_in or self._generators.consumer(callee, values, self.follow, self._call)
+            return stand_in or self._foreign(callee, values, reach.blame(callee, values))
         for array in arrays:
             if not array.ndim:  # It may stand for a number, such as an axis or the end of a slice.
                 self.engine.expose(array)
@@ -290,8 +316,10 @@ class Run:
             return self._attempt(handler, callee, (*owner, *arguments), keywords)
         if key in reach.FOLLOWED and not are_few(self.engine, arrays):
             return self.follow(reach.FOLLOWED[key], values, internal=True)
-        if key in reach.SHOWING or key in reach.OUTWARD:
-            if key in reach.OUTWARD:
+        if logs := reach.is_logging(callee):
+            abort_recording("it writes to a log")
+        if key in reach.SHOWING or key in reach.OUTWARD or logs:
+            if key not in reach.SHOWING:
                 self.report.effect()
             for array in arrays:
                 self.engine.expose(array)
@@ -303,9 +331,26 @@ class Run:
                 self.report.effect()
             written = not reads and not reach.only_reads(callee, arguments, keywords)
             return self._fall_back(callee, arrays, f"kernels have no {reach.name_of(callee)}", written)
-        return self._foreign(callee, values, f"{reach.name_of(callee)} may use any array")
+        return self._foreign(callee, values, reach.blame(callee, values))
 
     # The ways in which a step can go.
+
+    def _stand_in(self, callee: Any, values: Sequence[Any]) -> Function | None:
+        """Return what runs in place of a callable that has no handler, if anything does."""
+        stand_in = self._launches.maker(callee, values) or self._launches.launcher(callee, values)
+        return stand_in or self._sparse_product(callee, values) or self._helper(callee, values)
+
+    def _sparse_product(self, callee: Any, values: Sequence[Any]) -> Function | None:
+        is_dot = type(callee) is MethodType and is_csr(callee.__self__) and callee.__name__ == "dot"
+        operands = (callee.__self__, *values) if is_dot else tuple(values)
+        if not (is_dot or callee is operator.matmul) or len(operands) != 2 or not is_csr(operands[0]):
+            return None
+        matrix, x = operands
+        if type(x) is not np.ndarray or x.dtype.hasobject:
+            return None
+        abort_recording("it uses a sparse matrix")
+        arrays = matrix.data, matrix.indices, matrix.indptr, x
+        return self._attempt(functools.partial(csr_product, matrix.shape), callee, arrays, {})
 
     def _helper(self, callee: Any, values: Sequence[Any]) -> Function | None:
         kind = type(callee)
@@ -315,7 +360,7 @@ class Run:
             return self._helper(callee.function, values)
         if kind is FunctionType:
             callee = undecorated(callee)
-            if reach.is_followed(callee, self._package):
+            if reach.is_followed(callee, self._package) and self._is_worth_following(callee, values):
                 if callee.__code__.co_name == "<genexpr>":
                     return self._generators.maker(callee)
                 return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
@@ -328,6 +373,12 @@ class Run:
         elif type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
             return self._helper(MethodType(call, callee), values)
         return None
+
+    def _is_worth_following(self, function: FunctionType, values: Sequence[Any]) -> bool:
+        """An installed function is rewritten only if it gets a large array, or would make arrays come back."""
+        if self.engine.buffers or reach.is_users(function, self._package) or reach.package_of(function) == "numpy":
+            return True
+        return reach.largest_array(values) >= self.engine.smallest
 
     def _call(self, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return self.step(None, callee, *arguments, **keywords)(*arguments, **keywords)
@@ -416,8 +467,15 @@ class Run:
 class _Trusted:
     """One of the run's own functions, which `step` calls without following it."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, engine: Engine) -> None:
+        self.function, self._engine = function, engine
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The plain copy of a loop calls it with no hook, and then needs every array on the host."""
+        try:
+            return self.function(*arguments)
+        finally:
+            self._engine.sync_to_host()
 
 
 def _has_own_hash(value: Any) -> bool:

@@ -3,6 +3,8 @@
 The new function has the old one's parameters, variables, globals, file and lines. Each step `f(a, b)`, be it a call, an
 operator or a subscript, becomes `run.step(site, f, a, b)(a, b)`: the run answers with `f` itself, once the arrays are
 ready for it, or with a stand-in. So what the host does is still done from the user's own line.
+
+Each loop is followed by a plain copy of itself, with no hooks, which takes over if following the loop does not pay.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.acceleration.host import steps
+from bytewarp.acceleration.host import plain, steps
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter
 from bytewarp.acceleration.report import CallSite
@@ -40,6 +42,7 @@ class Translation:
     def __init__(self, code: CodeType, internal: bool) -> None:
         program = decode_with_dead_stores(code)
         self.fallback_reason = next(_fallback_reasons(program), None)
+        self.instructions = sum(len(block.instructions) for block in program.blocks)
         self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
         if self.fallback_reason is None:
             writer = _Translator(program, internal)
@@ -104,6 +107,9 @@ class _Translator:
         self._lines: list[tuple[str, int]] = []
         self._depth, self._line = 2, self.code.co_firstlineno
         self._site = ""
+        self._follows = True
+        """False within the plain copy of a loop."""
+        self._may_give_up = not internal and not program.is_generator
         ends = (block.instructions[-1] for block in program.blocks)
         self._returned = {end.arguments[0] for end in ends if end.op is Op.RETURN}
 
@@ -176,9 +182,7 @@ class _Translator:
         while index < end:
             loop = self.program.loops.get(index)
             if loop is not None and index != header:
-                self._open_loop(index)
-                self._blocks(index, loop.end, index)
-                self._depth -= 1
+                self._loop(index)
                 index = loop.end
                 continue
             self.emit(f"if _bw_at == {index}:")
@@ -186,6 +190,19 @@ class _Translator:
             self._block(index, self.program.blocks[index])
             self._depth -= 1
             index += 1
+
+    def _loop(self, header: int) -> None:
+        follows, end = self._follows, self.program.loops[header].end
+        if follows:
+            self._open_loop(header)
+            self._blocks(header, end, header)
+            self._depth -= 1
+        if self._may_give_up:
+            self._follows = False
+            self._while(header)
+            self._blocks(header, end, header)
+            self._depth -= 1
+            self._follows = follows
 
     def _open_loop(self, header: int) -> None:
         """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop at its back edge."""
@@ -195,10 +212,25 @@ class _Translator:
         elif nest is not None:
             self._offer_loop(nest, "")
         self.emit(f"_bw_history{header} = None")
-        self.emit(f"while {header} <= _bw_at < {self.program.loops[header].end}:")
-        self._depth += 1
+        if self._may_give_up:
+            self.emit(f"_bw_account{header} = _bw_run.account({self._own_instructions(header)})")
+        self._while(header)
+        if self._may_give_up:
+            self._locate(self.program.blocks[header].instructions[-1])
+            waits = f" and not {self.name(nest.iterator)}.may_compile" if nest is not None and nest.is_while else ""
+            self.emit(f"if _bw_account{header}.is_losing(){waits} and _bw_run.gives_up({self._site}): break")
         if nest is not None and nest.is_while:
             self._offer_loop(nest, f" and {self.name(nest.iterator)}.is_due()")
+
+    def _while(self, header: int) -> None:
+        self.emit(f"while {header} <= _bw_at < {self.program.loops[header].end}:")
+        self._depth += 1
+
+    def _own_instructions(self, header: int) -> int:
+        """Count the instructions of a loop, less those of the loops within it."""
+        loops, own = self.program.loops, {*range(header, self.program.loops[header].end)}
+        own = own.difference(*(range(inner, loops[inner].end) for inner in own & loops.keys() - {header}))
+        return sum(len(self.program.blocks[index].instructions) for index in own)
 
     def _offer_loop(self, nest: Nest, condition: str) -> None:
         """Let the run do a loop over elements. It then gives the next block, and the variables left behind."""
@@ -240,7 +272,7 @@ class _Translator:
             name = self.name(register)
             if register.startswith("$"):
                 self.emit(f"{name} = None")
-            else:
+            elif self._follows:
                 is_array = f"{self.constant(type)}({name}) is {self.constant(np.ndarray)}"
                 self.emit(f"if {is_array}: {name} = _bw_run.release({name})")
 
@@ -254,6 +286,7 @@ class _Translator:
         if last.op is Op.BRANCH:
             truth = self._hooked("step", operator.truth, arguments)
             tests = [f"if {arguments[0]} is True or {arguments[0]} is not False and {truth}:", "else:"]
+            tests = tests if self._follows else [f"if {arguments[0]}:", "else:"]
         elif last.op is Op.YIELD:
             self.emit(f"yield {arguments[0]}")
         elif last.op is Op.NEXT:
@@ -265,8 +298,8 @@ class _Translator:
             if last.op is Op.NEXT and test != "else:":
                 self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
             self._release(held - self.program.blocks[successor].live)
-            if successor <= index and not self.internal and not self.program.loops[successor].appends:
-                if not self.program.is_generator:
+            if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
+                if self._follows:
                     self._back_edge(successor)
             self.emit(f"_bw_at = {successor}")
             self._depth -= 1
@@ -289,16 +322,20 @@ class _Translator:
 
     def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:
         callee, listed = function if isinstance(function, str) else self.constant(function), ", ".join(arguments)
-        return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})"
+        return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})" if self._follows else f"{callee}({listed})"
 
     def _step(self, step: Instruction, arguments: list[str]) -> None:
         targets = [self.name(target) for target in step.targets]
         if step.op is Op.LOAD:
             self.emit(f"if {arguments[0]} is _bw_unbound: raise {self.constant(steps.unbound)}({step.data!r})")
-        if step.op is Op.STORE_CELL:
-            self.emit("_bw_run.report.effect()")
         if step.op is Op.UNPACK:
             targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
+        if not self._follows:
+            statement = plain.statement(step, targets, arguments)
+            self.emit(statement or " = ".join([*targets, self._expression(step, arguments)]))
+            return
+        if step.op is Op.STORE_CELL:
+            self.emit("_bw_run.report.effect()")
         if step.op is Op.SET or step.op is Op.DICT:
             keys = arguments if step.op is Op.SET else arguments[::2]
             self.emit(f"_bw_run.hash_keys({self._site}, ({''.join(f'{key}, ' for key in keys)}))")
@@ -364,4 +401,4 @@ class _Translator:
         }[op]
 
     def _iterable(self, name: str) -> str:
-        return f"_bw_run.iterable({self._site}, {name})"
+        return f"_bw_run.iterable({self._site}, {name})" if self._follows else name

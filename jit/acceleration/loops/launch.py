@@ -30,6 +30,8 @@ _MAX_REDUCTION_THREADS = 1 << 15
 _CPU_WORKERS = 256
 _ELEMENTS_PER_ITERATION = 8
 """An iteration of a loop in Python takes at least as long as this many elements of an array operation."""
+_ITERATION_WEIGHT = 2000
+"""What an iteration usually costs Python, in the weight of one element of an array operation."""
 _BYTES_PER_ITERATION = 1000
 _MAX_WHILE_WORK = 1 << 24
 """After this much, a `while` loop comes back to Python, where a signal or another thread can end it."""
@@ -76,6 +78,8 @@ def run_loop(
     """Return the block at which Python goes on, and the outputs. Raises Unsupported if Python is to run the loop."""
     values: dict[str, Any] = {}
     trips = given[0] if nest.is_while else None
+    if trips is not None:
+        trips.may_compile = False
     item, count = take_apart(given, 0, values) if trips is None else ((), trips.done)
     values |= dict(zip(nest.inputs[1:], given[1:], strict=True)) | {"$globals": namespace, "$count": count}
     outline = _outline(nest, values, item)
@@ -90,6 +94,8 @@ def run_loop(
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and outline.has_run else max(Engine.smallest, 1)
     if work * _ELEMENTS_PER_ITERATION < least or work * _BYTES_PER_ITERATION < size:
+        if trips is not None:
+            trips.may_compile = True
         raise Unsupported("the loop is short")
     if must_report_errors():
         raise Unsupported("kernels cannot report floating-point errors")
@@ -121,9 +127,10 @@ def run_loop(
     engine.report.note(
         f"{place}: the iterations are a grid" if reason is None else f"CPU: one native loop, as {reason}"
     )
+    engine.report.weigh(Engine.smallest, 8, _ITERATION_WEIGHT * work / max(Engine.smallest, 1))
     outline.has_run = True
     if trips is not None:
-        trips.done, trips.wanted = trips.done + count, 0
+        trips.done, trips.wanted, trips.may_compile = trips.done + count, 0, True
     return left
 
 

@@ -25,6 +25,8 @@ class TripCounter:
         self.done = 0
         self.wanted: float = 16
         """The iteration at which the loop is next offered."""
+        self.may_compile = True
+        """No offer has been refused, other than because the loop was short."""
 
     def is_due(self) -> bool:
         self.done += 1

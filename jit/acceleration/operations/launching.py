@@ -17,6 +17,9 @@ from bytewarp.core.kernel import Kernel
 from bytewarp.kernels.algorithms.lines import BLOCK, Options, Queue
 from bytewarp.kernels.arrays import ceil_divide
 
+_WEIGHT = 30
+"""The least work that NumPy has with each element of a scan, a sort, a count or a filter."""
+
 
 def flat(engine: Engine, array: Array, dtype: Any = None) -> Array:
     """Return the elements in C's order, as a vector with no gaps."""
@@ -51,6 +54,7 @@ def _on_queue(work: Callable[..., Any], options: Options, *views: runtime.Device
 def _viewed(engine: Engine, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[list[runtime.DeviceArray]]:
     loads = [engine.load(array) for array in (*inputs, *outputs)]
     yield [engine.view(load) for load in loads]
+    engine.report.weigh(max(load.size for load in loads), 8, _WEIGHT)
     for load in loads[len(inputs) :]:
         engine.wrote(load)
     engine.report.note(f"{engine.report.place}: a kernel of its own")

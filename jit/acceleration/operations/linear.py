@@ -28,20 +28,26 @@ from bytewarp.acceleration.operations.registry import (
 )
 from bytewarp.acceleration.operations.shapes import order_like
 
+TRANSFORM_WEIGHT = 20
+_PRODUCTS_PER_WEIGHT = 16
+"""The multiplications that a threaded BLAS does in the time of one unit of weight."""
+
 
 def _into(out: Any, function: Any, *arguments: Any) -> None:
     function(*arguments, out=out)
 
 
-def _library(engine: Engine, function: Any, inputs: list[Array], result: Array, *options: Any) -> Array:
+def library(engine: Engine, function: Any, inputs: list[Array], result: Array, weight: float, *options: Any) -> Array:
+    """Fill a new array by a function of `bytewarp.kernels`. `weight` is NumPy's work for each of its elements."""
     views, target = [engine.view(engine.load(array)) for array in inputs], engine.load(result)
     engine.report.perform(_into, (engine.view(target, overwritten=True), function, *views, *options))
+    engine.report.weigh(result.size, result.itemsize, weight)
     engine.wrote(target)
     engine.report.note(f"{engine.report.place}: bytewarp.kernels.{function.__name__}")
     return result
 
 
-def _refuse_infinities(engine: Engine, *operands: Array) -> None:
+def refuse_infinities(engine: Engine, *operands: Array) -> None:
     """Leave infinities to NumPy: which parts of a complex result they make nans depends on the algorithm.
 
     The search waits for the device, and so would end a replay. It is made only where the host must send elements.
@@ -70,11 +76,13 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     if engine.leaves_to_numpy(math.prod(shape) * left.shape[-1] // 8 or min(a.size, b.size, 1), [a, b]):
         return HOST
-    if not engine.on_gpu:
+    weight = left.shape[-1] / _PRODUCTS_PER_WEIGHT
+    passes = max(1, math.prod(shape) * weight / max(a.size, b.size))
+    if not engine.on_gpu or engine.is_cheaper_on_host(passes, a, b):
         return on_host(engine, a, b)
     dtype = np.result_type(a, b)
     if dtype.kind == "c":
-        _refuse_infinities(engine, a, b)
+        refuse_infinities(engine, a, b)
     if a.ndim == b.ndim == 1:
         return do(engine, np.sum, do(engine, np.multiply, a, b), dtype=dtype)
     order = None if len(shape) < 2 else _order_of_product(np.matmul, a, b)
@@ -86,7 +94,7 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
         product = do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
     else:
         inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
-        return _library(engine, kernels.matmul, inputs, engine.new(shape, dtype, order).root)
+        return library(engine, kernels.matmul, inputs, engine.new(shape, dtype, order).root, weight)
     return _laid_out(engine, product, order)
 
 
@@ -133,7 +141,7 @@ def _transform(
         return on_host(engine, a)
     if a.dtype == np.float16 or (name == "rfft" and a.dtype.kind == "c"):
         raise Unsupported(f"the kernels have no {name} of {a.dtype}")
-    _refuse_infinities(engine, a)
+    refuse_infinities(engine, a)
     dtype = np.result_type(a.dtype if a.dtype.kind in "fc" else float, 1j)
     length = operator.index(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
     shape = list(a.shape)
@@ -141,7 +149,7 @@ def _transform(
     if name == "irfft":
         a, dtype = do(engine, np.asarray, a, dtype), np.finfo(dtype).dtype
     result = engine.new(tuple(shape), dtype, order_like(a, "K")).root
-    return _library(engine, getattr(kernels, name), [a], result, length, axis, norm)
+    return library(engine, getattr(kernels, name), [a], result, TRANSFORM_WEIGHT, length, axis, norm)
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +28,8 @@ FUNCTIONS: dict[int, Handler] = {}
 """The handlers of functions, by the function's identity."""
 METHODS: dict[str, Handler] = {}
 """The handlers of methods, by name. A ufunc's methods have the prefix "ufunc."."""
+_SCIPY: dict[str, Handler] = {}
+"""The handlers of SciPy's functions, by names such as "ndimage.sobel". SciPy is never imported for them."""
 NUMBERS: frozenset[type] = frozenset({bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 
 
@@ -43,6 +47,28 @@ def handles(*callees: Any) -> Callable[[H], H]:
     return register
 
 
+def handles_scipy(*names: str) -> Callable[[H], H]:
+    def register(handler: H) -> H:
+        _SCIPY.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+def is_scipy(callee: Any) -> bool:
+    """Say whether a callable is a function that one of SciPy's subpackages exports. Those of `fft` have a class."""
+    if type(callee) is not FunctionType and type(callee).__module__ != "uarray":
+        return False
+    path = str(getattr(callee, "__module__", "")).split(".")[:2]
+    return path[0] == "scipy" and getattr(sys.modules.get(".".join(path)), callee.__name__, None) is callee
+
+
+def scipy_handler(callee: Any) -> Handler | None:
+    if not is_scipy(callee):
+        return None
+    return _SCIPY.get(".".join([*callee.__module__.split(".")[1:2], callee.__name__]))
+
+
 def do(engine: Engine, function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Call a NumPy function from within a handler."""
     result = FUNCTIONS[id(function)](engine, *arguments, **keywords)
@@ -50,7 +76,7 @@ def do(engine: Engine, function: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def on_host(engine: Engine, *operands: Any, written: Array | None = None) -> Any:
-    """Leave to NumPy what it does best on the CPU."""
+    """Leave to NumPy what it does best on the CPU, or what is not worth a copy."""
     for operand in operands:
         if type(operand) is np.ndarray:
             engine.expose(operand)

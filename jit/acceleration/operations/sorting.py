@@ -36,7 +36,7 @@ def _sort_rows(queue: Queue, *arrays: bw.DeviceArray) -> None:
     sort_lines(queue, lines, keys, origins[0] if origins else None)
 
 
-def _sorted_rows(engine: Engine, a: Array, axis: Any, with_origins: bool = False) -> list[Array]:
+def sorted_rows(engine: Engine, a: Array, axis: Any, with_origins: bool = False) -> list[Array]:
     """Return the array with `axis` last and in stable order, and perhaps where along it each element came from."""
     if a.dtype.kind not in "iuf":
         raise Unsupported("kernels sort real numbers")
@@ -57,7 +57,7 @@ def _sort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable: A
     if is_for_numpy(engine, a):
         return HOST
     _is_stable(kind, stable)
-    result = np.moveaxis(_sorted_rows(engine, a, axis)[0], -1, axis or 0)
+    result = np.moveaxis(sorted_rows(engine, a, axis)[0], -1, axis or 0)
     return engine.result(engine.load(result), None if axis is None else order_like(a, "K"))
 
 
@@ -66,7 +66,7 @@ def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable
     a = array_operand(a)
     if is_for_numpy(engine, a):
         return HOST
-    keys, origins = _sorted_rows(engine, a, axis, with_origins=True)
+    keys, origins = sorted_rows(engine, a, axis, with_origins=True)
     if not _is_stable(kind, stable) and keys.shape[-1] > 1:
         earlier, later = engine.load(keys[..., :-1]), engine.load(keys[..., 1:])
         if anywhere(engine, nodes.apply("({0} == {1}) | ({0} != {0})", BOOL, earlier, later)):
@@ -100,7 +100,7 @@ def _median(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False)
     if is_for_numpy(engine, a):
         return HOST
     model = _modelled(np.median, a, axis, keepdims=keepdims)
-    (rows,) = _sorted_rows(engine, a, axis)
+    (rows,) = sorted_rows(engine, a, axis)
     length = rows.shape[-1]
     low, high = (nodes.cast(engine.load(rows[..., n]), model.dtype) for n in ((length - 1) // 2, length // 2))
     middle = low if length % 2 else nodes.apply("({0} + {1}) / 2", model.dtype, low, high)
@@ -118,7 +118,7 @@ def _quantile(
     if (a.dtype.kind not in "fu" and a.dtype != np.int64) or not exact or not 0 < shares.size <= _MAX_QUANTILES:
         raise Unsupported("kernels find a few quantiles, of numbers whose differences cannot overflow")
     model = _modelled(function, a, q, axis, keepdims=keepdims)
-    (rows,) = _sorted_rows(engine, a, axis)
+    (rows,) = sorted_rows(engine, a, axis)
     last = rows.shape[-1] - 1
     values = engine.new((*shares.shape, *rows.shape[:-1]), model.dtype).root
     for index, share in np.ndenumerate(shares / whole):

@@ -11,7 +11,7 @@ from tests.jit.acceleration.support import totals
 
 
 def column_by_column(a, rounds):
-    a *= 0.5
+    a[...] = np.sqrt(a)
     for column in range(1, rounds):
         a[:, column] += a[:, column - 1] * 0.5
     return a
@@ -27,7 +27,7 @@ def test_many_small_steps_beside_one_large_one(rounds, followed, either, monkeyp
             accelerated(np.ones((4000, 200)), rounds), column_by_column(np.ones((4000, 200)), rounds)
         )
     assert len(runs) == 1 + followed
-    accelerated(np.ones((4001, 200)), rounds)
+    accelerated(np.ones((8000, 200)), rounds)
     assert len(runs) == 2 + followed
 
 
@@ -38,7 +38,7 @@ def lattice(values, steps):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 32), (50_000, True, 100), (1 << 20, False, 100)])
+@pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 14), (50_000, True, 100), (1 << 20, False, 100)])
 def test_a_loop_leaves_light_steps_to_numpy(size, strict, count):
     values, accelerated = np.random.default_rng(0).random(size), bw.accelerate(lattice, strict=strict)
     np.testing.assert_array_equal(accelerated(values, 100), lattice(values, 100))

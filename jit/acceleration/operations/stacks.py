@@ -1,0 +1,109 @@
+"""`numpy.linalg` on stacks of small matrices, with a thread for each matrix."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.operations.filters import refuse_non_finite
+from bytewarp.acceleration.operations.launching import launch
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles
+from bytewarp.core.replay import abort_recording
+from bytewarp.errors import KernelError
+
+_MAX_ORDER = 6
+_WEIGHT = 200
+"""What LAPACK spends on each element of a small matrix."""
+_EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))
+
+
+@bw.kernel
+def _apply(a: Any, out: Any, function: Any, n: bw.Const[int]) -> None:
+    i = bw.global_id()
+    if i < len(a):
+        out[i] = function(a[i].reshape(n, n))
+
+
+@bw.kernel
+def _solve_each(a: Any, b: Any, out: Any, n: bw.Const[int]) -> None:
+    i, column = divmod(bw.global_id(), out.shape[2])
+    if i < len(a):
+        out[i, :, column] = np.linalg.solve(a[i].reshape(n, n), b[i, :, column].reshape(n))
+
+
+@bw.kernel
+def _eigh_each(a: Any, values: Any, vectors: Any, n: bw.Const[int]) -> None:
+    i = bw.global_id()
+    if i < len(a):
+        values[i], vectors[i] = np.linalg.eigh(a[i].reshape(n, n))
+
+
+def _order(engine: Engine, a: Array, *others: Array) -> int:
+    """Return the order of a stack's matrices, or 0 if the stack is NumPy's and has been made ready for it."""
+    if engine.leaves_to_numpy(a.size, [a, *others]):
+        return 0
+    if a.ndim < 3 or not a.shape[-1] == a.shape[-2] <= _MAX_ORDER:
+        raise Unsupported(f"kernels take only stacks of square matrices, of up to {_MAX_ORDER} rows")
+    if any(array.dtype not in (np.float32, np.float64) for array in (a, *others)):
+        raise Unsupported("kernels take stacks of float32 and float64")
+    refuse_non_finite(engine, a)
+    return int(a.shape[-1])
+
+
+def _for_each(
+    engine: Engine, kernel: bw.Kernel, stack: Shape, inputs: list[Array], shapes: list[Shape], *settings: Any,
+    columns: int = 1,
+) -> list[Array]:  # fmt: skip
+    """Run a kernel over some stacks, and return new stacks of these shapes. A failure leaves the error to NumPy."""
+    count, dtype = math.prod(stack), np.result_type(*inputs)
+    results = [engine.new((*stack, *shape), dtype).root for shape in shapes]
+    whole = [np.broadcast_to(do(engine, np.asarray, each, dtype), (*stack, *each.shape[-2:])) for each in inputs]
+    flat = [do(engine, np.reshape, each, (count, *each.shape[len(stack) :])) for each in (*whole, *results)]
+    abort_recording("it waits to learn whether a matrix is singular")
+    try:
+        launch(engine, kernel, count * columns, flat[: len(inputs)], flat[len(inputs) :], *settings)
+        engine.report.weigh(whole[0].size, dtype.itemsize, _WEIGHT)
+        engine.report.effect()
+        engine.device.synchronize()
+    except KernelError:
+        raise Unsupported("a matrix is singular, or not positive definite") from None
+    return results
+
+
+def _function(function: Any, rank: int, engine: Engine, a: Any) -> Any:
+    a = array_operand(a)
+    if not (n := _order(engine, a)):
+        return HOST
+    return _for_each(engine, _apply, a.shape[:-2], [a], [(n,) * rank], function, n)[0]
+
+
+for _each, _rank in ((np.linalg.det, 0), (np.linalg.eigvalsh, 1), (np.linalg.inv, 2), (np.linalg.cholesky, 2)):
+    handles(_each)(functools.partial(_function, _each, _rank))
+
+
+@handles(np.linalg.eigh)
+def _eigh(engine: Engine, a: Any) -> Any:
+    a = array_operand(a)
+    if not (n := _order(engine, a)):
+        return HOST
+    return _EighResult(*_for_each(engine, _eigh_each, a.shape[:-2], [a], [(n,), (n, n)], n))
+
+
+@handles(np.linalg.solve)
+def _solve(engine: Engine, a: Any, b: Any) -> Any:
+    a, b = array_operand(a), array_operand(b)
+    if not (n := _order(engine, a, b)):
+        return HOST
+    right = b[:, None] if b.ndim == 1 else b
+    if right.shape[-2] != n or not right.size:
+        raise Unsupported("the shapes do not match")
+    stack, columns = np.broadcast_shapes(a.shape[:-2], right.shape[:-2]), right.shape[-1]
+    (result,) = _for_each(engine, _solve_each, stack, [a, right], [(n, columns)], n, columns=columns)
+    return result[..., 0] if b.ndim == 1 else result

@@ -1,0 +1,132 @@
+"""Calls and loops that gain nothing stop being followed, and harmless calls leave arrays on the device."""
+
+import logging
+import random
+import sysconfig
+import typing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from bytewarp.acceleration.host.run import Run
+from tests.jit.acceleration.support import check, totals
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The calls that runs have been shown."""
+    seen, step = [], Run.step
+    monkeypatch.setattr(Run, "step", lambda *arguments, **keywords: seen.append(1) or step(*arguments, **keywords))
+    return seen
+
+
+def monte_carlo(n):
+    draw, hits, log = random.Random(0).random, 0, {}
+    with np.errstate(all="ignore"):
+        for i in range(n):
+            x, y = draw(), draw()
+            while x > 0.5:
+                x -= 0.25
+            hits += x * x + y**2 < 1
+            log[i % 3] = [k for k in (x, -y) if k > 0]
+            if i == n - 2:
+                return hits, log, i
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+@pytest.mark.parametrize(("function", "n"), [(monte_carlo, 20_000), (fibonacci, 22)])
+def test_scalar_code_is_soon_left_alone(function, n, steps):
+    accelerated = bw.accelerate(function)
+    assert accelerated(n) == function(n)
+    assert 0 < len(steps) < 2000
+    steps.clear()
+    assert accelerated(n + 1) == function(n + 1) and not steps
+
+
+@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, lambda x: SimpleNamespace(x=[x])])
+def test_a_call_is_remembered_by_what_its_arguments_hold(wrap, steps):
+    @bw.accelerate
+    def total(holder):
+        return np.sum(holder["x"] if type(holder) is dict else holder.x[0])
+
+    for size, followed in ((5, True), (6, False), (100_000, True)):
+        steps.clear()
+        assert total(wrap(np.ones(size))) == size and bool(steps) == followed
+
+
+def test_arrays_are_ready_for_a_loop_that_is_left_alone_and_kernels_resume(either):
+    def mixed(x):
+        y, seen = np.exp(x), []
+        for i in range(5000):
+            seen.append(y[i : i + 2].sum())
+            y[i] = 0
+        return np.sqrt(y), seen
+
+    x = np.linspace(0, 1, 40_000)
+    check(mixed, x, strict=False)
+    report = bw.accelerate(mixed).explain(x)
+    assert "do not pay" in report and "fused" in report.partition("np.sqrt")[2]
+
+
+def test_a_device_array_is_not_read_element_by_element():
+    def substitute(a):
+        for i in range(len(a)):
+            for j in range(1, i):
+                a[i, j] -= a[i, :j] @ a[:j, j]
+
+    expected = np.random.default_rng(0).random((60, 60)) / 60
+    found = bw.to_device(expected)
+    assert totals(bw.accelerate(substitute).explain(found))[0] < 200
+    substitute(expected)
+    np.testing.assert_allclose(found.to_host(), expected)
+
+
+@pytest.mark.parametrize(("products", "moves"), [(2, False), (8, True)])
+def test_a_matrix_crosses_the_bus_only_for_many_products(products, moves, like_gpu):
+    def power(a, x):
+        for _ in range(products):
+            x = a @ x
+        return x
+
+    a, x = np.full((600, 600), 1 / 600), np.arange(600.0)
+    check(power, a, x, strict=False)
+    assert (totals(bw.accelerate(power).explain(a, x))[2] >= a.nbytes) == moves
+
+
+@bw.kernel
+def double(x):
+    if bw.global_id() < len(x):
+        x[bw.global_id()] *= 2
+
+
+def test_casts_logs_and_launches_leave_arrays_where_they_are(eager, like_gpu, caplog):
+    log = logging.getLogger("user")
+
+    def f(x):
+        y = typing.cast(np.ndarray, x + 1)
+        before = y * 3
+        log.warning("of %d", len(y))
+        double.over(len(y))(y)
+        double[1, 64](x=y)
+        return (y - before).sum()
+
+    check(f, np.arange(40.0))
+    assert totals(bw.accelerate(f).explain(np.arange(40.0)))[2:] == [320, 8]
+    bw.accelerate(lambda x: log.warning("%s", x + 1))(np.zeros(9))
+    assert caplog.messages[-1] == str(np.ones(9))
+
+
+def test_an_installed_package_is_followed(eager):
+    namespace = {"__name__": "installed"}
+    exec(compile("def f(x): return x * 2", f"{sysconfig.get_path('purelib')}/installed.py", "exec"), namespace)
+    check(lambda x: namespace["f"](x) + 1, np.arange(40.0))
+
+
+def test_explain_names_the_users_cause(eager):
+    report = bw.accelerate(lambda x: (x + 1) * np.ma.array(x)).explain(np.arange(40.0))
+    assert "`*` is given a MaskedArray" in report
