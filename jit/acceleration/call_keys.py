@@ -48,7 +48,10 @@ def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:
 def _attributes(value: Any) -> Iterable[Any]:
     """Return an object's attributes, without running any code of its own."""
     kind = type(value)
-    if issubclass(kind, (type, ModuleType)) or type(descriptor(kind, "__dict__")) not in (GetSetDescriptorType, NoneType):
+    if issubclass(kind, (type, ModuleType)) or type(descriptor(kind, "__dict__")) not in (
+        GetSetDescriptorType,
+        NoneType,
+    ):
         return ()
     try:
         return list(object.__getattribute__(value, "__dict__").values())

@@ -22,7 +22,7 @@ _WEIGHT = 10
 
 
 class KernelLaunches:
-    """Remembers the latest `kernel[grid, block]` or `kernel.over(threads)` of one call. The function gets the real one."""
+    """Remembers the latest `kernel[grid, block]` or `kernel.over(threads)` of one call."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -73,7 +73,9 @@ class KernelLaunches:
             engine.report.launches += 1
             engine.report.effect()
             try:
-                callee(*[views.get(id(v), v) for v in arguments], **{k: views.get(id(v), v) for k, v in keywords.items()})
+                callee(
+                    *[views.get(id(v), v) for v in arguments], **{k: views.get(id(v), v) for k, v in keywords.items()}
+                )
                 engine.device.synchronize()  # A launch on NumPy arrays raises its errors at once.
             finally:
                 for load in loads.values():

@@ -198,7 +198,7 @@ def _harmless_positions(function: Any) -> int:
 
 
 def only_reads(callee: Any, arguments: Sequence[Any], keywords: Iterable[str]) -> bool:
-    """Say whether a library's function is known to leave its arguments as they are, so that the device's copies last."""
+    """Say whether a library's function is known to write no argument, so that the device's copies last."""
     known = id(callee) in _READERS or scipy_handler(callee) is not None
     return known and len(arguments) <= _harmless_positions(callee) and _WRITING.isdisjoint(keywords)
 

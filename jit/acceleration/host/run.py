@@ -164,7 +164,11 @@ class Run:
             self._foreign(function, (), f"the attribute {name} gives an array's address", site)
         elif isinstance(owner, (ModuleType, type)) and reach.computes_attribute(owner, name):
             self._foreign(function, (), f"the attribute {name} runs code of its own", site)
-        if kind in reach.TRANSPARENT or isinstance(owner, (ModuleType, type)) or (name in CSR_METADATA and is_csr(owner)):
+        if (
+            kind in reach.TRANSPARENT
+            or isinstance(owner, (ModuleType, type))
+            or (name in CSR_METADATA and is_csr(owner))
+        ):
             return function
         found = reach.descriptor(kind, name)
         if type(found) is property and type(found.fget) is FunctionType:

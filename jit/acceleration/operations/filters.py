@@ -223,7 +223,11 @@ def _edges(
     smoothing: Sequence[float], engine: Engine, array: Array, axis: int = -1, output: Any = None,
     mode: Any = "reflect", cval: float = 0.0,
 ) -> Array:  # fmt: skip
-    passes, modes, axis = _Filter(engine, array, output, cval), dict(_per_axis(array, None, mode)), range(array.ndim)[axis]
+    passes, modes, axis = (
+        _Filter(engine, array, output, cval),
+        dict(_per_axis(array, None, mode)),
+        range(array.ndim)[axis],
+    )
     array = passes.along(array, (-1.0, 0.0, 1.0), axis, modes.pop(axis))
     for other, border in modes.items():
         array = passes.along(array, smoothing, other, border)

@@ -332,15 +332,15 @@ def test_warnings_that_are_asked_for_are_issued():
 
 
 def test_strict_and_explain_name_the_line_and_the_cause():
-    def unique(a):
+    def sort_complex(a):
         doubled = a * 2
-        return np.unique(doubled)
+        return np.sort_complex(doubled)
 
-    with pytest.raises(bw.CompileError, match=r"kernels have no unique(.|\n)*return np.unique"):
-        bw.accelerate(unique, strict=True)(inputs()[0])
-    lines = [line.strip() for line in bw.accelerate(unique).explain(inputs()[0]).splitlines()]
+    with pytest.raises(bw.CompileError, match=r"kernels have no sort_complex(.|\n)*return np.sort_complex"):
+        bw.accelerate(sort_complex, strict=True)(inputs()[0])
+    lines = [line.strip() for line in bw.accelerate(sort_complex).explain(inputs()[0]).splitlines()]
     assert lines[1].endswith("doubled = a * 2") and "fused" in lines[2]
-    assert lines[3].endswith("np.unique(doubled)") and lines[4] == "NumPy: kernels have no unique"
+    assert lines[3].endswith("np.sort_complex(doubled)") and lines[4] == "NumPy: kernels have no sort_complex"
 
 
 def test_small_inputs_stay_on_the_host():

@@ -45,7 +45,12 @@ def test_filters_in_each_mode(mode):
 def test_dtypes_and_outputs_of_filters():
     def filtered(x, small, out):
         same = ndimage.gaussian_filter(x, 1, output=out, axes=1) is out
-        return same, ndimage.prewitt(small, output=float), ndimage.maximum_filter(small, 3), ndimage.uniform_filter(x, 1)
+        return (
+            same,
+            ndimage.prewitt(small, output=float),
+            ndimage.maximum_filter(small, 3),
+            ndimage.uniform_filter(x, 1),
+        )
 
     check_kernels(filtered, IMAGE.T.astype(np.float32), (IMAGE * 255).astype(np.uint8), np.zeros((17, 13), np.float32))
 
@@ -53,7 +58,12 @@ def test_dtypes_and_outputs_of_filters():
 def test_what_depends_on_scipys_algorithm_is_left_to_it():
     def filtered(x, small):
         y = x + 1
-        return ndimage.uniform_filter(y), ndimage.minimum_filter(y, 3), ndimage.sobel(small), ndimage.median_filter(y, 3)
+        return (
+            ndimage.uniform_filter(y),
+            ndimage.minimum_filter(y, 3),
+            ndimage.sobel(small),
+            ndimage.median_filter(y, 3),
+        )
 
     check(filtered, np.where(IMAGE > 0.95, np.nan, IMAGE), (IMAGE * 255).astype(np.uint8), strict=False)
 
@@ -65,7 +75,9 @@ def test_a_bad_setting_gives_scipys_error(settings):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_map_coordinates(mode):
-    places = np.concatenate([RANDOM.uniform(-40, 40, (2, 99)), RANDOM.uniform(-1, 17, (2, 99)), [[0, 12, 24], [16, 0, -16]]], 1)
+    places = np.concatenate(
+        [RANDOM.uniform(-40, 40, (2, 99)), RANDOM.uniform(-1, 17, (2, 99)), [[0, 12, 24], [16, 0, -16]]], 1
+    )
     check_kernels(lambda x, c: ndimage.map_coordinates(x, c, order=1, mode=mode, cval=7), IMAGE, places)
 
 
@@ -101,7 +113,15 @@ def test_unique_and_reduceat():
     def grouped(keys, x):
         values, first, inverse, counts = np.unique(keys, True, True, True)
         starts = np.arange(0, x.size, 9)
-        return values, first, inverse, counts, np.unique(keys), np.add.reduceat(x, starts), np.maximum.reduceat(x, starts)
+        return (
+            values,
+            first,
+            inverse,
+            counts,
+            np.unique(keys),
+            np.add.reduceat(x, starts),
+            np.maximum.reduceat(x, starts),
+        )
 
     check_kernels(grouped, RANDOM.integers(0, 40, (13, 17)), IMAGE.ravel())
     check(lambda x: (np.add.reduceat(x, [5, 2, 2, 9]), np.unique(x)), np.append(IMAGE, [np.nan] * 2), strict=False)
