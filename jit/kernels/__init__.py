@@ -19,8 +19,9 @@ from bytewarp.kernels.fourier.declarations import (
     rfft2,
     rfftn,
 )
-from bytewarp.kernels.gemm.declarations import matmul
+from bytewarp.kernels.gemm.declarations import grouped_matmul, matmul, scaled_matmul
 
-__all__ = ["BlockFFT", "fft", "fft_convolve", "ifft", "irfft", "matmul", "rfft"]
+__all__ = ["BlockFFT", "fft", "fft_convolve", "ifft", "irfft", "rfft"]
+__all__ += ["grouped_matmul", "matmul", "scaled_matmul"]
 __all__ += ["convolve", "correlate", "fft2", "fftn", "ifft2", "ifftn", "irfft2", "irfftn", "rfft2", "rfftn"]
 __all__ += ["argsort", "reduce", "scan", "segmented_reduce", "select", "sort", "unique"]
