@@ -1,4 +1,4 @@
-"""16-bit matrix products against cuBLAS (through torch) and Triton. They need a GPU."""
+"""8-bit and 16-bit matrix products against cuBLAS (through torch) and Triton. They need a GPU."""
 
 import functools
 import math
@@ -26,6 +26,10 @@ SHAPES = {
     "off the grid, 5000 × 4200 × 1800": (5000, 4200, 1800),
 }
 """M, N and K."""
+GROUPS = {
+    "even": [2048] * 16,
+    "uneven": [37, 5000, 1200, 0, 3333, 801, 2048, 4100, 90, 2500, 1777, 3000, 650, 4096, 1999, 2137],
+}
 TOLERANCES = {"bfloat16": 4e-3, "float16": 5e-4}
 
 
@@ -38,14 +42,14 @@ def triton_side(a, b):
     return lambda: triton_gemm.multiply(a, b, out)
 
 
-def product(compare, section, name, a, b, **targets):
+def product(compare, section, name, a, b, triton=True, **targets):
     dtype = str(a.dtype).removeprefix("torch.")
     out, theirs = (machine.empty((*a.shape[:-1], b.shape[-1]), dtype) for _ in range(2))
     compare(
         section,
         name,
         lambda: kernels.matmul(a, b, out=out),
-        {"cuBLAS": lambda: machine.xp.matmul(a, b, out=theirs), "Triton": triton_side(a, b)},
+        {"cuBLAS": lambda: machine.xp.matmul(a, b, out=theirs), "Triton": triton_side(a, b) if triton else None},
         reference=machine.wide(a) @ machine.wide(b),
         tolerance=TOLERANCES[dtype],
         outputs=[out, theirs],
@@ -113,4 +117,51 @@ def bench_epilogue(compare, form):
         flops=2 * n**3,
         target={"torch.addmm, then gelu": 1.05},
         rounds=12,
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 8, 32])
+@pytest.mark.parametrize("weights", [(6144, 4096), (4096, 14336), (10240, 8192), (8192, 28672)], ids=str)
+def bench_few_rows(compare, rows, weights):
+    """Layers of a 7B and a 70B model."""
+    x, w = machine.random((rows, weights[1]), "bfloat16"), machine.random(weights, "bfloat16")
+    name = f"{rows} × {weights[0]} × {weights[1]}"
+    product(compare, "bfloat16 x @ w.T with few rows", name, x, w.T, triton=False, target=0.97)
+
+
+@pytest.mark.parametrize(("n", "scaled"), [(4096, "tensor"), (8192, "tensor"), (4096, "row")])
+def bench_fp8(compare, n, scaled):
+    torch = machine.xp
+    a, w = (machine.random((n, n), "float32").to(torch.float8_e4m3fn) for _ in range(2))
+    a_scale, b_scale = (machine.random(shape if scaled == "row" else (1, 1), "float32") for shape in ((n, 1), (1, n)))
+    out = machine.empty((n, n), "bfloat16")
+    compare(
+        "fp8 GEMM",
+        f"{n}³, a scale for each {scaled}",
+        lambda: kernels.scaled_matmul(a, w.T, a_scale, b_scale, out=out),
+        {"cuBLASLt": lambda: torch._scaled_mm(a, w.T, a_scale, b_scale, out_dtype=out.dtype)},
+        reference=machine.wide(a.float() * a_scale) @ machine.wide(w.T.float() * b_scale),
+        tolerance=TOLERANCES["bfloat16"],
+        outputs=[out],
+        flops=2 * n**3,
+        target=0.97,
+    )
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def bench_grouped(compare, name):
+    n, torch, groups = 4096, machine.xp, GROUPS[name]
+    a, b = machine.random((sum(groups), n), "bfloat16"), machine.random((len(groups), n, n), "bfloat16").mT
+    sizes, out = torch.tensor(groups, dtype=torch.int32, device=a.device), machine.empty(a.shape, "bfloat16")
+    ends = sizes.cumsum(0, dtype=torch.int32)
+    compare(
+        "Grouped bfloat16 GEMM",
+        f"{len(groups)} {name} groups, 4096 × 4096",
+        lambda: kernels.grouped_matmul(a, b, sizes, out=out),
+        {"torch._grouped_mm": lambda: torch._grouped_mm(a, b, ends)},
+        reference=torch.cat([machine.wide(x) @ machine.wide(w) for x, w in zip(a.split(groups), b, strict=True)]),
+        tolerance=TOLERANCES["bfloat16"],
+        outputs=[out],
+        flops=2 * len(a) * n**2,
+        target=1.05,
     )

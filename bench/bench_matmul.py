@@ -10,7 +10,7 @@ from examples.gemm import STEPS, steps_for
 
 VENDOR = machine.choose("cuBLAS", "NumPy")
 SIZE = machine.choose(4096, 256)
-TOLERANCES = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
+TOLERANCES = {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13, "complex64": 1e-5}
 
 if machine.gpu:
     machine.xp.backends.cuda.matmul.allow_tf32 = False
