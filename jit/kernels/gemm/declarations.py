@@ -1,5 +1,6 @@
 """The public products, with their results' shapes and their gradients."""
 
+from collections.abc import Callable
 from typing import Any
 
 from bytewarp.errors import LaunchError
@@ -60,17 +61,21 @@ def _grouped_result(a: Any, b: Any, sizes: Any) -> tuple[Shape, Any]:
         raise LaunchError(f"grouped_matmul: {error}") from None
 
 
+def _gradient_of_rows(grad: Any, b: Any, sizes: Any) -> Any:
+    return grouped_matmul(grad, b.mT, sizes)
+
+
 scaled_matmul = declare(repeatable(scales.scaled_matmul), result=_scaled_result)
 grouped_matmul = declare(
     repeatable(groups.grouped_matmul),
     result=_grouped_result,
     gradients={
-        "a": lambda grad, b, sizes: grouped_matmul(grad, b.mT, sizes),
+        "a": _gradient_of_rows,
         "b": lambda grad, a, sizes: grouped_outer_product(a, grad, sizes),
     },
     autocast=True,
 )
-grouped_outer_product = declare(
+grouped_outer_product: Callable[..., Any] = declare(
     repeatable(groups.grouped_outer_product),
     result=lambda a, b, sizes: ((sizes.shape[0], a.shape[1], b.shape[1]), a.dtype),
     gradients={

@@ -14,7 +14,7 @@ from bytewarp.kernels.arrays import Shape, ceil_divide, view
 from bytewarp.kernels.gemm import ampere, hopper, layouts, simt, split, thin, tiles
 from bytewarp.kernels.gemm.tiles import Epilogue
 
-HALVES = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
+HALVES: frozenset[np.dtype[Any]] = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
 FP8 = frozenset({np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)})
 DTYPES = HALVES | set(map(np.dtype, (np.int8, np.complex64, np.complex128, np.float32, np.float64)))
 AMPERE, HOPPER = (8, 0), (9, 0)
@@ -146,7 +146,9 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
         plan = ampere.plan
     launch = plan(a, b, out)
     step = split.part_depth(a, out, launch.blocks, spare)
-    return launch if step is None else functools.partial(split.multiply, step=step, plan=plan)
+    if step is None:
+        return launch
+    return functools.partial(split.multiply, step=step, plan=plan)
 
 
 def _lines(a: bw.DeviceArray, b: bw.DeviceArray) -> tuple[bw.DeviceArray, bw.DeviceArray]:

@@ -155,7 +155,7 @@ def consume(consumer: Any, ring: Ring, out: Writer, schedule: Schedule, plan: Pl
 
     bw.grid.wait_for_dependencies()
     while number < schedule.tasks:
-        scaling = None if scales is None else Scaling(*scales, own_corner(number))
+        scaling = None if scales is None else Scaling(scales[0], scales[1], own_corner(number))
         sums = SUMMATIONS[plan.summation](plan, ring.a.dtype, scaling)
         for step in range(0, schedule.steps, sums.stages_per_step):
             sums.add(ring, slot, step)

@@ -123,4 +123,4 @@ class SplitSums:
         return (self.total,)
 
 
-SUMMATIONS = {"direct": DirectSums, "promoted": PromotedSums, "split": SplitSums}
+SUMMATIONS: dict[str, Any] = {"direct": DirectSums, "promoted": PromotedSums, "split": SplitSums}
