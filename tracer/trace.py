@@ -97,7 +97,9 @@ def trace_kernel(
 
 def _add_demands(demands: Demands, tracer: Tracer, module: Module, exclusive: bool) -> bool:
     """Add what a finished trace demands of the next, and say whether any of it is new."""
-    new = (tracer.demands | find_demands(module, exclusive)) - demands
+    found, errors = find_demands(module, exclusive)
+    tracer.findings.extend(errors)
+    new = (tracer.demands | found) - demands
     demands |= new
     return bool(new)
 

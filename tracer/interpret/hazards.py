@@ -4,6 +4,9 @@ A helper is traced without its callers' variables, so this is decided on the fin
 gives each expression a token, which passes through jumps and calls like any value, and each read is a `use` of it. A
 token that is live across a write to memory that its expression reads is a hazard. Each function is summarised in terms
 of its parameters, so that a helper's calls are told apart.
+
+An allocation of local memory gives the same memory each time that it runs, so a pointer to it that is live across it is
+a hazard too. Only here does that show wherever the pointer is held: in a field, a cell or a suspended generator.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from bytewarp.errors import Location
+from bytewarp.errors import CompileError, Location
 from bytewarp.tracer import types
 from bytewarp.tracer.context import ASSIGN, DEFINE, REPLACE, TOKEN, USE, Demand, Demands
 from bytewarp.tracer.mir import operations as ops
@@ -22,6 +25,8 @@ from bytewarp.tracer.mir.ir import Block, Effect, Function, Module, Operation, V
 
 _MARKERS = (DEFINE, USE, REPLACE, ASSIGN)
 _HARMLESS = frozenset({*_MARKERS, *ops.TERMINATORS, ops.PRINT})
+_DERIVATIONS = frozenset({ops.OFFSET, ops.CONVERT, ops.SELECT, DEFINE})
+_MAYBE_LOCAL = (types.LOCAL, types.GENERIC)
 
 
 class _Memory(NamedTuple):
@@ -45,7 +50,7 @@ _ANYWHERE: _Roots = frozenset({_Memory(Value(types.GENERIC))})
 
 
 class _Write(NamedTuple):
-    kind: Literal["store", "replace", "synchronise"]
+    kind: Literal["store", "allocate", "replace", "synchronise"]
     """After "synchronise", a thread may see whatever any other thread writes."""
     roots: _Roots = _NOTHING
 
@@ -55,19 +60,24 @@ class _Summary:
     results: list[_Roots]
     writes: set[_Write] = field(default_factory=set)
     used: set[Value] = field(default_factory=set)
-    """The parameters that are live tokens."""
+    """The parameters that are live tokens or pointers."""
     crossings: set[tuple[_Roots, _Write]] = field(default_factory=set)
     """Each write, with something that is read after it and must not see it."""
 
 
-def find_demands(module: Module, exclusive: bool) -> Demands:
-    """Remove the markers, and return what they call for. If `exclusive`, no written argument overlaps another."""
+def find_demands(module: Module, exclusive: bool) -> tuple[Demands, list[CompileError]]:
+    """Remove the markers, and return what they call for and the errors that remain if that is already done.
+
+    If `exclusive`, no written argument overlaps another.
+    """
     functions = module.functions
     markers = [it for function in functions.values() for it in function.operations() if it.opcode in _MARKERS]
-    if not markers:
-        return set()
+    joined = (value for it in functions.values() for block in it.blocks[1:] for value in block.parameters)
+    carries_locals = any(value.type in _MAYBE_LOCAL for value in joined)
+    if not markers and not carries_locals:
+        return set(), []
     sites = frozenset(_Site(Demand.KEEP, it.attributes["site"]) for it in markers if it.opcode is DEFINE)
-    summary = _Analysis(functions, sites).summary(module.kernel)
+    summary = _Analysis(functions, sites, carries_locals).summary(module.kernel)
     _remove_markers(functions.values(), {it.result for it in markers if it.opcode is DEFINE})
     distinct = set(module.kernel.parameters) if exclusive else set()
     stored = [root for write in summary.writes if write.kind == "store" for root in write.roots]
@@ -81,6 +91,7 @@ def find_demands(module: Module, exclusive: bool) -> Demands:
         return first == second or (not are_apart and (len(spaces) == 1 or types.GENERIC in spaces))
 
     demands: Demands = set()
+    reused: set[_Memory | _Site] = set()
     for read, write in summary.crossings:
         threatened = {root for root in read if isinstance(root, _Site)}
         written = visible if write.kind == "synchronise" else write.roots
@@ -88,7 +99,20 @@ def find_demands(module: Module, exclusive: bool) -> Demands:
             demands |= threatened & written
         elif threatened and any(itertools.starmap(may_alias, itertools.product(read, written))):
             demands |= threatened
-    return demands
+        elif write.kind == "allocate":
+            reused |= read & written
+    errors = [_reuse_error(root, functions.values()) for root in reused if isinstance(root, _Memory)]
+    return demands | {(Demand.CARRY, None) for _ in errors}, sorted(errors, key=str)
+
+
+def _reuse_error(memory: _Memory, functions: Iterable[Function]) -> CompileError:
+    allocation = next(it for function in functions for it in function.operations() if memory.pointer in it.results)
+    places = [it.location for it in (allocation, *memory.calls) if it.location]
+    return CompileError(
+        "an array that is made here is kept from one iteration to the next, which allocates the same memory again",
+        "update it in place, as in `x[:] = ...`, or allocate two arrays before the loop and swap them",
+        next((place for place in places if not place.internal), None),
+    )
 
 
 def _remove_markers(functions: Iterable[Function], tokens: set[Value]) -> None:
@@ -100,8 +124,10 @@ def _remove_markers(functions: Iterable[Function], tokens: set[Value]) -> None:
 
 
 class _Analysis:
-    def __init__(self, functions: Mapping[str, Function], sites: _Roots) -> None:
+    def __init__(self, functions: Mapping[str, Function], sites: _Roots, carries_locals: bool) -> None:
         self._functions, self._sites = functions, sites
+        self._tracked = (TOKEN, *_MAYBE_LOCAL) if carries_locals else (TOKEN,) if sites else ()
+        """The types of the values whose liveness matters."""
         self._summaries: dict[Function, _Summary] = {}
         self._roots: dict[Value, _Roots] = collections.defaultdict(frozenset)
 
@@ -118,7 +144,8 @@ class _Analysis:
         tokens = {parameter for parameter in function.parameters if parameter.type is TOKEN}
         results = [_ANYWHERE | (self._sites if type is TOKEN else _NOTHING) for type in function.result_types]
         read: list[_Roots] = [frozenset({_Memory(token)}) for token in tokens]
-        return _Summary(results, writes, tokens, set(itertools.product(read, writes)))
+        used = {parameter for parameter in function.parameters if parameter.type in self._tracked}
+        return _Summary(results, writes, used, set(itertools.product(read, writes)))
 
     def _roots_of(self, values: Iterable[Value]) -> _Roots:
         return _NOTHING.union(*(self._roots[value] for value in values if value.type.is_pointer))
@@ -174,8 +201,8 @@ class _Analysis:
             yield from (_Write(kind, self._in_caller(roots, operation, arguments)) for kind, roots in summary.writes)
         elif opcode is REPLACE:
             yield _Write("replace", self._roots_of(operation.operands))
-        elif opcode is ops.LOCAL:  # A loop gets the same memory again.
-            yield _Write("store", self._roots_of(operation.results))
+        elif opcode is ops.LOCAL:
+            yield _Write("allocate", self._roots_of(operation.results))
         elif opcode not in _HARMLESS:
             if Effect.WRITE in opcode.effects:
                 has_pointers = any(value.type.is_pointer for value in operation.operands)
@@ -184,7 +211,7 @@ class _Analysis:
                 yield _Write("synchronise")
 
     def _live_before(self, operation: Operation, live: set[Value], live_in: Mapping[Block, set[Value]]) -> set[Value]:
-        """Return the tokens that may yet be used before an operation, given those after it."""
+        """Return the tokens and pointers that may yet be used before an operation, given those after it."""
         for edge in operation.edges:
             given = dict(zip(edge.target.parameters, edge.arguments, strict=True))
             live = live | {given.get(token, token) for token in live_in[edge.target]}
@@ -192,13 +219,15 @@ class _Analysis:
         if operation.opcode is ops.CALL:
             summary, arguments = self._callee(operation)
             used = [arguments[parameter] for parameter in summary.used]
-        elif operation.opcode in (USE, ops.RETURN) or not live.isdisjoint(operation.results):
-            used = [value for value in operation.operands if value.type is TOKEN]
+        elif operation.opcode is not REPLACE and (
+            operation.opcode not in _DERIVATIONS or not live.isdisjoint(operation.results)
+        ):
+            used = [value for value in operation.operands if value.type in self._tracked]
         return live.difference(operation.results).union(used)
 
     def _live_in(self, function: Function) -> dict[Block, set[Value]]:
         live_in: dict[Block, set[Value]] = collections.defaultdict(set)
-        changed = bool(self._sites)
+        changed = bool(self._tracked)
         while changed:
             changed = False
             for block in reversed(function.blocks):
@@ -219,8 +248,9 @@ class _Analysis:
             for operation in reversed(block.operations):
                 writes = set(self._writes(operation))
                 summary.writes |= writes
-                tokens = live.difference(operation.results)
-                summary.crossings.update((self._roots[token], write) for token in tokens for write in writes)
+                for value, write in itertools.product(live.difference(operation.results) if writes else (), writes):
+                    if value.type is TOKEN or write.kind == "allocate":
+                        summary.crossings.add((self._roots[value], write))
                 summary.crossings.update(self._crossings_within(operation))
                 live = self._live_before(operation, live, live_in)
         return summary

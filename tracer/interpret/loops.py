@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -23,6 +22,7 @@ from bytewarp.tracer.values.abstract import (
     Abstract,
     Entry,
     Generator,
+    Heap,
     Iterator,
     Mixed,
     Reference,
@@ -75,22 +75,8 @@ def _fresh_pointers(
     return fresh
 
 
-def _is_used(values: set[Value], blocks: list[Block], exits: list[Path]) -> bool:
-    """Say whether some blocks compute with any of these values, or leave them to the code after a `break`."""
-    for operation in (each for block in blocks for each in block.operations):
-        if not values.isdisjoint(operation.operands):
-            return True
-        for edge in operation.edges:
-            pairs = zip(edge.target.parameters, edge.arguments, strict=True)
-            values = values | {parameter for parameter, value in pairs if value in values}
-    return any(not values.isdisjoint(path.flat().leaves) for path in exits)
-
-
-def _pointers_held(path: Path, name: str, in_generators: bool) -> set[Value]:
-    heap = path.heap
-    if not in_generators:
-        heap = {key: Entry(NONE) if isinstance(entry.content, Generator) else entry for key, entry in heap.items()}
-    return {leaf for leaf in flatten([path.registers[name]], heap).leaves if leaf.type in types.POINTERS}
+def _without_generators(heap: Heap) -> Heap:
+    return {key: Entry(NONE) if isinstance(entry.content, Generator) else entry for key, entry in heap.items()}
 
 
 class _Checkpoint:
@@ -213,8 +199,7 @@ class _Loop:
             before, after = header.flat(), widened.flat()
             pairs = list(zip(before.leaves, after.leaves, strict=False))
             if before.shape == after.shape and all(old in sources or old is new for old, new in pairs):
-                self._review(start, header, counters)
-                self._refuse_escaping_arrays(header, again, exits)
+                self._review(start, header, again, counters)
                 parameters = {old: incoming[new][1:] for old, new in pairs if old in sources}
                 connect(tracer, [start, *again], header.block, parameters)
                 self._drop_initial_cases(start, exits, parameters)
@@ -265,7 +250,7 @@ class _Loop:
             guess.heap[key] = Entry(counter.with_item(0, Scalar(Value(types.I64), True)), start.heap[key].ambiguous)
         return guess
 
-    def _review(self, start: Path, header: Path, counters: dict[str, Abstract]) -> None:
+    def _review(self, start: Path, header: Path, again: list[Path], counters: dict[str, Abstract]) -> None:
         """Look at what the finished loop does to each variable."""
         tracer = self._tracer
         for name, held in header.registers.items():
@@ -283,6 +268,7 @@ class _Loop:
                     f"start from {wide}({initial})" if self._frame.internal else f"write `{name} = {wide}({initial})`"
                 )
                 tracer.warn(PrecisionWarning, f"this accumulator becomes {number}, and loses precision; {advice}")
+        self._refuse_escaping_arrays(header, again)
 
     def _accumulates(self, name: str) -> bool:
         copies = {name}
@@ -309,27 +295,23 @@ class _Loop:
         blocks = self._frame.program.blocks
         return {SHARED, *blocks[blocks[self._loop.header].successors[0]].live}
 
-    def _refuse_escaping_arrays(self, header: Path, again: list[Path], exits: Pending) -> None:
+    def _refuse_escaping_arrays(self, header: Path, again: list[Path]) -> None:
         """Each iteration's `local`, `shared` or kept array is the same memory, so an older one must not outlive it.
 
-        A cell or a field may hold one that is never read again, so there only kept arrays count, unless the loop uses
-        what the iteration before left in it.
+        A cell or a field may hold one that is never read again, so there only kept arrays count.
         """
         blocks = self._frame.function.blocks
         body = blocks[blocks.index(header.block) :]
-        functions = self._tracer.functions
-        later = {*itertools.dropwhile(lambda block: not _fresh_pointers([block], functions, False), body)}
-        breaks = [path for paths in exits.values() for path in paths if path.block in later]
-        for path in again if later else ():
+        for path in again:
             outlasting = self._live_in_body(path)
             for name, value in path.registers.items():
                 is_variable = name in self._loop.assigned and not name.startswith("$")
                 if name not in outlasting or not (is_variable or value.holds_references):
                     continue
-                if not (carried := _pointers_held(path, name, is_variable)):
-                    continue
-                is_read = is_variable or _is_used(_pointers_held(header, name, False) - carried, body, breaks)
-                if carried & _fresh_pointers(body, functions, kept_only=not is_read):
+                leaves = flatten([value], path.heap if is_variable else _without_generators(path.heap)).leaves
+                spaces = types.POINTERS if is_variable else (types.LOCAL, types.GENERIC)
+                carried = {leaf for leaf in leaves if leaf.type in spaces}
+                if carried and carried & _fresh_pointers(body, self._tracer.functions, kept_only=not is_variable):
                     error = NeedsConstant(
                         f"{'an object' if name.startswith('$') else f'`{name}`'} keeps an array from one iteration to "
                         "the next, which allocates the same memory again",

@@ -1,5 +1,6 @@
 """Arrays as values: their results, dtypes and aliasing, against NumPy."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -246,6 +247,53 @@ def test_a_field_cannot_carry_a_local_array_round_a_loop():
 
     for function in (reverse, stop_early):
         refused(function, rows(3), match="from one iteration to the next")
+
+
+def changed(row):
+    result = row * 2
+    result[0] = -row[0]
+    return result
+
+
+def differences_in_a_generator(x, out):
+    def differences():
+        previous = changed(x[0])
+        for row in x[1:]:
+            current = changed(row)
+            yield current - previous
+            previous = current
+
+    for i, difference in enumerate(differences()):
+        out[i] = difference
+
+
+def differences_of_a_generator(x, out):
+    for i, (previous, current) in enumerate(itertools.pairwise(changed(row) for row in x)):
+        out[i] = current - previous
+
+
+@pytest.mark.parametrize("function", [differences_in_a_generator, differences_of_a_generator])
+def test_a_generator_carries_a_kept_array_only_in_registers(function):
+    same(function, rows(17, count=9), np.zeros((9, 17)))
+    refused(function, rows(100, count=9), np.zeros((9, 100)), match="from one iteration to the next")
+
+
+def test_a_field_may_get_a_new_local_array_in_each_iteration():
+    def renew(particle, value):
+        particle.position = bw.local(1, np.float64)
+        particle.position[0] = value
+
+    def firsts(particle, x):
+        for row in x:
+            renew(particle, row[0])
+            yield particle.position
+
+    def copy_firsts(x):
+        for i, first in enumerate(firsts(Particle(None, None), x)):
+            x[i, 1] = first[0]
+
+    launch(copy_firsts, x := rows(3))
+    np.testing.assert_array_equal(x[:, 1], x[:, 0])
 
 
 def test_an_array_that_cannot_be_kept_names_the_way_out():
