@@ -22,6 +22,8 @@ _EXPORTS = {
     "lowering.passes": "DEFAULT_PASSES",
     "runtime": "DeviceArray to_device asarray empty zeros pinned pin Stream current_stream Event Graph synchronize "
     "Device gpus get_device set_device current_device Call",
+    "backward": "gradients",
+    "lowering.gradients.markers": "derivative stop_gradient",
     "acceleration.decorator": "accelerate",
     "acceleration.loops.nest": "prange",
     "acceleration.vectorize": "vectorize",

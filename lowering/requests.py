@@ -55,7 +55,7 @@ def request_coarsening(module: Module, axis: int, factor: int, min_threads: int)
 
 
 def request_scratch(
-    module: Module, size: int, *factors: Value | Literal["blocks", "threads"], zeroed: bool = False
+    module: Module, size: int, *factors: Value | Literal["blocks", "threads"], zeroed: bool = False, name: str = ""
 ) -> Value:
     """Return a pointer to `size` bytes times each factor, in global memory that only one launch uses.
 
@@ -75,7 +75,7 @@ def request_scratch(
             raise CompileError("the size of scratch memory must follow from the launch, not from a computed number")
     if size < 0:
         raise CompileError(f"scratch memory cannot have {size} bytes")
-    return _append(module, Scratch(size, tuple(varying), zeroed))
+    return _append(module, Scratch(size, tuple(varying), zeroed, name))
 
 
 def request_tensor_map(module: Module, array: Value, box: Sequence[int], swizzle: int | None = None) -> Value | None:

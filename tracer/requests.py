@@ -88,6 +88,8 @@ class Scratch:
     size: int
     factors: tuple[int | Literal["blocks", "threads"], ...] = ()
     zeroed: bool = False
+    name: str = ""
+    """Lets the caller of the launch find it, to read what the kernel left there."""
 
 
 @dataclass(frozen=True)

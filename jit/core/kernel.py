@@ -17,7 +17,7 @@ from bytewarp.core.arguments.lists import unrolling_if_needed
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments
 from bytewarp.core.configuration import Configuration, Parser, parse_over, parse_subscript
-from bytewarp.core.interception import interceptor, under_dynamo
+from bytewarp.core.interception import interceptor, torch_support, under_dynamo
 from bytewarp.core.launch import program
 from bytewarp.core.launch.prepared import DEFAULT_ARCH, Prepared, load
 from bytewarp.core.loading import Loaded
@@ -27,7 +27,7 @@ from bytewarp.core.variants.table import CacheInfo, Signature, Table, backend_ta
 from bytewarp.core.variants.variant import Variant
 from bytewarp.errors import CompileError, Error, LaunchError
 from bytewarp.lowering.architecture import Architecture
-from bytewarp.runtime import Device, current_device
+from bytewarp.runtime import Device, autograd, current_device
 from bytewarp.tracer.intrinsic import Primitive
 
 Launch = Callable[..., None]
@@ -159,6 +159,10 @@ class Kernel:
                     f"{launch.name} now writes {sorted(set(launch.written) - self._writable)}, which it only read when "
                     "the function around it was compiled; choose what it writes by a Const bool, or by two kernels"
                 )
+            arrays = launch.given
+            if autograd.extends_graph(arrays.values(), [arrays[name] for name in launch.written], launch.call.stream):
+                torch_support("eager").run(launch)
+                return None
             launch.run()
         except Error as error:
             raise without_frames(error) from error.__cause__
@@ -192,7 +196,8 @@ class Kernel:
         self, configuration: Configuration, values: tuple[Any, ...], gradients: Mapping[str, Any] = MappingProxyType({})
     ) -> Prepared:
         def prepare(parameters: Parameters) -> Prepared:
-            return Prepared(self._table, self._options, parameters, configuration, values, gradients)
+            arguments = Arguments(parameters, values)
+            return Prepared(self._table, self._options, parameters, configuration, arguments, gradients)
 
         return unrolling_if_needed(self._parameters, values, prepare)
 

@@ -33,6 +33,16 @@ class Analysis(NamedTuple):
     """Takes the launch's shape and arguments, and refuses to write any other array."""
 
 
+def open_launch(launch: Launch) -> tuple[Any, Any, list[Any]]:
+    """Return a launch's kernel, its shape, and the arguments that it has already, as a method has its instance."""
+    found: list[Any] = []
+    with intercepting(lambda *arguments: found.extend(arguments)):
+        launch()
+    if not found:
+        raise LaunchError(f"expected a launch, such as kernel.over(n) or kernel[grid, block], not {launch!r}")
+    return found[0], found[1], found[2:]
+
+
 def example_array(
     position: int, device: Device, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], offset: int = 0
 ) -> DeviceArray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,6 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from bytewarp import runtime
-from bytewarp.core.interception import intercepting
 from bytewarp.core.kernel import Launch
 from bytewarp.deferred import launches, templates
 from bytewarp.deferred.templates import Splitter, Template
@@ -30,7 +29,8 @@ def call(launch: Launch, /, *arguments: Any, backward: Launch | None = None, **k
     The result is one array, or a tuple of them in the order of the arguments. In place of an array whose every element
     is written, a `jax.ShapeDtypeStruct` saves the cost of filling it. Python numbers are constants of the trace.
 
-    `backward` is a launch too. Its kernel chooses its arguments by name: any parameter, as the launch left it, and
+    `jax.grad` runs the derived kernel, unless `backward` is given.
+    That is a launch too. Its kernel chooses its arguments by name: any parameter, as the launch left it, and
     `grad_<parameter>`. For an array that was read, that starts as zeros, to be written. For one that was written it is
     the result's gradient, and the kernel may overwrite it with the gradient of the array's earlier value.
     """
@@ -48,11 +48,18 @@ def call(launch: Launch, /, *arguments: Any, backward: Launch | None = None, **k
         leaves = with_arrays([primal.value for primal in primals])
         results = forward.run(leaves)
         wanted = {at: None for at, primal in zip(given, primals, strict=True) if primal.perturbed}
+        if backward is None:
+            return tuple(results.values()), ([primal.value for primal in primals], wanted)
         return tuple(results.values()), ([results.get(at, leaf) for at, leaf in enumerate(leaves)], wanted)
 
     def differentiate(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
         leaves, wanted = residuals
-        gradients = _launch_backward(forward, backward, leaves, cotangents, list(wanted))
+        pairs = zip(forward.target.results, cotangents, strict=True)
+        outputs = {at: it for at, it in pairs if type(it) is not SymbolicZero}
+        if backward is None:
+            gradients = _launch_derived(forward, with_arrays(leaves), outputs, list(wanted))
+        else:
+            gradients = _launch_backward(forward, backward, leaves, outputs, list(wanted))
         return tuple(gradients.get(at) for at in given)
 
     function = jax.custom_vjp(run)
@@ -66,7 +73,7 @@ class _PureLaunch(Splitter):
 
     def __init__(self, launch: Launch, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
         super().__init__()
-        self.kernel, shape, bound = _open(launch)
+        self.kernel, shape, bound = launches.open_launch(launch)
         self.template = self.split(((shape, *bound, *arguments), keywords))
         if self.foreign:
             raise LaunchError(f"JAX cannot trace a launch that is given a {self.foreign[0]}; pass JAX's arrays")
@@ -98,7 +105,7 @@ class _Target:
     """What XLA calls for one kind of launch. `operands` and `results` are the positions of their leaves."""
 
     def __init__(self, kernel: Any, template: Template, types: Sequence[Any], is_new: Sequence[bool]) -> None:
-        self._layouts = [(it.shape, dense_strides(it.shape, it.dtype.itemsize, "C"), it.dtype) for it in types]
+        self._types = types
         device = runtime.cpu_device if jax.default_backend() == "cpu" else runtime.get_device("cuda")
         examples = [
             launches.example_array(at, device, it.shape, dense_strides(it.shape, 1, "C"), it.dtype)
@@ -112,30 +119,66 @@ class _Target:
 
     def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         addresses = dict(zip((*self.operands, *self.results), (*operands, *results), strict=True))
-        memory = Borrowed(None, stream, stream, lambda device: stream)  # XLA reuses it in the order of this stream.
-        arguments, keywords = self._build(
-            [DeviceArray(memory, addresses[at], *it) for at, it in enumerate(self._layouts)]
-        )
+        arguments, keywords = self._build(_borrow(stream, (addresses[at] for at in sorted(addresses)), self._types))
         self._launch(*arguments, **keywords)
 
 
 _target = functools.cache(_Target)
 
 
+class _DerivedTarget:
+    """What XLA calls for a derived backward. Its operands are the launch's leaves, and then the outputs' gradients."""
+
+    def __init__(
+        self, kernel: Any, template: Template, types: Sequence[Any], outputs: Sequence[int], wanted: Sequence[int]
+    ) -> None:
+        self._kernel, self._template, self._outputs, self._wanted = kernel, template, outputs, wanted
+        sums = [(types[at].shape, jax.numpy.promote_types(types[at].dtype, np.float32)) for at in wanted]
+        self.results = [jax.ShapeDtypeStruct(*it) for it in sums]
+        self._types, self._count = [*types, *(types[at] for at in outputs), *self.results], len(types)
+
+    def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
+        from bytewarp.backward import write_leaf_gradients  # Slow to import.
+
+        arrays = _borrow(stream, (*operands, *results), self._types)
+        outputs = dict(zip(self._outputs, arrays[self._count : len(operands)], strict=True))
+        wanted = dict(zip(self._wanted, arrays[len(operands) :], strict=True))
+        with stream:
+            write_leaf_gradients(self._kernel, self._template, arrays[: self._count], outputs, wanted)
+
+
+_derived_target = functools.cache(_DerivedTarget)
+
+
+def _borrow(stream: Stream, addresses: Iterable[int], types: Sequence[Any]) -> list[DeviceArray]:
+    memory = Borrowed(None, stream, stream, lambda device: stream)  # XLA reuses it in the order of this stream.
+    return [
+        DeviceArray(memory, address, it.shape, dense_strides(it.shape, it.dtype.itemsize, "C"), it.dtype)
+        for address, it in zip(addresses, types, strict=True)
+    ]
+
+
+def _launch_derived(
+    forward: _PureLaunch, leaves: Sequence[Any], outputs: dict[int, Any], wanted: list[int]
+) -> dict[int, Any]:
+    """Return the gradients of the `wanted` leaves, which are as the launch found them. JAX's are conjugates of ours."""
+    wanted = [at for at in wanted if jax.numpy.issubdtype(leaves[at].dtype, np.inexact)]
+    target = _derived_target(forward.kernel, forward.template, forward.types, tuple(outputs), tuple(wanted))
+    arrays = [jax.numpy.zeros(it.shape, it.dtype) if _is_new(it) else it for it in leaves]
+    found = ffi.call(target, [*arrays, *map(jax.numpy.conj, outputs.values())], target.results, {})
+    return {at: it.conj().astype(leaves[at].dtype) for at, it in zip(wanted, found, strict=True)}
+
+
 def _launch_backward(
-    forward: _PureLaunch, backward: Launch | None, leaves: Sequence[Any], cotangents: Sequence[Any], wanted: list[int]
+    forward: _PureLaunch, backward: Launch, leaves: Sequence[Any], given: dict[int, Any], wanted: list[int]
 ) -> dict[int, Any]:
     """Return the gradients of the `wanted` leaves. `leaves` are as the launch left them."""
     name = forward.kernel.__name__
-    if backward is None:
-        raise LaunchError(f"jax.grad reached {name}, which has no derivative; give `call` a launch as `backward`")
-    given = dict(zip(forward.target.results, cotangents, strict=True))
-    given = {at: it for at, it in given.items() if type(it) is not SymbolicZero}
     initial = [
         jax.numpy.copy(given[at]) if at in given else jax.numpy.zeros_like(leaf) for at, leaf in enumerate(leaves)
     ]
     values = forward.by_name(leaves) | {_GRADIENT + key: it for key, it in forward.by_name(initial).items()}
-    kernel, _, bound = _open(backward)
+    kernel, _, bound = launches.open_launch(backward)
     names = list(kernel._signature.parameters)[len(bound) :]
     if unknown := [key for key in names if key not in values]:
         raise LaunchError(f"{kernel.__name__} takes {unknown}, but may take only {list(values)}")
@@ -153,13 +196,3 @@ def _launch_backward(
 
 def _is_new(leaf: Any) -> bool:
     return isinstance(leaf, jax.ShapeDtypeStruct)
-
-
-def _open(launch: Launch) -> tuple[Any, Any, list[Any]]:
-    """Return a launch's kernel, its shape, and the arguments that it has already, as a method has its instance."""
-    found: list[Any] = []
-    with intercepting(lambda *arguments: found.extend(arguments)):
-        launch()
-    if not found:
-        raise LaunchError(f"expected a launch, such as kernel.over(n) or kernel[grid, block], not {launch!r}")
-    return found[0], found[1], found[2:]

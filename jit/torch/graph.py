@@ -144,7 +144,18 @@ def trace_launch(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     """The interceptor that adds a launch to the graph."""
     call = _Call(arguments, keywords)
     analysis = launches.analyse(kernel, call.template, call.examples())
-    _trace_writes(kernel.__name__, call, analysis.run, analysis.written)
+    tensors, written = call.tensors, sorted(analysis.written)
+    outputs = [at for at in written if tensors[at].is_floating_point() or tensors[at].is_complex()]
+    storages = list(map(_storage, tensors.values()))
+    are_whole = all(tensors[at]._base is None and storages.count(_storage(tensors[at])) == 1 for at in written)
+    if not (are_whole and _adapter.extends_graph(list(tensors.values()), [tensors[at] for at in written])):
+        return _trace_writes(kernel.__name__, call, analysis.run, written)
+    before = [leaf.clone() if at in tensors else leaf for at, leaf in enumerate(call.leaves)]
+    call.emit(analysis.run, written)
+    after = {at: tensors[at].detach() for at in outputs}
+    for at, joined in zip(outputs, _Derived.apply(kernel, call.template, after, *before), strict=True):
+        tensors[at].copy_(joined)
+    return None
 
 
 def trace_writes(name: str, outputs: Iterable[Any], function: Callable[..., Any], /, *arguments: Any) -> None:
@@ -174,8 +185,33 @@ def _trace_writes(name: str, call: _Call, function: Callable[..., Any], written:
     _join_graph(name, list(call.tensors.values()), [call.tensors[at] for at in written])
 
 
+class _Derived(torch.autograd.Function):  # type: ignore[misc]
+    """A traced launch as a function from its leaves before it, to the tensors that it wrote, by their positions."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: Any, template: Template, after: dict[int, Any], *before: Any) -> tuple[Any, ...]:
+        ctx.call, ctx.outputs = (kernel, template), tuple(after)
+        ctx.sizes = [None if isinstance(leaf, torch.Tensor) else leaf for leaf in before]
+        ctx.save_for_backward(*[leaf if isinstance(leaf, torch.Tensor) else None for leaf in before])
+        return tuple(tensor.clone() for tensor in after.values())
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        from bytewarp.backward import write_leaf_gradients  # Slow to import.
+
+        leaves = [size if tensor is None else tensor for size, tensor in zip(ctx.sizes, ctx.saved_tensors, strict=True)]
+        results = {
+            at: leaf.new_empty(leaf.shape, dtype=torch.promote_types(leaf.dtype, torch.float32))
+            for at, leaf in enumerate(leaves)
+            if ctx.needs_input_grad[3 + at]
+        }
+        outputs = dict(zip(ctx.outputs, gradients, strict=True))
+        trace_writes(ctx.call[0].__name__, results.values(), write_leaf_gradients, *ctx.call, leaves, outputs, results)
+        return None, None, None, *[results.get(at) for at in range(len(leaves))]
+
+
 class _Backward(torch.autograd.Function):  # type: ignore[misc]
-    """The backward of a traced launch. It is traced too, even if it never runs, so it is a node that raises."""
+    """The backward of a traced operation with no derivative. It is traced even if it never runs, so its node raises."""
 
     @staticmethod
     def forward(ctx: Any, name: str, count: int, *tensors: Any) -> tuple[Any, ...]:

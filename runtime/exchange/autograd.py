@@ -34,6 +34,15 @@ def record(name: str, arrays: Iterable[Any], written: Iterable[Any], stream: Str
         adapter.record(name, _tensors(arrays), targets)
 
 
+def extends_graph(arrays: Iterable[Any], written: Iterable[Any], stream: Stream) -> bool:
+    """Say whether an operation that is queued now gives a tensor a history, and is no step of an optimiser."""
+    targets = _tensors(written)
+    if not targets or stream.recorded is not None:
+        return False
+    adapter = adapter_for(targets[0].__class__)
+    return isinstance(adapter, TorchAdapter) and adapter.extends_graph(_tensors(arrays), targets)
+
+
 def tensor_of(array: Any) -> Any:
     """Return the torch tensor that an array is, or that `asarray` made it from; else None."""
     if isinstance(array, View):

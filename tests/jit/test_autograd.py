@@ -137,8 +137,8 @@ def test_a_gradient_is_right_or_refused(route):
             (gradient,) = torch.autograd.grad((y + weights).sum(), weights)
         except bw.LaunchError as error:
             assert (name or run.__name__) in str(error) and "no derivative" in str(error)
-        else:  # Only `accelerate` may leave the work to torch.
-            assert name is None and gradient.tolist() == [3] * 16
+        else:  # Each element that was doubled adds 2.
+            assert y.any() and gradient.tolist() == ([3, 1] * 8 if run is ROUTES["views"][1] else [3] * 16)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +163,8 @@ def test_overwriting_a_result_cuts_off_its_history():
     weights = torch.ones(16, requires_grad=True)
     y = weights + 1
     double_kernel.over(16)(torch.ones(16), y)
-    with pytest.raises(bw.LaunchError, match="double"):
-        y.sum().backward()
+    y.sum().backward()
+    assert weights.grad.tolist() == [0] * 16
 
 
 def test_an_optimiser_may_write_a_leaf():
@@ -244,8 +244,8 @@ def test_kernels_inside_an_autograd_function():
     for _ in range(REPEATS):
         (gradient,) = torch.autograd.grad((Double.apply(weights) ** 2).sum(), weights, create_graph=True)
         assert gradient.tolist() == [8] * 16
-    with pytest.raises(bw.LaunchError, match="double"):
-        gradient.sum().backward()
+    gradient.sum().backward()
+    assert weights.grad.tolist() == [8] * 16
 
 
 def test_storage_that_shrinks_between_launches():

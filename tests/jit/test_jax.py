@@ -87,8 +87,6 @@ def test_the_gradient_of_an_array_that_is_updated():
 
 def test_mistakes():
     x = jnp.ones(4)
-    with pytest.raises(bw.LaunchError, match="cube, which has no derivative"):
-        jax.grad(lambda x: cubed(x, None).sum())(x)
     with pytest.raises(bw.LaunchError, match="needs a launch shape"):
         call(cube, x, 2.0, x)
     with pytest.raises(bw.LaunchError, match="ShapeDtypeStruct"):

@@ -146,7 +146,7 @@ def test_an_autotuned_kernel(ramp):
         assert torch.equal(function(ramp(n)), ramp(n) * 2 + 1)
 
 
-def test_a_gradient_is_refused_only_when_it_is_asked_for(ramp):
+def test_a_launch_has_a_gradient(ramp):
     def into(x, y):
         scale.over(8)(x, 2.0, y)
 
@@ -154,8 +154,7 @@ def test_a_gradient_is_refused_only_when_it_is_asked_for(ramp):
     compiled(into)(x, y)
     for result in (y, compiled(scaled)(x)):
         assert torch.equal(result, 2 * x)
-        with pytest.raises(bw.LaunchError, match="scale, which has no derivative"):
-            result.sum().backward()
+        assert torch.autograd.grad(result.sum(), x)[0].tolist() == [2] * len(x)
 
 
 def test_launches_inside_an_autograd_function(ramp):

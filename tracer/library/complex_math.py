@@ -60,7 +60,9 @@ def times_real(z: Any, factor: Any) -> Any:
 
 def _scaled(length: Any, factor: Any) -> Any:
     """Multiply, with infinity times zero being that zero, as C's special cases have it."""
-    return factor * c_math("copysign", like(length, 1), length) if factor == 0 else length * factor
+    if not abs(length) < math.inf and factor == 0:
+        return factor * c_math("copysign", like(length, 1), length)
+    return length * factor
 
 
 def _is_large(z: Any) -> bool:

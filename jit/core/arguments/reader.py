@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -97,6 +98,13 @@ class Arguments:
     def column_names(self, name: str) -> list[str]:
         """Return the names of all that a leaf stands for: its column, or else itself."""
         return [leaf.name for leaf in self.columns[name]] if name in self.columns else [name]
+
+    def replacing(self, arrays: dict[str, Any]) -> Arguments:
+        """Return the same arguments with other arrays, given by name. There must be no columns and no blobs."""
+        other = copy.copy(self)
+        other.arrays = arrays
+        other.leaves = [leaf._replace(value=arrays.get(leaf.name, leaf.value)) for leaf in self.leaves]
+        return other
 
     def _parameter(self, parameters: Parameters, name: str, value: Any) -> ArgumentType:
         constants = parameters.constants

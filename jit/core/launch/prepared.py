@@ -52,14 +52,16 @@ class Prepared:
         options: Options,
         formals: Parameters,
         configuration: Configuration,
-        values: Sequence[Any],
+        arguments: Arguments,
         gradients: Mapping[str, Any],
     ) -> None:
         self.formals, self.configuration = formals, configuration
         self.name = formals.function.__name__
-        self.arguments = arguments = Arguments(formals, values)
+        self.arguments, self.table, self.options = arguments, table, options
         self.forces_cpu = backend_target(options) == "cpu"
         given = arguments.arrays | {_gradient_name(name): array for name, array in gradients.items()}
+        self.given = given
+        """Every array as the caller has it, by name."""
         with cpu_device if self.forces_cpu else contextlib.nullcontext():
             self.call = call = Call(given, configuration.stream, self.name, upload=False)
         self.facts = {name: array_facts(name, call.arrays[name]) for name in arguments.arrays}
@@ -114,6 +116,10 @@ class Prepared:
         call = self.call
         in_place = call.device.target == "cpu" or not call.waits
         return in_place and not self._scratch and call.stream.recorded is None and replay.capturing.get() is None
+
+    def scratch(self, name: str) -> DeviceArray | None:
+        """Return the bytes of the scratch memory that was requested under this name, if any was."""
+        return next((array for request, array in self._scratch.values() if request.name == name), None)
 
     def array_at(self, position: int) -> str:
         """Return the name of the array whose address is the parameter at this position."""
@@ -179,6 +185,7 @@ class Prepared:
         elif isinstance(extra, CapturedArray):
             name = f"<global array {extra.number}>"
             self.call.include(name, self.variant.captured[extra.number])
+            self.given = self.given | {name: self.variant.captured[extra.number]}
             self.facts[name] = array_facts(name, self.call.arrays[name])
             self._add_array(name)
         elif isinstance(extra, GradientOf):

@@ -134,7 +134,10 @@ class CallTracer:
         if needs_record:
             arrays = {name: array.reference for name, array in self._arrays.items()}
             written = tuple(arrays[name] for name in self._written)
-            invoke(program, autograd.record, self._name, tuple(arrays.values()), written, self._stream)
+            used = tuple(arrays.values()), written, self._stream
+            # Only the general path keeps what a backward kernel needs.
+            Ref(program, invoke(program, autograd.extends_graph, *used), False).expect_is(False)
+            invoke(program, autograd.record, self._name, *used)
 
 
 def _is_true(flag: Ref) -> bool:

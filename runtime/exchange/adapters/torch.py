@@ -100,6 +100,12 @@ class TorchAdapter(Adapter):
         roots = _roots(written) if sources else []
         return [root for root in roots if _is_inexact(root) and not _is_trainable(root)], sources
 
+    def extends_graph(self, tensors: Sequence[Any], written: Sequence[Any]) -> bool:
+        """Say whether an operation gives a tensor a new history, and writes no leaf that requires gradients."""
+        targets = self.dependence(tensors, written)[0]
+        is_plain = not any(map(_is_trainable, _roots(written))) and not any(it.is_inference() for it in targets)
+        return bool(targets) and is_plain
+
     def _refuse_tangents(self, name: str, tensors: Sequence[Any]) -> None:
         if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise GradientError(f"{name} has no forward-mode derivative, but one of its tensors has a tangent")
@@ -132,13 +138,18 @@ class TorchAdapter(Adapter):
 
 
 def _roots(tensors: Iterable[Any]) -> list[Any]:
-    """Return the distinct tensors whose histories these share. torch cannot rebase some views, such as `chunk`'s."""
+    """Return the distinct roots of these tensors. torch cannot rebase some views, such as `chunk`'s."""
     roots = {}
     for tensor in tensors:
-        base = tensor._base
-        root = tensor if base is None or (tensor.requires_grad and not base.requires_grad) else base
+        root = root_of(tensor)
         roots[id(root)] = root
     return list(roots.values())
+
+
+def root_of(tensor: Any) -> Any:
+    """Return the tensor whose history this one shares."""
+    base = tensor._base
+    return tensor if base is None or (tensor.requires_grad and not base.requires_grad) else base
 
 
 def _are_joined(name: str, targets: Sequence[Any], sources: Sequence[Any]) -> bool:

@@ -1,0 +1,117 @@
+"""Appends operations to blocks, with mutable variables that `promote_variables` then turns into SSA values."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from bytewarp.errors import Location
+from bytewarp.lowering.intrinsic import Declaration, Expansion, Intrinsic
+from bytewarp.lowering.passes.cursor import substitute
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Opcode, Operation, Value, zero
+from bytewarp.tracer.types import BOOL, Type
+
+_GET = Opcode("get_variable", doc="The value of the attribute `variable`.")
+_SET = Opcode("set_variable", doc="Assigns the operand to the attribute `variable`.")
+
+
+class Variable:
+    """A mutable value of one thread."""
+
+    def __init__(self, type: Type, initial: Value | None = None) -> None:
+        self.type, self.initial = type, initial or zero(type)
+
+
+class Code:
+    """The end of a block that has no terminator yet."""
+
+    def __init__(self, block: Block, location: Location | None) -> None:
+        self.block, self.location = block, location
+
+    def append(self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type] = (), **more: Any) -> list[Value]:
+        results = [Value(type) for type in types]
+        self.block.operations.append(Operation(opcode, list(operands), results, more, self.location))
+        return results
+
+    def emit(self, opcode: Opcode, *operands: Value, type: Type | None = None, **attributes: Any) -> Value:
+        """Append an operation with one result, whose type follows from the operands unless it is given."""
+        type = type or (BOOL if opcode in ops.COMPARISONS else operands[opcode is ops.SELECT].type)
+        return self.append(opcode, operands, [type], **attributes)[0]
+
+    def convert(self, value: Value, type: Type) -> Value:
+        return value if value.type is type else self.emit(ops.CONVERT, value, type=type)
+
+    def load(self, pointer: Value, type: Type) -> Value:
+        return self.emit(ops.LOAD, pointer, type=type, alignment=type.size)
+
+    def store(self, pointer: Value, value: Value) -> None:
+        self.append(ops.STORE, [pointer, value], alignment=value.type.size)
+
+    def get(self, variable: Variable) -> Value:
+        return self.emit(_GET, type=variable.type, variable=variable)
+
+    def set(self, variable: Variable, value: Value) -> None:
+        self.append(_SET, [value], variable=variable)
+
+    def jump(self, target: Block) -> None:
+        self.append(ops.JUMP, [])
+        self.block.terminator.edges = (Edge(target),)
+
+    def branch(self, condition: Value, if_true: Block, if_false: Block) -> None:
+        self.append(ops.BRANCH, [condition])
+        self.block.terminator.edges = Edge(if_true), Edge(if_false)
+
+
+def device_operation(function: Callable[..., Any], **declared: Unpack[Declaration]) -> Intrinsic:
+    """Return an opcode that `expand` replaces by a function in device Python."""
+    defaults: Declaration = {"nvptx": Expansion(function), "cpu": Expansion(function)}
+    return Intrinsic(function, **(defaults | declared))
+
+
+def promote_variables(function: Function) -> None:
+    """Replace variables by values, with a block parameter at each iterated dominance frontier of an assignment."""
+    flow = Flow(function)
+    frontiers: dict[Block, dict[Block, None]] = {block: {} for block in flow.blocks}
+    assignments: dict[Variable, list[Block]] = collections.defaultdict(list)
+    for block in flow.blocks:
+        for source, _ in flow.incoming[block]:
+            while source is not flow.parent[block]:
+                frontiers[source][block], source = None, flow.parent[source]
+        for operation in block.operations:
+            if operation.opcode is _SET:
+                assignments[operation.attributes["variable"]].append(block)
+
+    merged: dict[Block, dict[Variable, Value]] = {block: {} for block in flow.blocks}
+    for variable, blocks in assignments.items():
+        while blocks:
+            for join in frontiers[blocks.pop()]:
+                if variable not in merged[join]:
+                    merged[join][variable] = Value(variable.type)
+                    join.parameters.append(merged[join][variable])
+                    blocks.append(join)
+
+    known = {block: dict(merged[block]) for block in flow.blocks}
+
+    def current(variable: Variable, block: Block) -> Value:
+        above = block
+        while variable not in known[above] and above is not flow.blocks[0]:
+            above = flow.parent[above]
+        return known[block].setdefault(variable, known[above].get(variable, variable.initial))
+
+    replacements: dict[Value, Value] = {}
+    for block in flow.preorder:
+        operations, block.operations = block.operations, []
+        for operation in operations:
+            substitute(operation, replacements)
+            if operation.opcode is _GET:
+                replacements[operation.result] = current(operation.attributes["variable"], block)
+            elif operation.opcode is _SET:
+                known[block][operation.attributes["variable"]] = operation.operands[0]
+            else:
+                block.operations.append(operation)
+        for edge in block.terminator.edges:
+            edge.arguments += [current(variable, block) for variable in merged[edge.target]]
+    function.blocks = flow.blocks

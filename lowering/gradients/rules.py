@@ -1,0 +1,139 @@
+"""The partial derivatives of the operations that compute with floats."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from bytewarp.lowering.gradients.code import Code, device_operation
+from bytewarp.lowering.gradients.markers import depending_on, stop_gradient
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.safety.accesses import is_ours, made_in
+from bytewarp.tracer.library import complex_math
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Operation, Value
+from bytewarp.tracer.semantics.formulas import like
+from bytewarp.tracer.types import F32, Type
+
+Partial = Callable[..., Any] | None
+"""Device Python that names what it needs of `x`, `y` and `result`, so that nothing else is kept. None is zero."""
+
+_LN_2, _LN_10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+_PARTIALS: dict[str, tuple[Partial, ...]] = {
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "logb"), (None,)),
+    **dict.fromkeys(("fmod", "remainder"), (lambda x: like(x, 1), lambda x, y, result: (result - x) / y)),
+    **dict.fromkeys(
+        ("minimum", "maximum", "fmin", "fmax"),
+        (lambda x, result: like(x, x == result), lambda x, result: like(x, x != result)),
+    ),
+    "divide": (lambda y: 1 / y, lambda y, result: -result * (1 / y)),
+    "fabs": (lambda x: like(x, x > 0) - like(x, x < 0),),
+    "one_sided_fabs": (lambda x: math.copysign(1, x),),
+    "sqrt": (lambda result: 0.5 * (1 / result),),
+    "rsqrt": (lambda result: -0.5 * result * result * result,),
+    "reciprocal": (lambda result: -result * result,),
+    "cbrt": (lambda result: 1 / (3 * result * result),),
+    "exp": (lambda result: result,),
+    "exp2": (lambda result: result * _LN_2,),
+    "expm1": (lambda x: math.exp(x),),
+    "log": (lambda x: 1 / x,),
+    "log2": (lambda x: 1 / (x * _LN_2),),
+    "log10": (lambda x: 1 / (x * _LN_10),),
+    "log1p": (lambda x: 1 / (1 + x),),
+    "sin": (lambda x: math.cos(x),),
+    "cos": (lambda x: -math.sin(x),),
+    "tan": (lambda result: 1 + result * result,),
+    "asin": (lambda x: 1 / math.sqrt((1 - x) * (1 + x)),),
+    "acos": (lambda x: -1 / math.sqrt((1 - x) * (1 + x)),),
+    "atan": (lambda x: 1 / (1 + x * x),),
+    "sinh": (lambda x: math.cosh(x),),
+    "cosh": (lambda x: math.sinh(x),),
+    "tanh": (lambda result: (1 - result) * (1 + result),),
+    "asinh": (lambda x: 1 / math.hypot(x, 1),),
+    "acosh": (lambda x: 1 / (math.sqrt(x - 1) * math.sqrt(x + 1)),),
+    "atanh": (lambda x: 1 / ((1 - x) * (1 + x)),),
+    "erf": (lambda x: _ERF_SLOPE * math.exp(-x * x),),
+    "erfc": (lambda x: -_ERF_SLOPE * math.exp(-x * x),),
+    "atan2": (lambda x, y: _over_squared_length(y, x), lambda x, y: -_over_squared_length(x, y)),
+    "pow": (
+        lambda x, y: y * math.pow(x, y - 1) if y != 0 else y,
+        lambda x, result: result * math.log(x) if x != 0 else x,
+    ),
+    "hypot": (lambda x, result: x / result if result else x, lambda y, result: y / result if result else y),
+    "copysign": (lambda x, y: math.copysign(1, x) * math.copysign(1, y), None),
+    "nextafter": (lambda x: like(x, 1), None),
+    "ldexp": (lambda y, result: math.ldexp(like(result, 1), y), None),
+}
+_SPELT_OUT = frozenset({ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.MULTIPLY, ops.FMA, ops.SELECT, ops.CONVERT})
+
+
+def _over_squared_length(x: Any, y: Any) -> Any:
+    length = math.hypot(x, y)
+    return x / length / length if length else x
+
+
+def gradient_type(type: Type) -> Type:
+    """Return the type in which the gradients of a float type are summed."""
+    return type if type.bits >= 32 else F32
+
+
+def name_of(operation: Operation) -> str:
+    """Return what the table and the errors call an operation."""
+    name: str = operation.attributes["name"] if operation.opcode is ops.MATH else operation.opcode.name
+    # The complex functions take a part's size and restore its sign, which is smooth across zero.
+    if name == "fabs" and made_in(operation, complex_math.__file__):
+        return "one_sided_fabs"
+    return name.removeprefix("fast_")
+
+
+def carriers(operation: Operation) -> list[int]:
+    """Return the positions of the operands on which the results may depend with a derivative other than zero."""
+    opcode, operands = operation.opcode, operation.operands
+    truncates = opcode is ops.CONVERT and operands[0].type.is_float and not operation.result.type.is_float
+    if truncates or opcode is stop_gradient:
+        return []
+    if opcode is depending_on:
+        return [0, 1]
+    if partials := _PARTIALS.get(name_of(operation)):
+        return [position for position, partial in enumerate(partials) if partial]
+    return list(range(len(operands)))
+
+
+def has_rule(operation: Operation) -> bool:
+    known = operation.opcode in _SPELT_OUT or operation.opcode is depending_on or name_of(operation) in _PARTIALS
+    return known and is_ours(operation)
+
+
+def pull_back(code: Code, operation: Operation, at: int, gradient: Value, primal: Callable[[Value], Value]) -> Value:
+    """Return what the gradient of an operation's result adds to that of the operand `at`."""
+    opcode, operands = operation.opcode, operation.operands
+    if (opcode, at) in ((ops.SUBTRACT, 1), (ops.NEGATE, 0)):
+        return code.emit(ops.NEGATE, gradient)
+    if opcode in (ops.ADD, ops.SUBTRACT) or (opcode, at) in ((ops.FMA, 2), (depending_on, 0)):
+        return gradient
+    if opcode is ops.CONVERT:
+        return code.convert(gradient, gradient_type(operands[0].type))
+    nothing = Constant(gradient.type, 0.0)
+    if opcode is ops.SELECT:
+        return code.emit(ops.SELECT, primal(operands[0]), *((gradient, nothing) if at == 1 else (nothing, gradient)))
+    if opcode in (ops.MULTIPLY, ops.FMA, depending_on):
+        factor = code.convert(primal(operands[2 if opcode is depending_on else 1 - at]), gradient.type)
+    else:
+        partial, names = _partial(name_of(operation), at)
+        values = dict(zip("xy", operands, strict=False), result=operation.result)
+        factor = code.emit(partial, *[primal(values[name]) for name in names], type=gradient.type)
+    product = code.emit(ops.MULTIPLY, gradient, factor)
+    if isinstance(factor, Constant) and math.isfinite(factor.value):
+        return product
+    # A value that the path taken never used may be infinite, as `1 / r` is ahead of `if r > 0`.
+    return code.emit(ops.SELECT, code.emit(ops.EQUAL, gradient, nothing), nothing, product)
+
+
+@functools.cache
+def _partial(name: str, position: int) -> tuple[Intrinsic, list[str]]:
+    function = _PARTIALS[name][position]
+    assert function is not None
+    return device_operation(function, name=f"partial_{name}_{position}"), list(inspect.signature(function).parameters)

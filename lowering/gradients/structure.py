@@ -1,0 +1,89 @@
+"""Puts control flow in the form that the reverse sweep retraces, and describes its loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.gradients.code import Variable
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow, incoming_edges, reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
+from bytewarp.tracer.types import I64
+
+
+@dataclass(eq=False)
+class Loop:
+    """A loop that is entered by the jump that ends `preheader`, and repeated by the one that ends `latch`."""
+
+    blocks: set[Block]
+    preheader: Block
+    latch: Block
+    iteration: Variable = field(default_factory=lambda: Variable(I64))
+    """How often the latch has been passed since the loop was entered."""
+
+
+def normalise(function: Function) -> None:
+    """Let only jumps lead to joins and pass arguments, and give each loop one preheader and one latch."""
+    incoming = incoming_edges(function.blocks)
+    for block in list(function.blocks):
+        for edge in block.terminator.edges if block.terminator.opcode is ops.BRANCH else ():
+            if edge.arguments or len(incoming[edge.target]) > 1:
+                _gather([edge], block.terminator)
+    function.blocks = reverse_postorder(function)
+    # A path that ends by itself turns round by itself, and need not remember which way it came.
+    for last in (block.terminator for block in function.blocks):
+        if last.opcode is ops.JUMP and last.edges[0].target.operations[0].opcode is ops.RETURN:
+            last.opcode, last.edges = ops.RETURN, ()
+    flow = Flow(function)
+    for header in flow.blocks:
+        back = flow.back_edges(header)
+        if not all(flow.dominates(header, source) for source, _ in back):
+            raise CompileError("a loop with several entries has no derivative", "", header.terminator.location)
+        for group in (back, [pair for pair in flow.incoming[header] if pair not in back]) if back else ():
+            if len(group) > 1:
+                _gather([edge for _, edge in group], header.terminator)
+    function.blocks = reverse_postorder(function)
+
+
+def _gather(edges: list[Edge], near: Operation) -> None:
+    """Lead edges with one target through a new block."""
+    columns = list(zip(*(edge.arguments for edge in edges), strict=True))
+    parameters = {at: Value(column[0].type) for at, column in enumerate(columns) if len(set(column)) > 1}
+    onward = Edge(edges[0].target, [parameters.get(at, column[0]) for at, column in enumerate(columns)])
+    block = Block(list(parameters.values()), [Operation(ops.JUMP, [], [], {}, near.location, (onward,))])
+    for edge in edges:
+        edge.target, edge.arguments = block, [edge.arguments[at] for at in parameters]
+
+
+class Structure:
+    """The graph of a normalised function, as it is before the reverse sweep is added."""
+
+    def __init__(self, function: Function) -> None:
+        self.flow = flow = Flow(function)
+        self.loops: dict[Block, Loop] = {}
+        """By their headers."""
+        self.innermost: dict[Block, Loop] = {}
+        for header, blocks in flow.loops().items():
+            preheader, latch = sorted((source for source, _ in flow.incoming[header]), key=flow.rank.__getitem__)
+            self.loops[header] = loop = Loop(set(blocks), preheader, latch)
+            self.innermost.update(dict.fromkeys(blocks, loop))
+        self.definitions = {value: it for it in function.operations() for value in it.results}
+        self.homes = {value: block for block in flow.blocks for value in block.parameters}
+        self.homes.update((value, block) for block in flow.blocks for it in block.operations for value in it.results)
+
+    def encloses(self, block: Block, other: Block) -> bool:
+        """Say whether every loop around `block` is also around `other`."""
+        return block not in self.innermost or other in self.innermost[block].blocks
+
+    def induction(self, value: Value) -> tuple[Value, Value] | None:
+        """Return the first value and the step of an integer that a loop's header advances by a fixed amount."""
+        header = self.homes[value]
+        if not (value.type.is_integer and header in self.loops and value in header.parameters):
+            return None
+        loop, position = self.loops[header], header.parameters.index(value)
+        first, following = (it.terminator.edges[0].arguments[position] for it in (loop.preheader, loop.latch))
+        advance = self.definitions.get(following)
+        if advance is None or advance.opcode is not ops.ADD or advance.operands[0] is not value:
+            return None
+        return None if self.homes.get(advance.operands[1]) in loop.blocks else (first, advance.operands[1])

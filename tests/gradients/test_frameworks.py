@@ -1,0 +1,121 @@
+"""Derived kernels as the backward of launches in torch and JAX."""
+
+import math
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+
+torch = pytest.importorskip("torch")
+
+
+@bw.kernel
+def push(x, force, stiffness):
+    if (i := bw.global_id()) < len(x):
+        bw.atomic.add(force, i, stiffness[0] * math.sin(x[i - 1] - x[i]))
+
+
+@bw.kernel
+def move(x, v, force, dt):
+    if (i := bw.global_id()) < len(x):
+        v[i] += dt * force[i] * x[i]
+        x[i] += dt * v[i]
+
+
+def simulate(start, stiffness, steps=4):
+    x, v, force = start.clone(), torch.zeros_like(start), torch.zeros_like(start)
+    for step in range(steps):
+        force.zero_()
+        push.over(len(x))(x, force, stiffness)
+        move.over(len(x))(x, v, force, 0.1 * (step + 1))
+    return x * v
+
+
+def simulate_in_torch(x, stiffness, steps=4):
+    v = 0
+    for step in range(steps):
+        v = v + 0.1 * (step + 1) * stiffness * torch.sin(x.roll(1) - x) * x
+        x = x + 0.1 * (step + 1) * v
+    return x * v
+
+
+@pytest.fixture
+def leaves(target):
+    values = torch.linspace(-1, 2, 6, dtype=torch.float64, device=target), torch.tensor([0.8], device=target).double()
+    return [it.requires_grad_() for it in values]
+
+
+def assert_same_gradients(ours, theirs, leaves):
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad((it * it).sum(), leaves) for it in (ours, theirs)))
+
+
+def test_a_chain_of_launches_that_update_in_place(leaves):
+    with torch.no_grad():  # This traces plans, which must not take the launches below.
+        simulate(*leaves)
+    for _ in range(2):
+        assert_same_gradients(simulate(*leaves), simulate_in_torch(*leaves), leaves)
+
+
+def test_the_chain_under_torch_compile(leaves):
+    compiled = torch.compile(simulate, fullgraph=True, backend="aot_eager")
+    assert_same_gradients(compiled(*leaves, 2), simulate_in_torch(*leaves, 2), leaves)
+
+
+@bw.kernel
+def product(a, b, out):
+    if (i := bw.global_id()) < len(out):
+        out[i] = a[i] * b[i]
+
+
+def test_views_of_one_tensor(leaves):
+    x, scale = leaves
+    states = x.new_ones(3, 4).T
+    states[0] = x[::2]
+    product.over(3)(states[0], scale.expand(3), states[1])
+    product.over(3)(states[1], states[1], states[2])
+    product.over(3)(states[2], x[3:].detach(), states[2])
+    rows = [x[::2], x[::2] * scale, (x[::2] * scale) ** 2 * x[3:].detach(), x.new_ones(3)]
+    assert_same_gradients(states, torch.stack(rows), leaves)
+
+
+def test_16_bit_and_complex_tensors(target):
+    for dtype in (torch.bfloat16, torch.complex64):
+        a = torch.randn(3, device=target, dtype=dtype, requires_grad=True)
+        product.over(3)(a, a, out := torch.empty_like(a))
+        torch.testing.assert_close(*(torch.autograd.grad(it, a, a.detach()) for it in (out, a * a)))
+
+
+FACTOR = 2.0
+
+
+def test_what_changes_after_the_launch_is_noticed(leaves, monkeypatch):
+    @bw.kernel
+    def scale(x, out):
+        out[0] = x[0] * x[0] * FACTOR
+
+    x = leaves[1]
+    scale[1, 1](x, out := torch.empty_like(x))
+    monkeypatch.setitem(globals(), "FACTOR", 3.0)
+    with pytest.raises(bw.LaunchError, match="has changed since its launch"):
+        out.backward(retain_graph=True)
+    with torch.no_grad():
+        x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.backward()
+
+
+def test_jax_grad():
+    jax = pytest.importorskip("jax")
+    from bytewarp.jax import call
+
+    def loss(multiply, a, b):
+        return abs(multiply(multiply(a, b), a) + 1).sum()
+
+    def launched(a, b):
+        return call(product.over(3), a, b, jax.ShapeDtypeStruct(a.shape, a.dtype))
+
+    for b in (jax.numpy.array([2.0, -1, 3]), jax.numpy.array([2j, 1 - 1j, 3])):
+        gradient = jax.jit(jax.grad(loss, (1, 2)), static_argnums=0)
+        np.testing.assert_allclose(gradient(launched, b + 2, b), gradient(jax.numpy.multiply, b + 2, b), rtol=1e-5)
