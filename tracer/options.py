@@ -19,3 +19,5 @@ class TraceOptions:
     rules: Rules = PYTHON
     fastmath: bool = False
     """Float products may be fused with sums, and math functions may be approximate."""
+    threads: int | None = None
+    """The number of threads in every block, if the kernel states its block."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
@@ -101,7 +102,8 @@ class Options:
 
     def for_compiler(self, target: str, arch: str, small_grid: bool) -> CompileOptions:
         shared = {field.name for field in dataclasses.fields(CompileOptions)} & vars(self).keys()
-        trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules, self.fastmath)
+        threads = math.prod(self.block) if self.block else None
+        trace = TraceOptions(target, arch, self.boundscheck, small_grid, self.rules, self.fastmath, threads)
         values = {name: getattr(self, name) for name in shared}
         if os.environ.get(SANITIZE, "0") not in ("", "0"):
             values["sanitize" if target == "cpu" else "lineinfo"] = True

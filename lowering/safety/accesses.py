@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bytewarp.lowering.analysis.written import transfers
 from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Effect, Module, Operation, Value
 
@@ -29,9 +30,17 @@ def is_ours(operation: Operation) -> bool:
     return not isinstance(operation.opcode, Intrinsic) or operation.opcode.rule.__module__.startswith("bytewarp.")
 
 
+def is_tile_operation(operation: Operation) -> bool:
+    """Say whether a whole block does an operation on tiles. Their lowering keeps the block's threads apart."""
+    return isinstance(operation.opcode, Intrinsic) and "tile" in operation.opcode.traits and is_ours(operation)
+
+
 def access_of(operation: Operation) -> Access | None:
     opcode = operation.opcode
     atomic = isinstance(opcode, Intrinsic) and "atomic" in opcode.traits
+    if is_tile_operation(operation) and "element" in operation.attributes:
+        size = types.named(operation.attributes["element"]).size
+        return Access(operation, size, Effect.WRITE in opcode.effects, atomic)
     if not ((atomic or opcode.name in ("load", "store", "hinted_load", "hinted_store")) and is_ours(operation)):
         return None
     size = sum(value.type.size for value in operation.results or operation.operands[1:])

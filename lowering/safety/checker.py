@@ -13,7 +13,7 @@ from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.safety import markers
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
+from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours, is_tile_operation
 from bytewarp.lowering.safety.axes import apply_axes
 from bytewarp.lowering.safety.races import Contested, check_races, end_blocks_at_barriers
 from bytewarp.lowering.safety.symbols import BlockShape, Subject
@@ -132,7 +132,7 @@ class _Checker:
         contested: dict[Operation, Contested] = {}
         arguments: dict[Value, list[Access]] = {}
         for operation in self._operations:
-            collective = is_block_barrier(operation) or is_warp_collective(operation)
+            collective = is_block_barrier(operation) or is_warp_collective(operation) or is_tile_operation(operation)
             if (access := access_of(operation)) is not None:
                 if arrays := frozenset(self._contested_by(access, arguments)):
                     contested[operation] = Contested(access, arrays)
@@ -144,6 +144,7 @@ class _Checker:
                 raise _refusal(cause, f"write it as a loop, {_VOUCH}", operation)
         for array, accesses in arguments.items():
             self._check_argument(self._names[array], accesses)
+        contested = _without_tiles(contested)
 
         parameters = self._module.kernel.parameters
         subject, written = Subject(self._module), {parameters[index] for index in written_parameters(self._module)}
@@ -203,6 +204,17 @@ class _Checker:
                     raise _refusal(
                         "the lanes of a warp may disagree on this mask", f"use the whole warp, {_VOUCH}", operation
                     )
+
+
+def _without_tiles(contested: dict[Operation, Contested]) -> dict[Operation, Contested]:
+    """Tile operations order themselves, but nothing says which thread touches which element of a tile."""
+    tiled = {array: it for it, found in contested.items() if is_tile_operation(it) for array in found.arrays}
+    plain = {operation: found for operation, found in contested.items() if not is_tile_operation(operation)}
+    for operation, found in plain.items():
+        for array in found.arrays & tiled.keys():
+            cause = "one thread accesses an array that the block also accesses by tiles"
+            raise _refusal(cause, f"keep to one of the two, {_VOUCH}", operation, "the block does here", tiled[array])
+    return plain
 
 
 def _is_raw(operation: Operation) -> bool:

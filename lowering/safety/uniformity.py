@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.passes.branches import identity
-from bytewarp.lowering.safety.accesses import access_of, is_ours
+from bytewarp.lowering.safety.accesses import access_of, is_ours, is_tile_operation
 from bytewarp.lowering.safety.solver import equal, is_impossible
 from bytewarp.lowering.safety.symbols import SAME_IN_A_BLOCK, BlockShape, Pair, Subject, Thread, is_warp_index
 from bytewarp.tracer.mir import operations as ops
@@ -90,6 +90,8 @@ class Uniformity:
             return False
         if opcode.name in SAME_IN_A_BLOCK or is_block_barrier(operation):
             return True
+        if isinstance(opcode, Intrinsic) and is_tile_operation(operation):
+            return "uniform" in opcode.traits
         if self._shape and (opcode.name in _SAME_IN_A_WARP or is_warp_index(operation)):
             return operation.operands[-1] not in self.divergent
         if not self.divergent.isdisjoint(operation.operands):

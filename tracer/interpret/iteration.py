@@ -129,7 +129,16 @@ def _zip(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[Ab
     return Tuple([advance(context, inner, continue_if) for inner in state.items]), None
 
 
-_ADVANCE = {"range": _range, "unroll": _range, "sequence": _sequence, "enumerate": _enumerate, "zip": _zip}
+def _map(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[Abstract, Abstract | None]:
+    return context.call(state.items[0], [advance(context, state.items[1], continue_if)]), None
+
+
+def mapped(context: Context, function: Abstract, iterable: Abstract) -> Abstract:
+    """Return `map(function, iterable)`. Unlike a generator's, its items reach a loop's body through no join."""
+    return context.allocate(Iterator((function, iterate(context, iterable)), "map"))
+
+
+_ADVANCE = {"range": _range, "unroll": _range, "sequence": _sequence, "enumerate": _enumerate, "zip": _zip, "map": _map}
 
 
 def _state(iterator: Abstract, heap: Heap) -> Abstract:
@@ -141,8 +150,9 @@ def counters(iterator: Abstract, heap: Heap) -> list[tuple[int, Iterator]]:
     state = _state(iterator, heap)
     if not isinstance(state, Iterator) or not isinstance(iterator, Reference):
         return []
-    inner = state.items if state.tag in ("zip", "enumerate") else ()
-    return [(iterator.key, state)] * (state.tag != "zip") + [found for it in inner for found in counters(it, heap)]
+    inner = state.items if state.tag in ("zip", "enumerate", "map") else ()
+    own = [] if state.tag in ("zip", "map") else [(iterator.key, state)]
+    return own + [found for it in inner for found in counters(it, heap)]
 
 
 def request_lengths(context: Context, iterator: Abstract, heap: Heap) -> None:
@@ -162,7 +172,7 @@ def schedule(iterator: Abstract, heap: Heap) -> Schedule:
         return Schedule(None, known and any(found.unrolled for found in inner), known)
     if not isinstance(state, Iterator):
         return Schedule(None, False, True)
-    if state.tag == "enumerate":
+    if state.tag in ("enumerate", "map"):
         return schedule(state.items[1], heap)
     if state.tag == "zip":
         inner = [schedule(item, heap) for item in state.items]

@@ -82,8 +82,8 @@ def describe(value: Abstract, heap: Heap) -> str:
     if isinstance(value, Static):
         if value.value is None or isinstance(value.value, Absent):
             return "None"
-        if (text := getattr(type(value.value), "__kernel_description__", None)) is not None:
-            return str(text)
+        if hasattr(type(value.value), "__kernel_description__"):
+            return str(value.value.__kernel_description__)
         if isinstance(value.value, str):
             return f"the string {value.value!r}"
         for kind, noun in ((type, "class"), (ModuleType, "module"), (object, "function")):

@@ -1,0 +1,157 @@
+"""A tile as the tracer's rules see it, and the operations from which all others are built."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.intrinsics.arguments import whole_number
+from bytewarp.tiles import operations
+from bytewarp.tracer import types
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.broadcasting import common_shape, is_array_like
+from bytewarp.tracer.types import Type
+from bytewarp.tracer.values.abstract import Abstract, List, Partial, Scalar, Static, Tuple, lift, number_type
+
+Shape = tuple[int, ...]
+_MAX_ELEMENTS = 1 << 24
+
+
+class Handle(NamedTuple):
+    """A tile's token, with what is known of it at compile time."""
+
+    token: Value
+    shape: Shape
+    type: Type
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def block_threads(context: Context) -> int:
+    """Return the number of threads that share each tile."""
+    threads = context.options.threads
+    if threads is None or threads % 32:
+        cause = "a kernel that uses tiles must state its block, which has a multiple of 32 threads"
+        raise CompileError(cause, "write @bw.kernel(block=128), for example")
+    return threads
+
+
+def emit(context: Context, opcode: Intrinsic, operands: Sequence[Value], results: Sequence[Type], **more: Any) -> Any:
+    """Append a tile operation. It carries the options that its lowering needs."""
+    machine = block_threads(context), context.options.target, context.options.arch
+    return context.emit(opcode, operands, results, machine=machine, **more)
+
+
+def new_tiles(
+    context: Context, opcode: Intrinsic, operands: Sequence[Value], shape: Shape, kinds: Sequence[Type], **more: Any
+) -> list[Handle]:
+    """Append an operation that makes one tile of each of these element types."""
+    if math.prod(shape) > _MAX_ELEMENTS:
+        raise CompileError(f"a tile of shape {shape} is far too large for a block", "loop over smaller tiles")
+    names = tuple(kind.name for kind in kinds)
+    tokens = emit(context, opcode, operands, [operations.TOKEN] * len(kinds), shape=shape, types=names, **more)
+    return [Handle(token, shape, kind) for token, kind in zip(tokens, kinds, strict=True)]
+
+
+def items_of(context: Context, value: Abstract) -> list[Abstract]:
+    """Return the items of a tuple or a list, and any other value alone."""
+    return context.unpack(value) if isinstance(context.content(value), (Tuple, List)) else [value]
+
+
+def read_shape(context: Context, shape: Abstract) -> Shape:
+    hint = "annotate the parameter that it comes from with bw.Const"
+    if not (extents := items_of(context, shape)):
+        raise CompileError("a tile has at least one axis")
+    return tuple(whole_number(context, extent, "the shape of a tile", 1, hint=hint) for extent in extents)
+
+
+def element_type(dtype: np.dtype[Any]) -> Type:
+    if (type := types.from_dtype(dtype)) is None:
+        raise CompileError(f"a tile holds real numbers or bools, not {dtype}", "use one tile for each part")
+    return type
+
+
+def require_tile(context: Context, value: Handle | Abstract, what: str) -> Handle:
+    if not isinstance(value, Handle):
+        raise CompileError(f"{what} must be a tile, not {context.describe(value)}", "make one with tiles.load")
+    return value
+
+
+def broadcast_shape(context: Context, shapes: Sequence[Shape]) -> Shape:
+    common = common_shape(context, [tuple(map(Static, shape)) for shape in shapes])
+    return tuple(context.static(extent, "an extent") for extent in common)
+
+
+def transpose(context: Context, tile: Handle, axes: Sequence[int | None]) -> Handle:
+    """Reorder axes. None adds one of extent 1, and only those of extent 1 may be left out."""
+    if tuple(axes) == tuple(range(tile.ndim)):
+        return tile
+    shape = tuple(1 if axis is None else tile.shape[axis] for axis in axes)
+    return new_tiles(context, operations.TRANSPOSE, [tile.token], shape, [tile.type], axes=tuple(axes))[0]
+
+
+def padded(context: Context, tile: Handle, before: int, after: int = 0) -> Handle:
+    """Add axes of extent 1 at both ends."""
+    return transpose(context, tile, [*[None] * before, *range(tile.ndim), *[None] * after])
+
+
+def positions(context: Context, shape: Shape, axis: int) -> Handle:
+    """Return the int32 positions along one axis, as a tile that broadcasts to `shape`."""
+    (line,) = new_tiles(context, operations.ARANGE, [], (shape[axis],), [types.I32])
+    return padded(context, line, axis, len(shape) - 1 - axis)
+
+
+def collect(context: Context, result: Abstract, shape: Shape) -> list[Handle]:
+    """End a region whose function gave a number, or a tuple of them."""
+    values = []
+    for item in items_of(context, result):
+        number = number_type(item := context.number(item))
+        if number is None or number.complex:
+            raise CompileError(f"the elements of a tile are real numbers or bools, not {context.describe(item)}")
+        values.append(context.scalar(item))
+    return new_tiles(context, operations.COLLECT, values, shape, [value.type for value in values])
+
+
+def map_all(context: Context, function: Any, operands: Sequence[Any], shape: Shape = ()) -> list[Handle]:
+    """Apply a function of numbers to tiles and other values, broadcast together and with `shape`."""
+    for operand in operands:
+        if isinstance(operand, Abstract) and is_array_like(context, operand):
+            cause = f"a tile cannot be combined with {context.describe(operand)}"
+            raise CompileError(cause, "make it a tile first, with tiles.load")
+    given = [operand for operand in operands if isinstance(operand, Handle)]
+    shape = broadcast_shape(context, [tile.shape for tile in given] + [shape] * bool(shape))
+    tokens = [padded(context, tile, len(shape) - tile.ndim).token for tile in given]
+    elements = iter(emit(context, operations.MAP, tokens, [tile.type for tile in given]))
+    numbers = [Scalar(next(elements)) if isinstance(operand, Handle) else operand for operand in operands]
+    return collect(context, context.call(function, numbers), shape)
+
+
+def map_one(context: Context, function: Any, *operands: Any, shape: Shape = ()) -> Handle:
+    """Do `map_all` with a function that gives one number."""
+    return map_all(context, function, operands, shape)[0]
+
+
+def partial(function: Any, *arguments: Any, **keywords: Any) -> Abstract:
+    """Return the abstract value of `functools.partial(...)`."""
+    return Partial(map(lift, (function, *arguments, *keywords.values())), tuple(keywords))
+
+
+def astype(context: Context, tile: Handle, type: Type) -> Handle:
+    return tile if tile.type is type else map_one(context, type.dtype.type, tile)
+
+
+def tile_or_number(context: Context, tile: Handle) -> Handle | Abstract:
+    """Return a tile with no axes as the number that it holds, and any other as it is."""
+    return tile if tile.shape else Scalar(*emit(context, operations.ITEM, [tile.token], [tile.type]))

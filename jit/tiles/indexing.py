@@ -1,0 +1,209 @@
+"""NumPy's ways to pick and rearrange a tile's elements. Each is a transposition, or a gather at computed positions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bytewarp.errors import CompileError
+from bytewarp.tiles import handles, operations
+from bytewarp.tiles.handles import Handle, Shape, map_one, partial, positions
+from bytewarp.tracer.context import Context
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics import arrays
+from bytewarp.tracer.semantics.broadcasting import normalised_axes
+from bytewarp.tracer.types import BOOL, I32
+from bytewarp.tracer.values.abstract import Abstract, Scalar, Slice, Static, number_type
+
+
+def _strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _linear(start: int, strides: tuple[int, ...], *index: Any) -> Any:
+    total = np.int32(start)
+    for stride, position in zip(strides, index, strict=True):
+        total += stride * position
+    return total
+
+
+def flat_positions(context: Context, shape: Shape, axes: Sequence[int]) -> Handle:
+    """Return each element's position in C order, counting only along `axes`."""
+    strides = tuple(_strides(tuple(shape[axis] for axis in axes)))
+    return map_one(context, partial(_linear, 0, strides), *(positions(context, shape, axis) for axis in axes))
+
+
+def _gather(context: Context, tile: Handle, start: int, terms: Sequence[tuple[int, Any]], shape: Shape) -> Handle:
+    """Return the elements at `start` plus the sum of each stride times its index, which is known to be in bounds."""
+    function = partial(_linear, start, tuple(stride for stride, _ in terms))
+    places = map_one(context, function, *(index for _, index in terms), shape=shape)
+    return handles.new_tiles(context, operations.GATHER, [tile.token, places.token], shape, [tile.type])[0]
+
+
+def along_axis(context: Context, tile: Handle, index: Handle, axis: int) -> Handle:
+    """Do `np.take_along_axis` with int32 positions that are known to be in bounds."""
+    others = tuple(1 if each == axis else extent for each, extent in enumerate(tile.shape))
+    terms = [
+        (stride, index if each == axis else positions(context, others, each))
+        for each, stride in enumerate(_strides(tile.shape))
+    ]
+    return _gather(context, tile, 0, terms, handles.broadcast_shape(context, [others, index.shape]))
+
+
+@Primitive
+def _checked(context: Context, axis: Static, extent: Static, index: Abstract) -> Abstract:
+    number = number_type(index := context.number(index))
+    if number and number.type is BOOL:
+        raise CompileError("a mask would give a tile whose shape is not constant", "use np.where")
+    given, start, inside = arrays.position(context, index, extent)
+    message = f"index {{}} is out of bounds for axis {axis.value} with size {extent.value}"
+    context.check(inside, IndexError, message, given, kind="index")
+    return Scalar(context.cast(start, I32))
+
+
+def _checked_index(context: Context, tile: Handle, axis: int, index: Handle | Abstract) -> Handle | Abstract:
+    check = partial(_checked, axis, tile.shape[axis])
+    return map_one(context, check, index) if isinstance(index, Handle) else context.call(check, [index])
+
+
+def _is(item: Any, constant: Any) -> bool:
+    return isinstance(item, Static) and item.value is constant
+
+
+def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]) -> Handle:
+    """Return `tile[index]`, for constant slices, None, an ellipsis, integers and tiles of integers."""
+    used = sum(not (_is(item, None) or _is(item, ...)) for item in index)
+    ellipses = sum(_is(item, ...) for item in index)
+    if used > tile.ndim or ellipses > 1:
+        raise CompileError(f"too many indices for a tile of shape {tile.shape}")
+    kept: list[tuple[int | None, range]] = []
+    picked: list[tuple[int, Handle | Abstract]] = []
+    places, axis, first = [], 0, 0
+    for place, item in enumerate([*index, *[Static(...)] * (not ellipses)]):
+        if _is(item, None):
+            kept.append((None, range(1)))
+        elif _is(item, ...):
+            kept += [(each, range(tile.shape[each])) for each in range(axis, axis + tile.ndim - used)]
+            axis += tile.ndim - used
+        elif isinstance(item, Slice):
+            bounds = context.static(item, "a slice of a tile", "slice the array before it is loaded")
+            if bounds.step == 0 or not range(tile.shape[axis])[bounds]:
+                raise CompileError(f"this slice of an axis of {tile.shape[axis]} is empty, which a tile cannot be")
+            kept.append((axis, range(tile.shape[axis])[bounds]))
+            axis += 1
+        else:
+            first = first if picked else len(kept)
+            picked.append((axis, _checked_index(context, tile, axis, item)))
+            places.append(place)
+            axis += 1
+    if not picked and all(each is None or span == range(tile.shape[each]) for each, span in kept):
+        return handles.transpose(context, tile, [each for each, _ in kept])
+
+    # As in NumPy, the axes of index tiles replace theirs if those are adjacent, and otherwise come first.
+    first = first if places and places[-1] - places[0] < len(places) else 0
+    inner = handles.broadcast_shape(context, [item.shape for _, item in picked if isinstance(item, Handle)])
+    extents = [len(span) for _, span in kept]
+    shape, strides = (*extents[:first], *inner, *extents[first:]), _strides(tile.shape)
+    terms = [
+        (strides[each], handles.padded(context, item, 0, len(kept) - first) if isinstance(item, Handle) else item)
+        for each, item in picked
+    ]
+    start = 0
+    for place, (source, span) in enumerate(kept):
+        if source is not None:
+            start += strides[source] * span.start
+            step = strides[source] * span.step if len(span) > 1 else 0
+            terms.append((step, positions(context, shape, place + len(inner) * (place >= first))))
+    return _gather(context, tile, start, terms, shape)
+
+
+def reshape_to(context: Context, tile: Handle, shape: Shape) -> Handle:
+    long = [axis for axis, extent in enumerate(tile.shape) if extent > 1]
+    if [tile.shape[axis] for axis in long] == [extent for extent in shape if extent > 1]:
+        return handles.transpose(context, tile, [long.pop(0) if extent > 1 else None for extent in shape])
+    return _gather(context, tile, 0, [(1, flat_positions(context, shape, range(len(shape))))], shape)
+
+
+def _on_host(function: Any, tile: Handle, *arguments: Any) -> Any:
+    """Have NumPy rearrange an array of the tile's shape, so that it checks the arguments."""
+    try:
+        return function(np.broadcast_to(False, tile.shape), *arguments)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"{function.__name__} of a tile of shape {tile.shape}: {error}") from None
+
+
+def _constants(context: Context, values: Sequence[Abstract], what: str) -> Any:
+    """Read the arguments of a method that takes a tuple, or its items."""
+    given = [context.static(value, what) for value in values]
+    return given[0] if len(given) == 1 else given or None
+
+
+def one_axis(context: Context, axis: Abstract, ndim: int) -> int:
+    if not hasattr(context.static(axis, "the axis"), "__index__"):
+        raise CompileError("this takes one axis, as an int")
+    return normalised_axes(context, axis, ndim)[0]
+
+
+def reshape(context: Context, a: Handle, *shape: Abstract) -> Handle:
+    return reshape_to(context, a, _on_host(np.reshape, a, _constants(context, shape, "a tile's shape")).shape)
+
+
+def ravel(context: Context, a: Handle) -> Handle:
+    return reshape_to(context, a, (a.size,))
+
+
+def expand_dims(context: Context, a: Handle, axis: Abstract) -> Handle:
+    return reshape_to(context, a, _on_host(np.expand_dims, a, context.static(axis, "the axis")).shape)
+
+
+def squeeze(context: Context, a: Handle, axis: Any = None) -> Handle:
+    return reshape_to(context, a, _on_host(np.squeeze, a, context.static(axis, "the axis")).shape)
+
+
+def transpose(context: Context, a: Handle, *axes: Abstract) -> Handle:
+    order = _constants(context, axes, "the axes")
+    _on_host(np.transpose, a, order)
+    return handles.transpose(context, a, range(a.ndim)[::-1] if order is None else (np.ravel(order) % a.ndim).tolist())
+
+
+def swapaxes(context: Context, a: Handle, axis1: Abstract, axis2: Abstract) -> Handle:
+    first, second = (one_axis(context, axis, a.ndim) for axis in (axis1, axis2))
+    return handles.transpose(context, a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+def broadcast_to(context: Context, array: Handle, shape: Abstract) -> Handle:
+    extents = _on_host(np.broadcast_to, array, handles.read_shape(context, shape)).shape
+    return map_one(context, array.type.dtype.type, array, shape=extents)
+
+
+def take_along_axis(context: Context, arr: Handle, indices: Handle, axis: Any = -1) -> Handle:
+    arr, indices = (handles.require_tile(context, it, "each array of take_along_axis") for it in (arr, indices))
+    if arr.ndim != indices.ndim:
+        raise CompileError(f"indices of shape {indices.shape} do not fit a tile of shape {arr.shape}")
+    along = one_axis(context, axis, arr.ndim)
+    return along_axis(context, arr, map_one(context, partial(_checked, along, arr.shape[along]), indices), along)
+
+
+def _within(position: Any, start: int, length: int) -> Any:
+    return np.minimum(np.maximum(position - start, 0), length - 1)
+
+
+def _from(position: Any, start: int, later: Any, earlier: Any) -> Any:
+    return np.where(position >= start, later, earlier)
+
+
+def join(context: Context, parts: Sequence[Handle], axis: int) -> Handle:
+    """Concatenate tiles."""
+    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+        shapes = " and ".join(str(part.shape) for part in parts)
+        raise CompileError(f"cannot join tiles of shapes {shapes} along axis {axis}")
+    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+    place, start, joined = positions(context, shape, axis), 0, parts[0]
+    for part in parts:
+        spread = along_axis(context, part, map_one(context, _within, place, start, part.shape[axis]), axis)
+        joined = map_one(context, _from, place, start, spread, joined) if start else spread
+        start += part.shape[axis]
+    return joined

@@ -1,0 +1,246 @@
+"""Emits the code of one thread: positions, branches, barriers and shared memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.architecture import Architecture
+from bytewarp.lowering.intrinsics.arguments import from_bits, pack_word
+from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
+from bytewarp.lowering.intrinsics.position import thread_rank
+from bytewarp.lowering.intrinsics.tensor.fragments import round_pair
+from bytewarp.lowering.passes.cursor import clone, clone_blocks
+from bytewarp.lowering.requests import VECTOR_BYTES
+from bytewarp.tiles.lower.layouts import Layout, Shape
+from bytewarp.tracer import reads
+from bytewarp.tracer.interpret.blocks import BlockTracer
+from bytewarp.tracer.interpret.tracer import Tracer
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Opcode, Operation, Value
+from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.types import BF16, BOOL, F16, F32, I32, I64, SHARED, U32, Type
+from bytewarp.tracer.values.abstract import Body
+
+Int = int | Value
+Condition = bool | Value
+"""Each is a Python value where it is known while compiling."""
+
+_FOLDS: dict[Opcode, Callable[[int, int], Any]] = {
+    ops.ADD: operator.add,
+    ops.SUBTRACT: operator.sub,
+    ops.MULTIPLY: operator.mul,
+    ops.DIVIDE: operator.floordiv,
+    ops.REMAINDER: operator.mod,
+    ops.MINIMUM: min,
+    ops.MAXIMUM: max,
+    ops.LESS: operator.lt,
+    ops.EQUAL: operator.eq,
+}
+
+
+class Share(NamedTuple):
+    """A thread's registers of a tile, by their offsets in the layout."""
+
+    layout: Layout
+    type: Type
+    values: dict[Shape, Value]
+
+    def transposed(self, axes: Sequence[int | None]) -> Share:
+        values = {tuple(0 if axis is None else at[axis] for axis in axes): it for at, it in self.values.items()}
+        return Share(self.layout.transposed(axes), self.type, values)
+
+
+class Builder(Tracer):
+    """A tracer that appends to blocks of a finished module, so that it can also call intrinsics and device Python."""
+
+    def __init__(self, module: Module, threads: int, target: str, arch: str) -> None:
+        super().__init__(
+            TraceOptions(target, arch, boundscheck=False), reads.Reads(reads.roots(thread_rank, ())), set()
+        )
+        self.threads, self.architecture = threads, Architecture.parse(arch)
+        self.functions.update(module.functions)
+        self.frame = BlockTracer(self, Body.of(thread_rank.__code__, {}), module.kernel)
+        self.block = self.prologue = Block()
+        """What must run before the kernel's own code."""
+        self.rank = self.index(self.call(thread_rank), type=I32)
+        self.repeats = False
+        """Whether the current point lies in a loop."""
+        allocations = (it for it in module.kernel.operations() if it.opcode is ops.SHARED)
+        self.shared_bytes = sum(it.attributes["size"] for it in allocations)
+        self._scratch: Operation | None = None
+        self._unrounded: dict[Value, Value] = {}
+
+    # Integers and conditions.
+
+    def integer(self, number: Int, type: Type = I32) -> Value:
+        return self.cast(number, type) if isinstance(number, Value) else Constant(type, number)
+
+    def calculate(self, opcode: Opcode, left: Int, right: Int) -> Any:
+        """Apply an operation that cannot overflow, in the type of the first run-time operand."""
+        if not (isinstance(left, Value) or isinstance(right, Value)):
+            return _FOLDS[opcode](left, right)
+        type = left.type if isinstance(left, Value) else right.type  # type: ignore[union-attr]
+        facts = {"exact": True} if opcode in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) else {}
+        return self.compute(opcode, self.integer(left, type), self.integer(right, type), **facts)
+
+    def all_of(self, conditions: Iterable[Condition]) -> Condition:
+        unknown = [condition for condition in conditions if condition is not True]
+        values = [condition for condition in unknown if isinstance(condition, Value)]
+        if len(values) < len(unknown):
+            return False
+        return functools.reduce(functools.partial(self.compute, ops.AND), values) if values else True
+
+    def select(self, condition: Condition, chosen: Value, otherwise: Value) -> Value:
+        if isinstance(condition, Value):
+            return self.compute(ops.SELECT, condition, chosen, otherwise)
+        return chosen if condition else otherwise
+
+    def advanced(self, pointer: Value, count: Int, stride: Int) -> Value:
+        """Return a pointer `count` strides of so many bytes further on."""
+        if count == 0 or stride == 0:
+            return pointer
+        if isinstance(stride, int) and stride > 0:
+            return self.compute(
+                ops.OFFSET, pointer, count if isinstance(count, Value) else Constant(I64, count), scale=stride
+            )
+        return self.compute(
+            ops.OFFSET, pointer, self.calculate(ops.MULTIPLY, self.integer(stride, I64), count), scale=1
+        )
+
+    # Positions.
+
+    def digit(self, size: int, step: int) -> Any:
+        return self.calculate(ops.REMAINDER, self.calculate(ops.DIVIDE, self.rank, step), size)
+
+    def _total(self, terms: Iterable[tuple[int, int, int]]) -> Int:
+        """Add up digits of the thread's rank, each given as its size, step and weight."""
+        parts = [self.calculate(ops.MULTIPLY, self.digit(size, step), weight) for size, step, weight in terms]
+        total: Int = functools.reduce(functools.partial(self.calculate, ops.ADD), parts) if parts else 0
+        return total
+
+    def corner(self, layout: Layout) -> list[Int]:
+        """Return the position of the thread's first element."""
+        return [
+            self._total((*digit, weight) for digit, weight in layout.weighted(axis) if digit.step)
+            for axis in range(len(layout.shape))
+        ]
+
+    def is_owner(self, layout: Layout) -> Condition:
+        """Say whether the thread is the first of those that hold the same elements."""
+        if math.prod(digit.size for digit in layout.thread_digits) == self.threads:
+            return True
+        first = self._total((*digit, digit.step) for digit in layout.thread_digits)
+        return self.compute(ops.EQUAL, self.rank, self.integer(first))
+
+    def bounds_test(self, layout: Layout, extents: Sequence[Int | None]) -> Callable[[Shape], Condition]:
+        """Return a function that says whether the element at an offset lies within the extents that are not None."""
+        corner, reaches = self.corner(layout), [layout.reach(axis) for axis in range(len(extents))]
+
+        def is_inside(offset: Shape) -> Condition:
+            return self.all_of(
+                self.calculate(ops.LESS, start, self.calculate(ops.SUBTRACT, extent, distance))
+                for start, reach, distance, extent in zip(corner, reaches, offset, extents, strict=True)
+                if extent is not None and (isinstance(extent, Value) or reach + distance >= extent)
+            )
+
+        return is_inside
+
+    # Control flow.
+
+    def _leave(self, opcode: Opcode, operands: list[Value], *edges: Edge) -> None:
+        self.block.operations.append(Operation(opcode, operands, [], {}, self.location, edges))
+
+    def branch(self, condition: Condition, then: Callable[[], Any], otherwise: Callable[[], Any] = list) -> list[Value]:
+        """Emit an `if`, and return the list of values, if any, that the side which runs gives."""
+        if not isinstance(condition, Value):
+            return list((then() if condition else otherwise()) or ())
+        sides, after = (Block(), Block()), Block()
+        self._leave(ops.BRANCH, [condition], *map(Edge, sides))
+        for self.block, side in zip(sides, (then, otherwise), strict=True):  # noqa: B020
+            values = list(side() or ())
+            self._leave(ops.JUMP, [], Edge(after, values))
+        after.parameters, self.block = [Value(value.type) for value in values], after
+        return after.parameters[:]
+
+    def loop(self, count: int, initial: list[Value], step: Callable[[Value, list[Value]], list[Value]]) -> list[Value]:
+        """Emit a loop whose `step` takes the iteration's number and the carried values, and gives the next ones."""
+        header, body, after = Block([Value(I32), *(Value(value.type) for value in initial)]), Block(), Block()
+        number, *carried = header.parameters
+        self._leave(ops.JUMP, [], Edge(header, [Constant(I32, 0), *initial]))
+        self.block = header
+        self._leave(ops.BRANCH, [self.calculate(ops.LESS, number, count)], Edge(body), Edge(after))
+        self.block = body
+        following = step(number, carried)
+        self._leave(ops.JUMP, [], Edge(header, [self.calculate(ops.ADD, number, 1), *following]))
+        self.block = after
+        return carried
+
+    def paste(self, region: Function, arguments: Sequence[Value]) -> list[Value]:
+        """Emit a copy of a region for these elements, and return its results."""
+        copies = dict(zip(region.parameters, arguments, strict=True))
+        if len(region.blocks) == 1:
+            *body, end = (clone(operation, copies) for operation in region.blocks[0].operations)
+            self.block.operations += body
+            self._unrounded.update(
+                (it.result, it.operands[0]) for it in body if it.opcode is ops.CONVERT and it.operands[0].type is F32
+            )
+            return end.operands
+        blocks = clone_blocks(region.blocks, {})
+        self._leave(ops.JUMP, [], Edge(blocks[0], list(arguments)))
+        self.block = next(block for block in blocks if block.terminator.opcode is ops.RETURN)
+        return self.block.operations.pop().operands
+
+    def barrier(self) -> None:
+        self.call(sync_threads)
+
+    # Narrow numbers in 32-bit words.
+
+    def pack(self, values: Sequence[Value]) -> Value:
+        type, is_ampere = values[0].type, self.options.target == "cuda" and self.architecture.sm >= 80
+        if is_ampere and type in (F16, BF16) and all(value in self._unrounded for value in values):
+            return self.emit(round_pair, [self._unrounded[value] for value in values], [U32], to=type.name)[0]
+        return pack_word(self, values)
+
+    def unpack_word(self, word: Value, type: Type) -> list[Value]:
+        assert type is not BOOL
+        shifts = (self.compute(ops.SHIFT_RIGHT, word, Constant(U32, shift)) for shift in range(0, 32, type.bits))
+        return [from_bits(self, bits, type) for bits in shifts]
+
+    # Shared memory.
+
+    def _reserve(self, size: int, what: str) -> None:
+        if self.shared_bytes + size > (limit := self.architecture.shared_limit):
+            total = f"which brings the kernel to {self.shared_bytes + size}, and {self.architecture} has {limit}"
+            raise CompileError(f"{what} of shared memory, {total}", "use smaller tiles, or fewer stages")
+        self.shared_bytes += size
+
+    def _allocation(self, size: int) -> Operation:
+        made = Operation(ops.SHARED, [], [Value(SHARED)], {"size": size, "alignment": VECTOR_BYTES}, self.location)
+        self.prologue.operations.append(made)
+        return made
+
+    def shared(self, size: int, what: str) -> Value:
+        """Return shared memory that lasts for the whole kernel."""
+        self._reserve(size, f"{what} take {size} bytes")
+        return self._allocation(size).result
+
+    def scratch(self, size: int, what: str) -> Value:
+        """Return shared memory that may be written now, and lasts until the next call."""
+        if self._scratch is not None or self.repeats:
+            self.barrier()
+        self._scratch = self._scratch or self._allocation(0)
+        growth = max(size - self._scratch.attributes["size"], 0)
+        self._reserve(growth, f"{what} takes {size} bytes")
+        self._scratch.attributes["size"] += growth
+        return self._scratch.result
+
+    @property
+    def scratch_room(self) -> int:
+        """The most bytes that `scratch` can give."""
+        held: int = self._scratch.attributes["size"] if self._scratch else 0
+        return self.architecture.shared_limit - self.shared_bytes + held

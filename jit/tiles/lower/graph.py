@@ -1,0 +1,193 @@
+"""A kernel's tile operations, each with its region cut out, and the rules that they must keep."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.intrinsics.collectives import block as block_library
+from bytewarp.lowering.passes.cursor import is_speculable
+from bytewarp.lowering.safety.accesses import Origins, is_tile_operation, made_in
+from bytewarp.lowering.safety.symbols import Subject
+from bytewarp.lowering.safety.uniformity import Uniformity
+from bytewarp.tiles import operations as tile_ops
+from bytewarp.tiles.lower.layouts import Shape
+from bytewarp.tracer import types
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow, reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Operation, Value
+from bytewarp.tracer.types import Type
+
+
+class TileType(NamedTuple):
+    shape: Shape
+    type: Type
+
+
+class _Agreement(Uniformity):
+    def _agree_on(self, operation: Operation) -> bool:
+        return made_in(operation, block_library.__file__, "reduce") or super()._agree_on(operation)
+
+
+class Graph:
+    """After this is built, a map or a reduction is one operation that gives tiles, and `regions` has its function."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self.kernel = module, module.kernel
+        self.regions: dict[Operation, Function] = {}
+        self._uniformity = _Agreement(Subject(module), ())
+        for block in self.kernel.blocks:
+            for operation in filter(is_tile_operation, block.operations):
+                self._require_uniform(operation, block)
+        waiting, seen = [self.kernel.blocks[0]], {self.kernel.blocks[0]}
+        while waiting:
+            self._cut_regions(block := waiting.pop())
+            waiting += [successor for successor in block.successors if successor not in seen]
+            seen.update(block.successors)
+        self.flow = Flow(self.kernel)
+        self.kernel.blocks = self.flow.blocks[:]
+        self.loops = self.flow.loops()
+        self.homes = {it: block for block in self.flow.blocks for it in block.operations}
+        self.types: dict[Value, TileType] = {}
+        self._infer_types()
+        self.operations = list(filter(is_tile_operation, self.homes))
+        self.definitions = {result: operation for operation in self.operations for result in operation.results}
+        self.uses = collections.Counter(value for operation in self.homes for value in _used_by(operation))
+        self._origins = Origins(module)
+
+    def _require_uniform(self, operation: Operation, block: Block) -> None:
+        if (branch := self._uniformity.parted.get(block)) is not None:
+            related = [("they may part here", branch.location)] if branch.location else []
+            hint = "move it out of the branch or loop, and return only after it; for elements, use np.where"
+            raise CompileError("only some threads of the block may reach this tile", hint, operation.location, related)
+        if operation.opcode not in (tile_ops.COLLECT, tile_ops.FROM_VALUES):
+            self._require_common(operation, operation.operands)
+
+    def _require_common(self, operation: Operation, values: list[Value]) -> None:
+        if not self._uniformity.divergent.isdisjoint(values):
+            cause = "the whole block does a tile operation, but here its threads may disagree on an operand"
+            hint = "to make a tile of each thread's own numbers, use tiles.from_values"
+            raise CompileError(cause, hint, operation.location)
+
+    def _cut_regions(self, block: Block) -> None:
+        waiting, block.operations = block.operations[::-1], []
+        while waiting:
+            operation = waiting.pop()
+            if operation.opcode in (tile_ops.MAP, tile_ops.REDUCE):
+                region = self.regions[operation] = Function("region", [Block(operation.results, waiting[::-1])])
+                end, *rest = _close(region, operation)
+                operation.results, operation.attributes = end.results, operation.attributes | end.attributes
+                block.operations += _hoist_invariants(region)
+                self._require_common(operation, _captured(region))
+                _require_pure(region)
+                waiting = rest[::-1]
+            block.operations.append(operation)
+
+    def copies(self) -> Iterator[tuple[Value, Value]]:
+        """Yield each value that an edge passes on, and the block parameter that it becomes."""
+        for operation in self.homes:
+            for edge in operation.edges:
+                yield from zip(edge.arguments, edge.target.parameters, strict=True)
+
+    def _infer_types(self) -> None:
+        for operation in filter(is_tile_operation, self.homes):
+            for result, name in zip(operation.results, operation.attributes.get("types", ()), strict=False):
+                if operation.opcode is not tile_ops.STREAM:
+                    self.types[result] = TileType(operation.attributes["shape"], types.named(name))
+        copies = list(self.copies())
+        while found := {to: self.types[it] for it, to in copies if it in self.types and to not in self.types}:
+            self.types |= found
+
+    def repeats(self, block: Block) -> bool:
+        return any(block in body for body in self.loops.values())
+
+    # Accesses to the same memory.
+
+    @functools.cached_property
+    def _accesses(self) -> list[Operation]:
+        return [it for it in self.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
+
+    def _is_distinct(self, root: Value) -> bool:
+        if root in self.kernel.parameters:
+            return self._module.parameters[self.kernel.parameters.index(root)].exclusive
+        return self._origins.kind(root) in ("shared", "table")
+
+    def may_alias(self, one: Value, other: Value) -> bool:
+        pairs = ((a, b) for a in self._origins.of(one) for b in self._origins.of(other))
+        return any(a is b or not (self._is_distinct(a) or self._is_distinct(b)) for a, b in pairs)
+
+    def follows_conflict(self, access: Operation) -> bool:
+        """Say whether another thread may still be at an earlier tile access that this one must wait for."""
+        bodies = [body for body in self.loops.values() if self.homes[access] in body]
+        earlier = self._accesses[: self._accesses.index(access)]
+        earlier += [it for it in self._accesses if any(self.homes[it] in body for body in bodies)]
+        return any(
+            not ({it.opcode, access.opcode} <= {*tile_ops.READS} or it.opcode is access.opcode is tile_ops.ADD)
+            and self.may_alias(it.operands[0], access.operands[0])
+            for it in earlier
+        )
+
+
+def _used_by(operation: Operation) -> list[Value]:
+    return [*operation.operands, *(value for edge in operation.edges for value in edge.arguments)]
+
+
+def _close(region: Function, begin: Operation) -> list[Operation]:
+    """Make a region return where it collects, and return the operations from there on."""
+    waiting, seen, rest = region.blocks[:], set(region.blocks), []
+    while waiting:
+        block = waiting.pop()
+        for place, operation in enumerate(block.operations):
+            if operation.opcode is tile_ops.COLLECT:
+                rest = block.operations[place:]
+                block.operations[place:] = [Operation(ops.RETURN, operation.operands, [], {}, operation.location)]
+                break
+            if is_tile_operation(operation):
+                raise CompileError(
+                    "a function of elements cannot use tiles", "pass them to tiles.map", operation.location
+                )
+        waiting += [successor for successor in block.successors if successor not in seen]
+        seen.update(block.successors)
+    if not rest:
+        raise CompileError("this function of elements never returns", "", begin.location)
+    region.blocks = reverse_postorder(region)
+    return rest
+
+
+def _hoist_invariants(region: Function) -> list[Operation]:
+    """Take out and return what does not depend on the elements. Code after the region may share its results."""
+    flow, hoisted = Flow(region), []
+    end = next(block for block in flow.blocks if block.terminator.opcode is ops.RETURN)
+    varying: set[Value] = set()
+    for block in flow.blocks:
+        varying.update(block.parameters)
+        operations, block.operations = block.operations, []
+        for operation in operations:
+            is_first = block is flow.blocks[0] and operation.opcode.effects in (Effect.NONE, Effect.FAIL)
+            may_move = is_first or (is_speculable(operation) and flow.dominates(block, end))
+            if may_move and not operation.opcode.convergent and varying.isdisjoint(operation.operands):
+                hoisted.append(operation)
+            else:
+                block.operations.append(operation)
+                varying.update(operation.results)
+    return hoisted
+
+
+def _captured(region: Function) -> list[Value]:
+    own = {value for block in region.blocks for value in block.parameters}
+    own.update(result for operation in region.operations() for result in operation.results)
+    return [it for each in region.operations() for it in _used_by(each) if not (it in own or isinstance(it, Constant))]
+
+
+def _require_pure(region: Function) -> None:
+    """Several threads may compute the same element, so a write would be repeated."""
+    for operation in region.operations():
+        opcode = operation.opcode
+        writes = Effect.WRITE in opcode.effects and not any(it.type is types.LOCAL for it in operation.operands[:1])
+        if opcode is not ops.CALL and (writes or (isinstance(opcode, Intrinsic) and opcode.convergent)):
+            cause = "a function of elements cannot write to an array or work with other threads"
+            raise CompileError(cause, "loop over the tile's values and positions()", operation.location)

@@ -1,0 +1,217 @@
+"""Moves a thread's share of a tile to and from memory, as widely as the alignment allows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from bytewarp.lowering.intrinsics.memory import atomic
+from bytewarp.lowering.requests import VECTOR_BYTES
+from bytewarp.tiles.lower.alignment import Alignments
+from bytewarp.tiles.lower.builder import Builder, Condition, Int, Share
+from bytewarp.tiles.lower.layouts import Layout, Shape
+from bytewarp.tracer import types
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Operation, Value, zero
+from bytewarp.tracer.types import BOOL, I32, U32, Type
+from bytewarp.tracer.values import abstract
+
+
+class View(NamedTuple):
+    """Where a tile lies in memory. The extents may be less or more than its shape, and the strides count bytes."""
+
+    pointer: Value
+    type: Type
+    shape: Shape
+    extents: tuple[Int, ...]
+    strides: tuple[Int, ...]
+    alignment: int
+    """It divides the address of each line along `axis`."""
+    axis: int | None
+    """The contiguous axis."""
+    multiple: int
+    """It divides the extent along `axis`, wherever that is less than the tile's."""
+
+    @classmethod
+    def of(cls, operation: Operation, alignments: Alignments) -> View:
+        """Read the operands of a tile operation."""
+        shape, type = operation.attributes["shape"], types.named(operation.attributes["element"])
+        pointer, *given = operation.operands[: 1 + 2 * len(shape)]
+        numbers: list[Int] = [value.value if isinstance(value, Constant) else value for value in given]
+        extents, strides = tuple(numbers[: len(shape)]), tuple(numbers[len(shape) :])
+        long = [each for each, extent in enumerate(shape) if extent > 1]
+        axis = next((each for each in reversed(long) if strides[each] == type.size), None)
+        alignment, multiple = operation.attributes["alignment"], 1
+        if axis is not None and alignment >= type.size:
+            widest = math.gcd(VECTOR_BYTES, shape[axis] * type.size)
+            moving = {*long, operation.attributes.get("axis", axis)} - {axis}
+            for value in (*(given[len(shape) + each] for each in sorted(moving)), pointer):
+                widest = max(alignments.of(value, widest), alignment) if widest > alignment else alignment
+            alignment, multiple = widest, alignments.of(given[axis], widest // type.size)
+        return cls(pointer, type, shape, extents, strides, alignment, axis, multiple)
+
+    @classmethod
+    def buffer(cls, shape: Shape, type: Type, axis: int, padded: bool = True) -> View:
+        """Return a view of shared memory that has yet to get its pointer. Padding spreads lines over the banks."""
+        line = shape[axis] * type.size
+        if padded and line > VECTOR_BYTES and math.prod(shape) > shape[axis]:
+            line = (-(-line // VECTOR_BYTES) | 1) * VECTOR_BYTES
+        others = [1 if each == axis else extent for each, extent in enumerate(shape)]
+        strides = [type.size if each == axis else line * math.prod(others[each + 1 :]) for each in range(len(shape))]
+        alignment = math.gcd(VECTOR_BYTES, line)
+        return cls(zero(types.SHARED), type, shape, shape, tuple(strides), alignment, axis, shape[axis])
+
+    @property
+    def size(self) -> int:
+        """The bytes that a buffer takes."""
+        most = max(
+            extent * stride for extent, stride in zip(self.shape, self.strides, strict=True) if isinstance(stride, int)
+        )
+        return -(-most // VECTOR_BYTES) * VECTOR_BYTES
+
+    @property
+    def vector(self) -> int:
+        """The most elements that one access can move."""
+        return 1 if self.axis is None else max(self.alignment // self.type.size, 1)
+
+    def transposed(self, axes: Sequence[int | None]) -> View:
+        def pick(items: Sequence[Int], new: int) -> tuple[Int, ...]:
+            return tuple(new if axis is None else items[axis] for axis in axes)
+
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        axis = axes.index(self.axis) if self.axis is not None and self.axis in axes else None
+        return self._replace(shape=shape, extents=pick(self.extents, 1), strides=pick(self.strides, 0), axis=axis)
+
+    def address(self, builder: Builder, position: Sequence[Int]) -> Value:
+        pointer = self.pointer
+        for count, stride in zip(position, self.strides, strict=True):
+            pointer = builder.advanced(pointer, count, stride)
+        return pointer
+
+    def moved(self, builder: Builder, axis: int, distance: Int) -> View:
+        """Return the view that starts further on along an axis."""
+        extent = builder.calculate(ops.SUBTRACT, self.extents[axis], distance)
+        extents = (*self.extents[:axis], extent, *self.extents[axis + 1 :])
+        return self._replace(pointer=builder.advanced(self.pointer, distance, self.strides[axis]), extents=extents)
+
+    def clipped(self, builder: Builder) -> tuple[list[Int], Condition]:
+        """Return the extents within the tile, and whether those are the whole tile."""
+        least = map(functools.partial(builder.calculate, ops.MINIMUM), self.extents, self.shape)
+        extents: list[Int] = [builder.cast(it, I32) if isinstance(it, Value) else it for it in least]
+        return extents, builder.all_of(map(functools.partial(builder.calculate, ops.EQUAL), extents, self.shape))
+
+
+def runs(builder: Builder, view: View, layout: Layout, width: int) -> Iterator[tuple[Value, list[Shape]]]:
+    """Yield the address and the offsets of each `width` neighbours that the thread holds."""
+    own, axis = view._replace(pointer=view.address(builder, builder.corner(layout))), view.axis or 0
+    for first in layout.offsets():
+        if first[axis] % width == 0:
+            yield own.address(builder, first), _neighbours(first, axis, width)
+
+
+def _neighbours(first: Shape, axis: int, width: int) -> list[Shape]:
+    return [(*first[:axis], first[axis] + step, *first[axis + 1 :]) for step in range(width)]
+
+
+def _widths(view: View, layout: Layout) -> tuple[int, int]:
+    """Return the elements in one access of a whole tile, and of one that the view cuts short."""
+    width = 1 if view.axis is None else math.gcd(view.vector, layout.run(view.axis))
+    return width, math.gcd(width, view.multiple)
+
+
+def _per_word(type: Type, width: int) -> int:
+    """Return how many elements travel in each register of an access."""
+    return 4 // type.size if type is not BOOL and type.size < 4 <= type.size * width else 1
+
+
+def _packed(builder: Builder, values: Sequence[Value], count: int) -> list[Value]:
+    return [builder.pack(values[at : at + count]) for at in range(0, len(values), count)] if count > 1 else [*values]
+
+
+def read(builder: Builder, view: View, layout: Layout, fill: Value | None = None) -> Share:
+    """Load a tile. Narrow elements stay packed across branches, so that no load is waited for within one."""
+    type, (widest, at_edge) = view.type, _widths(view, layout)
+    extents, is_whole = view.clipped(builder)
+
+    def load(bounds: Sequence[Int], width: int) -> list[Value]:
+        is_inside, count = builder.bounds_test(layout, bounds), _per_word(type, width)
+        missing = _packed(builder, [fill or zero(type)] * width, count)
+        kinds, alignment = [word.type for word in missing], min(view.alignment, width * type.size)
+        loaded: dict[Shape, list[Value]] = {}
+        for pointer, offsets in runs(builder, view, layout, width):
+            access = functools.partial(builder.emit, ops.LOAD, [pointer], kinds, alignment=alignment)
+            loaded[offsets[0]] = builder.branch(is_inside(offsets[0]), access, missing.copy)
+        words = [word for offset in order for word in loaded.get(offset, ())]
+        return words if count > 1 else _packed(builder, words, _per_word(type, widest))
+
+    axis = view.axis or 0
+    order = [it for first in layout.offsets() if first[axis] % widest == 0 for it in _neighbours(first, axis, widest)]
+    values = builder.branch(is_whole, lambda: load(view.shape, widest), lambda: load(extents, at_edge))
+    if _per_word(type, widest) > 1:
+        values = [value for word in values for value in builder.unpack_word(word, type)]
+    return Share(layout, type, dict(zip(order, values, strict=True)))
+
+
+def _update(builder: Builder, view: View, share: Share, access: Callable[[Value, list[Value]], object]) -> None:
+    """Call `access` with the address and the values of each run that lies within the view, in one of its holders."""
+    layout, (widest, at_edge) = share.layout, _widths(view, share.layout)
+    extents, is_whole = view.clipped(builder)
+
+    def access_run(pointer: Value, offsets: list[Shape]) -> None:
+        access(pointer, [share.values[offset] for offset in offsets])
+
+    def access_all(bounds: Sequence[Int], width: int) -> None:
+        is_inside = builder.bounds_test(layout, bounds)
+        for pointer, offsets in runs(builder, view, layout, width):
+            builder.branch(is_inside(offsets[0]), functools.partial(access_run, pointer, offsets))
+
+    whole, cut = functools.partial(access_all, view.shape, widest), functools.partial(access_all, extents, at_edge)
+    builder.branch(builder.is_owner(layout), lambda: builder.branch(is_whole, whole, cut))
+
+
+def write(builder: Builder, view: View, share: Share) -> None:
+    def store(pointer: Value, values: list[Value]) -> None:
+        words = _packed(builder, values, _per_word(view.type, len(values)))
+        builder.emit(ops.STORE, [pointer, *words], alignment=min(view.alignment, len(values) * view.type.size))
+
+    _update(builder, view, share, store)
+
+
+def add(builder: Builder, view: View, share: Share) -> None:
+    element = abstract.Layout.dense(view.type.dtype)._replace(alignment=min(view.alignment, view.type.size))
+
+    def add_one(pointer: Value, values: list[Value]) -> None:
+        builder.call(atomic.add, [abstract.Array.of(pointer, (), (), element), (), abstract.Scalar(*values)])
+
+    _update(builder, view._replace(axis=None), share, add_one)
+
+
+def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded: bool = True) -> list[View]:
+    """Put tiles in scratch memory, each contiguous along its axis, where every thread can read them."""
+    views = [View.buffer(it.layout.shape, it.type, axis, padded) for it, axis in zip(shares, axes, strict=True)]
+    size = sum(view.size for view in views)
+    if padded and size > builder.scratch_room:
+        return stage(builder, shares, axes, padded=False)
+    shapes = " and ".join(f"{share.type.dtype} {share.layout.shape}" for share in shares)
+    pointer, placed = builder.scratch(size, f"moving tiles between threads, {shapes},"), []
+    for view, share in zip(views, shares, strict=True):
+        placed.append(view._replace(pointer=pointer))
+        write(builder, placed[-1], share)
+        pointer = builder.advanced(pointer, view.size, 1)
+    builder.barrier()
+    return placed
+
+
+def gather(builder: Builder, source: Share, places: Share) -> Share:
+    """Return the source's elements at positions in C order."""
+    (view,) = stage(builder, [source], [len(source.layout.shape) - 1], padded=False)
+    type, last = view.type, Constant(U32, math.prod(view.shape) - 1)
+    is_padded = any(places.layout.capacity(axis) > extent for axis, extent in enumerate(places.layout.shape))
+    values = {}
+    for offset, place in places.values.items():
+        inside = builder.cast(builder.compute(ops.MINIMUM, builder.cast(place, U32), last), I32) if is_padded else place
+        pointer = builder.advanced(view.pointer, inside, type.size)
+        (values[offset],) = builder.emit(ops.LOAD, [pointer], [type], alignment=type.size)
+    return Share(places.layout, type, values)

@@ -1,0 +1,321 @@
+"""The transform that replaces every tile operation by the code of one thread."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from bytewarp.errors import CompileError
+from bytewarp.lowering.passes.cleanup import simplify
+from bytewarp.lowering.passes.cursor import substitute
+from bytewarp.lowering.safety.accesses import is_tile_operation
+from bytewarp.tiles import operations as tile_ops
+from bytewarp.tiles.lower import memory, products, reductions
+from bytewarp.tiles.lower.alignment import Alignments
+from bytewarp.tiles.lower.builder import Builder, Share
+from bytewarp.tiles.lower.graph import Graph
+from bytewarp.tiles.lower.layouts import Layout, Shape, striped
+from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.propagation import choose_layouts, inverse
+from bytewarp.tiles.lower.streams import plan_rings
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Effect, Function, Module, Opcode, Operation, Value, zero
+from bytewarp.tracer.types import Type
+
+_THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 65536
+
+
+def lower_tiles(module: Module) -> None:
+    """Check the tile operations, choose their layouts, and replace them."""
+    for function in module.functions.values():
+        if function is not module.kernel and (found := next(filter(is_tile_operation, function.operations()), None)):
+            raise CompileError("a recursive function cannot use tiles", "write a loop", found.location)
+    simplify(module)
+    if first := next(filter(is_tile_operation, module.kernel.operations()), None):
+        graph = Graph(module)
+        _fuse_sums(graph)
+        builder = Builder(module, *first.attributes["machine"])
+        try:
+            _Lowering(builder, module, graph).run()
+        except CompileError as error:
+            error.location = error.location or builder.location
+            raise
+        module.functions.update(builder.functions)
+        simplify(module)
+
+
+def _fuse_sums(graph: Graph) -> None:
+    """Make `total + a @ b` one product that starts from `total`."""
+    for operation, region in graph.regions.items():
+        step, *rest = region.operations()
+        is_sum = step.opcode is ops.ADD and len(rest) == 1 and rest[0].operands == step.results
+        if not (is_sum and operation.opcode is tile_ops.MAP and len(operation.operands) == 2):
+            continue
+        if set(step.operands) != set(region.parameters) or len({graph.types.get(it) for it in operation.operands}) > 1:
+            continue
+        for total, term in (operation.operands, operation.operands[::-1]):
+            product = graph.definitions.get(term)
+            if product and product.opcode is tile_ops.PRODUCT and len(product.operands) == 2 and graph.uses[term] == 1:
+                if graph.homes[product] is graph.homes[operation]:
+                    operation.opcode, operation.operands = tile_ops.PRODUCT, [*product.operands, total]
+                    graph.homes[product].operations.remove(product)
+                    graph.operations.remove(product)
+                    del graph.types[term]
+                    break
+
+
+def _can_fail_or_read(region: Function) -> bool:
+    """Say whether a region must not run on padding, whose values are arbitrary."""
+    return len(region.blocks) > 1 or any(
+        it.opcode.effects
+        or "overflow" in it.attributes
+        or (it.opcode in (ops.DIVIDE, ops.REMAINDER) and it.result.type.is_integer)
+        for it in region.blocks[0].operations[:-1]
+    )
+
+
+class _Lowering:
+    def __init__(self, builder: Builder, module: Module, graph: Graph) -> None:
+        self._builder, self._graph = builder, graph
+        alignments = Alignments(module)
+        accesses = [it for it in graph.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
+        self._views = {operation: View.of(operation, alignments) for operation in accesses}
+        self._waiting = set(filter(graph.follows_conflict, accesses))
+        self._rings = plan_rings(builder, module, graph, self._views)
+        found = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT]
+        self._products = {operation: self._plan(operation, len(found) > 1) for operation in found}
+        self._formulas: set[Value] = set()
+        """The tiles that follow from positions and numbers alone. Each use computes them again, in its own layout."""
+        buffered = {operation.result for operation in self._rings}
+        for operation in graph.operations:
+            if self._is_formula(operation):
+                self._formulas.update(operation.results)
+            elif operation.opcode is tile_ops.TRANSPOSE and operation.operands[0] in buffered:
+                buffered.add(operation.result)
+        self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, self._formulas | buffered)
+        self._held: dict[Value, Share | View] = {}
+        self._recent: dict[tuple[Value, Layout], Share] = {}
+        """What the current operation has already computed or moved."""
+        self._numbers: dict[Value, Value] = {}
+
+    def _plan(self, product: Operation, whole_rows: bool) -> products.Product:
+        ((m, k), type), n = self._graph.types[product.operands[0]], product.attributes["shape"][1]
+        return products.plan_product(self._builder, m, n, k, type, whole_rows)
+
+    def _is_formula(self, operation: Operation) -> bool:
+        if operation.opcode is tile_ops.MAP:
+            effects = (it.opcode.effects for it in self._graph.regions[operation].operations())
+            if any(effect & (Effect.READ | Effect.WRITE) for effect in effects):
+                return False
+        is_derived = operation.opcode in (tile_ops.ARANGE, tile_ops.MAP, tile_ops.TRANSPOSE)
+        return is_derived and self._formulas.issuperset(operation.operands)
+
+    def run(self) -> None:
+        builder, graph = self._builder, self._graph
+        parameters = {block: block.parameters for block in graph.flow.blocks}
+        for block in graph.flow.blocks:
+            builder.location = block.operations[0].location
+            block.parameters = [register for value in block.parameters for register in self._receive(value)]
+        tile_operations = set(graph.operations)
+        for block in graph.flow.blocks:
+            operations, block.operations = block.operations, []
+            builder.block, builder.repeats = block, graph.repeats(block)
+            for operation in operations:
+                builder.location, self._recent = operation.location, {}
+                if operation in tile_operations:
+                    self._lower(operation)
+                    continue
+                for edge in operation.edges:
+                    pairs = zip(edge.arguments, parameters[edge.target], strict=True)
+                    edge.arguments = [register for pair in pairs for register in self._send(*pair)]
+                builder.block.operations.append(operation)
+        entry: Block = graph.kernel.blocks[0]
+        entry.operations[:0] = builder.prologue.operations
+        graph.kernel.blocks = reverse_postorder(graph.kernel)
+        for operation in graph.kernel.operations():
+            substitute(operation, self._numbers)
+
+    # Tiles as they pass between operations.
+
+    def _receive(self, value: Value) -> list[Value]:
+        if value not in self._graph.types:
+            return [value]
+        layout, type = self._layouts[value], self._graph.types[value].type
+        share = self._held[value] = Share(layout, type, {offset: Value(type) for offset in layout.offsets()})
+        return list(share.values.values())
+
+    def _send(self, value: Value, target: Value) -> list[Value]:
+        if target not in self._graph.types:
+            return [value]
+        layout = self._layouts[target]
+        share = self._get(value, layout, self._graph.types[target].type)
+        return [share.values[offset] for offset in layout.offsets()]
+
+    def _require_room(self, layout: Layout, type: Type) -> None:
+        threads = self._builder.threads
+        needed, limit = layout.registers * type.size // 4, min(_THREAD_REGISTERS, _BLOCK_REGISTERS // threads)
+        if needed > limit:
+            tile = f"a tile of {type.dtype} with shape {layout.shape}"
+            cause = f"{tile} takes {needed} registers in each of {threads} threads, which have {limit}"
+            raise CompileError(cause, "loop over smaller tiles with tiles.stream, or use a larger block")
+
+    def _get(self, token: Value, layout: Layout | None = None, type: Type | None = None) -> Share:
+        """Return a tile in a layout, by default its own. A path on which it is never read gives a constant."""
+        builder, held = self._builder, self._held.get(token)
+        layout = layout or self._layouts[token]
+        if (token, layout) in self._recent:
+            return self._recent[token, layout]
+        if token not in self._graph.types:
+            assert type is not None
+            return Share(layout, type, dict.fromkeys(layout.offsets(), zero(type)))
+        self._require_room(layout, self._graph.types[token].type)
+        if held is None:
+            operation = self._graph.definitions[token]
+            share = self._compute(operation, layout)[operation.results.index(token)]
+        elif isinstance(held, View):
+            share = memory.read(builder, held, layout)
+        elif held.layout == layout:
+            share = held
+        else:
+            share = memory.read(builder, *memory.stage(builder, [held], [held.layout.fastest_axis]), layout)
+        self._recent[token, layout] = share
+        return share
+
+    def _compute(self, operation: Operation, layout: Layout) -> list[Share]:
+        """Return the results of an operation that works in any layout."""
+        builder, kinds = self._builder, [self._graph.types[result].type for result in operation.results]
+        if operation.opcode is tile_ops.ARANGE:
+            (start,) = builder.corner(layout)
+            values = {it: builder.integer(builder.calculate(ops.ADD, start, it[0])) for it in layout.offsets()}
+            return [Share(layout, kinds[0], values)]
+        if operation.opcode is tile_ops.TRANSPOSE:
+            (source,), axes = operation.operands, operation.attributes["axes"]
+            before = layout.transposed(inverse(axes, len(self._graph.types[source].shape)))
+            return [self._get(source, before).transposed(axes)]
+        region = self._graph.regions[operation]
+        shares = [self._get(it, layout.projected(self._graph.types[it].shape)) for it in operation.operands]
+        is_inside = builder.bounds_test(
+            layout, layout.shape if _can_fail_or_read(region) else [None] * len(layout.shape)
+        )
+        results = [Share(layout, kind, {}) for kind in kinds]
+        for offset in layout.offsets():
+            elements = [it.values[_broadcast(offset, it.layout.shape)] for it in shares]
+            compute = functools.partial(builder.paste, region, elements)
+            for result, value in zip(
+                results, builder.branch(is_inside(offset), compute, lambda: map(zero, kinds)), strict=True
+            ):
+                result.values[offset] = value
+        return results
+
+    def _lower(self, operation: Operation) -> None:
+        if operation in self._waiting:
+            self._builder.barrier()
+        tiles = [result for result in operation.results if result in self._graph.types]
+        for tile in tiles:
+            if tile in self._formulas:
+                return
+            if operation not in self._rings and operation.opcode is not tile_ops.TRANSPOSE:
+                self._require_room(self._layouts[tile], self._graph.types[tile].type)
+        self._held.update(zip(tiles, _RULES[operation.opcode](self, operation) or (), strict=True))
+
+    def _replace(self, operation: Operation, values: list[Value]) -> None:
+        self._numbers.update(zip(operation.results, (self._numbers.get(it, it) for it in values), strict=True))
+
+    # One rule for each operation.
+
+    def _map(self, operation: Operation) -> list[Share]:
+        return self._compute(operation, self._layouts[operation.results[0]])
+
+    def _transpose(self, operation: Operation) -> list[Share | View]:
+        return [self._held[operation.operands[0]].transposed(operation.attributes["axes"])]
+
+    def _load(self, operation: Operation) -> list[Share]:
+        layout = self._layouts[operation.result]
+        return [memory.read(self._builder, self._views[operation], layout, operation.operands[-1])]
+
+    def _stream(self, operation: Operation) -> None:
+        if operation in self._rings:
+            self._rings[operation].open(self._builder)
+        self._replace(operation, [zero(tile_ops.TOKEN)])
+
+    def _fetch(self, operation: Operation) -> list[Share | View]:
+        builder, view, axis = self._builder, self._views[operation], operation.attributes["axis"]
+        fill, _, step = operation.operands[-3:]
+        if operation in self._rings:
+            return [self._rings[operation].fetch(builder, step)]
+        view = view.moved(builder, axis, builder.calculate(ops.MULTIPLY, step, view.shape[axis]))
+        return [memory.read(builder, view, self._layouts[operation.result], fill)]
+
+    def _write(self, operation: Operation) -> None:
+        write = memory.write if operation.opcode is tile_ops.STORE else memory.add
+        write(self._builder, self._views[operation], self._own(operation.operands[-1]))
+
+    def _own(self, token: Value) -> Share:
+        """Return a tile in whichever layout it has."""
+        held = self._held.get(token)
+        return held if isinstance(held, Share) else self._get(token)
+
+    def _gather(self, operation: Operation) -> list[Share]:
+        source, places = operation.operands
+        return [memory.gather(self._builder, self._own(source), self._get(places, self._layouts[operation.result]))]
+
+    def _reduce(self, operation: Operation) -> list[Share]:
+        count = len(operation.results)
+        layout = self._own(operation.operands[0]).layout
+        shares = [self._get(token, layout) for token in operation.operands[:count]]
+        region, identities = self._graph.regions[operation], operation.operands[count:]
+        return reductions.reduce(self._builder, region, shares, identities, operation.attributes["axes"])
+
+    def _product(self, operation: Operation) -> list[Share]:
+        plan, type = self._products[operation], self._graph.types[operation.result].type
+        left, right, total = [*operation.operands, zero(tile_ops.TOKEN)][:3]
+        a = (
+            self._get(left, plan.a)
+            if plan.uses_mma and left in self._formulas
+            else self._held.get(left) or self._own(left)
+        )
+        b = (self._held.get(right) or self._own(right)).transposed((1, 0))
+        return [products.multiply(self._builder, plan, a, b, self._get(total, plan.sums, type))]
+
+    def _item(self, operation: Operation) -> None:
+        self._replace(operation, list(self._own(operation.operands[0]).values.values()))
+
+    def _values(self, operation: Operation) -> None:
+        builder, (shape, type) = self._builder, self._graph.types[operation.operands[0]]
+        share = self._get(operation.operands[0], striped(*shape, builder.threads))
+        values = []
+        for (offset,) in share.layout.offsets():
+            is_inside = offset + builder.threads <= shape[0] or builder.calculate(
+                ops.LESS, builder.rank, shape[0] - offset
+            )
+            values.append(builder.select(is_inside, share.values[offset,], zero(type)))
+        self._replace(operation, values)
+
+    def _from_values(self, operation: Operation) -> list[Share]:
+        layout, type = self._layouts[operation.result], self._graph.types[operation.result].type
+        share = Share(layout, type, dict(zip(layout.offsets(), operation.operands, strict=True)))
+        if layout.shape == (1,):  # Every thread holds this tile, but only the first has given its element.
+            return [memory.read(self._builder, *memory.stage(self._builder, [share], [0]), layout)]
+        return [share]
+
+
+def _broadcast(offset: Shape, shape: Shape) -> Shape:
+    return tuple(place * (extent > 1) for place, extent in zip(offset, shape, strict=True))
+
+
+_RULES: dict[Opcode, Callable[[_Lowering, Operation], list[Share] | list[Share | View] | None]] = {
+    tile_ops.LOAD: _Lowering._load,
+    tile_ops.STREAM: _Lowering._stream,
+    tile_ops.FETCH: _Lowering._fetch,
+    tile_ops.STORE: _Lowering._write,
+    tile_ops.ADD: _Lowering._write,
+    tile_ops.TRANSPOSE: _Lowering._transpose,
+    tile_ops.GATHER: _Lowering._gather,
+    tile_ops.PRODUCT: _Lowering._product,
+    tile_ops.MAP: _Lowering._map,
+    tile_ops.REDUCE: _Lowering._reduce,
+    tile_ops.ITEM: _Lowering._item,
+    tile_ops.VALUES: _Lowering._values,
+    tile_ops.FROM_VALUES: _Lowering._from_values,
+}

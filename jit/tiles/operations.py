@@ -1,0 +1,46 @@
+"""The MIR operations on whole tiles. A tile is one SSA value, its *token*, until `lower` gives it registers.
+
+An operation that makes tiles has their `shape` and element `types` as attributes. A function of elements is ordinary
+MIR in a *region*: it runs from the operation that gives the elements to the next `tile_collect`.
+"""
+
+from __future__ import annotations
+
+from bytewarp.lowering.intrinsic import Effect, Intrinsic
+from bytewarp.tracer import types
+
+TOKEN = types.U32
+ALL: list[Intrinsic] = []
+
+
+def _declare(name: str, doc: str, *traits: str, effects: Effect = Effect.NONE) -> Intrinsic:
+    def rule() -> None:
+        """Kernels reach the operation through the functions of `bytewarp.tiles`."""
+
+    rule.__name__, rule.__doc__ = f"tile_{name}", doc
+    writes = [0] if Effect.WRITE in effects else []
+    ALL.append(
+        Intrinsic(rule, effects=effects | Effect.ORDER, convergent=True, traits={"tile", *traits}, writes=writes)
+    )
+    return ALL[-1]
+
+
+_VIEW = "The operands start with a view: a pointer, extents and strides in bytes."
+
+LOAD = _declare("load", f"{_VIEW} The fill follows.", "uniform", effects=Effect.READ)
+STREAM = _declare("stream", "Opens a stream along `axis`. The operands are a load's.", "uniform", effects=Effect.READ)
+FETCH = _declare("fetch", "A load's operands, a stream and its next step.", "uniform", effects=Effect.READ)
+STORE = _declare("store", f"{_VIEW} The tile follows.", effects=Effect.WRITE)
+ADD = _declare("add", "As `tile_store`, but adds atomically.", "atomic", effects=Effect.READ | Effect.WRITE)
+ARANGE = _declare("arange", "The positions along one axis.", "uniform")
+TRANSPOSE = _declare("transpose", "Axis `n` is the operand's `axes[n]`, or for None a new one of 1.", "uniform")
+GATHER = _declare("gather", "The first tile's elements at the positions in C order that the second holds.", "uniform")
+PRODUCT = _declare("product", "The matrix product of two tiles, plus a third if there is one.", "uniform")
+MAP = _declare("map", "Begins a region with one element of each tile. The tiles have one rank, and broadcast.")
+REDUCE = _declare("reduce", "Begins a region with two states to merge along `axes`. Takes tiles, then identities.")
+COLLECT = _declare("collect", "Ends a region, and makes a tile of each operand.", "uniform")
+ITEM = _declare("item", "The one element of a tile, in every thread.", "uniform")
+VALUES = _declare("values", "Every `threads`th element of a 1-D tile, from the thread's rank on.")
+FROM_VALUES = _declare("from_values", "The 1-D tile whose `tile_values` are the operands.", "uniform")
+
+READS, WRITES = (LOAD, STREAM, FETCH), (STORE, ADD)
