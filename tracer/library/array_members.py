@@ -184,7 +184,7 @@ def _reshape(self: Any, *shape: Any) -> Any:
     strides, even = _strides_for(view, extents)
     if _is_false(even):
         return _flatten(self).reshape(extents)
-    require(even, f"cannot reshape a view of shape {self.shape} without a copy: its rows are not evenly spaced")
+    require(even, f"cannot reshape a view of shape {self.shape}: its rows are not evenly spaced, so .copy() it first")
     return restrided(view, extents, strides)
 
 

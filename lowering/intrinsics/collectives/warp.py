@@ -40,8 +40,9 @@ from bytewarp.lowering.intrinsics.position import thread_rank
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.semantics.array_values import in_registers
 from bytewarp.tracer.semantics.mixed import unified
-from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, number_type
+from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static, number_type
 
 __all__ = [
     "lane",
@@ -106,8 +107,10 @@ def _commutes(context: Context, value: Abstract, operator: Abstract) -> bool:
 
 
 @Primitive
-def _widened(context: Context, value: Abstract, operator: Abstract) -> Abstract:
-    """Return a bool or a narrow integer that is to be added as an int, and any other value as it is."""
+def _as_operand(context: Context, value: Abstract, operator: Abstract) -> Abstract:
+    """Return a bool or a narrow integer that is to be added as an int, an array's copy, or else the value itself."""
+    if isinstance(value, Array) and value.dtype.names is None:
+        return in_registers(context, value)
     kind, adds = number_type(value), isinstance(operator, Static) and operator.value is operators.add
     narrow = kind is not None and not kind.type.is_float and kind.type.bits < 32
     return context.call(int, [value]) if adds and narrow else value
@@ -138,14 +141,14 @@ def _segment(width: int) -> Any:
 
 
 def _scan(value: Any, operator: Any, mask: Any, present: Any, width: int) -> Any:
-    value = _widened(unified(value), operator)
+    value = _as_operand(unified(value), operator)
     if present == _segment(width):
         return scan_whole(value, operator, mask, width)
     return scan_present(value, operator, present)
 
 
 def _reduce(value: Any, operator: Any, mask: Any, width: int) -> Any:
-    value = _widened(unified(value), operator)
+    value = _as_operand(unified(value), operator)
     if name := _redux_name(value, operator):
         return redux(value, name, mask)
     present = ballot(True, mask)

@@ -355,6 +355,22 @@ def test_collectives_and_atomics_take_rows():
     np.testing.assert_array_equal(out[1:], 2 * x.sum(axis=0) + 2 * x[[3, 35]].repeat(32, axis=0))
 
 
+@pytest.mark.parametrize("length", [SHORT, 9])
+def test_a_reduction_or_a_scan_takes_the_elements_of_a_view(length):
+    @bw.kernel
+    def exchange(x, out):
+        i = bw.global_id()
+        total, running = bw.warp.sum(x[i]), bw.warp.scan(x[i, :2])
+        x[i] = 0
+        bw.sync_threads()
+        x[i], out[i] = total, running
+
+    before, out = rows(length, count=32), np.zeros((32, 2))
+    exchange[1, 32](x := before.copy(), out)
+    np.testing.assert_array_equal(x, [before.sum(axis=0)] * 32)
+    np.testing.assert_array_equal(out, before[:, :2].cumsum(axis=0))
+
+
 def test_print_shows_an_array(capfd):
     launch(lambda x: print(x / 4, x[0] > 9), x := rows(3))
     assert capfd.readouterr().out == f"{x / 4} {x[0] > 9}\n"
