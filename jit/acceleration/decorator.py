@@ -113,6 +113,8 @@ class _Caller:
                 result = run.follow(self.function, ())(
                     *map(exchange.inward, arguments), **{name: exchange.inward(v) for name, v in keywords.items()}
                 )
+                if run.refusal is not None:
+                    raise run.refusal
             except BaseException:
                 exchange.finish()
                 raise

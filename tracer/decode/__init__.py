@@ -16,11 +16,11 @@ from bytewarp.tracer.decode.assertions import restore_assertions
 from bytewarp.tracer.decode.copies import merge_copies
 from bytewarp.tracer.decode.liveness import annotate_liveness
 from bytewarp.tracer.decode.program import Block, Instruction, Loop, Op, Position, Program
-from bytewarp.tracer.decode.steps import read_steps
+from bytewarp.tracer.decode.steps import has_handlers, read_steps
 from bytewarp.tracer.decode.structure import arrange
 from bytewarp.tracer.decode.translate import translate
 
-__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode", "decode_with_dead_stores", "define"]
+__all__ = ["Block", "Instruction", "Loop", "Op", "Position", "Program", "decode", "decode_for_host", "define"]
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -51,9 +51,9 @@ def decode(code: CodeType) -> Program:
     return program
 
 
-def decode_with_dead_stores(code: CodeType) -> Program:
-    """Return a program that keeps every store to a variable, so that objects live as long as they do in Python."""
-    return Program(code, *_decode(code, frozenset(code.co_varnames)), bool(code.co_flags & inspect.CO_GENERATOR))
+def decode_for_host(code: CodeType) -> Program:
+    """Return a program that has its exception handlers, and every store, so that objects live as long as in Python."""
+    return Program(code, *_decode(code, for_host=True), bool(code.co_flags & inspect.CO_GENERATOR))
 
 
 def define(code: CodeType, blocks: list[Block], loops: dict[int, Loop]) -> None:
@@ -63,12 +63,13 @@ def define(code: CodeType, blocks: list[Block], loops: dict[int, Loop]) -> None:
     weakref.finalize(code, _cache.pop, id(code), None).atexit = False
 
 
-def _decode(code: CodeType, kept: frozenset[str] = frozenset()) -> tuple[list[Block], dict[int, Loop]]:
+def _decode(code: CodeType, for_host: bool = False) -> tuple[list[Block], dict[int, Loop]]:
     if code.co_flags & _ASYNCHRONOUS:
         return _refusal(code, "an `async` function", "use a plain function or a generator")
     try:
-        entry = read_steps(code)
-        restore_assertions(entry, code)
+        entry = read_steps(code, for_host)
+        if not (for_host and has_handlers(code)):
+            restore_assertions(entry, code)
         merge_copies(entry)
         blocks, loops = arrange(translate(entry))
     except Exception as error:  # Hand-made bytecode, or a later CPython's, can break any assumption above.
@@ -78,7 +79,7 @@ def _decode(code: CodeType, kept: frozenset[str] = frozenset()) -> tuple[list[Bl
             f"the bytecode of `{code.co_name}` ({type(error).__name__}: {error})",
             f"bytewarp reads what the compilers of CPython 3.11 to 3.15 produce, and this is Python {version}",
         )
-    annotate_liveness(blocks, loops, _read_implicitly(code), kept)
+    annotate_liveness(blocks, loops, _read_implicitly(code), frozenset(code.co_varnames if for_host else ()))
     return blocks, loops
 
 

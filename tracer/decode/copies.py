@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from bytewarp.tracer.decode.graph import postorder
 from bytewarp.tracer.decode.steps import Step
 
-_NEVER_FIRST = frozenset({"BRANCH", "END_FOR", "IS_NONE", "NOP", "POP_ITER", "POP_TOP", "TO_BOOL"})
+_NEVER_FIRST = frozenset({"BRANCH", "END_FOR", "ENTER_TRY", "IS_NONE", "NOP", "POP_ITER", "POP_TOP", "TO_BOOL"})
 """Merging from one of these would join values that the source only tests or drops."""
 _BORROWED_SPAN = _NEVER_FIRST | {"LOAD_CONST", "LOAD_FAST", "RETURN_VALUE", "STORE_FAST", "SWAP"}
 """These can take their span from a neighbour, so it may differ between copies."""
@@ -43,7 +43,7 @@ def merge_copies(entry: Step) -> None:
 
 def _label(step: Step) -> Hashable:
     argument = id(step.argument) if step.name == "LOAD_CONST" else step.argument
-    return step.name, argument, None if step.name in _BORROWED_SPAN else step.span
+    return step.name, argument, step.handler, None if step.name in _BORROWED_SPAN else step.span
 
 
 def _candidates(steps: list[Step]) -> list[list[Step]]:
@@ -109,7 +109,7 @@ def _stack_origins(steps: list[Step]) -> dict[Step, _Slot]:
     origins = {steps[-1]: _Slot(None)}
     for step in reversed(steps):
         for index, successor in enumerate(step.successors):
-            effect = step.argument if index and step.name != "BRANCH" else step.effect
+            effect = step.argument if index and step.name in ("FOR_ITER", "SEND") else step.effect
             origins.setdefault(successor, _apply(origins[step], effect))
     return origins
 

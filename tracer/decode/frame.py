@@ -45,6 +45,8 @@ class Draft:
     successors: list[Draft] = field(default_factory=list)
     appends: bool = False
     """The block is the header of a comprehension's loop."""
+    handler: int | None = None
+    """The offset of the handler of the block's exceptions."""
 
 
 class Frame:

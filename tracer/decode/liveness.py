@@ -17,7 +17,7 @@ def annotate_liveness(
     kept |= always_live
     predecessors: list[list[int]] = [[] for _ in blocks]
     for index, block in enumerate(blocks):
-        for successor in block.successors:
+        for successor in block.successors if block.handler is None else (*block.successors, block.handler):
             predecessors[successor].append(index)
     needed: list[list[Instruction]] = [[] for _ in blocks]
     queued = set(range(len(blocks)))
@@ -27,7 +27,9 @@ def annotate_liveness(
     while queue:
         index = -heapq.heappop(queue)
         queued.remove(index)
-        live, needed[index] = _scan(blocks[index], blocks, always_live, kept)
+        handler = blocks[index].handler
+        throughout = always_live if handler is None else always_live | blocks[handler].live
+        live, needed[index] = _scan(blocks[index], blocks, throughout, kept if handler is None else kept | throughout)
         if live != blocks[index].live:
             blocks[index].live = live
             for source in predecessors[index]:

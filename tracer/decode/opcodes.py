@@ -292,6 +292,39 @@ def _raise(frame: Frame, step: Step) -> None:
     frame.finish(Op.RAISE, frame.pop(step.argument)[:1])
 
 
+def _raise_from(frame: Frame, step: Step) -> None:
+    frame.finish(Op.RAISE, [frame.compute(Op.CHAIN, frame.pop(2))])
+
+
+def _enter_try(frame: Frame, step: Step) -> None:
+    depth = step.successors[1].argument[0]
+    if len(frame.stack) < depth:
+        raise IndexError("the stack is too shallow for a handler")
+    frame.emit(Op.TRY, ())
+    frame.exits = [(0, frame.stack), (1, frame.stack[:depth])]
+
+
+def _catch(frame: Frame, step: Step) -> None:
+    _, has_offset, handler = step.argument
+    frame.stack.extend([Marker.NULL] * has_offset)
+    frame.push(Op.CAUGHT, (), handler)
+
+
+def _begin_handling(frame: Frame, step: Step) -> None:
+    frame.stack.insert(-1, frame.compute(Op.HANDLE, frame.stack[-1:]))
+
+
+def _end_handling(frame: Frame, step: Step) -> None:
+    frame.compute(Op.HANDLE, frame.pop(1))
+
+
+def _exit_with_exception(frame: Frame, step: Step) -> None:
+    """Above `__exit__` lie an offset, the exception that was being handled before, and the new one."""
+    leave, error = _values(frame.stack[:-3])[-1], frame.stack[-1]
+    kind = frame.compute(Op.CALL, [Constant(type), error], ())
+    frame.push(Op.CALL, [leave, kind, error, frame.compute(Op.ATTRIBUTE, [error], "__traceback__")], ())
+
+
 _HANDLERS: dict[str, Handler] = {
     # The stack.
     "NOP": _discard,
@@ -385,4 +418,14 @@ _HANDLERS: dict[str, Handler] = {
     "YIELD_VALUE": _yield,
     "RETURN_VALUE": lambda frame, step: frame.finish(Op.RETURN, frame.pop(1)),
     "RAISE_VARARGS": _raise,
+    # Exceptions, in a graph for the host.
+    "ENTER_TRY": _enter_try,
+    "CATCH": _catch,
+    "PUSH_EXC_INFO": _begin_handling,
+    "POP_EXCEPT": _end_handling,
+    "CHECK_EXC_MATCH": lambda frame, step: frame.push(Op.CATCHES, [frame.stack[-2], *frame.pop(1)]),
+    "WITH_EXCEPT_START": _exit_with_exception,
+    "RERAISE": lambda frame, step: frame.finish(Op.RERAISE, frame.pop(1)),
+    "RAISE_AGAIN": lambda frame, step: frame.finish(Op.RERAISE),
+    "RAISE_FROM": _raise_from,
 }

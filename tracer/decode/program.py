@@ -61,13 +61,21 @@ class Op(enum.Enum):
     MATCH_CLASS = "x = match_class(subject, class, keyword_names; positional_count)"  # A tuple, or None.
     IMPORT = "x = import(level, from_list; name)"
 
+    # Exceptions. Only `decode_for_host` gives these, and TRY.
+    CAUGHT = "x = caught(; handler)"  # Begins a handler's first block.
+    HANDLE = "previous = handle(exception)"  # Sets the exception that is being handled, which may be None.
+    CATCHES = "x = catches(exception, classes)"
+    CHAIN = "x = chain(exception, cause)"  # The instance that `raise exception from cause` raises.
+
     # Terminators. Each block ends in exactly one.
     JUMP = "jump() -> target"
     BRANCH = "branch(condition) -> if_true, if_false"  # Tests the truth of any value.
     NEXT = "x = next(iterator) -> body, exhausted"  # Alone in its block, a loop's header. Sets x on the first edge.
+    TRY = "try() -> body, handler"  # Always goes to the body, whose blocks name the handler.
     RETURN = "return(value)"
     YIELD = "yield(value) -> resume"  # The value of the `yield` expression is a constant None.
     RAISE = "raise(exception)"  # A class or an instance. A failed `assert` raises AssertionError.
+    RERAISE = "reraise([exception])"  # Keeps its context. By default it is the one that is being handled.
     UNSUPPORTED = "unsupported(; (construct, way_out))"
 
 
@@ -89,6 +97,8 @@ class Block:
     successors: tuple[int, ...] = ()
     live: frozenset[str] = frozenset()
     """The registers that may be read, from the start of this block, before they are written."""
+    handler: int | None = None
+    """The block at which control goes on if this one raises. What is live there is live throughout this one."""
 
 
 @dataclass(eq=False)

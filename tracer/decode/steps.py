@@ -35,6 +35,8 @@ class Step:
     """The change in the stack's depth on the way to the first successor."""
     successors: list[Step] = field(default_factory=list)
     is_jump_target: bool = False
+    handler: int | None = None
+    """The offset of the handler of this step's exceptions, if handlers are read."""
 
     @property
     def position(self) -> Position:
@@ -45,7 +47,7 @@ class Step:
 _VERSION = sys.version_info[:2]
 _SKIPPED = frozenset({"CACHE", "COPY_FREE_VARS", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "RESUME"})
 _JUMPS = frozenset({"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"})
-_FINAL = frozenset({"RAISE_VARARGS", "RERAISE", "RETURN_VALUE", "TRY"})
+_FINAL = frozenset({"RAISE_AGAIN", "RAISE_FROM", "RAISE_VARARGS", "RERAISE", "RETURN_VALUE", "TRY"})
 _EFFECTS = {
     **dict.fromkeys(("COPY", "LOAD_CONST", "LOAD_FAST", "LOAD_GLOBAL", "PUSH_NULL", "RETURN_GENERATOR"), 1),
     **dict.fromkeys(("IS_NONE", "LOAD_ATTR", "SEND", "TO_BOOL", "TRY"), 0),
@@ -157,13 +159,19 @@ _CONDITIONAL_JUMPS: dict[str, tuple[_Operations, bool]] = {
 """Each conditional jump's operations, and the outcome of their BRANCH on which it jumps."""
 
 
-def read_steps(code: CodeType) -> Step:
-    """Return the entry of a code object's graph. Exception handlers are not part of it."""
-    return _Reader(code).read()
+def has_handlers(code: CodeType) -> bool:
+    """Say whether some code holds a `try` or a `with` statement."""
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
+
+
+def read_steps(code: CodeType, for_host: bool = False) -> Step:
+    """Return the entry of a code object's graph. Only the host's has exception handlers, and the causes of `raise`."""
+    return _Reader(code, for_host).read()
 
 
 class _Reader:
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, code: CodeType, for_host: bool) -> None:
+        self.for_host, self.reads_handlers = for_host, for_host and has_handlers(code)
         self.first_line = code.co_firstlineno
         self.tables = _Tables(code)
         self.bytecode = ConcreteBytecode.from_code(code)
@@ -179,7 +187,7 @@ class _Reader:
 
     def read(self) -> Step:
         entry = Step("NOP", None, (self.first_line, None, None, None), -1)
-        guarded = self._guarded_offsets()
+        guarded = set() if self.reads_handlers else self._guarded_offsets()
         first: dict[int, Step] = {}
         edges = [(entry, [0])]
         span, previous = entry.span, "NOP"
@@ -203,7 +211,32 @@ class _Reader:
             step.successors += resolved
             if jumps_on_true:
                 step.successors.reverse()
+        if self.reads_handlers:
+            self._add_handlers(entry, first)
         return entry
+
+    def _add_handlers(self, entry: Step, first: dict[int, Step]) -> None:
+        """Put an ENTER_TRY on each edge into a guarded range. Its second successor is the handler's CATCH."""
+        catches: dict[int, Step] = {}
+        handlers: dict[int, int] = {}
+        for row in self.bytecode.exception_table:
+            handlers |= dict.fromkeys(range(row.start_offset, row.stop_offset + 1), row.target)
+            start = self._resolve(row.target, first, entry.span)
+            stack = row.stack_depth, row.push_lasti, row.target
+            catches.setdefault(row.target, Step("CATCH", stack, start.span, row.target, 1 + row.push_lasti, [start]))
+        steps = [entry, *catches.values()]
+        seen = set(steps)
+        for step in steps:
+            steps += [successor for successor in dict.fromkeys(step.successors) if successor not in seen]
+            seen.update(step.successors)
+            # PUSH_EXC_INFO cannot fail, and makes a slot that its own handler needs.
+            step.handler = None if step.name in ("CATCH", "PUSH_EXC_INFO") else handlers.get(step.offset)
+        for step in steps:
+            for number, target in enumerate(step.successors):
+                if target.handler is not None and target.handler != step.handler:
+                    ways = [target, catches[target.handler]]
+                    step.successors[number] = Step("ENTER_TRY", None, target.span, target.offset, 0, ways)
+                    step.successors[number].handler = step.handler
 
     def _guarded_offsets(self) -> set[int]:
         """Return the offsets inside a `try`. Other handlers only clean up after `with`, comprehensions, generators."""
@@ -238,6 +271,8 @@ class _Reader:
                 effect = -argument - _CALL_SLOTS[step_name]
             elif effect is None:
                 effect = dis.stack_effect(instruction.opcode, argument)
+            if step_name == "RAISE_VARARGS" and self.for_host:
+                step_name = ("RAISE_AGAIN", step_name, "RAISE_FROM")[argument]
             steps.append(Step(step_name, step_argument, span, offset, effect))
         return steps
 

@@ -40,6 +40,11 @@ def arrange(entry: Draft) -> tuple[list[Block], dict[int, Loop]]:
 
     index = {draft: position for position, draft in enumerate(order)}
     blocks = [Block(draft.instructions, tuple(index[target] for target in draft.successors)) for draft in order]
+    starts = {draft.instructions[0].data: index[draft] for draft in order if draft.instructions[0].op is Op.CAUGHT}
+    for block, draft in zip(blocks, order, strict=True):
+        block.handler = None if draft.handler is None else starts[draft.handler]
+        if block.instructions[-1].op is Op.TRY and block.successors[1] not in starts.values():
+            raise ValueError("a handler is entered with different stacks")
     loops = {}
     for header in sorted(bodies, key=index.__getitem__):
         body, start = bodies[header], index[header]

@@ -25,6 +25,7 @@ def translate(entry: Step) -> Draft:
     steps = postorder(entry)
     uses = Counter(successor for step in steps for successor in step.successors)
     leaders = {step for step in steps if uses[step] > 1 or step.is_jump_target or step.name in ("FOR_ITER", "SEND")}
+    leaders |= {after for step in steps for after in step.successors if after.handler != step.handler}
     frame = Frame(entry.position)
     drafts: dict[Step, Draft] = {}
     waiting: defaultdict[Step, list[_Edge]] = defaultdict(list)
@@ -34,7 +35,7 @@ def translate(entry: Step) -> Draft:
         if first not in waiting:
             continue
         edges = waiting.pop(first)
-        draft = drafts[first] = Draft(first.offset, _joined_stack(frame, edges))
+        draft = drafts[first] = Draft(first.offset, _joined_stack(frame, edges), handler=first.handler)
         for edge in edges:
             _connect(frame, edge, draft)
         follows_next = uses[first] == 1 and edges[0].source.instructions[-1].op is Op.NEXT
@@ -100,7 +101,7 @@ def _connect(frame: Frame, edge: _Edge, target: Draft) -> None:
     if source.instructions[-1].op is Op.JUMP:
         source.instructions.pop()
     else:
-        source = Draft(source.offset, tuple(edge.stack), successors=[target])
+        source = Draft(source.offset, tuple(edge.stack), successors=[target], handler=source.handler)
         edge.source.successors[edge.number] = source
     frame.enter(source)
     frame.stack = list(edge.stack)

@@ -72,6 +72,8 @@ class Run:
         self._accounts: dict[Translation, Account] = {}
         self.unlisted = ""
         """Why the latest step ran on the host, if only its result can show whether that is worth listing."""
+        self.refusal: CompileError | None = None
+        """The error that `strict` has raised, which the function's own handlers must not hide."""
         self._cell = CellType(self)
         self._result: Any = None
         self._generators = Generators()
@@ -258,25 +260,6 @@ class Run:
             self.report.note(f"Python: {error}")
         return None
 
-    def special(self, manager: Any, name: str, exits: list[Function]) -> _Trusted:
-        """Return `__enter__` or `__exit__`, such that `exits` holds the blocks that are open."""
-
-        def enter() -> Any:
-            result = self._call(manager.__enter__)
-            exits.append(manager.__exit__)
-            return result
-
-        def leave(*details: Any) -> Any:
-            return self._call(exits.pop(), *details)
-
-        return _Trusted(enter if name == "__enter__" else leave, self.engine)
-
-    def unwind(self, exits: list[Function], error: BaseException) -> None:
-        self.engine.sync_to_host()
-        self._reports_errors = None
-        while exits:
-            exits.pop()(type(error), error, error.__traceback__)
-
     def step(self, site: CallSite | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:
         """Any call, operator or subscript."""
         if site is not None:
@@ -358,8 +341,6 @@ class Run:
 
     def _helper(self, callee: Any, values: Sequence[Any]) -> Function | None:
         kind = type(callee)
-        if kind is _Trusted:
-            return callee.function  # type: ignore[no-any-return]
         if kind is AcceleratedMethod:
             return self._helper(callee.function, values)
         if kind is FunctionType:
@@ -465,21 +446,8 @@ class Run:
     def _refusal(self, text: str) -> CompileError:
         reason = text.partition(": ")[2]
         hint = "rewrite the line, or drop strict=True to let it run there"
-        return CompileError(f"this would run on the host: {reason}", hint, self.report.site.location)
-
-
-class _Trusted:
-    """One of the run's own functions, which `step` calls without following it."""
-
-    def __init__(self, function: Function, engine: Engine) -> None:
-        self.function, self._engine = function, engine
-
-    def __call__(self, *arguments: Any) -> Any:
-        """The plain copy of a loop calls it with no hook, and then needs every array on the host."""
-        try:
-            return self.function(*arguments)
-        finally:
-            self._engine.sync_to_host()
+        self.refusal = CompileError(f"this would run on the host: {reason}", hint, self.report.site.location)
+        return self.refusal
 
 
 def _has_own_hash(value: Any) -> bool:

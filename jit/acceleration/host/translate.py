@@ -25,11 +25,9 @@ from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter
 from bytewarp.acceleration.report import CallSite
 from bytewarp.errors import Location
-from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_with_dead_stores
+from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_for_host
 
 _FRAME_READERS = frozenset("locals vars dir eval exec evaluate query _getframe currentframe breakpoint".split())
-_PLAIN_MANAGERS = frozenset({"errstate", "printoptions", "catch_warnings", "open", "nullcontext"})
-"""The decoder keeps no way out of a `with` block for an exception, so its manager must not swallow one."""
 _PATTERNS = (Op.LENGTH, Op.IS_SEQUENCE, Op.IS_MAPPING, Op.MATCH_KEYS, Op.MATCH_CLASS)
 _FUNCTIONS = {Op.ITEM: operator.getitem, Op.SET_ITEM: operator.setitem, Op.DELETE_ITEM: operator.delitem}
 _MAY_RUN_ON_HOST = (Op.CALL, Op.CALL_UNPACKED, Op.ITEM, Op.OPERATOR, Op.ATTRIBUTE)
@@ -40,7 +38,7 @@ class Translation:
     """The rewritten code of one function. `fallback_reason` says why there is none."""
 
     def __init__(self, code: CodeType, internal: bool) -> None:
-        program = decode_with_dead_stores(code)
+        program = decode_for_host(code)
         self.fallback_reason = next(_fallback_reasons(program), None)
         self.instructions = sum(len(block.instructions) for block in program.blocks)
         self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
@@ -80,7 +78,6 @@ def _fallback_reasons(program: Program) -> Iterator[str]:
         yield "a generator"
     yield from (f"`{name}`, which may read the frame" for name in sorted(_FRAME_READERS.intersection(code.co_names)))
     for block in program.blocks:
-        made: dict[str, Instruction] = {}
         for step in block.instructions:
             if step.op is Op.UNSUPPORTED:
                 yield step.data[0].replace(" inside a kernel", "")
@@ -88,14 +85,6 @@ def _fallback_reasons(program: Program) -> Iterator[str]:
                 yield "a `match` statement"
             elif step.op is Op.GLOBAL and step.data in (*code.co_varnames, *code.co_cellvars):
                 yield f"a global and a local that are both called {step.data}"
-            elif step.op is Op.SPECIAL:
-                call = made.get(step.arguments[0])
-                while call is not None and call.op is Op.MOVE:
-                    call = made.get(call.arguments[0])
-                callee = made.get(call.arguments[0]) if call is not None and call.op is Op.CALL else None
-                if callee is None or callee.op not in (Op.GLOBAL, Op.ATTRIBUTE) or callee.data not in _PLAIN_MANAGERS:
-                    yield "a `with` block that may swallow an exception"
-            made.update(dict.fromkeys(step.targets, step))
 
 
 class _Translator:
@@ -114,8 +103,9 @@ class _Translator:
         self._returned = {end.arguments[0] for end in ends if end.op is Op.RETURN}
 
     def compile(self) -> CodeType:
-        guarded = any(step.op is Op.SPECIAL for block in self.program.blocks for step in block.instructions)
-        self._depth += guarded
+        handlers = tuple(block.handler for block in self.program.blocks)
+        guarded = any(handler is not None for handler in handlers)
+        self._depth += 2 * guarded
         self._blocks(0, len(self.program.blocks))
         body, self._lines, self._depth, self._line = self._lines, [], 0, self.code.co_firstlineno
         parameters, signature = self._signature()
@@ -133,15 +123,16 @@ class _Translator:
         )
         for number, name in enumerate(self.code.co_freevars):
             self.emit(f"{self.name(name)} = _bw_cells[{number}]")
-        self.emit("_bw_at = 0")
+        self.emit("_bw_at = 0" + "".join(f"; _bw_account{header} = None" for header in self.program.loops))
         if guarded:
-            self.emit("_bw_exits = []")
-            self.emit("try:")
+            self.emit("while True:")
+            self.emit(" try:")
         self._lines += body
         if guarded:
-            self.emit(f"except {self.constant(BaseException)} as _bw_error:")
-            self.emit(" _bw_run.unwind(_bw_exits, _bw_error)")
-            self.emit(" raise")
+            self.emit(f" except {self.constant(BaseException)} as _bw_error:")
+            self.emit(f"  _bw_at = {self.constant(handlers)}[_bw_at]")
+            self.emit("  if _bw_at is None: raise")
+            self.emit("  _bw_caught = _bw_error")
         tree = ast.parse("\n".join(text for text, _ in self._lines))
         for node in ast.walk(tree):
             if isinstance(node, (ast.stmt, ast.expr, ast.arg, ast.keyword, ast.excepthandler)):
@@ -208,12 +199,13 @@ class _Translator:
         """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop at its back edge."""
         nest = None if self.internal or self.program.is_generator else Nest.of(self.program, header)
         if nest is not None and nest.is_while:
-            self.emit(f"{self.name(nest.iterator)} = {self.constant(TripCounter)}()")
+            self.emit(f"if _bw_at == {header}: {self.name(nest.iterator)} = {self.constant(TripCounter)}()")
         elif nest is not None:
             self._offer_loop(nest, "")
         self.emit(f"_bw_history{header} = None")
         if self._may_give_up:
-            self.emit(f"_bw_account{header} = _bw_run.account({self._own_instructions(header)})")
+            account = f"_bw_run.account({self._own_instructions(header)})"
+            self.emit(f"if _bw_at == {header} or _bw_account{header} is None: _bw_account{header} = {account}")
         self._while(header)
         if self._may_give_up:
             self._locate(self.program.blocks[header].instructions[-1])
@@ -255,9 +247,13 @@ class _Translator:
     def _block(self, index: int, block: Block) -> None:
         *body, last = block.instructions
         live = set(last.arguments).union(*(self.program.blocks[successor].live for successor in block.successors))
-        held, dying = set(live), []
+        handled = frozenset() if block.handler is None else self.program.blocks[block.handler].live
+        held, dying = live | handled, []
+        if block.instructions[0].op is Op.CAUGHT:  # Drop what the statement that raised had on the stack.
+            made = {target for each in self.program.blocks for step in each.instructions for target in step.targets}
+            self._release({register for register in made - block.live if register.startswith("$")})
         for step in reversed(body):
-            dying.append({*step.arguments, *step.targets} - live)
+            dying.append({*step.arguments, *step.targets} - live - handled)
             live = live.difference(step.targets).union(step.arguments)
         for step, dead in zip(body, reversed(dying), strict=True):
             self._locate(step, step is body[-1] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
@@ -282,6 +278,10 @@ class _Translator:
         if last.op in (Op.RETURN, Op.RAISE):
             self.emit(f"{last.op.name.lower()} {arguments[0]}")
             return
+        if last.op is Op.RERAISE:
+            guard = "".join(f"with {self.constant(steps.Reraising)}({error}): " for error in arguments)
+            self.emit(f"{guard}raise {''.join(arguments)}")
+            return
         tests = ["if True:"]
         if last.op is Op.BRANCH:
             truth = self._hooked("step", operator.truth, arguments)
@@ -292,16 +292,16 @@ class _Translator:
         elif last.op is Op.NEXT:
             self.emit(f"_bw_item = {self._hooked('advance', next, [arguments[0], '_bw_unbound'])}")
             tests = ["if _bw_item is not _bw_unbound:", "else:"]
-        for test, successor in zip(tests, block.successors, strict=True):
+        for test, successor in zip(tests, block.successors, strict=last.op is not Op.TRY):
             self.emit(test)
             self._depth += 1
             if last.op is Op.NEXT and test != "else:":
                 self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
+            self.emit(f"_bw_at = {successor}")
             self._release(held - self.program.blocks[successor].live)
             if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
                 if self._follows:
                     self._back_edge(successor)
-            self.emit(f"_bw_at = {successor}")
             self._depth -= 1
 
     def _back_edge(self, header: int) -> None:
@@ -389,7 +389,7 @@ class _Translator:
             Op.CONSTANT: self.constant(data) if op is Op.CONSTANT else "",
             Op.CLEAR: "_bw_unbound",
             Op.GLOBAL: str(data),
-            Op.SPECIAL: f"_bw_run.special({first}, {data!r}, _bw_exits)",
+            Op.CAUGHT: "_bw_caught; _bw_caught = None",
             Op.TUPLE: f"({listed})",
             Op.LIST: f"[{listed}]",
             Op.SET: f"{{*({listed})}}",
