@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from bytewarp.tracer.decode import Instruction, Op
 
@@ -14,17 +15,28 @@ BINARY = _ARITHMETIC | {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="
 IN_PLACE = {f"i{name.rstrip('_')}": f"{symbol}=" for name, symbol in _ARITHMETIC.items()}
 
 
-def statement(step: Instruction, targets: Sequence[str], arguments: Sequence[str]) -> str | None:
-    """Return a statement that does a step faster than a call of `operator`'s function would, if there is one."""
-    op, data = step.op, step.data
-    if op is Op.OPERATOR and data in BINARY:
-        return f"{targets[0]} = {arguments[0]} {BINARY[data]} {arguments[1]}"
-    if op is Op.OPERATOR and data in IN_PLACE and targets[0] != arguments[1]:
-        return f"{targets[0]} = {arguments[0]}; {targets[0]} {IN_PLACE[data]} {arguments[1]}"
-    if op is Op.ITEM:
-        return f"{targets[0]} = {arguments[0]}[{arguments[1]}]"
-    if op is Op.SET_ITEM:
+NESTING = frozenset({Op.CONSTANT, Op.LOAD, Op.GLOBAL, Op.ATTRIBUTE, Op.ITEM, Op.OPERATOR, Op.CALL, Op.TUPLE, Op.SLICE})
+"""The steps whose expression evaluates each argument once, from left to right."""
+MAX_NESTED_LENGTH = 300
+
+
+class Subexpression(NamedTuple):
+    """A temporary's expression, which waits to become a part of the step that uses it."""
+
+    register: str
+    text: str
+    dying: set[str]
+    """The registers that are dead once it has been evaluated."""
+
+
+def expression(step: Instruction, arguments: Sequence[str]) -> str | None:
+    """Return what does a step faster than a call of `operator`'s function would, if anything does."""
+    if step.op is Op.OPERATOR and step.data in BINARY:
+        return f"{arguments[0]} {BINARY[step.data]} {arguments[1]}"
+    if step.op is Op.ITEM:
+        return f"{arguments[0]}[{arguments[1]}]"
+    if step.op is Op.SET_ITEM:
         return f"{arguments[0]}[{arguments[1]}] = {arguments[2]}"
-    if op is Op.ATTRIBUTE:
-        return f"{targets[0]} = {arguments[0]}.{data}"
+    if step.op is Op.ATTRIBUTE:
+        return f"{arguments[0]}.{step.data}"
     return None

@@ -7,7 +7,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from bytewarp.tracer.decode import Op
 
@@ -16,8 +16,8 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii
 _set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledException", ctypes.pythonapi))
 
 
-def unbound(name: str) -> NameError:
-    return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+def unbound(name: str) -> NoReturn:
+    raise UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
 
 
 def formatted(value: Any, spec: str, conversion: str) -> str:
@@ -28,7 +28,8 @@ def _load_cell(cell: CellType, name: str) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        raise unbound(name) from None
+        pass
+    unbound(name)
 
 
 def _store_cell(cell: CellType, value: Any, name: str) -> None:

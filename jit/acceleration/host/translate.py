@@ -215,8 +215,9 @@ class _Translator:
             self._offer_loop(nest, f" and {self.name(nest.iterator)}.is_due()")
 
     def _while(self, header: int) -> None:
-        self.emit(f"while {header} <= _bw_at < {self.program.loops[header].end}:")
+        self.emit("while True:")  # CPython 3.11 specialises a running loop only if its back edge has no condition.
         self._depth += 1
+        self.emit(f"if not {header} <= _bw_at < {self.program.loops[header].end}: break")
 
     def _own_instructions(self, header: int) -> int:
         """Count the instructions of a loop, less those of the loops within it."""
@@ -255,12 +256,58 @@ class _Translator:
         for step in reversed(body):
             dying.append({*step.arguments, *step.targets} - live - handled)
             live = live.difference(step.targets).union(step.arguments)
-        for step, dead in zip(body, reversed(dying), strict=True):
-            self._locate(step, step is body[-1] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
-            self._step(step, [self.name(argument) for argument in step.arguments])
-            self._release(dead)
+        if self._follows:
+            for step, dead in zip(body, reversed(dying), strict=True):
+                self._locate(step)
+                self._step(step, [self.name(argument) for argument in step.arguments])
+                self._release(dead)
+        else:
+            self._plain_steps(body, dying[::-1])
         self._locate(last)
         self._terminator(index, block, held)
+
+    def _plain_steps(self, body: list[Instruction], dying: list[set[str]]) -> None:
+        """Write steps with no hooks. Those of one line nest again, which spares the interpreter their temporaries."""
+        waiting: list[plain.Subexpression] = []
+
+        def flush(count: int) -> None:
+            for register, text, dead in waiting[:count]:
+                self.emit(f"{self.name(register)} = {text}")
+                self._release(dead)
+            del waiting[:count]
+
+        for step, dead in zip(body, dying, strict=True):
+            registers = [each.register for each in waiting]
+            used = [argument for argument in step.arguments if argument in registers]
+            may_be_super = step.op is Op.CALL and len(step.arguments) == 1 and "__class__" in self.code.co_freevars
+            nests = step.op in plain.NESTING and not may_be_super
+            rest = len(waiting) - len(used)
+            if not nests or step.position.line != self._line or registers[rest:] != used or not dead.issuperset(used):
+                flush(len(waiting))
+                rest = 0
+            self._locate(step)
+            parts, waiting[rest:] = {each.register: each for each in waiting[rest:]}, []
+            arguments = [f"({parts[name].text})" if name in parts else self.name(name) for name in step.arguments]
+            text = plain.expression(step, arguments) or self._expression(step, arguments)
+            dead = dead.difference(parts).union(*(part.dying for part in parts.values()))
+            if (
+                nests
+                and step.targets[0][0] == "$"
+                and step.targets[0] not in dead
+                and len(text) < plain.MAX_NESTED_LENGTH
+            ):
+                waiting.append(plain.Subexpression(step.targets[0], text, dead))
+            else:
+                flush(rest)
+                self._assign(step, text)
+                self._release(dead)
+        flush(len(waiting))
+
+    def _assign(self, step: Instruction, expression: str) -> None:
+        targets = [self.name(target) for target in step.targets]
+        if step.op is Op.UNPACK:
+            targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
+        self.emit(" = ".join([*targets, expression]))
 
     def _release(self, registers: set[str]) -> None:
         """Drop dead temporaries, as CPython does. The run may drop a dead variable's array too."""
@@ -325,15 +372,6 @@ class _Translator:
         return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})" if self._follows else f"{callee}({listed})"
 
     def _step(self, step: Instruction, arguments: list[str]) -> None:
-        targets = [self.name(target) for target in step.targets]
-        if step.op is Op.LOAD:
-            self.emit(f"if {arguments[0]} is _bw_unbound: raise {self.constant(steps.unbound)}({step.data!r})")
-        if step.op is Op.UNPACK:
-            targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
-        if not self._follows:
-            statement = plain.statement(step, targets, arguments)
-            self.emit(statement or " = ".join([*targets, self._expression(step, arguments)]))
-            return
         if step.op is Op.STORE_CELL:
             self.emit("_bw_run.report.effect()")
         if step.op is Op.SET or step.op is Op.DICT:
@@ -343,9 +381,9 @@ class _Translator:
             self.emit(f"_bw_run.unpack_mapping({self._site}, {arguments[-1]})")
         if step.op is Op.IMPORT:
             self.emit(f"_bw_run.import_module({self._site}, {step.data!r}, {', '.join(arguments)})")
-        self.emit(" = ".join([*targets, self._expression(step, arguments)]))
-        if len(targets) == 1 and step.op in _MAY_RUN_ON_HOST:
-            self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{targets[0]}])")
+        self._assign(step, self._expression(step, arguments))
+        if step.op in _MAY_RUN_ON_HOST:
+            self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{self.name(step.targets[0])}])")
 
     def _expression(self, step: Instruction, arguments: list[str]) -> str:
         op, data, listed = step.op, step.data, "".join(f"{argument}, " for argument in arguments)
@@ -374,6 +412,8 @@ class _Translator:
         if op in (Op.ATTRIBUTE, Op.SET_ATTRIBUTE):
             hook, function = ("attribute", getattr) if op is Op.ATTRIBUTE else ("set_attribute", setattr)
             return self._hooked(hook, function, [arguments[0], repr(data), *arguments[1:]])
+        if op is Op.LOAD:
+            return f"{arguments[0]} if {arguments[0]} is not _bw_unbound else {self.constant(steps.unbound)}({data!r})"
         if op is Op.FORMAT:
             return self._hooked("step", steps.formatted, [*arguments, repr(data)])
         if op is Op.ITERATE:
@@ -385,7 +425,7 @@ class _Translator:
         pairs = ", ".join(f"{key}: {value}" for key, value in zip(arguments[::2], arguments[1::2], strict=False))
         first = arguments[0] if arguments else ""
         return {
-            **dict.fromkeys((Op.MOVE, Op.LOAD), first),
+            Op.MOVE: first,
             Op.CONSTANT: self.constant(data) if op is Op.CONSTANT else "",
             Op.CLEAR: "_bw_unbound",
             Op.GLOBAL: str(data),

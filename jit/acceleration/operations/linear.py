@@ -90,7 +90,7 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
         product = do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
     elif a.ndim == 1:
         product = do(engine, np.sum, do(engine, np.multiply, a[:, None], b), -2, dtype)
-    elif dtype.kind != "f":
+    elif dtype.kind not in "fc":
         product = do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
     else:
         inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
