@@ -258,7 +258,7 @@ class _Translator:
             live = live.difference(step.targets).union(step.arguments)
         if self._follows:
             for step, dead in zip(body, reversed(dying), strict=True):
-                self._locate(step)
+                self._locate(step, step is body[-1] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
                 self._step(step, [self.name(argument) for argument in step.arguments])
                 self._release(dead)
         else:
