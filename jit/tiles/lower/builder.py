@@ -219,24 +219,25 @@ class Builder(Tracer):
             raise CompileError(f"{what} of shared memory, {total}", "use smaller tiles, or fewer stages")
         self.shared_bytes += size
 
-    def _allocation(self, size: int) -> Operation:
-        made = Operation(ops.SHARED, [], [Value(SHARED)], {"size": size, "alignment": VECTOR_BYTES}, self.location)
+    def _allocation(self, size: int, alignment: int) -> Operation:
+        made = Operation(ops.SHARED, [], [Value(SHARED)], {"size": size, "alignment": alignment}, self.location)
         self.prologue.operations.append(made)
         return made
 
-    def shared(self, size: int, what: str) -> Value:
+    def shared(self, size: int, what: str, alignment: int) -> Value:
         """Return shared memory that lasts for the whole kernel."""
         self._reserve(size, f"{what} take {size} bytes")
-        return self._allocation(size).result
+        return self._allocation(size, alignment).result
 
-    def scratch(self, size: int, what: str) -> Value:
+    def scratch(self, size: int, what: str, alignment: int = VECTOR_BYTES) -> Value:
         """Return shared memory that may be written now, and lasts until the next call."""
         if self._scratch is not None or self.repeats:
             self.barrier()
-        self._scratch = self._scratch or self._allocation(0)
+        self._scratch = self._scratch or self._allocation(0, alignment)
         growth = max(size - self._scratch.attributes["size"], 0)
         self._reserve(growth, f"{what} takes {size} bytes")
         self._scratch.attributes["size"] += growth
+        self._scratch.attributes["alignment"] = max(self._scratch.attributes["alignment"], alignment)
         return self._scratch.result
 
     @property

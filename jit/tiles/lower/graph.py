@@ -46,7 +46,7 @@ class Graph:
         waiting, seen = [self.kernel.blocks[0]], {self.kernel.blocks[0]}
         while waiting:
             self._cut_regions(block := waiting.pop())
-            waiting += [successor for successor in block.successors if successor not in seen]
+            waiting += [successor for successor in dict.fromkeys(block.successors) if successor not in seen]
             seen.update(block.successors)
         self.flow = Flow(self.kernel)
         self.kernel.blocks = self.flow.blocks[:]
@@ -150,7 +150,7 @@ def _close(region: Function, begin: Operation) -> list[Operation]:
                 raise CompileError(
                     "a function of elements cannot use tiles", "pass them to tiles.map", operation.location
                 )
-        waiting += [successor for successor in block.successors if successor not in seen]
+        waiting += [successor for successor in dict.fromkeys(block.successors) if successor not in seen]
         seen.update(block.successors)
     if not rest:
         raise CompileError("this function of elements never returns", "", begin.location)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bytewarp.lowering.intrinsics.memory import atomic
+from bytewarp.lowering.intrinsics.tensor import tiles as shared_tiles
+from bytewarp.lowering.intrinsics.tensor import tma
 from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.tiles.lower.alignment import Alignments
 from bytewarp.tiles.lower.builder import Builder, Condition, Int, Share
@@ -17,6 +20,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value, zero
 from bytewarp.tracer.types import BOOL, I32, U32, Type
 from bytewarp.tracer.values import abstract
+from bytewarp.tracer.values.abstract import from_ssa
 
 
 class View(NamedTuple):
@@ -33,6 +37,8 @@ class View(NamedTuple):
     """The contiguous axis."""
     multiple: int
     """It divides the extent along `axis`, wherever that is less than the tile's."""
+    geometry: shared_tiles.Geometry | None = None
+    """That of a swizzled matrix, whose addresses do not follow from the strides."""
 
     @classmethod
     def of(cls, operation: Operation, alignments: Alignments) -> View:
@@ -63,6 +69,23 @@ class View(NamedTuple):
         alignment = math.gcd(VECTOR_BYTES, line)
         return cls(zero(types.SHARED), type, shape, shape, tuple(strides), alignment, axis, shape[axis])
 
+    @classmethod
+    def swizzled_buffer(cls, shape: Shape, type: Type, axis: int) -> View:
+        """As `buffer`, for a matrix that `wgmma` can read."""
+        swizzle = math.gcd(shared_tiles.LINE, shape[axis] * type.size)
+        geometry = shared_tiles.lay_out(type, (shape[1 - axis], shape[axis]), swizzle)
+        dense = cls.buffer(shape, type, axis, padded=False)
+        return dense._replace(geometry=dataclasses.replace(geometry, transposed=axis == 0))
+
+    def swizzled_tile(self) -> shared_tiles.View:
+        assert self.geometry is not None
+        return shared_tiles.View(self.pointer, self.geometry)
+
+    @property
+    def base_alignment(self) -> int:
+        """What a buffer's pointer must be a multiple of."""
+        return self.geometry.alignment if self.geometry else VECTOR_BYTES
+
     @property
     def size(self) -> int:
         """The bytes that a buffer takes."""
@@ -82,9 +105,12 @@ class View(NamedTuple):
 
         shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
         axis = axes.index(self.axis) if self.axis is not None and self.axis in axes else None
-        return self._replace(shape=shape, extents=pick(self.extents, 1), strides=pick(self.strides, 0), axis=axis)
+        view = self._replace(shape=shape, extents=pick(self.extents, 1), strides=pick(self.strides, 0), axis=axis)
+        return view._replace(geometry=self.geometry and dataclasses.replace(self.geometry, transposed=axis == 0))
 
     def address(self, builder: Builder, position: Sequence[Int]) -> Value:
+        if self.geometry:
+            return self.swizzled_tile().address(builder, abstract.Tuple(map(from_ssa, map(builder.integer, position))))
         pointer = self.pointer
         for count, stride in zip(position, self.strides, strict=True):
             pointer = builder.advanced(pointer, count, stride)
@@ -105,10 +131,13 @@ class View(NamedTuple):
 
 def runs(builder: Builder, view: View, layout: Layout, width: int) -> Iterator[tuple[Value, list[Shape]]]:
     """Yield the address and the offsets of each `width` neighbours that the thread holds."""
-    own, axis = view._replace(pointer=view.address(builder, builder.corner(layout))), view.axis or 0
+    corner, axis = builder.corner(layout), view.axis or 0
+    if not view.geometry:
+        view, corner = view._replace(pointer=view.address(builder, corner)), [0] * len(corner)
     for first in layout.offsets():
         if first[axis] % width == 0:
-            yield own.address(builder, first), _neighbours(first, axis, width)
+            position = list(map(functools.partial(builder.calculate, ops.ADD), corner, first))
+            yield view.address(builder, position), _neighbours(first, axis, width)
 
 
 def _neighbours(first: Shape, axis: int, width: int) -> list[Shape]:
@@ -202,6 +231,17 @@ def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded
         pointer = builder.advanced(pointer, view.size, 1)
     builder.barrier()
     return placed
+
+
+def stage_swizzled(builder: Builder, share: Share) -> View:
+    """Put a matrix in scratch memory, where `wgmma` can read it."""
+    view = View.swizzled_buffer(share.layout.shape, share.type, share.layout.fastest_axis)
+    what = f"an operand of `@`, {share.type.dtype} {view.shape},"
+    view = view._replace(pointer=builder.scratch(view.size, what, view.base_alignment))
+    write(builder, view, share)
+    builder.emit(tma.fence)
+    builder.barrier()
+    return view
 
 
 def gather(builder: Builder, source: Share, places: Share) -> Share:

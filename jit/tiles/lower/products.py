@@ -1,16 +1,17 @@
-"""Matrix products of tiles: by `mma.sync` where the card has it for the dtype, and otherwise by multiply-adds."""
+"""Matrix products of tiles: by `wgmma` or `mma.sync` where the card, dtype and shape allow, else by multiply-adds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import enum
 from typing import NamedTuple
 
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES
 from bytewarp.lowering.intrinsics.tensor.fragments import load_matrix
 from bytewarp.lowering.intrinsics.tensor.warp_mma import mma
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.tiles.lower import memory
-from bytewarp.tiles.lower.builder import Builder, Int, Share
+from bytewarp.tiles.lower import memory, warpgroups
+from bytewarp.tiles.lower.builder import Builder, Share
+from bytewarp.tiles.lower.fragments import from_registers, from_shared
 from bytewarp.tiles.lower.layouts import WARP, Digit, Layout, divisors
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir import operations as ops
@@ -21,14 +22,17 @@ _FIRST_SM = {F16: 80, BF16: 80, I8: 80, U8: 80, E4M3: 89, E5M2: 89}
 """The first architecture whose tensor cores multiply a type with no loss."""
 _LEAST_DEPTH = 8
 
-Fragments = Callable[[int], dict[int, list[Value]]]
-"""For the 32 bytes of K from a position on: the two registers of each group of 8 rows, by its first row."""
+
+class Method(enum.Enum):
+    MULTIPLY_ADD = enum.auto()
+    MMA = enum.auto()
+    WGMMA = enum.auto()
 
 
 class Product(NamedTuple):
     """How a block divides one product. B is described by its transpose, so both operands are rows by K."""
 
-    uses_mma: bool
+    method: Method
     type: Type
     sums: Layout
     a: Layout
@@ -50,61 +54,23 @@ def plan_product(builder: Builder, m: int, n: int, k: int, type: Type, whole_row
     columns = [Digit(-(-across // wide)), Digit(wide, WARP * tall)]
     if not uses_mma:
         sums = Layout.of((m, n), [[Digit(4, 8), *rows], [Digit(8, 1), *columns]])
-        return Product(False, type, sums, sums.projected((m, 1)), sums.projected((1, n)).transposed((1, 0)))
+        return Product(
+            Method.MULTIPLY_ADD, type, sums, sums.projected((m, 1)), sums.projected((1, n)).transposed((1, 0))
+        )
+    method = Method.MMA
+    if bands := warpgroups.row_digits(builder, m, n, k, type):
+        method, rows, columns = Method.WGMMA, bands, [Digit(across)]
     rows = [Digit(8, 4), Digit(2), *rows]
     depth = [Digit(4 // type.size), Digit(4, 1), Digit(2 * -(-k * type.size // DEPTH_BYTES))]
     sums = Layout.of((m, n), [rows, [Digit(2), Digit(4, 1), *columns]])
     return Product(
-        True, type, sums, Layout.of((m, k), [rows, depth]), Layout.of((n, k), [[Digit(8, 4), *columns], depth])
+        method, type, sums, Layout.of((m, k), [rows, depth]), Layout.of((n, k), [[Digit(8, 4), *columns], depth])
     )
 
 
-def _from_registers(builder: Builder, share: Share) -> Fragments:
-    layout, nothing, count = share.layout, zero(share.type), 4 // share.type.size
-    is_inside = builder.bounds_test(layout, [None, layout.shape[1]])
-
-    def element(row: int, k: int) -> Value:
-        return (
-            builder.select(is_inside((row, k)), share.values[row, k], nothing) if (row, k) in share.values else nothing
-        )
-
-    def word(row: int, k: int) -> Value:
-        return builder.pack([element(row, k + step) for step in range(count)])
-
-    return lambda k: {row: [word(row, k), word(row, k + 4 * count)] for row in layout.offsets_along(0)}
-
-
-def _from_shared(builder: Builder, view: View, layout: Layout, is_b: bool) -> Fragments:
-    """Load four matrices at a time, in the order in which `mma` takes their registers."""
-    rows, half = layout.offsets_along(0), VECTOR_BYTES // view.type.size
-    is_exact = all(layout.capacity(axis) == extent for axis, extent in enumerate(layout.shape))
-    is_readable = view.axis == 1 or (view.axis == 0 and view.type.size == 2)
-    if not (is_exact and is_readable and len(rows) % 2 == 0 and view.alignment == VECTOR_BYTES):
-        return _from_registers(builder, memory.read(builder, view, layout))
-    calculate = builder.calculate
-    warp_row: Int = 0
-    for digit, weight in layout.weighted(0):
-        if digit.step >= WARP:
-            warp_row = calculate(ops.MULTIPLY, builder.digit(*digit), weight)
-    lower, deeper = (builder.digit(2, step) for step in ((16, 8) if is_b else (8, 16)))
-    own = [calculate(ops.ADD, calculate(ops.MULTIPLY, lower, 8), warp_row), calculate(ops.MULTIPLY, deeper, half)]
-    own[view.axis == 0] = calculate(ops.ADD, own[view.axis == 0], builder.digit(8, 1))
-    view = view._replace(pointer=view.address(builder, own))
-
-    def fragments(k: int) -> dict[int, list[Value]]:
-        found = {}
-        for row in rows[::2]:
-            pointer = view.address(builder, (row, k))
-            words = builder.emit(load_matrix, [pointer], [U32] * 4, count=4, transpose=view.axis == 0)
-            found[row], found[row + 8] = (words[:2], words[2:]) if is_b else (words[::2], words[1::2])
-        return found
-
-    return fragments
-
-
-def _by_tensor_cores(builder: Builder, plan: Product, a: Share | View, b: View, sums: Share) -> Share:
-    left = _from_registers(builder, a) if isinstance(a, Share) else _from_shared(builder, a, plan.a, False)
-    right, values, name = _from_shared(builder, b, plan.b, True), dict(sums.values), plan.type.name
+def _by_warps(builder: Builder, plan: Product, a: Share | View, b: View, sums: Share) -> Share:
+    left = from_registers(builder, a) if isinstance(a, Share) else from_shared(builder, a, plan.a, False)
+    right, values, name = from_shared(builder, b, plan.b, True), dict(sums.values), plan.type.name
     for k in range(0, plan.a.shape[1], DEPTH_BYTES // plan.type.size):
         rows = left(k)
         for column, pair in right(k).items():
@@ -139,17 +105,20 @@ def _by_multiply_adds(builder: Builder, plan: Product, a: View, b: View, sums: S
 
 def multiply(builder: Builder, plan: Product, a: Share | View, b: Share | View, sums: Share) -> Share:
     """Return `a @ b.T + sums`. An operand is staged in shared memory, unless it is there or is A's own fragments."""
-    held = [a, b]
-    is_ready = plan.uses_mma and isinstance(a, Share) and a.layout == plan.a
+    if plan.method is Method.WGMMA:
+        b = memory.stage_swizzled(builder, b) if isinstance(b, Share) else b
+        return warpgroups.multiply(builder, a, b, sums)
+    held, uses_mma = [a, b], plan.method is Method.MMA
+    is_ready = uses_mma and isinstance(a, Share) and a.layout == plan.a
     loose = {side: it for side, it in enumerate(held) if isinstance(it, Share) and (side or not is_ready)}
     if loose:
         # `ldmatrix` transposes only 16-bit elements.
-        axes = [1 if plan.uses_mma and plan.type.size == 1 else it.layout.fastest_axis for it in loose.values()]
+        axes = [1 if uses_mma and plan.type.size == 1 else it.layout.fastest_axis for it in loose.values()]
         for side, view in zip(loose, memory.stage(builder, list(loose.values()), axes), strict=True):
             held[side] = view
     a, b = held
     assert isinstance(b, View)
-    if plan.uses_mma:
-        return _by_tensor_cores(builder, plan, a, b, sums)
+    if uses_mma:
+        return _by_warps(builder, plan, a, b, sums)
     assert isinstance(a, View)
     return _by_multiply_adds(builder, plan, a, b, sums)

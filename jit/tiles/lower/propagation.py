@@ -11,7 +11,7 @@ from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, coalesced, striped
 from bytewarp.tiles.lower.memory import View
-from bytewarp.tiles.lower.products import Product
+from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tracer.mir.ir import Operation, Value
 
 
@@ -74,7 +74,7 @@ def choose_layouts(
     A `free` tile is as cheap in any layout, so it takes that of whatever it meets.
     """
     layouts = {operation.result: plan.sums for operation, plan in products.items()}
-    wishes = [(operation.operands[0], plan.a) for operation, plan in products.items() if plan.uses_mma]
+    wishes = [(it.operands[0], plan.a) for it, plan in products.items() if plan.method is not Method.MULTIPLY_ADD]
     for operation in graph.operations:
         if operation.opcode is tile_ops.FROM_VALUES:
             layouts[operation.result] = striped(*operation.attributes["shape"], threads)

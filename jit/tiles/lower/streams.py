@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from bytewarp.lowering.analysis.written import written_parameters
-from bytewarp.lowering.intrinsics.tensor import async_copy
+from bytewarp.lowering.intrinsics.tensor import async_copy, tma
 from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.lowering.safety.uniformity import reachable
 from bytewarp.tiles import operations as tile_ops
@@ -16,6 +16,7 @@ from bytewarp.tiles.lower.builder import Builder, Int
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Shape, coalesced
 from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Operation, Value
 from bytewarp.tracer.types import GLOBAL, I64, U32
@@ -45,6 +46,8 @@ class Ring(NamedTuple):
         """Return the buffer of this step. The barrier also frees that of the last, which is then filled again."""
         waits = (functools.partial(builder.emit, async_copy.wait, pending=count) for count in (0, self.pending))
         builder.branch(builder.calculate(ops.EQUAL, step, 0), *waits)
+        if self.buffer.geometry:
+            builder.emit(tma.fence)
         builder.barrier()
         self._start(builder, builder.calculate(ops.ADD, step, self.stages - 1))
         return self._slot(builder, step)
@@ -95,10 +98,15 @@ def _copy(builder: Builder, source: View, target: View) -> None:
     builder.branch(builder.is_owner(layout), lambda: builder.branch(is_whole, whole, cut))
 
 
-def _product_operands(graph: Graph) -> set[Value]:
-    found = {it for product in graph.operations if product.opcode is tile_ops.PRODUCT for it in product.operands[:2]}
+def _operands_of(graph: Graph, products: Iterable[Operation]) -> set[Value]:
+    """Return the tiles that these products multiply, as they are or transposed."""
+    found = {operand for product in products for operand in product.operands[:2]}
     for operation in reversed(graph.operations):
-        if operation.opcode is tile_ops.TRANSPOSE and operation.result in found:
+        if (
+            operation.opcode is tile_ops.TRANSPOSE
+            and operation.attributes["axes"] == (1, 0)
+            and operation.result in found
+        ):
             found.add(operation.operands[0])
     return found
 
@@ -110,11 +118,15 @@ def _always_between(graph: Graph, other: Operation, fetch: Operation, opening: O
 
 
 def plan_rings(
-    builder: Builder, module: Module, graph: Graph, views: Mapping[Operation, View]
+    builder: Builder,
+    module: Module,
+    graph: Graph,
+    views: Mapping[Operation, View],
+    products: Mapping[Operation, Product],
 ) -> dict[Operation, Ring]:
     """Return the ring of each stream that gets one, by the operation that opens it and the one that fetches."""
     written = [module.kernel.parameters[position] for position in written_parameters(module)]
-    operands, openings = _product_operands(graph), {}
+    operands, openings = _operands_of(graph, products), {}
     for fetch in (it for it in graph.operations if it.opcode is tile_ops.FETCH and it.result in operands):
         fill, token, _ = fetch.operands[-3:]
         opening, view = graph.definitions.get(token), views[fetch]
@@ -126,7 +138,11 @@ def plan_rings(
         if is_plain and is_steady and view.vector * view.type.size == VECTOR_BYTES:
             openings[fetch] = opening
 
-    buffers = {it: View.buffer(views[it].shape, views[it].type, views[it].axis or 0) for it in openings}
+    swizzled = _operands_of(graph, (it for it, plan in products.items() if plan.method is Method.WGMMA))
+    buffers = {}
+    for fetch in openings:
+        make, view = View.swizzled_buffer if fetch.result in swizzled else View.buffer, views[fetch]
+        buffers[fetch] = make(view.shape, view.type, view.axis or 0)
     size, room = sum(buffer.size for buffer in buffers.values()), builder.scratch_room
     # A third stage is worth less than a second block on the multiprocessor.
     default = 3 if 6 * size <= room else 2 if 2 * size + _SCRATCH_RESERVE <= room else None
@@ -135,7 +151,8 @@ def plan_rings(
     for fetch, stages in depths.items() if builder.architecture.sm >= _FIRST_SM else ():
         opening, buffer = openings[fetch], buffers[fetch]
         builder.location = opening.location
-        pointer = builder.shared(stages * buffer.size, f"{stages} stages of {buffer.type.dtype} {buffer.shape}")
+        what = f"{stages} stages of {buffer.type.dtype} {buffer.shape}"
+        pointer = builder.shared(stages * buffer.size, what, buffer.base_alignment)
         commits = sum(_always_between(graph, other, fetch, opening) for other in depths)
         pending = min((stages - 1) * commits - 1, _MAX_PENDING)
         ring = Ring(views[opening], opening.attributes["axis"], buffer._replace(pointer=pointer), stages, pending)

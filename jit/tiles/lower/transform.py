@@ -16,6 +16,7 @@ from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, Shape, striped
 from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.products import Method
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
 from bytewarp.tiles.lower.streams import plan_rings
 from bytewarp.tracer.mir import operations as ops
@@ -82,9 +83,9 @@ class _Lowering:
         accesses = [it for it in graph.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
         self._views = {operation: View.of(operation, alignments) for operation in accesses}
         self._waiting = set(filter(graph.follows_conflict, accesses))
-        self._rings = plan_rings(builder, module, graph, self._views)
         found = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT]
         self._products = {operation: self._plan(operation, len(found) > 1) for operation in found}
+        self._rings = plan_rings(builder, module, graph, self._views, self._products)
         self._formulas: set[Value] = set()
         """The tiles that follow from positions and numbers alone. Each use computes them again, in its own layout."""
         buffered = {operation.result for operation in self._rings}
@@ -228,7 +229,8 @@ class _Lowering:
         return self._compute(operation, self._layouts[operation.results[0]])
 
     def _transpose(self, operation: Operation) -> list[Share | View]:
-        return [self._held[operation.operands[0]].transposed(operation.attributes["axes"])]
+        (source,), axes = operation.operands, operation.attributes["axes"]
+        return [(self._held[source] if axes == (1, 0) else self._own(source)).transposed(axes)]
 
     def _load(self, operation: Operation) -> list[Share]:
         layout = self._layouts[operation.result]
@@ -270,12 +272,15 @@ class _Lowering:
     def _product(self, operation: Operation) -> list[Share]:
         plan, type = self._products[operation], self._graph.types[operation.result].type
         left, right, total = [*operation.operands, zero(tile_ops.TOKEN)][:3]
-        a = (
-            self._get(left, plan.a)
-            if plan.uses_mma and left in self._formulas
-            else self._held.get(left) or self._own(left)
-        )
-        b = (self._held.get(right) or self._own(right)).transposed((1, 0))
+        by_warpgroups = plan.method is Method.WGMMA
+
+        def in_buffer(token: Value) -> View | None:
+            held = self._held.get(token)
+            return held if isinstance(held, View) and bool(held.geometry) == by_warpgroups else None
+
+        as_fragments = by_warpgroups or (plan.method is Method.MMA and left in self._formulas)
+        a = in_buffer(left) or (self._get(left, plan.a) if as_fragments else self._own(left))
+        b = (in_buffer(right) or self._own(right)).transposed((1, 0))
         return [products.multiply(self._builder, plan, a, b, self._get(total, plan.sums, type))]
 
     def _item(self, operation: Operation) -> None:

@@ -214,6 +214,23 @@ def test_streams_are_fetched_ahead(dtype, order, stages):
     assert "cp.async.cg" in ptx and ("mma.sync" in ptx) == (dtype != "f4")
 
 
+@pytest.mark.parametrize(("order", "block", "n", "k"), [("C", 128, 48, 64), ("F", 256, 16, 16)])
+def test_warpgroups_multiply_whole_bands_of_rows(order, block, n, k):
+    @bw.kernel(block=block)
+    def kernel(a, b, out):
+        total = tiles.zeros((128, n), f32)
+        for left, right in zip(tiles.stream(a, (128, k), 1), tiles.stream(b, (k, n), 0), strict=False):
+            total += left @ right + right[None].max(1)
+        tiles.store(out, (total > 0).astype(a.dtype) @ tiles.load(b, (n, n)).T + total)
+
+    a, b = (np.asarray(integers(shape, np.float16), order=order) for shape in ((120, 192), (192, n)))
+    kernel[1, block](a, b, out := np.zeros((120, n), f32))
+    total = a.astype(f32) @ b + b.reshape(-1, k, n).max(1).sum(0)
+    assert (out == (total > 0).astype(f32) @ b[:n].T + total).all()
+    ptx = kernel.compile(a, b, out, arch="sm_90").ptx
+    assert "wgmma.mma_async" in ptx and "cp.async.cg" in ptx and "mma.sync" not in ptx
+
+
 def test_a_card_without_asynchronous_copies_multiplies_and_adds():
     a = bw.zeros((64, 64), np.float16)
     ptx = streamed.compile(a, a, bw.zeros((64, 64), f32), None, arch="sm_75").ptx

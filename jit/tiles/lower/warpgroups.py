@@ -1,0 +1,66 @@
+"""Products by `wgmma`, in which each warpgroup takes 64 rows at a time and reads B from swizzled shared memory."""
+
+from __future__ import annotations
+
+from bytewarp.lowering.intrinsics.tensor import descriptors, wgmma
+from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES, sum_position
+from bytewarp.lowering.intrinsics.tensor.warpgroup import THREADS
+from bytewarp.tiles.lower.builder import Builder, Share
+from bytewarp.tiles.lower.fragments import from_registers
+from bytewarp.tiles.lower.layouts import WARP, Digit
+from bytewarp.tiles.lower.memory import View
+from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.ir import Constant, Opcode, Value
+from bytewarp.tracer.types import BF16, BOOL, F16, Type
+
+_SM, _ROWS, _MAX_COLUMNS = 90, 64, 256
+
+
+def row_digits(builder: Builder, m: int, n: int, k: int, type: Type) -> list[Digit] | None:
+    """Return how the warps and registers divide the rows in groups of 16, or None if `wgmma` cannot do the product."""
+    groups, spare = divmod(builder.threads, THREADS)
+    step = DEPTH_BYTES // type.size
+    if builder.architecture.sm != _SM or builder.architecture.stands_for or type not in (F16, BF16) or spare:
+        return None
+    if m % (_ROWS * groups) or n % step or k % step or n > _MAX_COLUMNS:
+        return None
+    return [Digit(THREADS // WARP, WARP), Digit(groups, THREADS), Digit(m // (_ROWS * groups))]
+
+
+def _pin(builder: Builder, opcode: Opcode, groups: list[list[Value]], **attributes: int) -> list[list[Value]]:
+    """Pass registers through an operation, so that no use of them moves across it."""
+    values = [value for group in groups for value in group]
+    results = iter(builder.emit(opcode, values, [value.type for value in values], **attributes))
+    return [[next(results) for _ in group] for group in groups]
+
+
+def multiply(builder: Builder, a: Share | View, b: View, sums: Share) -> Share:
+    """Return `a @ b.T + sums`."""
+    (m, n), k, type = sums.layout.shape, b.shape[1], b.type
+    tops = range(0, m, _ROWS * builder.threads // THREADS)
+    right = descriptors.describe(builder, b.swizzled_tile().abstract(), "b", k_axis=1)
+    if isinstance(a, Share):
+        fragments = list(map(from_registers(builder, a), range(0, k, DEPTH_BYTES // type.size)))
+        steps = [[it[top + down][half] for half in (0, 1) for down in (0, 8)] for top in tops for it in fragments]
+        is_transposed = False
+    else:
+        whole, steps, is_transposed = a.swizzled_tile(), [], a.axis == 0
+        axis, group = whole.geometry.stored_axis(0), builder.calculate(ops.DIVIDE, builder.rank, THREADS)
+        own = whole.moved(builder, group, whole.distance(axis, _ROWS))
+        for top in tops:
+            part = own.cut(builder, axis, top, _ROWS).abstract()
+            steps += [[descriptor] for descriptor in descriptors.describe(builder, part, "a", k_axis=1).steps]
+
+    offsets = [sum_position(0, register) for register in range(n // 2)]
+    places = [[(top + row, column) for row, column in offsets] for top in tops]
+    totals = [[sums.values[place] for place in band] for band in places]
+    pinned = _pin(builder, wgmma.fence, totals + (steps if isinstance(a, Share) else []))
+    totals, left = pinned[: len(tops)], iter(pinned[len(tops) :] or steps)
+    attributes = {"a": type.name, "b": type.name, "transposed": (is_transposed, right.transposed)}
+    for band in range(len(tops)):
+        for descriptor in right.steps:
+            operands = [*totals[band], Constant(BOOL, True), descriptor, *next(left)]
+            totals[band] = builder.emit(wgmma.multiply, operands, [sums.type] * len(offsets), **attributes)
+    builder.emit(wgmma.commit)
+    finished = zip(places, _pin(builder, wgmma.wait, totals, pending=0), strict=True)
+    return sums._replace(values={at: it for band, values in finished for at, it in zip(band, values, strict=True)})
