@@ -8,7 +8,6 @@ from typing import NamedTuple
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES
 from bytewarp.lowering.intrinsics.tensor.fragments import load_matrix
 from bytewarp.lowering.intrinsics.tensor.warp_mma import mma
-from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.tiles.lower import memory, warpgroups
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.fragments import from_registers, from_shared
