@@ -74,7 +74,7 @@ class Program:
 
 def row(compare, section, name, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
-    compare(f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", rounds=1, **options)
+    compare(f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=3, rounds=1, **options)
 
 
 @pytest.mark.gpu
@@ -89,7 +89,7 @@ def bench_on_device(compare, name):
     if not program.path("_cupy").exists():
         pytest.skip("NPBench has no CuPy version")
     peers = {"CuPy": program.side(program.function("_cupy"), cupy.array)}
-    row(compare, "with data on the device", name, program, peers, cupy.array, target=0.8, mean_target=4, warm=2)
+    row(compare, "with data on the device", name, program, peers, cupy.array, target=0.8, mean_target=4)
 
 
 def bench_on_cpu(compare, name):

@@ -40,6 +40,7 @@ from bytewarp.errors import CompileError
 Function = Callable[..., Any]
 _RANGE_ITERATOR = type(iter(range(0)))
 _UNJUDGED_CALLS = 64
+_MAX_IDLE_CALLS = 16
 _OFFER_INSTRUCTIONS = 200
 """The cost of a loop's analysis, in followed instructions."""
 
@@ -69,6 +70,8 @@ class Run:
         self.cost_model = CostModel(engine)
         self._package, self._strict = package, strict
         engine.weighs_copies = not strict
+        self._idle = 0, 0
+        """The count of operations at the latest call of an installed function, and the calls at that count."""
         self._accounts: dict[Translation, Account] = {}
         self.unlisted = ""
         """Why the latest step ran on the host, if only its result can show whether that is worth listing."""
@@ -360,10 +363,14 @@ class Run:
         return None
 
     def _is_worth_following(self, function: FunctionType, values: Sequence[Any]) -> bool:
-        """An installed function is rewritten only if it gets a large array, or would make arrays come back."""
-        if self.engine.buffers or reach.is_users(function, self._package) or reach.package_of(function) == "numpy":
+        """An installed function is followed if it has arrays at stake, until many have given kernels nothing to do."""
+        if reach.is_users(function, self._package) or reach.package_of(function) == "numpy":
             return True
-        return reach.largest_array(values) >= self.engine.smallest
+        if not self.engine.buffers and reach.largest_array(values) < self.engine.smallest:
+            return False
+        operations, calls = self._idle
+        self._idle = self.report.operations, calls + 1 if operations == self.report.operations else 1
+        return self._idle[1] <= _MAX_IDLE_CALLS
 
     def _call(self, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return self.step(None, callee, *arguments, **keywords)(*arguments, **keywords)

@@ -143,6 +143,8 @@ def _register(name: str, handler: Handler, *bound: Any) -> None:
     @handles_scipy(f"ndimage.{name}")
     def checked(engine: Engine, input: Any, *settings: Any, **keywords: Any) -> Any:
         array, given = array_operand(input), (*settings, *keywords.values())
+        if any(type(item) is np.ndarray for value in given if type(value) in (list, tuple) for item in value):
+            raise Unsupported("a setting is a sequence of arrays")
         others = [value for value in given if type(value) is np.ndarray]
         if is_for_numpy(engine, array, *others):
             for other in others:

@@ -105,7 +105,8 @@ def _convolve(correlates: bool, engine: Engine, in1: Any, in2: Any, mode: str = 
     if correlates:
         y = do(engine, np.conjugate, np.flip(y)) if y.dtype.kind == "c" else np.flip(y)
     if method == "auto":
-        method = sys.modules["scipy.signal"].choose_conv_method(x, y, mode)
+        models = np.broadcast_to(0.0, x.shape), np.broadcast_to(0.0, y.shape)
+        method = sys.modules["scipy.signal"].choose_conv_method(*models, mode)
     if method == "fft":
         return do(engine, np.asarray, _fft_convolve(engine, x, y, mode), dtype)
     if method != "direct" or dtype.kind == "c" or any(map(operator.lt, x.shape, y.shape)):

@@ -127,6 +127,14 @@ def test_an_installed_package_is_followed(eager):
     check(lambda x: namespace["f"](x) + 1, np.arange(40.0))
 
 
+def test_a_package_that_gives_kernels_no_work_is_soon_left_alone(eager, steps):
+    namespace = {"__name__": "installed"}
+    source = "def f(x, n): return f(x, n - 1) if n else len(x)"
+    exec(compile(source, f"{sysconfig.get_path('purelib')}/installed.py", "exec"), namespace)
+    assert bw.accelerate(lambda x: namespace["f"](x, 50))(np.arange(40.0)) == 40
+    assert len(steps) < 50
+
+
 def test_explain_names_the_users_cause(eager):
     report = bw.accelerate(lambda x: (x + 1) * np.ma.array(x)).explain(np.arange(40.0))
     assert "`*` is given a MaskedArray" in report
