@@ -152,6 +152,11 @@ def astype(context: Context, tile: Handle, type: Type) -> Handle:
     return tile if tile.type is type else map_one(context, type.dtype.type, tile)
 
 
+def as_view(context: Context, tile: Handle, base: Handle) -> Handle:
+    """Mark a tile as one that shares its elements with `base` in NumPy."""
+    return tile._replace(token=emit(context, operations.VIEW, [tile.token, base.token], [operations.TOKEN])[0])
+
+
 def tile_or_number(context: Context, tile: Handle) -> Handle | Abstract:
     """Return a tile with no axes as the number that it holds, and any other as it is."""
     return tile if tile.shape else Scalar(*emit(context, operations.ITEM, [tile.token], [tile.type]))

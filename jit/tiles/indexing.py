@@ -16,7 +16,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.broadcasting import normalised_axes
 from bytewarp.tracer.types import BOOL, I32
-from bytewarp.tracer.values.abstract import Abstract, Scalar, Slice, Static, number_type
+from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Slice, Static, number_type
 
 
 def _strides(shape: Shape) -> list[int]:
@@ -100,7 +100,7 @@ def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]
             places.append(place)
             axis += 1
     if not picked and all(each is None or span == range(tile.shape[each]) for each, span in kept):
-        return handles.transpose(context, tile, [each for each, _ in kept])
+        return handles.as_view(context, handles.transpose(context, tile, [each for each, _ in kept]), tile)
 
     # As in NumPy, the axes of index tiles replace theirs if those are adjacent, and otherwise come first.
     first = first if places and places[-1] - places[0] < len(places) else 0
@@ -117,7 +117,21 @@ def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]
             start += strides[source] * span.start
             step = strides[source] * span.step if len(span) > 1 else 0
             terms.append((step, positions(context, shape, place + len(inner) * (place >= first))))
-    return _gather(context, tile, start, terms, shape)
+    result = _gather(context, tile, start, terms, shape)
+    return result if inner else handles.as_view(context, result, tile)
+
+
+def _element_of(array: Any, *index: Any) -> Any:
+    return array[index]
+
+
+def gather_from_array(context: Context, array: Array, index: Sequence[Handle | Abstract]) -> Handle:
+    """Return `array[index]`, where some indices are tiles."""
+    kinds = [item.type if isinstance(item, Handle) else getattr(number_type(item), "type", BOOL) for item in index]
+    if len(index) != array.ndim or not all(kind.is_integer for kind in kinds):
+        cause = f"to gather from {context.describe(array)}, give each axis an integer or a tile of integers"
+        raise CompileError(cause, "for whole rows, write x[rows[:, None], tiles.arange(width)]")
+    return map_one(context, partial(_element_of, array), *index)
 
 
 def reshape_to(context: Context, tile: Handle, shape: Shape) -> Handle:

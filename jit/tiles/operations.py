@@ -42,5 +42,7 @@ COLLECT = _declare("collect", "Ends a region, and makes a tile of each operand."
 ITEM = _declare("item", "The one element of a tile, in every thread.", "uniform")
 VALUES = _declare("values", "Every `threads`th element of a 1-D tile, from the thread's rank on.")
 FROM_VALUES = _declare("from_values", "The 1-D tile whose `tile_values` are the operands.", "uniform")
+VIEW = _declare("view", "The first tile, which NumPy would make a view of the second.", "uniform")
+UPDATE = _declare("update", "Marks that the tile has been updated in place, and so has a new token.")
 
 READS, WRITES = (LOAD, STREAM, FETCH), (STORE, ADD)

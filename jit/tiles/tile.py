@@ -96,11 +96,19 @@ def _matmul(context: Context, left: Handle, right: Handle) -> Handle:
 
 
 def _astype(context: Context, x: Handle, dtype: Abstract) -> Handle:
-    return handles.astype(context, x, element_type(context.dtype(dtype)))
+    return handles.map_one(context, element_type(context.dtype(dtype)).dtype.type, x)
 
 
 def _copy(context: Context, a: Handle) -> Handle:
-    return a
+    return handles.map_one(context, a.type.dtype.type, a)
+
+
+def _viewing(rule: Callable[..., Handle]) -> Callable[..., Handle]:
+    @functools.wraps(rule)
+    def view(context: Context, tile: Handle, *arguments: Any, **options: Any) -> Handle:
+        return handles.as_view(context, rule(context, tile, *arguments, **options), tile)
+
+    return view
 
 
 def _parts(context: Context, arrays: Abstract) -> list[Handle]:
@@ -129,8 +137,11 @@ def _by_element(function: Any) -> Callable[..., list[Handle]]:
 
 _RULES: dict[str, Callable[..., Any]] = {
     **reductions.BY_NAME,
-    **{name: getattr(indexing, name) for name in "reshape ravel transpose swapaxes squeeze expand_dims".split()},
-    **{"broadcast_to": indexing.broadcast_to, "take_along_axis": indexing.take_along_axis},
+    **{
+        name: _viewing(getattr(indexing, name))
+        for name in "reshape ravel transpose swapaxes squeeze expand_dims".split()
+    },
+    **{"broadcast_to": _viewing(indexing.broadcast_to), "take_along_axis": indexing.take_along_axis},
     **{"astype": _astype, "copy": _copy, "concatenate": _concatenate, "stack": _stack, "dot": _matmul},
     **{name: _by_element(getattr(np, name)) for name in "where clip round isclose nan_to_num".split()},
 }
@@ -161,6 +172,10 @@ def _describe(context: Context, tile: Handle) -> Any:
     return tile.shape, tile.type.dtype, tile.size
 
 
+def _indices(context: Context, index: Handle | Abstract) -> list[Handle | Abstract]:
+    return [unwrap(context, item) for item in index.items] if isinstance(index, Tuple) else [index]
+
+
 class BlockTile(NDArrayOperatorsMixin):
     """An array of constant shape that the threads of a block hold together. NumPy's operators and functions take it."""
 
@@ -189,8 +204,11 @@ class BlockTile(NDArrayOperatorsMixin):
 
     @on_tiles
     def __getitem__(context: Any, self: Handle, index: Any) -> Handle:
-        items = [unwrap(context, item) for item in index.items] if isinstance(index, Tuple) else [index]
-        return indexing.subscript(context, self, items)
+        return indexing.subscript(context, self, _indices(context, index))
+
+    @on_tiles
+    def __kernel_gather__(context: Any, self: Handle, array: Any, index: Any) -> Handle:
+        return indexing.gather_from_array(context, array, _indices(context, index))
 
     @on_tiles
     def __setitem__(context: Any, self: Handle, index: Any, value: Any) -> None:
@@ -223,6 +241,7 @@ def _in_place(ufunc: np.ufunc) -> Primitive:
         if new.shape != old.shape or not fits:
             result, target = (_TileType(it.shape, it.type).__kernel_description__ for it in (new, old))
             raise CompileError(f"the result is {result}, which does not fit {target}")
+        handles.emit(context, operations.UPDATE, [old.token], [])
         context.mutate(self, _fields(handles.astype(context, new, old.type)))
         return self
 

@@ -269,6 +269,10 @@ def _contains(context: Context, container: Abstract, item: Abstract) -> Abstract
 def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     owner = context.plain(owner)
     if isinstance(owner, Array):
+        for item in index.items if isinstance(index, Tuple) else [index]:
+            # An index that a whole block holds, as a tile is, does the gather itself.
+            if isinstance(item, Reference) and (gathered := _method(context, "kernel_gather", item, owner, index)):
+                return gathered
         return arrays.get(context, owner, index)
     _refuse_device_array(context, owner)
     result = _method(context, "getitem", owner, index)

@@ -63,7 +63,7 @@ class Builder(Tracer):
             TraceOptions(target, arch, boundscheck=False), reads.Reads(reads.roots(thread_rank, ())), set()
         )
         self.threads, self.architecture = threads, Architecture.parse(arch)
-        self.functions.update(module.functions)
+        self.specialiser.functions.update(module.functions)
         self.frame = BlockTracer(self, Body.of(thread_rank.__code__, {}), module.kernel)
         self.block = self.prologue = Block()
         """What must run before the kernel's own code."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.passes.cursor import is_speculable
-from bytewarp.lowering.safety.accesses import Origins, is_tile_operation, made_in
+from bytewarp.lowering.safety.accesses import access_of, is_tile_operation, made_in
 from bytewarp.lowering.safety.symbols import Subject
 from bytewarp.lowering.safety.uniformity import Uniformity
 from bytewarp.tiles import operations as tile_ops
@@ -39,7 +40,8 @@ class Graph:
     def __init__(self, module: Module) -> None:
         self._module, self.kernel = module, module.kernel
         self.regions: dict[Operation, Function] = {}
-        self._uniformity = _Agreement(Subject(module), ())
+        subject = Subject(module)
+        self._origins, self._uniformity = subject.origins, _Agreement(subject, ())
         for block in self.kernel.blocks:
             for operation in filter(is_tile_operation, block.operations):
                 self._require_uniform(operation, block)
@@ -57,7 +59,6 @@ class Graph:
         self.operations = list(filter(is_tile_operation, self.homes))
         self.definitions = {result: operation for operation in self.operations for result in operation.results}
         self.uses = collections.Counter(value for operation in self.homes for value in _used_by(operation))
-        self._origins = Origins(module)
 
     def _require_uniform(self, operation: Operation, block: Block) -> None:
         if (branch := self._uniformity.parted.get(block)) is not None:
@@ -108,13 +109,19 @@ class Graph:
     # Accesses to the same memory.
 
     @functools.cached_property
-    def _accesses(self) -> list[Operation]:
-        return [it for it in self.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
+    def accesses(self) -> dict[Operation, list[Value]]:
+        """The pointers through which each operation reads or writes, in the order of the code."""
+        found = {}
+        for operation in self.operations:
+            body = self.regions[operation].operations() if operation in self.regions else [operation]
+            if pointers := [it.operands[0] for it in body if access_of(it)]:
+                found[operation] = pointers
+        return found
 
     def _is_distinct(self, root: Value) -> bool:
         if root in self.kernel.parameters:
             return self._module.parameters[self.kernel.parameters.index(root)].exclusive
-        return self._origins.kind(root) in ("shared", "table")
+        return self._origins.kind(root) in ("shared", "local", "table")
 
     def may_alias(self, one: Value, other: Value) -> bool:
         pairs = ((a, b) for a in self._origins.of(one) for b in self._origins.of(other))
@@ -123,12 +130,15 @@ class Graph:
     def follows_conflict(self, access: Operation) -> bool:
         """Say whether another thread may still be at an earlier tile access that this one must wait for."""
         bodies = [body for body in self.loops.values() if self.homes[access] in body]
-        earlier = self._accesses[: self._accesses.index(access)]
-        earlier += [it for it in self._accesses if any(self.homes[it] in body for body in bodies)]
+        order = list(self.accesses)
+        earlier = order[: order.index(access)] + [it for it in order if any(self.homes[it] in body for body in bodies)]
         return any(
-            not ({it.opcode, access.opcode} <= {*tile_ops.READS} or it.opcode is access.opcode is tile_ops.ADD)
-            and self.may_alias(it.operands[0], access.operands[0])
+            self.may_alias(one, other)
             for it in earlier
+            if not (
+                {it.opcode, access.opcode}.isdisjoint(tile_ops.WRITES) or it.opcode is access.opcode is tile_ops.ADD
+            )
+            for one, other in itertools.product(self.accesses[it], self.accesses[access])
         )
 
 

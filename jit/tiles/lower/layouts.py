@@ -134,6 +134,7 @@ def coalesced(shape: Shape, threads: int, axis: int = -1, vector: int = 1) -> La
     return Layout.of(shape, axes)
 
 
-def striped(size: int, threads: int) -> Layout:
-    """Return the layout in which element `n` belongs to thread `n % threads`."""
-    return Layout.of((size,), [[Digit(WARP, 1), Digit(threads // WARP, WARP), Digit(-(-size // threads))]])
+def striped(shape: Shape, threads: int) -> Layout:
+    """Return the layout in which element `n` of a 1-D tile belongs to thread `n % threads`."""
+    (size,) = shape
+    return Layout.of(shape, [[Digit(WARP, 1), Digit(threads // WARP, WARP), Digit(-(-size // threads))]])

@@ -212,7 +212,7 @@ def add(builder: Builder, view: View, share: Share) -> None:
     element = abstract.Layout.dense(view.type.dtype)._replace(alignment=min(view.alignment, view.type.size))
 
     def add_one(pointer: Value, values: list[Value]) -> None:
-        builder.call(atomic.add, [abstract.Array.of(pointer, (), (), element), (), abstract.Scalar(*values)])
+        builder.call(atomic.add, [abstract.Array.of(pointer, (), (), element), (), abstract.Scalar(values[0])])
 
     _update(builder, view._replace(axis=None), share, add_one)
 
@@ -231,6 +231,11 @@ def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded
         pointer = builder.advanced(pointer, view.size, 1)
     builder.barrier()
     return placed
+
+
+def exchange(builder: Builder, share: Share, layout: Layout) -> Share:
+    """Move a tile to another layout."""
+    return read(builder, stage(builder, [share], [share.layout.fastest_axis])[0], layout)
 
 
 def stage_swizzled(builder: Builder, share: Share) -> View:

@@ -6,7 +6,6 @@ import enum
 from typing import NamedTuple
 
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES
-from bytewarp.lowering.intrinsics.tensor.fragments import load_matrix
 from bytewarp.lowering.intrinsics.tensor.warp_mma import mma
 from bytewarp.tiles.lower import memory, warpgroups
 from bytewarp.tiles.lower.builder import Builder, Share

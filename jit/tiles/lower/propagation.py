@@ -77,9 +77,9 @@ def choose_layouts(
     wishes = [(it.operands[0], plan.a) for it, plan in products.items() if plan.method is not Method.MULTIPLY_ADD]
     for operation in graph.operations:
         if operation.opcode is tile_ops.FROM_VALUES:
-            layouts[operation.result] = striped(*operation.attributes["shape"], threads)
+            layouts[operation.result] = striped(operation.attributes["shape"], threads)
         elif operation.opcode is tile_ops.VALUES and operation.operands[0] in graph.types:
-            wishes.append((operation.operands[0], striped(*graph.types[operation.operands[0]].shape, threads)))
+            wishes.append((operation.operands[0], striped(graph.types[operation.operands[0]].shape, threads)))
     forward, backward = _links(graph, free)
 
     def follow(links: list[_Link]) -> bool:

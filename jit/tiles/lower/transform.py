@@ -11,6 +11,7 @@ from bytewarp.lowering.passes.cursor import substitute
 from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower import memory, products, reductions
+from bytewarp.tiles.lower.aliases import resolve_views
 from bytewarp.tiles.lower.alignment import Alignments
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.graph import Graph
@@ -33,6 +34,7 @@ def lower_tiles(module: Module) -> None:
         if function is not module.kernel and (found := next(filter(is_tile_operation, function.operations()), None)):
             raise CompileError("a recursive function cannot use tiles", "write a loop", found.location)
     simplify(module)
+    resolve_views(module)
     if first := next(filter(is_tile_operation, module.kernel.operations()), None):
         graph = Graph(module)
         _fuse_sums(graph)
@@ -82,7 +84,7 @@ class _Lowering:
         alignments = Alignments(module)
         accesses = [it for it in graph.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
         self._views = {operation: View.of(operation, alignments) for operation in accesses}
-        self._waiting = set(filter(graph.follows_conflict, accesses))
+        self._waiting = set(filter(graph.follows_conflict, graph.accesses))
         found = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT]
         self._products = {operation: self._plan(operation, len(found) > 1) for operation in found}
         self._rings = plan_rings(builder, module, graph, self._views, self._products)
@@ -179,7 +181,7 @@ class _Lowering:
         elif held.layout == layout:
             share = held
         else:
-            share = memory.read(builder, *memory.stage(builder, [held], [held.layout.fastest_axis]), layout)
+            share = memory.exchange(builder, held, layout)
         self._recent[token, layout] = share
         return share
 
@@ -288,7 +290,7 @@ class _Lowering:
 
     def _values(self, operation: Operation) -> None:
         builder, (shape, type) = self._builder, self._graph.types[operation.operands[0]]
-        share = self._get(operation.operands[0], striped(*shape, builder.threads))
+        share = self._get(operation.operands[0], striped(shape, builder.threads))
         values = []
         for (offset,) in share.layout.offsets():
             is_inside = offset + builder.threads <= shape[0] or builder.calculate(
@@ -301,7 +303,7 @@ class _Lowering:
         layout, type = self._layouts[operation.result], self._graph.types[operation.result].type
         share = Share(layout, type, dict(zip(layout.offsets(), operation.operands, strict=True)))
         if layout.shape == (1,):  # Every thread holds this tile, but only the first has given its element.
-            return [memory.read(self._builder, *memory.stage(self._builder, [share], [0]), layout)]
+            return [memory.exchange(self._builder, share, layout)]
         return [share]
 
 

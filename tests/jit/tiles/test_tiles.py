@@ -132,6 +132,28 @@ def test_a_mapped_function_may_loop_read_and_raise():
         bw.synchronize()
 
 
+def test_tiles_of_indices_gather_from_an_array():
+    @bw.kernel(block=32, safe=True)
+    def embed(table, rows, out: bw.DisjointSlice):
+        tiles.store(out.tile(3, "block"), table[tiles.load(rows, 3)[:, None], tiles.arange(5)])
+
+    table, rows, out = integers((9, 5)), np.array([8, -2, 0]), np.zeros((3, 5), f32)
+    embed[1, 32](table, rows, out)
+    assert (out == table[rows]).all()
+
+
+def test_updates_in_place_that_no_view_outlives():
+    def function(x):
+        total, turned = x.copy(), (x + 1).T
+        kept = total.T.copy()
+        turned *= 2
+        for _ in range(3):
+            total += total.T
+        return total, turned, kept
+
+    check(function, integers((4, 4)))
+
+
 def test_an_index_is_checked():
     @bw.kernel(block=32)
     def kernel(x, index):
@@ -287,6 +309,21 @@ def changing(x):
     tiles.store(x, tile)
 
 
+def stale_view(x):
+    tile = tiles.arange(4)
+    half = tile[:2]
+    for _ in range(len(x)):
+        tile += 1
+    tiles.store(x, half)
+
+
+def stale_base(x):
+    tile = tiles.arange(4)
+    column = tile[:, None]
+    column += 1
+    tiles.store(x, tile)
+
+
 def huge_move(x):
     tiles.store(x, tiles.arange(40000)[::-1])
 
@@ -296,6 +333,9 @@ def huge_move(x):
     [
         (divergent, "only some threads of the block"),
         (changing, r"shape \(4,\) on one path and a tile of int64 with shape \(5,\)"),
+        (stale_view, "still in use"),
+        (stale_base, "still in use"),
+        (lambda x: tiles.store(x, x[tiles.arange(4) > 1]), "a tile of integers"),
         (huge_move, r"shape \(40000,\) takes 125\d registers in each of 64 threads, which have 255"),
         (lambda x: tiles.store(x[bw.thread_idx.x :], tiles.arange(4)), "may disagree on an operand"),
         (lambda x: tiles.store(x, tiles.arange(4) * bw.thread_idx.x), "may disagree on an operand"),
