@@ -172,8 +172,8 @@ def test_a_call_that_does_more_than_launch_is_not_replayed(setting, statements, 
 def test_a_reduction_that_ends_a_call_is_replayed(reduction, library, replays, eager):
     plain, _, accelerated = program(*body(f"return {reduction}"))
     for seed in range(CALLS):
-        result, _ = compare(plain["f"], accelerated, pair(seed), library)
-        assert type(result) is type(plain["f"](*pair(seed)))
+        result, _ = compare(plain["f"], accelerated, pair(seed, np.float32), library, 1e-5)
+        assert type(result) is type(plain["f"](*pair(seed, np.float32)))
     assert len(replays) == CALLS - 2
 
 
