@@ -18,8 +18,8 @@ def programs(np, signal, ndimage):
     def richardson_lucy(image, psf):
         estimate, mirrored = np.full(image.shape, 0.5), psf[::-1, ::-1]
         for _ in range(10):
-            blurred = signal.convolve(estimate, psf, mode="same") + 1e-12
-            estimate *= signal.convolve(image / blurred, mirrored, mode="same")
+            blurred = signal.convolve(estimate, psf, "same", "fft") + 1e-12
+            estimate *= signal.convolve(image / blurred, mirrored, "same", "fft")
         return estimate
 
     def template_matching(image, template):
@@ -37,12 +37,17 @@ def on(arrays, scipy):
     return programs(*map(importlib.import_module, (arrays, f"{scipy}.signal", f"{scipy}.ndimage")))
 
 
+@functools.cache
+def baseline(name, side):
+    random, plain = np.random.default_rng(0), on("numpy", "scipy")[name]
+    given = random.random((2000, 2000)), random.random((side, side))
+    return plain, given, timed(plain, given)
+
+
 @pytest.mark.parametrize("on_device", [False, True])
 @pytest.mark.parametrize(("name", "side"), [("Richardson-Lucy", 15), ("template matching", 31)])
 def bench_images(compare, name, side, on_device):
-    random, plain = np.random.default_rng(0), on("numpy", "scipy")[name]
-    given = random.random((2000, 2000)), random.random((side, side))
-    expected = timed(plain, given)
+    plain, given, expected = baseline(name, side)
     section, peers, target = "from NumPy arrays", {"SciPy": lambda: expected}, 30
     if on_device:
         given = tuple(map(pytest.importorskip("cupy").array, given))

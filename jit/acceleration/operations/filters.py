@@ -109,6 +109,16 @@ class _Filter:
         padded = self.padded(array, window.shape, origins, mode)
         return fold_windows(self.engine, padded, window, product, np.add, self.dtype)
 
+    def mean(self, array: Array, extent: int, axis: int, mode: str, origin: int) -> Array:
+        """Average by a running sum of what enters and leaves the window. A nan then spreads as it does in SciPy."""
+        window, origins = _on_axes(array, np.empty(extent), (axis,), [origin])
+        engine, lines = self.engine, self.padded(array, window.shape, origins, mode).swapaxes(0, axis)
+        changes = do(engine, np.subtract, lines[extent:], lines[:-extent], dtype=_FLOAT)
+        changes = do(engine, np.concatenate, [lines[:extent], changes])
+        totals = do(engine, np.cumsum, changes, 0)[extent - 1 :].swapaxes(0, axis)
+        means = nodes.apply("{0} / {1}", _FLOAT, engine.load(totals), nodes.scalar(np.float64(extent)))
+        return engine.result(nodes.cast(means, self.dtype))
+
     def extreme(self, ufunc: np.ufunc, array: Array, footprint: Array, origins: Sequence[int], mode: str) -> Array:
         padded = self.padded(array, footprint.shape, origins, mode)
         if padded.dtype != array.dtype and self.dtype.kind != "f" or np.isnan(self.cval):
@@ -212,12 +222,9 @@ def _uniform(
     origin: Any = 0, *, axes: Any = None,
 ) -> Array:  # fmt: skip
     passes = _Filter(engine, array, output, cval)
-    if not np.isfinite(cval):
-        raise Unsupported("`cval` is not finite")
-    refuse_non_finite(engine, array)
     for axis, extent, border, shift in _per_axis(array, axes, size, mode, origin):
         if extent > 1:
-            array = passes.along(array, np.full(extent, 1 / extent), axis, border, shift)
+            array = passes.mean(array, operator.index(extent), axis, border, shift)
     return passes.finish(array)
 
 

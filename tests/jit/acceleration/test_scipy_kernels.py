@@ -55,6 +55,11 @@ def test_dtypes_and_outputs_of_filters():
     check_kernels(filtered, IMAGE.T.astype(np.float32), (IMAGE * 255).astype(np.uint8), np.zeros((17, 13), np.float32))
 
 
+def test_nans_and_infinities_spread_as_in_scipy():
+    image = np.where(IMAGE > 0.98, np.nan, np.where(IMAGE < 0.02, np.inf, IMAGE))
+    check_kernels(lambda x: (ndimage.uniform_filter(x, 3, axes=1), ndimage.convolve(x, np.eye(3))), image)
+
+
 def test_what_depends_on_scipys_algorithm_is_left_to_it():
     def filtered(x, small):
         y = x + 1
