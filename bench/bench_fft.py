@@ -94,9 +94,7 @@ def bench_several_axes(compare, shape):
     )
 
 
-@pytest.mark.parametrize(
-    ("size", "width", "ndim"), machine.choose([(2048, 65, 2), (4000, 97, 2), (256, 33, 3)], [(200, 17, 2)])
-)
+@pytest.mark.parametrize(("size", "width", "ndim"), machine.choose([(2048, 65, 2), (256, 33, 3)], [(200, 17, 2)]))
 def bench_linear_convolution(compare, size, width, ndim):
     peer = pytest.importorskip(machine.choose("cupyx.scipy.signal", "scipy.signal"))
     as_peers = pytest.importorskip(machine.choose("cupy", "numpy")).asarray

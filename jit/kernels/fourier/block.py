@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import bytewarp as bw
+from bytewarp.kernels.algorithms.lines import WARP
 from bytewarp.kernels.fourier import factors, tables
 from bytewarp.kernels.fourier.butterflies import PRIMES, Complex, dft, rotate, scale
 
@@ -21,6 +22,8 @@ VALUE_BYTES = 256
 """What a thread holds by default at most: half of its registers in such a block."""
 MAX_POINTS = 64
 TWIDDLE_SPLIT = 4
+UNCOALESCED_COST = 4
+"""What loads and stores that do not fill their sectors cost, counted in stages."""
 
 
 class Seat(NamedTuple):
@@ -55,6 +58,14 @@ class Stage(NamedTuple):
     def padded(self, index: Any) -> Any:
         """Return where an element of this stage's output lies in shared memory."""
         return index + index // (self.span * self.radix) * self.gap
+
+    def compute(self, previous: Stage, seat: Seat, number: int, zero: Complex) -> list[Complex]:
+        """Return one butterfly's outputs. If whole warps have none left, they skip the work."""
+        busy = (number + 1) * self.threads - self.butterflies < WARP
+        outputs = [zero] * self.radix
+        if busy or seat.thread + number * self.threads < self.butterflies:
+            outputs = dft(self.gather(previous, seat, number))
+        return outputs
 
     def gather(self, previous: Stage | PrimeStage, seat: Seat, number: int) -> list[Complex]:
         """Read one butterfly's inputs from the previous stage's output, and apply their twiddle factors."""
@@ -199,7 +210,9 @@ class BlockFFT:
             for number in bw.unroll(previous.per_thread):
                 previous.scatter(outputs[number], seat if index == 1 else new_seat, number)
             bw.sync_threads()
-            outputs = [dft(stage.gather(previous, new_seat, number)) for number in bw.unroll(stage.per_thread)]
+            outputs = [
+                stage.compute(previous, new_seat, number, self.dtype(0)) for number in bw.unroll(stage.per_thread)
+            ]
         per_thread = len(outputs)
         return [outputs[i % per_thread][i // per_thread] for i in bw.unroll(self.points)]
 
@@ -243,13 +256,13 @@ def default_points(n: int, dtype: type, max_threads: int = ROOMY_THREADS) -> int
 
     prime = factors.rough_part(n)
 
-    def cost(points: int) -> tuple[bool, bool, float]:
+    def cost(points: int) -> tuple[bool, float]:
         handled = sum(math.ceil(points / radix) * radix for radix in _radices(n, points))
         threads = n // points  # With fewer than four, neighbouring threads do not fill a sector of memory.
         if prime > 1:  # A thread's share of that stage: the products for its pairs, and the loads that they share.
             pairs = -(-(prime // 2 + 1) // max(threads // (n // prime), 1))
             handled += (pairs + 2) * prime // 16 + (n if 2 * pairs > most else 0)
-        return threads > max_threads, threads < 4, handled / points + points / most
+        return threads > max_threads, handled / points + points / most + (UNCOALESCED_COST if threads < 4 else 0)
 
     divisors = [points for points in (*range(2, most + 1), *PRIMES) if n // prime % points == 0]
     return min(divisors, key=cost, default=1)

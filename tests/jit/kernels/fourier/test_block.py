@@ -21,7 +21,11 @@ def autocorrelate(plan: bw.Const, x, out):
         out[line, thread + i * plan.threads] = value
 
 
-@pytest.mark.parametrize("plan", [BlockFFT(128), BlockFFT(42, np.complex128, points=3), BlockFFT(6 * 41)], ids=repr)
+@pytest.mark.parametrize(
+    "plan",
+    [BlockFFT(128), BlockFFT(42, np.complex128, points=3), BlockFFT(6 * 41), BlockFFT(8 * 17, points=2)],
+    ids=repr,
+)
 def test_in_a_bounds_checked_kernel(plan):
     x = signal((2, plan.n), plan.dtype)
     out = np.full_like(x, np.nan)
