@@ -145,7 +145,8 @@ class Backward:
                 return shadows, totals
             is_linear = threads == grid[0] * block[0]
             transform = Differentiate(tuple(roles.values()), scalars, block, is_linear, self._shared_bytes, slots)
-            launch = self._prepare(transform, shadows)
+            lent = [name for name in seeds if name not in wanted]
+            launch = self._prepare(transform, shadows, lent)
             launch.run()
             demand = launch.scratch(tape.DEMAND)
             if demand is None or not (needed := int(demand.view(np.int64)[0])):
@@ -154,19 +155,22 @@ class Backward:
             slots = 1 << (needed - 1).bit_length()
             derived.threads, derived.tape_slots = threads, slots
 
-    def _prepare(self, transform: Differentiate, shadows: Mapping[str, DeviceArray]) -> Prepared:
-        """Prepare the backward kernel, on copies of the arrays that it writes, or that are not in C order."""
+    def _prepare(self, transform: Differentiate, shadows: dict[str, DeviceArray], lent: Sequence[str]) -> Prepared:
+        """Prepare the backward kernel, on copies of the arrays that it writes, or that are not in C order.
+
+        The shadows named in `lent` may be the caller's own arrays.
+        """
         first, arrays, kernels = self.first, self._arrays, self._derived.kernels
         if transform not in kernels:
             changes = {"safe": False, "dependent": False, "block": transform.block}
             options = self._options.updated(changes | {"transforms": (*self._options.transforms, transform)})
             kernels[transform] = Table(self._formals.function, options), options
         configuration = Configuration(self._grid, self._block, None, self._shared_bytes)
-        gradients = {name: shadows[leader] for name, leader in first.items() if leader in shadows}
         copies = {it: _copy(arrays[it]) for it in self._floats if first[it] == it and not arrays[it].is_contiguous()}
 
         def prepare() -> Prepared:
             arguments = self._arguments.replacing({name: copies.get(it, arrays[it]) for name, it in first.items()})
+            gradients = {name: shadows[it] for name, it in first.items() if it in shadows}
             return Prepared(*kernels[transform], self._formals, configuration, arguments, gradients)
 
         launch = prepare()
@@ -174,12 +178,14 @@ class Backward:
         if not first.keys() >= set(written):
             raise LaunchError(f"{self.name} has no derivative, since it updates a global array; pass that to it")
         copies |= {name: _copy(arrays[name]) for name in {first[it] for it in written} - copies.keys()}
-        return prepare() if written else launch
+        changed = [name for name in lent if any(launch.given[it] is shadows[name] for it in launch.written)]
+        shadows |= {name: _copy(shadows[name]) for name in changed}
+        return prepare() if written or changed else launch
 
     def _role(self, name: str, wanted: Collection[str], seeded: Collection[str]) -> ArrayRole:
         dtype, first = self._arrays[name].dtype, self.first[name]
         element, place = _float_type(dtype), list(self._arrays).index(first)
-        return ArrayRole(element and element.name, 1 + (dtype.kind == "c"), first in wanted, first in seeded, place)
+        return ArrayRole(element.name if element else None, 1 + (dtype.kind == "c"), first in wanted, first in seeded, place)
 
     def _shadow(self, name: str, role: ArrayRole, seed: Any) -> DeviceArray:
         shape, dtype = self._arrays[name].shape, role.gradient_dtype
@@ -190,7 +196,10 @@ class Backward:
         )
         if given.shape != shape or (given.dtype.kind == "c" and dtype.kind != "c"):
             raise LaunchError(f"the gradient of {name!r} must be like it, not {given.dtype} with shape {given.shape}")
-        shadow = _copy(given)
+        if isinstance(given, DeviceArray) and given.device is self._stream.device and given.is_contiguous():
+            shadow = _copy(given) if role.wanted else given
+        else:
+            shadow = _copy(given)
         if shadow.dtype != dtype:
             source, shadow = shadow, runtime.empty(shape, dtype)
             _convert.over(source.size)(source.ravel(), shadow.ravel())

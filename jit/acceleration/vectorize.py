@@ -22,6 +22,7 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
 from bytewarp.acceleration.operations.reductions import axes_of, folded
 from bytewarp.acceleration.operations.scans import scan
+from bytewarp.core.interception import torch_support
 from bytewarp.core.kernel import without_frames
 from bytewarp.core.launch.prepared import DEFAULT_ARCH
 from bytewarp.core.options import Options
@@ -96,6 +97,9 @@ class Vectorized:
         self, /, *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, stream: Any = None
     ) -> Any:
         """Apply the function to each element of the broadcast arguments, or to those at which `where` holds."""
+        is_plain = out is dtype is stream is None and where is True and len(arguments) == self.nin
+        if is_plain and _needs_gradient(arguments):
+            return torch_support("elementwise").Vectorized.apply(self, *arguments)
         values = self._with_outputs(arguments, out)
         results = self._within(
             stream, (*values, where), values[self.nin :], lambda engine, given: self._map(engine, given, dtype)
@@ -173,7 +177,8 @@ class Vectorized:
             name = str(getattr(self.function, "__name__", self))
             exchange = Exchange(name, values, options=self._settings)
             try:
-                result = exchange.finish(work(exchange.engine, [_readable(exchange.inward(value)) for value in values]))
+                readable = {id(value): _readable(exchange.inward(value)) for value in values}
+                result = exchange.finish(work(exchange.engine, [readable[id(value)] for value in values]))
             except Unsupported as error:
                 raise TypeError(f"{self!r}: {error}") from None
             except CompileError as error:
@@ -345,6 +350,16 @@ def _restore(data: bytes) -> Vectorized:
 
     parts: Any = pickling.loads(data)
     return Vectorized(*parts)
+
+
+def _needs_gradient(arguments: Sequence[Any]) -> bool:
+    """Say whether the arguments are Python numbers and tensors, not all 0-d, and autograd follows one of them."""
+    if not any(getattr(it, "requires_grad", False) for it in arguments):
+        return False
+    tensors = [it for it in arguments if type(it) not in _WEAK]
+    adapters: list[Any] = [runtime.adapter_for(type(it)) for it in tensors]
+    are_tensors = all(isinstance(it, runtime.TorchAdapter) for it in adapters)
+    return are_tensors and adapters[0].is_grad_enabled() and any(it.ndim for it in tensors)
 
 
 def _readable(value: Any) -> Any:

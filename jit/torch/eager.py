@@ -11,7 +11,7 @@ from bytewarp import runtime
 from bytewarp.backward import Backward
 from bytewarp.core.launch.prepared import Prepared
 from bytewarp.errors import LaunchError
-from bytewarp.runtime.exchange.adapters.torch import root_of
+from bytewarp.runtime.exchange.adapters.torch import GradientError, root_of
 
 _adapter: Any = runtime.adapter_for(torch.Tensor)
 
@@ -75,8 +75,8 @@ class BytewarpLaunch(torch.autograd.Function):  # type: ignore[misc]
         return tensors[:count]
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        refuse_second_derivative(ctx.derived.name)
         _ = ctx.saved_tensors  # Raises if a leaf, of which there is no copy, has changed.
         derived, roots, needed = ctx.derived, ctx.roots, ctx.needs_input_grad[3:]
         later = [*gradients, *[None] * (len(roots) - len(gradients))]
@@ -94,6 +94,12 @@ class BytewarpLaunch(torch.autograd.Function):  # type: ignore[misc]
             for root, gradient, need in zip(roots, later, needed, strict=True)
         )
         return None, None, None, *combined
+
+
+def refuse_second_derivative(name: str) -> None:
+    """Call in a `backward`. Grad mode is on there only under `create_graph=True`."""
+    if torch.is_grad_enabled():
+        raise GradientError(f"{name} has no second derivative, so its backward cannot take create_graph=True")
 
 
 def run(launch: Prepared) -> None:
@@ -123,9 +129,8 @@ def run(launch: Prepared) -> None:
 
 def _derive(launch: Prepared, tracked: dict[str, Any]) -> Backward | None:
     """Return the backward, unless a gradient would pass through something other than a plain view of a tensor."""
-    if any(
-        launch.arguments.arrays.get(name) is not it or it.dtype != root_of(it).dtype for name, it in tracked.items()
-    ):
+    are_plain = all(it.dtype == root_of(it).dtype and it is launch.given[name] for name, it in tracked.items())
+    if not are_plain or launch.variant.captured:  # A global array could change before `backward`.
         return None
     try:
         backward = Backward(launch)

@@ -63,8 +63,11 @@ class Activity:
         everywhere = [it for function in module.functions.values() for it in function.operations()]
         self._used = {value for it in everywhere for value in it.operands}
         self._used.update(value for it in everywhere for edge in it.edges for value in edge.arguments)
+        inlined = set(operations)
         for operation in everywhere:
             self._check_replay(operation)
+            if is_mirrored(operation) and operation not in inlined:
+                raise refusal(operation, "a barrier in a recursive function")
         for operation in operations:
             self._check_rule(operation)
 

@@ -95,7 +95,7 @@ def _shuffled_float(at: Cursor) -> tuple[Value | None, list[Operation]]:
 
 def unshuffle(code: Code, operation: Operation, gradient: Value, primal: Callable[[Value], Value]) -> Value:
     _, selector, mask = operation.operands
-    attributes = operation.attributes | {"is_constant": isinstance(selector, Constant)}
+    attributes: dict[str, Any] = operation.attributes | {"is_constant": isinstance(selector, Constant)}
     return code.emit(_UNSHUFFLED, gradient, primal(selector), primal(mask), **attributes)
 
 

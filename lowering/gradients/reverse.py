@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from bytewarp.lowering.gradients import collectives, rules
 from bytewarp.lowering.gradients.activity import Activity
 from bytewarp.lowering.gradients.code import Code, Variable
 from bytewarp.lowering.gradients.primals import Primals
 from bytewarp.lowering.gradients.shadows import Shadows
-from bytewarp.lowering.gradients.structure import Structure
+from bytewarp.lowering.gradients.structure import Loop, Structure
 from bytewarp.lowering.gradients.tape import Tape
 from bytewarp.lowering.safety.accesses import Access, access_of
 from bytewarp.tracer.mir import operations as ops
@@ -50,6 +52,15 @@ class Adjoints:
         return self._variables.setdefault(value, Variable(type, Constant(type, -0.0)))  # Adding -0.0 folds away.
 
 
+class _LoopTotal(NamedTuple):
+    """The gradient of an element that each iteration loads again. It is summed in a register, and added once."""
+
+    access: Access
+    element: int
+    place: Variable
+    sum: Variable
+
+
 class ReverseSweep:
     """Builds the mirror images. `attach` then makes each `return` of the kernel lead into them."""
 
@@ -69,6 +80,8 @@ class ReverseSweep:
         self._mirrors = {block: Code(Block(), block.terminator.location) for block in blocks}
         self.end = Code(Block(), blocks[0].terminator.location)
         """Follows the mirror image of the entry block."""
+        self._totals: dict[Block, list[_LoopTotal]] = collections.defaultdict(list)
+        """By the loops' preheaders."""
         self._onward = {block: self._reverse(block) for block in blocks}
 
     def attach(self, tape_slots: int) -> None:
@@ -90,7 +103,7 @@ class ReverseSweep:
                     tape.push(code, variable)
                 for variable in reversed(taped.get(block, ())):
                     tape.pop(mirror, variable)
-            mirror.jump(self._onward[block])
+            mirror.jump(self._add_totals(block, self._onward[block]))
             for value, variable in saved[block].items():
                 code.set(variable, value)
             if block in counters:
@@ -137,7 +150,7 @@ class ReverseSweep:
             collectives.mirror(code, operation, primal)
         elif access := access_of(operation):
             if operands[0] in self._shadows.twins:
-                self._reverse_access(code, access, primal)
+                self._reverse_access(code, block, access, primal)
         elif operation.opcode is ops.LOCAL:
             if operation.result in self._shadows.twins and block in self._structure.innermost:
                 self._shadows.clear(code, operation)
@@ -150,18 +163,45 @@ class ReverseSweep:
                 if operands[at] in active:
                     self._add(code, operands[at], rules.pull_back(code, operation, at, gradient, primal))
 
-    def _reverse_access(self, code: Code, access: Access, primal: Callable[[Value], Value]) -> None:
+    def _reverse_access(self, code: Code, block: Block, access: Access, primal: Callable[[Value], Value]) -> None:
         operation, shadows, active = access.operation, self._shadows, self._activity.active
         twin, name = shadows.twins[operation.operands[0]], operation.opcode.name
+        is_once = shadows.is_only_access(access) and block not in self._structure.innermost
+        overwrites = access.writes and name not in ("atomic_add", "atomic_sub") and not is_once
         for index, value in enumerate(operation.operands[1:] if access.writes else operation.results):
-            if access.writes and name not in ("atomic_add", "atomic_sub"):
+            if overwrites:
                 if value.type.is_float:
                     self._add(code, value, shadows.take(code, access, primal(twin), index))
             elif value in active and access.writes:
                 gradient = shadows.read(code, access, primal(twin), index)
                 self._add(code, value, code.emit(ops.NEGATE, gradient) if name == "atomic_sub" else gradient)
+            elif value in active and (loop := self._loop_with_fixed_address(block, operation)):
+                total = _LoopTotal(access, index, Variable(twin.type), Variable(rules.gradient_type(value.type)))
+                code.set(total.place, primal(twin))
+                code.set(total.sum, code.emit(ops.ADD, code.get(total.sum), self._take(code, value)))
+                self._totals[loop.preheader].append(total)
             elif value in active:
                 shadows.add(code, access, primal(twin), index, self._take(code, value))
+
+    def _loop_with_fixed_address(self, block: Block, load: Operation) -> Loop | None:
+        """Return the outermost loop in which a load always reads one element, which nothing writes."""
+        if self._activity.is_constant_load(load):
+            for loop in self._structure.loops.values():
+                if block in loop.blocks and self._structure.is_invariant(load.operands[0], loop):
+                    return loop
+        return None
+
+    def _add_totals(self, block: Block, onward: Block) -> Block:
+        """Return what adds the totals of the loop that a block enters, and then goes `onward`."""
+        for access, index, place, total in self._totals[block]:
+            test, code = (Code(Block(), access.operation.location) for _ in range(2))
+            # The total of a load that never ran is zero, and has no address.
+            test.branch(test.emit(ops.EQUAL, test.get(total), total.initial), onward, code.block)
+            self._shadows.add(code, access, code.get(place), index, code.get(total))
+            code.set(total, total.initial)
+            code.jump(onward)
+            onward = test.block
+        return onward
 
     def _way_back(self, block: Block, primal: Callable[[Value], Value]) -> Block:
         structure, code = self._structure, Code(Block(), block.terminator.location)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
 from bytewarp.lowering.gradients.code import Code, device_operation
 from bytewarp.lowering.gradients.markers import depending_on, stop_gradient
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.safety.accesses import is_ours, made_in
-from bytewarp.tracer.library import complex_math
+from bytewarp.lowering.safety.accesses import is_ours
+from bytewarp.tracer.library import complex_math, special
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
 from bytewarp.tracer.semantics.formulas import like
@@ -22,13 +23,12 @@ Partial = Callable[..., Any] | None
 """Device Python that names what it needs of `x`, `y` and `result`, so that nothing else is kept. None is zero."""
 
 _LN_2, _LN_10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+_REMAINDER: tuple[Partial, ...] = lambda x: like(x, 1), lambda x, y, result: (result - x) / y
+_EXTREMUM: tuple[Partial, ...] = lambda x, y, result: _share(x, y, result), lambda x, y, result: _share(y, x, result)
 _PARTIALS: dict[str, tuple[Partial, ...]] = {
     **dict.fromkeys(("floor", "ceil", "trunc", "rint", "logb"), (None,)),
-    **dict.fromkeys(("fmod", "remainder"), (lambda x: like(x, 1), lambda x, y, result: (result - x) / y)),
-    **dict.fromkeys(
-        ("minimum", "maximum", "fmin", "fmax"),
-        (lambda x, result: like(x, x == result), lambda x, result: like(x, x != result)),
-    ),
+    **dict.fromkeys(("fmod", "remainder"), _REMAINDER),
+    **dict.fromkeys(("minimum", "maximum", "fmin", "fmax"), _EXTREMUM),
     "divide": (lambda y: 1 / y, lambda y, result: -result * (1 / y)),
     "fabs": (lambda x: like(x, x > 0) - like(x, x < 0),),
     "one_sided_fabs": (lambda x: math.copysign(1, x),),
@@ -67,7 +67,13 @@ _PARTIALS: dict[str, tuple[Partial, ...]] = {
     "nextafter": (lambda x: like(x, 1), None),
     "ldexp": (lambda y, result: math.ldexp(like(result, 1), y), None),
 }
+_FORMULAS = complex_math.__file__, os.path.dirname(special.__file__)
 _SPELT_OUT = frozenset({ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.MULTIPLY, ops.FMA, ops.SELECT, ops.CONVERT})
+
+
+def _share(own: Any, other: Any, chosen: Any) -> Any:
+    """Split a tie, so that the slopes of a minimum and a maximum add up to those of a sum."""
+    return like(own, 0.5) if own == other else like(own, own == chosen)
 
 
 def _over_squared_length(x: Any, y: Any) -> Any:
@@ -80,11 +86,16 @@ def gradient_type(type: Type) -> Type:
     return type if type.bits >= 32 else F32
 
 
+def is_in_formula(operation: Operation) -> bool:
+    """Say whether an operation is part of one of the library's complex or special functions."""
+    return operation.location is not None and operation.location.file.startswith(_FORMULAS)
+
+
 def name_of(operation: Operation) -> str:
     """Return what the table and the errors call an operation."""
     name: str = operation.attributes["name"] if operation.opcode is ops.MATH else operation.opcode.name
-    # The complex functions take a part's size and restore its sign, which is smooth across zero.
-    if name == "fabs" and made_in(operation, complex_math.__file__):
+    # A formula that takes a number's size and restores its sign is smooth across zero.
+    if name == "fabs" and is_in_formula(operation):
         return "one_sided_fabs"
     return name.removeprefix("fast_")
 

@@ -23,7 +23,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Effect, Module, Operation, V
 from bytewarp.tracer.types import F32, I32, U64, Type
 from bytewarp.tracer.values.abstract import Abstract, Array
 
-RELAXED = {"order": "relaxed", "scope": "device", "steady": False}
+RELAXED: dict[str, Any] = {"order": "relaxed", "scope": "device", "steady": False}
 _PER_THREAD = frozenset({"thread_idx", "global_id", "warp_lane"})
 
 
@@ -138,6 +138,15 @@ class Shadows:
         gradient = code.load(place, nothing.type)
         code.store(place, nothing)
         return gradient
+
+    def is_only_access(self, access: Access) -> bool:
+        """Say whether nothing else reaches the elements of an access, not even the caller."""
+        region = self._activity.region(access.operation.operands[0])
+        return (
+            region in self._owned
+            and len(region.accesses) == 1
+            and not any(self._roles[it].wanted for it in region.roots)
+        )
 
     def clear(self, code: Code, allocation: Operation) -> None:
         """Undo the making of a local array, which starts afresh each time."""

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-import os
 
 from bytewarp.lowering.gradients.activity import Activity, refusal
+from bytewarp.lowering.gradients.rules import is_in_formula
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.safety.accesses import made_in
-from bytewarp.tracer.library import complex_math, linalg, special, ufuncs
+from bytewarp.tracer.library import linalg
+from bytewarp.tracer.library.special import elementary
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Operation
 from bytewarp.tracer.semantics import complex_arithmetic
 from bytewarp.tracer.types import BOOL
 
-_FILES = complex_math.__file__, complex_arithmetic.__file__, linalg.__file__, os.path.dirname(special.__file__)
-_UFUNCS = "_log_of_sum", "_complex_reciprocal"
+_FILES = complex_arithmetic.__file__, linalg.__file__
+_WITHOUT_SLOPE = {
+    (linalg.__file__, "_eigh_into"): "an eigenvalue problem",  # Jacobi's method skips a rotation by no angle.
+    (elementary.__file__, "exprel"): "exprel",  # Near 0, the slopes of these quotients cancel.
+    (elementary.__file__, "_scaled_power"): "the Box-Cox transform",
+}
 _MESSAGE = "this function has no derivative at exactly this argument; give it one with bw.derivative"
 
 
@@ -23,9 +28,9 @@ def guard_special_cases(function: Function, activity: Activity) -> None:
     """Make the backward kernel fail where such a formula finds a number that carries a gradient equal to another."""
     for at in rewrite(function):
         operation = at.operation
-        # Jacobi's method skips a rotation by no angle, although the angle has a derivative.
-        if made_in(operation, linalg.__file__, "_eigh_into") and not activity.active.isdisjoint(operation.results):
-            raise refusal(operation, "an eigenvalue problem")
+        for place, name in _WITHOUT_SLOPE.items() if not activity.active.isdisjoint(operation.results) else ():
+            if made_in(operation, *place):
+                raise refusal(operation, name)
         if _is_special_case(at, operation, activity):
             at.replace(test := at.emit(operation.opcode, *operation.operands))
             holds = test if operation.opcode is ops.NOT_EQUAL else at.emit(ops.XOR, test, Constant(BOOL, True))
@@ -34,8 +39,7 @@ def guard_special_cases(function: Function, activity: Activity) -> None:
 
 
 def _is_special_case(at: Cursor, operation: Operation, activity: Activity) -> bool:
-    place = operation.location
-    if not (place and (place.file.startswith(_FILES) or place.file == ufuncs.__file__ and place.function in _UFUNCS)):
+    if not (is_in_formula(operation) or (operation.location and operation.location.file in _FILES)):
         return False
     if operation.opcode is ops.AND:  # Two complex numbers are equal in both parts.
         parts = [at.definition(it, ops.EQUAL) for it in operation.operands]

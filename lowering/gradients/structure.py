@@ -76,6 +76,18 @@ class Structure:
         """Say whether every loop around `block` is also around `other`."""
         return block not in self.innermost or other in self.innermost[block].blocks
 
+    def is_invariant(self, value: Value, loop: Loop) -> bool:
+        """Say whether a value is computed, without reading memory, from values that a loop leaves alone."""
+        stack, seen = [value], set()
+        while stack:
+            if (value := stack.pop()) not in seen and self.homes.get(value) in loop.blocks:
+                made = self.definitions.get(value)
+                if made is None or made.opcode.effects or made.opcode.convergent:
+                    return False
+                seen.add(value)
+                stack += made.operands
+        return True
+
     def induction(self, value: Value) -> tuple[Value, Value] | None:
         """Return the first value and the step of an integer that a loop's header advances by a fixed amount."""
         header = self.homes[value]

@@ -212,6 +212,17 @@ def test_views_and_one_array_under_two_names():
         bw.gradients(launch, table[:, 0], np.ones(4), outputs={"y": np.ones(3)})
 
 
+def test_an_outputs_gradient_is_left_as_it_was():
+    def stored_by_all(x, y):
+        y[1] = x[0]
+
+    x, seed = bw.to_device(normal(8)), bw.to_device(np.ones(8))
+    for function, expected in ((square, 2 * normal(8)), (stored_by_all, np.eye(8)[0])):
+        found = bw.gradients(bw.kernel(function)[1, 8], x, bw.empty(8), outputs={"y": seed}, inputs=["x"])
+        np.testing.assert_array_equal(found["x"].to_host(), expected)
+        assert seed.to_host().tolist() == [1] * 8
+
+
 def test_gradients_of_16_bit_arrays_are_summed_in_float32():
     @bw.kernel
     def spread(x, y):
@@ -307,8 +318,8 @@ def test_refusals_name_the_operation_and_its_line(function, culprit):
 
 def test_a_shortcut_of_the_library_is_refused_where_it_is_taken():
     @bw.kernel
-    def soft_maximum(x, y):
-        y[0] = np.logaddexp(x[0], x[1])
+    def power(x, y):
+        y[0] = x[0] ** x[1]
 
     with pytest.raises(bw.KernelError, match="no derivative at exactly this argument"):
-        bw.gradients(soft_maximum[1, 1], np.ones(2), np.ones(1), outputs={"y": 1})
+        bw.gradients(power[1, 1], np.full(2, 2 + 0j), np.ones(1, complex), outputs={"y": 1})

@@ -87,6 +87,13 @@ def test_16_bit_and_complex_tensors(target):
         torch.testing.assert_close(*(torch.autograd.grad(it, a, a.detach()) for it in (out, a * a)))
 
 
+def test_a_second_derivative_is_refused(leaves):
+    x = leaves[0]
+    product.over(len(x))(x, x, out := torch.empty_like(x))
+    with pytest.raises(bw.LaunchError, match="no second derivative"):
+        torch.autograd.grad(out.sum(), x, create_graph=True)
+
+
 FACTOR = 2.0
 
 
@@ -119,3 +126,14 @@ def test_jax_grad():
     for b in (jax.numpy.array([2.0, -1, 3]), jax.numpy.array([2j, 1 - 1j, 3])):
         gradient = jax.jit(jax.grad(loss, (1, 2)), static_argnums=0)
         np.testing.assert_allclose(gradient(launched, b + 2, b), gradient(jax.numpy.multiply, b + 2, b), rtol=1e-5)
+
+
+def test_a_vectorized_function(leaves):
+    @bw.vectorize
+    def polar(r, angle, n):
+        return r * math.cos(angle * n), r * r
+
+    x, scale = leaves
+    for r, angle in ((x[:, None], x + 1), (x, x), (scale, x.detach())):
+        theirs = r * torch.cos(angle * 3) + r * r
+        assert_same_gradients(sum(polar(r, angle, 3)), theirs, [scale if r is scale else x])

@@ -146,7 +146,7 @@ def test_a_gradient_is_right_or_refused(route):
     [
         ("matmul", lambda w: kernels.matmul(w, w, epilogue=lambda total, row, column: total)),
         ("sort", kernels.sort),
-        ("twice", twice),
+        ("twice", lambda w: twice(w, dtype=np.float32)),
     ],
 )
 def test_a_new_result_joins_the_graph(name, function):

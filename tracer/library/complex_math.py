@@ -88,7 +88,7 @@ def _exp(z: Any) -> Any:
 
 
 def _log(z: Any) -> Any:
-    large, small = max(abs(z.real), abs(z.imag)), min(abs(z.real), abs(z.imag))
+    large, small = (abs(z.real), abs(z.imag)) if abs(z.real) >= abs(z.imag) else (abs(z.imag), abs(z.real))
     size = abs(z)
     if 0.71 <= size <= 1.73:  # Near the unit circle, the logarithm of the rounded size would lose its digits.
         real = c_math("log1p", (large - 1) * (large + 1) + small * small) / 2
@@ -132,7 +132,7 @@ def _sinh(z: Any) -> Any:
     even = c_math("cosh", z.real)
     if even == math.inf:
         return _grown(abs(z.real), cosine if z.real > 0 else -cosine, sine, 0.5)
-    return like(z, z.real if z.real == 0 and sine != sine else c_math("sinh", z.real) * cosine, _scaled(even, sine))
+    return like(z, z.real if sine != sine and z.real == 0 else c_math("sinh", z.real) * cosine, _scaled(even, sine))
 
 
 @_formula
@@ -141,7 +141,7 @@ def _cosh(z: Any) -> Any:
     even = c_math("cosh", z.real)
     if even == math.inf:
         return _grown(abs(z.real), cosine, sine if z.real > 0 else -sine, 0.5)
-    return like(z, even * cosine, 0 if z.real == 0 and sine != sine else _scaled(c_math("sinh", z.real), sine))
+    return like(z, even * cosine, 0 if sine != sine and z.real == 0 else _scaled(c_math("sinh", z.real), sine))
 
 
 @_formula
@@ -149,7 +149,7 @@ def _tanh(z: Any) -> Any:
     slope, tangent, inverse = c_math("tanh", z.real), c_math("tan", z.imag), 1 / c_math("cosh", z.real)
     if abs(z.real) == math.inf and tangent != tangent:
         return like(z, slope, 0)
-    if z.imag == 0 or (z.real == 0 and tangent != tangent):
+    if (slope != slope and z.imag == 0) or (tangent != tangent and z.real == 0):
         return like(z, slope, tangent)
     denominator = 1 + (slope * tangent) ** 2
     return like(z, slope * (1 + tangent**2) / denominator, tangent / denominator * inverse * inverse)
@@ -182,7 +182,7 @@ def _log_of_twice(z: Any) -> Any:
 def _asin(z: Any) -> Any:
     if _is_large(z):
         return like(z, c_math("atan2", z.real, abs(z.imag)), c_math("copysign", _log_of_twice(z), z.imag))
-    if z.real == 0 and z != z:
+    if z != z and z.real == 0:
         return z
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     real = c_math("atan2", z.real, (below * above).real)
@@ -193,7 +193,7 @@ def _asin(z: Any) -> Any:
 def _acos(z: Any) -> Any:
     if _is_large(z):
         return like(z, abs(_phase(z)), c_math("copysign", _log_of_twice(z), -z.imag))
-    if z.real == 0 and z != z:
+    if z != z and z.real == 0:
         return like(z, math.pi / 2, z.imag)
     below, above = _sqrt(like(z, 1 - z.real, -z.imag)), _sqrt(like(z, 1 + z.real, z.imag))
     return like(z, 2 * c_math("atan2", below.real, above.real), c_math("asinh", (above.conjugate() * below).imag))
@@ -208,7 +208,7 @@ def _asinh(z: Any) -> Any:
 def _acosh(z: Any) -> Any:
     if _is_large(z):
         return like(z, _log_of_twice(z), _phase(z))
-    if z.real == 0 and z != z:
+    if z != z and z.real == 0:
         return like(z, z.imag, math.pi / 2)
     below, above = _sqrt(like(z, z.real - 1, z.imag)), _sqrt(like(z, z.real + 1, z.imag))
     return like(z, c_math("asinh", (below.conjugate() * above).real), 2 * c_math("atan2", below.imag, above.real))
@@ -221,7 +221,7 @@ def _atanh(z: Any) -> Any:
         size = abs(times_real(z, 0.5))
         real = z.real / 4 / size / size if size != math.inf else c_math("copysign", like(z, 0), z.real)
         return like(z, real, c_math("copysign", like(z, math.pi / 2), y) if y == y else y)
-    if x == 0 and y != y:
+    if y != y and x == 0:
         return z
     if x == 1 and abs(y) < 1 / _LARGE:
         real = (math.log(2) - c_math("log", abs(y))) / 2

@@ -102,7 +102,7 @@ def _truncated_remainder(x: Any, y: Any) -> Any:
 
 def _log_of_sum(x: Any, y: Any, base: str, scale: float) -> Any:
     if x == y:
-        return x + math.log(2) * scale
+        return np.maximum(x, y) + math.log(2) * scale  # Each gets half of a gradient.
     return np.maximum(x, y) + c_math("log1p", c_math(base, -abs(x - y))) * scale
 
 

@@ -1,0 +1,10 @@
+"""A seeded set of random kernels, whose derived gradients must match finite differences."""
+
+import pytest
+
+from tests.gradients.programs import check_program
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_program(seed):
+    check_program(seed)
