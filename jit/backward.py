@@ -30,6 +30,7 @@ from bytewarp.lowering.intrinsics.position import global_id
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.tracer import types
+from bytewarp.tracer.requests import GRADIENT_ALIGNMENT
 from bytewarp.tracer.signature import BlobType, ScalarType
 
 
@@ -185,7 +186,9 @@ class Backward:
     def _role(self, name: str, wanted: Collection[str], seeded: Collection[str]) -> ArrayRole:
         dtype, first = self._arrays[name].dtype, self.first[name]
         element, place = _float_type(dtype), list(self._arrays).index(first)
-        return ArrayRole(element.name if element else None, 1 + (dtype.kind == "c"), first in wanted, first in seeded, place)
+        return ArrayRole(
+            element.name if element else None, 1 + (dtype.kind == "c"), first in wanted, first in seeded, place
+        )
 
     def _shadow(self, name: str, role: ArrayRole, seed: Any) -> DeviceArray:
         shape, dtype = self._arrays[name].shape, role.gradient_dtype
@@ -197,7 +200,7 @@ class Backward:
         if given.shape != shape or (given.dtype.kind == "c" and dtype.kind != "c"):
             raise LaunchError(f"the gradient of {name!r} must be like it, not {given.dtype} with shape {given.shape}")
         if isinstance(given, DeviceArray) and given.device is self._stream.device and given.is_contiguous():
-            shadow = _copy(given) if role.wanted else given
+            shadow = _copy(given) if role.wanted or given.pointer % GRADIENT_ALIGNMENT else given
         else:
             shadow = _copy(given)
         if shadow.dtype != dtype:

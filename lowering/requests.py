@@ -18,7 +18,7 @@ from bytewarp.lowering.backends.protocol import Program
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Parameter, Value
-from bytewarp.tracer.requests import Coarsening, Extra, GradientOf, Question, Scratch, TensorMapOf
+from bytewarp.tracer.requests import GRADIENT_ALIGNMENT, Coarsening, Extra, GradientOf, Question, Scratch, TensorMapOf
 
 VECTOR_BYTES = 16
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
@@ -45,7 +45,8 @@ def request_alignment(module: Module, value: Value, limit: int) -> int:
 
 def request_may_hold(module: Module, array: int, count: int) -> bool:
     """Say whether the array at this position may have `count` elements. It cannot if all its extents are short."""
-    extents = _parts(module, array, "shape")
+    extras = dict(enumerate(module.requests.extras, len(module.parameters) - len(module.requests.extras)))
+    extents = _parts(module, extra.array if isinstance(extra := extras.get(array), GradientOf) else array, "shape")
     return any(module.requests.ask(Question("large", it, round(count ** (1 / len(extents))))) for it in extents)
 
 
@@ -136,7 +137,7 @@ def _parameter(extra: Extra, number: int) -> Parameter:
     if isinstance(extra, Scratch):
         return Parameter(f"<scratch {number}>", types.GLOBAL, VECTOR_BYTES)
     assert isinstance(extra, GradientOf), "only the tracer captures arrays"
-    return Parameter(f"<gradient {number}>", types.GLOBAL, np.dtype(extra.dtype).itemsize)
+    return Parameter(f"<gradient {number}>", types.GLOBAL, GRADIENT_ALIGNMENT, exclusive=True)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ ParameterValues = Sequence[int | None]
 """What one launch passes for each parameter of its arguments: an address, an extent, a stride or an integer. It is
 None for any other parameter, and where the value is unknown. The sequence may end early."""
 
+GRADIENT_ALIGNMENT = 16
 _LEAST, _GREATEST = -(2**63), 2**64 - 1
 
 
@@ -96,7 +97,7 @@ class Scratch:
 class GradientOf:
     """The address of a C-ordered array of `dtype`, shaped like the array whose pointer is at the position `array`.
 
-    The caller of the launch provides it.
+    The caller of the launch provides it, at `GRADIENT_ALIGNMENT`. If it is written, it overlaps no other array.
     """
 
     array: int

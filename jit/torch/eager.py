@@ -63,7 +63,7 @@ class _Root:
         return copy.zero_() if gradient is None else copy.copy_(gradient)
 
 
-class BytewarpLaunch(torch.autograd.Function):  # type: ignore[misc]
+class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
     """A launch that has written its first `count` roots in place."""
 
     @staticmethod
@@ -124,7 +124,7 @@ def run(launch: Prepared) -> None:
     backward.keep_copies([name for name, it in tracked.items() if any(root_of(it) is leaf for leaf in leaves)])
     with torch.no_grad():
         launch.run()
-    BytewarpLaunch.apply(backward, list(map(_Root, roots, views)), len(targets), *roots)
+    DerivedLaunch.apply(backward, list(map(_Root, roots, views)), len(targets), *roots)
 
 
 def _derive(launch: Prepared, tracked: dict[str, Any]) -> Backward | None:

@@ -3,12 +3,15 @@
 import cmath
 import dataclasses
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp import extend
+from bytewarp import extend, tiles
+from bytewarp.lowering.passes.coarsening import coarsen_threads, force_coarsening
 from tests.gradients.differences import check, normal
 
 
@@ -212,6 +215,11 @@ def test_views_and_one_array_under_two_names():
         bw.gradients(launch, table[:, 0], np.ones(4), outputs={"y": np.ones(3)})
 
 
+def test_a_backward_kernel_whose_threads_are_coarsened():
+    passes = [force_coarsening if it is coarsen_threads else it for it in bw.DEFAULT_PASSES]
+    check(bw.kernel(square, passes=passes).over(1003), "y", x=normal(1003), y=normal(1003, seed=1))
+
+
 def test_an_outputs_gradient_is_left_as_it_was():
     def stored_by_all(x, y):
         y[1] = x[0]
@@ -292,6 +300,10 @@ def eigenvalues(x, y, counter):
     y[0] = np.linalg.eigvalsh(np.array([[x[0], x[1]], [x[1], x[2]]]))[0]
 
 
+def tile(x, y, counter):
+    tiles.store(y, tiles.load(x, (4,)) * 2)
+
+
 def return_between_barriers(x, y, counter):
     if bw.sync_count(True) > bw.thread_idx.x * 2 and bw.sync_any(True):
         y[0] = x[0]
@@ -307,12 +319,14 @@ def return_between_barriers(x, y, counter):
         (atomic_maximum, "atomic_"),
         (gamma, "gamma"),
         (eigenvalues, "eigenvalue"),
+        (tile, "tile_"),
         (return_between_barriers, "only some threads"),
     ],
 )
 def test_refusals_name_the_operation_and_its_line(function, culprit):
+    launch = bw.kernel(function, block=32)[1, 32]
     with pytest.raises(bw.CompileError, match=culprit) as caught:
-        bw.gradients(bw.kernel(function)[1, 4], np.ones(4), np.ones(4), np.zeros(1, np.int32), outputs={"y": 1})
+        bw.gradients(launch, np.ones(32), np.ones(32), np.zeros(1, np.int32), outputs={"y": 1})
     assert caught.value.location.visible()[0].line == function.__code__.co_firstlineno + 1
 
 
@@ -323,3 +337,9 @@ def test_a_shortcut_of_the_library_is_refused_where_it_is_taken():
 
     with pytest.raises(bw.KernelError, match="no derivative at exactly this argument"):
         bw.gradients(power[1, 1], np.full(2, 2 + 0j), np.ones(1, complex), outputs={"y": 1})
+
+
+def test_a_plain_launch_imports_no_differentiation():
+    script = "import sys, numpy, bytewarp; bytewarp.kernel(lambda x: None)[1, 1](numpy.ones(1)); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "bytewarp.core" in loaded and "bytewarp.lowering.gradients" not in loaded

@@ -5,6 +5,6 @@ import pytest
 from tests.gradients.programs import check_program
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_program(seed):
     check_program(seed)

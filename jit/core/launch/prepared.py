@@ -22,7 +22,15 @@ from bytewarp.core.variants.table import Signature, Table, backend_target, compi
 from bytewarp.core.variants.variant import Variant
 from bytewarp.errors import LaunchError
 from bytewarp.runtime import Call, Device, DeviceArray, cpu_device, empty, zeros
-from bytewarp.tracer.requests import CapturedArray, Coarsening, Extra, GradientOf, Scratch, TensorMapOf
+from bytewarp.tracer.requests import (
+    GRADIENT_ALIGNMENT,
+    CapturedArray,
+    Coarsening,
+    Extra,
+    GradientOf,
+    Scratch,
+    TensorMapOf,
+)
 from bytewarp.tracer.signature import BlobType
 
 DEFAULT_ARCH = "sm_90"
@@ -193,8 +201,8 @@ class Prepared:
             gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape
             if gradient is None or (gradient.shape, gradient.dtype) != (shape, np.dtype(extra.dtype)):
                 raise LaunchError(f"the gradient of {name!r} needs an array of {extra.dtype} with shape {shape}")
-            if not gradient.is_contiguous():
-                raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous")
+            if not gradient.is_contiguous() or gradient.pointer % GRADIENT_ALIGNMENT:
+                raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous, and aligned")
             self._add_array(_gradient_name(name))
         elif isinstance(extra, Coarsening):
             self._values.append(self.loaded.user_shape(self.configuration)[0][extra.axis])
