@@ -130,7 +130,8 @@ def _is_own(holder: Any) -> bool:
         name = holder.get("__name__", "")
     else:
         return False
-    return name == "bytewarp" or str(name).startswith(("bytewarp.tracer", "bytewarp.lowering", "bytewarp.cuda"))
+    compiler = "bytewarp.tracer", "bytewarp.lowering", "bytewarp.cuda", "bytewarp.tiles"
+    return name == "bytewarp" or str(name).startswith(compiler)
 
 
 def _class_guard(value: Any) -> Guard | None:

@@ -115,10 +115,8 @@ def stream(context: Context, view: Abstract, shape: Abstract, axis: Any = 0, fil
 @on_tiles
 def full(context: Context, shape: Abstract, value: Abstract, dtype: Any = None) -> Handle:
     """Return a tile with one value everywhere. The dtype defaults to that of the value."""
-    if isinstance(value, Handle):
-        raise CompileError("the value must be a number, not a tile", "use np.broadcast_to")
-    number = context.scalar(value, None if is_none(dtype) else element_type(context.dtype(dtype)))
-    return handles.map_one(context, number.type.dtype.type, Scalar(number), shape=read_shape(context, shape))
+    type = None if is_none(dtype) else element_type(context.dtype(dtype))
+    return handles.filled(context, read_shape(context, shape), value, type)
 
 
 def zeros(shape: Any, dtype: Any = np.float64) -> Any:

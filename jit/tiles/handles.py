@@ -152,6 +152,14 @@ def astype(context: Context, tile: Handle, type: Type) -> Handle:
     return tile if tile.type is type else map_one(context, type.dtype.type, tile)
 
 
+def filled(context: Context, shape: Shape, value: Handle | Abstract, type: Type | None) -> Handle:
+    """Return a tile with one number everywhere. The type defaults to the number's own."""
+    if isinstance(value, Handle):
+        raise CompileError("the value must be a number, not a tile", "use np.broadcast_to")
+    number = context.scalar(value, type)
+    return map_one(context, number.type.dtype.type, Scalar(number), shape=shape)
+
+
 def as_view(context: Context, tile: Handle, base: Handle) -> Handle:
     """Mark a tile as one that shares its elements with `base` in NumPy."""
     return tile._replace(token=emit(context, operations.VIEW, [tile.token, base.token], [operations.TOKEN])[0])

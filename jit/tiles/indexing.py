@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,7 +91,8 @@ def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]
             axis += tile.ndim - used
         elif isinstance(item, Slice):
             bounds = context.static(item, "a slice of a tile", "slice the array before it is loaded")
-            if bounds.step == 0 or not range(tile.shape[axis])[bounds]:
+            _on_host(operator.getitem, tile, bounds)
+            if not range(tile.shape[axis])[bounds]:
                 raise CompileError(f"this slice of an axis of {tile.shape[axis]} is empty, which a tile cannot be")
             kept.append((axis, range(tile.shape[axis])[bounds]))
             axis += 1
@@ -145,14 +147,14 @@ def _on_host(function: Any, tile: Handle, *arguments: Any) -> Any:
     """Have NumPy rearrange an array of the tile's shape, so that it checks the arguments."""
     try:
         return function(np.broadcast_to(False, tile.shape), *arguments)
-    except (TypeError, ValueError) as error:
+    except (IndexError, TypeError, ValueError) as error:
         raise CompileError(f"{function.__name__} of a tile of shape {tile.shape}: {error}") from None
 
 
 def _constants(context: Context, values: Sequence[Abstract], what: str) -> Any:
     """Read the arguments of a method that takes a tuple, or its items."""
     given = [context.static(value, what) for value in values]
-    return given[0] if len(given) == 1 else given or None
+    return given[0] if len(given) == 1 else given
 
 
 def one_axis(context: Context, axis: Abstract, ndim: int) -> int:
@@ -161,8 +163,8 @@ def one_axis(context: Context, axis: Abstract, ndim: int) -> int:
     return normalised_axes(context, axis, ndim)[0]
 
 
-def reshape(context: Context, a: Handle, *shape: Abstract) -> Handle:
-    return reshape_to(context, a, _on_host(np.reshape, a, _constants(context, shape, "a tile's shape")).shape)
+def reshape(context: Context, a: Handle, shape: Abstract, *more: Abstract) -> Handle:
+    return reshape_to(context, a, _on_host(np.reshape, a, _constants(context, (shape, *more), "a tile's shape")).shape)
 
 
 def ravel(context: Context, a: Handle) -> Handle:
@@ -177,8 +179,8 @@ def squeeze(context: Context, a: Handle, axis: Any = None) -> Handle:
     return reshape_to(context, a, _on_host(np.squeeze, a, context.static(axis, "the axis")).shape)
 
 
-def transpose(context: Context, a: Handle, *axes: Abstract) -> Handle:
-    order = _constants(context, axes, "the axes")
+def transpose(context: Context, a: Handle, axes: Any = None, *more: Abstract) -> Handle:
+    order = _constants(context, (axes, *more), "the axes")
     _on_host(np.transpose, a, order)
     return handles.transpose(context, a, range(a.ndim)[::-1] if order is None else (np.ravel(order) % a.ndim).tolist())
 

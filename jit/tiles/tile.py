@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.position import thread_rank
@@ -18,7 +17,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.semantics.array_operators import UFUNCS
-from bytewarp.tracer.semantics.slicing import unravel
+from bytewarp.tracer.semantics.slicing import is_none, unravel
 from bytewarp.tracer.types import BOOL, F32, I32, Type
 from bytewarp.tracer.values.abstract import Abstract, Conflict, Dict, Reference, Scalar, Static, Struct, Tuple
 from bytewarp.tracer.values.describe import class_of, conflict_error
@@ -103,6 +102,15 @@ def _copy(context: Context, a: Handle) -> Handle:
     return handles.map_one(context, a.type.dtype.type, a)
 
 
+def _full_like(context: Context, a: Handle, fill_value: Any, dtype: Any = None) -> Handle:
+    type = a.type if is_none(dtype) else element_type(context.dtype(dtype))
+    return handles.filled(context, a.shape, fill_value, type)
+
+
+def _constant_like(value: int) -> Callable[..., Handle]:
+    return lambda context, a, dtype=None: _full_like(context, a, Static(value), dtype)
+
+
 def _viewing(rule: Callable[..., Handle]) -> Callable[..., Handle]:
     @functools.wraps(rule)
     def view(context: Context, tile: Handle, *arguments: Any, **options: Any) -> Handle:
@@ -130,6 +138,8 @@ def _by_element(function: Any) -> Callable[..., list[Handle]]:
         if {"out", "where"} & options.keys() or any(isinstance(option, Handle) for option in options.values()):
             cause = f"with tiles, np.{function.__name__} takes no `out` or `where`, and no tile as a keyword"
             raise CompileError(cause, "pass tiles by position, and assign the result")
+        if function is np.where and len(operands) == 1:
+            raise CompileError("the positions that a mask selects are no tile, whose shape is constant")
         return handles.map_all(context, handles.partial(function, **options), operands)
 
     return by_element
@@ -142,6 +152,7 @@ _RULES: dict[str, Callable[..., Any]] = {
         for name in "reshape ravel transpose swapaxes squeeze expand_dims".split()
     },
     **{"broadcast_to": _viewing(indexing.broadcast_to), "take_along_axis": indexing.take_along_axis},
+    **{"full_like": _full_like, "zeros_like": _constant_like(0), "ones_like": _constant_like(1)},
     **{"astype": _astype, "copy": _copy, "concatenate": _concatenate, "stack": _stack, "dot": _matmul},
     **{name: _by_element(getattr(np, name)) for name in "where clip round isclose nan_to_num".split()},
 }
@@ -176,7 +187,7 @@ def _indices(context: Context, index: Handle | Abstract) -> list[Handle | Abstra
     return [unwrap(context, item) for item in index.items] if isinstance(index, Tuple) else [index]
 
 
-class BlockTile(NDArrayOperatorsMixin):
+class BlockTile:
     """An array of constant shape that the threads of a block hold together. NumPy's operators and functions take it."""
 
     shape = property(lambda self: _describe(self)[0])
@@ -184,6 +195,7 @@ class BlockTile(NDArrayOperatorsMixin):
     size = property(lambda self: _describe(self)[2])
     ndim = property(lambda self: len(self.shape))
     T = property(lambda self: self.transpose())
+    mT = property(lambda self: self.swapaxes(-1, -2))
 
     @property
     def values(self) -> Any:
@@ -197,6 +209,9 @@ class BlockTile(NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[row] for row in unroll(len(self))])
 
     @on_tiles
     def __bool__(context: Any, self: Handle) -> bool:
@@ -232,6 +247,13 @@ class BlockTile(NDArrayOperatorsMixin):
         def __getattr__(self, name: str) -> Any: ...
 
 
+def _operator(ufunc: np.ufunc, order: int) -> Primitive:
+    def operate(context: Context, *operands: Abstract) -> Abstract:
+        return context.call(ufunc, operands[::order])
+
+    return Primitive(operate)
+
+
 def _in_place(ufunc: np.ufunc) -> Primitive:
     def update(context: Context, self: Reference, other: Abstract) -> Abstract:
         old, new = unwrap(context, self), unwrap(context, context.call(ufunc, [self, other]))
@@ -251,5 +273,6 @@ def _in_place(ufunc: np.ufunc) -> Primitive:
 for _name in _FUNCTIONS.keys() & vars(np.ndarray).keys():
     setattr(BlockTile, _name, _FUNCTIONS[_name])
 for _name, _ufunc in UFUNCS.items():
-    if hasattr(np.ndarray, _method := f"__i{_name.rstrip('_')}__"):
-        setattr(BlockTile, _method, _in_place(_ufunc))
+    for _prefix, _method in (("", _operator(_ufunc, 1)), ("r", _operator(_ufunc, -1)), ("i", _in_place(_ufunc))):
+        if hasattr(np.ndarray, _special := f"__{_prefix}{_name.rstrip('_')}__"):
+            setattr(BlockTile, _special, _method)

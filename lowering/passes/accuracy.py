@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
+from bytewarp.lowering.intrinsics.arithmetic.fast import exp2
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.tracer.library import exact_math
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Operation
+from bytewarp.tracer.types import F32
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "pow": exact_math.power,
@@ -23,6 +27,7 @@ _CORRECTIONS = {
     name: Intrinsic(formula, name=f"correct_{name}", nvptx=Expansion(formula), cpu=Expansion(formula))
     for name, formula in _FORMULAS.items()
 }
+_LOG2_E = Constant(F32, float(np.float32(np.log2(np.e))))
 _INEXACT = {"cuda": set(_FORMULAS), "cpu": {"cbrt"}}
 """The functions that can miss an exact result: several in libdevice, and in glibc `cbrt(27)`."""
 
@@ -37,6 +42,8 @@ def choose_accuracy(module: Module, target: str) -> None:
         if "approximate" in operation.attributes:
             if name == "erf" and all(map(_adds_one, at.users(operation.result))):
                 operation.attributes = {**operation.attributes, "absolute": True}
+            elif name == "exp" and target == "cuda" and operation.result.type is F32:
+                at.replace(at.emit(exp2, at.emit(ops.MULTIPLY, *operation.operands, _LOG2_E)))
         elif name in _INEXACT[target]:
             estimate = at.emit(ops.MATH, *operation.operands, name=name)
             at.replace(at.emit(_CORRECTIONS[name], estimate, *operation.operands))

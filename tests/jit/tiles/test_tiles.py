@@ -1,5 +1,9 @@
 """Tiles against NumPy: each operation, memory of any shape and alignment, products, and the errors."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -65,7 +69,18 @@ def test_rearranging():
         picked = x[index], x[:, index, 1], x[index, :, index], x[-1, 2, 3], x[1, ::-2, None, 1:]
         joined = np.concatenate([x, x[:, :1] > 0], 1), np.stack((index, -index), -1)
         taken = np.take_along_axis(x[0], index[:, None], 1)
-        return *picked, *joined, taken, x.T, x.reshape(-1, 8), x.transpose(1, 0, 2), x[0] + x[1].T[:1].T
+        first, second = x[:2].mT
+        return (
+            first - second,
+            np.ones_like(x, np.int8),
+            *picked,
+            *joined,
+            taken,
+            x.T,
+            x.reshape(-1, 8),
+            x.transpose(1, 0, 2),
+            x[0] + x[1].T[:1].T,
+        )
 
     check(function, integers((4, 5, 6)), np.array([3, -1, 0, 0, 2]))
 
@@ -236,7 +251,7 @@ def test_streams_are_fetched_ahead(dtype, order, stages):
     assert "cp.async.cg" in ptx and ("mma.sync" in ptx) == (dtype != "f4")
 
 
-@pytest.mark.parametrize(("order", "block", "n", "k"), [("C", 128, 48, 64), ("F", 256, 16, 16)])
+@pytest.mark.parametrize(("order", "block", "n", "k"), [("C", 128, 16, 64), ("F", 256, 32, 16)])
 def test_warpgroups_multiply_whole_bands_of_rows(order, block, n, k):
     @bw.kernel(block=block)
     def kernel(a, b, out):
@@ -353,6 +368,40 @@ def test_a_misuse_is_refused_at_its_line(function, message):
     with pytest.raises(bw.CompileError, match=message) as caught:
         bw.kernel(function, block=64)[1, 64](np.zeros(8))
     assert "test_tiles.py" in str(caught.value)
+
+
+def test_fastmath_makes_exp_one_instruction():
+    def exponentiate(x):
+        tiles.store(x, np.exp(tiles.load(x, 32)))
+
+    x = np.linspace(-20, 20, 32, dtype=f32)
+    exact, fast = (bw.kernel(exponentiate, block=32, fastmath=it) for it in (False, True))
+    assert "fma" in exact.compile(x, arch="sm_90").ptx and "fma" not in fast.compile(x, arch="sm_90").ptx
+    fast[1, 32](result := x.copy())
+    np.testing.assert_allclose(result, np.exp(x), 4e-6)
+
+
+def test_a_gradient_is_refused():
+    torch = pytest.importorskip("torch")
+    x, out = torch.ones(8, requires_grad=True), torch.empty(8)
+    bw.kernel(lambda x, out: tiles.store(out, tiles.load(x, 8)), block=32)[1, 32](x, out)
+    with pytest.raises(bw.CompileError, match="no derivative"):
+        out.sum().backward()
+
+
+def test_a_second_process_finds_the_kernel_on_disk(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import sys, numpy as np, bytewarp as bw\n"
+        "from bytewarp import tiles\n"
+        "bw.kernel(lambda x: tiles.store(x, np.cumsum(2 * tiles.load(x, x.ndim + 3)).T), block=32)[1, 32](np.ones(4))\n"
+        "print('bytewarp.lowering.pipeline' in sys.modules)"
+    )
+    command, environment = (
+        [sys.executable, tmp_path / "program.py"],
+        os.environ | {"BYTEWARP_CACHE_DIR": str(tmp_path / "c")},
+    )
+    runs = [subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in range(2)]
+    assert [run.stdout.strip() for run in runs] == ["True", "False"]
 
 
 def test_the_block_must_be_stated():
