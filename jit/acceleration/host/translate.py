@@ -251,8 +251,10 @@ class _Translator:
         handled = frozenset() if block.handler is None else self.program.blocks[block.handler].live
         held, dying = live | handled, []
         if block.instructions[0].op is Op.CAUGHT:  # Drop what the statement that raised had on the stack.
-            made = {target for each in self.program.blocks for step in each.instructions for target in step.targets}
-            self._release({register for register in made - block.live if register.startswith("$")})
+            guarded = [each for each in self.program.blocks if each.handler == index]
+            used = {name for each in guarded for step in each.instructions for name in (*step.targets, *step.arguments)}
+            stack = used.union(*(each.live for each in guarded)) - block.live
+            self._release({register for register in stack if register.startswith("$")})
         for step in reversed(body):
             dying.append({*step.arguments, *step.targets} - live - handled)
             live = live.difference(step.targets).union(step.arguments)
