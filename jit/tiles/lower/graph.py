@@ -103,6 +103,12 @@ class Graph:
         while found := {to: self.types[it] for it, to in copies if it in self.types and to not in self.types}:
             self.types |= found
 
+    def last_convergent(self, block: Block) -> Block:
+        """Return the nearest block on the way to this one, itself included, that all threads run together."""
+        while block in self._uniformity.parted and block is not self.flow.parent[block]:
+            block = self.flow.parent[block]
+        return block
+
     def repeats(self, block: Block) -> bool:
         return any(block in body for body in self.loops.values())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
 
@@ -120,6 +121,10 @@ class _Lowering:
         for block in graph.flow.blocks:
             builder.location = block.operations[0].location
             block.parameters = [register for value in block.parameters for register in self._receive(value)]
+        # A change of layout needs every thread, so the edges within a divergent branch get their tiles before it.
+        edges = collections.defaultdict(list)
+        for block in graph.flow.blocks:
+            edges[graph.last_convergent(block)] += block.terminator.edges
         tile_operations = set(graph.operations)
         for block in graph.flow.blocks:
             operations, block.operations = block.operations, []
@@ -129,7 +134,7 @@ class _Lowering:
                 if operation in tile_operations:
                     self._lower(operation)
                     continue
-                for edge in operation.edges:
+                for edge in edges[block] if operation.edges else ():
                     pairs = zip(edge.arguments, parameters[edge.target], strict=True)
                     edge.arguments = [register for pair in pairs for register in self._send(*pair)]
                 builder.block.operations.append(operation)

@@ -288,6 +288,24 @@ def test_accesses_to_the_same_memory_do_not_race(monkeypatch):
     assert x.tolist() == [0, 0, *range(-99, 0)]
 
 
+@pytest.mark.cpu
+def test_a_tile_changes_its_layout_outside_a_divergent_branch(monkeypatch):
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
+
+    @bw.kernel(block=64)
+    def kernel(x, flag, turns):
+        tile = tiles.load(x, (16, 16))
+        if turns > 1:
+            tile = tile.T
+            if bw.thread_idx.x == 40:
+                flag[0] += 1
+        tiles.store(x, tile)
+
+    x, flag = np.arange(256).reshape(16, 16), np.zeros(1)
+    kernel[1, 64](result := x.copy(), flag, 3)
+    assert (result == x.T).all() and flag[0] == 1
+
+
 def test_a_safe_kernel_stores_to_its_own_part():
     @bw.kernel(block=64, safe=True)
     def centre(x, out: bw.DisjointSlice, total):
