@@ -153,7 +153,8 @@ def _shifted(epilogue: Any, top: int, left: int) -> Epilogue:
     return None if epilogue is None else lambda total, row, column: epilogue(total, top + row, left + column)
 
 
-class Panels(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Panels:
     """A `Multiply`. Parts take more memory than their numbers, so it splits only so many rows and columns at a time."""
 
     rows: int

@@ -3,6 +3,7 @@
 A first kernel cuts the groups into strips as tall as a tile. The product's kernel then takes its rows from that table.
 """
 
+import dataclasses
 import operator
 from typing import Any
 
@@ -90,7 +91,7 @@ def grouped_matmul(a: Any, b: Any, sizes: Any, *, out: Any = None) -> Any:
         height, width = tiled.settings[0][:2]
         strips = _strips(call, sizes, len(a), height, out)
         blocks = (len(strips.table) - 1) * ceil_divide(out.shape[1], width)
-        tiled._replace(blocks=blocks)(*operands, None, call.stream, strips=strips)
+        dataclasses.replace(tiled, blocks=blocks)(*operands, None, call.stream, strips=strips)
     return call.finish()
 
 

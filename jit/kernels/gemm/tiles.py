@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -187,7 +187,8 @@ def with_block(kernel: bw.Kernel, threads: int) -> bw.Kernel:
     return kernel.with_options(block=threads)
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True)
+class Launch:
     """A `Multiply` for all arrays of the layouts and alignments that it was planned for."""
 
     kernel: bw.Kernel
