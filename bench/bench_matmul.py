@@ -32,7 +32,7 @@ def compare_products(compare, section, name, a, b, multiply=into, **options):
     # NumPy has no fast 16-bit product to compare with.
     has_peer = machine.gpu or a.itemsize > 2
     if "clock" not in options:
-        options["flops"] = 2 * len(reference.ravel()) * a.shape[-1]
+        options["flops"] = (8 if "complex" in dtype else 2) * len(reference.ravel()) * a.shape[-1]
     compare(
         section,
         name,
@@ -50,7 +50,15 @@ def squares(dtype, size=SIZE):
 
 
 def bench_float32(compare):
-    compare_products(compare, "float32 GEMM", f"float32 {SIZE}³, no tf32", *squares("float32"), target=0.85)
+    compare_products(
+        compare, "float32 GEMM", f"float32 {SIZE}³, no tf32", *squares("float32"), target=machine.choose(2.0, 0.85)
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "size", "target"), [("float32", 8192, 2.0), ("complex64", 4096, 1.5)])
+def bench_split(compare, dtype, size, target):
+    compare_products(compare, "float32 GEMM", f"{dtype} {size}³, no tf32", *squares(dtype, size), target=target)
 
 
 @pytest.mark.parametrize("transposed", ["a", "b"])

@@ -1,8 +1,8 @@
-"""The tensor-core kernel for float16, bfloat16 and float64 on compute capability 8.0 and later.
+"""The tensor-core kernel for float16, bfloat16, float64 and complex128 on compute capability 8.0 and later.
 
 Asynchronous copies fill a ring of slabs in shared memory, a few slabs ahead of their use. Each warp reads its
 operands from there as fragments, and multiplies them 16 x 8 x 16 at a time into sums that stay in its registers.
-In float64 the depth of a step is 4, and the fragments are plain numbers.
+In float64 the depth of a step is 4, and the fragments are plain numbers. A complex product is four such.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ RUN = 8
 """The elements in 16 bytes: one copy, or one row of the 8 x 8 matrices that fragments are made of."""
 PIECE = 16
 """The side of the square that one `load_matrix` reads."""
+DOUBLES = np.dtype(np.float64), np.dtype(np.complex128)
 DOUBLE_STEP = 4
 """The depth of one product in float64. As padding, it also puts the lines that a warp reads in different banks."""
 
@@ -40,7 +41,7 @@ class Tiling(NamedTuple):
 def ring(width: int, along_depth: bool, tiling: Tiling, dtype: np.dtype[Any]) -> Any:
     """Allocate an operand's slabs, in the order that it has in global memory."""
     lines, length = (width, tiling.depth) if along_depth else (tiling.depth, width)
-    if dtype == np.float64:
+    if dtype in DOUBLES:
         return bw.shared((tiling.stages, lines, length + DOUBLE_STEP), dtype)[:, :, :length]
     return bw.shared_tile((tiling.stages, lines, length), dtype, swizzle=min(length * dtype.itemsize, 128))
 
@@ -65,7 +66,10 @@ class FragmentLoader(NamedTuple):
         for step in bw.unroll(0, lines, threads * self.run // length):
             row = top + line + step
             valid = inside if row < self.matrix.shape[0] else 0
-            bw.async_copy.start(slab, (line + step, offset), self.matrix, (row, left + offset), self.run, valid)
+            if slab.dtype == np.complex128:  # `async_copy` takes real numbers only.
+                slab[line + step, offset] = self.matrix[row, left + offset] if valid > 0 else np.complex128(0)
+            else:
+                bw.async_copy.start(slab, (line + step, offset), self.matrix, (row, left + offset), self.run, valid)
 
     def fragments(self, stage: int, depth: int, first: int, count: int) -> tuple[Any, ...]:
         """Read pieces for `count` positions. `depth` and `first` are the corner of this lane's 8 x 8 matrix."""
@@ -82,10 +86,18 @@ class FragmentLoader(NamedTuple):
         return tuple([slab[first + n, depth] for n in bw.unroll(0, count, RUN)])
 
 
+def complex_mma(left: tuple[Any, ...], right: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
+    real, imaginary = tuple([value.real for value in left]), tuple([value.imag for value in left])
+    reals = bw.mma(imaginary, -right.imag, bw.mma(real, right.real, tuple([total.real for total in sums])))
+    imaginaries = bw.mma(imaginary, right.real, bw.mma(real, right.imag, tuple([total.imag for total in sums])))
+    return tuple([np.complex128(reals[n], imaginaries[n]) for n in bw.unroll(len(sums))])
+
+
 def add_double_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
     for i in bw.unroll(len(sums)):
         for j in bw.unroll(len(right)):
-            sums[i][j] = bw.mma(left[2 * i : 2 * i + 2], right[j], sums[i][j])
+            multiply = complex_mma if isinstance(right[j], np.complex128) else bw.mma
+            sums[i][j] = multiply(left[2 * i : 2 * i + 2], right[j], sums[i][j])
 
 
 def add_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
@@ -120,7 +132,7 @@ def warp_tiled(
     warp, lane = divmod(bw.thread_idx.x, WARP)
     warp_row, warp_column = divmod(warp, columns // warp_columns)
     row, column = warp_row * warp_rows, warp_column * warp_columns
-    zeros, double = (tiles.sum_type(a.dtype)(0),) * 4, a.dtype == np.float64
+    zeros, double = (tiles.sum_type(a.dtype)(0),) * 4, a.dtype in DOUBLES
     step = DOUBLE_STEP if double else PIECE
     sums = [[zeros for _ in bw.unroll(0, warp_columns, RUN)] for _ in bw.unroll(0, warp_rows, PIECE)]
 
@@ -173,11 +185,12 @@ TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 
 """With their rough relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
 DOUBLE_TILINGS = {Tiling(128, 128, 16, 64, 32, 3): 1.0, Tiling(64, 64, 16, 32, 32, 3): 0.75}
 """These need more, as every GPU with fast float64 tensor cores has."""
+COMPLEX_TILINGS = {Tiling(64, 64, 8, 32, 32, 3): 1.0}
 
 
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, tiling: Tiling | None = None) -> tiles.Launch:
     """Plan a product of batches of matrices, none of whose extents is zero. 16-bit lines must be aligned."""
-    tiling = tiling or tiles.fastest(DOUBLE_TILINGS if a.dtype == np.float64 else TILINGS, out)
+    tiling = tiling or tiles.fastest({2: TILINGS, 8: DOUBLE_TILINGS, 16: COMPLEX_TILINGS}[a.itemsize], out)
     a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
     transpose_a, transpose_b = a_lines is not a, b_lines is not b
     runs = [16 // a.itemsize if tiles.is_aligned(lines) else 1 for lines in (a_lines, b_lines)]

@@ -13,6 +13,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +38,8 @@ _BIAS, _FRACTION_BITS, _MIN_EXPONENT, _MAX_EXPONENT = 127, 23, -126, 127
 _STEP = 2.0
 _SPLIT_NUMBER = 4e-6
 _PANEL = 15
-_HOST_TIME_OF_PANEL = 100
-_ORDINARY_MULTIPLY_ADD = 4e-8
+_HOST_TIME_OF_PANEL = 150
+_ORDINARY_MULTIPLY_ADD = 5.3e-6  # On one multiprocessor.
 
 
 @dataclasses.dataclass
@@ -197,7 +198,9 @@ class Panels:
 def plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spare_bytes: int) -> Panels | None:
     """Return the fastest panels that fit the scratch memory, or None if ordinary multiply-adds would do as well."""
     (_, m, n), depth = out.shape, a.shape[2]
-    ordinary = out.size * depth * (out.itemsize // 4) ** 2 * _ORDINARY_MULTIPLY_ADD
+    ordinary = out.size * depth * (out.itemsize // 4) ** 2 * _ORDINARY_MULTIPLY_ADD / out.device.multiprocessors
+    if re.search(r"\bH20\b", out.device.name):  # Its tensor cores are too slow to pay for six products.
+        return None
     if depth < MIN_DEPTH or ordinary < _HOST_TIME_OF_PANEL or PARTS * 2 * max(m, n, depth) >= hopper.MAX_EXTENT:
         return None
     grain = SPLIT_PLAN.rows * SPLIT_PLAN.blocks

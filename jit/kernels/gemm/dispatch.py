@@ -11,7 +11,7 @@ import bytewarp as bw
 from bytewarp.core import replay
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels.arrays import Shape, ceil_divide, view
-from bytewarp.kernels.gemm import ampere, hopper, layouts, simt, split, thin, tiles
+from bytewarp.kernels.gemm import ampere, bf16x3, hopper, hopper_plans, layouts, simt, split, thin, tiles
 from bytewarp.kernels.gemm.tiles import Epilogue
 
 HALVES: frozenset[np.dtype[Any]] = frozenset({np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)})
@@ -87,7 +87,10 @@ def multiply_blockwise(
     if is_hopper(out.device) and _bytes_to_align(a, b) <= a.nbytes + b.nbytes + out.nbytes - call.scratch_bytes:
         a, b = _aligned(a, b, call.stream)
         if hopper.accepts(a, b):
-            return hopper.plan(a, b, out, 0)(a, b, out, None, call.stream, scales=scales)
+            # Three consumers have no registers for a scale of each column.
+            consumers = 2 if scales[1].grain == 1 else 3
+            plans = {plan: time for plan, time in hopper_plans.FP8_PLANS.items() if plan.consumers <= consumers}
+            return hopper.plan(a, b, out, 0, plans)(a, b, out, None, call.stream, scales=scales)
     simt.plan(a, b, out)(a, b, out, None, call.stream, scales=scales)
 
 
@@ -142,7 +145,10 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
             return hopper.plan(a, b, out, spare)
         if not needed and a.dtype in HALVES:
             plan = ampere.plan
-    elif a.dtype == np.float64 and device.target == "cuda" and device.compute_capability in FAST_DOUBLES:
+    elif a.dtype in (np.float32, np.complex64):
+        if is_hopper(device) and (panels := bf16x3.plan(a, b, out, spare)):
+            return panels
+    elif a.dtype in ampere.DOUBLES and device.target == "cuda" and device.compute_capability in FAST_DOUBLES:
         plan = ampere.plan
     launch = plan(a, b, out)
     step = split.part_depth(a, out, launch.blocks, spare)

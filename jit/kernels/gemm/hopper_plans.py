@@ -111,10 +111,14 @@ PLANS = {
 }
 """With the time that one stage takes. This and the times below are microseconds, measured on an H100."""
 SPLIT_PLAN = Plan(128, 128, 7, cluster=(2, 1), summation="split")
-NARROW_PLANS = {Plan(64, columns, 16, consumers=1): 0.13 for columns in (8, 16, 32)}
-"""For results of so few columns that the time goes in reading A. B must be contiguous along K."""
+NARROW_PLANS = {Plan(64, columns, stages, consumers=1): 0.26 for columns, stages in ((8, 12), (16, 10), (32, 9))}
+"""For results of so few columns that the time goes in reading A. B must be contiguous along K.
+
+They take half of the shared memory, so that the next kernel can start beside them.
+"""
 FP8_PLANS = {
-    Plan(128, 128, 6, cluster=(2, 1), itemsize=1, summation="promoted"): 0.38,
+    Plan(192, 128, 5, consumers=3, cluster=(1, 2), itemsize=1, summation="promoted"): 0.52,
+    Plan(128, 128, 6, cluster=(2, 1), itemsize=1, summation="promoted"): 0.40,
     Plan(64, 64, 8, consumers=1, itemsize=1, summation="promoted"): 0.25,
 }
 INT8_PLANS = {Plan(128, 256, 4, cluster=(2, 1), itemsize=1): 0.62, Plan(64, 64, 8, consumers=1, itemsize=1): 0.18}

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import bytewarp as bw
 from bytewarp import wgmma
 from bytewarp.kernels.gemm import tiles
@@ -115,8 +113,14 @@ class SplitSums:
         for part in bw.unroll(PARTS):
             ring.release(slot + part)
         if (step + PARTS) % CORRECTION_STAGES == 0:
-            promote(self.total, self.correction)
-            self.correction.values = (np.float32(0),) * len(self.total.values)
+            self.move_correction()
+
+    def move_correction(self) -> None:
+        """Promote the correction, but leave in it what the total has no bits for."""
+        before, correction = self.total.values, self.correction.values
+        promote(self.total, self.correction)
+        after = self.total.values
+        self.correction.values = tuple([correction[i] - (after[i] - before[i]) for i in bw.unroll(len(after))])
 
     def finish(self, ring: Any, slot: Any) -> Any:
         promote(self.total, self.correction)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.kernels import matmul
 from bytewarp.kernels.gemm import bf16x3, simt
 from tests.jit.kernels.gemm.products import assert_product, column_major, random
 from tests.lowering.intrinsics.tensor.support import require_hopper
@@ -91,7 +92,7 @@ def test_results_repeat(n):
 @pytest.mark.parametrize(
     ("dtype", "order"),
     [
-        (np.float32, column_major),
+        pytest.param(np.float32, column_major, marks=pytest.mark.gpu),
         (np.complex64, np.array),
         pytest.param(np.complex64, column_major, marks=pytest.mark.gpu),
     ],
@@ -115,3 +116,16 @@ def test_scratch_stays_within_one_copy(dtype):
     bound = sum(array.nbytes for array in arrays)
     assert bf16x3.plan(a, b, out, bound).scratch_bytes(a, b) <= bound
     assert bf16x3.plan(a, b, out, bound // 100) is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_matmul_splits_a_large_batch(dtype, monkeypatch):
+    a, b, bias = random((3, 3100, 2051), dtype), random((2051, 3000), dtype), random(3000, dtype)
+    a[1, 5, 7] = np.nan
+    splits, original = [], bf16x3._split
+    monkeypatch.setattr(bf16x3, "_split", lambda *arguments: splits.append(1) or original(*arguments))
+    result = matmul(a[::2], b, epilogue=lambda total, row, column: total + bias[column])
+    assert splits
+    assert_product(result[:, -9:], a[::2, -9:], b, lambda product: product + bias)
+    assert (np.isnan(matmul(a[:2], b)).any(-1) == np.isnan(a[:2]).any(-1)).all()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.kernels import matmul
+from bytewarp.kernels import grouped_matmul, matmul, scaled_matmul
 from bytewarp.kernels.gemm import dispatch, hopper
-from bytewarp.kernels.gemm.declarations import grouped_matmul, grouped_outer_product, scaled_matmul
+from bytewarp.kernels.gemm.declarations import grouped_outer_product
 from tests.jit.kernels.gemm.products import column_major
 from tests.lowering.intrinsics.tensor.support import BF16, E4M3, E5M2, product, small_numbers
 
@@ -47,7 +47,7 @@ def test_int8_gives_int32(any_kernel):
 @pytest.mark.parametrize(
     ("dtypes", "a_blocks", "b_blocks"),
     [
-        ((E4M3, E4M3), "all all", "all all"),
+        pytest.param((E4M3, E4M3), "all all", "all all", marks=pytest.mark.gpu),
         ((np.int8, np.int8), "each all", "all each"),
         ((E4M3, E5M2), "each block", "block block"),
         pytest.param((E5M2, E4M3), "block all", "block each", marks=pytest.mark.gpu),
@@ -55,7 +55,7 @@ def test_int8_gives_int32(any_kernel):
     ],
 )
 def test_scales(any_kernel, target, dtypes, a_blocks, b_blocks):
-    m, k, n = (30, 144, 136) if target == "cpu" else (1900, 400, 2056)
+    m, k, n = (30, 144, 136) if target == "cpu" else (3050, 400, 2040)
     a, b = small_numbers((m, k), dtypes[0], 1), column_major(small_numbers((k, n), dtypes[1], 2))
     a_scale, b_scale = (
         powers_of_two(
@@ -151,7 +151,7 @@ def test_gradients_of_grouped_and_complex_products():
         torch.testing.assert_close(*(torch.autograd.grad(f(*operands), operands, grad) for f in (ours, theirs)))
 
 
-@pytest.mark.parametrize("rows", [1, pytest.param(8, marks=pytest.mark.gpu), 19])
+@pytest.mark.parametrize("rows", [1, *(pytest.param(rows, marks=pytest.mark.gpu) for rows in (8, 11, 19))])
 def test_a_few_rows(any_kernel, target, rows):
     columns, depth = (136, 136) if target == "cpu" else (1000, 4104)
     x, w = small_numbers((rows, depth), BF16, 1), small_numbers((columns, depth), BF16, 2)

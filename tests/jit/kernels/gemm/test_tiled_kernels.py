@@ -73,6 +73,8 @@ def test_smaller_register_tiles(tiling, transposed, odd):
         on_gpu(LARGE, np.float16, (True, True), 0),
         (SMALL_DOUBLE, np.float64, (True, True), 1),
         (LARGE_DOUBLE, np.float64, (False, False), 0),
+        (*ampere.COMPLEX_TILINGS, np.complex128, (False, True), 1),
+        on_gpu(*ampere.COMPLEX_TILINGS, np.complex128, (True, False), 0),
         on_gpu(LARGE_DOUBLE, np.float64, (False, True), 1),
         on_gpu(LARGE_DOUBLE, np.float64, (True, False), 1),
     ],
