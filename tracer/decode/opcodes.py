@@ -5,18 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from bytewarp.tracer.decode.frame import Constant, Frame, Marker, Refusal, Slot
-from bytewarp.tracer.decode.program import Op
+from bytewarp.tracer.decode.program import ARITHMETIC, IN_PLACE, Op
 from bytewarp.tracer.decode.steps import Step
 
 Handler = Callable[[Frame, Step], None]
 
 _NONE = Constant(None)
 _CONVERSIONS = ("", "s", "r", "a")
-_ARITHMETIC = {
-    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul",
-    "<<": "lshift", ">>": "rshift", "&": "and_", "|": "or_", "^": "xor",
-}  # fmt: skip
-_OPERATORS = _ARITHMETIC | {f"{symbol}=": f"i{name.rstrip('_')}" for symbol, name in _ARITHMETIC.items()}
+_OPERATORS = {symbol: name for name, symbol in (ARITHMETIC | IN_PLACE).items()}
 _FUNCTION_PARTS = {1: 0, 2: 1, 8: 2}
 """Which argument of FUNCTION each of CPython's flags stands for. The other flags are annotations."""
 

@@ -11,6 +11,13 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
+ARITHMETIC = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",
+    "and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
+}  # fmt: skip
+"""The symbol of each arithmetic operator, by its name in `operator`."""
+IN_PLACE = {f"i{name.rstrip('_')}": f"{symbol}=" for name, symbol in ARITHMETIC.items()}
+
 
 class Position(NamedTuple):
     """A span within one line. The columns are None where CPython has none, or the span runs past the line."""

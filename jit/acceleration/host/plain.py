@@ -6,13 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bytewarp.tracer.decode import Instruction, Op
+from bytewarp.tracer.decode.program import ARITHMETIC
 
-_ARITHMETIC = {
-    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",
-    "and_": "&", "or_": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
-}  # fmt: skip
-BINARY = _ARITHMETIC | {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-IN_PLACE = {f"i{name.rstrip('_')}": f"{symbol}=" for name, symbol in _ARITHMETIC.items()}
+BINARY = ARITHMETIC | {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
 NESTING = frozenset({Op.CONSTANT, Op.LOAD, Op.GLOBAL, Op.ATTRIBUTE, Op.ITEM, Op.OPERATOR, Op.CALL, Op.TUPLE, Op.SLICE})

@@ -27,6 +27,7 @@ from bytewarp.acceleration.host.steps import formatted
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.registry import FUNCTIONS, NUMBERS, is_scipy, scipy_handler
 from bytewarp.core.replay.cache import IMMUTABLE
+from bytewarp.tracer.decode.program import IN_PLACE
 
 ATOMS = IMMUTABLE | {np.errstate}
 CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
@@ -66,7 +67,7 @@ OUTWARD = _identities(time, "time perf_counter monotonic process_time sleep") | 
 """Functions that touch no array but their arguments, and whose calls can be told apart."""
 _LOG_LEVELS = "debug info warning error critical log"
 _LOGGING = _identities(logging, f"{_LOG_LEVELS} getLogger") | _identities(logging.Logger, f"{_LOG_LEVELS} isEnabledFor")
-_OPERATORS = {name: f"`{symbol}`" for name, symbol in (plain.BINARY | plain.IN_PLACE).items()} | {
+_OPERATORS = {name: f"`{symbol}`" for name, symbol in (plain.BINARY | IN_PLACE).items()} | {
     "getitem": "subscript",
     "setitem": "assignment to a subscript",
     "truth": "test of truth",

@@ -96,6 +96,12 @@ def anywhere(engine: Engine, condition: Node) -> bool:
     return bool(found)
 
 
+def refuse_non_finite(engine: Engine, array: Array) -> None:
+    """Leave to the library an array whose nans and infinities would spread in a way that depends on its algorithm."""
+    if array.dtype.kind == "f" and anywhere(engine, nodes.apply("not np.isfinite({0})", BOOL, engine.node(array))):
+        raise Unsupported("an operand holds a nan or an infinity")
+
+
 @functools.lru_cache(maxsize=4096, typed=True)
 def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[Any, ...]:
     """Return the result's shape, order and size, the dtypes that NumPy computes in, and the formula, function and cost.

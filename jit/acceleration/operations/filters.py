@@ -15,7 +15,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import anywhere, select
+from bytewarp.acceleration.operations.elementwise import refuse_non_finite, select
 from bytewarp.acceleration.operations.registry import (
     HOST,
     Handler,
@@ -32,12 +32,6 @@ _PADDING = {
     "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant",
 }  # fmt: skip
 """The mode of `np.pad` for each of ndimage's."""
-
-
-def refuse_non_finite(engine: Engine, array: Array) -> None:
-    """Leave to SciPy the arrays whose nans and infinities would spread in a way that depends on its algorithm."""
-    if array.dtype.kind == "f" and anywhere(engine, nodes.apply("not np.isfinite({0})", BOOL, engine.node(array))):
-        raise Unsupported("an operand holds a nan or an infinity")
 
 
 def output_dtype(array: Array, output: Any, kinds: str = "f") -> np.dtype[Any]:
