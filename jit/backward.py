@@ -15,7 +15,7 @@ import numpy as np
 from bytewarp import runtime
 from bytewarp.core.configuration import Configuration
 from bytewarp.core.decorator import kernel as make_kernel
-from bytewarp.core.interception import intercepting
+from bytewarp.core.interception import Interceptable, intercepting
 from bytewarp.core.kernel import Launch, without_frames
 from bytewarp.core.launch.prepared import Prepared
 from bytewarp.core.options import Options
@@ -57,7 +57,7 @@ def gradients(
     """
     kernel, shape, bound = open_launch(launch)
     try:
-        forward = kernel._candidates(shape, *bound, *arguments)[0]
+        forward = _prepare_forward(kernel, shape, *bound, *arguments)
         backward = Backward(forward)
         found = backward.run(outputs, backward.differentiable if inputs is None else inputs)
     except Error as error:
@@ -71,14 +71,22 @@ def write_leaf_gradients(
 ) -> None:
     """Do as `gradients` does for a launch that a framework has traced. The keys are positions among its leaves."""
     arguments, keywords = build(call, leaves)
-    with intercepting(None):
-        forward = kernel._candidates(*arguments, **keywords)[0]
+    forward = _prepare_forward(kernel, *arguments, **keywords)
     names = {id(array): name for name, array in forward.given.items()}
     seeds = {names[id(leaves[at])]: gradient for at, gradient in outputs.items()}
     wanted = {at: names[id(leaves[at])] for at in results if id(leaves[at]) in names}
     found = Backward(forward).run(seeds, wanted.values())
     for at, result in results.items():
         runtime.borrow(result).copy_from(found[wanted[at]] if at in wanted else 0)
+
+
+def _prepare_forward(kernel: Interceptable, /, *arguments: Any, **keywords: Any) -> Prepared:
+    with intercepting(None):
+        candidates: list[Prepared] = kernel._candidates(*arguments, **keywords)
+    forward, *others = candidates
+    if others:  # What each block writes may depend on the choice that the launch made.
+        raise LaunchError(f"{forward.name} is autotuned, and has no derivative except in eager torch; fix its choice")
+    return forward
 
 
 class Backward:

@@ -24,7 +24,7 @@ def measure(ready: Prepared, configuration: Configuration, best: float) -> float
     with reports.borrowed_block(stream) as block:
         launch = loaded.bind(configuration, stream, block)
         parameters = ready.parameters + loaded.status_parameters(block)
-        call.begin(ready.written)
+        call.begin(ready.written, restores=True)
         originals = [(call.arrays[name], call.arrays[name].copy(stream=stream)) for name in ready.written]
 
         def restore() -> None:

@@ -69,15 +69,19 @@ class Call:
         if self.arrays[key].device is not self.device:
             raise LaunchError(f"{key} is on {self.arrays[key].device}, but {self._name} runs on {self.device}")
 
-    def begin(self, written: Collection[str]) -> None:
-        """Check that the arrays with these names may be written, and order the stream after earlier work on all."""
+    def begin(self, written: Collection[str], restores: bool = False) -> None:
+        """Check that the arrays with these names may be written, and order the stream after earlier work on all.
+
+        Autograd is not told of work that `restores` what it has written.
+        """
         for name in written:
             if self.arrays[name].readonly:
                 raise LaunchError(f"argument {name!r} is read-only, but the kernel writes to it")
         if self._staging is not None:
             self._staging.check(written)
         self._written = written
-        autograd.record(self._name, self._given.values(), [self._given[name] for name in written], self.stream)
+        if not restores:
+            autograd.record(self._name, self._given.values(), [self._given[name] for name in written], self.stream)
         for array in self.arrays.values():
             array.memory.use(self.stream, self.named)
 

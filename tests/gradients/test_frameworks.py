@@ -87,6 +87,15 @@ def test_16_bit_and_complex_tensors(target):
         torch.testing.assert_close(*(torch.autograd.grad(it, a, a.detach()) for it in (out, a * a)))
 
 
+def test_an_autotuned_kernel(leaves):
+    tuned = bw.autotune({"block": [32, 64]}, progress=False)(product)
+    x = leaves[0]
+    tuned.over(len(x))(x, x, out := torch.empty_like(x))
+    assert_same_gradients(out, x * x, [x])
+    with pytest.raises(bw.LaunchError, match="autotuned"):
+        bw.gradients(tuned.over(len(x)), x, x, out, outputs={"out": 1})
+
+
 def test_a_second_derivative_is_refused(leaves):
     x = leaves[0]
     product.over(len(x))(x, x, out := torch.empty_like(x))
