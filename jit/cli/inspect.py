@@ -69,6 +69,7 @@ def _summary(report: Report) -> str:
         "resources": [", ".join(f"{name.replace('_', ' ')} {value}" for name, value in report.resources.items())],
         "float64": [f"{it['file']}:{it['line']}: {it['source']}" for it in report.float64]
         or ["no line computes in it"],
+        "tile moves": [f"{it['file']}:{it['line']}: {it['tile']}" for it in report.tile_moves],
         "warnings": report.warnings,
         "time in ms": [line.replace("\0", " ") for line in textwrap.wrap(times, 108)],
     }

@@ -41,6 +41,7 @@ class Report:
     warnings: list[str] = dataclasses.field(default_factory=list)
     resources: dict[str, int] = dataclasses.field(default_factory=dict)
     float64: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    tile_moves: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     stages: dict[str, str] = dataclasses.field(default_factory=dict)
 
@@ -103,6 +104,7 @@ def inspect(kernel: Kernel, arguments: Sequence[Any], keywords: Mapping[str, Any
         report.warnings = [f"{it.filename}:{it.lineno}: {it.category.__name__}: {it.message}" for it in caught]
         report.seconds = compiled.timings | {"traced": observer.tracing_seconds}
         report.float64 = _float64_lines(observer.stages["mir"])
+        report.tile_moves = _tile_moves(observer.stages["expand"])
         _add_resources(report, compiled)
     except Error as error:
         report.fail(error)
@@ -127,6 +129,13 @@ def _add_resources(report: Report, compiled: Compiled) -> None:
         if found := re.findall(pattern, log):
             report.resources[name] = max(map(int, found)) + compiled.extra_shared_bytes * (name == "shared_bytes")
     report.warnings += assembler_warnings(log)
+
+
+def _tile_moves(mir: str) -> list[dict[str, Any]]:
+    """Find the lines at which a tile passes between threads through shared memory."""
+    staged = ((place, re.search(r'\bstaged="([^"]*)"', text)) for text, place in mir_lines(mir))
+    moves = dict.fromkeys((*place, match[1]) for place, match in staged if place and match)
+    return [{"file": file, "line": line, "tile": tile} for file, line, tile in moves]
 
 
 def _float64_lines(mir: str) -> list[dict[str, Any]]:

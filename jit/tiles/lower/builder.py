@@ -50,6 +50,9 @@ class Share(NamedTuple):
     type: Type
     values: dict[Shape, Value]
 
+    def __str__(self) -> str:
+        return f"{self.type.dtype} {self.layout.shape}"
+
     def transposed(self, axes: Sequence[int | None]) -> Share:
         values = {tuple(0 if axis is None else at[axis] for axis in axes): it for at, it in self.values.items()}
         return Share(self.layout.transposed(axes), self.type, values)

@@ -200,10 +200,11 @@ def _update(builder: Builder, view: View, share: Share, access: Callable[[Value,
     builder.branch(builder.is_owner(layout), lambda: builder.branch(is_whole, whole, cut))
 
 
-def write(builder: Builder, view: View, share: Share) -> None:
+def write(builder: Builder, view: View, share: Share, **notes: str) -> None:
     def store(pointer: Value, values: list[Value]) -> None:
         words = _packed(builder, values, _per_word(view.type, len(values)))
-        builder.emit(ops.STORE, [pointer, *words], alignment=min(view.alignment, len(values) * view.type.size))
+        alignment = min(view.alignment, len(values) * view.type.size)
+        builder.emit(ops.STORE, [pointer, *words], [], alignment=alignment, **notes)
 
     _update(builder, view, share, store)
 
@@ -218,16 +219,19 @@ def add(builder: Builder, view: View, share: Share) -> None:
 
 
 def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded: bool = True) -> list[View]:
-    """Put tiles in scratch memory, each contiguous along its axis, where every thread can read them."""
+    """Put tiles in scratch memory, each contiguous along its axis, where every thread can read them.
+
+    The attribute `staged` on the stores is for `bytewarp inspect`.
+    """
     views = [View.buffer(it.layout.shape, it.type, axis, padded) for it, axis in zip(shares, axes, strict=True)]
     size = sum(view.size for view in views)
     if padded and size > builder.scratch_room:
         return stage(builder, shares, axes, padded=False)
-    shapes = " and ".join(f"{share.type.dtype} {share.layout.shape}" for share in shares)
+    shapes = " and ".join(map(str, shares))
     pointer, placed = builder.scratch(size, f"moving tiles between threads, {shapes},"), []
     for view, share in zip(views, shares, strict=True):
         placed.append(view._replace(pointer=pointer))
-        write(builder, placed[-1], share)
+        write(builder, placed[-1], share, staged=str(share))
         pointer = builder.advanced(pointer, view.size, 1)
     builder.barrier()
     return placed
@@ -241,9 +245,8 @@ def exchange(builder: Builder, share: Share, layout: Layout) -> Share:
 def stage_swizzled(builder: Builder, share: Share) -> View:
     """Put a matrix in scratch memory, where `wgmma` can read it."""
     view = View.swizzled_buffer(share.layout.shape, share.type, share.layout.fastest_axis)
-    what = f"an operand of `@`, {share.type.dtype} {view.shape},"
-    view = view._replace(pointer=builder.scratch(view.size, what, view.base_alignment))
-    write(builder, view, share)
+    view = view._replace(pointer=builder.scratch(view.size, f"an operand of `@`, {share},", view.base_alignment))
+    write(builder, view, share, staged=str(share))
     builder.emit(tma.fence)
     builder.barrier()
     return view

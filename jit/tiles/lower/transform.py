@@ -23,7 +23,7 @@ from bytewarp.tiles.lower.propagation import choose_layouts, inverse
 from bytewarp.tiles.lower.streams import plan_rings
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Effect, Function, Module, Opcode, Operation, Value, zero
+from bytewarp.tracer.mir.ir import Block, Edge, Effect, Function, Module, Opcode, Operation, Value, zero
 from bytewarp.tracer.types import Type
 
 _THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 65536
@@ -122,7 +122,7 @@ class _Lowering:
             builder.location = block.operations[0].location
             block.parameters = [register for value in block.parameters for register in self._receive(value)]
         # A change of layout needs every thread, so the edges within a divergent branch get their tiles before it.
-        edges = collections.defaultdict(list)
+        edges: dict[Block, list[Edge]] = collections.defaultdict(list)
         for block in graph.flow.blocks:
             edges[graph.last_convergent(block)] += block.terminator.edges
         tile_operations = set(graph.operations)
@@ -138,7 +138,7 @@ class _Lowering:
                     pairs = zip(edge.arguments, parameters[edge.target], strict=True)
                     edge.arguments = [register for pair in pairs for register in self._send(*pair)]
                 builder.block.operations.append(operation)
-        entry: Block = graph.kernel.blocks[0]
+        entry = graph.kernel.blocks[0]
         entry.operations[:0] = builder.prologue.operations
         graph.kernel.blocks = reverse_postorder(graph.kernel)
         for operation in graph.kernel.operations():

@@ -9,6 +9,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp import tiles
+from bytewarp.cli.inspection.report import inspect
 
 RANDOM = np.random.default_rng(0)
 f32 = np.float32
@@ -420,6 +421,26 @@ def test_a_second_process_finds_the_kernel_on_disk(tmp_path):
     )
     runs = [subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in range(2)]
     assert [run.stdout.strip() for run in runs] == ["True", "False"]
+
+
+def test_inspect_lists_the_moves_through_shared_memory():
+    def symmetrise(x):
+        tile = tiles.load(x, (16, 16))
+        tiles.store(x, tile + tile.T)
+
+    report = inspect(bw.kernel(symmetrise, block=64), [np.zeros((16, 16), f32)], {}, "cpu")
+    line = symmetrise.__code__.co_firstlineno + 2
+    assert report.tile_moves == [{"file": __file__, "line": line, "tile": "float32 (16, 16)"}]
+
+
+def test_autotune_searches_tile_sizes():
+    @bw.autotune({"size": [24, 80]})
+    @bw.kernel(block=32)
+    def total(x, out, size: bw.Const):
+        out[bw.thread_idx.x] = sum(tile.sum() for tile in tiles.stream(x, size))
+
+    total[1, 32](np.arange(100), out := np.zeros(32, int))
+    assert (out == 4950).all()
 
 
 def test_the_block_must_be_stated():
