@@ -27,6 +27,7 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.errors import LaunchError
 
 TRANSFORM_WEIGHT = 20
 _PRODUCTS_PER_WEIGHT = 16
@@ -40,7 +41,10 @@ def _into(out: Any, function: Any, *arguments: Any) -> None:
 def library(engine: Engine, function: Any, inputs: list[Array], result: Array, weight: float, *options: Any) -> Array:
     """Fill a new array by a function of `bytewarp.kernels`. `weight` is NumPy's work for each of its elements."""
     views, target = [engine.view(engine.load(array)) for array in inputs], engine.load(result)
-    engine.report.perform(_into, (engine.view(target, overwritten=True), function, *views, *options))
+    try:
+        engine.report.perform(_into, (engine.view(target, overwritten=True), function, *views, *options))
+    except LaunchError as error:  # The library has written nothing, and NumPy has an error of its own.
+        raise Unsupported(str(error)) from None
     engine.report.weigh(result.size, result.itemsize, weight)
     engine.wrote(target)
     engine.report.note(f"{engine.report.place}: bytewarp.kernels.{function.__name__}")

@@ -14,7 +14,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.operations.elementwise import refuse_non_finite
 from bytewarp.acceleration.operations.launching import launch
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, joint_layout
 from bytewarp.core.replay import abort_recording
 from bytewarp.errors import KernelError
 
@@ -53,6 +53,8 @@ def _order(engine: Engine, a: Array, *others: Array) -> int:
         raise Unsupported(f"kernels take only stacks of square matrices, of up to {_MAX_ORDER} rows")
     if any(array.dtype not in (np.float32, np.float64) for array in (a, *others)):
         raise Unsupported("kernels take stacks of float32 and float64")
+    if joint_layout(*[(array.shape[:-2], array.strides[:-2]) for array in (a, *others)])[1] is not None:
+        raise Unsupported("the stack's axes are not in C's order")
     refuse_non_finite(engine, a)
     return int(a.shape[-1])
 

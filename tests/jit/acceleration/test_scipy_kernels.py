@@ -92,6 +92,7 @@ def test_transforms():
         return half, fft.irfftn(half, x.shape), fft.ifft(x.T, 16, 0, "ortho"), fft.fftshift(x), fft.ifftshift(x, 1)
 
     check_kernels(transformed, IMAGE[:8, :16])
+    check(lambda x: fft.fft(x, norm="none"), IMAGE, strict=False, raises=ValueError)
     check(lambda x: fft.fft(x, 0), IMAGE, strict=False, raises=ValueError)
 
 
@@ -141,5 +142,6 @@ def test_stacks_of_small_matrices():
     found, expected = bw.accelerate(lambda a: np.linalg.eigh(a), strict=True)(stack), np.linalg.eigh(stack)  # noqa: PLW0108
     assert_same([found.eigenvalues, abs(found.eigenvectors)], [expected.eigenvalues, abs(expected.eigenvectors)])
     check_kernels(lambda a: (np.linalg.cholesky(a), np.linalg.eigvalsh(a)), stack[:, :, :2, :2].copy())
+    check(lambda a: np.linalg.inv(a.swapaxes(0, 1)), stack, strict=False)
     stack[1, 2] = 1
     check(lambda a: np.linalg.inv(a + 0), stack, strict=False, raises=np.linalg.LinAlgError)
