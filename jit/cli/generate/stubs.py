@@ -22,7 +22,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 """
-_SUBPACKAGES = ("cpp", "cuda", "errors", "extend", "kernels", "torch")
+_SUBPACKAGES = ("cpp", "cuda", "errors", "extend", "kernels", "tiles", "torch")
 _PARAMETER_TYPES = {"dtype": "DTypeLike", "axis": "int", "order": "str", "scope": "str", "cache": "str | None"}
 _PARAMETER_TYPES |= dict.fromkeys(("mask", "width", "lane", "rank", "count", "alignment", "pending"), "SupportsIndex")
 """A rule's parameters are all abstract values, so their types in a kernel go by their names."""
