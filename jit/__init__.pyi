@@ -9,10 +9,12 @@ from bytewarp import cuda as cuda
 from bytewarp import errors as errors
 from bytewarp import extend as extend
 from bytewarp import kernels as kernels
+from bytewarp import tiles as tiles
 from bytewarp import torch as torch
 from bytewarp.acceleration.decorator import accelerate as accelerate
 from bytewarp.acceleration.loops.nest import prange as prange
 from bytewarp.acceleration.vectorize import vectorize as vectorize
+from bytewarp.backward import gradients as gradients
 from bytewarp.core.arguments.annotations import Const as Const
 from bytewarp.core.arguments.notation import argument_type as argument_type
 from bytewarp.core.decorator import kernel as kernel
@@ -28,6 +30,8 @@ from bytewarp.errors import LaunchError as LaunchError
 from bytewarp.errors import PerformanceWarning as PerformanceWarning
 from bytewarp.errors import PrecisionWarning as PrecisionWarning
 from bytewarp.errors import SafetyError as SafetyError
+from bytewarp.lowering.gradients.markers import derivative as derivative
+from bytewarp.lowering.gradients.markers import stop_gradient as stop_gradient
 from bytewarp.lowering.passes import DEFAULT_PASSES as DEFAULT_PASSES
 from bytewarp.lowering.safety.ownership import DisjointSlice as DisjointSlice
 from bytewarp.lowering.safety.ownership import ThreadIndex as ThreadIndex

@@ -72,7 +72,8 @@ def _choose_layout(module: Module, traffic: Traffic, min_row: int) -> Layout:
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
     while most >= _MIN_LANES:
         layout = _best_layout(traffic, most)
-        length = min_row * layout.factor
+        # Accesses narrower than a vector gain too little to make up for the ends of a short row.
+        length = min_row * max(layout.factor, VECTOR_BYTES // max(it.stream.type.size for it in accesses))
         if all(module.requests.ask(Question("large", it, length)) is not False for it in traffic.paths.upper_bounds()):
             return layout
         most = layout.factor // 2
