@@ -128,8 +128,8 @@ def test_kernels_that_could_tell_or_would_not_gain_are_left_alone(function):
     assert factor(kernel) == 1
 
 
-@pytest.mark.parametrize(("width", "lanes"), [(64, 1), (208, 4), (528, 8), (1024, 16)])
-def test_short_rows_get_fewer_lanes(width, lanes):
+@pytest.mark.parametrize(("width", "lanes"), [(64, 1), (208, 1), (528, 1), (1024, 16)])
+def test_short_rows_of_bytes_are_not_coarsened(width, lanes):
     kernel, shape = bw.kernel(blur), (1 << 14, width)
     kernel.compile(large(np.uint8, shape), large(np.uint8, shape), arch="sm_90")
     assert factor(kernel) == lanes
