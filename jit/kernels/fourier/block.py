@@ -261,7 +261,7 @@ def default_points(n: int, dtype: type, max_threads: int = ROOMY_THREADS) -> int
         threads = n // points  # With fewer than four, neighbouring threads do not fill a sector of memory.
         if prime > 1:  # A thread's share of that stage: the products for its pairs, and the loads that they share.
             pairs = -(-(prime // 2 + 1) // max(threads // (n // prime), 1))
-            handled += (pairs + 2) * prime // 16 + (n if 2 * pairs > most else 0)
+            handled += (pairs + 3) * prime // 16 + (n if 2 * pairs > most else 0)
         return threads > max_threads, handled / points + points / most + (UNCOALESCED_COST if threads < 4 else 0)
 
     divisors = [points for points in (*range(2, most + 1), *PRIMES) if n // prime % points == 0]
