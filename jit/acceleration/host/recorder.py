@@ -46,11 +46,12 @@ class Recorder(Run):
         self._functions: set[FunctionType] = set()
         self._entries = 0
         """How often the function's own code has been entered, which is more than once if it recurses."""
-        self._returns_number = False
+        self._number: np.dtype[Any] | None = None
+        """The dtype of a reduction that ends the call. It leaves as bytes, because JAX would narrow 64 bits."""
 
     def returned(self, result: Any) -> Any:
         """Return what the caller gets. A reduction that ends the call is read only here, after all the launches."""
-        return _only_element(result) if self._returns_number else result
+        return result if self._number is None else _only_element(result, self._number)
 
     def recording(self, exchange: Exchange, arguments: Sequence[Any], result: Any) -> tuple[Recording, Builder]:
         """Return the recording of the call, once it has returned. Raises NotReplayable if there can be none."""
@@ -75,8 +76,8 @@ class Recorder(Run):
         ]
         builders |= {key: operator.itemgetter(n) for n, key in enumerate(exchange.results, -len(views))}
         build = _result_builder(result, builders, set())
-        if self._returns_number:
-            build = functools.partial(_build_number, build)
+        if self._number is not None:
+            build = functools.partial(_build_number, build, self._number)
         return recording, lambda blocks: build([*blocks, *[view(blocks) for view in views]])
 
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
@@ -153,9 +154,13 @@ class Recorder(Run):
                 abort_recording(f"it calls {reach.name_of(callee)}")
         ends_call = site is not None and site.ends == id(self._function.__code__) and self._entries == 1
         if ends_call and self.capture.abort_reason is None and not keywords and _reduces_whole(callee, arguments):
-            self._returns_number = True
-            return functools.partial(super().step(site, callee, *arguments, keepdims=True), keepdims=True)
+            return functools.partial(self._reduce_to_bytes, super().step(site, callee, *arguments, keepdims=True))
         return super().step(site, callee, *arguments, **keywords)
+
+    def _reduce_to_bytes(self, reduce: Function, *arguments: Any) -> Any:
+        result = reduce(*arguments, keepdims=True)
+        self._number = result.dtype
+        return result.view(np.uint8)
 
 
 def _reduces_whole(callee: Any, arguments: tuple[Any, ...]) -> bool:
@@ -167,12 +172,12 @@ def _reduces_whole(callee: Any, arguments: tuple[Any, ...]) -> bool:
     return type(array := arguments[0]) is np.ndarray and array.ndim > 0 and array.dtype in DTYPES
 
 
-def _only_element(array: Any) -> Any:
-    return runtime.borrow(array).to_host().flat[0]
+def _only_element(array: Any, dtype: np.dtype[Any]) -> Any:
+    return runtime.borrow(array).to_host().view(dtype).flat[0]
 
 
-def _build_number(build: Builder, blocks: Sequence[Any]) -> Any:
-    return _only_element(build(blocks))
+def _build_number(build: Builder, dtype: np.dtype[Any], blocks: Sequence[Any]) -> Any:
+    return _only_element(build(blocks), dtype)
 
 
 def _view_builder(recording: Recording, adapter: runtime.Adapter | None, view: runtime.DeviceArray) -> Builder:

@@ -168,7 +168,7 @@ def test_a_call_that_does_more_than_launch_is_not_replayed(setting, statements, 
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("reduction", ["((a - b) ** 2).sum()", "np.mean(a)", "a.argmax()", "np.linalg.norm(a)"])
+@pytest.mark.parametrize("reduction", ["np.square(a - b).sum()", "np.mean(a)", "a.argmax()", "np.linalg.norm(a)"])
 def test_a_reduction_that_ends_a_call_is_replayed(reduction, library, replays, eager):
     plain, _, accelerated = program(*body(f"return {reduction}"))
     for seed in range(CALLS):
