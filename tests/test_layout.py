@@ -18,6 +18,7 @@ CONFINED = {"llvmlite": "lowering", "bytecode": "tracer/decode", "opcode": "trac
 LAYERS = [
     {"core"},
     {"deferred"},
+    {"backward"},
     {"tiles"},
     {"kernels"},
     {"acceleration"},
@@ -86,7 +87,8 @@ def test_each_part_of_the_package_builds_only_on_those_before_it():
     assert [
         (path, name)
         for path, name in imports("jit")
-        if name.startswith("bytewarp.") and rank.get(name.split(".")[1], 0) > rank.get(path.parts[1], len(LAYERS))
+        if name.startswith("bytewarp.")
+        and rank.get(name.split(".")[1], 0) > rank.get(Path(path.parts[1]).stem, len(LAYERS))
     ] == []
 
 

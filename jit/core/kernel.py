@@ -166,10 +166,11 @@ class Kernel:
             launch.run()
         except Error as error:
             raise without_frames(error) from error.__cause__
-        # A plan keeps its stream alive, so one that is made for a single launch gets none.
-        is_reused = launch.call.stream in launch.loaded.streams
-        launch.loaded.streams.add(launch.call.stream)
-        if is_reused and launch.is_repeatable:
+        # A plan keeps its stream alive, so a `Stream` that is made for a single launch gets none.
+        stream, streams = launch.call.stream, launch.loaded.streams
+        is_reused = stream in streams or not stream.is_own
+        streams.add(stream)
+        if launch.seen and is_reused and launch.is_repeatable:
             misses = launch.loaded.misses = launch.loaded.misses + 1
             if misses <= _EAGER_PLANS or misses % _PLAN_INTERVAL == 0:
                 self._add_plan(launch, (parse, key, *arguments), keywords)

@@ -25,10 +25,12 @@ class Stream:
     A lower `priority` runs sooner. A `blocking` stream also takes turns with the default stream.
     """
 
-    __slots__ = ("__weakref__", "_keeps_handle", "_source_array", "device", "followed", "handle", "recorded")
+    __slots__ = ("__weakref__", "_keeps_handle", "_source_array", "device", "followed", "handle", "is_own", "recorded")
 
     device: Device
     handle: int
+    is_own: bool
+    """It was made as `Stream()`. Otherwise it wraps a default stream or another library's, and may be short-lived."""
     recorded: dict[int, object] | None
     """While a `Graph` records this stream: what the recorded work uses, by identity."""
     followed: set[StatusBlock]
@@ -41,13 +43,14 @@ class Stream:
         chosen = get_device(device)
         self._adopt(chosen, chosen.create_stream(priority, blocking))
         self._keep_handle(None)
+        self.is_own = True
 
     def _adopt(self, device: Device, handle: int) -> None:
         self.device = device
         self.handle = handle
         self.recorded = self._source_array = None
         self.followed = set()
-        self._keeps_handle = False
+        self.is_own = self._keeps_handle = False
         _streams[device, handle] = self
 
     def _keep_handle(self, owner: object) -> None:

@@ -71,6 +71,7 @@ def test_scales_behave_as_in_numpy(dtype):
     convert[1, len(x)](x, scales, out)
     with np.errstate(all="ignore"):
         s = x.astype(scales.dtype)
+        s[x == 1.25 * 2.0**-127] = 2.0**-127  # Before 0.7, ml_dtypes rounds this subnormal away from its nearest power.
         np.testing.assert_array_equal(scales.view(np.uint8), s.view(np.uint8))
         results = -s, abs(s), s * s, np.ones(len(s)), s > np.float32(1)
         np.testing.assert_array_equal(out, np.stack([it.astype(np.float32) for it in results], 1))

@@ -172,16 +172,16 @@ class Prepared:
         }
         ranges = lists.address_ranges(self.arguments, spans)
         overlaps, values = list(overlapping(ranges)), packing.integers(self._values)
-        self.variant, seen = table.select(signature, overlaps, values=values)
+        self.variant, self.seen = table.select(signature, overlaps, values=values)
         self.loaded = load(self.variant, device, options)
 
         threads = 0 if configuration.threads else math.prod(configuration.block)
         bounded = options.block or options.max_threads or options.max_registers
         if self.loaded.function.resources.max_threads < threads <= device.limits.threads_per_block and not bounded:
             # The code has too many registers for this block, so it is compiled again to fit.
-            table.hits -= seen
+            table.hits -= self.seen
             signature = signature._replace(max_threads=threads + -threads % _REGISTER_GRANULE)
-            self.variant, _ = table.select(signature, overlaps, values=values)
+            self.variant, self.seen = table.select(signature, overlaps, values=values)
             self.loaded = load(self.variant, device, options)
 
     def _supply(self, extra: Extra) -> None:

@@ -12,6 +12,7 @@ from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.requests import request_may_hold
 from bytewarp.lowering.safety.accesses import is_ours
 from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Effect, Module, Operation
 
 _MIN_THREADS = 1 << 19
@@ -22,7 +23,7 @@ _PRIVATE_EFFECTS = frozenset({ops.LOAD, ops.STORE, ops.CHECK, ops.ASSUME, *ops.T
 
 def coarsen_threads(module: Module) -> None:
     """In large launches of a light kernel whose threads are independent, let each GPU thread do the work of several."""
-    if _has_independent_threads(module):
+    if _has_independent_threads(module) and _loops_unroll(module):  # The request would cost any other a variant.
         if any(request_may_hold(module, position, _MIN_THREADS) for position in written_parameters(module)):
             _coarsen(module, _MIN_THREADS)
 
@@ -43,6 +44,18 @@ def _has_independent_threads(module: Module) -> bool:
     """Say whether the kernel is short, and has no operation by which a thread could tell where or when it runs."""
     operations = list(module.kernel.operations())
     return len(operations) <= _MAX_OPERATIONS and all(map(_is_private, operations))
+
+
+def _loops_unroll(module: Module) -> bool:
+    if not Flow(module.kernel).loops():
+        return True
+    from bytewarp.lowering.passes.coarsening.paths import Unprofitable
+    from bytewarp.lowering.passes.coarsening.unrolling import unrolled
+
+    try:
+        return bool(unrolled(module.kernel, _MAX_OPERATIONS))
+    except Unprofitable:
+        return False
 
 
 def _is_private(operation: Operation) -> bool:

@@ -214,7 +214,7 @@ def test_a_sequence_pattern_treats_an_array_as_python_does():
 def test_reductions_along_an_axis():
     x = np.arange(6.0).reshape(2, 3)
     agrees(lambda x: (x[1].sum(axis=0), np.max(x[0], -1), x.min(None)), x)
-    refused(lambda x: print(x.sum(axis=0)), x, match="one row or column at a time")
+    agrees(lambda x: (x.sum(axis=0)[2], x.max(axis=1)[0]), x)
 
 
 @pytest.mark.parametrize("shape", [(3, 4), (400, 400)])

@@ -79,7 +79,7 @@ def test_run_time_shape_is_pointed_at():
     [
         ("try:\n  x[0] = 1\n except ValueError:\n  pass", "try"),
         ("items = []\n for i in range(n): items.append(i)\n x[0] = items[0]", "bw.local"),
-        ("x[0] = len([v for v in x])", "bw.local"),
+        ("x[0] = len([v for v in range(n)])", "bw.local"),
         ("x[0] = len([0] * n)", "bw.local"),
         ("x[0] = len({n})", "set"),
         ("x[0] = len({n: 1})", "key"),
@@ -91,7 +91,7 @@ def test_run_time_shape_is_pointed_at():
         ("x[0] = x[0, 0]", "too many indices"),
         ("x[0] = 1j * n", "real"),
         ("x[0] = (abs if n else 3)(n)", "one path"),
-        ("x[0] = x.mean()", "cannot use the attribute 'mean'"),
+        ("x[0] = x.tobytes()", "cannot use the attribute 'tobytes'"),
         ("x[0] = x.shap", "did you mean 'shape'"),
         ("global GAIN\n GAIN = n", "global"),
         ("return n", "returns nothing"),

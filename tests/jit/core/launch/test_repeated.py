@@ -153,9 +153,8 @@ def test_cupy_arrays(monkeypatch):
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True):
         x.fill(5)
-        for _ in range(2):
-            kernel[1, 64](x, out)
+        kernel[1, 64](x, out)
         forbid_general_path(monkeypatch)
         x.fill(10)
         kernel[1, 64](x, out)
-        assert out.tolist() == [22] * 64
+        assert out.tolist() == [17] * 64
