@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -79,21 +79,50 @@ def request_scratch(
     return _append(module, Scratch(size, tuple(varying), zeroed, name))
 
 
-def request_tensor_map(module: Module, array: Value, box: Sequence[int], swizzle: int | None = None) -> Value | None:
-    """Return the descriptor of a `TensorMap` of an array argument, or None if TMA cannot copy that array."""
+def request_tensor_map(
+    module: Module, array: Value, box: Sequence[int], swizzle: int | None = None, axes: Sequence[int] | None = None
+) -> Value | None:
+    """Return the descriptor of a `TensorMap` of an array argument, or None if TMA cannot copy that array.
+
+    With `axes`, the map is of `array.transpose(axes)`.
+    """
     position = _position(module, array)
     if position is None or module.parameters[position].alignment < VECTOR_BYTES:
         return None
-    name = module.parameters[position].name
-    extents, strides = _parts(module, position, "shape"), _parts(module, position, "strides")
-    if len(box) != len(extents):
-        raise CompileError(f"a box of {name!r} must have {len(extents)} sides, not {len(box)}")
-    contiguous = all(module.parameters[index].name != f"{name}.strides[{len(extents) - 1}]" for index in strides)
-    small = all(module.parameters[index].type is types.I32 for index in extents)
-    bounds = [Question("at_least", index, int(index in extents)) for index in (*extents, *strides)]
-    if not (contiguous and small and all(map(module.requests.ask, bounds))):
+    name, dimensions = module.parameters[position].name, dimensions_of(module, array)
+    if len(box) != len(dimensions):
+        raise CompileError(f"a box of {name!r} must have {len(dimensions)} sides, not {len(box)}")
+    if axes is not None and sorted(axes) != list(range(len(box))):
+        raise CompileError(f"{tuple(axes)} is not an order of the axes of {name!r}")
+
+    def reaches(value: Value, least: int) -> bool | None:
+        answer = module.requests.ask(Question("at_least", module.kernel.parameters.index(value), least))
+        return None if answer is None else bool(answer)
+
+    if dimensions[axes[-1] if axes else -1].stride is not None:
         return None
-    return _append(module, TensorMapOf(position, tuple(box), swizzle))
+    for extent, stride in dimensions:
+        if extent.type is not types.I32 or not reaches(extent, 1):
+            return None
+        if stride is not None and not reaches(stride, 1) and reaches(extent, 2) is not False:
+            return None
+    return _append(module, TensorMapOf(position, tuple(box), swizzle, axes and tuple(axes) or None))
+
+
+class Dimension(NamedTuple):
+    """The parameters that describe one axis of an array argument. The contiguous axis has no stride."""
+
+    extent: Value
+    stride: Value | None
+
+
+def dimensions_of(module: Module, array: Value) -> list[Dimension]:
+    """Return the axes of an array argument, and none for any other value."""
+    if (position := _position(module, array)) is None:
+        return []
+    name, rank = module.parameters[position].name, len(_parts(module, position, "shape"))
+    values = {it.name: value for it, value in zip(module.parameters, module.kernel.parameters, strict=True)}
+    return [Dimension(values[f"{name}.shape[{axis}]"], values.get(f"{name}.strides[{axis}]")) for axis in range(rank)]
 
 
 def request_gradient(module: Module, array: Value, dtype: Any) -> Value:

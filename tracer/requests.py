@@ -76,6 +76,8 @@ class TensorMapOf:
     array: int
     box: tuple[int, ...]
     swizzle: int | None = None
+    axes: tuple[int, ...] | None = None
+    """If not None, the map is of `array.transpose(axes)`."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,13 @@ class Tiling(NamedTuple):
     box: Shape
     panel: Shape
     swizzle: int
+    axes: Shape | None = None
+    """If not None, the box is one of `array.transpose(axes)`."""
+
+    def arranged(self, shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+        """Return an array's shape and strides in the box's order of axes."""
+        axes = self.axes or range(len(shape))
+        return tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes)
 
 
 class Descriptor:
@@ -57,6 +64,7 @@ def encode(tiling: Tiling, address: int, shape: Shape, strides: Shape, dtype: np
         return encoding.run_encoder(device, encoder_arguments(tiling, address, shape, strides, dtype, device))
     from bytewarp.lowering.intrinsics.tensor import tma
 
+    shape, strides = tiling.arranged(shape, strides)
     return tma.encode_for_cpu(address, shape, _checked_strides(address, shape, strides, dtype), Descriptor.blob_size)
 
 
@@ -64,6 +72,7 @@ def encoder_arguments(
     tiling: Tiling, address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], device: Device
 ) -> list[int | encoding.Vector]:
     """Check an array on a GPU, and return what the driver encodes. Plans trace this on symbolic integers."""
+    shape, strides = tiling.arranged(shape, strides)
     strides = _checked_strides(address, shape, strides, dtype)
     return encoding.encoder_arguments(
         device, address, dtype, shape, strides, tiling.panel, swizzle=tiling.swizzle, l2_promotion=_L2_LINE
@@ -90,7 +99,7 @@ def _checked_strides(address: int, shape: Shape, strides: Shape, dtype: np.dtype
 
 
 @functools.lru_cache(maxsize=256)
-def tiling_of(box: Shape, dtype: np.dtype[Any], swizzle: int | None) -> Tiling:
+def tiling_of(box: Shape, dtype: np.dtype[Any], swizzle: int | None, axes: Shape | None = None) -> Tiling:
     """Check a box, and return how it is copied."""
     from bytewarp.lowering.intrinsics.tensor import tiles
 
@@ -107,7 +116,7 @@ def tiling_of(box: Shape, dtype: np.dtype[Any], swizzle: int | None) -> Tiling:
         raise refuse(f"a swizzled box must have a multiple of {tiles.ATOM_ROWS} rows, and is {box}")
     if panel != box and math.prod(planes[:-1]) > 1:
         raise refuse(f"a box with rows wider than its swizzle must be flat, with two sides above 1, and is {box}")
-    return Tiling(box, panel, swizzle if swizzle and swizzle > tiles.CHUNK else 0)
+    return Tiling(box, panel, swizzle if swizzle and swizzle > tiles.CHUNK else 0, axes)
 
 
 def check_map(array: Strided, box: Shape, swizzle: int | None) -> Tiling:

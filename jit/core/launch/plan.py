@@ -140,7 +140,7 @@ class _Tracer(CallTracer):
         for extra in self._compiled.extras:
             if isinstance(extra, TensorMapOf):
                 layout = self._arrays[self._launch.array_at(extra.array)].layout
-                self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle))
+                self._pack_tensor_map(layout, descriptors.tiling_of(extra.box, layout.dtype, extra.swizzle, extra.axes))
             elif isinstance(extra, CapturedArray):
                 array = Ref.known(self._program, self._launch.variant.captured[extra.number])
                 self._put(self._read_array(self._launch.array_at(len(self._values)), array).pointer)
