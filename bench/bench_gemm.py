@@ -115,7 +115,7 @@ def bench_epilogue(compare, form):
         tolerance=TOLERANCES["bfloat16"],
         outputs=[out],
         flops=2 * n**3,
-        target={"torch.addmm, then gelu": 1.05},
+        target={**dict.fromkeys(fused, 1.0), "torch.addmm, then gelu": 1.05},
         rounds=12,
     )
 
