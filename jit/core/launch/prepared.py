@@ -188,7 +188,7 @@ class Prepared:
         """Add a parameter that the compiler requested."""
         if isinstance(extra, TensorMapOf):
             name = self.array_at(extra.array)
-            tiling = descriptors.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle)
+            tiling = descriptors.tiling_of(extra.box, self.call.arrays[name].dtype, extra.swizzle, extra.axes)
             self._add_array(name, functools.partial(descriptors.encode, tiling))
         elif isinstance(extra, CapturedArray):
             name = f"<global array {extra.number}>"
