@@ -125,12 +125,12 @@ def dimensions_of(module: Module, array: Value) -> list[Dimension]:
     return [Dimension(values[f"{name}.shape[{axis}]"], values.get(f"{name}.strides[{axis}]")) for axis in range(rank)]
 
 
-def request_gradient(module: Module, array: Value, dtype: Any) -> Value:
+def request_gradient(module: Module, array: Value, dtype: Any, **promises: Any) -> Value:
     """Return a pointer to the gradient of an array argument: a C-ordered array of its shape, which the caller gives."""
     position = _position(module, array)
     if position is None or array.type is not types.GLOBAL:
         raise CompileError("only an array argument has a gradient array")
-    return _append(module, GradientOf(position, np.dtype(dtype).name))
+    return _append(module, GradientOf(position, np.dtype(dtype).name, **promises))
 
 
 def _parts(module: Module, array: int, attribute: str) -> list[int]:

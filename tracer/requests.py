@@ -104,6 +104,12 @@ class GradientOf:
 
     array: int
     dtype: str
+    axes: tuple[int, ...] = ()
+    reach: tuple[int, ...] = ()
+    """If given, the kernel writes the first `reach[n]` positions along each axis `n`, times the number of blocks along
+    the launch's axis `axes[n]` unless that is -1. An array that this covers need not be zeroed."""
+    gathers: bool = False
+    """Each element is summed by the thread at its position, so the kernel is wrong for a launch with too few."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Graph:
         self._module, self.kernel = module, module.kernel
         self.regions: dict[Operation, Function] = {}
         subject = Subject(module)
-        self._origins, self._uniformity = subject.origins, _Agreement(subject, ())
+        self._origins, self.uniformity = subject.origins, _Agreement(subject, ())
         for block in self.kernel.blocks:
             for operation in filter(is_tile_operation, block.operations):
                 self._require_uniform(operation, block)
@@ -61,7 +61,7 @@ class Graph:
         self.uses = collections.Counter(value for operation in self.homes for value in _used_by(operation))
 
     def _require_uniform(self, operation: Operation, block: Block) -> None:
-        if (branch := self._uniformity.parted.get(block)) is not None:
+        if (branch := self.uniformity.parted.get(block)) is not None:
             related = [("they may part here", branch.location)] if branch.location else []
             hint = "move it out of the branch or loop, and return only after it; for elements, use np.where"
             raise CompileError("only some threads of the block may reach this tile", hint, operation.location, related)
@@ -69,7 +69,7 @@ class Graph:
             self._require_common(operation, operation.operands)
 
     def _require_common(self, operation: Operation, values: list[Value]) -> None:
-        if not self._uniformity.divergent.isdisjoint(values):
+        if not self.uniformity.divergent.isdisjoint(values):
             cause = "the whole block does a tile operation, but here its threads may disagree on an operand"
             hint = "to make a tile of each thread's own numbers, use tiles.from_values"
             raise CompileError(cause, hint, operation.location)
@@ -105,7 +105,7 @@ class Graph:
 
     def last_convergent(self, block: Block) -> Block:
         """Return the nearest block on the way to this one, itself included, that all threads run together."""
-        while block in self._uniformity.parted and block is not self.flow.parent[block]:
+        while block in self.uniformity.parted and block is not self.flow.parent[block]:
             block = self.flow.parent[block]
         return block
 
