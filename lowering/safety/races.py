@@ -8,20 +8,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from bytewarp.errors import SafetyError
 from bytewarp.lowering.analysis.facts import plus
+from bytewarp.lowering.analysis.solver import All, Formula, constant, equal, is_impossible, less
 from bytewarp.lowering.safety import markers
 from bytewarp.lowering.safety.accesses import Access
-from bytewarp.lowering.safety.solver import All, Formula, constant, equal, is_impossible, less
 from bytewarp.lowering.safety.symbols import BlockShape, Pair, Subject, Thread
 from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, reachable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
-
-_MOST_CHECKS = 8
 
 
 class Contested(NamedTuple):
@@ -114,9 +112,11 @@ class _Interval:
         # Most accesses are apart wherever they stand, and each condition that is left out makes the question smaller.
         if is_impossible([*question, *pair.facts]):
             return True
-        for conditions in (self._branches, self._checks):
-            for thread, (block, access) in zip(threads, sides, strict=True):
-                question += [thread.holds(*condition) for condition in conditions(block, access.operation)]
+        branches = [self._subject.branches(block) for block, _ in sides]
+        checks = [self._subject.checks(block, access.operation) for block, access in sides]
+        for conditions in (branches, checks):
+            for thread, own in zip(threads, conditions, strict=True):
+                question += [thread.holds(*condition) for condition in own]
             if is_impossible([*question[:2], *pair.facts, *question[2:]]):
                 return True
         return False
@@ -141,26 +141,3 @@ class _Interval:
         if made is not None and made.opcode is ops.OFFSET:
             return self._place_in_tile(made.operands[0])
         return made if made is not None and made.opcode is markers.OWN else None
-
-    def _dominators(self, block: Block) -> Iterator[Block]:
-        yield block
-        while block is not (block := self._subject.flow.parent[block]):
-            yield block
-
-    def _branches(self, block: Block, operation: Operation) -> Iterator[tuple[Value, bool]]:
-        """Yield the outcome of each branch that a thread must have taken on its way to an operation."""
-        flow = self._subject.flow
-        for above in self._dominators(block):
-            incoming = [(source, edge) for source, edge in flow.incoming[above] if not flow.dominates(above, source)]
-            if len(incoming) == 1 and (last := incoming[0][0].terminator).opcode is ops.BRANCH:
-                yield last.operands[0], incoming[0][1] is last.edges[0]
-
-    def _checks(self, block: Block, operation: Operation) -> Iterator[tuple[Value, bool]]:
-        """Yield the nearest checks and assertions that a thread has passed on its way to an operation."""
-        earlier = (
-            it
-            for above in self._dominators(block)
-            for it in reversed(above.operations[: above.operations.index(operation) if above is block else None])
-        )
-        for check in itertools.islice((it for it in earlier if it.opcode is ops.CHECK), _MOST_CHECKS):
-            yield check.operands[0], True

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS, within
 from bytewarp.lowering.analysis.ranges import Ranges
+from bytewarp.lowering.analysis.solver import All, Either, Formula, at_most, constant, equal, less, scaled, unequal
 from bytewarp.lowering.safety.accesses import Origins, is_ours, made_in
-from bytewarp.lowering.safety.solver import All, Either, Formula, at_most, constant, equal, less, scaled, unequal
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
@@ -23,6 +24,7 @@ SAME_IN_A_BLOCK = frozenset("block_idx block_dim grid_dim global_size dynamic_sh
 _ARITHMETIC = {ops.ADD: operator.add, ops.SUBTRACT: operator.sub, ops.MULTIPLY: operator.mul}
 _ZERO, _ONE = constant(0), constant(1)
 _DEEPEST = 60
+_MAX_CHECKS = 8
 
 
 class Subject:
@@ -51,6 +53,29 @@ class Subject:
         corners = [_ARITHMETIC[operation.opcode](a, b) for a in left for b in right]
         return not within((min(corners), max(corners)), LIMITS[operation.result.type])
 
+    def _dominators(self, block: Block) -> Iterator[Block]:
+        yield block
+        while block is not (block := self.flow.parent[block]):
+            yield block
+
+    def branches(self, block: Block) -> Iterator[tuple[Value, bool]]:
+        """Yield the outcome of each branch that a thread must have taken on its way to a block."""
+        flow = self.flow
+        for above in self._dominators(block):
+            incoming = [(source, edge) for source, edge in flow.incoming[above] if not flow.dominates(above, source)]
+            if len(incoming) == 1 and (last := incoming[0][0].terminator).opcode is ops.BRANCH:
+                yield last.operands[0], incoming[0][1] is last.edges[0]
+
+    def checks(self, block: Block, operation: Operation) -> Iterator[tuple[Value, bool]]:
+        """Yield the nearest checks and assertions that a thread has passed on its way to an operation."""
+        earlier = (
+            it
+            for above in self._dominators(block)
+            for it in reversed(above.operations[: above.operations.index(operation) if above is block else None])
+        )
+        for check in itertools.islice((it for it in earlier if it.opcode is ops.CHECK), _MAX_CHECKS):
+            yield check.operands[0], True
+
 
 class Pair:
     """The unknowns of two threads. Equal keys name one unknown, so what both compute alike is known to be equal."""
@@ -70,7 +95,7 @@ class Pair:
 
     def extent(self, axis: int) -> Linear:
         known = self.shape[axis]
-        return constant(known) if known else self.atom(("extent", axis), lambda it: [_between(it, (1, 1024))])
+        return constant(known) if known else self.atom(("extent", axis), lambda it: [between(it, (1, 1024))])
 
     def product(self, left: Linear, right: Linear) -> Linear:
         """Name a product. Those with a common factor are known to be equal, or else at least that factor apart."""
@@ -139,7 +164,7 @@ class Thread:
     def rank(self) -> Linear:
         pair, (x, y, z) = self._pair, self.position
         rank = plus(pair.product(plus(pair.product(z, pair.extent(1)), y), pair.extent(0)), x)
-        pair.facts.append(_between(rank, (0, 1023)))
+        pair.facts.append(between(rank, (0, 1023)))
         return rank
 
     def warp(self) -> Linear:
@@ -162,7 +187,7 @@ class Thread:
     def _unknown(self, value: Value) -> Linear:
         form = self._pair.atom((value, self._instance(value, self._subject.homes[value]) or self))
         if not value.type.is_pointer:
-            self._pair.facts.append(_between(form, (0, 1) if value.type is BOOL else self._subject.interval(value)))
+            self._pair.facts.append(between(form, (0, 1) if value.type is BOOL else self._subject.interval(value)))
         return form
 
     def _expand(self, value: Value) -> Linear | None:
@@ -215,7 +240,7 @@ class Thread:
             return pair.divide(self.form(left), self.form(right))[opcode is ops.REMAINDER]
         if opcode is ops.XOR:
             result = pair.xor(self.form(left), self.form(right))
-            pair.facts.append(_between(result, interval(value)))
+            pair.facts.append(between(result, interval(value)))
             return result
         if not isinstance(right, Constant):
             return None
@@ -233,7 +258,7 @@ class Thread:
     def _wrapped(self, value: Value, exact: Linear) -> Linear:
         type = value.type
         form = plus(exact, self._pair.atom(("wraps", exact, type)), -(1 << type.bits))
-        self._pair.facts.append(_between(form, self._subject.interval(value)))
+        self._pair.facts.append(between(form, self._subject.interval(value)))
         return form
 
     def _one_of(self, value: Value, cases: list[tuple[Formula, Linear]]) -> Linear:
@@ -262,7 +287,7 @@ class Thread:
             return None
         turns = self._pair.atom((header, self._instance(None, header) or self), lambda it: [at_most(_ZERO, it)])
         form = plus(self.form(first), self._pair.product(turns, self.form(step)))
-        self._pair.facts.append(_between(form, subject.interval(value)))
+        self._pair.facts.append(between(form, subject.interval(value)))
         return form
 
     def holds(self, condition: Value, truth: bool, depth: int = 8) -> Formula:
@@ -291,5 +316,5 @@ def is_warp_index(operation: Operation) -> bool:
     return operation.opcode.name == "warp_shuffle" and made_in(operation, warp.__file__, "index")
 
 
-def _between(form: Linear, interval: Interval) -> Formula:
+def between(form: Linear, interval: Interval) -> Formula:
     return All([at_most(constant(interval[0]), form), at_most(form, constant(interval[1]))])

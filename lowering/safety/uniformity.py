@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
+from bytewarp.lowering.analysis.solver import equal, is_impossible
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.passes.branches import identity
 from bytewarp.lowering.safety.accesses import access_of, is_ours, is_tile_operation
-from bytewarp.lowering.safety.solver import equal, is_impossible
 from bytewarp.lowering.safety.symbols import SAME_IN_A_BLOCK, BlockShape, Pair, Subject, Thread, is_warp_index
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
@@ -86,6 +86,8 @@ class Uniformity:
 
     def _agree_on(self, operation: Operation) -> bool:
         opcode, origins = operation.opcode, self._subject.origins
+        if operation.attributes.get("uniform"):  # A transform knows it, as for what a tape gives back.
+            return True
         if not is_ours(operation) or opcode is ops.CALL or opcode is ops.LOCAL:
             return False
         if opcode.name in SAME_IN_A_BLOCK or is_block_barrier(operation):

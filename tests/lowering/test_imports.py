@@ -24,7 +24,7 @@ UNUSED = (
     "bytewarp.lowering.intrinsics.tensor",
     "bytewarp.lowering.passes.accuracy",
     "bytewarp.lowering.passes.clearing",
-    "bytewarp.lowering.safety.solver",
+    "bytewarp.lowering.analysis.solver",
     "bytewarp.lowering.sanitizer",
 )
 

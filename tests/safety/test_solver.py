@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from bytewarp.lowering.safety.solver import All, Either, at_most, constant, equal, is_impossible
+from bytewarp.lowering.analysis.solver import All, Either, at_most, constant, equal, is_impossible
 
 ATOMS, REACH = 3, 4
 
