@@ -286,6 +286,11 @@ def _typed(x: Any) -> Any:
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = elementwise(_typed, a)
+    if a.dtype.kind in "iu":
+        # A Python int beyond the dtype's range is no bound at all.
+        limits = np.iinfo(a.dtype)
+        low = limits.min if type(low) is int and low < limits.min else low
+        high = limits.max if type(high) is int and high > limits.max else high
     a = a if low is None else np.maximum(a, low)
     return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
 

@@ -442,3 +442,12 @@ def test_the_sanitizer_follows_array_values(monkeypatch):
     with pytest.raises(bw.KernelError, match="race"):
         bw.kernel(races)[1, 32](np.zeros(1))
         bw.synchronize()
+
+
+def test_clip_ignores_python_bounds_beyond_the_dtype():
+    def function(x, bound, out):
+        out[0] = np.clip(x, -5, 300)
+        out[1] = x.clip(-bound, bound)
+        out[2] = np.clip(x[0], 10, bound)
+
+    same(function, np.array([250, 3, 17], np.uint8), 1000, np.zeros((3, 3)))
