@@ -22,7 +22,8 @@ class Location(NamedTuple):
 
     def called_from(self, caller: Location | None) -> Location:
         """Return this location with `caller` appended to its chain of calls."""
-        return self._replace(caller=self.caller.called_from(caller) if self.caller else caller)
+        file, line, function, column, end_column, own, internal = self
+        return Location(file, line, function, column, end_column, own.called_from(caller) if own else caller, internal)
 
     def chain(self) -> Iterator[Location]:
         """Yield this location and then its callers, ending in the kernel."""
@@ -34,6 +35,14 @@ class Location(NamedTuple):
     def visible(self) -> list[Location]:
         """Return the user's part of the chain, innermost first."""
         return [location for location in self.chain() if not location.internal] or list(self.chain())
+
+    @property
+    def shown(self) -> Location:
+        """The first of `visible`: the innermost line that the user wrote, if there is one."""
+        location: Location | None = self
+        while location is not None and location.internal:
+            location = location.caller
+        return location or self
 
     def render(self) -> str:
         """Format the chain of calls as Python formats a traceback."""

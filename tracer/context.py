@@ -96,7 +96,7 @@ class Context(abc.ABC):
         self, opcode: Opcode, operands: Sequence[Value] = (), result_types: Sequence[Type] = (), **attributes: Any
     ) -> list[Value]:
         """Append an operation, and return its results."""
-        results = [Value(type) for type in result_types]
+        results = list(map(Value, result_types))
         self.block.operations.append(Operation(opcode, list(operands), results, attributes, self.location))
         return results
 

@@ -28,6 +28,12 @@ class Primitive:
         signature = inspect.signature(self.rule)
         return signature.replace(parameters=list(signature.parameters.values())[1:])
 
+    @functools.cached_property
+    def _positional_count(self) -> int | None:
+        """How many parameters it has, if all can be given by position. Then there is nothing to bind."""
+        parameters = self.__signature__.parameters.values()
+        return len(parameters) if all(it.kind <= it.POSITIONAL_OR_KEYWORD for it in parameters) else None
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         raise Error(f"{self.rule.__name__}() can only be called inside a kernel")
 
@@ -35,6 +41,8 @@ class Primitive:
         return self if instance is None else functools.partial(self, instance)
 
     def apply(self, context: object, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]) -> Abstract:
+        if len(arguments) == self._positional_count and not keywords:
+            return lift(self.rule(context, *map(lift, arguments)))
         try:
             bound = self.__signature__.bind(*arguments, **keywords)
         except TypeError as error:

@@ -28,28 +28,28 @@ class Type:
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self.name,)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The bytes that it takes in memory."""
         return (self.bits + 7) // 8
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @functools.cached_property
     def is_pointer(self) -> bool:
         return self.kind == "pointer"
 
-    @property
+    @functools.cached_property
     def minimum(self) -> int:
         return -(1 << self.bits - 1) if self.kind == "signed" else 0
 
-    @property
+    @functools.cached_property
     def maximum(self) -> int:
         return (1 << self.bits - (self.kind == "signed")) - 1
 

@@ -55,7 +55,7 @@ def _lower(emitter: Any, operation: Operation, condition: Operand) -> None:
         table = emitter.table(text.encode(errors="replace") + b"\0", types.GLOBAL, 1)
         return emitter.cast("addrspacecast", table, types.GENERIC)
 
-    file, line, function = operation.location.visible()[0][:3] if operation.location else ("", 0, "")
+    file, line, function = operation.location.shown[:3] if operation.location else ("", 0, "")
     onward, failed = emitter.label(), emitter.label()
     emitter.branch(condition, onward, failed, likely=True)
     emitter.start(failed)

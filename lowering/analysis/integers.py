@@ -75,6 +75,8 @@ class Integers:
             return value.value, value.value
         low, high = self.facts.interval(self.forms[value])
         least, most = LIMITS[value.type]
+        if least <= low <= high <= most:
+            return low, high
         return min(max(low, least), most), max(min(high, most), least)
 
     def unknown(self, value: Value, interval: Interval | None = None, choices: tuple[Linear, ...] = ()) -> Linear:

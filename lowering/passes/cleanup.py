@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from bytewarp.lowering.passes.branches import choose_edge, identity, tidy_branches
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.lowering.passes.dead import sweep
@@ -11,6 +13,8 @@ from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Operation
 
 _MOST_ROUNDS = 4
+_NO_EFFECT = Effect.NONE
+_TYPE = operator.attrgetter("type")
 
 
 def simplify(module: Module) -> None:
@@ -44,9 +48,9 @@ def _fold(function: Function) -> bool:
                 at.replace()
                 continue
             key = opcode, condition
-        elif opcode.effects is Effect.NONE and operation.results and not opcode.convergent:
+        elif opcode.effects is _NO_EFFECT and operation.results and not opcode.convergent:
             attributes = repr(operation.attributes) if operation.attributes else None
-            key = opcode, attributes, *map(identity, operation.operands), *[it.type for it in operation.results]
+            key = opcode, attributes, *map(identity, operation.operands), *map(_TYPE, operation.results)
         else:
             continue
         if key in seen and flow.dominates(seen[key][0], at.block):

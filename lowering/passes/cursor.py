@@ -89,9 +89,9 @@ class Cursor:
 
 def substitute(operation: Operation, replacements: dict[Value, Value]) -> None:
     """Change an operation's operands, and the arguments on its edges."""
-    operation.operands = [replacements.get(value, value) for value in operation.operands]
+    operation.operands = list(map(replacements.get, operation.operands, operation.operands))
     for edge in operation.edges:
-        edge.arguments = [replacements.get(value, value) for value in edge.arguments]
+        edge.arguments = list(map(replacements.get, edge.arguments, edge.arguments))
 
 
 def clone(operation: Operation, copies: dict[Value, Value]) -> Operation:

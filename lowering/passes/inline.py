@@ -138,8 +138,10 @@ class _Copier:
         locations: dict[int, Location | None] = {}
 
         def fresh(originals: list[Value]) -> list[Value]:
-            made = [Value(value.type) for value in originals]
-            values.update(zip(originals, made, strict=True))
+            made = []
+            for value in originals:
+                made.append(copy := Value(value.type))
+                values[value] = copy
             return made
 
         def follow(edge: Edge) -> Edge:
@@ -151,7 +153,7 @@ class _Copier:
             block = copies[original]
             for operation in original.operations:
                 opcode, location = operation.opcode, operation.location
-                operands = [values.get(value, value) for value in operation.operands]
+                operands = list(map(values.get, operation.operands, operation.operands))
                 if call and call.location:
                     if id(location) not in locations:
                         locations[id(location)] = location.called_from(call.location) if location else call.location
@@ -172,7 +174,7 @@ class _Copier:
                     attributes = dict(operation.attributes)
                     if opcode is ops.CALL and callee in self._plan.recursive:
                         attributes["recursive"] = True
-                    edges = tuple(map(follow, operation.edges))
+                    edges = operation.edges and tuple(map(follow, operation.edges))
                     block.operations.append(
                         Operation(opcode, operands, fresh(operation.results), attributes, location, edges)
                     )

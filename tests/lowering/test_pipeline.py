@@ -1,6 +1,7 @@
 """The pipeline from a user's side: their own passes, the bare pipeline, recursion, and failures at run time."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -146,3 +147,20 @@ def test_printing_more_than_the_buffer_holds_says_so(capsys):
     bw.synchronize()
     *numbers, last = capsys.readouterr().out.splitlines()
     assert len(set(numbers)) == (status.SIZE - status.LOG) // 24 and "the rest is lost" in last
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(enabled):
+    seen = []
+
+    def failing(module):
+        seen.append(gc.isenabled())
+        raise ValueError
+
+    gc.enable() if enabled else gc.disable()
+    try:
+        with pytest.raises(bw.CompileError):
+            bw.kernel(lambda: None, passes=[failing]).compile()
+        assert (seen, gc.isenabled()) == ([False], enabled)
+    finally:
+        gc.enable()

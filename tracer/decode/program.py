@@ -85,6 +85,8 @@ class Op(enum.Enum):
     RERAISE = "reraise([exception])"  # Keeps its context. By default it is the one that is being handled.
     UNSUPPORTED = "unsupported(; (construct, way_out))"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and the tracer looks up each instruction.
+
 
 class Instruction(NamedTuple):
     """One operation on registers."""

@@ -44,6 +44,7 @@ from bytewarp.tracer.values.merge import select
 Work = Callable[..., Abstract]
 Codes = tuple[int, ...]
 """One case of each `Mixed` operand."""
+_HAVE_CASES = frozenset({Mixed, Maybe})
 
 
 def by_cases(tracer: Interpreter, values: Sequence[Abstract], work: Work) -> Abstract:
@@ -51,6 +52,8 @@ def by_cases(tracer: Interpreter, values: Sequence[Abstract], work: Work) -> Abs
 
     Objects and closures bring the user's code, or keep what they are given, so beside one nothing is split.
     """
+    if _HAVE_CASES.isdisjoint(map(type, values)):
+        return work(*values)
     found = [mixed for mixed in map(_mixed_in, values) if mixed is not None]
     if not found or any(map(_is_object, values)):
         return work(*values)

@@ -38,7 +38,7 @@ def first_error(findings: Iterable[Finding]) -> CompileError | None:
 def condensed(findings: list[Finding]) -> list[Finding]:
     """Keep the first error, and one warning for each line."""
     notices = {
-        (found.message, found.location and found.location.visible()[0][:2]): found
+        (found.message, found.location and found.location.shown[:2]): found
         for found in findings
         if isinstance(found, Notice)
     }

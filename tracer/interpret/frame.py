@@ -9,7 +9,7 @@ from types import CodeType
 from bytewarp.errors import Location
 from bytewarp.tracer.context import Context, Unreachable
 from bytewarp.tracer.decode import decode
-from bytewarp.tracer.decode.program import Instruction
+from bytewarp.tracer.decode.program import Instruction, Position
 from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.interpret.findings import Finding
 from bytewarp.tracer.interpret.paths import Path, Pending
@@ -71,6 +71,7 @@ class Frame(abc.ABC):
         self.counters: dict[int, dict[str, Abstract]] = {}
         """For each loop, the variables that started as constants and ended as run-time Python numbers."""
         self._origins: dict[str, Location] = {}
+        self._locations: dict[Position, Location] = {}
         self._exit = len(self.program.blocks)
         self._forked = False
 
@@ -83,8 +84,13 @@ class Frame(abc.ABC):
         """Trace a block from a path, which it uses up. Return whether it ended in a run-time branch."""
 
     def location_of(self, instruction: Instruction) -> Location:
-        code, (line, column, end_column) = self.body.code, instruction.position
-        return Location(code.co_filename, line, code.co_name, column, end_column, None, self.internal)
+        """Return one object for all visits of a place, so that later stages can work on it once."""
+        location = self._locations.get(position := instruction.position)
+        if location is None:
+            code, (line, column, end_column) = self.program.code, position
+            location = Location(code.co_filename, line, code.co_name, column, end_column, None, self.internal)
+            self._locations[position] = location
+        return location
 
     def _live(self, index: int) -> dict[str, Abstract]:
         registers = self.registers

@@ -26,11 +26,12 @@ from bytewarp.tracer.values.abstract import UNBOUND, Abstract, Cell, Reference, 
 def execute(frame: Frame, instruction: Instruction, arguments: list[Abstract]) -> Sequence[Abstract]:
     """Return the values of the instruction's targets."""
     op = instruction.op
-    if op is Op.UNPACK:
-        return _unpack(frame.tracer, arguments[0], len(instruction.targets), instruction.data)
+    if op in _WITH_CONTEXT:
+        return (_WITH_CONTEXT[op](frame.tracer, instruction.data, *arguments),)
     if op in _WITH_FRAME:
         return (_WITH_FRAME[op](frame, instruction.data, *arguments),)
-    return (_WITH_CONTEXT[op](frame.tracer, instruction.data, *arguments),)
+    assert op is Op.UNPACK
+    return _unpack(frame.tracer, arguments[0], len(instruction.targets), instruction.data)
 
 
 def _global(frame: Frame, name: str) -> Abstract:

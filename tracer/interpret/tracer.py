@@ -67,6 +67,8 @@ class Tracer(Interpreter):
         return conversion.cast(self, value, type)
 
     def plain(self, value: Abstract) -> Abstract:
+        if value.is_bare:
+            return value
         value = presence.plain(self, value)
         if isinstance(value, abstract.NumberOrArray):
             self.check(self.truth(value.items[0]), TypeError, "this must be an array, but it is still a number")
@@ -74,9 +76,11 @@ class Tracer(Interpreter):
         return value
 
     def content(self, value: Abstract) -> Abstract:
-        return cases.unify(self, presence.content(self, self.plain(value)))
+        return value if value.is_bare else cases.unify(self, presence.content(self, self.plain(value)))
 
     def number(self, value: Abstract) -> Abstract:
+        if value.is_bare:
+            return value
         value = cases.unify(self, self.plain(value))
         if isinstance(value, Array) and not value.ndim and value.dtype.names is None:
             return elements.load(self, value)
@@ -137,7 +141,7 @@ class Tracer(Interpreter):
 
     def call(self, callee: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None) -> Abstract:
         named = {name: lift(value) for name, value in keywords.items()} if keywords else {}
-        return calls.call(self, lift(callee), [lift(argument) for argument in arguments], named)
+        return calls.call(self, lift(callee), list(map(lift, arguments)), named)
 
     def resume(self, generator: Abstract) -> Abstract:
         state = self.content(generator)
@@ -156,7 +160,7 @@ class Tracer(Interpreter):
         def work(*values: Abstract) -> Abstract:
             return self.dialect.operate(self, name, values) or operators.operate(self, name, values)
 
-        values = [lift(operand) for operand in operands]
+        values = list(map(lift, operands))
         if name in ("getitem", "setitem") and isinstance(values[0], Array):
             return cases.by_index_cases(self, values, work)
         return cases.by_cases(self, values, work)
@@ -168,10 +172,12 @@ class Tracer(Interpreter):
         return self.dialect.attribute(self, owner, name)
 
     def special(self, owner: Abstract, name: str) -> Abstract | None:
-        return attributes.special(self, owner, name)
+        return None if owner.is_bare else attributes.special(self, owner, name)
 
     def adopt(self, value: Any) -> Abstract:
         lifted = lift(value)
+        if lifted.is_bare:
+            return lifted
         if isinstance(lifted, Static) and isinstance(lifted.value, (np.ndarray, np.void)):
             return arrays.table(self, lifted.value)
         if hasattr(type(value), "__kernel_value__"):  # It stands for a run-time value, as `numba.cuda.laneid` does.

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Operation, Parameter, Value
+
+_quoted = functools.lru_cache(maxsize=256)(json.dumps)
 
 
 def format_module(module: Module, locations: bool = False, lines: bool = False) -> str:
@@ -23,7 +27,7 @@ def format_operation(operation: Operation) -> str:
 
 def _literal(value: Any) -> str:
     if isinstance(value, str):
-        return json.dumps(value)
+        return _quoted(value)
     if isinstance(value, bytes):
         return f'x"{value.hex()}"'
     if isinstance(value, tuple):
@@ -32,7 +36,7 @@ def _literal(value: Any) -> str:
 
 
 def _attributes(attributes: Mapping[str, Any]) -> str:
-    return f" {{{', '.join(f'{k}={_literal(v)}' for k, v in attributes.items())}}}" if attributes else ""
+    return f" {{{', '.join([f'{k}={_literal(v)}' for k, v in attributes.items()])}}}" if attributes else ""
 
 
 def _facts(parameter: Parameter) -> str:
@@ -48,12 +52,14 @@ class _Printer:
         self._blocks: dict[Block, str] = {}
 
     def _use(self, value: Value) -> str:
+        if value in self._values:
+            return self._values[value]
         if isinstance(value, Constant):
-            return f"{value.value}:{value.type}"
+            return f"{value.value}:{value.type.name}"
         return self._values.setdefault(value, f"%{len(self._values)}")
 
     def _declare(self, values: Iterable[Value]) -> list[str]:
-        return [f"{self._use(value)}:{value.type}" for value in values]
+        return [f"{self._use(value)}:{value.type.name}" for value in values]
 
     def _target(self, block: Block, items: Iterable[str]) -> str:
         inside = ", ".join(items)
@@ -62,8 +68,8 @@ class _Printer:
     def function(self, function: Function, module: Module) -> str:
         self._blocks = {block: f"b{index}" for index, block in enumerate(function.blocks)}
         for block in function.blocks:
-            self._declare(block.parameters)
-            self._declare(value for operation in block.operations for value in operation.results)
+            for value in itertools.chain(block.parameters, *(operation.results for operation in block.operations)):
+                self._use(value)
         parameters = self._declare(function.parameters)
         if function is module.kernel and len(module.parameters) == len(parameters):
             parameters = [text + _facts(facts) for text, facts in zip(parameters, module.parameters, strict=True)]
@@ -76,17 +82,19 @@ class _Printer:
         for block in function.blocks:
             if block is not function.blocks[0]:
                 yield self._target(block, self._declare(block.parameters)) + ":"
-            yield from ("  " + self.operation(operation) for operation in block.operations)
+            for operation in block.operations:
+                yield "  " + self.operation(operation)
 
     def operation(self, operation: Operation) -> str:
         text = f"{', '.join(self._declare(operation.results))} = " if operation.results else ""
         text += f"{operation.opcode.name} {', '.join(map(self._use, operation.operands))}".rstrip()
         if operation.edges:
             text += " -> " + ", ".join(self._target(e.target, map(self._use, e.arguments)) for e in operation.edges)
-        text += _attributes(operation.attributes)
+        if operation.attributes:
+            text += _attributes(operation.attributes)
         if operation.location and self._locations:
             text += f" @{_literal(operation.location)}"
         if operation.location and self._lines:
-            shown = operation.location.visible()[0]
-            text += f"  # {json.dumps(shown.file)[1:-1]}:{shown.line}"
+            shown = operation.location.shown
+            text += f"  # {_quoted(shown.file)[1:-1]}:{shown.line}"
         return text

@@ -40,7 +40,7 @@ _IN_PLACE = {f"i{name.rstrip('_')}": name for name in SYMBOLS if hasattr(operato
 
 
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
-    if any(isinstance(operand, abstract.NumberOrArray) for operand in operands) and _takes_numbers(name, operands):
+    if abstract.NumberOrArray in map(type, operands) and _takes_numbers(name, operands):
         return array_operators.by_rank(context, getattr(operator, name, divmod), operands)
     if name in flags.OPERATORS and (flag := flags.operate(context, name, operands)):
         return flag
@@ -76,7 +76,7 @@ def _method(context: Context, name: str, owner: Abstract, *arguments: Abstract) 
 
 
 def _overloaded(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
-    if isinstance(left, Scalar) and isinstance(right, Scalar):
+    if left.is_bare and right.is_bare:
         return None
     reflected = REFLECTED.get(name, f"r{name}")
     attempts = [(name, left, right), (reflected, right, left)]
@@ -95,7 +95,7 @@ def _overloaded(context: Context, name: str, left: Abstract, right: Abstract) ->
 
 
 def _in_place(context: Context, name: str, left: Abstract, right: Abstract) -> Abstract | None:
-    if isinstance(left, Scalar):
+    if left.is_bare:
         return None
     if isinstance(left, Array):
         return array_operators.in_place(context, _IN_PLACE[name], left, right)
@@ -182,6 +182,8 @@ def _optional_identity(left: Any, right: Any) -> bool:
 def truth(context: Context, value: Abstract) -> Value:
     if isinstance(value, Scalar) and not value.type.is_pointer:
         return context.cast(value.ssa, types.BOOL)
+    if isinstance(value, Static) and value.is_bare:
+        return Constant(types.BOOL, bool(value.value))
     if isinstance(value, Maybe) and value.tag is None:
         return truth(context, context.call(_optional_truth, [value]))
     result = _method(context, "bool", context.plain(value))

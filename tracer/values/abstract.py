@@ -7,6 +7,8 @@ the tracer carries along each path, so its fields change type and merge just as 
 from __future__ import annotations
 
 import enum
+import functools
+import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, Self
@@ -19,21 +21,27 @@ from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.torch_names import in_numpy_terms
 from bytewarp.tracer.types import Type
 
+_PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+_HOLDS_REFERENCES = operator.attrgetter("holds_references")
+
 
 class Abstract:
     """The base of all abstract values."""
 
     __slots__ = ()
     holds_references = False
+    is_bare = False
+    """It is a number or pointer of one type, with no methods of the user's. Most values are, so this is asked first."""
 
 
 class Static(Abstract):
     """A Python object known at compile time. Build one with `lift`, which takes tuples apart."""
 
-    __slots__ = ("value",)
+    __slots__ = ("is_bare", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        self.is_bare = type(value) in _PYTHON_NUMBERS
 
     def __repr__(self) -> str:
         return f"Static({self.value!r})"
@@ -43,6 +51,7 @@ class Scalar(Abstract):
     """A run-time real number or raw pointer. A weak one is a Python bool, int (i64) or float (f64)."""
 
     __slots__ = ("ssa", "weak")
+    is_bare = True
 
     def __init__(self, ssa: Value, weak: bool = False) -> None:
         self.ssa = ssa
@@ -83,7 +92,7 @@ class Aggregate(Abstract):
     def __init__(self, items: Iterable[Abstract], tag: Any = None) -> None:
         self.items = tuple(items)
         self.tag = tag
-        self.holds_references = any(item.holds_references for item in self.items)
+        self.holds_references = any(map(_HOLDS_REFERENCES, self.items))
 
     def with_items(self, items: Iterable[Abstract]) -> Self:
         return type(self)(items, self.tag)
@@ -117,6 +126,7 @@ class Complex(Aggregate):
     """A run-time complex number: two Scalars of one type, both weak or both not."""
 
     __slots__ = ()
+    is_bare = True
 
 
 class Slice(Aggregate):
@@ -484,6 +494,8 @@ def lift(value: Any) -> Abstract:
     """Return the abstract value of a Python object. Abstract values pass through, also within tuples."""
     if isinstance(value, Abstract):
         return value
+    if type(value) in _PYTHON_NUMBERS:
+        return Static(value)
     if isinstance(value, tuple):
         return Tuple(map(lift, value), None if type(value) is tuple else type(value))
     if isinstance(value, slice):
@@ -551,18 +563,25 @@ WEAK_COMPLEX = NumberType(types.F64, True, True)
 WEAK_TYPES = {bool: WEAK_BOOL, int: WEAK_INT, float: WEAK_FLOAT, complex: WEAK_COMPLEX}
 
 
+@functools.cache
+def _run_time_type(type: Type, weak: bool, is_complex: bool) -> NumberType | None:
+    return None if type.is_pointer else NumberType(type, weak, is_complex)
+
+
 def number_type(value: Abstract) -> NumberType | None:
     """Return the type of a number, and None for any other value."""
     if isinstance(value, Scalar):
-        return None if value.ssa.type.is_pointer else NumberType(value.ssa.type, value.weak)
+        return _run_time_type(value.ssa.type, value.weak, False)
     if isinstance(value, Static):
+        if value.is_bare:
+            return WEAK_TYPES[type(value.value)]
         if isinstance(value.value, np.generic):
             return NumberType.of_dtype(value.value.dtype)
         return next((weak for cls, weak in WEAK_TYPES.items() if isinstance(value.value, cls)), None)
     if isinstance(value, Complex):
         part = value.items[0]
         assert isinstance(part, Scalar)
-        return NumberType(part.type, part.weak, True)
+        return _run_time_type(part.ssa.type, part.weak, True)
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bytewarp.tracer.context import fresh_key
@@ -32,28 +33,25 @@ def flatten(roots: Iterable[Abstract], heap: Heap) -> Flat:
     shape: list[Any] = []
     leaves: list[Value] = []
     numbers: dict[int, int] = {}
-
-    def visit(value: Abstract) -> None:
-        if isinstance(value, Scalar):
+    stack = [*roots][::-1]
+    while stack:
+        value = stack.pop()
+        if type(value) is Scalar:
             shape.append((value.ssa.type, value.weak))
             leaves.append(value.ssa)
-        elif isinstance(value, Static):
+        elif type(value) is Static:
             shape.append(constant_key(value.value))
         elif isinstance(value, Aggregate):
             shape.append((type(value), len(value.items), value.tag))
-            for item in value.items:
-                visit(item)
+            stack += value.items[::-1]
         elif isinstance(value, Reference):
             known = value.key in numbers
             shape.append(numbers.setdefault(value.key, len(numbers)))
             if not known:
                 shape.append(heap[value.key].ambiguous)
-                visit(heap[value.key].content)
+                stack.append(heap[value.key].content)
         else:
             shape.append(None)
-
-    for root in roots:
-        visit(root)
     return Flat(tuple(shape), leaves, list(numbers))
 
 
@@ -68,25 +66,36 @@ def copy(
 
     An object takes its key from `keys`, or else a fresh one. `resolve` first replaces each value.
     """
-    copied: Heap = {}
-    references: dict[int, Reference] = {}
+    copier = _Copier(heap, replace, keys or {}, resolve)
+    return list(map(copier.visit, roots)), copier.copied
 
-    def visit(value: Abstract) -> Abstract:
-        if resolve:
-            value = resolve(value)
-        if isinstance(value, Scalar):
-            return Scalar(replace(value.ssa), value.weak)
+
+@dataclass(slots=True)
+class _Copier:
+    heap: Heap
+    replace: Callable[[Value], Value]
+    keys: Mapping[int, int]
+    resolve: Callable[[Abstract], Abstract] | None
+    copied: Heap = field(default_factory=dict)
+    references: dict[int, Reference] = field(default_factory=dict)
+
+    def visit(self, value: Abstract) -> Abstract:
+        if self.resolve:
+            value = self.resolve(value)
+        if type(value) is Scalar:
+            return Scalar(self.replace(value.ssa), value.weak)
+        if type(value) is Static:
+            return value
         if isinstance(value, Aggregate):
-            return value.with_items([visit(item) for item in value.items])
+            return value.with_items([self.visit(item) for item in value.items])
         if isinstance(value, Reference):
-            if value.key not in references:
-                key = keys[value.key] if keys and value.key in keys else fresh_key()
-                references[value.key] = Reference(key)
-                copied[key] = Entry(visit(heap[value.key].content), heap[value.key].ambiguous)
-            return references[value.key]
+            if value.key not in self.references:
+                key = self.keys[value.key] if value.key in self.keys else fresh_key()
+                self.references[value.key] = Reference(key)
+                content, ambiguous = self.heap[value.key]
+                self.copied[key] = Entry(self.visit(content), ambiguous)
+            return self.references[value.key]
         return value
-
-    return [visit(root) for root in roots], copied
 
 
 def with_fresh_leaves(value: Abstract) -> Abstract:

@@ -90,6 +90,8 @@ class Merger:
             return first
         if isinstance(first, Static) and all(_same_constant(first, side) for side in present):
             return first
+        if all(isinstance(side, Scalar) for side in present) and len(set(map(number_type, present))) == 1:
+            return self._leaf(sides, present) or self._conflict(sides)
         for side in present:
             if isinstance(side, Conflict):
                 return side

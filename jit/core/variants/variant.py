@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import dataclasses
 import functools
+import gc
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -126,6 +128,19 @@ class Inputs(NamedTuple):
         return keys.digest(request.key, self.reads.digest(), Requests(request.values, self.questions).facts)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes many objects and few cycles. Each full collection would also walk all the program's own."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
     """Run the whole compiler."""
     from bytewarp.lowering.pipeline import compile_module
@@ -146,7 +161,7 @@ def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, I
     code = request.function.__code__
     notices = []
     for category, message, location in trace.warnings:
-        file, line = location.visible()[0][:2] if location else (code.co_filename, code.co_firstlineno)
+        file, line = location.shown[:2] if location else (code.co_filename, code.co_firstlineno)
         notices.append(Notice(message, category.__name__, file, line))
     variant = Variant(request, compiled, trace.reads, notices)
     variant.stages = stages

@@ -33,7 +33,7 @@ class LineTable:
     def location(self, location: Location | None) -> str:
         if location is None:
             return self._builder.node(f"!DILocation(line: 0, scope: {self.subprogram()})")
-        shown = location.visible()[0]
+        shown = location.shown
         file = self._file_node(shown.file)
         scope = self._builder.node(f"!DILexicalBlockFile(scope: {self.subprogram()}, file: {file}, discriminator: 0)")
         column = min((shown.column or 0) + 1, 0xFFFF)
