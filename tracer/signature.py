@@ -96,8 +96,9 @@ class ArrayType(ArgumentType):
 
     def parameters(self, name: str) -> list[Parameter]:
         index = types.I32 if self.small else types.I64
+        element = getattr(types.from_dtype(self.dtype), "name", "")
         return [
-            Parameter(name, types.GLOBAL, 16 if self.aligned else self._layout().alignment),
+            Parameter(name, types.GLOBAL, 16 if self.aligned else self._layout().alignment, element=element),
             *(Parameter(f"{name}.shape[{axis}]", index, nonnegative=True) for axis in range(self.ndim)),
             *(Parameter(f"{name}.strides[{axis}]", index) for axis in range(self.ndim) if axis != self.unit_axis),
         ]

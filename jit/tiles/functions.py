@@ -18,10 +18,12 @@ from bytewarp.tiles.tile import on_tiles, share_length
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret.iteration import mapped
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.semantics import elements
 from bytewarp.tracer.semantics.slicing import is_none, require_lengths
-from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Struct
+from bytewarp.tracer.values.abstract import Abstract, Array, Range, Scalar, Struct
 
 
 def _read_view(context: Context, view: Any, shape: Shape) -> Array:
@@ -97,19 +99,54 @@ def _fetch(context: Context, view: Any, shape: Any, fill: Any, axis: Any, token:
     return _read(context, operations.FETCH, view, shape, fill, *place, axis=context.static(axis, "a stream's axis"))
 
 
+@Primitive
+def _checked_number(context: Context, count: Abstract, number: Abstract) -> Abstract:
+    given, limit = context.index(number), context.index(count)
+    is_inside = context.compute(ops.LESS, context.cast(given, types.U64), context.cast(limit, types.U64))
+    context.check(is_inside, IndexError, "tile {} is out of bounds for a stream of {}", given, limit, kind="index")
+    return number
+
+
+def _describe_order(context: Context, order: Abstract) -> tuple[list[Value], dict[str, Any]]:
+    """Return the operands and the attributes that stand for the numbers of a stream's tiles."""
+    content = context.content(order)
+    if isinstance(content, Range):
+        return [context.index(it) for it in (context.call(len, [order]), content.items[0], content.items[2])], {}
+    if not (isinstance(content, Array) and content.ndim == 1 and content.dtype.kind in "iu"):
+        raise CompileError(f"a stream's order is a range or a 1-D array of integers, not {context.describe(order)}")
+    if content.layout.alignment < content.dtype.itemsize:
+        raise CompileError("the elements of a stream's order must be aligned")
+    (pointer, count, stride), attributes = _describe_view(context, _read_view(context, order, (1,)))
+    return [count, pointer, stride], {"order": attributes["element"]}
+
+
 @on_tiles
-def stream(context: Context, view: Abstract, shape: Abstract, axis: Any = 0, fill: Any = 0, stages: Any = None) -> Any:
+def stream(
+    context: Context,
+    view: Abstract,
+    shape: Abstract,
+    axis: Any = 0,
+    fill: Any = 0,
+    stages: Any = None,
+    order: Any = None,
+) -> Any:
     """Return an iterator over the successive tiles of a view along an axis. The last is completed with `fill`.
 
-    Tiles that go into a product are fetched ahead, through `stages` buffers in shared memory.
+    Tiles that go into a product are fetched ahead, through `stages` buffers in shared memory. With `order`, a range
+    or an array of integers, it gives the tiles that have those numbers.
     """
     extents = read_shape(context, shape)
     along = indexing.one_axis(context, axis, len(extents))
     depth = None if is_none(stages) else whole_number(context, stages, "the number of stages", 1)
-    token = _read(context, operations.STREAM, view, shape, fill, axis=along, stages=depth).token
+    more, options = ([], {}) if is_none(order) else _describe_order(context, order)
+    token = _read(context, operations.STREAM, view, shape, fill, *more, axis=along, stages=depth, **options).token
     length = context.operate("add", _read_view(context, view, extents).shape[along], extents[along] - 1)
-    steps = context.call(range, [context.operate("floordiv", length, extents[along])])
-    return mapped(context, handles.partial(_fetch, view, extents, fill, along, Scalar(token)), steps)
+    count = context.operate("floordiv", length, extents[along])
+    if is_none(order):
+        numbers = context.call(range, [count])
+    else:
+        numbers = mapped(context, handles.partial(_checked_number, count), order)
+    return mapped(context, handles.partial(_fetch, view, extents, fill, along, Scalar(token)), numbers)
 
 
 @on_tiles

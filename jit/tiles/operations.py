@@ -26,10 +26,14 @@ def _declare(name: str, doc: str, *traits: str, effects: Effect = Effect.NONE) -
 
 
 _VIEW = "The operands start with a view: a pointer, extents and strides in bytes."
+_ORDER = """A load's operands may be followed by the count, the first and the stride of its tiles' numbers. With
+`order`, which names their type, the first is a pointer to them."""
 
 LOAD = _declare("load", f"{_VIEW} The fill follows.", "uniform", effects=Effect.READ)
-STREAM = _declare("stream", "Opens a stream along `axis`. The operands are a load's.", "uniform", effects=Effect.READ)
-FETCH = _declare("fetch", "A load's operands, a stream and its next step.", "uniform", effects=Effect.READ)
+STREAM = _declare("stream", f"Opens a stream along `axis`. {_ORDER}", "uniform", effects=Effect.READ)
+FETCH = _declare(
+    "fetch", "A load's operands, a stream and the number of its next tile.", "uniform", effects=Effect.READ
+)
 STORE = _declare("store", f"{_VIEW} The tile follows.", effects=Effect.WRITE)
 ADD = _declare("add", "As `tile_store`, but adds atomically.", "atomic", effects=Effect.READ | Effect.WRITE)
 ARANGE = _declare("arange", "The positions along one axis.", "uniform")
@@ -44,5 +48,12 @@ VALUES = _declare("values", "Every `threads`th element of a 1-D tile, from the t
 FROM_VALUES = _declare("from_values", "The 1-D tile whose `tile_values` are the operands.", "uniform")
 VIEW = _declare("view", "The first tile, which NumPy would make a view of the second.", "uniform")
 UPDATE = _declare("update", "Marks that the tile has been updated in place, and so has a new token.")
+
+# Only the lowering makes these.
+AWAIT = _declare(
+    "await", "Gives the first tile when all products but the latest `pending` have ended and read the rest."
+)
+RELEASE = _declare("release", "Frees the buffer of a stream's tile, or with `lags` that of its last such release.")
+CLOSE = _declare("close", "Ends a stream.")
 
 READS, WRITES = (LOAD, STREAM, FETCH), (STORE, ADD)

@@ -42,8 +42,9 @@ def choose_accuracy(module: Module, target: str) -> None:
         if "approximate" in operation.attributes:
             if name == "erf" and all(map(_adds_one, at.users(operation.result))):
                 operation.attributes = {**operation.attributes, "absolute": True}
-            elif name == "exp" and target == "cuda" and operation.result.type is F32:
-                at.replace(at.emit(exp2, at.emit(ops.MULTIPLY, *operation.operands, _LOG2_E)))
+            elif name in ("exp", "exp2") and target == "cuda" and operation.result.type is F32:
+                (power,) = operation.operands
+                at.replace(at.emit(exp2, power if name == "exp2" else at.emit(ops.MULTIPLY, power, _LOG2_E)))
         elif name in _INEXACT[target]:
             estimate = at.emit(ops.MATH, *operation.operands, name=name)
             at.replace(at.emit(_CORRECTIONS[name], estimate, *operation.operands))

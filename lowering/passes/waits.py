@@ -5,8 +5,9 @@ from __future__ import annotations
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.operations import POLL
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.flow import Flow
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Module, Operation, Value
+from bytewarp.tracer.mir.flow import Flow, reverse_postorder
+from bytewarp.tracer.mir.ir import Block, Edge, Function, Module, Opcode, Operation, Value, zero
+from bytewarp.tracer.types import BOOL
 
 
 def poll_in_waits(module: Module) -> None:
@@ -15,6 +16,7 @@ def poll_in_waits(module: Module) -> None:
         waiting = {block for block in function.blocks if any(map(_may_wait, block.operations))}
         if waiting:
             _poll(function, waiting)
+            _drain_before_failures(function)
 
 
 def _may_wait(operation: Operation) -> bool:
@@ -35,16 +37,45 @@ def _poll(function: Function, waiting: set[Block]) -> None:
             function.blocks.append(edge.target)
 
 
-def _reached_in_flight(flow: Flow) -> set[Block]:
+def _drain_before_failures(function: Function) -> None:
+    """Wait for the wgmmas in flight on the way to a failure, or else ptxas would serialise them all.
+
+    The wait joins the warp, so this is only for products whose attribute `checks_agree` promises that all threads
+    pass or fail together.
+    """
+    if not any("checks_agree" in operation.attributes for operation in function.operations()):
+        return
+    flow = Flow(function)
+    in_flight = _reached_in_flight(flow, "checks_agree")
+    for block in flow.blocks:
+        is_flying = any(source in in_flight for source, _ in flow.incoming[block])
+        operations, block.operations = block.operations, []
+        for operation in operations:
+            is_flying = is_flying if (word := _word(operation, "checks_agree")) is None else word
+            if not (is_flying and operation.opcode is ops.CHECK):
+                block.operations.append(operation)
+                continue
+            condition, operation.operands[0], location = operation.operands[0], zero(BOOL), operation.location
+            drain = Operation(Opcode.registry["wgmma_wait"], [], [], {"pending": 0}, location)
+            ways = Block(), Block([], [drain, operation, Operation(ops.EXIT, [], [], {}, location)])
+            block.operations.append(Operation(ops.BRANCH, [condition], [], {}, location, tuple(map(Edge, ways))))
+            function.blocks += ways
+            block = ways[0]
+    function.blocks = reverse_postorder(function)
+
+
+def _word(operation: Operation, mark: str | None) -> bool | None:
+    """Say whether a wgmma, with the attribute `mark` if any, is in flight after an operation that decides it."""
+    if operation.opcode.name == "wgmma_multiply" and (mark is None or mark in operation.attributes):
+        return True
+    return False if operation.opcode.name == "wgmma_wait" and not operation.attributes["pending"] else None
+
+
+def _reached_in_flight(flow: Flow, mark: str | None = None) -> set[Block]:
     """Return the blocks at whose end a wgmma may still be running."""
 
     def last_word(block: Block) -> bool | None:
-        for operation in reversed(block.operations):
-            if operation.opcode.name == "wgmma_multiply":
-                return True
-            if operation.opcode.name == "wgmma_wait" and not operation.attributes["pending"]:
-                return False
-        return None
+        return next((word for it in reversed(block.operations) if (word := _word(it, mark)) is not None), None)
 
     found, stack = set(), [block for block in flow.blocks if last_word(block)]
     while stack:

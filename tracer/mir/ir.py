@@ -145,6 +145,8 @@ class Parameter:
     """No memory that the kernel writes is reached both through this pointer and through another."""
     blob_size: int = 0
     """If not 0, this many bytes are passed by value at `alignment`, and the kernel sees a generic pointer to them."""
+    element: str = ""
+    """The name of the type of an array's elements, if they are bools or real numbers."""
 
 
 @dataclass(eq=False, slots=True)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.architecture import Architecture
 from bytewarp.lowering.intrinsics.arguments import from_bits, pack_word
+from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
 from bytewarp.lowering.intrinsics.position import thread_rank
+from bytewarp.lowering.intrinsics.tensor import wgmma
 from bytewarp.lowering.intrinsics.tensor.fragments import round_pair
 from bytewarp.lowering.passes.cursor import clone, clone_blocks
 from bytewarp.lowering.requests import VECTOR_BYTES
@@ -23,7 +26,7 @@ from bytewarp.tracer.interpret.tracer import Tracer
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.options import TraceOptions
-from bytewarp.tracer.types import BF16, BOOL, F16, F32, I32, I64, SHARED, U32, Type
+from bytewarp.tracer.types import BF16, BOOL, F16, F32, I32, I64, LOCAL, SHARED, U32, Type
 from bytewarp.tracer.values.abstract import Body
 
 Int = int | Value
@@ -58,6 +61,22 @@ class Share(NamedTuple):
         return Share(self.layout.transposed(axes), self.type, values)
 
 
+class Variable(NamedTuple):
+    builder: Builder
+    pointer: Value
+    type: Type
+
+    def get(self) -> Value:
+        return self.builder.emit(ops.LOAD, [self.pointer], [self.type], alignment=self.type.size)[0]
+
+    def set(self, value: Value) -> None:
+        self.builder.emit(ops.STORE, [self.pointer, value], alignment=self.type.size)
+
+
+class OutOfSharedMemory(CompileError):
+    pass
+
+
 class Builder(Tracer):
     """A tracer that appends to blocks of a finished module, so that it can also call intrinsics and device Python."""
 
@@ -76,7 +95,11 @@ class Builder(Tracer):
         allocations = (it for it in module.kernel.operations() if it.opcode is ops.SHARED)
         self.shared_bytes = sum(it.attributes["size"] for it in allocations)
         self._scratch: Operation | None = None
+        self.scratch_readers: set[Value] = set()
+        """The sums of the products in flight that read the scratch memory."""
         self._unrounded: dict[Value, Value] = {}
+        self._words: dict[tuple[Value, ...], Value] = {}
+        """The word from which each run of narrow numbers was unpacked."""
 
     # Integers and conditions.
 
@@ -170,18 +193,42 @@ class Builder(Tracer):
         after.parameters, self.block = [Value(value.type) for value in values], after
         return after.parameters[:]
 
-    def loop(self, count: int, initial: list[Value], step: Callable[[Value, list[Value]], list[Value]]) -> list[Value]:
-        """Emit a loop whose `step` takes the iteration's number and the carried values, and gives the next ones."""
-        header, body, after = Block([Value(I32), *(Value(value.type) for value in initial)]), Block(), Block()
+    def loop(
+        self,
+        start: Int,
+        stop: Int,
+        step: Callable[..., list[Value]],
+        initial: Sequence[Value] = (),
+        stride: int = 1,
+        **hints: bool,
+    ) -> list[Value]:
+        """Emit a loop whose `step` takes the counter and the carried values, and gives the next ones."""
+        first = start if isinstance(start, Value) else Constant(I32, start)
+        header, body, after = Block([Value(value.type) for value in (first, *initial)]), Block(), Block()
         number, *carried = header.parameters
-        self._leave(ops.JUMP, [], Edge(header, [Constant(I32, 0), *initial]))
+        self._leave(ops.JUMP, [], Edge(header, [first, *initial]))
         self.block = header
-        self._leave(ops.BRANCH, [self.calculate(ops.LESS, number, count)], Edge(body), Edge(after))
+        self._leave(ops.BRANCH, [self.calculate(ops.LESS, number, stop)], Edge(body), Edge(after))
+        header.terminator.attributes.update(hints)
         self.block = body
-        following = step(number, carried)
-        self._leave(ops.JUMP, [], Edge(header, [self.calculate(ops.ADD, number, 1), *following]))
+        following = step(number, *carried)
+        self._leave(ops.JUMP, [], Edge(header, [self.calculate(ops.ADD, number, stride), *following]))
         self.block = after
         return carried
+
+    @contextlib.contextmanager
+    def in_prologue(self) -> Iterator[None]:
+        block, self.block = self.block, self.prologue
+        yield
+        self.block = block
+
+    def variable(self, initial: Value) -> Variable:
+        """Return a number that each thread can change anywhere. LLVM keeps it in a register."""
+        with self.in_prologue():
+            size = initial.type.size
+            made = Variable(self, self.emit(ops.LOCAL, [], [LOCAL], size=size, alignment=size)[0], initial.type)
+            made.set(initial)
+        return made
 
     def paste(self, region: Function, arguments: Sequence[Value]) -> list[Value]:
         """Emit a copy of a region for these elements, and return its results."""
@@ -201,10 +248,15 @@ class Builder(Tracer):
     def barrier(self) -> None:
         self.call(sync_threads)
 
+    def is_first_warp(self) -> Value:
+        return self.truth(self.operate("eq", self.call(warp.index), 0))
+
     # Narrow numbers in 32-bit words.
 
     def pack(self, values: Sequence[Value]) -> Value:
         type, is_ampere = values[0].type, self.options.target == "cuda" and self.architecture.sm >= 80
+        if word := self._words.get(tuple(values)):
+            return word
         if is_ampere and type in (F16, BF16) and all(value in self._unrounded for value in values):
             return self.emit(round_pair, [self._unrounded[value] for value in values], [U32], to=type.name)[0]
         return pack_word(self, values)
@@ -212,14 +264,16 @@ class Builder(Tracer):
     def unpack_word(self, word: Value, type: Type) -> list[Value]:
         assert type is not BOOL
         shifts = (self.compute(ops.SHIFT_RIGHT, word, Constant(U32, shift)) for shift in range(0, 32, type.bits))
-        return [from_bits(self, bits, type) for bits in shifts]
+        values = [from_bits(self, bits, type) for bits in shifts]
+        self._words[tuple(values)] = word
+        return values
 
     # Shared memory.
 
-    def _reserve(self, size: int, what: str) -> None:
+    def reserve(self, size: int, what: str) -> None:
         if self.shared_bytes + size > (limit := self.architecture.shared_limit):
             total = f"which brings the kernel to {self.shared_bytes + size}, and {self.architecture} has {limit}"
-            raise CompileError(f"{what} of shared memory, {total}", "use smaller tiles, or fewer stages")
+            raise OutOfSharedMemory(f"{what} of shared memory, {total}", "use smaller tiles, or fewer stages")
         self.shared_bytes += size
 
     def _allocation(self, size: int, alignment: int) -> Operation:
@@ -229,16 +283,18 @@ class Builder(Tracer):
 
     def shared(self, size: int, what: str, alignment: int) -> Value:
         """Return shared memory that lasts for the whole kernel."""
-        self._reserve(size, f"{what} take {size} bytes")
+        self.reserve(size, f"{what} take {size} bytes")
         return self._allocation(size, alignment).result
 
     def scratch(self, size: int, what: str, alignment: int = VECTOR_BYTES) -> Value:
         """Return shared memory that may be written now, and lasts until the next call."""
+        if self.scratch_readers:
+            self.emit(wgmma.wait, pending=0)
         if self._scratch is not None or self.repeats:
             self.barrier()
         self._scratch = self._scratch or self._allocation(0, alignment)
         growth = max(size - self._scratch.attributes["size"], 0)
-        self._reserve(growth, f"{what} takes {size} bytes")
+        self.reserve(growth, f"{what} takes {size} bytes")
         self._scratch.attributes["size"] += growth
         self._scratch.attributes["alignment"] = max(self._scratch.attributes["alignment"], alignment)
         return self._scratch.result

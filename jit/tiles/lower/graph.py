@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bytewarp.errors import CompileError
@@ -14,7 +14,7 @@ from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.lowering.safety.accesses import access_of, is_tile_operation, made_in
 from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity
+from bytewarp.lowering.safety.uniformity import Uniformity, post_dominators
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.layouts import Shape
 from bytewarp.tracer import types
@@ -50,15 +50,28 @@ class Graph:
             self._cut_regions(block := waiting.pop())
             waiting += [successor for successor in dict.fromkeys(block.successors) if successor not in seen]
             seen.update(block.successors)
-        self.flow = Flow(self.kernel)
-        self.kernel.blocks = self.flow.blocks[:]
-        self.loops = self.flow.loops()
-        self.homes = {it: block for block in self.flow.blocks for it in block.operations}
+        self.refresh()
         self.types: dict[Value, TileType] = {}
         self._infer_types()
+
+    def refresh(self) -> None:
+        """Take in the changes that have been made to the kernel."""
+        self.flow = Flow(self.kernel)
+        self.kernel.blocks = self.flow.blocks[:]
+        self.loops, self._after = self.flow.loops(), post_dominators(self.flow)
+        self.homes = {it: block for block in self.flow.blocks for it in block.operations}
         self.operations = list(filter(is_tile_operation, self.homes))
-        self.definitions = {result: operation for operation in self.operations for result in operation.results}
-        self.uses = collections.Counter(value for operation in self.homes for value in _used_by(operation))
+        self.definitions = {result: operation for operation in self.homes for result in operation.results}
+        self.users: dict[Value, list[Operation]] = collections.defaultdict(list)
+        """Once for each use."""
+        for operation in self.homes:
+            for value in used_by(operation):
+                self.users[value].append(operation)
+
+    def insert(self, operation: Operation, before: Operation) -> None:
+        """Add an operation. Only `homes` knows of it until the next `refresh`."""
+        block = self.homes[operation] = self.homes[before]
+        block.operations.insert(block.operations.index(before), operation)
 
     def _require_uniform(self, operation: Operation, block: Block) -> None:
         if (branch := self.uniformity.parted.get(block)) is not None:
@@ -110,7 +123,34 @@ class Graph:
         return block
 
     def repeats(self, block: Block) -> bool:
-        return any(block in body for body in self.loops.values())
+        return bool(self.loops_around(block))
+
+    def loops_around(self, block: Block) -> set[Block]:
+        return {header for header, body in self.loops.items() if block in body}
+
+    def is_parted(self, block: Block) -> bool:
+        """Say whether only some threads may run a block."""
+        return block in self.uniformity.parted
+
+    def is_uniform(self, operation: Operation) -> bool:
+        """Say whether all threads run an operation, with the same operands."""
+        return not self.is_parted(self.homes[operation]) and self.uniformity.divergent.isdisjoint(operation.operands)
+
+    def meeting(self, block: Block) -> Block | None:
+        """Return the first block that every way from this one to a return passes."""
+        return max(self._after.get(block, set()) - {block}, key=lambda it: len(self._after[it]), default=None)
+
+    def leads(self, start: Operation, goals: Collection[Operation], stops: Collection[Operation]) -> bool:
+        """Say whether some way from an operation comes to a goal before any of the stops."""
+        home = self.homes[start]
+        waiting, seen = [home.operations[home.operations.index(start) + 1 :]], set[Block]()
+        while waiting:
+            for operation in itertools.takewhile(lambda it: it not in stops, waiting.pop()):
+                if operation in goals:
+                    return True
+                waiting += [edge.target.operations for edge in operation.edges if edge.target not in seen]
+                seen.update(edge.target for edge in operation.edges)
+        return False
 
     # Accesses to the same memory.
 
@@ -148,7 +188,7 @@ class Graph:
         )
 
 
-def _used_by(operation: Operation) -> list[Value]:
+def used_by(operation: Operation) -> list[Value]:
     return [*operation.operands, *(value for edge in operation.edges for value in edge.arguments)]
 
 
@@ -196,7 +236,7 @@ def _hoist_invariants(region: Function) -> list[Operation]:
 def _captured(region: Function) -> list[Value]:
     own = {value for block in region.blocks for value in block.parameters}
     own.update(result for operation in region.operations() for result in operation.results)
-    return [it for each in region.operations() for it in _used_by(each) if not (it in own or isinstance(it, Constant))]
+    return [it for each in region.operations() for it in used_by(each) if not (it in own or isinstance(it, Constant))]
 
 
 def _require_pure(region: Function) -> None:

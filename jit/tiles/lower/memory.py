@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -39,6 +40,8 @@ class View(NamedTuple):
     """It divides the extent along `axis`, wherever that is less than the tile's."""
     geometry: shared_tiles.Geometry | None = None
     """That of a swizzled matrix, whose addresses do not follow from the strides."""
+    base_alignment: int = VECTOR_BYTES
+    """What a buffer's pointer must be a multiple of."""
 
     @classmethod
     def of(cls, operation: Operation, alignments: Alignments) -> View:
@@ -75,16 +78,12 @@ class View(NamedTuple):
         swizzle = math.gcd(shared_tiles.LINE, shape[axis] * type.size)
         geometry = shared_tiles.lay_out(type, (shape[1 - axis], shape[axis]), swizzle)
         dense = cls.buffer(shape, type, axis, padded=False)
-        return dense._replace(geometry=dataclasses.replace(geometry, transposed=axis == 0))
+        turned = dataclasses.replace(geometry, transposed=axis == 0)
+        return dense._replace(geometry=turned, base_alignment=geometry.alignment)
 
     def swizzled_tile(self) -> shared_tiles.View:
         assert self.geometry is not None
         return shared_tiles.View(self.pointer, self.geometry)
-
-    @property
-    def base_alignment(self) -> int:
-        """What a buffer's pointer must be a multiple of."""
-        return self.geometry.alignment if self.geometry else VECTOR_BYTES
 
     @property
     def size(self) -> int:
@@ -159,6 +158,35 @@ def _packed(builder: Builder, values: Sequence[Value], count: int) -> list[Value
     return [builder.pack(values[at : at + count]) for at in range(0, len(values), count)] if count > 1 else [*values]
 
 
+def _runs_of(layout: Layout, axis: int, width: int) -> list[Shape]:
+    """Return a thread's offsets, with each `width` neighbours together."""
+    return [it for first in layout.offsets() if first[axis] % width == 0 for it in _neighbours(first, axis, width)]
+
+
+def _packing(layout: Layout, type: Type) -> tuple[list[Shape], int]:
+    axis = layout.fastest_axis if layout.shape else 0
+    count = _per_word(type, math.gcd(layout.run(axis), 4)) if layout.shape else 1
+    return _runs_of(layout, axis, count) if count > 1 else layout.offsets(), count
+
+
+def to_registers(builder: Builder, share: Share) -> list[Value]:
+    """Return a share as an edge passes it on, with narrow neighbours in one word."""
+    order, count = _packing(share.layout, share.type)
+    return _packed(builder, [share.values[offset] for offset in order], count)
+
+
+def register_types(layout: Layout, type: Type) -> list[Type]:
+    order, count = _packing(layout, type)
+    return [U32 if count > 1 else type] * (len(order) // count)
+
+
+def from_words(builder: Builder, layout: Layout, type: Type, words: list[Value]) -> Share:
+    """Undo `to_registers`."""
+    order, count = _packing(layout, type)
+    values = [value for word in words for value in builder.unpack_word(word, type)] if count > 1 else words
+    return Share(layout, type, dict(zip(order, values, strict=True)))
+
+
 def read(builder: Builder, view: View, layout: Layout, fill: Value | None = None) -> Share:
     """Load a tile. Narrow elements stay packed across branches, so that no load is waited for within one."""
     type, (widest, at_edge) = view.type, _widths(view, layout)
@@ -175,8 +203,7 @@ def read(builder: Builder, view: View, layout: Layout, fill: Value | None = None
         words = [word for offset in order for word in loaded.get(offset, ())]
         return words if count > 1 else _packed(builder, words, _per_word(type, widest))
 
-    axis = view.axis or 0
-    order = [it for first in layout.offsets() if first[axis] % widest == 0 for it in _neighbours(first, axis, widest)]
+    order = _runs_of(layout, view.axis or 0, widest)
     values = builder.branch(is_whole, lambda: load(view.shape, widest), lambda: load(extents, at_edge))
     if _per_word(type, widest) > 1:
         values = [value for word in values for value in builder.unpack_word(word, type)]
@@ -218,38 +245,41 @@ def add(builder: Builder, view: View, share: Share) -> None:
     _update(builder, view._replace(axis=None), share, add_one)
 
 
-def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded: bool = True) -> list[View]:
-    """Put tiles in scratch memory, each contiguous along its axis, where every thread can read them.
-
-    The attribute `staged` on the stores is for `bytewarp inspect`.
-    """
-    views = [View.buffer(it.layout.shape, it.type, axis, padded) for it, axis in zip(shares, axes, strict=True)]
-    size = sum(view.size for view in views)
-    if padded and size > builder.scratch_room:
-        return stage(builder, shares, axes, padded=False)
-    shapes = " and ".join(map(str, shares))
-    pointer, placed = builder.scratch(size, f"moving tiles between threads, {shapes},"), []
+def publish(builder: Builder, views: Sequence[View], shares: Sequence[Share]) -> None:
+    """Write tiles to buffers, for every thread to read. The attribute `staged` is for `bytewarp inspect`."""
     for view, share in zip(views, shares, strict=True):
-        placed.append(view._replace(pointer=pointer))
-        write(builder, placed[-1], share, staged=str(share))
-        pointer = builder.advanced(pointer, view.size, 1)
+        write(builder, view, share, staged=str(share))
+    if any(view.geometry for view in views):
+        builder.emit(tma.fence)
     builder.barrier()
+
+
+def _in_scratch(builder: Builder, views: Sequence[View], shares: Sequence[Share]) -> list[View]:
+    alignment = max(view.base_alignment for view in views)
+    *starts, size = itertools.accumulate((view.size + -view.size % alignment for view in views), initial=0)
+    pointer = builder.scratch(size, f"moving tiles between threads, {' and '.join(map(str, shares))},", alignment)
+    placed = [view._replace(pointer=builder.advanced(pointer, at, 1)) for view, at in zip(views, starts, strict=True)]
+    publish(builder, placed, shares)
     return placed
+
+
+def stage(builder: Builder, shares: Sequence[Share], axes: Sequence[int], padded: bool = True) -> list[View]:
+    """Put tiles in scratch memory, each contiguous along its axis."""
+    views = [View.buffer(it.layout.shape, it.type, axis, padded) for it, axis in zip(shares, axes, strict=True)]
+    if padded and sum(view.size for view in views) > builder.scratch_room:
+        return stage(builder, shares, axes, padded=False)
+    return _in_scratch(builder, views, shares)
+
+
+def stage_swizzled(builder: Builder, shares: Sequence[Share], axes: Sequence[int]) -> list[View]:
+    """As `stage`, for matrices that `wgmma` will read."""
+    views = [View.swizzled_buffer(it.layout.shape, it.type, axis) for it, axis in zip(shares, axes, strict=True)]
+    return _in_scratch(builder, views, shares)
 
 
 def exchange(builder: Builder, share: Share, layout: Layout) -> Share:
     """Move a tile to another layout."""
     return read(builder, stage(builder, [share], [share.layout.fastest_axis])[0], layout)
-
-
-def stage_swizzled(builder: Builder, share: Share) -> View:
-    """Put a matrix in scratch memory, where `wgmma` can read it."""
-    view = View.swizzled_buffer(share.layout.shape, share.type, share.layout.fastest_axis)
-    view = view._replace(pointer=builder.scratch(view.size, f"an operand of `@`, {share},", view.base_alignment))
-    write(builder, view, share, staged=str(share))
-    builder.emit(tma.fence)
-    builder.barrier()
-    return view
 
 
 def gather(builder: Builder, source: Share, places: Share) -> Share:

@@ -93,30 +93,33 @@ def _by_multiply_adds(builder: Builder, plan: Product, a: View, b: View, sums: S
             return builder.compute(ops.FMA, x, y, total)
         return builder.compute(ops.ADD, builder.compute(ops.MULTIPLY, x, y), total)
 
-    def step(k: Value, totals: list[Value]) -> list[Value]:
+    def step(k: Value, *totals: Value) -> list[Value]:
         left, right = column(a, plan.a, k), column(b, plan.b, k)
         return [multiply_add(left[m], right[n], total) for (m, n), total in zip(sums.values, totals, strict=True)]
 
-    totals = builder.loop(a.shape[1], list(sums.values.values()), step)
+    totals = builder.loop(0, a.shape[1], step, list(sums.values.values()))
     return sums._replace(values=dict(zip(sums.values, totals, strict=True)))
 
 
-def multiply(builder: Builder, plan: Product, a: Share | View, b: Share | View, sums: Share) -> Share:
-    """Return `a @ b.T + sums`. An operand is staged in shared memory, unless it is there or is A's own fragments."""
-    if plan.method is Method.WGMMA:
-        b = memory.stage_swizzled(builder, b) if isinstance(b, Share) else b
-        return warpgroups.multiply(builder, a, b, sums)
-    held, uses_mma = [a, b], plan.method is Method.MMA
-    is_ready = uses_mma and isinstance(a, Share) and a.layout == plan.a
+def staged(builder: Builder, plan: Product, a: Share | View, b: Share | View) -> tuple[Share | View, View]:
+    """Put the operands in shared memory, unless they are there or are A's own fragments."""
+    held, uses_cores = [a, b], plan.method is not Method.MULTIPLY_ADD
+    is_ready = uses_cores and isinstance(a, Share) and a.layout == plan.a
     loose = {side: it for side, it in enumerate(held) if isinstance(it, Share) and (side or not is_ready)}
     if loose:
-        # `ldmatrix` transposes only 16-bit elements.
-        axes = [1 if uses_mma and plan.type.size == 1 else it.layout.fastest_axis for it in loose.values()]
-        for side, view in zip(loose, memory.stage(builder, list(loose.values()), axes), strict=True):
+        # Tensor cores transpose only 16-bit elements.
+        axes = [1 if uses_cores and plan.type.size == 1 else it.layout.fastest_axis for it in loose.values()]
+        stage = memory.stage_swizzled if plan.method is Method.WGMMA else memory.stage
+        for side, view in zip(loose, stage(builder, list(loose.values()), axes), strict=True):
             held[side] = view
     a, b = held
     assert isinstance(b, View)
-    if uses_mma:
+    return a, b
+
+
+def multiply(builder: Builder, plan: Product, a: Share | View, b: View, sums: Share) -> Share:
+    """Return `a @ b.T + sums`, by any method but `wgmma`."""
+    if plan.method is Method.MMA:
         return _by_warps(builder, plan, a, b, sums)
     assert isinstance(a, View)
     return _by_multiply_adds(builder, plan, a, b, sums)

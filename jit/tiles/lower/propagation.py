@@ -11,7 +11,7 @@ from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, coalesced, striped
 from bytewarp.tiles.lower.memory import View
-from bytewarp.tiles.lower.products import Method, Product
+from bytewarp.tiles.lower.products import Product
 from bytewarp.tracer.mir.ir import Operation, Value
 
 
@@ -51,6 +51,8 @@ def _links(graph: Graph, free: Collection[Value]) -> tuple[list[_Link], list[_Li
             reduced.append(
                 _Link(tiles[0], results[0], operator.methodcaller("projected", operation.attributes["shape"]))
             )
+        elif opcode is tile_ops.AWAIT and results:
+            same.append((operation.operands[0], results[0]))
         elif opcode in (tile_ops.GATHER, tile_ops.PRODUCT):
             same += [(tile, results[0]) for tile in operation.operands[1 + (opcode is tile_ops.PRODUCT) :]]
     forward += [_Link(source, target) for source, target in same]
@@ -68,13 +70,17 @@ def choose_layouts(
     views: Mapping[Operation, View],
     products: Mapping[Operation, Product],
     free: Collection[Value],
+    fragments: Collection[Operation],
 ) -> dict[Value, Layout]:
     """Spread the layouts that products fix, and then those that suit memory, from the largest tile down.
 
-    A `free` tile is as cheap in any layout, so it takes that of whatever it meets.
+    A `free` tile is as cheap in any layout, so it takes that of whatever it meets. The products among
+    `fragments` take A from registers if it has the layout for that.
     """
     layouts = {operation.result: plan.sums for operation, plan in products.items()}
-    wishes = [(it.operands[0], plan.a) for it, plan in products.items() if plan.method is not Method.MULTIPLY_ADD]
+    awaited = {it.operands[0] for it in graph.operations if it.opcode is tile_ops.AWAIT and it.results}
+    layouts |= {it.operands[-1]: plan.sums for it, plan in products.items() if awaited.intersection(it.operands[2:])}
+    wishes = [(it.operands[0], products[it].a) for it in fragments]
     for operation in graph.operations:
         if operation.opcode is tile_ops.FROM_VALUES:
             layouts[operation.result] = striped(operation.attributes["shape"], threads)

@@ -7,20 +7,23 @@ import functools
 from collections.abc import Callable
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.intrinsics.tensor import wgmma
 from bytewarp.lowering.passes.cleanup import simplify
-from bytewarp.lowering.passes.cursor import substitute
+from bytewarp.lowering.passes.cursor import clone_blocks, substitute
 from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
-from bytewarp.tiles.lower import memory, products, reductions
+from bytewarp.tiles.lower import memory, products, reductions, warpgroups
 from bytewarp.tiles.lower.aliases import resolve_views
 from bytewarp.tiles.lower.alignment import Alignments
-from bytewarp.tiles.lower.builder import Builder, Share
+from bytewarp.tiles.lower.buffers import Buffers
+from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, Shape, striped
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.products import Method
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
-from bytewarp.tiles.lower.streams import plan_rings
+from bytewarp.tiles.lower.schedule import schedule
+from bytewarp.tiles.lower.tma_streams import TmaStream
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Edge, Effect, Function, Module, Opcode, Operation, Value, zero
@@ -36,17 +39,28 @@ def lower_tiles(module: Module) -> None:
             raise CompileError("a recursive function cannot use tiles", "write a loop", found.location)
     simplify(module)
     resolve_views(module)
-    if first := next(filter(is_tile_operation, module.kernel.operations()), None):
-        graph = Graph(module)
-        _fuse_sums(graph)
-        builder = Builder(module, *first.attributes["machine"])
-        try:
-            _Lowering(builder, module, graph).run()
-        except CompileError as error:
-            error.location = error.location or builder.location
-            raise
-        module.functions.update(builder.functions)
-        simplify(module)
+    if not any(map(is_tile_operation, module.kernel.operations())):
+        return
+    spare = clone_blocks(reverse_postorder(module.kernel), {})
+    try:
+        _lower(module, frugal=False)
+    except OutOfSharedMemory:
+        spare[0].parameters += module.kernel.parameters[len(spare[0].parameters) :]  # What has been requested stays.
+        module.kernel.blocks = spare
+        _lower(module, frugal=True)
+    simplify(module)
+
+
+def _lower(module: Module, frugal: bool) -> None:
+    graph = Graph(module)
+    _fuse_sums(graph)
+    builder = Builder(module, *graph.operations[0].attributes["machine"])
+    try:
+        _Lowering(builder, module, graph, frugal).run()
+    except CompileError as error:
+        error.location = error.location or builder.location
+        raise
+    module.functions.update(builder.functions)
 
 
 def _fuse_sums(graph: Graph) -> None:
@@ -60,13 +74,13 @@ def _fuse_sums(graph: Graph) -> None:
             continue
         for total, term in (operation.operands, operation.operands[::-1]):
             product = graph.definitions.get(term)
-            if product and product.opcode is tile_ops.PRODUCT and len(product.operands) == 2 and graph.uses[term] == 1:
-                if graph.homes[product] is graph.homes[operation]:
+            if product and product.opcode is tile_ops.PRODUCT and len(product.operands) == 2:
+                if graph.homes[product] is graph.homes[operation] and len(graph.users[term]) == 1:
                     operation.opcode, operation.operands = tile_ops.PRODUCT, [*product.operands, total]
                     graph.homes[product].operations.remove(product)
-                    graph.operations.remove(product)
                     del graph.types[term]
                     break
+    graph.refresh()
 
 
 def _can_fail_or_read(region: Function) -> bool:
@@ -80,7 +94,7 @@ def _can_fail_or_read(region: Function) -> bool:
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, module: Module, graph: Graph) -> None:
+    def __init__(self, builder: Builder, module: Module, graph: Graph, frugal: bool) -> None:
         self._builder, self._graph = builder, graph
         alignments = Alignments(module)
         accesses = [it for it in graph.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
@@ -88,16 +102,20 @@ class _Lowering:
         self._waiting = set(filter(graph.follows_conflict, graph.accesses))
         found = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT]
         self._products = {operation: self._plan(operation, len(found) > 1) for operation in found}
-        self._rings = plan_rings(builder, module, graph, self._views, self._products)
         self._formulas: set[Value] = set()
         """The tiles that follow from positions and numbers alone. Each use computes them again, in its own layout."""
-        buffered = {operation.result for operation in self._rings}
-        for operation in graph.operations:
-            if self._is_formula(operation):
-                self._formulas.update(operation.results)
-            elif operation.opcode is tile_ops.TRANSPOSE and operation.operands[0] in buffered:
-                buffered.add(operation.result)
-        self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, self._formulas | buffered)
+        for operation in filter(self._is_formula, graph.operations):
+            self._formulas.update(operation.results)
+        self._buffers = buffers = Buffers(builder, module, graph, self._views, self._products, self._formulas, frugal)
+        schedule(graph, buffers, self._products, self._formulas)
+        uses_cores = (it for it, plan in self._products.items() if plan.method is not Method.MULTIPLY_ADD)
+        fragments, free = (
+            [it for it in uses_cores if not buffers.is_in_place(it, 0)],
+            {*self._formulas, *buffers.fetched},
+        )
+        self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments)
+        self._fragments: dict[Value, list[Value]] = {}
+        """The registers that each product in flight reads."""
         self._held: dict[Value, Share | View] = {}
         self._recent: dict[tuple[Value, Layout], Share] = {}
         """What the current operation has already computed or moved."""
@@ -118,9 +136,6 @@ class _Lowering:
     def run(self) -> None:
         builder, graph = self._builder, self._graph
         parameters = {block: block.parameters for block in graph.flow.blocks}
-        for block in graph.flow.blocks:
-            builder.location = block.operations[0].location
-            block.parameters = [register for value in block.parameters for register in self._receive(value)]
         # A change of layout needs every thread, so the edges within a divergent branch get their tiles before it.
         edges: dict[Block, list[Edge]] = collections.defaultdict(list)
         for block in graph.flow.blocks:
@@ -128,7 +143,8 @@ class _Lowering:
         tile_operations = set(graph.operations)
         for block in graph.flow.blocks:
             operations, block.operations = block.operations, []
-            builder.block, builder.repeats = block, graph.repeats(block)
+            builder.block, builder.repeats, builder.location = block, graph.repeats(block), operations[0].location
+            block.parameters = [register for value in block.parameters for register in self._receive(value)]
             for operation in operations:
                 builder.location, self._recent = operation.location, {}
                 if operation in tile_operations:
@@ -150,15 +166,16 @@ class _Lowering:
         if value not in self._graph.types:
             return [value]
         layout, type = self._layouts[value], self._graph.types[value].type
-        share = self._held[value] = Share(layout, type, {offset: Value(type) for offset in layout.offsets()})
-        return list(share.values.values())
+        words = list(map(Value, memory.register_types(layout, type)))
+        self._held[value] = memory.from_words(self._builder, layout, type, words)
+        return words
 
     def _send(self, value: Value, target: Value) -> list[Value]:
         if target not in self._graph.types:
             return [value]
-        layout = self._layouts[target]
-        share = self._get(value, layout, self._graph.types[target].type)
-        return [share.values[offset] for offset in layout.offsets()]
+        return memory.to_registers(
+            self._builder, self._get(value, self._layouts[target], self._graph.types[target].type)
+        )
 
     def _require_room(self, layout: Layout, type: Type) -> None:
         threads = self._builder.threads
@@ -223,9 +240,13 @@ class _Lowering:
         for tile in tiles:
             if tile in self._formulas:
                 return
-            if operation not in self._rings and operation.opcode is not tile_ops.TRANSPOSE:
+            if tile not in self._buffers.fetched and operation.opcode is not tile_ops.TRANSPOSE:
                 self._require_room(self._layouts[tile], self._graph.types[tile].type)
         self._held.update(zip(tiles, _RULES[operation.opcode](self, operation) or (), strict=True))
+        for tile in filter(self._buffers.resident.__contains__, tiles):
+            if self._builder.repeats:
+                self._builder.barrier()
+            memory.publish(self._builder, [self._buffers.resident[tile]], [self._own(tile)])
 
     def _replace(self, operation: Operation, values: list[Value]) -> None:
         self._numbers.update(zip(operation.results, (self._numbers.get(it, it) for it in values), strict=True))
@@ -235,26 +256,39 @@ class _Lowering:
     def _map(self, operation: Operation) -> list[Share]:
         return self._compute(operation, self._layouts[operation.results[0]])
 
-    def _transpose(self, operation: Operation) -> list[Share | View]:
+    def _transpose(self, operation: Operation) -> list[Share] | list[Share | View]:
         (source,), axes = operation.operands, operation.attributes["axes"]
-        return [(self._held[source] if axes == (1, 0) else self._own(source)).transposed(axes)]
+        if source in self._buffers.fetched and operation.result not in self._buffers.fetched:
+            return self._map(operation)
+        return [self._held[source].transposed(axes)]
 
     def _load(self, operation: Operation) -> list[Share]:
         layout = self._layouts[operation.result]
         return [memory.read(self._builder, self._views[operation], layout, operation.operands[-1])]
 
     def _stream(self, operation: Operation) -> None:
-        if operation in self._rings:
-            self._rings[operation].open(self._builder)
+        if stream := self._buffers.streams.get(operation.result):
+            stream.open()
         self._replace(operation, [zero(tile_ops.TOKEN)])
 
     def _fetch(self, operation: Operation) -> list[Share | View]:
+        if stream := self._buffers.stream_of(operation.result):
+            return [stream.fetch(operation)]
         builder, view, axis = self._builder, self._views[operation], operation.attributes["axis"]
         fill, _, step = operation.operands[-3:]
-        if operation in self._rings:
-            return [self._rings[operation].fetch(builder, step)]
         view = view.moved(builder, axis, builder.calculate(ops.MULTIPLY, step, view.shape[axis]))
         return [memory.read(builder, view, self._layouts[operation.result], fill)]
+
+    def _mapped(self, operation: Operation) -> TmaStream:
+        stream = self._buffers.streams[operation.operands[0]]
+        assert isinstance(stream, TmaStream)
+        return stream
+
+    def _release(self, operation: Operation) -> None:
+        self._mapped(operation).release(next(iter(operation.operands[1:]), None), operation.attributes["lags"])
+
+    def _close(self, operation: Operation) -> None:
+        self._mapped(operation).close()
 
     def _write(self, operation: Operation) -> None:
         write = memory.write if operation.opcode is tile_ops.STORE else memory.add
@@ -276,19 +310,36 @@ class _Lowering:
         region, identities = self._graph.regions[operation], operation.operands[count:]
         return reductions.reduce(self._builder, region, shares, identities, operation.attributes["axes"])
 
+    def _in_place(self, product: Operation, side: int) -> View | None:
+        if not self._buffers.is_in_place(product, side):
+            return None
+        if isinstance(held := self._held[product.operands[side]], View):
+            return held
+        origin, is_flipped = self._buffers.origin(product.operands[side])
+        return self._buffers.resident[origin].transposed((1, 0) if is_flipped else (0, 1))
+
     def _product(self, operation: Operation) -> list[Share]:
-        plan, type = self._products[operation], self._graph.types[operation.result].type
+        builder, plan, type = self._builder, self._products[operation], self._graph.types[operation.result].type
         left, right, total = [*operation.operands, zero(tile_ops.TOKEN)][:3]
-        by_warpgroups = plan.method is Method.WGMMA
+        is_free = plan.method is not Method.MULTIPLY_ADD and not isinstance(self._held.get(left), Share)
+        a = self._in_place(operation, 0) or (self._get(left, plan.a) if is_free else self._own(left))
+        b = (self._in_place(operation, 1) or self._own(right)).transposed((1, 0))
+        sums, placed = self._get(total, plan.sums, type), products.staged(builder, plan, a, b)
+        if plan.method is not Method.WGMMA:
+            return [products.multiply(builder, plan, *placed, sums)]
+        if placed[0] is not a or placed[1] is not b:
+            builder.scratch_readers.add(operation.result)
+        sums, self._fragments[operation.result] = warpgroups.start(builder, *placed, sums, len(operation.operands) > 2)
+        return [sums]
 
-        def in_buffer(token: Value) -> View | None:
-            held = self._held.get(token)
-            return held if isinstance(held, View) and bool(held.geometry) == by_warpgroups else None
-
-        as_fragments = by_warpgroups or (plan.method is Method.MMA and left in self._formulas)
-        a = in_buffer(left) or (self._get(left, plan.a) if as_fragments else self._own(left))
-        b = (in_buffer(right) or self._own(right)).transposed((1, 0))
-        return [products.multiply(self._builder, plan, a, b, self._get(total, plan.sums, type))]
+    def _await(self, operation: Operation) -> list[Share]:
+        builder, pending = self._builder, operation.attributes["pending"]
+        if not operation.results:
+            builder.emit(wgmma.wait, pending=pending)
+            return []
+        sums = operation.operands[0]
+        builder.scratch_readers.discard(sums)
+        return [warpgroups.finish(builder, self._own(sums), self._fragments.get(sums, []), pending)]
 
     def _item(self, operation: Operation) -> None:
         self._replace(operation, list(self._own(operation.operands[0]).values.values()))
@@ -325,6 +376,9 @@ _RULES: dict[Opcode, Callable[[_Lowering, Operation], list[Share] | list[Share |
     tile_ops.TRANSPOSE: _Lowering._transpose,
     tile_ops.GATHER: _Lowering._gather,
     tile_ops.PRODUCT: _Lowering._product,
+    tile_ops.AWAIT: _Lowering._await,
+    tile_ops.RELEASE: _Lowering._release,
+    tile_ops.CLOSE: _Lowering._close,
     tile_ops.MAP: _Lowering._map,
     tile_ops.REDUCE: _Lowering._reduce,
     tile_ops.ITEM: _Lowering._item,

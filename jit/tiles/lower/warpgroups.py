@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from bytewarp.lowering.intrinsics.tensor import descriptors, wgmma
+from bytewarp.lowering.intrinsics.tensor import descriptors, warpgroup, wgmma
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES, sum_position
 from bytewarp.lowering.intrinsics.tensor.warpgroup import THREADS
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.fragments import from_registers
 from bytewarp.tiles.lower.layouts import WARP, Digit
 from bytewarp.tiles.lower.memory import View
-from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Value
-from bytewarp.tracer.types import BF16, BOOL, F16, Type
+from bytewarp.tracer.types import BF16, BOOL, F16, I32, Type
 
 _SM, _ROWS, _MAX_COLUMNS = 90, 64, 256
 
@@ -34,8 +33,8 @@ def _pin(builder: Builder, opcode: Opcode, groups: list[list[Value]], **attribut
     return [[next(results) for _ in group] for group in groups]
 
 
-def multiply(builder: Builder, a: Share | View, b: View, sums: Share) -> Share:
-    """Return `a @ b.T + sums`."""
+def start(builder: Builder, a: Share | View, b: View, sums: Share, accumulates: bool) -> tuple[Share, list[Value]]:
+    """Start `a @ b.T`, plus `sums` if it `accumulates`. Return the sums in flight, and the registers of A."""
     (m, n), k, type = sums.layout.shape, b.shape[1], b.type
     tops = range(0, m, _ROWS * builder.threads // THREADS)
     right = descriptors.describe(builder, b.swizzled_tile().abstract(), "b", k_axis=1)
@@ -45,7 +44,7 @@ def multiply(builder: Builder, a: Share | View, b: View, sums: Share) -> Share:
         is_transposed = False
     else:
         whole, steps, is_transposed = a.swizzled_tile(), [], a.axis == 0
-        axis, group = whole.geometry.stored_axis(0), builder.calculate(ops.DIVIDE, builder.rank, THREADS)
+        axis, group = whole.geometry.stored_axis(0), builder.index(builder.call(warpgroup.index), type=I32)
         own = whole.moved(builder, group, whole.distance(axis, _ROWS))
         for top in tops:
             part = own.cut(builder, axis, top, _ROWS).abstract()
@@ -55,12 +54,19 @@ def multiply(builder: Builder, a: Share | View, b: View, sums: Share) -> Share:
     places = [[(top + row, column) for row, column in offsets] for top in tops]
     totals = [[sums.values[place] for place in band] for band in places]
     pinned = _pin(builder, wgmma.fence, totals + (steps if isinstance(a, Share) else []))
-    totals, left = pinned[: len(tops)], iter(pinned[len(tops) :] or steps)
-    attributes = {"a": type.name, "b": type.name, "transposed": (is_transposed, right.transposed)}
+    totals, registers = pinned[: len(tops)], pinned[len(tops) :]
+    left, transposed = iter(registers or steps), (is_transposed, right.transposed)
+    attributes = {"a": type.name, "b": type.name, "transposed": transposed, "checks_agree": True}
     for band in range(len(tops)):
-        for descriptor in right.steps:
-            operands = [*totals[band], Constant(BOOL, True), descriptor, *next(left)]
+        for step, descriptor in enumerate(right.steps):
+            operands = [*totals[band], Constant(BOOL, accumulates or step > 0), descriptor, *next(left)]
             totals[band] = builder.emit(wgmma.multiply, operands, [sums.type] * len(offsets), **attributes)
     builder.emit(wgmma.commit)
-    finished = zip(places, _pin(builder, wgmma.wait, totals, pending=0), strict=True)
-    return sums._replace(values={at: it for band, values in finished for at, it in zip(band, values, strict=True)})
+    values = {at: it for band, values in zip(places, totals, strict=True) for at, it in zip(band, values, strict=True)}
+    return sums._replace(values=values), [word for step in registers for word in step]
+
+
+def finish(builder: Builder, sums: Share, registers: list[Value], pending: int) -> Share:
+    """Wait for a product. A's registers pass through the wait too, so that nothing else is put in them before it."""
+    values, _ = _pin(builder, wgmma.wait, [list(sums.values.values()), registers], pending=pending)
+    return sums._replace(values=dict(zip(sums.values, values, strict=True)))

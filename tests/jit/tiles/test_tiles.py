@@ -266,7 +266,7 @@ def test_warpgroups_multiply_whole_bands_of_rows(order, block, n, k):
     total = a.astype(f32) @ b + b.reshape(-1, k, n).max(1).sum(0)
     assert (out == (total > 0).astype(f32) @ b[:n].T + total).all()
     ptx = kernel.compile(a, b, out, arch="sm_90").ptx
-    assert "wgmma.mma_async" in ptx and "cp.async.cg" in ptx and "mma.sync" not in ptx
+    assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx and "mma.sync" not in ptx
 
 
 def test_a_card_without_asynchronous_copies_multiplies_and_adds():

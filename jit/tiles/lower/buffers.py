@@ -1,0 +1,260 @@
+"""Chooses the tiles that live in shared memory: the operands of products that are streamed, loaded or used often."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from bytewarp.lowering.analysis.written import written_parameters
+from bytewarp.lowering.intrinsics.tensor.tiles import LINE
+from bytewarp.lowering.requests import VECTOR_BYTES
+from bytewarp.tiles import operations as tile_ops
+from bytewarp.tiles.lower import streams, tma_streams
+from bytewarp.tiles.lower.builder import Builder
+from bytewarp.tiles.lower.graph import Graph
+from bytewarp.tiles.lower.lifetimes import Lifetime, latest_point
+from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.products import Method, Product
+from bytewarp.tiles.lower.streams import CopiedStream, Stream
+from bytewarp.tiles.lower.tensor_maps import map_view
+from bytewarp.tiles.lower.tma_streams import TmaStream
+from bytewarp.tracer.mir.ir import Constant, Effect, Module, Operation, Value
+from bytewarp.tracer.types import GLOBAL, I64
+
+_SCRATCH_RESERVE = 16 * 1024
+_SMALL_TILE_BYTES = 2048
+"""Beside products by `wgmma`, a stream of such tiles is fetched ahead even if it feeds none."""
+_MAX_SUMS_BESIDE_A = 128
+"""With more registers of sums, `mma.sync` reads an A that does not change from shared memory too."""
+
+
+class _Use(NamedTuple):
+    product: Operation
+    k_axis: int
+    """In the tile before any transposition."""
+    is_a: bool
+
+
+class Buffers:
+    """The plan for one kernel. With `frugal`, only streams get buffers, and the fewest that are of use."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        module: Module,
+        graph: Graph,
+        views: dict[Operation, View],
+        products: Mapping[Operation, Product],
+        formulas: Collection[Value],
+        frugal: bool,
+    ) -> None:
+        self._builder, self._module, self._graph = builder, module, graph
+        self._views, self._products = views, products
+        self._has_wgmma = any(plan.method is Method.WGMMA for plan in products.values())
+        self._written = [module.kernel.parameters[position] for position in written_parameters(module)]
+        self._uses = self._find_uses()
+        self.streams: dict[Value, Stream] = {}
+        """By the token of each."""
+        self.fetched: dict[Value, Operation] = {}
+        """The tiles that lie in a stream's buffers, transposed or not, each with its fetch."""
+        self.resident: dict[Value, View] = {}
+        """The tiles that are written to a buffer of their own where they are made."""
+
+        ringed = {it: self._buffer(it, self._fetches(it)) for it in graph.operations if self._is_worth_a_ring(it)}
+        kept = (
+            {}
+            if frugal
+            else {it: self._buffer(graph.definitions[it], [it]) for it in self._uses if self._is_kept(it, formulas)}
+        )
+        for stages, (opening, buffer) in zip(self._depths(ringed, kept, frugal), ringed.items(), strict=True):
+            if stages:
+                self._add_stream(opening, buffer, stages)
+        for tile, buffer in kept.items():
+            self._keep(tile, buffer)
+        self._count_commits()
+        if mapped := [stream for stream in self.streams.values() if isinstance(stream, TmaStream)]:
+            tma_streams.set_up(builder, mapped)
+
+    def stream_of(self, tile: Value) -> Stream | None:
+        """Return the stream in whose buffers a tile lies."""
+        return self.streams[self.fetched[tile].operands[-2]] if tile in self.fetched else None
+
+    def origin(self, tile: Value) -> tuple[Value, bool]:
+        """Return the tile of which this is the transpose, or it itself, and whether it is the former."""
+        is_flipped = False
+        while (made := self._graph.definitions.get(tile)) and is_flip(made):
+            tile, is_flipped = made.operands[0], not is_flipped
+        return tile, is_flipped
+
+    def is_in_place(self, product: Operation, side: int) -> bool:
+        """Say whether a product reads an operand from the buffer in which it lies."""
+        tile = product.operands[side]
+        stream, (origin, is_flipped) = self.stream_of(tile), self.origin(tile)
+        if (buffer := stream.buffer if stream else self.resident.get(origin)) is None:
+            return False
+        if self._products[product].method is not Method.WGMMA:
+            return not buffer.geometry
+        return bool(buffer.geometry) and (buffer.type.size == 2 or buffer.axis == (1 - side) ^ is_flipped)
+
+    def lifetime(self, fetch: Operation) -> Lifetime:
+        """Return that of a fetched tile's buffer."""
+        tiles = [tile for tile, it in self.fetched.items() if it is fetch]
+        return Lifetime(self._graph, fetch, (user for tile in tiles for user in self._graph.users[tile]))
+
+    # What feeds the products.
+
+    def _find_uses(self) -> dict[Value, list[_Use]]:
+        uses = collections.defaultdict(list)
+        for product in self._products:
+            for side, tile in enumerate(product.operands[:2]):
+                origin, is_flipped = self.origin(tile)
+                uses[origin].append(_Use(product, (1 - side) ^ is_flipped, side == 0))
+        return dict(uses)
+
+    def _aliases(self, tile: Value, buffer: View) -> list[Value]:
+        """Return a tile and those of its transpositions that can lie in the same buffer."""
+        found = [tile]
+        for each in found:  # The list grows.
+            turns = (it for it in self._graph.users[each] if it.opcode is tile_ops.TRANSPOSE)
+            found += [it.result for it in turns if is_flip(it) or not buffer.geometry]
+        return found
+
+    def _feeds_wgmma(self, tile: Value) -> bool:
+        return any(self._products[use.product].method is Method.WGMMA for use in self._uses.get(tile, ()))
+
+    def _buffer(self, operation: Operation, tiles: list[Value]) -> View:
+        """Return a buffer, with no pointer yet, for the tiles that come from an operation."""
+        (shape, type), view = self._graph.types[tiles[0]], self._views.get(operation)
+        uses = [use for tile in tiles for use in self._uses.get(tile, ())]
+        axis = len(shape) - 1 if view is None or view.axis is None else view.axis
+        if type.size == 1 and operation.opcode is not tile_ops.STREAM:  # Tensor cores transpose only 16-bit elements.
+            axis = uses[0].k_axis
+        if any(map(self._feeds_wgmma, tiles)):
+            return View.swizzled_buffer(shape, type, axis)
+        return (
+            View.buffer(shape, type, axis)
+            if uses
+            else View.buffer(shape, type, axis, False)._replace(base_alignment=LINE)
+        )
+
+    # Streams.
+
+    def _fetches(self, opening: Operation) -> list[Value]:
+        return [it.result for it in self._graph.users[opening.result] if it.opcode is tile_ops.FETCH]
+
+    def _can_copy(self, read: Operation) -> bool:
+        """Say whether a load or a stream may go straight to shared memory, ahead of its time."""
+        view = self._views[read]
+        fill = read.operands[1 + 2 * len(view.shape)]
+        is_plain = isinstance(fill, Constant) and repr(fill.value) in ("0", "0.0") and view.pointer.type is GLOBAL
+        is_steady = not any(self._graph.may_alias(view.pointer, pointer) for pointer in self._written)
+        is_aligned = view.vector * view.type.size == VECTOR_BYTES
+        return is_plain and is_steady and is_aligned and self._builder.architecture.sm >= streams.FIRST_SM
+
+    def _is_worth_a_ring(self, opening: Operation) -> bool:
+        if opening.opcode is not tile_ops.STREAM or opening.attributes["stages"] == 1 or not self._can_copy(opening):
+            return False
+        graph, view, tiles = self._graph, self._views[opening], self._fetches(opening)
+        if not tiles or len(tiles) < len(users := graph.users[opening.result]):
+            return False
+        is_small = math.prod(view.shape) * view.type.size <= _SMALL_TILE_BYTES
+        if not (any(tile in self._uses for tile in tiles) or (self._has_wgmma and is_small)):
+            return False
+        if opening.attributes.get("order"):
+            table, during = streams.order_operands(opening)[1], Lifetime(graph, opening, users).operations()
+            pointers = (it for each in during if Effect.WRITE in each.opcode.effects for it in each.operands)
+            if any(it.type.is_pointer and graph.may_alias(it, table) for it in pointers):
+                return False
+        # A tile's buffer may be filled again from the next fetch on.
+        buffer = self._buffer(opening, tiles)
+        for tile in tiles:
+            readers = (user for alias in self._aliases(tile, buffer) for user in graph.users[alias])
+            if not {opening, *users}.isdisjoint(Lifetime(graph, graph.definitions[tile], readers).operations()):
+                return False
+        return True
+
+    def _depths(self, ringed: Mapping[Operation, View], kept: Mapping[Value, View], frugal: bool) -> list[int]:
+        """Return the stages of each stream, and 0 where there is no room for any."""
+        size, fixed = (sum(map(streams.pitch, buffers.values())) for buffers in (ringed, kept))
+        room, deepest = self._builder.scratch_room, 4 if self._has_wgmma and not frugal else 2
+        fitting = (stages for stages in range(deepest, 1, -1) if stages * size + _SCRATCH_RESERVE + fixed <= room)
+        # A deeper ring is worth less than a second block on the multiprocessor.
+        default = 3 if 2 * (3 * size + fixed) <= room else next(fitting, 2 if kept else 0)
+        return [opening.attributes["stages"] or default for opening in ringed]
+
+    def _add_stream(self, opening: Operation, buffer: View, stages: int) -> None:
+        builder, view, tiles = self._builder, self._views[opening], self._fetches(opening)
+        builder.location, is_operand = opening.location, any(tile in self._uses for tile in tiles)
+        suits_tma = buffer.geometry or not is_operand
+        if suits_tma and (mapped := map_view(self._module, self._graph, view, opening.attributes["axis"], buffer)):
+            self._register(opening, TmaStream(builder, opening, mapped, buffer, stages), buffer)
+        elif is_operand:
+            self._register(opening, CopiedStream(builder, opening, view, buffer, stages), buffer)
+
+    def _register(self, opening: Operation, stream: Stream, buffer: View) -> None:
+        self.streams[opening.result] = stream
+        for tile in self._fetches(opening):
+            self.fetched.update(dict.fromkeys(self._aliases(tile, buffer), self._graph.definitions[tile]))
+
+    def _count_commits(self) -> None:
+        graph = self._graph
+        copied = {token: it for token, it in self.streams.items() if isinstance(it, CopiedStream)}
+        for token, stream in copied.items():
+            own, opening = graph.users[token], graph.definitions[token]
+            others = ({opening, *graph.users[other]} for other in copied if other is not token)
+            stream.commits += sum(not any(graph.leads(fetch, own, stops) for fetch in own) for stops in others)
+
+    # Other operands.
+
+    def _is_only_multiplied(self, tile: Value) -> bool:
+        return all(
+            self._is_only_multiplied(it.result) if is_flip(it) else it in self._products and tile not in it.operands[2:]
+            for it in self._graph.users[tile]
+        )
+
+    def _is_kept(self, tile: Value, formulas: Collection[Value]) -> bool:
+        graph, made = self._graph, self._graph.definitions.get(tile)
+        if made is None or tile in formulas or made.opcode is tile_ops.FETCH or tile not in graph.types:
+            return False
+        is_loaded = made.opcode is tile_ops.LOAD and self._is_only_multiplied(tile)
+        if is_loaded and self._feeds_wgmma(tile) and self._can_copy(made):
+            return True
+        is_crowded = sum(plan.sums.registers for plan in self._products.values()) > _MAX_SUMS_BESIDE_A
+        around = graph.loops_around(graph.homes[made])
+        return any(
+            not graph.loops_around(graph.homes[use.product]) <= around
+            and (
+                not use.is_a or self._products[use.product].method is Method.MULTIPLY_ADD or (is_loaded and is_crowded)
+            )
+            for use in self._uses[tile]
+        )
+
+    def _keep(self, tile: Value, buffer: View) -> None:
+        builder, made = self._builder, self._graph.definitions[tile]
+        builder.location, view = made.location, self._views.get(made)
+        if view and buffer.geometry and view.axis == buffer.axis and self._can_copy(made):
+            if self._is_only_multiplied(tile) and (mapped := map_view(self._module, self._graph, view, 0, buffer)):
+                opening = self._split_load(made, buffer)
+                self._register(opening, TmaStream(builder, opening, mapped, buffer, 1), buffer)
+                return
+        what = f"the elements of {buffer.type.dtype} {buffer.shape}"
+        self.resident[tile] = buffer._replace(pointer=builder.shared(buffer.size, what, buffer.base_alignment))
+
+    def _split_load(self, load: Operation, buffer: View) -> Operation:
+        """Make a load a stream of one tile, which is fetched as late as may be. Return the stream's opening."""
+        graph, one, zero = self._graph, Constant(I64, 1), Constant(I64, 0)
+        users, token = graph.users[load.result], Value(tile_ops.TOKEN)
+        attributes = load.attributes | {"axis": 0, "stages": 1}
+        fetch = Operation(tile_ops.FETCH, [*load.operands, token, zero], load.results, attributes, load.location)
+        graph.insert(fetch, latest_point(graph, load, users.__contains__))
+        load.opcode, load.results, load.attributes = tile_ops.STREAM, [token], attributes
+        load.operands = [*load.operands, one, zero, one]
+        graph.refresh()
+        return load
+
+
+def is_flip(operation: Operation) -> bool:
+    """Say whether an operation exchanges the axes of a matrix."""
+    return operation.opcode is tile_ops.TRANSPOSE and operation.attributes["axes"] == (1, 0)

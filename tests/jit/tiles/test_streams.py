@@ -1,0 +1,92 @@
+"""Streams that are fetched ahead and products that are awaited late, against NumPy and under the sanitizer."""
+
+import re
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from bytewarp import tiles
+
+RANDOM = np.random.default_rng(0)
+f32 = np.float32
+
+
+@pytest.fixture(autouse=True)
+def sanitized(monkeypatch):
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
+
+
+def operand(*shape, dtype=np.float16):
+    host = RANDOM.integers(-2, 3, shape).astype(dtype)
+    return bw.to_device(host), host.astype(f32)
+
+
+def padded(x, *shape):
+    return np.pad(x, [(0, wanted - extent) for wanted, extent in zip(shape, x.shape, strict=True)])
+
+
+def waits(ptx):
+    return [int(count) for count in re.findall(r"wgmma.wait_group.sync.aligned (\d)", ptx)]
+
+
+@bw.kernel(block=128)
+def boxes(a, b, out, bounds):
+    """It opens its streams again for each row of `bounds`, and they may differ in length."""
+    for turn, (layer, top, bottom, start, stop, depth) in enumerate(bounds):
+        total = tiles.zeros((64, 16), f32)
+        rows = tiles.stream(a[top:bottom, layer, 8 * start : stop], (64, 16), axis=1)
+        for left, right in zip(rows, tiles.stream(b[:depth], (16, 16), stages=2), strict=False):
+            total += left @ right
+        tiles.store(out[turn], total)
+
+
+def test_a_view_may_end_anywhere_in_its_array():
+    (a, x), (b, y), out = operand(70, 2, 104), operand(16, 120), np.zeros((7, 64, 16), f32)
+    whole, short_a, short_b = (1, 0, 70, 0, 104, 120), (0, 3, 70, 1, 41, 120), (1, 10, 70, 0, 104, 20)
+    few_rows, no_rows, no_steps = (0, 2, 30, 0, 104, 120), (0, 70, 70, 0, 48, 48), (0, 0, 70, 13, 104, 120)
+    bounds = np.array([whole, short_a, short_b, no_steps, few_rows, no_rows, whole], np.int32)
+    boxes[1, 128](a, b.T, out, bounds)
+    for got, (layer, top, bottom, start, stop, depth) in zip(out, bounds, strict=True):
+        left, right = x[top:bottom, layer, 8 * start : stop][:64], y.T[:depth]
+        assert (got == padded(left, 64, 120) @ padded(right, 120, 16)).all()
+    ptx = boxes.compile(a, b.T, out, bounds, arch="sm_90").ptx
+    assert "cp.async.bulk.tensor.3d" in ptx and "cp.async.bulk.tensor.2d" in ptx and 1 in waits(ptx)
+
+
+def overlapped(q, k, v, bias, order, out, limit, rows: bw.Const):
+    """The loop of FlashAttention-3, in which two products are in flight."""
+    query, total = tiles.load(q, (rows, 16)), tiles.zeros((rows, 16), f32)
+    keys, values = tiles.stream(k, (16, 16), order=order), tiles.stream(v, (16, 16), order=order, stages=2)
+    p = (query @ next(keys).T % 3).astype(q.dtype)
+    for step, (key, shift) in enumerate(zip(keys, tiles.stream(bias, 16, order=order[1:]), strict=False)):
+        if step == limit:
+            break
+        scores = query @ key.T
+        total += p @ next(values)
+        if step % 2:
+            scores += shift
+        p = (scores % 3).astype(q.dtype)
+        total *= -1
+    tiles.store(out, total + p @ next(values))
+
+
+@pytest.mark.parametrize(("block", "rows", "copy"), [(256, 128, "cp.async.bulk.tensor"), (32, 16, "cp.async.cg")])
+def test_a_stream_takes_its_tiles_in_any_order_and_from_several_places(block, rows, copy):
+    (q, x), (k, y), (v, z), (bias, shifts) = operand(rows - 3, 16), operand(75, 16), operand(75, 16), operand(80)
+    kernel, order = bw.kernel(overlapped, block=block), np.array([4, 0, 0, 3, 1, 2, 4], np.int16)
+    y, z, shifts = padded(y, 80, 16).reshape(5, 16, 16), padded(z, 80, 16).reshape(5, 16, 16), shifts.reshape(5, 16)
+    for limit in (9, 2):
+        kernel[1, block](q, k, v, bias, order, out := np.zeros(x.shape, f32), limit, rows)
+        taken = order[: limit + 1]
+        expected = sum(
+            (-1) ** (len(taken) - 1 - step) * ((x @ y[n].T + shifts[n] * (step > 0 and step % 2 == 0)) % 3 @ z[n])
+            for step, n in enumerate(taken)
+        )
+        assert (out == expected).all()
+    ptx = kernel.compile(q, k, v, bias, order, out, 9, rows, arch="sm_90").ptx
+    assert copy in ptx and (1 in waits(ptx)) == (block == 256)
+    order[5] = 5
+    with pytest.raises(bw.KernelError, match="tile 5 is out of bounds for a stream of 5"):
+        kernel[1, block](q, k, v, bias, order, out, 9, rows)
+        bw.synchronize()
