@@ -103,7 +103,7 @@ class Uniformity:
             roots = origins.of(operation.operands[0])
             steady = all(origins.kind(root) in ("", "table", "shared", "dynamic_shared") for root in roots)
             return steady and not access.atomic and not any(root in self._written for root in roots)
-        return not isinstance(opcode, Intrinsic)
+        return not isinstance(opcode, Intrinsic) or "arithmetic" in opcode.traits
 
     def _part(self, block: Block) -> None:
         later = self.after.get(block, set()) - {block}
