@@ -14,12 +14,15 @@ from typing import Any, overload
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+import bytewarp as bw
 from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
+from bytewarp.acceleration.arrays.buffers import root_of
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, export, is_device_array
+from bytewarp.acceleration.arrays.memory import may_alias
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
+from bytewarp.acceleration.operations.elementwise import converted, layout_of
 from bytewarp.acceleration.operations.reductions import axes_of, folded
 from bytewarp.acceleration.operations.scans import scan
 from bytewarp.core.interception import torch_support
@@ -61,6 +64,7 @@ class Vectorized:
                 raise CompileError("the signatures differ in their numbers of inputs")
         self._options = Options().updated(options)
         self._settings = tuple((name, tuple(each) if type(each) is list else each) for name, each in options.items())
+        self._callee = (bw.checked, function) if self._options.boundscheck else (function,)
         self._results: dict[tuple[Any, ...], tuple[Dtypes, bool, list[Guard]]] = {}
 
     def __repr__(self) -> str:
@@ -178,24 +182,18 @@ class Vectorized:
             exchange = Exchange(name, values, options=self._settings)
             try:
                 readable = {id(value): _readable(exchange.inward(value)) for value in values}
+                copies = _separated(readable, written)
+                readable |= copies
                 result = exchange.finish(work(exchange.engine, [readable[id(value)] for value in values]))
             except Unsupported as error:
                 raise TypeError(f"{self!r}: {error}") from None
             except CompileError as error:
                 raise without_frames(error) from None
             exchange.close()
+        for value in written:
+            if id(value) in copies:
+                _readable(value)[...] = copies[id(value)]
         return _hand_to_host_library(name, values, written, result)
-
-    def _call_node(self, arguments: Sequence[Node], mask: Node | None, results: Dtypes, several: bool) -> Node:
-        formula = self._formula(len(arguments))
-        if mask is not None:  # False takes the type of whatever it joins.
-            formula += f" if {{{len(arguments)}}} else {(False,) * len(results) if several else False}"
-            arguments = [*arguments, mask]
-        return nodes.apply(formula, results[0], *arguments, function=self.function)
-
-    def _formula(self, count: int) -> str:
-        listed = ", ".join(f"{{{n}}}" for n in range(count))
-        return f"bw.checked({{function}}, {listed})" if self._options.boundscheck else f"{{function}}({listed})"
 
     def _map(self, engine: Engine, given: list[Any], wanted: Any) -> list[Any]:
         """`given` holds the inputs, any outputs, and last the mask."""
@@ -219,14 +217,21 @@ class Vectorized:
             for value, dtype in zip(inputs, dtypes, strict=True)
         ]
         mask = None if where is None else engine.node(where, shape)
-        call = self._call_node(arguments, mask, results, several)
+        skipped = nodes.constant((False,) * len(results) if several else False)  # It takes the type of what it joins.
+        given = [
+            nodes.constant(True) if mask is None else mask,
+            skipped,
+            *map(nodes.constant, self._callee),
+            *arguments,
+        ]
+        call = nodes.apply(_call_where, results[0], *given)
         values = [
-            Node(f"np.{dtype.type.__name__}({{0}}{f'[{n}]' if several else ''})", (call,), dtype, shape)
+            Node(dtype.type, (nodes.item(call, dtype, n) if several else call,), dtype, shape)
             for n, dtype in enumerate(results)
         ]
         for n, out in enumerate(outputs):
             if mask is not None and out is not None:
-                values[n] = select(mask, nodes.cast(values[n], out.dtype), engine.node(out))
+                values[n] = nodes.select(mask, nodes.cast(values[n], out.dtype), engine.node(out))
         if len(values) == 1 and outputs[0] is not None:
             engine.assign(outputs[0], nodes.cast(values[0], outputs[0].dtype))
             return outputs
@@ -272,9 +277,8 @@ class Vectorized:
                 raise ValueError("an empty axis cannot be reduced with no identity")
             empty = array.sum(axes, keepdims=keepdims)
             return np.full_like(empty, self.identity if empty.size else 0, result)[()]
-        formula = f"np.{dtype.type.__name__}({self._formula(2)})"
-        node = nodes.cast(engine.node(array), dtype)
-        return folded(engine, array, node, axes, keepdims, result, formula, self.function, self.identity is None)
+        node, combine = nodes.cast(engine.node(array), dtype), _combiner(dtype.type, *self._callee)
+        return folded(engine, array, node, axes, keepdims, result, combine, self.identity is None)
 
     def _resolve(
         self, device: runtime.Device, inputs: Sequence[Any], wanted: Any = None
@@ -340,6 +344,15 @@ class Vectorized:
         return *found[-1], trace.reads.guards()
 
 
+def _call_where(mask: Any, skipped: Any, function: Any, *arguments: Any) -> Any:
+    return function(*arguments) if mask else skipped
+
+
+@functools.lru_cache(maxsize=256)
+def _combiner(kind: Any, function: Any, *first: Any) -> Callable[[Any, Any], Any]:
+    return lambda left, right: kind(function(*first, left, right))
+
+
 def handler_for(callee: Any) -> Callable[..., Any] | None:
     """Return how `accelerate` calls a vectorized function, unless it has options that other kernels lack."""
     return callee._apply if type(callee) is Vectorized and not callee._settings else None
@@ -365,6 +378,21 @@ def _needs_gradient(arguments: Sequence[Any]) -> bool:
 def _readable(value: Any) -> Any:
     """View another library's host array."""
     return runtime.read_array(value, "an argument") if runtime.is_array(value) and not is_device_array(value) else value
+
+
+def _separated(values: dict[int, Any], written: Sequence[Any]) -> dict[int, Any]:
+    """Copy the arrays that overlap others of which they are no views, as two tensors can. Inputs go before outputs."""
+    roots: list[Any] = []
+    copies = {}
+    for key in dict.fromkeys([*map(id, written), *values]):
+        if isinstance(array := values[key], np.ndarray):
+            root = root_of(array)
+            if any(root is not other and may_alias(root, other) for other in roots):
+                copies[key] = array.copy("K")
+                copies[key].flags.writeable = array.flags.writeable
+            else:
+                roots.append(root)
+    return copies
 
 
 def _hand_to_host_library(name: str, values: Sequence[Any], written: Sequence[Any], result: Any) -> Any:

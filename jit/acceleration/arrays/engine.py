@@ -8,28 +8,25 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.acceleration.arrays import nodes, source
+from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, range_of, region_of, root_of
+from bytewarp.acceleration.arrays.fusion import Assignment, Linearizer, kernel_of
 from bytewarp.acceleration.arrays.memory import BufferTable, Order
-from bytewarp.acceleration.arrays.nodes import DTYPES, LOAD, POSITION, SCALAR, Buffer, Node, Unsupported
-from bytewarp.acceleration.arrays.source import PLACE, STORE, Fold, Step
+from bytewarp.acceleration.arrays.nodes import COPY, DTYPES, LOAD, TOTAL, Buffer, Node, Unsupported
 from bytewarp.acceleration.report import CallReport
 from bytewarp.core.replay import abort_recording
-from bytewarp.kernels.algorithms import reduction
-from bytewarp.kernels.algorithms.lines import WARP, Options
+from bytewarp.kernels.algorithms import strided
+from bytewarp.kernels.algorithms.lines import Options
 from bytewarp.kernels.arrays import ceil_divide
-from bytewarp.runtime import Device, DeviceArray
+from bytewarp.runtime import Device
 from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from bytewarp.runtime.memory import layout
-
-Assignment = tuple[Node, Node]
-"""A LOAD that names the target, and the value."""
 
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
@@ -38,53 +35,14 @@ _PASSES_PER_COPY = 4
 """How often a threaded BLAS can read an array in the time that it takes to cross the bus."""
 
 
-class _Steps:
-    """Numbers the parts of some expressions. What is the same in every launch goes in `steps`, and the rest beside."""
+class _Fold(NamedTuple):
+    """A reduction of `value` along some axes. Its kernel's assignments are of the TOTAL of each piece."""
 
-    def __init__(self, memory: BufferTable) -> None:
-        self.steps: list[Step] = []
-        self.vectors: list[DeviceArray] = []
-        self.passed: list[Any] = []
-        self._memory = memory
-        self._numbers: dict[Any, int] = {}
-
-    def value(self, node: Node) -> int:
-        number = self._numbers.get(node)
-        if number is not None:
-            return number
-        formula = node.formula
-        if formula is LOAD:
-            step: Step = (LOAD, *self._locate(node, False))
-        elif formula is SCALAR:
-            step = (SCALAR,)
-            self.passed.append(node.value)
-        elif formula is POSITION:
-            step = POSITION, node.shape, node.strides
-        else:
-            step = (formula, node.value, *[self.value(argument) for argument in node.arguments])
-        number = self._numbers[node] = len(self.steps)
-        self.steps.append(step)
-        return number
-
-    def store(self, assignments: Sequence[Assignment]) -> None:
-        """Every load comes before every store, so a thread may write the elements that it has read."""
-        values = [self.value(value) for _, value in assignments]
-        for (target, _), value in zip(assignments, values, strict=True):
-            self.steps.append((STORE, *self._locate(target, True), value))
-
-    def _locate(self, node: Node, overwritten: bool) -> tuple[int, int]:
-        vector, numbers = self._memory.vector(node, overwritten), self._numbers
-        if vector not in numbers:
-            numbers[vector] = len(self.vectors)
-            self.vectors.append(vector)
-        shift = self.value(node.arguments[0]) if node.arguments else None
-        key = vector, node.address, node.shape, node.strides, shift
-        if key not in numbers:
-            assert node.buffer is not None
-            numbers[key] = len(self.steps)
-            self.steps.append((PLACE, node.shape, node.strides, vector.dtype.itemsize, shift))
-            self.passed.append((node.address - node.buffer.low) // vector.dtype.itemsize)
-        return numbers[vector], numbers[key]
+    value: Node
+    axes: Shape
+    combine: Any
+    team: Any
+    piece: int
 
 
 class Engine(BufferTable):
@@ -156,7 +114,7 @@ class Engine(BufferTable):
 
     def _await(self, buffer: Buffer, node: Node) -> None:
         if node.buffer is not None or node.shape != buffer.root.shape:
-            node = Node("{0}", (node,), node.dtype, buffer.root.shape, 0)
+            node = nodes.filled(node, buffer.root.shape)
         buffer.pending, buffer.named, node.buffer = node, self.report.site.named, buffer
         self.waiting[buffer] = None
         self.report.deferred()
@@ -231,23 +189,22 @@ class Engine(BufferTable):
             self.compute(self.living())
 
     def launch(
-        self, assignments: list[Assignment], shape: Shape, buffers: Sequence[Buffer] = (), fold: Fold | None = None
+        self, assignments: list[Assignment], shape: Shape, buffers: Sequence[Buffer] = (), fold: _Fold | None = None
     ) -> None:
         """Run one kernel over a shape. It also fills `buffers`, and any costly part that a variable still holds."""
         filled = list(buffers)
         if len(self.waiting) > len(filled):
-            filled += self._worth_keeping(
-                [value for _, value in assignments] + list(map(_pending, filled)), shape, filled
-            )
-        assignments = [(nodes.load(buffer.root, buffer), _pending(buffer)) for buffer in filled] + assignments
+            values = [fold.value] if fold else [value for _, value in assignments]
+            filled += self._worth_keeping(values + list(map(_pending, filled)), shape, filled)
+        fills = [(nodes.load(buffer.root, buffer), _pending(buffer)) for buffer in filled]
         try:
-            self._run(assignments, shape, fold)
+            self._run(fills, assignments, shape, fold)
         except DriverError as error:
             if error.status != OUT_OF_MEMORY or any(buffer.external for buffer in self.buffers.values()):
                 raise
             self._fall_back_to_cpu()
-            self._run(assignments, shape, fold)
-        for target, _ in assignments:
+            self._run(fills, assignments, shape, fold)
+        for target, _ in fills + assignments:
             self.wrote(target)
         if shape:
             self.element_accesses = 0
@@ -274,16 +231,24 @@ class Engine(BufferTable):
         held = [buffer for buffer in costly if buffer is not None and buffer.pending is not None and buffer.named]
         return [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
 
-    def _run(self, assignments: list[Assignment], shape: Shape, fold: Fold | None) -> None:
-        steps = _Steps(self)
-        steps.store(assignments)
+    def _run(self, fills: list[Assignment], assignments: list[Assignment], shape: Shape, fold: _Fold | None) -> None:
+        listed, stores = Linearizer(self), fills + assignments
+        weight = sum([value.weight for _, value in stores])
         if fold is None:
-            plan = source.plan_map(tuple(steps.steps), shape, self.on_gpu, self.options)
+            listed.store(stores)
+            last, layouts = stores[-1][0], listed.layouts
+            leader = layouts[last.shape, last.strides, last.dtype.itemsize]
+            plan, work = strided.plan_map(shape, tuple(layouts), leader, self.on_gpu), (listed.take(), None, ())
         else:
-            plan = source.plan_fold(tuple(steps.steps), shape, fold, self.on_gpu, self.options)
-        self.report.launch(plan.kernel, plan.shape, (*steps.vectors, *steps.passed, *plan.numbers))
-        itemsize = max([vector.dtype.itemsize for vector in steps.vectors])
-        self.report.weigh(math.prod(shape), itemsize, sum([value.weight for _, value in assignments]))
+            state = listed.value(fold.value)
+            listed.store(fills)
+            steps, inputs = (*listed.take(), (COPY, state)), len(listed.layouts)
+            listed.store(assignments)
+            plan = strided.plan_fold(shape, fold.axes, tuple(listed.layouts), inputs, *fold[3:], self.on_gpu)
+            work, weight = (steps, fold.combine, listed.take()), weight + fold.value.weight
+        kernel = kernel_of(len(listed.arguments), plan.pattern, *work, self.options)
+        self.report.launch(kernel, plan.shape, (*listed.arguments, *plan.numbers))
+        self.report.weigh(math.prod(shape), listed.itemsize, weight)
 
     def _fall_back_to_cpu(self) -> None:
         """Go on with kernels on the CPU, once the GPU is out of memory."""
@@ -295,24 +260,26 @@ class Engine(BufferTable):
             buffer.storage, buffer.flats = None, {}
         self.device, self.mirrored, self.on_gpu = runtime.cpu_device, False, False
 
-    def reduce(
-        self, value: Node, axes: Shape, out: Array, formula: str, function: Callable[..., Any] | None = None,
-        ordered: bool = False,
-    ) -> None:  # fmt: skip
-        """Fold some axes into `out`, a new array that lacks them or has them with extent 1."""
-        shape = value.shape
+    def reduce(self, value: Node, axes: Shape, out: Array, combine: Any, ordered: bool = False) -> None:
+        """Fold some axes into `out`, a new array that lacks them or has them with extent 1.
+
+        A value with a record dtype is a tuple, of which `out` gets the last item.
+        """
+        shape, dtype = value.shape, value.dtype
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-        results = math.prod(kept)
-        length = math.prod(shape) // results
-        team, piece = reduction.Team(), length
-        if not ordered:
-            along = results < WARP or _runs_along(value, axes)
-            team, piece = reduction.plan(self.device, self.on_gpu, results, length, along, 1, commutes=True)
-        pieces = ceil_divide(length, piece)
-        partial = out.reshape(1, *kept) if pieces == 1 else self.new((pieces, *kept), value.dtype).root
-        self.launch([(self.load(partial), value)], shape, (), Fold(axes, formula, function, team, piece))
+        read = max(nodes.parts([value]), key=lambda node: node.size if node.function is LOAD else 0)
+        largest = (read.shape, read.strides, 1) if read.function is LOAD else ((), (), 1)
+        team, piece = strided.plan_team(self.device, self.on_gpu, shape, axes, largest, ordered)
+        total, pieces = Node(TOTAL, (), dtype, (), 0), ceil_divide(math.prod(shape) // math.prod(kept), piece)
+        fields = [nodes.item(total, dtype[n], n) for n in range(len(dtype.names))] if dtype.names else [total]
+        if pieces == 1:
+            stores = [(self.load(out.reshape(1, *kept)), fields[-1])]
+        else:
+            stores = [(self.load(self.new((pieces, *kept), field.dtype).root), field) for field in fields]
+        self.launch(stores, shape, (), _Fold(value, axes, combine, team, piece))
         if pieces > 1:
-            self.reduce(self.load(partial), (0,), out, formula, function)
+            partial = [target for target, _ in stores]
+            self.reduce(nodes.apply(_tuple, dtype, *partial) if dtype.names else partial[0], (0,), out, combine)
 
     # The host's needs.
 
@@ -417,14 +384,8 @@ def _pending(buffer: Buffer) -> Node:
     return buffer.pending
 
 
-def _runs_along(value: Node, axes: Shape) -> bool:
-    """Say whether the largest array that an expression reads has its shortest stride along one of these axes."""
-    reads = [node for node in nodes.parts([value]) if node.formula is LOAD and node.size > 1]
-    if not reads:
-        return True
-    largest = max(reads, key=lambda node: node.size)
-    own = zip(largest.shape[::-1], largest.strides[::-1], range(len(value.shape) - 1, -1, -1), strict=False)
-    return min((abs(stride) or math.inf, axis) for extent, stride, axis in own if extent > 1)[1] in axes
+def _tuple(*items: Any) -> Any:
+    return items
 
 
 @functools.lru_cache(maxsize=1024)
@@ -447,7 +408,7 @@ def _clashes(node: Node, target: Node) -> bool:
 
 
 def _reads(values: Iterable[Node], buffer: Buffer) -> list[Node]:
-    return [node for node in nodes.parts(values) if node.buffer is buffer and node.formula is LOAD]
+    return [node for node in nodes.parts(values) if node.buffer is buffer and node.function is LOAD]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -40,8 +40,10 @@ def _empty(key: tuple[Shape, np.dtype[Any], Order]) -> Array:
         return np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
 
 
-def _may_map_one_file(*roots: Array) -> bool:
-    """Say whether a write to one of two root arrays may show in the other, though their addresses differ."""
+def may_alias(*roots: Array) -> bool:
+    """Say whether a write to one of two root arrays may show in the other, as it does in two maps of a file."""
+    if np.may_share_memory(*roots):
+        return True
     maps = [root.base.obj if isinstance(root.base, memoryview) else root.base for root in roots]
     if not all(isinstance(each, mmap.mmap) for each in maps) or maps[0] is maps[1]:
         return False
@@ -78,15 +80,11 @@ class BufferTable:
             buffer.escape()
 
     def aliases(self, array: Array) -> bool:
-        """Say whether an array that has no buffer may share memory with one, as two maps of a file can."""
+        """Say whether an array that has no buffer may share memory with one."""
         root = root_of(array)
         if root.flags.owndata and not self.has_borrowed_memory:
             return False
-        low, high = range_of(root)
-        return any(
-            (low < buffer.high and buffer.low < high) or _may_map_one_file(root, buffer.root)
-            for buffer in self.buffers.values()
-        )
+        return any(may_alias(root, buffer.root) for buffer in self.buffers.values())
 
     def register(self, root: Array, private: bool = False) -> Buffer:
         if self._spare_bytes < 0 or self._spare_count < 0:

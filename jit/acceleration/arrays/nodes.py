@@ -1,17 +1,19 @@
-"""Expressions for the elements of an array. They broadcast as NumPy's arrays do."""
+"""Expressions for the elements of an array: trees of ufuncs and functions of numbers, which broadcast as NumPy's do."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array, Mirror, Shape, address_of
 
-LOAD, SCALAR, POSITION = "load", "scalar", "position"
-INDEX, BOOL = np.dtype(np.int64), np.dtype(np.bool_)
+LOAD, SCALAR, CONSTANT, POSITION, TOTAL, COPY = "load", "scalar", "constant", "position", "total", "copy"
+INDEX, FLOAT, BOOL = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.bool_)
 DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
 
 
@@ -41,24 +43,16 @@ class Buffer(Mirror):
 
 
 class Node:
-    """A node of an expression. `formula` is device Python with a `{}` for each argument, or a kind of leaf.
+    """A node of an expression. `function` is anything that a kernel can call on the arguments, or one of these kinds.
 
     A LOAD reads `array`, with `strides`, from `address`; its argument, if any, adds to the element's position. A
-    POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, which is passed at each launch.
+    POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, passed at each launch, and a CONSTANT
+    is `value`, compiled in. TOTAL is what a reduction has found. A COPY is its argument, perhaps with a larger shape.
     """
 
     __slots__ = (
-        "formula",
-        "arguments",
-        "dtype",
-        "shape",
-        "weight",
-        "bulk",
-        "value",
-        "array",
-        "buffer",
-        "address",
-        "strides",
+        *("function", "arguments", "dtype", "shape", "weight", "bulk", "value"),
+        *("array", "buffer", "address", "strides"),
     )
 
     array: Array
@@ -66,9 +60,9 @@ class Node:
     strides: Shape
 
     def __init__(
-        self, formula: str, arguments: tuple[Node, ...], dtype: np.dtype[Any], shape: Shape, cost: int = 1
+        self, function: Any, arguments: tuple[Node, ...], dtype: np.dtype[Any], shape: Shape, cost: int = 1
     ) -> None:
-        self.formula = formula
+        self.function = function
         self.arguments = arguments
         self.dtype = dtype
         self.shape = shape
@@ -81,7 +75,6 @@ class Node:
         self.weight: int = cost
         """The work for one element, counting shared parts each time."""
         self.value: Any = None
-        """A SCALAR's number, or the device function that a formula calls `{function}`."""
         self.buffer: Buffer | None = None
         """The buffer that a LOAD reads, or else the buffer that waits for this expression."""
 
@@ -91,7 +84,7 @@ class Node:
 
     def become_load(self, buffer: Buffer) -> None:
         """The expressions that share this one then read its result, and do not compute it again."""
-        self.formula, self.arguments, self.weight, self.bulk, self.value = LOAD, (), 1, 1, None
+        self.function, self.arguments, self.weight, self.bulk, self.value = LOAD, (), 1, 1, None
         self.array, self.buffer, self.address, self.strides = buffer.root, buffer, buffer.low, buffer.root.strides
 
 
@@ -108,21 +101,46 @@ def scalar(value: Any, dtype: np.dtype[Any] | None = None) -> Node:
     return node
 
 
-def position(shape: Shape, strides: Shape) -> Node:
+def constant(value: Any) -> Node:
+    """Return an argument that is compiled in, such as a type, a function or an index."""
+    node = Node(CONSTANT, (), INDEX, (), 0)
+    node.value = value
+    return node
+
+
+def filled(value: Node, shape: Shape) -> Node:
+    return Node(COPY, (value,), value.dtype, shape, 0)
+
+
+def position(shape: Shape, axis: int | None = None) -> Node:
+    """Return each element's index along an axis, or else its place in C's order."""
     node = Node(POSITION, (), INDEX, shape)
-    node.strides = strides
+    node.strides = tuple(math.prod(shape[n + 1 :]) if axis is None else int(n == axis) for n in range(len(shape)))
     return node
 
 
-def apply(formula: str, dtype: np.dtype[Any], *arguments: Node, function: Callable[..., Any] | None = None) -> Node:
+def apply(function: Any, dtype: np.dtype[Any], *given: Any) -> Node:
+    """Return the call of a function on nodes and on numbers, which become NumPy scalars.
+
+    Each function object has kernels of its own, so it must not be made afresh for a call.
+    """
+    arguments = tuple([each if type(each) is Node else scalar(np.array(each)[()]) for each in given])
     shapes = {argument.shape for argument in arguments} - {()}
-    node = Node(formula, arguments, dtype, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
-    node.value = function
-    return node
+    return Node(function, arguments, dtype, shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
 
 
-def total(terms: Sequence[Node]) -> Node:
-    return apply(" + ".join(f"{{{n}}}" for n in range(len(terms))) or "0", INDEX, *terms)
+def joined(ufunc: np.ufunc, terms: Iterable[Node]) -> Node:
+    """Return terms of one dtype, combined from left to right."""
+    return functools.reduce(lambda left, right: apply(ufunc, left.dtype, left, right), terms)
+
+
+def item(whole: Node, dtype: np.dtype[Any], index: int) -> Node:
+    """Return an item of a tuple."""
+    return apply(operator.getitem, dtype, whole, constant(index))
+
+
+def select(condition: Node, if_true: Node, if_false: Any) -> Node:
+    return apply(np.where, if_true.dtype, condition, if_true, if_false)
 
 
 def shifted(node: Node, shift: Node) -> Node:
@@ -133,9 +151,18 @@ def shifted(node: Node, shift: Node) -> Node:
     return result
 
 
-def _truncate(x: Any, wide: Any) -> Any:
+def gathered(node: Node, places: Node) -> Node:
+    """Return the elements at some places, which count from the first element of a LOAD."""
+    result = shifted(node, places)
+    result.shape, result.strides = places.shape, (0,) * len(places.shape)
+    return result
+
+
+def _truncate(x: Any, kind: Any, wide: Any) -> Any:
     """Convert as x86 does, and so NumPy: what does not fit becomes the lowest integer."""
-    return wide(x) if abs(np.float64(x)) < -float(np.iinfo(wide).min) else wide(np.iinfo(wide).min)
+    if kind is np.uint64 and x >= 0:
+        return kind(x)
+    return kind(wide(x) if abs(np.float64(x)) < -float(np.iinfo(wide).min) else wide(np.iinfo(wide).min))
 
 
 def cast(node: Node, dtype: np.dtype[Any]) -> Node:
@@ -143,17 +170,10 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
         return node
     if dtype not in DTYPES or (node.dtype.kind == "c" and dtype.kind not in "cb"):
         raise Unsupported(f"kernels do not convert {node.dtype} to {dtype}")
-    if dtype.kind == "b":
-        return Node("np.bool_({0} != 0)", (node,), dtype, node.shape)
-    formula, function = f"np.{dtype.name}({{0}})", None
     if node.dtype.kind == "f" and dtype.kind in "iu":
-        wide = "int32" if np.can_cast(dtype, np.int32) else "int64"
-        formula, function = formula.format(f"{{function}}({{0}}, np.{wide})"), _truncate
-        if dtype == np.uint64:
-            formula = f"np.uint64({{0}}) if {{0}} >= 0 else {formula}"
-    result = Node(formula, (node,), dtype, node.shape)
-    result.value = function
-    return result
+        wide = np.int32 if np.can_cast(dtype, np.int32) else np.int64
+        return apply(_truncate, dtype, node, constant(np.dtype(dtype.name).type), constant(wide))
+    return Node(dtype.type, (node,), dtype, node.shape)
 
 
 def parts(nodes: Iterable[Node]) -> list[Node]:

@@ -1,6 +1,6 @@
 """NumPy's operations as expressions and kernels. Importing the modules fills the tables in `registry`."""
 
-from bytewarp.acceleration.operations import (
+from bytewarp.acceleration.operations import (  # noqa: F401
     compounds,
     contractions,
     counting,
@@ -10,7 +10,6 @@ from bytewarp.acceleration.operations import (
     indexing,
     interpolation,
     linear,
-    missing,
     reductions,
     scans,
     searching,
@@ -21,25 +20,3 @@ from bytewarp.acceleration.operations import (
     spellings,
     stacks,
 )
-
-__all__ = [
-    "compounds",
-    "contractions",
-    "counting",
-    "creation",
-    "elementwise",
-    "filters",
-    "indexing",
-    "interpolation",
-    "linear",
-    "missing",
-    "reductions",
-    "scans",
-    "searching",
-    "segments",
-    "shapes",
-    "signals",
-    "sorting",
-    "spellings",
-    "stacks",
-]

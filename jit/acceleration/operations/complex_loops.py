@@ -1,4 +1,4 @@
-"""Device functions for the complex ufuncs whose loops over arrays round otherwise than NumPy's scalars do."""
+"""Device functions for complex products, whose loops over arrays round otherwise than NumPy's scalars do."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.semantics.conversion import from_parts, to_parts
-from bytewarp.tracer.semantics.formulas import like
 from bytewarp.tracer.values.abstract import Abstract, number_type
 
 
@@ -28,16 +27,6 @@ def fused_square(z: Any) -> Any:
     return fused_product(z, z)
 
 
-def reciprocal(z: Any) -> Any:
-    if abs(z.imag) <= abs(z.real):
-        ratio = z.imag / z.real
-        scale = z.real + z.imag * ratio
-        return like(z, 1 / scale, -ratio / scale)
-    ratio = z.real / z.imag
-    scale = z.real * ratio + z.imag
-    return like(z, ratio / scale, -1 / scale)
-
-
 def _numpy_fuses(dtype: np.dtype[Any]) -> bool:
     """Say whether NumPy's product is fused on this machine. If so, this square's real part is a rounding error."""
     z = np.full(64, 0.1 + 0.1j, dtype)
@@ -46,6 +35,5 @@ def _numpy_fuses(dtype: np.dtype[Any]) -> bool:
 
 COMPLEX_LOOPS: dict[tuple[Any, Any], Any] = {}
 for _dtype in map(np.dtype, "FD"):
-    COMPLEX_LOOPS[np.reciprocal, _dtype] = reciprocal
     if _numpy_fuses(_dtype):
         COMPLEX_LOOPS |= {(np.multiply, _dtype): fused_product, (np.square, _dtype): fused_square}

@@ -11,7 +11,7 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, Unsupported
-from bytewarp.acceleration.operations.elementwise import converted, layout_of, select
+from bytewarp.acceleration.operations.elementwise import converted, layout_of
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, operand
 
 
@@ -28,7 +28,7 @@ def _select(engine: Engine, condlist: Any, choicelist: Any, default: Any = 0) ->
     dtype = np.result_type(*choices)
     node = converted(engine, choices.pop(), dtype, shape)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        node = select(engine.node(condition, shape), converted(engine, choice, dtype, shape), node)
+        node = nodes.select(engine.node(condition, shape), converted(engine, choice, dtype, shape), node)
     return engine.result(node)
 
 
@@ -85,7 +85,7 @@ def _diag(engine: Engine, v: Any, k: int = 0) -> Any:
     side = len(v) + abs(k)
     if v.ndim != 1 or engine.leaves_to_numpy(side * side if v.size else 0, [v]):
         return HOST  # The diagonal of a matrix is a view.
-    matrix = engine.result(nodes.Node("{0}", (nodes.scalar(v.dtype.type(0)),), engine.load(v).dtype, (side, side)))
+    matrix = engine.result(nodes.filled(nodes.scalar(engine.load(v).dtype.type(0)), (side, side)))
     engine.assign(matrix.reshape(-1)[max(k, -k * side) :: side + 1][: len(v)], engine.node(v))
     return matrix
 

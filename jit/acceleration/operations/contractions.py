@@ -15,10 +15,19 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, LOAD, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import anywhere, deliver
+from bytewarp.acceleration.arrays.nodes import LOAD, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import deliver, has_non_finite
 from bytewarp.acceleration.operations.launching import flat, launch
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, miniature, on_host, order_of
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    array_operand,
+    do,
+    handles,
+    miniature,
+    on_host,
+    order_of,
+    total_dtype,
+)
 
 _MIN_MATRIX_EXTENT = 6
 _MIN_OUTPUTS = 256
@@ -49,13 +58,11 @@ def _joint(arrays: list[Array]) -> Shape:
 
 def _sum_of_products(engine: Engine, factors: list[Array], axes: Shape, dtype: np.dtype[Any]) -> Array:
     shape = _joint(factors)
-    terms = [nodes.cast(engine.node(factor, shape), dtype) for factor in factors]
-    product = nodes.apply(" * ".join(f"{{{n}}}" for n in range(len(terms))), dtype, *terms)
+    product = nodes.joined(np.multiply, [nodes.cast(engine.node(factor, shape), dtype) for factor in factors])
     if not axes:
         return engine.result(product)
     total = engine.new(tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)), dtype).root
-    wide = np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
-    engine.reduce(nodes.cast(product, wide), axes, total, "{0} + {1}")
+    engine.reduce(nodes.cast(product, total_dtype(np.add, dtype)), axes, total, np.add)
     engine.report.deferred()
     return total
 
@@ -84,11 +91,10 @@ def _as_matrices(engine: Engine, left: Array, right: Array, roles: list[list[int
 
 def as_matrix_product(engine: Engine, terms: Node, axes: Shape) -> Array | None:
     """Return the sum of an expression, with its axes kept, if it is a matrix product that is spelled out."""
-    if terms.formula != "np.multiply({0}, {1})" or terms.dtype not in (np.float32, np.float64):
+    if terms.function is not np.multiply or terms.dtype not in (np.float32, np.float64):
         return None
-    widened = f"np.{terms.dtype.name}({{0}})"
-    loads = [node.arguments[0] if node.formula == widened else node for node in terms.arguments]
-    if any(node.formula is not LOAD or node.arguments for node in loads):
+    loads = [node.arguments[0] if node.function is terms.dtype.type else node for node in terms.arguments]
+    if any(node.function is not LOAD or node.arguments for node in loads):
         return None
     if any(
         (node.array.shape, node.array.strides, node.array.dtype) != (node.shape, node.strides, node.dtype)
@@ -158,7 +164,7 @@ def _einsum(engine: Engine, subscripts: str, /, *operands: Any, optimize: Any = 
     result = _contract(engine, factors, len(output), dtype)
     if optimize is False and dtype.kind in "fc" and summed and _is_factored(factors):
         # Factoring a sum changes no finite result, but inf * (2 - 1) is not inf * 2 - inf.
-        if anywhere(engine, nodes.apply("not np.isfinite({0})", BOOL, engine.node(result))):
+        if has_non_finite(engine, result):
             result = _sum_of_products(engine, factors, summed, dtype)
     if result.shape != shape[: len(output)] or result.base is not None or order_of(model) is not None:
         return deliver(engine, engine.node(result.reshape(shape[: len(output)])), order_of(model))
@@ -225,8 +231,7 @@ def _convolution(correlates: bool, engine: Engine, a: Any, v: Any, mode: str) ->
         raise Unsupported("a few long sums leave little to do in parallel")
     if correlates:
         v = do(engine, np.conjugate, v[::-1]) if v.dtype.kind == "c" else v[::-1]
-    wide = np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
-    zero = engine.result(Node("{0}", (nodes.scalar(wide.type(0)),), wide, (1,)))
+    zero = engine.result(nodes.filled(nodes.scalar(total_dtype(np.add, dtype).type(0)), (1,)))
     result = engine.new((count,), dtype).root
     launch(engine, _convolve, count, [flat(engine, a, dtype), flat(engine, v, dtype), zero], [result], first)
     return result

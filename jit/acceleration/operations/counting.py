@@ -11,13 +11,12 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in, gathered
+from bytewarp.acceleration.arrays.nodes import FLOAT, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in
 from bytewarp.acceleration.operations.launching import flat, launch
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
 from bytewarp.acceleration.operations.searching import places_in
 
-_FLOAT = np.dtype(np.float64)
 _MAX_COPIES = 256
 _MIN_VALUES_PER_BIN = 8
 
@@ -45,17 +44,17 @@ def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dt
     copies = max(min(most, places.size // (_MIN_VALUES_PER_BIN * size)), 1)
     if values is None or not values.ndim:
         one = nodes.scalar(dtype.type(1)) if values is None else nodes.cast(engine.node(values), dtype)
-        values, step = engine.result(Node("{0}", (one,), dtype, (1,))), 0
+        values, step = engine.result(nodes.filled(one, (1,))), 0
     else:
         values, step = flat(engine, np.broadcast_to(values, places.shape), dtype), 1
-    bins = engine.result(Node("{0}", (nodes.scalar(dtype.type(0)),), dtype, (copies, *shape)))
+    bins = engine.result(nodes.filled(nodes.scalar(dtype.type(0)), (copies, *shape)))
     arguments: Any = [flat(engine, places, INDEX), values], [bins.reshape(-1)], step, size, copies
     if engine.on_gpu:
         launch(engine, _add_each, places.size, *arguments)
     else:
         launch(engine, _add_share, copies, *arguments, block=1)
     totals = engine.new(shape, dtype).root
-    engine.reduce(engine.load(bins), (0,), totals, "{0} + {1}")
+    engine.reduce(engine.load(bins), (0,), totals, np.add)
     return totals
 
 
@@ -69,12 +68,20 @@ def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0
     size = max(int(do(engine, np.max, x)) + 1, range(minlength).stop)
     if minlength < 0 or (x.dtype.kind == "i" and do(engine, np.min, x) < 0):
         raise Unsupported("a bin is negative")
-    return _tally(engine, x, weights, (size,), INDEX if weights is None else _FLOAT)
+    return _tally(engine, x, weights, (size,), INDEX if weights is None else FLOAT)
 
 
 def _guess(x: Any, first: Any, scale: Any, last_bin: Any) -> Any:
     place = (np.float64(x) - first) * scale
     return np.int64(min(place, np.float64(last_bin))) if place > 0 else np.int64(0)
+
+
+def _corrected(guess: Any, x: Any, below: Any, above: Any) -> Any:
+    return guess - np.int64(x < below) + np.int64(x >= above)
+
+
+def _within(place: Any, x: Any, first: Any, last: Any, last_bin: Any) -> Any:
+    return np.where((x >= first) & (x <= last), min(place, last_bin), -1)
 
 
 def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
@@ -85,10 +92,9 @@ def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
         or np.abs((edges - edges[0]) / width * count - np.arange(count + 1)).max() > 0.25
     ):
         raise Unsupported("the bins are too narrow or too wide for their dtype")
-    first, scale, last_bin = map(nodes.scalar, (np.float64(edges[0]), np.float64(count / width), np.int64(count - 1)))
-    guess = nodes.apply("{function}({0}, {1}, {2}, {3})", INDEX, x, first, scale, last_bin, function=_guess)
-    below, above = gathered(engine, edges, guess), gathered(engine, edges[1:], guess)
-    return nodes.apply("{0} - np.int64({1} < {2}) + np.int64({1} >= {3})", INDEX, guess, x, below, above)
+    guess = nodes.apply(_guess, INDEX, x, float(edges[0]), count / width, count - 1)
+    sides = [nodes.gathered(engine.load(part), guess) for part in (edges, edges[1:])]
+    return nodes.apply(_corrected, INDEX, guess, x, *sides)
 
 
 @handles(np.histogram)
@@ -118,13 +124,10 @@ def _histogram(
     if even:
         place = _even_places(engine, x, edges)
     else:
-        place = nodes.apply("{0} - 1", INDEX, engine.load(places_in(engine, edges, a, True)))
-    limits = map(nodes.scalar, (dtype.type(edges[0]), dtype.type(edges[-1]), np.int64(len(edges) - 2)))
-    places = engine.result(
-        nodes.apply("np.where(({1} >= {2}) & ({1} <= {3}), min({0}, {4}), -1)", INDEX, place, x, *limits)
-    )
+        place = nodes.apply(np.subtract, INDEX, engine.load(places_in(engine, edges, a, "right")), 1)
+    places = engine.result(nodes.apply(_within, INDEX, place, x, *edges[[0, -1]].astype(dtype), len(edges) - 2))
     wanted = INDEX if weights is None else weights.dtype
-    counts = _tally(engine, places, weights, (len(edges) - 1,), INDEX if wanted == INDEX else _FLOAT)
+    counts = _tally(engine, places, weights, (len(edges) - 1,), INDEX if wanted == INDEX else FLOAT)
     counts = do(engine, np.asarray, counts, wanted)
     if density:
         counts = do(
@@ -144,7 +147,7 @@ def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> A
     # NumPy has a fast loop for vectors alone, and the kernels go over every element of the target.
     if not engine.on_gpu and (a.ndim == 1 or a.size > count):
         return on_host(engine, *picks, values, written=a)
-    wide = {"i": INDEX, "u": INDEX, "f": _FLOAT, "c": np.dtype(complex)}[np.result_type(a, values).kind]
+    wide = {"i": INDEX, "u": INDEX, "f": FLOAT, "c": np.dtype(complex)}[np.result_type(a, values).kind]
     if ufunc not in (np.add, np.subtract) or a.dtype == np.float16 or a.dtype.kind.replace("u", "i") != wide.kind:
         raise Unsupported(f"kernels have no {ufunc.__name__}.at for {a.dtype} and {values.dtype}")
     engine.target(a)
@@ -152,6 +155,6 @@ def _at(engine: Engine, ufunc: np.ufunc, a: Array, indices: Any, b: Any, /) -> A
     if np.broadcast_shapes(places.shape, values.shape) != places.shape:
         raise Unsupported("the values have another shape")
     totals = engine.load(_tally(engine, places, values, a.shape, wide))
-    changed = nodes.apply(f"np.{ufunc.__name__}({{0}}, {{1}})", wide, nodes.cast(engine.node(a), wide), totals)
+    changed = nodes.apply(ufunc, wide, nodes.cast(engine.node(a), wide), totals)
     engine.assign(a, nodes.cast(changed, a.dtype))
     return None

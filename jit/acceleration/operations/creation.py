@@ -13,12 +13,9 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import select
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, FLOAT, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.registry import HOST, NUMBERS, handles
 from bytewarp.acceleration.operations.shapes import order_like
-
-_FLOAT = np.dtype(np.float64)
 
 
 def _shape(shape: Any) -> Shape:
@@ -40,7 +37,7 @@ def _filled(engine: Engine, shape: Shape, value: Any, dtype: np.dtype[Any], orde
         return HOST
     if value is None:
         return engine.new(shape, dtype, order).root
-    return engine.result(Node("{0}", (nodes.scalar(np.full((), value, dtype)[()]),), dtype, shape), order)
+    return engine.result(nodes.filled(nodes.scalar(np.full((), value, dtype)[()]), shape), order)
 
 
 def _constant(value: Any, engine: Engine, shape: Any, dtype: Any = None, order: str = "C") -> Any:
@@ -87,56 +84,58 @@ def _arange(engine: Engine, *bounds: Any, dtype: Any = None) -> Any:
         return HOST
     if dtype not in DTYPES or dtype.kind == "b" or any(int(dtype.type(n).real) != n for n in bounds):
         raise Unsupported(f"the bounds are not exact in {dtype}")
-    start, step = (nodes.scalar(np.int64(number)) for number in (steps.start, steps.step))
-    line = nodes.apply("{0} + {1} * {2}", INDEX, start, step, nodes.position((len(steps),), (1,)))
-    return engine.result(nodes.cast(line, dtype))
+    return engine.result(
+        nodes.cast(_line(nodes.position((len(steps),)), np.int64(steps.start), np.int64(steps.step)), dtype)
+    )
+
+
+def _line(index: Node, first: np.generic, step: np.generic) -> Node:
+    return nodes.apply(np.add, first.dtype, nodes.apply(np.multiply, first.dtype, index, step), first)
+
+
+def _except_at(line: Node, index: Node, place: int, value: float) -> Node:
+    return nodes.select(nodes.apply(np.not_equal, BOOL, index, place), line, float(value))
 
 
 def _real_range(engine: Engine, bounds: tuple[Any, ...], dtype: Any) -> Any:
     """NumPy stores the first two elements, and goes on in steps of their difference."""
     if all(isinstance(bound, (int, np.signedinteger)) for bound in bounds) and dtype is None:
         return _arange(engine, *map(int, bounds))
-    if not {*map(type, bounds)} <= {int, float, np.float64, np.int64} or np.dtype(dtype) != _FLOAT:
+    if not {*map(type, bounds)} <= {int, float, np.float64, np.int64} or np.dtype(dtype) != FLOAT:
         raise Unsupported("kernels make ranges of integers and of float64")
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1) if len(bounds) == 2 else bounds
     count = math.ceil((stop - start) / step)
     if count < max(engine.smallest, 2):
         return HOST
     first, second = np.float64(start), np.float64(start + step)
-    index, numbers = nodes.position((count,), (1,)), map(nodes.scalar, (first, second, second - first))
-    formula = "np.where({0} == 0, {1}, np.where({0} == 1, {2}, {1} + np.float64({0}) * {3}))"
-    return engine.result(nodes.apply(formula, _FLOAT, index, *numbers))
+    index = nodes.position((count,))
+    return engine.result(_except_at(_except_at(_line(index, first, second - first), index, 1, second), index, 0, first))
 
 
 @handles(np.linspace)
 def _linspace(engine: Engine, start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
     dtype, count = np.dtype(dtype), operator.index(num)
-    if _stays_on_host(engine, count, _FLOAT, start, stop) or count < 2:
+    if _stays_on_host(engine, count, FLOAT, start, stop) or count < 2:
         return HOST
     if dtype not in DTYPES or dtype.kind != "f" or not {type(start), type(stop)} <= {int, float, np.float64, np.int64}:
         raise Unsupported("kernels space floats evenly, between limits that are float64 or integers")
-    width = float(stop) - float(start)
-    first, last, step = (nodes.scalar(np.float64(x)) for x in (start, stop, width / (count - bool(endpoint))))
-    index = nodes.position((count,), (1,))
-    line = nodes.apply("{0} * {1} + {2}", _FLOAT, nodes.cast(index, _FLOAT), step, first)
-    if endpoint:
-        line = select(nodes.apply("{0} == {1}", BOOL, index, nodes.scalar(np.int64(count - 1))), last, line)
-    return engine.result(nodes.cast(line, dtype))
+    index = nodes.position((count,))
+    line = _line(index, np.float64(start), np.float64((float(stop) - float(start)) / (count - bool(endpoint))))
+    return engine.result(nodes.cast(_except_at(line, index, count - 1, stop) if endpoint else line, dtype))
 
 
-def _diagonals(test: str, engine: Engine, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
+def _diagonals(test: np.ufunc, engine: Engine, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
     shape, dtype = _shape((N, N if M is None else M)), np.dtype(dtype)
     if _stays_on_host(engine, math.prod(shape), dtype, k):
         return HOST
-    row, column = nodes.position(shape, (1, 0)), nodes.position(shape, (0, 1))
-    offset = nodes.scalar(np.int64(operator.index(k)))
-    return engine.result(nodes.cast(nodes.apply(f"{{0}} - {{1}} {test} {{2}}", BOOL, column, row, offset), dtype))
+    offset = nodes.apply(np.subtract, INDEX, nodes.position(shape, 1), nodes.position(shape, 0))
+    return engine.result(nodes.cast(nodes.apply(test, BOOL, offset, np.int64(operator.index(k))), dtype))
 
 
-handles(np.eye)(functools.partial(_diagonals, "=="))
-handles(np.tri)(functools.partial(_diagonals, "<="))
+handles(np.eye)(functools.partial(_diagonals, np.equal))
+handles(np.tri)(functools.partial(_diagonals, np.less_equal))
 
 
 @handles(np.identity)
 def _identity(engine: Engine, n: int, dtype: Any = float) -> Any:
-    return _diagonals("==", engine, n, dtype=dtype)
+    return _diagonals(np.equal, engine, n, dtype=dtype)

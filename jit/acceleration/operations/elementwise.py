@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, COPY, DTYPES, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.complex_loops import COMPLEX_LOOPS
 from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
@@ -30,35 +31,32 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 from bytewarp.acceleration.operations.routing import numpy_is_faster
+from bytewarp.tracer import library
 from bytewarp.tracer.overloads import scipy_implementation
+from bytewarp.tracer.semantics.array_operators import UFUNCS as OPERATORS
 
-_COMPARISONS = "less less_equal greater greater_equal equal not_equal"
-_COSTS = {
-    1: f"{_COMPARISONS} add subtract multiply negative positive absolute fabs square conjugate sign signbit maximum "
-    "minimum fmax fmin invert bitwise_and bitwise_or bitwise_xor left_shift right_shift logical_and logical_or "
-    "logical_xor logical_not isnan isinf isfinite floor ceil trunc rint copysign heaviside degrees radians deg2rad "
-    "rad2deg bitwise_count",
-    5: "divide reciprocal sqrt",
-    20: "floor_divide remainder fmod power float_power exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "
-    "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot cbrt logaddexp logaddexp2 nextafter",
-}
-COSTS = {getattr(np, name): cost for cost, names in _COSTS.items() for name in names.split()}
-_SCIPY_COST = 40
-_ARITHMETIC = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
-    "mod": np.remainder, "pow": np.power, "and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor,
-    "lshift": np.left_shift, "rshift": np.right_shift,
-}  # fmt: skip
-_OTHER_OPERATORS = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
-    "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute,
-}  # fmt: skip
+UFUNCS = frozenset(
+    each for each in vars(np).values() if type(each) is np.ufunc and each.nout == 1 and each.signature is None
+    and library.implementation(each) is not None
+)  # fmt: skip
+"""Those of NumPy's ufuncs that fuse: all that the tracer has, if they give one element for each."""
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_DIVISIONS = (np.divide, np.reciprocal, np.sqrt)
+_COSTLY = re.compile(
+    r"(arc)?(sin|cos|tan)[h2]?|(log|exp)(?!ical).*|.*power|floor_divide|remainder|fmod|hypot|cbrt|gcd|lcm"
+)
 _OPERATOR_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
-_ROOT = "abs(np.sqrt(np.where({0} == -np.inf, -{0}, {0})))"
-"""A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
-_POWERS = {
-    1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 4: "np.square({0} * {0})", -1: "1 / {0}", -2: "1 / ({0} * {0})",
-    0.5: "np.sqrt({0})", -0.5: f"1 / {_ROOT}", 1.5: f"abs({{0}}) * {_ROOT}", -1.5: f"1 / (abs({{0}}) * {_ROOT})",
+
+
+def _root(x: Any) -> Any:
+    """A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
+    return abs(np.sqrt(np.where(x == -np.inf, -x, x)))
+
+
+_POWERS: dict[float, Any] = {
+    1: COPY, 2: lambda x: x * x, 3: lambda x: x * x * x, 4: lambda x: np.square(x * x), -1: np.reciprocal,
+    -2: lambda x: 1 / (x * x), 0.5: np.sqrt, -0.5: lambda x: 1 / _root(x), 1.5: lambda x: abs(x) * _root(x),
+    -1.5: lambda x: 1 / (abs(x) * _root(x)),
 }  # fmt: skip
 
 
@@ -91,20 +89,33 @@ def deliver(engine: Engine, node: Node, order: Order, out: Array | None = None) 
 
 def anywhere(engine: Engine, condition: Node) -> bool:
     found = engine.new((), BOOL).root
-    engine.reduce(condition, tuple(range(len(condition.shape))), found, "{0} | {1}")
+    engine.reduce(condition, tuple(range(len(condition.shape))), found, np.logical_or)
     engine.expose(found)
     return bool(found)
 
 
+def has_non_finite(engine: Engine, array: Array) -> bool:
+    return anywhere(engine, nodes.apply(np.logical_not, BOOL, nodes.apply(np.isfinite, BOOL, engine.node(array))))
+
+
 def refuse_non_finite(engine: Engine, array: Array) -> None:
     """Leave to the library an array whose nans and infinities would spread in a way that depends on its algorithm."""
-    if array.dtype.kind == "f" and anywhere(engine, nodes.apply("not np.isfinite({0})", BOOL, engine.node(array))):
+    if array.dtype.kind == "f" and has_non_finite(engine, array):
         raise Unsupported("an operand holds a nan or an infinity")
+
+
+def _cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> int:
+    """Return the work for one element, counted in additions."""
+    if ufunc not in UFUNCS:
+        return 40
+    if _COSTLY.fullmatch(ufunc.__name__) or (ufunc is np.absolute and dtype.kind == "c"):
+        return 20
+    return 5 if ufunc in _DIVISIONS else 1
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[Any, ...]:
-    """Return the result's shape, order and size, the dtypes that NumPy computes in, and the formula, function and cost.
+    """Return the result's shape, order and size, the dtypes that NumPy computes in, the function and its cost.
 
     Each operand is a number's class, or an array's dtype, shape and strides.
     """
@@ -115,16 +126,12 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
     dtypes = ufunc.resolve_dtypes((*given, None), **wanted)
     if not DTYPES.issuperset(dtypes) or (ufunc is np.reciprocal and dtypes[0].kind in "iu"):
         raise Unsupported(f"kernels do not compute {ufunc.__name__} in {dtypes[0]}")
-    if dtypes[0].kind in "iu" and ufunc.__name__ in _COMPARISONS.split():
+    if dtypes[0].kind in "iu" and ufunc in _COMPARISONS:
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
-    if ufunc not in COSTS and dtypes[0].kind == "c":
+    if ufunc not in UFUNCS and dtypes[0].kind == "c":
         raise Unsupported(f"kernels compute {ufunc.__name__} only for real numbers")
-    cost = 20 if ufunc is np.absolute and dtypes[0].kind == "c" else COSTS.get(ufunc, _SCIPY_COST)
-    own = None if ufunc in COSTS else ufunc
-    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]), own)
-    callee = "{function}" if function else f"np.{ufunc.__name__}"
-    formula = f"{callee}({', '.join(f'{{{n}}}' for n in range(ufunc.nin))})"
-    return shape, order, math.prod(shape), dtypes, formula, function, cost
+    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]), ufunc)
+    return shape, order, math.prod(shape), dtypes, function, _cost(ufunc, dtypes[0])
 
 
 def call(
@@ -145,7 +152,7 @@ def call(
             operands.append(kind)
         else:
             return call(ufunc, engine, *map(operand, inputs), out=out, where=where, dtype=dtype)
-    shape, order, size, dtypes, formula, function, cost = _loop(ufunc, dtype, engine.on_gpu, *operands)
+    shape, order, size, dtypes, function, cost = _loop(ufunc, dtype, engine.on_gpu, *operands)
     if out is not None:
         (out,) = out if type(out) is tuple else (out,)
         if type(out) is not np.ndarray:
@@ -158,7 +165,7 @@ def call(
         if type(base) is np.ndarray and base.dtype.kind == "b":
             raise Unsupported("a power of booleans")
         if type(exponent) is not np.ndarray and exponent in _POWERS and _has_shortcut(dtypes[0], exponent):
-            formula, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, (base,)
+            function, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, (base,)
         elif dtypes[1].kind == "i" and _is_negative(engine, exponent):
             raise Unsupported("an integer has a negative power")
     if cost >= 20 and not engine.mirrored and numpy_is_faster(ufunc, dtypes[0], engine.device.multiprocessors):
@@ -170,14 +177,13 @@ def call(
             arguments.append(argument if argument.dtype is own else nodes.cast(argument, own))
         else:
             arguments.append(nodes.scalar(own.type(value), own))
-    node = Node(formula, tuple(arguments), dtypes[-1], shape, cost)
-    node.value = function
+    node = Node(function, tuple(arguments), dtypes[-1], shape, cost)
     if out is None and where is True and shape:
         return engine.result(node, order)
     if where is not True:
         if out is None or array_operand(where).dtype != BOOL or not np.can_cast(node.dtype, out.dtype, "same_kind"):
             raise Unsupported("`where=` needs a mask and a fitting `out=`")
-        node = select(engine.node(array_operand(where), out.shape), nodes.cast(node, out.dtype), engine.node(out))
+        node = nodes.select(engine.node(array_operand(where), out.shape), nodes.cast(node, out.dtype), engine.node(out))
     return deliver(engine, node, order, out)
 
 
@@ -194,12 +200,8 @@ def _has_shortcut(dtype: np.dtype[Any], exponent: Any) -> bool:
 
 def _is_negative(engine: Engine, value: Any) -> bool:
     if type(value) is np.ndarray:
-        return anywhere(engine, nodes.apply("{0} < 0", BOOL, engine.node(value)))
+        return anywhere(engine, nodes.apply(np.less, BOOL, engine.node(value), 0))
     return bool(value < 0)
-
-
-def select(condition: Node, if_true: Node, if_false: Node) -> Node:
-    return nodes.apply("np.where({0}, {1}, {2})", if_true.dtype, condition, if_true, if_false)
 
 
 def _in_place(ufunc: np.ufunc, engine: Engine, target: Any, value: Any) -> Any:
@@ -218,12 +220,13 @@ def _power(in_place: bool, engine: Engine, base: Any, exponent: Any) -> Any:
     return _in_place(np.power, engine, base, exponent) if in_place else call(np.power, engine, base, exponent)
 
 
-for _ufunc in COSTS:
+for _ufunc in UFUNCS:
     handles(_ufunc)(functools.partial(call, _ufunc))
-for _name, _ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():
-    handles(getattr(operator, _name))(functools.partial(call, _ufunc))
-for _name, _ufunc in _ARITHMETIC.items():
-    handles(getattr(operator, f"i{_name.rstrip('_')}"))(functools.partial(_in_place, _ufunc))
+for _name, _ufunc in OPERATORS.items():
+    if _ufunc in UFUNCS:
+        handles(getattr(operator, _name))(functools.partial(call, _ufunc))
+        if (_update := getattr(operator, f"i{_name.rstrip('_')}", None)) is not None:
+            handles(_update)(functools.partial(_in_place, _ufunc))
 handles(operator.pow)(functools.partial(_power, False))
 handles(operator.ipow)(functools.partial(_power, True))
 handles(abs)(functools.partial(call, np.absolute))
@@ -232,7 +235,7 @@ handles(abs)(functools.partial(call, np.absolute))
 @handles("ufunc.outer")
 def outer(engine: Engine, ufunc: np.ufunc, left: Any, right: Any, /) -> Any:
     left, right = array_operand(left), array_operand(right)
-    if ufunc not in COSTS:
+    if ufunc not in UFUNCS:
         raise Unsupported(f"kernels have no {ufunc.__name__}")
     return call(ufunc, engine, left[(..., *[None] * right.ndim)], right)
 
@@ -252,26 +255,28 @@ def _where(engine: Engine, condition: Any, *choices: Any) -> Any:
         return HOST
     dtype = np.result_type(x, y)
     sides = [converted(engine, side, dtype, shape) for side in (x, y)]
-    return engine.result(select(converted(engine, condition, BOOL, shape), *sides), order)
+    return engine.result(nodes.select(converted(engine, condition, BOOL, shape), *sides), order)
 
 
 @handles(np.clip, "clip")
 def _clip(
     engine: Engine, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
-    limits = {np.maximum: a_min if min is None else min, np.minimum: a_max if max is None else max}
-    bounds = {ufunc: operand(limit) for ufunc, limit in limits.items() if limit is not None}
-    values = array_operand(a), *bounds.values()
+    limits = [
+        each if each is None else operand(each)
+        for each in (a_min if min is None else min, a_max if max is None else max)
+    ]
+    values = [each for each in (array_operand(a), *limits) if each is not None]
     shape, order = layout_of(values)
     if engine.leaves_to_numpy(math.prod(shape), values, out):
         return HOST
     dtype = np.result_type(*values)
-    if not bounds or dtype.kind not in "iuf":
+    if len(values) < 2 or dtype.kind not in "iuf":
         raise Unsupported("clip needs a bound, and real numbers")
-    node = converted(engine, values[0], dtype, shape)
-    for ufunc, bound in bounds.items():
-        node = nodes.apply(f"np.{ufunc.__name__}({{0}}, {{1}})", dtype, node, converted(engine, bound, dtype, shape))
-    return deliver(engine, node, order, out)
+    given = [
+        nodes.constant(None) if each is None else converted(engine, each, dtype, shape) for each in (values[0], *limits)
+    ]
+    return deliver(engine, nodes.apply(np.clip, dtype, *given), order, out)
 
 
 @handles(np.round, np.around, "round")
@@ -281,20 +286,20 @@ def _round(engine: Engine, a: Any, decimals: int = 0, out: Any = None) -> Any:
         raise Unsupported("kernels round float32 and float64 to at most 15 decimals")
     if engine.leaves_to_numpy(a.size, [a]):
         return HOST
-    scale = nodes.scalar(a.dtype.type(10.0**decimals))
-    return deliver(engine, nodes.apply("np.rint({0} * {1}) / {1}", a.dtype, engine.node(a), scale), layout_of([a])[1])
+    node = nodes.apply(np.round, a.dtype, engine.node(a), nodes.constant(operator.index(decimals)))
+    return deliver(engine, node, layout_of([a])[1])
 
 
 @handles(np.isclose)
-def _is_close(engine: Engine, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
-    a, b = operand(a), operand(b)
-    if engine.leaves_to_numpy(math.prod(layout_of([a, b])[0]), [a, b]):
+def _is_close(engine: Engine, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    values = a, b, rtol, atol = [*map(operand, (a, b, rtol, atol))]
+    shape, order = layout_of(values)
+    if engine.leaves_to_numpy(math.prod(shape), values):
         return HOST
     b = do(engine, operator.mul, b, 1.0) if type(b) is np.ndarray else b * 1.0
-    allowed = do(engine, operator.add, atol, do(engine, operator.mul, rtol, do(engine, abs, b)))
-    near = do(engine, np.less_equal, do(engine, np.absolute, do(engine, np.subtract, a, b)), allowed)
-    finite = do(engine, np.logical_and, near, do(engine, np.isfinite, b))
-    return do(engine, np.logical_or, finite, do(engine, np.equal, a, b))
+    given = [engine.node(each, shape) if type(each) is np.ndarray else nodes.scalar(each) for each in (b, rtol, atol)]
+    first = converted(engine, a, np.result_type(a, b), shape)
+    return deliver(engine, nodes.apply(np.isclose, BOOL, first, *given, nodes.constant(bool(equal_nan))), order)
 
 
 @handles(np.angle)

@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import refuse_non_finite, select
+from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import refuse_non_finite
 from bytewarp.acceleration.operations.registry import (
     HOST,
     Handler,
@@ -25,7 +25,6 @@ from bytewarp.acceleration.operations.registry import (
     is_for_numpy,
 )
 
-_FLOAT = np.dtype(np.float64)
 _MIN_SIGMA = 1e-15
 _PADDING = {
     "reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap",
@@ -61,19 +60,19 @@ def fold_windows(
     views = sliding_window_view(padded, window.shape)
     result = engine.new(views.shape[: padded.ndim], np.dtype(dtype)).root
     terms, axes = term(engine.load(views), engine.load(window)), tuple(range(padded.ndim, views.ndim))
-    engine.reduce(terms, axes, result, f"np.{ufunc.__name__}({{0}}, {{1}})")
+    engine.reduce(terms, axes, result, ufunc)
     engine.report.deferred()
     return result
 
 
 def product(element: Node, weight: Node) -> Node:
-    return nodes.apply("{0} * {1}", _FLOAT, nodes.cast(element, _FLOAT), nodes.cast(weight, _FLOAT))
+    return nodes.apply(np.multiply, FLOAT, nodes.cast(element, FLOAT), nodes.cast(weight, FLOAT))
 
 
 def _product_unless_tiny(element: Node, weight: Node) -> Node:
     """A filter in several dimensions skips the weights that are about zero, and with them any nan."""
-    counts = nodes.apply("abs({0}) > {1}", BOOL, weight, nodes.scalar(np.finfo(_FLOAT).eps))
-    return select(counts, product(element, weight), nodes.scalar(np.float64(0)))
+    counts = nodes.apply(np.greater, BOOL, nodes.apply(np.absolute, weight.dtype, weight), np.finfo(FLOAT).eps)
+    return nodes.select(counts, product(element, weight), 0.0)
 
 
 class _Filter:
@@ -94,7 +93,7 @@ class _Filter:
             return do(self.engine, np.pad, array, widths, _PADDING[mode])  # type: ignore[no-any-return]
         with np.errstate(all="ignore"):
             if float(np.float64(self.cval).astype(array.dtype)) != self.cval:
-                array = do(self.engine, np.asarray, array, _FLOAT)
+                array = do(self.engine, np.asarray, array, FLOAT)
         return do(self.engine, np.pad, array, widths, constant_values=self.cval)  # type: ignore[no-any-return]
 
     def along(self, array: Array, weights: Any, axis: int, mode: str, origin: int = 0) -> Array:
@@ -107,10 +106,10 @@ class _Filter:
         """Average by a running sum of what enters and leaves the window. A nan then spreads as it does in SciPy."""
         window, origins = _on_axes(array, np.empty(extent), (axis,), [origin])
         engine, lines = self.engine, self.padded(array, window.shape, origins, mode).swapaxes(0, axis)
-        changes = do(engine, np.subtract, lines[extent:], lines[:-extent], dtype=_FLOAT)
+        changes = do(engine, np.subtract, lines[extent:], lines[:-extent], dtype=FLOAT)
         changes = do(engine, np.concatenate, [lines[:extent], changes])
         totals = do(engine, np.cumsum, changes, 0)[extent - 1 :].swapaxes(0, axis)
-        means = nodes.apply("{0} / {1}", _FLOAT, engine.load(totals), nodes.scalar(np.float64(extent)))
+        means = nodes.apply(np.divide, FLOAT, engine.load(totals), float(extent))
         return engine.result(nodes.cast(means, self.dtype))
 
     def extreme(self, ufunc: np.ufunc, array: Array, footprint: Array, origins: Sequence[int], mode: str) -> Array:
@@ -120,7 +119,7 @@ class _Filter:
         neutral = nodes.scalar(np.float64(np.inf if ufunc is np.minimum else -np.inf))
 
         def term(element: Node, inside: Node) -> Node:
-            return select(inside, nodes.cast(element, _FLOAT), neutral)
+            return nodes.select(inside, nodes.cast(element, FLOAT), neutral)
 
         return fold_windows(self.engine, padded, footprint, term, ufunc, self.dtype)
 

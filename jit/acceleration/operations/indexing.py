@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays.buffers import Array, Shape, region_of
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import anywhere, select
+from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.launching import queue_for, run_algorithm
 from bytewarp.acceleration.operations.registry import (
     HOST,
@@ -195,32 +195,31 @@ class AdvancedIndex:
         load = self.node(engine, engine.load(self.view))
         assert load.buffer is not None
         start = nodes.scalar(np.int64((load.address - load.buffer.low) // self.view.itemsize))
-        plain = nodes.position(self.shape, tuple(stride // self.view.itemsize for stride in load.strides))
-        return engine.result(nodes.total([start, plain, *load.arguments]))
+        plain = nodes.position(self.shape)
+        plain.strides = tuple(stride // self.view.itemsize for stride in load.strides)
+        return engine.result(nodes.joined(np.add, [start, plain, *load.arguments]))
 
     def _is_out_of_bounds(self, engine: Engine, pick: Array, axis: int) -> bool:
         extent = self.view.shape[axis]
         if not engine.is_away(pick) and (not engine.mirrored or pick.size < engine.smallest):
             return not -extent <= int(pick.min()) <= int(pick.max()) < extent
-        bound = nodes.scalar(np.int64(extent))
-        return anywhere(engine, nodes.apply("({0} < -{1}) | ({0} >= {1})", BOOL, engine.node(pick), bound))
+        return anywhere(engine, nodes.apply(_is_outside, BOOL, engine.node(pick), extent))
 
     def _shift(self, engine: Engine) -> Node:
         terms = []
         for axis, pick in self.picks.items():
             index = nodes.cast(engine.load(pick[(..., *[None] * (len(self.rest) - self.before))]), INDEX)
-            numbers = self.view.shape[axis], self.view.strides[axis] // self.view.itemsize
-            extent, stride = (nodes.scalar(np.int64(number)) for number in numbers)
-            terms.append(nodes.apply("({0} + ({0} >> 63 & {1})) * {2}", INDEX, index, extent, stride))
-        return nodes.total(terms)
+            stride = self.view.strides[axis] // self.view.itemsize
+            terms.append(nodes.apply(_distance, INDEX, index, self.view.shape[axis], stride))
+        return nodes.joined(np.add, terms)
 
 
-def gathered(engine: Engine, vector: Array, index: Node, offset: int = 0) -> Node:
-    """Return `vector[index + offset]`, for indices that are known to lie within it."""
-    step = nodes.scalar(np.int64(vector.strides[0] // vector.itemsize))
-    node = nodes.shifted(engine.load(vector), nodes.apply(f"({{0}} + {offset}) * {{1}}", INDEX, index, step))
-    node.shape, node.strides = index.shape, (0,) * len(index.shape)
-    return node
+def _is_outside(index: Any, extent: Any) -> Any:
+    return (index < -extent) | (index >= extent)
+
+
+def _distance(index: Any, extent: Any, stride: Any) -> Any:
+    return (index + (index >> 63 & extent)) * stride
 
 
 def arrays_in(index: Any) -> list[Array]:
@@ -325,7 +324,7 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
     if masked and picks[0] is index and type(value) in NUMBERS and array.shape[: index.ndim] == index.shape:
         mask = index if index.ndim == array.ndim else index[(..., *[None] * (array.ndim - index.ndim))]
         constant = _value(engine, value, array.dtype, ())
-        engine.assign(array, select(engine.node(mask, array.shape), constant, engine.node(array)))
+        engine.assign(array, nodes.select(engine.node(mask, array.shape), constant, engine.node(array)))
         return None
     if not engine.mirrored and (not masked or numpy_masks_faster(engine, array)):  # NumPy need not look for repeats.
         return on_host(engine, *picks, operand(value), written=array)
@@ -350,9 +349,9 @@ def _repeats(engine: Engine, selection: AdvancedIndex) -> bool:
         return len(np.unique(np.ravel_multi_index(picks, extents, "wrap"))) < math.prod(selection.inner)
     marks = engine.new(extents, INDEX).root
     places = AdvancedIndex(engine, marks, picks)
-    numbers = nodes.position(places.shape, tuple(math.prod(places.shape[n + 1 :]) for n in range(len(places.shape))))
+    numbers = nodes.position(places.shape)
     engine.defer(places.node(engine, engine.load(marks)), numbers)
-    return anywhere(engine, nodes.apply("{0} != {1}", BOOL, places.node(engine, engine.load(marks)), numbers))
+    return anywhere(engine, nodes.apply(np.not_equal, BOOL, places.node(engine, engine.load(marks)), numbers))
 
 
 def _last_values(engine: Engine, selection: AdvancedIndex, value: Array) -> Any:
@@ -390,7 +389,7 @@ def _copy_to(engine: Engine, dst: Array, src: Any, *, where: Any = True) -> Any:
     if engine.leaves_to_numpy(dst.size, [src, where], dst):
         return HOST
     value = _value(engine, src, dst.dtype, dst.shape)
-    engine.assign(dst, select(engine.node(where, dst.shape), value, engine.node(dst)))
+    engine.assign(dst, nodes.select(engine.node(where, dst.shape), value, engine.node(dst)))
     return None
 
 

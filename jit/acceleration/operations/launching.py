@@ -11,7 +11,7 @@ import numpy as np
 from bytewarp import runtime
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.source import PASSES
+from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.operations.registry import do
 from bytewarp.core.kernel import Kernel
 from bytewarp.kernels.algorithms.lines import BLOCK, Options, Queue

@@ -61,7 +61,7 @@ def refuse_infinities(engine: Engine, *operands: Array) -> None:
     for array in operands:
         sent = engine.report.sent
         engine.view(load := engine.load(array))
-        if engine.report.sent > sent and anywhere(engine, nodes.apply("np.isinf({0})", BOOL, load)):
+        if engine.report.sent > sent and anywhere(engine, nodes.apply(np.isinf, BOOL, load)):
             raise Unsupported("an operand holds an infinity")
 
 

@@ -1,8 +1,9 @@
-"""Sums, extremes and statistics along axes, each fused with the expression that feeds it."""
+"""Sums, extremes and statistics along axes, by the tracer's rules, each fused with the expression that feeds it."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 from typing import Any
@@ -14,11 +15,11 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
 from bytewarp.acceleration.operations.contractions import as_matrix_product
-from bytewarp.acceleration.operations.elementwise import select
 from bytewarp.acceleration.operations.registry import (
     HOST,
+    NUMBERS,
     array_operand,
     do,
     handles,
@@ -26,9 +27,11 @@ from bytewarp.acceleration.operations.registry import (
     on_host,
     order_of,
     refuse,
+    total_dtype,
 )
-
-FOLDS = (np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logical_and, np.logical_or)
+from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.tracer.library import reduction_rules as rules
+from bytewarp.tracer.library.reduction_rules import Reduction
 
 
 def axes_of(array: Array, axis: Any) -> Shape:
@@ -44,23 +47,12 @@ def _layout(shape: Shape, strides: Shape, axes: Shape, keepdims: bool) -> tuple[
     return kept, order_of(np.asarray(model.any(axes, keepdims=keepdims)))
 
 
-def total_dtype(ufunc: np.ufunc, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the dtype in which totals are held. Long sums of narrow floats need more bits."""
-    return np.promote_types(dtype, np.float64) if ufunc is np.add and dtype.kind in "fc" else dtype
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _dtypes(ufunc: np.ufunc, given: np.dtype[Any], wanted: Any) -> tuple[np.dtype[Any], np.dtype[Any]]:
-    """Return the result's dtype, and that of the totals."""
-    dtype = ufunc.reduce(np.zeros(1, given), dtype=wanted).dtype
-    return dtype, total_dtype(ufunc, dtype)
-
-
 def folded(
     engine: Engine, array: Array, node: Node, axes: Shape, keepdims: bool, dtype: np.dtype[Any], *how: Any
 ) -> Any:
     """Return the reduction of an expression over `array`, as an array or a scalar. `how` goes to `Engine.reduce`."""
     shape, order = _layout(array.shape, array.strides, axes, bool(keepdims))
+    order = None if node.dtype.names else order  # Positions are in C's order.
     result = engine.new(shape, dtype, order).root
     engine.reduce(node, axes, result, *how)
     engine.report.deferred()
@@ -70,99 +62,128 @@ def folded(
     return result[()]
 
 
-def _stays_on_host(engine: Engine, array: Array) -> bool:
-    if engine.leaves_to_numpy(array.size if array.ndim else 0, [array]):
+def _stays_on_host(engine: Engine, array: Array, *others: Any, one_pass: bool = True) -> bool:
+    if engine.leaves_to_numpy(array.size if array.ndim else 0, [array, *others]):
         return True
     # With nothing to fuse, NumPy's vector loops are as fast as the memory.
-    unfused = not engine.mirrored and (not engine.is_away(array) or engine.will_keep(array))
-    return unfused and on_host(engine, array) is HOST
+    unfused = one_pass and not engine.mirrored and (not engine.is_away(array) or engine.will_keep(array))
+    return unfused and on_host(engine, array, *others) is HOST
 
 
-@handles("ufunc.reduce")
-def reduce(
-    engine: Engine, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None,
-    keepdims: bool = False,
-) -> Any:  # fmt: skip
-    refuse(out=out)
-    array = array_operand(array)
-    if _stays_on_host(engine, array):
-        return HOST
-    if ufunc not in FOLDS:
-        raise Unsupported(f"kernels do not reduce with {ufunc.__name__}")
-    dtype, wide = _dtypes(ufunc, array.dtype, dtype)
-    if ufunc is np.add and dtype == array.dtype and not engine.mirrored:
-        axes = axes_of(array, axis)
-        if (product := as_matrix_product(engine, engine.node(array), axes)) is not None:
-            order = _layout(array.shape, array.strides, axes, bool(keepdims))[1]
-            return engine.result(engine.load(product if keepdims else product.squeeze(axes)), order)
-    node = nodes.cast(nodes.cast(engine.node(array), dtype), wide)
-    return folded(engine, array, node, axes_of(array, axis), keepdims, dtype, f"np.{ufunc.__name__}({{0}}, {{1}})")
-
-
-def _total(
-    ufunc: np.ufunc,
-    engine: Engine,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-) -> Any:
-    return reduce(engine, ufunc, a, axis, dtype, out, keepdims)
-
-
-def _extreme(ufunc: np.ufunc, engine: Engine, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return reduce(engine, ufunc, a, axis, None, out, keepdims)
-
-
-handles(np.sum, "sum")(functools.partial(_total, np.add))
-handles(np.prod, "prod")(functools.partial(_total, np.multiply))
-handles(np.max, np.amax, "max")(functools.partial(_extreme, np.maximum))
-handles(np.min, np.amin, "min")(functools.partial(_extreme, np.minimum))
-handles(np.all, "all")(functools.partial(_extreme, np.logical_and))
-handles(np.any, "any")(functools.partial(_extreme, np.logical_or))
-
-
-def _statistic_dtype(array: Array, dtype: Any) -> np.dtype[Any]:
-    result = np.dtype(dtype) if dtype is not None or array.dtype.kind in "biu" else array.dtype
-    if result.kind not in "fc" or result.itemsize < 4:
+@functools.lru_cache(maxsize=1024, typed=True)
+def _types(rule: Reduction, given: np.dtype[Any], wanted: Any) -> tuple[np.dtype[Any], np.dtype[Any], Any]:
+    """Return the dtype that elements are cast to, that of the result, and the state of no elements."""
+    working, result = rule.dtypes(given, None if wanted is None else np.dtype(wanted))
+    if rule.combine in rules.OF_UFUNCS:
+        rule.combine.reduce(np.ones(1, given), dtype=wanted)  # type: ignore[attr-defined]  # It refuses what NumPy does.
+    if _is_statistic(rule) and (result.kind not in "fc" or result.itemsize < 4):
         raise Unsupported(f"kernels take no statistics in {result}")
+    return working, result, rule.identity(working)
+
+
+def _is_statistic(rule: Reduction) -> bool:
+    """Say whether a reduction is a function of a sum and a count."""
+    return rule.combine is np.add and rule.finish is not rules.SUM.finish
+
+
+def _reduce(
+    rule: Reduction, engine: Engine, a: Any, axis: Any = None, dtype: Any = None, out: Any = None,
+    keepdims: bool = False, initial: Any = None, where: Any = True, ddof: Any = 0,
+) -> Any:  # fmt: skip
+    refuse(out=out, dtype=dtype if rule.is_centered else None)
+    a = array_operand(a)
+    if _stays_on_host(engine, a, where, one_pass=not (rule.is_centered or rule.name.startswith("nan"))):
+        return HOST
+    axes, (working, result, identity) = axes_of(a, axis), _types(rule, a.dtype, dtype)
+    if type(ddof) not in NUMBERS or (initial is not None and type(initial) not in NUMBERS):
+        raise Unsupported("`ddof=` or `initial=` is not a number")
+    if where is not True:
+        if where.dtype != BOOL or (rule.needs_elements and initial is None):
+            raise Unsupported("`where=` needs a mask, and a value that changes nothing")
+        where = where if where.shape == a.shape else np.broadcast_to(where, a.shape)
+    elif rule is rules.SUM and result == a.dtype and initial is None and not engine.mirrored:
+        if (product := as_matrix_product(engine, engine.node(a), axes)) is not None:
+            order = _layout(a.shape, a.strides, axes, bool(keepdims))[1]
+            return engine.result(engine.load(product if keepdims else product.squeeze(axes)), order)
+    if rule.skips_nan and a.dtype.kind in "fc":
+        where = do(engine, np.logical_and, do(engine, np.equal, a, a), where)
+    count: Any = math.prod(a.shape[each] for each in axes)
+    if is_statistic := _is_statistic(rule):
+        count = count if where is True else do(engine, np.sum, where, axis, keepdims=keepdims)
+        if (count if where is True else do(engine, np.min, count)) <= ddof:
+            raise Unsupported("a slice holds too few numbers")  # NumPy has a warning for that.
+    center = do(engine, np.mean, a, axes, keepdims=True, where=where) if rule.is_centered else None
+
+    state = nodes.cast(nodes.cast(engine.node(a), working if dtype is None else result), working)
+    if center is not None:
+        state = nodes.apply(np.subtract, working, state, engine.load(center))
+    if type(identity) is tuple:
+        place, pair = nodes.position(a.shape, axes[0] if axis is not None else None), [("", working), ("", result)]
+        state = nodes.apply(rule.element, np.dtype(pair), state, place)
+    elif rule.element is not rules.SUM.element:
+        state = nodes.apply(rule.element, identity.dtype, state, nodes.constant(None))
+    if where is not True:
+        state = nodes.select(engine.node(where, a.shape), state, identity)
+    state = nodes.cast(state, total_dtype(rule.combine, state.dtype))
+    total = folded(engine, a, state, axes, keepdims, result, rule.combine)
+    if initial is not None:
+        return do(engine, rule.combine, np.array(initial, result)[()], total)
+    if not is_statistic:
+        return total
+    count = do(engine, np.subtract, count, ddof) if where is not True else count - ddof
+    if type(total) is not np.ndarray:
+        return result.type(rule.finish(total, count))
+    divisor = engine.node(count) if type(count) is np.ndarray else nodes.scalar(count)
+    return engine.result(
+        nodes.apply(result.type, result, nodes.apply(rule.finish, result, engine.load(total), divisor)), order_of(total)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters(name: str, count: int, *keywords: str) -> tuple[str, ...]:
+    """Return the names of a call's positional arguments, or raise if NumPy's function would."""
+    return tuple(inspect.signature(getattr(np, name)).bind(*range(count), **dict.fromkeys(keywords)).arguments)[:count]
+
+
+def _call(rule: Reduction, engine: Engine, /, *arguments: Any, **keywords: Any) -> Any:
+    names = _parameters(rule.name, len(arguments), *keywords)
+    return _reduce(rule, engine, **dict(zip(names, arguments, strict=True)), **keywords)
+
+
+def _call_extreme(rule: Reduction, engine: Engine, /, *arguments: Any, **keywords: Any) -> Any:
+    result = _call(rule, engine, *arguments, **keywords)
+    if result is not HOST and do(engine, np.any, do(engine, np.isnan, result)):
+        raise Unsupported("a slice holds no number")  # NumPy has a warning for that.
     return result
 
 
-@handles(np.mean, "mean")
-def _mean(engine: Engine, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    refuse(out=out)
-    a = array_operand(a)
-    if _stays_on_host(engine, a):
-        return HOST
-    total = do(engine, np.sum, a, axis, _statistic_dtype(a, dtype), keepdims=keepdims)
-    return do(engine, np.divide, total, math.prod(a.shape[axis] for axis in axes_of(a, axis)))
+def _call_position(rule: Reduction, engine: Engine, a: Any, axis: Any = None, *rest: Any, **keywords: Any) -> Any:
+    if not engine.mirrored and not rest and keywords.keys() <= {"keepdims"}:
+        return on_host(engine, array_operand(a))
+    return _call(rule, engine, a, None if axis is None else operator.index(axis), *rest, **keywords)
 
 
-def _squares(engine: Engine, a: Array) -> Any:
-    if a.dtype.kind != "c":
-        return do(engine, np.square, a)
-    return engine.result(nodes.apply("{0}.real * {0}.real + {0}.imag * {0}.imag", a.real.dtype, engine.node(a)))
+def _call_count(rule: Reduction, engine: Engine, /, *arguments: Any, **keywords: Any) -> Any:
+    count = _call(rule, engine, *arguments, **keywords)
+    return type(np.count_nonzero(np.ones(1)))(count) if isinstance(count, np.generic) else count
 
 
-def _spread(
-    root: bool, engine: Engine, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: int = 0,
-    keepdims: bool = False,
-) -> Any:  # fmt: skip
-    refuse(out=out, dtype=dtype)
-    a = array_operand(a)
-    count = math.prod(a.shape[axis] for axis in axes_of(a, axis)) - int(ddof)
-    if engine.leaves_to_numpy(a.size if a.ndim and count > 0 and ddof == int(ddof) else 0, [a]):
-        return HOST
-    _statistic_dtype(a, None)
-    squares = _squares(engine, do(engine, np.subtract, a, do(engine, np.mean, a, axis, keepdims=True)))
-    variance = do(engine, np.divide, do(engine, np.sum, squares, axis, keepdims=keepdims), count)
-    return do(engine, np.sqrt, variance) if root else variance
+for _caller, _names in (
+    (_call, "sum prod min max any all mean var std nansum nanprod nanmean nanvar nanstd"),
+    (_call_extreme, "nanmin nanmax"),
+    (_call_position, "argmin argmax"),
+    (_call_count, "count_nonzero"),
+):
+    for _name in _names.split():
+        _callees = getattr(np, _name), *{"min": [np.amin], "max": [np.amax]}.get(_name, ())
+        handles(*_callees, *{_name} & {*vars(np.ndarray)})(functools.partial(_caller, getattr(rules, _name.upper())))
 
 
-handles(np.var, "var")(functools.partial(_spread, False))
-handles(np.std, "std")(functools.partial(_spread, True))
+@handles("ufunc.reduce")
+def _reduce_by_ufunc(engine: Engine, ufunc: np.ufunc, array: Any, axis: Any = 0, *rest: Any, **keywords: Any) -> Any:
+    if ufunc not in rules.OF_UFUNCS or "ddof" in keywords:
+        raise Unsupported(f"kernels do not reduce with {ufunc.__name__}")
+    return _reduce(rules.OF_UFUNCS[ufunc], engine, array, axis, *rest, **keywords)
 
 
 @handles(np.linalg.norm)
@@ -170,49 +191,14 @@ def _norm(engine: Engine, x: Any, ord: Any = None, axis: Any = None, keepdims: b
     x = array_operand(x)
     if _stays_on_host(engine, x):
         return HOST
-    rank = len(axes_of(x, axis))
-    if x.dtype != _statistic_dtype(x, None):
-        x = do(engine, np.astype, x, np.float64)
+    rank, real = len(axes_of(x, axis)), _types(rules.VAR, x.dtype, None)[1]
+    x = do(engine, np.asarray, x, rules.inexact(x.dtype))
     if (ord is None and (axis is None or rank <= 2)) or (ord, rank) in ((2, 1), ("fro", 2)):
-        return do(engine, np.sqrt, do(engine, np.sum, _squares(engine, x), axis, keepdims=keepdims))
+        squares = engine.result(nodes.apply(rules.squared_magnitude, real, engine.node(x)), order_like(x, "K"))
+        return do(engine, np.sqrt, do(engine, np.sum, squares, axis, keepdims=keepdims))
     if rank != 1 or ord not in (1, np.inf):
         raise Unsupported(f"kernels have no norm of order {ord}")
     return do(engine, np.sum if ord == 1 else np.max, do(engine, np.absolute, x), axis, keepdims=keepdims)
-
-
-@handles(np.count_nonzero)
-def _count(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = array_operand(a)
-    if _stays_on_host(engine, a):
-        return HOST
-    ones = nodes.cast(nodes.cast(engine.node(a), BOOL), INDEX)
-    count = folded(engine, a, ones, axes_of(a, axis), keepdims, INDEX, "{0} + {1}")
-    return type(np.count_nonzero(np.ones(1)))(count) if axis is None and not keepdims else count
-
-
-def _place_of(
-    extreme: Any, engine: Engine, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False
-) -> Any:
-    """The least position that holds the extreme, or a nan."""
-    refuse(out=out)
-    a = array_operand(a)
-    if not engine.mirrored:
-        return on_host(engine, a)
-    if _stays_on_host(engine, a):
-        return HOST
-    if type(axis) is tuple or a.dtype.kind == "c":
-        raise Unsupported("kernels search real numbers along one axis or all")
-    axes = axes_of(a, axis)
-    steps = tuple(math.prod(a.shape[n + 1 :]) if axis is None else int(n in axes) for n in range(a.ndim))
-    best = do(engine, extreme, a, axis, keepdims=True)
-    found = nodes.apply("({0} == {1}) | ({0} != {0})", BOOL, engine.node(a), engine.node(best))
-    places = select(found, nodes.position(a.shape, steps), nodes.scalar(np.int64(a.size)))
-    dense = np.broadcast_to(False, a.shape)
-    return folded(engine, dense, places, axes, keepdims, INDEX, "np.minimum({0}, {1})")
-
-
-handles(np.argmax, "argmax")(functools.partial(_place_of, np.max))
-handles(np.argmin, "argmin")(functools.partial(_place_of, np.min))
 
 
 @handles(sum)

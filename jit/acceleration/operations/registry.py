@@ -122,6 +122,11 @@ def array_operand(value: Any) -> Array:
     return np.asarray(operand(value))
 
 
+def total_dtype(combine: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype in which totals are held. Long sums of narrow floats need more bits."""
+    return np.promote_types(dtype, np.float64) if combine is np.add and dtype.kind in "fc" else dtype
+
+
 def refuse(**options: Any) -> None:
     for name, value in options.items():
         if value is not None:

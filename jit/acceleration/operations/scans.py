@@ -13,7 +13,6 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.operations.launching import run_algorithm
-from bytewarp.acceleration.operations.reductions import FOLDS, total_dtype
 from bytewarp.acceleration.operations.registry import (
     HOST,
     array_operand,
@@ -23,10 +22,12 @@ from bytewarp.acceleration.operations.registry import (
     miniature,
     order_of,
     refuse,
+    total_dtype,
 )
 from bytewarp.kernels.algorithms.elements import Operator
 from bytewarp.kernels.algorithms.lines import Queue, as_lines
 from bytewarp.kernels.algorithms.scanning import scan_lines
+from bytewarp.tracer.library.reduction_rules import OF_UFUNCS
 
 _MIN_LINES = 256
 
@@ -48,7 +49,7 @@ def _accumulate(engine: Engine, ufunc: np.ufunc, array: Any, axis: int = 0, dtyp
     if is_for_numpy(engine, array):
         return HOST
     dtype = ufunc.accumulate(np.zeros(1, array.dtype), dtype=dtype).dtype
-    if ufunc not in FOLDS or dtype == np.float16:
+    if ufunc not in OF_UFUNCS or dtype == np.float16:
         raise Unsupported(f"kernels do not accumulate {dtype} with {ufunc.__name__}")
     axis = range(array.ndim)[operator.index(axis)]
     order = order_of(np.logical_or.accumulate(miniature(array.shape, array.strides), axis))
@@ -73,3 +74,10 @@ def _running(ufunc: np.ufunc, engine: Engine, a: Any, axis: Any = None, dtype: A
 
 handles(np.cumsum, "cumsum")(functools.partial(_running, np.add))
 handles(np.cumprod, "cumprod")(functools.partial(_running, np.multiply))
+
+
+@handles(np.nancumsum)
+def _running_sum_of_numbers(engine: Engine, a: Any, *rest: Any, **keywords: Any) -> Any:
+    a = array_operand(a)
+    numbers = do(engine, np.where, do(engine, np.isnan, a), 0, a) if a.dtype.kind in "fc" else a
+    return do(engine, np.cumsum, numbers, *rest, **keywords)

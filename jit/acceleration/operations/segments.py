@@ -15,8 +15,16 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
 from bytewarp.acceleration.operations.launching import launch
 from bytewarp.acceleration.operations.linear import library
-from bytewarp.acceleration.operations.reductions import total_dtype
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host, refuse
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    array_operand,
+    do,
+    handles,
+    is_for_numpy,
+    on_host,
+    refuse,
+    total_dtype,
+)
 from bytewarp.acceleration.operations.sorting import sorted_rows
 
 CSR_METADATA = frozenset({"shape", "ndim", "dtype"})

@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Unsupported
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -26,12 +26,12 @@ from bytewarp.acceleration.operations.registry import (
 )
 
 _BORDERS = {
-    "edge": ("0", "{1} - 1"),
-    "wrap": ("{0} + {1}", "{0} - {1}"),
-    "reflect": ("-{0}", "2 * {1} - 2 - {0}"),
-    "symmetric": ("-1 - {0}", "2 * {1} - 1 - {0}"),
+    "edge": lambda i, extent: min(max(i, 0), extent - 1),
+    "wrap": lambda i, extent: np.where(i < 0, i + extent, np.where(i < extent, i, i - extent)),
+    "reflect": lambda i, extent: np.where(i < 0, -i, np.where(i < extent, i, 2 * extent - 2 - i)),
+    "symmetric": lambda i, extent: np.where(i < 0, -1 - i, np.where(i < extent, i, 2 * extent - 1 - i)),
 }
-"""The index that stands for one before the start, and for one past the end, of an axis of extent {1}."""
+"""The index that stands for one that may lie before the start of an axis, or past its end."""
 
 
 @handles(
@@ -186,12 +186,10 @@ def _extended(engine: Engine, array: Array, widths: list[list[int]], mode: str) 
         raise Unsupported(f"kernels have no {mode} border of this width")
     shape, moves = tuple(extent + sum(pair) for extent, pair in zip(array.shape, widths, strict=True)), []
     for axis, (extent, stride) in enumerate(zip(array.shape, array.strides, strict=True)):
-        position = nodes.position(shape, tuple(int(n == axis) for n in range(array.ndim)))
-        before, size, step = (nodes.scalar(np.int64(n)) for n in (widths[axis][0], extent, stride // array.itemsize))
-        formula = "np.where({{0}} < 0, {}, np.where({{0}} < {{1}}, {{0}}, {})) * {{2}}".format(*_BORDERS[mode])
-        moves.append(nodes.apply(formula, INDEX, nodes.apply("{0} - {1}", INDEX, position, before), size, step))
-    node = nodes.shifted(engine.load(array), nodes.total(moves))
-    node.shape, node.strides = shape, (0,) * array.ndim
+        index = nodes.apply(np.subtract, INDEX, nodes.position(shape, axis), widths[axis][0])
+        index = nodes.apply(_BORDERS[mode], INDEX, index, extent)
+        moves.append(nodes.apply(np.multiply, INDEX, index, stride // array.itemsize))
+    node = nodes.gathered(engine.load(array), nodes.joined(np.add, moves))
     return engine.result(node, tuple(range(array.ndim))[::-1] if array.flags.fnc else None)
 
 
@@ -254,11 +252,9 @@ def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
     moves = []
     for along, amount in amounts.items():
         extent, step = a.shape[along], a.strides[along] // a.itemsize
-        index = nodes.position(a.shape, tuple(int(n == along) for n in range(a.ndim)))
-        numbers = amount % extent, (extent - amount % extent) * step, -(amount % extent) * step
-        split, wrapped, plain = (nodes.scalar(np.int64(number)) for number in numbers)
-        moves.append(nodes.apply("np.where({0} < {1}, {2}, {3})", INDEX, index, split, wrapped, plain))
-    return engine.result(nodes.shifted(engine.load(a), nodes.total(moves)), order_like(a, "K"))
+        wraps = nodes.apply(np.less, BOOL, nodes.position(a.shape, along), amount % extent)
+        moves.append(nodes.apply(np.where, INDEX, wraps, (extent - amount % extent) * step, -(amount % extent) * step))
+    return engine.result(nodes.shifted(engine.load(a), nodes.joined(np.add, moves)), order_like(a, "K"))
 
 
 @handles(np.concatenate)

@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import anywhere, deliver, select
+from bytewarp.acceleration.operations.elementwise import anywhere, deliver
 from bytewarp.acceleration.operations.launching import run_algorithm
 from bytewarp.acceleration.operations.registry import (
     HOST,
@@ -61,6 +61,10 @@ def _sort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable: A
     return engine.result(engine.load(result), None if axis is None else order_like(a, "K"))
 
 
+def _is_tie(earlier: Any, later: Any) -> Any:
+    return (earlier == later) | (earlier != earlier)
+
+
 @handles(np.argsort, "argsort")
 def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a = array_operand(a)
@@ -69,7 +73,7 @@ def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable
     keys, origins = sorted_rows(engine, a, axis, with_origins=True)
     if not _is_stable(kind, stable) and keys.shape[-1] > 1:
         earlier, later = engine.load(keys[..., :-1]), engine.load(keys[..., 1:])
-        if anywhere(engine, nodes.apply("({0} == {1}) | ({0} != {0})", BOOL, earlier, later)):
+        if anywhere(engine, nodes.apply(_is_tie, BOOL, earlier, later)):
             raise Unsupported("NumPy has an order of its own for equal elements, unless the sort is stable")
     return engine.result(engine.load(np.moveaxis(origins, -1, axis or 0)))
 
@@ -77,7 +81,7 @@ def _argsort(engine: Engine, a: Any, axis: Any = -1, kind: Any = None, *, stable
 def _or_nan(engine: Engine, rows: Array, value: Node) -> Node:
     """Return the statistic of each sorted row, or a nan for a row that holds one, which then comes last."""
     last = nodes.cast(engine.load(rows[..., -1]), value.dtype)
-    return select(nodes.apply("{0} != {0}", BOOL, last), last, value)
+    return nodes.select(nodes.apply(np.isnan, BOOL, last), last, value)
 
 
 def _modelled(function: Any, a: Array, *arguments: Any, **keywords: Any) -> Array:
@@ -103,7 +107,11 @@ def _median(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False)
     (rows,) = sorted_rows(engine, a, axis)
     length = rows.shape[-1]
     low, high = (nodes.cast(engine.load(rows[..., n]), model.dtype) for n in ((length - 1) // 2, length // 2))
-    middle = low if length % 2 else nodes.apply("({0} + {1}) / 2", model.dtype, low, high)
+    middle = (
+        low
+        if length % 2
+        else nodes.apply(np.divide, model.dtype, nodes.joined(np.add, (low, high)), model.dtype.type(2))
+    )
     return _shaped(engine, engine.result(_or_nan(engine, rows, middle)), a, axis, keepdims, model)
 
 
@@ -126,9 +134,8 @@ def _quantile(
         low, high = (nodes.cast(engine.load(rows[..., min(int(below) + n, last)]), model.dtype) for n in (0, 1))
         # The value is reckoned from the nearer neighbour.
         near, weight = (low, part) if part < 0.5 else (high, part - 1)
-        value = nodes.apply(
-            "{0} + ({2} - {1}) * {3}", model.dtype, near, low, high, nodes.scalar(model.dtype.type(weight))
-        )
+        rise = nodes.apply(np.multiply, model.dtype, nodes.joined(np.subtract, (high, low)), model.dtype.type(weight))
+        value = nodes.joined(np.add, (near, rise))
         engine.assign(values[(*index, ...)], _or_nan(engine, rows, value))
     return _shaped(engine, values, a, axis, keepdims, model)
 

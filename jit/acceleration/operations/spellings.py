@@ -1,4 +1,4 @@
-"""Other ways to write what the handlers already do: `out=`, `where=`, `initial=`, a list of arrays, and synonyms."""
+"""Other ways to write what the handlers already do: `out=`, a list of arrays, and synonyms."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Unsupported
+from bytewarp.acceleration.arrays.nodes import DTYPES, Unsupported
 from bytewarp.acceleration.operations import reductions, scans, sorting  # noqa: F401  Their handlers are wrapped.
 from bytewarp.acceleration.operations.registry import (
     FUNCTIONS,
@@ -24,35 +24,20 @@ from bytewarp.acceleration.operations.registry import (
     on_host,
 )
 
-_JOINS = {np.sum: np.add, np.prod: np.multiply, np.max: np.maximum, np.min: np.minimum}
-_NEUTRAL = {np.sum: 0, np.prod: 1}
-
 
 def _reduction(function: Any, plain: Handler, engine: Engine, /, a: Any, *rest: Any, **keywords: Any) -> Any:
     if type(a) in (list, tuple) and a and all(type(item) is np.ndarray for item in a):
         return do(engine, function, do(engine, np.array, a), *rest, **keywords)
-    out, where, initial = keywords.pop("out", None), keywords.pop("where", True), keywords.pop("initial", None)
-    if out is None and where is True and initial is None:
+    if (out := keywords.pop("out", None)) is None:
         return plain(engine, a, *rest, **keywords)
-    a = array_operand(a)
-    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a, where, initial], out):
+    a, given = array_operand(a), [*rest, *keywords.values()]
+    if engine.leaves_to_numpy(a.size if a.ndim else 0, [a, *given], out):
         return HOST
     if not engine.mirrored and not engine.is_away(a):
-        return on_host(engine, a, where, initial, written=out)
-    if len(rest) > 1 or "dtype" in keywords or (initial is not None and type(initial) not in NUMBERS):
-        raise Unsupported("`out=`, `where=` and `initial=` do not go with a dtype")
-    if where is not True:
-        fill = _NEUTRAL.get(function, initial if function in _JOINS else None)
-        if fill is None or where.dtype != BOOL or np.broadcast_shapes(where.shape, a.shape) != a.shape:
-            raise Unsupported("`where=` needs a mask, and a value that changes nothing")
-        chosen = do(engine, np.full_like, a, fill)
-        do(engine, np.copyto, chosen, a, where=where)
-        a = chosen
+        return on_host(engine, a, *given, written=out)
+    if len(rest) > 1 or "dtype" in keywords:
+        raise Unsupported("`out=` does not go with a dtype")
     result = do(engine, function, a, *rest, **keywords)
-    if initial is not None:
-        result = do(engine, _JOINS[function], result, np.array(initial, result.dtype)[()])
-    if out is None:
-        return result
     if (out.shape, out.dtype) != (result.shape, result.dtype):
         raise Unsupported("`out` has another shape or dtype")
     do(engine, operator.setitem, out, ..., result)
@@ -107,3 +92,13 @@ def _divmod(engine: Engine, a: Any, b: Any, /) -> Any:
     if type(a) in NUMBERS and type(b) in NUMBERS:
         return HOST
     return do(engine, np.floor_divide, a, b), do(engine, np.remainder, a, b)
+
+
+def _is_infinity(infinity: float, engine: Engine, x: Any) -> Any:
+    if array_operand(x).dtype.kind not in "biuf":
+        raise Unsupported("only a real number has a sign")
+    return do(engine, np.equal, x, infinity)
+
+
+handles(np.isposinf)(functools.partial(_is_infinity, np.inf))
+handles(np.isneginf)(functools.partial(_is_infinity, -np.inf))

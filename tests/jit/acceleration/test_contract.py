@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.acceleration.arrays.source import kernel_of
+from bytewarp.acceleration.arrays.fusion import kernel_of
 from bytewarp.runtime.devices.driver import OUT_OF_MEMORY, DriverError
 from tests.jit.acceleration.support import assert_same, check, totals
 

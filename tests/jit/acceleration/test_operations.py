@@ -204,6 +204,17 @@ def options_of_reductions(a, single, pixels):
 
 
 @SUPPORTED.append
+def positions_and_the_rarer_reductions(a, x, k, holes):
+    places = x.argmax(), np.argmin(holes.T), holes.argmax(0, keepdims=True), (k % 3).argmin(), np.argmax(k < 0)
+    return (
+        places,
+        np.bitwise_xor.reduce(k + 1),
+        np.mean(a * 2, 1, where=a[0] > 0),
+        np.isclose(holes, holes, equal_nan=True),
+    )
+
+
+@SUPPORTED.append
 def synonyms(a, k, pixels):
     c = a * 20
     elements = c.item(17), c.T.item(-2), c.item(2, 3), (c[:1, :1] + 1).item()

@@ -8,7 +8,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.operations.elementwise import COSTS
+from bytewarp.acceleration.operations.elementwise import UFUNCS
 from tests.jit.acceleration.support import check
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -122,5 +122,9 @@ def test_every_ufunc(dtype):
         except (TypeError, ValueError):
             return False
 
-    ufuncs = [ufunc for ufunc in COSTS if works(ufunc) and (ufunc is not np.reciprocal or x.dtype.kind in "fc")]
+    ufuncs = [
+        ufunc
+        for ufunc in sorted(UFUNCS, key=str)
+        if works(ufunc) and (ufunc is not np.reciprocal or x.dtype.kind in "fc")
+    ]
     check(lambda x, y: [ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs], x, y, strict=dtype != "bool")

@@ -49,6 +49,20 @@ def test_out_may_overlap_an_input():
     assert blend(1.0, 3.0, out) is out and (out == -2).all()
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_arrays_may_overlap_though_neither_is_a_view_of_the_other(library):
+    module = pytest.importorskip(library)
+    wrap = module.from_numpy if library == "torch" else lambda array: np.asarray(memoryview(array))
+    x = np.arange(10.0)
+    expected = expected_blend(x[:-1], x[1:])
+    assert_same(np.asarray(blend(wrap(x[:-1]), wrap(x[1:]))), expected)
+    blend(wrap(x[:-1]), wrap(x[1:]), out=wrap(x[1:]))
+    assert_same(x[1:], expected)
+    x = np.arange(10.0)
+    bw.vectorize(lambda a: (-a, 2 * a))(wrap(x[3:8]), out=(wrap(x[::2]), wrap(x[1::2])))
+    assert x.tolist() == [-3, 6, -4, 8, -5, 10, -6, 12, -7, 14]
+
+
 def test_a_wrong_call_changes_nothing():
     out = np.zeros(3, int)
     with pytest.raises(TypeError, match="cannot cast"):
