@@ -67,6 +67,12 @@ def _sign(x: Any) -> Any:
     return like(x, math.nan, math.nan) if math.isinf(x.imag) else like(x, _sign(x.real), 0)
 
 
+def _spacing(x: Any) -> Any:
+    if x.dtype == np.float16:  # NumPy steps towards +inf in this type alone.
+        return np.nextafter(x, like(x, math.inf)) - x if np.isfinite(x) else like(x, math.nan)
+    return np.nextafter(x, like(x, -math.inf if x < 0 else math.inf)) - x
+
+
 def _least_multiple(x: Any, y: Any) -> Any:
     """A product that does not fit wraps, and may come out negative."""
     divisor = real_math.euclid(x, y)
@@ -154,7 +160,7 @@ _FORMULAS: dict[str, Any] = {
     "isinf": FORMULAS["isinf"],
     "isfinite": FORMULAS["isfinite"],
     "signbit": lambda x: c_math("copysign", like(x, 1), x) < 0,
-    "spacing": lambda x: np.nextafter(x, like(x, -math.inf if x < 0 and x.dtype != np.float16 else math.inf)) - x,
+    "spacing": _spacing,
     "degrees": math.degrees,
     "rad2deg": math.degrees,
     "radians": math.radians,
