@@ -1,7 +1,6 @@
 """The Hopper GEMM: persistent blocks in which one warp copies tiles with TMA and warpgroups multiply them with wgmma.
 
-A block has a *producer* and one to three *consumers*. They meet in a ring of stages in shared memory. Each stage has
-a `full` barrier, which the copy engine completes, and an `empty` one, at which the consumers arrive. The blocks of a
+A block has a *producer* and one to three *consumers*. They meet in a `Ring` of stages in shared memory. The blocks of a
 cluster work on neighbouring tiles, so each loads only a share of their common operand and multicasts it.
 """
 
@@ -17,6 +16,7 @@ from bytewarp import tma, warpgroup
 from bytewarp.kernels.gemm.hopper_output import Corner, Output, Writer
 from bytewarp.kernels.gemm.hopper_plans import SLAB, SWIZZLE, WARPS, Plan
 from bytewarp.kernels.gemm.hopper_sums import SUMMATIONS, Scaling
+from bytewarp.tiles.ring import Ring
 
 
 @dataclass
@@ -84,8 +84,8 @@ class Schedule(NamedTuple):
         return Corner(layer, top, column * plan.columns, group, bottom)
 
 
-class Ring:
-    """The stages, which are used in turn. A *slot* counts the uses since the block began."""
+class Stages:
+    """The buffers of both operands, and the ring that guards them."""
 
     def __init__(self, a: MappedMatrix, b: MappedMatrix, plan: Plan) -> None:
         self.plan, self.a_source, self.b_source = plan, a, b
@@ -93,23 +93,11 @@ class Ring:
         """0 for the producer. The consumers follow."""
         self.a = a.allocate(plan, plan.rows)
         self.b = b.allocate(plan, plan.columns)
-        self.full = bw.mbarriers(plan.stages)
-        self.empty = bw.mbarriers(plan.stages)
-
-    def init(self) -> None:
-        for stage in bw.unroll(self.plan.stages):
-            self.full[stage].init(1)
-            self.empty[stage].init(WARPS * self.plan.consumers * self.plan.blocks)
-
-    def wait_until_empty(self, slot: Any) -> Any:
-        lap, stage = divmod(slot, self.plan.stages)
-        self.empty[stage].wait((lap + 1) % 2)  # A new barrier has completed phase -1, so the first lap does not wait.
-        return stage
+        self.ring = Ring(plan.stages)
 
     def operands(self, slot: Any) -> tuple[Any, Any]:
         """Wait until a stage is full, and return this consumer's rows of A, and B."""
-        lap, stage = divmod(slot, self.plan.stages)
-        self.full[stage].wait(lap % 2)
+        stage = self.ring.wait_until_full(slot)
         a, b = self.a_source.matrix(self.a[stage]), self.b_source.matrix(self.b[stage])
         return a.split(self.plan.consumers, axis=0)[self.role - 1], b.T
 
@@ -117,14 +105,14 @@ class Ring:
         """Tell every producer in the cluster that this warp has read a stage."""
         lane = bw.warp.lane()
         if lane < self.plan.blocks:
-            self.empty[slot % self.plan.stages].arrive(block=lane if self.plan.blocks > 1 else None)
+            self.ring.release(slot, lane if self.plan.blocks > 1 else None)
 
 
 def cluster_and_count(plan: Plan) -> tuple[Any, Any]:
     return np.uint32(bw.block_idx.x // plan.blocks), np.uint32(bw.grid_dim.x // plan.blocks)
 
 
-def produce(ring: Ring, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, plan: Plan) -> None:
+def produce(stages: Stages, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, plan: Plan) -> None:
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
     while number < schedule.tasks:
@@ -132,19 +120,19 @@ def produce(ring: Ring, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, pl
         batch, part = divmod(task.layer, schedule.splits)
         bw.grid.wait_for_dependencies()  # All the above overlaps the end of the kernel before this one.
         for step in range(part * schedule.steps, (part + 1) * schedule.steps):
-            stage = ring.wait_until_empty(slot)
-            full = ring.full[stage]
-            full.arrive(expect_bytes=ring.a[stage].nbytes + ring.b[stage].nbytes)
-            a.load(ring.a[stage], batch, task.row, step * plan.depth, full)
-            b.load(ring.b[stage], batch if task.group is None else task.group, task.column, step * plan.depth, full)
+            stage = stages.ring.wait_until_empty(slot)
+            full = stages.ring.full[stage]
+            full.arrive(expect_bytes=stages.a[stage].nbytes + stages.b[stage].nbytes)
+            a.load(stages.a[stage], batch, task.row, step * plan.depth, full)
+            b.load(stages.b[stage], batch if task.group is None else task.group, task.column, step * plan.depth, full)
             slot += 1
         number += stride
     if plan.blocks > 1:  # The block must outlive the other blocks' last arrivals at its barriers.
         for later in bw.unroll(plan.stages):
-            ring.wait_until_empty(slot + later)
+            stages.ring.wait_until_empty(slot + later)
 
 
-def consume(consumer: Any, ring: Ring, out: Writer, schedule: Schedule, plan: Plan, scales: Any) -> None:
+def consume(consumer: Any, stages: Stages, out: Writer, schedule: Schedule, plan: Plan, scales: Any) -> None:
     """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
     slot = np.uint32(0)
@@ -156,13 +144,13 @@ def consume(consumer: Any, ring: Ring, out: Writer, schedule: Schedule, plan: Pl
     bw.grid.wait_for_dependencies()
     while number < schedule.tasks:
         scaling = None if scales is None else Scaling(scales[0], scales[1], own_corner(number))
-        sums = SUMMATIONS[plan.summation](plan, ring.a.dtype, scaling)
+        sums = SUMMATIONS[plan.summation](plan, stages.a.dtype, scaling)
         for step in range(0, schedule.steps, sums.stages_per_step):
-            sums.add(ring, slot, step)
+            sums.add(stages, slot, step)
             out.trickle(step, schedule.steps)
             slot += sums.stages_per_step
         corner = own_corner(number)  # Its divisions hide behind the last products.
-        out.write(sums.finish(ring, slot), corner)
+        out.write(sums.finish(stages, slot), corner)
         number += stride
     out.close()
 
@@ -181,14 +169,14 @@ def hopper_gemm(
         bw.grid.wait_for_dependencies()
         if not condition.holds():
             return
-    ring = Ring(a, b, plan)
+    stages = Stages(a, b, plan)
     present = bw.mbarriers(plan.consumers)
     if bw.thread_idx.x == 0:
         tma.prefetch(a.source)
         tma.prefetch(b.source)
         if isinstance(output.target, bw.TensorMap):
             tma.prefetch(output.target)
-        ring.init()
+        stages.ring.init(WARPS * plan.consumers * plan.blocks)
         for consumer in bw.unroll(plan.consumers):
             present[consumer].init(WARPS * 32)
         bw.fence_mbarrier_init()
@@ -203,13 +191,13 @@ def hopper_gemm(
         bw.grid.wait_for_dependencies()
         schedule = schedule.with_strips(strips)
 
-    role = ring.role
+    role = stages.role
     if role == 0:
         if plan.consumers > 1:
             warpgroup.release_registers(plan.producer_registers)
         if bw.warp.index() == 0 and bw.warp.elect():
-            produce(ring, a, b, schedule, plan)
+            produce(stages, a, b, schedule, plan)
     else:
         if plan.consumers > 1:
             warpgroup.claim_registers(plan.consumer_registers)
-        consume(role - 1, ring, Writer(output, plan, role - 1, present[role - 1]), schedule, plan, scales)
+        consume(role - 1, stages, Writer(output, plan, role - 1, present[role - 1]), schedule, plan, scales)

@@ -45,19 +45,19 @@ class DirectSums:
     def __init__(self, plan: Plan, dtype: Any, scaling: Any) -> None:
         self.totals = tuple([wgmma.Accumulator(plan.columns, tiles.sum_type(dtype)) for _ in bw.unroll(plan.slabs)])
 
-    def add(self, ring: Any, slot: Any, step: Any) -> None:
-        a, b = ring.operands(slot)
+    def add(self, stages: Any, slot: Any, step: Any) -> None:
+        a, b = stages.operands(slot)
         wgmma.fence(*self.totals)
         for slab, total in enumerate(self.totals):
             wgmma.multiply(total, a[slab * SLAB : (slab + 1) * SLAB], b)
         wgmma.commit()
         wgmma.wait(1)  # One stage stays in flight, so the tensor cores never drain.
         if step > 0:
-            ring.release(slot - 1)
+            stages.release(slot - 1)
 
-    def finish(self, ring: Any, slot: Any) -> Any:
+    def finish(self, stages: Any, slot: Any) -> Any:
         wgmma.wait(0, *self.totals)
-        ring.release(slot - 1)
+        stages.release(slot - 1)
         return self.totals
 
 
@@ -70,8 +70,8 @@ class PromotedSums:
         self.totals = tuple([wgmma.Accumulator(plan.columns) for _ in bw.unroll(plan.slabs)])
         self.stage, self.scaling = wgmma.Accumulator(plan.columns), scaling
 
-    def add(self, ring: Any, slot: Any, step: Any) -> None:
-        a, b = ring.operands(slot)
+    def add(self, stages: Any, slot: Any, step: Any) -> None:
+        a, b = stages.operands(slot)
         for slab, total in enumerate(self.totals):
             factors = None if self.scaling is None else self.scaling.factors(total, slab, step)
             wgmma.fence(self.stage)
@@ -79,10 +79,10 @@ class PromotedSums:
             wgmma.commit()
             wgmma.wait(0, self.stage)
             if slab == len(self.totals) - 1:
-                ring.release(slot)
+                stages.release(slot)
             promote(total, self.stage, factors)
 
-    def finish(self, ring: Any, slot: Any) -> Any:
+    def finish(self, stages: Any, slot: Any) -> Any:
         return self.totals
 
 
@@ -94,10 +94,10 @@ class SplitSums:
     def __init__(self, plan: Plan, dtype: Any, scaling: Any) -> None:
         self.total, self.leading, self.correction = [wgmma.Accumulator(plan.columns) for _ in bw.unroll(3)]
 
-    def add(self, ring: Any, slot: Any, step: Any) -> None:
-        a_high, b_high = ring.operands(slot)
-        a_middle, b_middle = ring.operands(slot + 1)
-        a_low, b_low = ring.operands(slot + 2)
+    def add(self, stages: Any, slot: Any, step: Any) -> None:
+        a_high, b_high = stages.operands(slot)
+        a_middle, b_middle = stages.operands(slot + 1)
+        a_low, b_low = stages.operands(slot + 2)
         wgmma.fence(self.leading, self.correction)
         wgmma.multiply(self.leading, a_high, b_high, accumulate=False)
         wgmma.commit()
@@ -111,7 +111,7 @@ class SplitSums:
         promote(self.total, self.leading)
         wgmma.wait(0, self.correction)
         for part in bw.unroll(PARTS):
-            ring.release(slot + part)
+            stages.release(slot + part)
         if (step + PARTS) % CORRECTION_STAGES == 0:
             self.move_correction()
 
@@ -122,7 +122,7 @@ class SplitSums:
         after = self.total.values
         self.correction.values = tuple([correction[i] - (after[i] - before[i]) for i in bw.unroll(len(after))])
 
-    def finish(self, ring: Any, slot: Any) -> Any:
+    def finish(self, stages: Any, slot: Any) -> Any:
         promote(self.total, self.correction)
         return (self.total,)
 
