@@ -2,11 +2,18 @@
 
 from bytewarp.tiles import operations as _operations
 from bytewarp.tiles.functions import add, arange, from_values, full, load, map, store, stream, zeros
-from bytewarp.tiles.lower.transform import lower_tiles as _lower_tiles
 from bytewarp.tiles.ring import Ring
 from bytewarp.tiles.tile import BlockTile
+from bytewarp.tracer.mir.ir import Module as _Module
 
 __all__ = ["BlockTile", "Ring", "add", "arange", "from_values", "full", "load", "map", "store", "stream", "zeros"]
+
+
+def _lower_tiles(module: _Module) -> None:
+    from bytewarp.tiles.lower.transform import lower_tiles  # Slow to import.
+
+    lower_tiles(module)
+
 
 for _opcode in _operations.ALL:
     _opcode.transform = _lower_tiles

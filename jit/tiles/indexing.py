@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,16 +11,13 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tiles import handles, operations
 from bytewarp.tiles.handles import Handle, Shape, map_one, partial, positions
+from bytewarp.tiles.lower.layouts import strides_of
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.broadcasting import normalised_axes
 from bytewarp.tracer.types import BOOL, I32
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Slice, Static, number_type
-
-
-def _strides(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _linear(start: int, strides: tuple[int, ...], *index: Any) -> Any:
@@ -33,25 +29,27 @@ def _linear(start: int, strides: tuple[int, ...], *index: Any) -> Any:
 
 def flat_positions(context: Context, shape: Shape, axes: Sequence[int]) -> Handle:
     """Return each element's position in C order, counting only along `axes`."""
-    strides = tuple(_strides(tuple(shape[axis] for axis in axes)))
+    strides = tuple(strides_of(tuple(shape[axis] for axis in axes)))
     return map_one(context, partial(_linear, 0, strides), *(positions(context, shape, axis) for axis in axes))
 
 
-def _gather(context: Context, tile: Handle, start: int, terms: Sequence[tuple[int, Any]], shape: Shape) -> Handle:
+def _gather(
+    context: Context, tile: Handle, start: int, terms: Sequence[tuple[int, Any]], shape: Shape, **hints: Any
+) -> Handle:
     """Return the elements at `start` plus the sum of each stride times its index, which is known to be in bounds."""
     function = partial(_linear, start, tuple(stride for stride, _ in terms))
     places = map_one(context, function, *(index for _, index in terms), shape=shape)
-    return handles.new_tiles(context, operations.GATHER, [tile.token, places.token], shape, [tile.type])[0]
+    return handles.new_tiles(context, operations.GATHER, [tile.token, places.token], shape, [tile.type], **hints)[0]
 
 
-def along_axis(context: Context, tile: Handle, index: Handle, axis: int) -> Handle:
+def _along_axis(context: Context, tile: Handle, index: Handle, axis: int, **hints: Any) -> Handle:
     """Do `np.take_along_axis` with int32 positions that are known to be in bounds."""
     others = tuple(1 if each == axis else extent for each, extent in enumerate(tile.shape))
     terms = [
         (stride, index if each == axis else positions(context, others, each))
-        for each, stride in enumerate(_strides(tile.shape))
+        for each, stride in enumerate(strides_of(tile.shape))
     ]
-    return _gather(context, tile, 0, terms, handles.broadcast_shape(context, [others, index.shape]))
+    return _gather(context, tile, 0, terms, handles.broadcast_shape(context, [others, index.shape]), **hints)
 
 
 @Primitive
@@ -67,6 +65,8 @@ def _checked(context: Context, axis: Static, extent: Static, index: Abstract) ->
 
 def _checked_index(context: Context, tile: Handle, axis: int, index: Handle | Abstract) -> Handle | Abstract:
     check = partial(_checked, axis, tile.shape[axis])
+    if isinstance(index, Static) and type(index.value) is int and -tile.shape[axis] <= index.value < tile.shape[axis]:
+        return Static(index.value % tile.shape[axis])
     return map_one(context, check, index) if isinstance(index, Handle) else context.call(check, [index])
 
 
@@ -108,18 +108,20 @@ def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]
     first = first if places and places[-1] - places[0] < len(places) else 0
     inner = handles.broadcast_shape(context, [item.shape for _, item in picked if isinstance(item, Handle)])
     extents = [len(span) for _, span in kept]
-    shape, strides = (*extents[:first], *inner, *extents[first:]), _strides(tile.shape)
+    shape, strides = (*extents[:first], *inner, *extents[first:]), strides_of(tile.shape)
     terms = [
         (strides[each], handles.padded(context, item, 0, len(kept) - first) if isinstance(item, Handle) else item)
         for each, item in picked
     ]
-    start = 0
+    start, steps = 0, [0] * len(kept)
     for place, (source, span) in enumerate(kept):
         if source is not None:
             start += strides[source] * span.start
-            step = strides[source] * span.step if len(span) > 1 else 0
+            step = steps[place] = strides[source] * span.step if len(span) > 1 else 0
             terms.append((step, positions(context, shape, place + len(inner) * (place >= first))))
-    result = _gather(context, tile, start, terms, shape)
+    known = [strides[each] * item.value for each, item in picked if isinstance(item, Static)]
+    hints = {"affine": (start + sum(known), tuple(steps))} if len(known) == len(picked) else {}
+    result = _gather(context, tile, start, terms, shape, **hints)
     return result if inner else handles.as_view(context, result, tile)
 
 
@@ -140,7 +142,9 @@ def reshape_to(context: Context, tile: Handle, shape: Shape) -> Handle:
     long = [axis for axis, extent in enumerate(tile.shape) if extent > 1]
     if [tile.shape[axis] for axis in long] == [extent for extent in shape if extent > 1]:
         return handles.transpose(context, tile, [long.pop(0) if extent > 1 else None for extent in shape])
-    return _gather(context, tile, 0, [(1, flat_positions(context, shape, range(len(shape))))], shape)
+    return _gather(
+        context, tile, 0, [(1, flat_positions(context, shape, range(len(shape))))], shape, affine=(0, strides_of(shape))
+    )
 
 
 def _on_host(function: Any, tile: Handle, *arguments: Any) -> Any:
@@ -200,7 +204,7 @@ def take_along_axis(context: Context, arr: Handle, indices: Handle, axis: Any = 
     if arr.ndim != indices.ndim:
         raise CompileError(f"indices of shape {indices.shape} do not fit a tile of shape {arr.shape}")
     along = one_axis(context, axis, arr.ndim)
-    return along_axis(context, arr, map_one(context, partial(_checked, along, arr.shape[along]), indices), along)
+    return _along_axis(context, arr, map_one(context, partial(_checked, along, arr.shape[along]), indices), along)
 
 
 def _within(position: Any, start: int, length: int) -> Any:
@@ -219,7 +223,9 @@ def join(context: Context, parts: Sequence[Handle], axis: int) -> Handle:
     shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
     place, start, joined = positions(context, shape, axis), 0, parts[0]
     for part in parts:
-        spread = along_axis(context, part, map_one(context, _within, place, start, part.shape[axis]), axis)
+        strides, length = strides_of(part.shape), part.shape[axis]
+        hints = {"affine": (-start * strides[axis], strides), "window": (axis, start, start + length)}
+        spread = _along_axis(context, part, map_one(context, _within, place, start, length), axis, **hints)
         joined = map_one(context, _from, place, start, spread, joined) if start else spread
         start += part.shape[axis]
     return joined

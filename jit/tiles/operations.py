@@ -28,6 +28,8 @@ def _declare(name: str, doc: str, *traits: str, effects: Effect = Effect.NONE) -
 _VIEW = "The operands start with a view: a pointer, extents and strides in bytes."
 _ORDER = """A load's operands may be followed by the count, the first and the stride of its tiles' numbers. With
 `order`, which names their type, the first is a pointer to them."""
+_HINTS = """If those are a start plus strides times the index, `affine` has both. `window` has an axis and the range
+along it outside of which the results are not used."""
 
 LOAD = _declare("load", f"{_VIEW} The fill follows.", "uniform", effects=Effect.READ)
 STREAM = _declare("stream", f"Opens a stream along `axis`. {_ORDER}", "uniform", effects=Effect.READ)
@@ -38,10 +40,13 @@ STORE = _declare("store", f"{_VIEW} The tile follows.", effects=Effect.WRITE)
 ADD = _declare("add", "As `tile_store`, but adds atomically.", "atomic", effects=Effect.READ | Effect.WRITE)
 ARANGE = _declare("arange", "The positions along one axis.", "uniform")
 TRANSPOSE = _declare("transpose", "Axis `n` is the operand's `axes[n]`, or for None a new one of 1.", "uniform")
-GATHER = _declare("gather", "The first tile's elements at the positions in C order that the second holds.", "uniform")
+GATHER = _declare(
+    "gather", f"The first tile's elements at the positions in C order that the second holds. {_HINTS}", "uniform"
+)
 PRODUCT = _declare("product", "The matrix product of two tiles, plus a third if there is one.", "uniform")
 MAP = _declare("map", "Begins a region with one element of each tile. The tiles have one rank, and broadcast.")
 REDUCE = _declare("reduce", "Begins a region with two states to merge along `axes`. Takes tiles, then identities.")
+SCAN = _declare("scan", "As `tile_reduce`, but gives the running `name`, sum or prod, of one tile along `axis`.")
 COLLECT = _declare("collect", "Ends a region, and makes a tile of each operand.", "uniform")
 ITEM = _declare("item", "The one element of a tile, in every thread.", "uniform")
 VALUES = _declare("values", "Every `threads`th element of a 1-D tile, from the thread's rank on.")
@@ -56,4 +61,5 @@ AWAIT = _declare(
 RELEASE = _declare("release", "Frees the buffer of a stream's tile, or with `lags` that of its last such release.")
 CLOSE = _declare("close", "Ends a stream.")
 
+REGIONS = MAP, REDUCE, SCAN
 READS, WRITES = (LOAD, STREAM, FETCH), (STORE, ADD)

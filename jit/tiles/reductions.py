@@ -83,24 +83,15 @@ def _spread(rule: Reduction) -> Callable[..., Handle]:
     return spread
 
 
-def _back(position: Any, distance: int) -> Any:
-    return np.maximum(position - distance, 0)
-
-
-def _extended(combine: Any, position: Any, distance: int, earlier: Any, own: Any) -> Any:
-    return np.where(position >= distance, combine(earlier, own), own)
-
-
 def _running(rule: Reduction) -> Callable[..., Handle]:
     def running(context: Context, a: Handle, axis: Any = None, dtype: Any = None) -> Handle:
-        """Scan in a logarithmic number of steps, each of which doubles the span that an element covers."""
         tile = indexing.ravel(context, a) if is_none(axis) else a
         along = 0 if is_none(axis) else indexing.one_axis(context, axis, a.ndim)
         working, result = map(element_type, rule.dtypes(a.type.dtype, _optional_dtype(context, dtype)))
-        tile, place = astype(context, tile, working), handles.positions(context, tile.shape, along)
-        for power in range((tile.shape[along] - 1).bit_length()):
-            earlier = indexing.along_axis(context, tile, map_one(context, _back, place, 1 << power), along)
-            tile = map_one(context, _extended, rule.combine, place, 1 << power, earlier, tile)
+        identity = -0.0 if rule is rules.SUM and working.is_float else rule.identity(working.dtype)
+        operands = [astype(context, tile, working).token, context.scalar(Static(identity), working)]
+        pair = handles.emit(context, operations.SCAN, operands, [working] * 2, axis=along, name=rule.name)
+        (tile,) = handles.collect(context, context.call(rule.combine, list(map(Scalar, pair))), tile.shape)
         return astype(context, tile, result)
 
     return running

@@ -27,7 +27,7 @@ from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.types import BF16, BOOL, F16, F32, I32, I64, LOCAL, SHARED, U32, Type
-from bytewarp.tracer.values.abstract import Body
+from bytewarp.tracer.values.abstract import Body, Scalar
 
 Int = int | Value
 Condition = bool | Value
@@ -247,6 +247,10 @@ class Builder(Tracer):
 
     def barrier(self) -> None:
         self.call(sync_threads)
+
+    def shuffle(self, values: Sequence[Value], bits: int) -> list[Value]:
+        """Return the values of the lane that differs from this one in these bits."""
+        return list(map(self.scalar, self.unpack(self.call(warp.shuffle_xor, [tuple(map(Scalar, values)), bits]))))
 
     def is_first_warp(self) -> Value:
         return self.truth(self.operate("eq", self.call(warp.index), 0))

@@ -12,10 +12,10 @@ from bytewarp.tiles.lower.layouts import WARP, Layout
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value, zero
-from bytewarp.tracer.types import U32
+from bytewarp.tracer.types import F64, U32
 
 Fragments = Callable[[int], dict[int, list[Value]]]
-"""For the 32 bytes of K from a position on: the two registers of each group of 8 rows, by its first row."""
+"""For the 32 bytes of K from a position on: the registers of each group of 8 rows, by its first row."""
 
 
 def from_registers(builder: Builder, share: Share) -> Fragments:
@@ -30,6 +30,8 @@ def from_registers(builder: Builder, share: Share) -> Fragments:
     def word(row: int, k: int) -> Value:
         return builder.pack([element(row, k + step) for step in range(count)])
 
+    if share.type is F64:
+        return lambda k: {row: [element(row, k)] for row in layout.offsets_along(0)}
     return lambda k: {row: [word(row, k), word(row, k + 4 * count)] for row in layout.offsets_along(0)}
 
 
@@ -37,7 +39,7 @@ def from_shared(builder: Builder, view: View, layout: Layout, is_b: bool) -> Fra
     """Load four matrices at a time, in the order in which `mma` takes their registers."""
     rows, half = layout.offsets_along(0), VECTOR_BYTES // view.type.size
     is_exact = all(layout.capacity(axis) == extent for axis, extent in enumerate(layout.shape))
-    is_readable = view.axis == 1 or (view.axis == 0 and view.type.size == 2)
+    is_readable = view.axis is not None and view.type.size <= 2 and (view.axis == 1 or view.type.size == 2)
     if not (is_exact and is_readable and len(rows) % 2 == 0 and view.alignment == VECTOR_BYTES):
         return from_registers(builder, memory.read(builder, view, layout))
     calculate = builder.calculate

@@ -91,7 +91,7 @@ class Graph:
         waiting, block.operations = block.operations[::-1], []
         while waiting:
             operation = waiting.pop()
-            if operation.opcode in (tile_ops.MAP, tile_ops.REDUCE):
+            if operation.opcode in tile_ops.REGIONS:
                 region = self.regions[operation] = Function("region", [Block(operation.results, waiting[::-1])])
                 end, *rest = _close(region, operation)
                 operation.results, operation.attributes = end.results, operation.attributes | end.attributes

@@ -38,7 +38,8 @@ class Layout(NamedTuple):
         for extent, digits in zip(shape, axes, strict=True):
             kept: list[Digit] = []
             for digit in (digit for digit in digits if digit.size > 1 and extent > 1):
-                kept.append(Digit(kept.pop().size * digit.size) if kept and digit.step == kept[-1].step == 0 else digit)
+                follows = kept and digit.step == kept[-1].step * kept[-1].size and digit.step != WARP
+                kept.append(Digit(kept[-1].size * digit.size, kept.pop().step) if follows else digit)
             normal.append(tuple(kept))
         return cls(shape, tuple(normal))
 
@@ -93,6 +94,11 @@ class Layout(NamedTuple):
 
     def _starts_with_lanes(self, axis: int) -> bool:
         return any(digit.step == 1 for digit in self.axes[axis])
+
+
+def strides_of(shape: Shape) -> Shape:
+    """Return those of C order, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def divisors(number: int) -> list[int]:

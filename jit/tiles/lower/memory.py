@@ -7,8 +7,9 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
 from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.intrinsics.tensor import tiles as shared_tiles
 from bytewarp.lowering.intrinsics.tensor import tma
@@ -19,9 +20,11 @@ from bytewarp.tiles.lower.layouts import Layout, Shape
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value, zero
-from bytewarp.tracer.types import BOOL, I32, U32, Type
+from bytewarp.tracer.types import BOOL, F32, GLOBAL, I32, U32, Type
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import from_ssa
+
+_FIRST_VECTOR_ATOMICS = 90
 
 
 class View(NamedTuple):
@@ -236,13 +239,35 @@ def write(builder: Builder, view: View, share: Share, **notes: str) -> None:
     _update(builder, view, share, store)
 
 
+@intrinsic(
+    name="tile_add_vector",
+    effects=Effect.READ | Effect.WRITE | Effect.ORDER,
+    needs=Needs(sm=_FIRST_VECTOR_ATOMICS, ptx=81),
+    writes=[0],
+    traits={"atomic"},
+)
+def _add_vector() -> None:
+    """Add 2 or 4 float32 numbers to their neighbours in global memory, each atomically."""
+
+
+@_add_vector.nvptx
+def _add_vector_on_gpu(emitter: Any, operation: Operation, pointer: Any, *values: Any) -> None:
+    emitter.asm(f"red.relaxed.gpu.global.add.v{len(values)}.f32 [$place], $values;", place=pointer, values=values)
+
+
 def add(builder: Builder, view: View, share: Share) -> None:
     element = abstract.Layout.dense(view.type.dtype)._replace(alignment=min(view.alignment, view.type.size))
+    is_wide = view.type is F32 and view.pointer.type is GLOBAL and builder.architecture.sm >= _FIRST_VECTOR_ATOMICS
 
-    def add_one(pointer: Value, values: list[Value]) -> None:
-        builder.call(atomic.add, [abstract.Array.of(pointer, (), (), element), (), abstract.Scalar(values[0])])
+    def add_run(pointer: Value, values: list[Value]) -> None:
+        if len(values) > 1 and builder.options.target == "cuda":
+            builder.emit(_add_vector, [pointer, *values], scope="device", order="relaxed")
+            return
+        for place, value in enumerate(values):
+            cell = abstract.Array.of(builder.advanced(pointer, place, view.type.size), (), (), element)
+            builder.call(atomic.add, [cell, (), abstract.Scalar(value)])
 
-    _update(builder, view._replace(axis=None), share, add_one)
+    _update(builder, view if is_wide else view._replace(axis=None), share, add_run)
 
 
 def publish(builder: Builder, views: Sequence[View], shares: Sequence[Share]) -> None:

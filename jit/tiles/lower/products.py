@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from typing import NamedTuple
 
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES
@@ -14,9 +15,9 @@ from bytewarp.tiles.lower.layouts import WARP, Digit, Layout, divisors
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value, zero
-from bytewarp.tracer.types import BF16, E4M3, E5M2, F16, I8, U8, U32, Type
+from bytewarp.tracer.types import BF16, E4M3, E5M2, F16, F64, I8, U8, Type
 
-_FIRST_SM = {F16: 80, BF16: 80, I8: 80, U8: 80, E4M3: 89, E5M2: 89}
+_FIRST_SM = {F16: 80, BF16: 80, I8: 80, U8: 80, E4M3: 89, E5M2: 89, F64: 80}
 """The first architecture whose tensor cores multiply a type with no loss."""
 _LEAST_DEPTH = 8
 
@@ -35,6 +36,11 @@ class Product(NamedTuple):
     sums: Layout
     a: Layout
     b: Layout
+
+    @property
+    def can_accumulate(self) -> bool:
+        """`wgmma` keeps few bits of its fp8 sums, so a running total is left to ordinary additions."""
+        return not (self.method is Method.WGMMA and self.type in warpgroups.FP8)
 
 
 def plan_product(builder: Builder, m: int, n: int, k: int, type: Type, whole_rows: bool) -> Product:
@@ -59,7 +65,8 @@ def plan_product(builder: Builder, m: int, n: int, k: int, type: Type, whole_row
     if bands := warpgroups.row_digits(builder, m, n, k, type):
         method, rows, columns = Method.WGMMA, bands, [Digit(across)]
     rows = [Digit(8, 4), Digit(2), *rows]
-    depth = [Digit(4 // type.size), Digit(4, 1), Digit(2 * -(-k * type.size // DEPTH_BYTES))]
+    words = (1 if type is F64 else 2) * -(-k * type.size // DEPTH_BYTES)
+    depth = [Digit(max(4 // type.size, 1)), Digit(4, 1), Digit(words)]
     sums = Layout.of((m, n), [rows, [Digit(2), Digit(4, 1), *columns]])
     return Product(
         method, type, sums, Layout.of((m, k), [rows, depth]), Layout.of((n, k), [[Digit(8, 4), *columns], depth])
@@ -73,10 +80,10 @@ def _by_warps(builder: Builder, plan: Product, a: Share | View, b: View, sums: S
         rows = left(k)
         for column, pair in right(k).items():
             for row in list(rows)[::2]:
-                upper, lower = rows[row], rows.get(row + 8, [zero(U32)] * 2)
+                upper, lower = rows[row], rows.get(row + 8, [zero(it.type) for it in pair])
                 places = [(row + down, column + across) for down in (0, 8) for across in (0, 1)]
                 totals = [values.get(place, zero(sums.type)) for place in places]
-                operands = [upper[0], lower[0], upper[1], lower[1], *pair, *totals]
+                operands = [*itertools.chain(*zip(upper, lower, strict=True)), *pair, *totals]
                 results = builder.emit(mma, operands, [sums.type] * 4, a=name, b=name)
                 values.update((place, it) for place, it in zip(places, results, strict=True) if place in values)
     return sums._replace(values=values)

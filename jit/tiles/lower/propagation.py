@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
@@ -11,16 +12,17 @@ from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, coalesced, striped
 from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.moves import Affine
 from bytewarp.tiles.lower.products import Product
 from bytewarp.tracer.mir.ir import Operation, Value
 
 
 class _Link(NamedTuple):
-    """The layout for `target` that costs nothing, given that of `source`."""
+    """The layout for `target` that costs nothing, given that of `source`, if there is one."""
 
     source: Value
     target: Value
-    derive: Callable[[Layout], Layout] = lambda layout: layout
+    derive: Callable[[Layout], Layout | None] = lambda layout: layout
 
 
 def inverse(axes: tuple[int | None, ...], ndim: int) -> list[int | None]:
@@ -51,10 +53,13 @@ def _links(graph: Graph, free: Collection[Value]) -> tuple[list[_Link], list[_Li
             reduced.append(
                 _Link(tiles[0], results[0], operator.methodcaller("projected", operation.attributes["shape"]))
             )
-        elif opcode is tile_ops.AWAIT and results:
+        elif opcode in (tile_ops.AWAIT, tile_ops.SCAN) and results:
             same.append((operation.operands[0], results[0]))
         elif opcode in (tile_ops.GATHER, tile_ops.PRODUCT):
             same += [(tile, results[0]) for tile in operation.operands[1 + (opcode is tile_ops.PRODUCT) :]]
+        if opcode is tile_ops.GATHER and (affine := Affine.of(operation, graph.types[tiles[0]].shape)):
+            forward.append(_Link(tiles[0], results[0], functools.cache(affine.forward)))
+            backward.append(_Link(results[0], tiles[0], functools.cache(affine.backward)))
     forward += [_Link(source, target) for source, target in same]
     backward += [_Link(target, source) for source, target in same]
 
@@ -91,8 +96,8 @@ def choose_layouts(
     def follow(links: list[_Link]) -> bool:
         known = len(layouts)
         for source, target, derive in links:
-            if source in layouts and target not in layouts:
-                layouts[target] = derive(layouts[source])
+            if source in layouts and target not in layouts and (layout := derive(layouts[source])):
+                layouts[target] = layout
         return len(layouts) > known
 
     def settle(token: Value, layout: Layout) -> None:

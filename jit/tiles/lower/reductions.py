@@ -6,12 +6,10 @@ import collections
 import math
 from collections.abc import Sequence
 
-from bytewarp.lowering.intrinsics.collectives.lanes import shuffle_xor
 from bytewarp.tiles.lower import memory
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.layouts import WARP, Digit, Layout, Shape
 from bytewarp.tracer.mir.ir import Function, Value
-from bytewarp.tracer.values.abstract import Scalar
 
 States = dict[Shape, list[Value]]
 """The numbers of each partial result that a thread holds, by its offset."""
@@ -49,8 +47,7 @@ def reduce(
     for digit in (digit for axis in axes for digit in layout.axes[axis] if 0 < digit.step < WARP):
         for bit in range(digit.size.bit_length() - 1):
             for offset, state in states.items():
-                other = builder.unpack(builder.call(shuffle_xor, [tuple(map(Scalar, state)), digit.step << bit]))
-                states[offset] = builder.paste(combine, [*state, *map(builder.scalar, other)])
+                states[offset] = builder.paste(combine, [*state, *builder.shuffle(state, digit.step << bit)])
 
     result = layout.projected(tuple(1 if axis in axes else extent for axis, extent in enumerate(layout.shape)))
     warps = {axis: [digit for digit in layout.axes[axis] if digit.step >= WARP] for axis in axes}

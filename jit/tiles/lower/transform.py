@@ -10,9 +10,10 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.tensor import wgmma
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.cursor import clone_blocks, substitute
+from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
-from bytewarp.tiles.lower import memory, products, reductions, warpgroups
+from bytewarp.tiles.lower import memory, moves, products, reductions, warpgroups
 from bytewarp.tiles.lower.aliases import resolve_views
 from bytewarp.tiles.lower.alignment import Alignments
 from bytewarp.tiles.lower.buffers import Buffers
@@ -20,14 +21,15 @@ from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, Shape, striped
 from bytewarp.tiles.lower.memory import View
-from bytewarp.tiles.lower.products import Method
+from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
+from bytewarp.tiles.lower.scans import Scanner
 from bytewarp.tiles.lower.schedule import schedule
 from bytewarp.tiles.lower.tma_streams import TmaStream
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Edge, Effect, Function, Module, Opcode, Operation, Value, zero
-from bytewarp.tracer.types import Type
+from bytewarp.tracer.types import GLOBAL, Type
 
 _THREAD_REGISTERS, _BLOCK_REGISTERS = 255, 65536
 
@@ -53,17 +55,26 @@ def lower_tiles(module: Module) -> None:
 
 def _lower(module: Module, frugal: bool) -> None:
     graph = Graph(module)
-    _fuse_sums(graph)
     builder = Builder(module, *graph.operations[0].attributes["machine"])
+    plans = _plan_products(builder, graph)
+    _fuse_sums(graph, plans)
     try:
-        _Lowering(builder, module, graph, frugal).run()
+        _Lowering(builder, module, graph, plans, frugal).run()
     except CompileError as error:
         error.location = error.location or builder.location
         raise
     module.functions.update(builder.functions)
 
 
-def _fuse_sums(graph: Graph) -> None:
+def _plan_products(builder: Builder, graph: Graph) -> dict[Operation, Product]:
+    found, plans = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT], {}
+    for product in found:
+        ((m, k), type), n = graph.types[product.operands[0]], product.attributes["shape"][1]
+        plans[product] = products.plan_product(builder, m, n, k, type, whole_rows=len(found) > 1)
+    return plans
+
+
+def _fuse_sums(graph: Graph, plans: dict[Operation, Product]) -> None:
     """Make `total + a @ b` one product that starts from `total`."""
     for operation, region in graph.regions.items():
         step, *rest = region.operations()
@@ -74,10 +85,11 @@ def _fuse_sums(graph: Graph) -> None:
             continue
         for total, term in (operation.operands, operation.operands[::-1]):
             product = graph.definitions.get(term)
-            if product and product.opcode is tile_ops.PRODUCT and len(product.operands) == 2:
+            if product in plans and plans[product].can_accumulate and len(product.operands) == 2:
                 if graph.homes[product] is graph.homes[operation] and len(graph.users[term]) == 1:
                     operation.opcode, operation.operands = tile_ops.PRODUCT, [*product.operands, total]
                     graph.homes[product].operations.remove(product)
+                    plans[operation] = plans.pop(product)
                     del graph.types[term]
                     break
     graph.refresh()
@@ -94,14 +106,15 @@ def _can_fail_or_read(region: Function) -> bool:
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, module: Module, graph: Graph, frugal: bool) -> None:
+    def __init__(
+        self, builder: Builder, module: Module, graph: Graph, plans: dict[Operation, Product], frugal: bool
+    ) -> None:
         self._builder, self._graph = builder, graph
         alignments = Alignments(module)
         accesses = [it for it in graph.operations if it.opcode in (*tile_ops.READS, *tile_ops.WRITES)]
         self._views = {operation: View.of(operation, alignments) for operation in accesses}
         self._waiting = set(filter(graph.follows_conflict, graph.accesses))
-        found = [operation for operation in graph.operations if operation.opcode is tile_ops.PRODUCT]
-        self._products = {operation: self._plan(operation, len(found) > 1) for operation in found}
+        self._products = {operation: plans[operation] for operation in graph.operations if operation in plans}
         self._formulas: set[Value] = set()
         """The tiles that follow from positions and numbers alone. Each use computes them again, in its own layout."""
         for operation in filter(self._is_formula, graph.operations):
@@ -120,10 +133,6 @@ class _Lowering:
         self._recent: dict[tuple[Value, Layout], Share] = {}
         """What the current operation has already computed or moved."""
         self._numbers: dict[Value, Value] = {}
-
-    def _plan(self, product: Operation, whole_rows: bool) -> products.Product:
-        ((m, k), type), n = self._graph.types[product.operands[0]], product.attributes["shape"][1]
-        return products.plan_product(self._builder, m, n, k, type, whole_rows)
 
     def _is_formula(self, operation: Operation) -> bool:
         if operation.opcode is tile_ops.MAP:
@@ -292,7 +301,10 @@ class _Lowering:
 
     def _write(self, operation: Operation) -> None:
         write = memory.write if operation.opcode is tile_ops.STORE else memory.add
-        write(self._builder, self._views[operation], self._own(operation.operands[-1]))
+        view, share = self._views[operation], self._own(operation.operands[-1])
+        if write is memory.write and view.pointer.type is GLOBAL and view.vector * view.type.size == VECTOR_BYTES:
+            share = moves.widened(self._builder, share, view.axis or 0)
+        write(self._builder, view, share)
 
     def _own(self, token: Value) -> Share:
         """Return a tile in whichever layout it has."""
@@ -300,8 +312,17 @@ class _Lowering:
         return held if isinstance(held, Share) else self._get(token)
 
     def _gather(self, operation: Operation) -> list[Share]:
-        source, places = operation.operands
-        return [memory.gather(self._builder, self._own(source), self._get(places, self._layouts[operation.result]))]
+        (source, places), layout = operation.operands, self._layouts[operation.result]
+        affine = moves.Affine.of(operation, self._graph.types[source].shape)
+        is_free = affine and not isinstance(self._held.get(source), Share)
+        share = self._get(source, affine.backward(layout)) if affine and is_free else self._own(source)
+        in_registers = affine and moves.gather(affine, share, layout)
+        return [in_registers or memory.gather(self._builder, share, self._get(places, layout))]
+
+    def _scan(self, operation: Operation) -> list[Share]:
+        (tile, identity), region = operation.operands, self._graph.regions[operation]
+        scanner = Scanner(self._builder, region, identity, operation.attributes["axis"])
+        return [scanner.inclusive(self._get(tile, self._layouts[operation.result]))]
 
     def _reduce(self, operation: Operation) -> list[Share]:
         count = len(operation.results)
@@ -381,6 +402,7 @@ _RULES: dict[Opcode, Callable[[_Lowering, Operation], list[Share] | list[Share |
     tile_ops.CLOSE: _Lowering._close,
     tile_ops.MAP: _Lowering._map,
     tile_ops.REDUCE: _Lowering._reduce,
+    tile_ops.SCAN: _Lowering._scan,
     tile_ops.ITEM: _Lowering._item,
     tile_ops.VALUES: _Lowering._values,
     tile_ops.FROM_VALUES: _Lowering._from_values,

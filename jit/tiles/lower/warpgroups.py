@@ -10,18 +10,25 @@ from bytewarp.tiles.lower.fragments import from_registers
 from bytewarp.tiles.lower.layouts import WARP, Digit
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir.ir import Constant, Opcode, Value
-from bytewarp.tracer.types import BF16, BOOL, F16, I32, Type
+from bytewarp.tracer.types import BOOL, E4M3, E5M2, I32, Type
 
-_SM, _ROWS, _MAX_COLUMNS = 90, 64, 256
+FP8 = E4M3, E5M2
+_SM, _ROWS, _COLUMNS, _MAX_COLUMNS = 90, 64, 16, 256
+_MAX_FP8_DEPTH = 128
+"""Sums lose bits within the tensor cores. `kernels.matmul` takes them out as often."""
+_MAX_FP8_SUMS = 96
+"""For each thread, which needs as many registers again for a total."""
 
 
 def row_digits(builder: Builder, m: int, n: int, k: int, type: Type) -> list[Digit] | None:
     """Return how the warps and registers divide the rows in groups of 16, or None if `wgmma` cannot do the product."""
     groups, spare = divmod(builder.threads, THREADS)
     step = DEPTH_BYTES // type.size
-    if builder.architecture.sm != _SM or builder.architecture.stands_for or type not in (F16, BF16) or spare:
+    if builder.architecture.sm != _SM or builder.architecture.stands_for or type.size > 2 or spare:
         return None
-    if m % (_ROWS * groups) or n % step or k % step or n > _MAX_COLUMNS:
+    if type in FP8 and (k > _MAX_FP8_DEPTH or m * n > _MAX_FP8_SUMS * builder.threads):
+        return None
+    if m % (_ROWS * groups) or n % _COLUMNS or k % step or n > _MAX_COLUMNS:
         return None
     return [Digit(THREADS // WARP, WARP), Digit(groups, THREADS), Digit(m // (_ROWS * groups))]
 

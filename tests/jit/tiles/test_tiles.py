@@ -1,6 +1,7 @@
 """Tiles against NumPy: each operation, memory of any shape and alignment, products, and the errors."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -86,6 +87,26 @@ def test_rearranging():
     check(function, integers((4, 5, 6)), np.array([3, -1, 0, 0, 2]))
 
 
+def test_moves_within_a_thread_or_a_warp_need_no_shared_memory():
+    def function(x):
+        pairs, (upper, lower) = x.reshape(8, 32, 2), x.reshape(2, 4, 64)
+        return pairs[..., 0] * pairs[..., 1], x[:, 1::2], np.concatenate([lower, x, upper]), x.cumsum(1)
+
+    def kernel(x, out):
+        for result in function(tiles.load(x, (8, 64))):
+            tiles.store(out, result)
+
+    check(function, x := integers((8, 64)))
+    assert ".shared" not in bw.kernel(kernel, block=64).compile(bw.to_device(x), x, arch="sm_90").ptx
+
+
+def test_scans_across_warps():
+    def function(x, column):
+        return x.cumsum(), np.cumprod(np.where(x > 0, 1, -1), axis=0), column.cumsum(0), (x > 3).cumsum(1, bool)
+
+    check(function, integers((7, 100)), integers((250, 1)), block=96)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float64])
 def test_any_view_is_right(dtype):
     @bw.kernel(block=64)
@@ -121,6 +142,24 @@ def test_each_element_is_added_once():
 
     count[3, 128](out := np.zeros(5, np.int32))
     assert out.tolist() == [0, 3, 6, 9, 12]
+
+
+def test_sums_are_stored_and_added_16_bytes_at_a_time():
+    @bw.kernel(block=64)
+    def kernel(a, outputs, total):
+        product = tiles.load(a, (32, 16)) @ tiles.load(a, (64, 16)).T
+        for out in outputs:
+            tiles.store(out, product)
+        tiles.add(total, product.sum(0))
+
+    a, total = integers((64, 16), np.float16), bw.zeros(64, f32)
+    outputs = bw.zeros((32, 64), np.float16), bw.zeros((32, 64), f32), bw.zeros((30, 64), np.float16)[:, :61]
+    kernel[1, 64](a, outputs, total)
+    expected = a[:32].astype(f32) @ a.T
+    assert all((it.to_host() == expected[: len(it), : it.shape[1]]).all() for it in outputs)
+    assert (total.to_host() == expected.sum(0)).all()
+    ptx = kernel.compile(a, outputs[:2], total, arch="sm_90").ptx
+    assert set(re.findall(r"st\.global\.(v\d)?", ptx)) == {"v4"} and "red.relaxed.gpu.global.add.v2.f32" in ptx
 
 
 def test_a_mapped_function_may_loop_read_and_raise():
@@ -240,12 +279,12 @@ def streamed(a, b, out, stages: bw.Const):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "order", "stages"), [("f2", "C", None), ("f2", "F", 4), ("i1", "C", 2), ("f4", "C", 2)]
+    ("dtype", "order", "stages"), [("f2", "C", None), ("f2", "F", 4), ("i1", "C", 2), ("f4", "C", 2), ("f8", "F", 2)]
 )
 def test_streams_are_fetched_ahead(dtype, order, stages):
     a, b = (bw.to_device(integers((208, 208), dtype)) for _ in range(2))
     a, b = ((it.T if order == "F" else it)[:rows, :columns] for it, rows, columns in ((a, 45, 203), (b, 203, 29)))
-    out = np.zeros((45, 29), np.int32 if dtype == "i1" else f32)
+    out = np.zeros((45, 29), {"i1": np.int32, "f8": float}.get(dtype, f32))
     streamed[1, 64](a, b, out, stages)
     assert (out == a.to_host().astype(float) @ b.to_host().astype(float)).all()
     ptx = streamed.compile(a, b, out, stages, arch="sm_80").ptx
@@ -267,6 +306,22 @@ def test_warpgroups_multiply_whole_bands_of_rows(order, block, n, k):
     assert (out == (total > 0).astype(f32) @ b[:n].T + total).all()
     ptx = kernel.compile(a, b, out, arch="sm_90").ptx
     assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx and "mma.sync" not in ptx
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(np.int8, "C"), (bw.float8_e4m3fn, "F")])
+def test_warpgroups_multiply_bytes(dtype, order):
+    @bw.kernel(block=128)
+    def kernel(a, b, out):
+        total = tiles.zeros((64, 16), out.dtype)
+        for left, right in zip(tiles.stream(a, (64, 32), 1), tiles.stream(b, (32, 16), 0), strict=False):
+            total += left @ right
+        tiles.store(out, total + (tiles.load(a, (64, 32)) * dtype(2)) @ tiles.load(b, (32, 16)))
+
+    a, b = integers((60, 80), dtype), np.asarray(integers((80, 16), dtype), order=order)
+    kernel[1, 128](a, b, out := np.zeros((60, 16), np.int32 if dtype is np.int8 else f32))
+    x, y = a.astype(f32), b.astype(f32)
+    assert (out == x @ y + 2 * x[:, :32] @ y[:32]).all()
+    assert "mma.sync" not in (ptx := kernel.compile(a, b, out, arch="sm_90").ptx) and "wgmma.mma_async" in ptx
 
 
 def test_a_card_without_asynchronous_copies_multiplies_and_adds():
