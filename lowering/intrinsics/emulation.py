@@ -86,6 +86,16 @@ def shared_pointer(context: Context, address: Abstract) -> Scalar:
     return Scalar(context.cast(context.cast(context.scalar(address), U64), SHARED))
 
 
+@Primitive
+def _address(context: Context, pointer: Abstract) -> Abstract:
+    """Return a pointer's address within its own space."""
+    return from_ssa(context.cast(context.scalar(pointer), U64))
+
+
+def is_aligned(pointer: Any, size: int) -> Any:
+    return _address(pointer) % size == 0
+
+
 def _in_block(place: Any, rank: Any) -> Any:
     return np.uint32(int(rank) * SHARED_WINDOW + int(shared_address(place)) % SHARED_WINDOW)
 

@@ -1,1 +1,1 @@
-"""Finds races, reads of unwritten shared memory and divergent barriers while a kernel runs on the CPU."""
+"""Finds races, missing waits and fences, unwritten reads and divergent barriers while a kernel runs on the CPU."""

@@ -3,42 +3,57 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from bytewarp.lowering.backends.cpu import records
 
-Clock = dict["BlockState", np.ndarray[Any, Any]]
-"""By block and rank, the last time of each thread that is known. A clock is never changed, so threads can share one."""
+Clock = dict[object, np.ndarray[Any, Any]]
+"""By block and rank, the last time of each thread that is known. A clock is never changed, so threads can share one.
+
+Under a block's `async_proxy` are the times that are known by way of a proxy fence. Under its `elapsed` are those that
+are known to be past, though what was written then may not be visible.
+"""
 Stamp = tuple["ThreadState", int, Clock]
 """A thread, a time of its own, and what it knew then."""
 
 
-def _words(address: int, count: int) -> Any:
+def words(address: int, count: int) -> Any:
     return (ctypes.c_int64 * count).from_address(address)
+
+
+def details(address: int) -> list[int]:
+    """Return an event's details, which follow their number."""
+    return list(words(address + 8, words(address, 1)[0]))
 
 
 class BlockState:
     def __init__(self, address: int) -> None:
-        self.record = _words(address, records.BlockField.WORDS)
+        self.record = words(address, records.BlockField.WORDS)
         self.position = self.current_position()
         self.size = int(np.prod(self.record[records.BlockField.SIZE_X : records.BlockField.SIZE_Z + 1]))
         self.cluster: int = self.record[records.BlockField.CLUSTER_SHARED]
         """Tells its cluster from the others that run at the same time."""
         self.threads: dict[int, ThreadState] = {}
+        self.async_proxy, self.elapsed = object(), object()
 
     def current_position(self) -> tuple[int, ...]:
         """Return the position in its record, which a later block takes over."""
         return tuple(self.record[records.BlockField.X : records.BlockField.Z + 1])
+
+    def in_peer(self, address: int, rank: int) -> int:
+        """Return an address of its shared memory, moved to the block of this rank in its cluster."""
+        own: int = self.record[records.BlockField.CLUSTER_RANK]
+        return address + (rank - own) * records.SHARED_WINDOW
 
 
 class ThreadState:
     __slots__ = ("block", "fenced", "glimpsed", "known", "passed", "position", "rank", "record", "time", "waiting")
 
     def __init__(self, address: int, block: BlockState) -> None:
-        self.record = _words(address, records.ThreadField.WORDS)
+        self.record = words(address, records.ThreadField.WORDS)
         self.block = block
         self.position = tuple(self.record[records.ThreadField.X : records.ThreadField.Z + 1])
         self.rank: int = self.record[records.ThreadField.RANK]
@@ -61,6 +76,62 @@ class ThreadState:
     def learn(self, clock: Clock | None) -> None:
         if clock:
             self.known = join(self.known, clock)
+
+    def knows(self, other: ThreadState, time: int) -> bool:
+        """Say whether what a thread did at some time comes before what this one does now."""
+        return other is self or _reaches(self.known, other.block, other.rank, time)
+
+    def knows_across_proxies(self, other: ThreadState, time: int) -> bool:
+        """Say that too, and that a proxy fence lies on the way, in any thread."""
+        return _reaches(self.known, other.block.async_proxy, other.rank, time)
+
+    def fence_proxies(self) -> None:
+        known = gather([self.stamp()])
+        self.known = known | {it.async_proxy: times for it, times in known.items() if isinstance(it, BlockState)}
+
+
+class Completion:
+    """The end of some asynchronous work. It comes before each wait for it, and so before all that follows one."""
+
+    __slots__ = ("implied_by", "seen")
+
+    def __init__(self) -> None:
+        self.seen: dict[ThreadState, int] = {}
+        """The threads that are known to have found it complete, and when each did."""
+        self.implied_by: list[Completion] = []
+
+    def observe(self, thread: ThreadState) -> None:
+        self.seen.setdefault(thread, thread.time)
+
+    def witnesses(self) -> Iterator[tuple[ThreadState, int]]:
+        for completion in (self, *self.implied_by):
+            yield from completion.seen.items()
+
+    def precedes(self, thread: ThreadState) -> bool:
+        if thread not in self.seen and any(thread.knows(*witness) for witness in self.witnesses()):
+            self.observe(thread)
+        return thread in self.seen
+
+    def is_past(self, thread: ThreadState) -> bool:
+        return thread in self.seen or any(has_elapsed(thread.known, *witness) for witness in self.witnesses())
+
+
+def _reaches(clock: Clock, key: object, rank: int, time: int) -> bool:
+    times = clock.get(key)
+    return times is not None and times[rank] >= time
+
+
+def has_elapsed(clock: Clock, thread: ThreadState, time: int) -> bool:
+    return any(_reaches(clock, key, thread.rank, time) for key in (thread.block, thread.block.elapsed))
+
+
+def as_elapsed(clock: Clock) -> Clock:
+    """Return a clock that says what is past, and orders no access."""
+    elapsed: Clock = {}
+    for block, times in clock.items():
+        if isinstance(block, BlockState):
+            elapsed[block.elapsed] = np.maximum(times, clock.get(block.elapsed, times))
+    return elapsed
 
 
 def join(one: Clock, other: Clock) -> Clock:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bytewarp.lowering import status
-from bytewarp.lowering.sanitizer.events import OBSERVER, OTHER_SIDE
+from bytewarp.lowering.sanitizer.events import OBSERVER
 from bytewarp.lowering.sanitizer.monitor import Monitor
-from bytewarp.lowering.sanitizer.shadow import Fault
+from bytewarp.lowering.sanitizer.problems import Fault
 
 if TYPE_CHECKING:
     from bytewarp.lowering.compiled import Compiled
@@ -29,18 +29,25 @@ class _Launch:
         self._has_failed = functools.partial(status.has_failed, memoryview(self._block).cast("B"))
         self.monitor: Monitor | None = Monitor(self._has_failed, may_read_zeros=safe)
 
-    def observe(self, event: int, site: int, thread: int, address: int, number: int) -> None:
+    def observe(self, event: int, site: int, thread: int, first: int, second: int) -> None:
         monitor = self.monitor
         try:
             if monitor is not None and event:
-                monitor.handlers[event](site, monitor.threads[thread], address, number)
+                monitor.handlers[event](site, monitor.threads[thread], first, second)
             elif monitor is not None:
-                monitor.start(thread, address)
+                monitor.start(thread, first)
         except Fault as fault:
-            if self._has_failed() and monitor is not None and monitor.unwritten is None:
+            if self._has_failed() and monitor is not None and monitor.memory.unwritten is None:
                 self.monitor = None  # The failed check came first.
             else:
                 self.report(fault)
+
+    def finish(self) -> None:
+        try:
+            if self.monitor is not None:
+                self.monitor.end_unit()
+        except Fault as fault:
+            self.report(fault)
 
     def report(self, fault: Fault) -> None:
         """Stop the launch. The fault replaces any later failed check, which it may well have caused."""
@@ -49,9 +56,7 @@ class _Launch:
         struct.pack_into("<14Q", block, status.ERROR, self._token, fault.site, *place, *values)
         (cursor,) = struct.unpack_from("<Q", block, status.CURSOR)
         if fault.other is not None and status.LOG + cursor + 64 <= status.SIZE:
-            struct.pack_into(
-                "<8Q", block, status.LOG + cursor, self._token, 8 << 32 | fault.other_site + OTHER_SIDE, *values
-            )
+            struct.pack_into("<8Q", block, status.LOG + cursor, self._token, 8 << 32 | fault.other_site, *values)
             struct.pack_into("<Q", block, status.CURSOR, cursor + 64)
         for flag in (status.FAILED, status.ABORT):
             struct.pack_into("<I", block, flag, 1)
@@ -71,8 +76,7 @@ class Sanitized:
             block, token = (ctypes.c_uint64.from_address(parameters + it.offset).value for it in compiled.slots[-2:])
             run = running.launch = _Launch(block, token, compiled.details["safe"])
             _Entry(native.address)(parameters, launch, 0, units)
-            if run.monitor is not None and run.monitor.unwritten is not None:
-                run.report(run.monitor.unwritten)
+            run.finish()
             del running.launch
 
         self._callbacks = _Entry(entry), _Observer(lambda *event: running.launch.observe(*event))

@@ -25,6 +25,9 @@ _AMPERE = Needs(sm=80, ptx=74)
 
 
 def _copy_on_cpu(destination: Any, source: Any, valid: Any, size: int) -> None:
+    assert cpu.is_aligned(destination, size), "the destination of a copy must be aligned to its size"
+    assert not valid or cpu.is_aligned(source, size), "the source of a copy must be aligned to its size"
+    assert valid <= size, "a copy cannot read more bytes than it writes"
     into, out_of = cpu.view(destination, (size,), np.uint8), cpu.view(source, (size,), np.uint8)
     for index in range(size):
         into[index] = out_of[index] if index < valid else np.uint8(0)

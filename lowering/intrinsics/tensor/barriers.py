@@ -9,6 +9,7 @@ import numpy as np
 from bytewarp.lowering.intrinsic import Expansion, Needs, intrinsic
 from bytewarp.lowering.intrinsics import emulation as cpu
 from bytewarp.lowering.intrinsics.arguments import Bool, choice, is_none
+from bytewarp.lowering.intrinsics.collectives import cluster
 from bytewarp.lowering.intrinsics.tensor.arguments import (
     NOTHING,
     SYNCHRONISES,
@@ -58,12 +59,19 @@ def account(pointer: Any, arrived: int, more_bytes: int) -> None:
     phase, arrivals, pending, due = _read(pointer)
     pending, due = pending - arrived, due + more_bytes
     assert pending >= 0, "the mbarrier has had more arrivals in one phase than it was initialised for"
+    assert -_MOST <= due <= _MOST, "a phase of an mbarrier cannot count 2**20 bytes or more"
     if pending == 0 and due == 0:
         phase, pending = 1 - phase, arrivals
     _write(pointer, phase, arrivals, pending, due)
 
 
+def require_rank(rank: Any) -> None:
+    assert 0 <= rank < cluster.size(), "the cluster has no block of this rank"
+
+
 def _init_on_cpu(pointer: Any, arrivals: Any) -> None:
+    assert cpu.shared_address(pointer) % _SIZE == 0, "an mbarrier must lie at a multiple of 8 bytes"
+    assert 0 < arrivals <= _MOST, "an mbarrier counts from 1 to 2**20 - 1 arrivals"
     _write(pointer, 0, int(arrivals), int(arrivals), 0)
 
 
@@ -98,6 +106,8 @@ def invalidate(context: Context, barrier: Abstract) -> None:
 
 
 def _arrive_on_cpu(pointer: Any, amount: Any, block: Any, form: str, remote: bool, scope: str) -> None:
+    if remote:
+        require_rank(block)
     target = cpu.peer(pointer, block) if remote else pointer
     account(target, 1, int(amount) if form == "bytes" else 0)
 
@@ -156,6 +166,7 @@ def _completed(pointer: Any, parity: Any) -> bool:
 
 
 def _test_on_cpu(pointer: Any, parity: Any, scope: str, patient: bool) -> bool:
+    assert parity <= 1, "the parity must be 0 or 1"
     if patient:
         cpu.wait_until(lambda: _completed(pointer, parity))
         return True

@@ -123,8 +123,14 @@ def _halves(matrix: int, transpose: bool) -> Any:
     return (8 * matrix + row, 2 * pair), (8 * matrix + row, 2 * pair + 1)
 
 
+def _rows(pointer: Any, count: int) -> Any:
+    """Return the warp's copy of the matrices, and the row that this lane points at."""
+    assert cpu.lane() >= 8 * count or cpu.is_aligned(pointer, CHUNK), "a matrix's row must be aligned to 16 bytes"
+    return cpu.scratch("warp", "matrices", (32, 8), np.uint16), cpu.view(pointer, (8,), np.uint16)
+
+
 def _load_on_cpu(pointer: Any, count: int, transpose: bool) -> Any:
-    rows, own = cpu.scratch("warp", "matrices", (32, 8), np.uint16), cpu.view(pointer, (8,), np.uint16)
+    rows, own = _rows(pointer, count)
     cpu.sync_warp()
     for column in range(8):
         rows[cpu.lane(), column] = own[column]
@@ -154,7 +160,7 @@ def _load(emitter: Any, operation: Operation, pointer: Any) -> Any:
 
 
 def _store_on_cpu(pointer: Any, *registers: Any, transpose: bool) -> None:
-    rows, own = cpu.scratch("warp", "matrices", (32, 8), np.uint16), cpu.view(pointer, (8,), np.uint16)
+    rows, own = _rows(pointer, len(registers))
     cpu.sync_warp()
     for matrix in unroll(len(registers)):
         low, high = _halves(matrix, transpose)

@@ -31,7 +31,8 @@ _HOPPER = Needs(sm=90, ptx=80)
 _MULTICAST = Needs(ptx=80, only=(90, 100, 103, 110, 120, 121))
 """Multicast is fast only in code for one architecture."""
 _MOST_AXES = 5
-_MOST_BLOCKS = 16
+_FORMAT_WORD = 1 + 2 * _MOST_AXES
+MAX_BLOCKS = 16
 _CACHES = (None, "evict_first", "evict_last")
 _ORDERED, _BITS = (I32, U32, I64, U64, F16, BF16), (I32, U32, I64, U64)
 _REDUCTIONS = {
@@ -46,10 +47,18 @@ _REDUCTIONS = {
 }
 
 
-def encode_for_cpu(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> bytes:
-    """Return the CPU's form of a tensor map: the address, then the extent and stride of each axis."""
+def encode_for_cpu(
+    address: int, shape: Sequence[int], strides: Sequence[int], size: int, panel: Sequence[int] = (), swizzle: int = 0
+) -> bytes:
+    """Return the CPU's form of a tensor map: the address, the extent and stride of each axis, and its format."""
     words = [address, *(number for axis in zip(shape, strides, strict=True) for number in axis)]
+    words += [0] * (_FORMAT_WORD - len(words)) + [_format(panel, swizzle or tiles.CHUNK, strides[-1]) if panel else 0]
     return struct.pack(f"{len(words)}q", *words).ljust(size, b"\0")
+
+
+def _format(panel: Sequence[int], swizzle: int, element_size: int) -> int:
+    """Pack what the hardware takes from the tensor map, and the emulation from the operation, so that they compare."""
+    return int.from_bytes(bytes([element_size, swizzle, *((side - 1) % 256 for side in panel)]), "big")
 
 
 def _read_map(context: Context, tensor_map: Abstract) -> dict[str, Abstract]:
@@ -128,10 +137,13 @@ def _copy(emitter: Any, operation: Operation, name: str, rest: str, coordinates:
 
 
 def _each_element(
-    visit: Callable[..., Any], tile: Any, descriptor: Any, corner: Any, box: Any, swizzle: int, dtype: Any
+    visit: Callable[..., Any], tile: Any, descriptor: Any, corner: Any, format: int, box: Any, swizzle: int, dtype: Any
 ) -> None:
     """Call `visit` with each element's shared address, its place in the array, and whether it lies inside that."""
-    words = cpu.view(descriptor, 1 + 2 * _MOST_AXES, np.int64)
+    words = cpu.view(descriptor, _FORMAT_WORD + 1, np.int64)
+    assert words[_FORMAT_WORD] in (0, format), "the copy's box, swizzle and element size must be its tensor map's"
+    assert cpu.shared_address(tile) % tiles.LINE == 0, "the tile of a copy must start at a multiple of 128 bytes"
+    assert corner[-1] * dtype.itemsize % tiles.CHUNK == 0, "a box must start at a multiple of 16 bytes in its rows"
     for number in range(math.prod(box)):
         rest, address, inside = number, int(words[0]), True
         for axis in unroll(len(box) - 1, -1, -1):
@@ -155,14 +167,16 @@ def _load_into(block: Any, barrier: Any, *copy: Any) -> None:
 
 def _load_on_cpu(copy: Any, barrier: Any, mask: Any, multicast: bool) -> None:
     blocks = int(mask) if multicast else 1 << cpu.cluster_rank()
-    for block in range(_MOST_BLOCKS):
+    for block in range(MAX_BLOCKS):
         if blocks >> block & 1:
+            barriers.require_rank(block)
             _load_into(block, barrier, *copy)
 
 
 def _copy_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
     box, dtype = operation.attributes["box"], types.named(operation.attributes["element"]).dtype
-    return [*operands[:2], tuple(operands[2 : 2 + len(box)]), box, operation.attributes["swizzle"], dtype]
+    corner, swizzle = tuple(operands[2 : 2 + len(box)]), operation.attributes["swizzle"]
+    return [*operands[:2], corner, _format(box, swizzle, dtype.itemsize), box, swizzle, dtype]
 
 
 def _load_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
@@ -176,7 +190,7 @@ def _mask(context: Context, blocks: Abstract) -> Value:
         raise CompileError("`blocks` lists ranks, and is no mask", "write blocks=(0, 1) or blocks=range(2)")
     mask: Value = Constant(U32, 0)
     for item in context.unpack(blocks):
-        rank = arguments.in_range(context, item, 0, _MOST_BLOCKS - 1, "a block's rank")
+        rank = arguments.in_range(context, item, 0, MAX_BLOCKS - 1, "a block's rank")
         mask = calculate(context, ops.OR, mask, calculate(context, ops.SHIFT_LEFT, Constant(U32, 1), rank))
     return context.cast(mask, U16)
 
@@ -221,7 +235,11 @@ def _load(emitter: Any, operation: Operation, tile: Any, descriptor: Any, *rest:
 
 
 def _store_on_cpu(combine: Any, *copy: Any) -> None:
-    dtype = copy[-1]
+    _, descriptor, corner, *_, dtype = copy
+    row = cpu.view(descriptor, _FORMAT_WORD, np.int64)[2 * len(corner) - 1] * dtype.itemsize
+    assert row % tiles.CHUNK == 0, "the rows of an array that TMA writes must be a multiple of 16 bytes long"
+    for coordinate in corner:
+        assert coordinate >= 0, "the corner of a box that TMA writes must not be negative"
 
     def visit(own: Any, element: Any, inside: bool) -> None:
         value = cpu.view(cpu.shared_pointer(own), 1, dtype)[0]
