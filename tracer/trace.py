@@ -47,6 +47,8 @@ class Trace:
     module: Module
     reads: host.Reads
     warnings: list[Notice]
+    demands: Demands
+    """With none, the trace is the same whether or not the arrays may overlap."""
 
 
 @contextlib.contextmanager
@@ -82,6 +84,7 @@ def trace_kernel(
     while True:
         tracer = Tracer(options, host.Reads(host.roots(function, arguments)), set(demands))
         module = _trace_with(tracer, function, arguments, constants)
+        tracer.close()
         module.requests = requests
         granted = grant_requests(module)
         if not granted.keys() <= constants.keys():
@@ -92,7 +95,8 @@ def trace_kernel(
     _raise_first_error(tracer)
     flags.refuse_inversions(module.functions)
     captures.pass_addresses(module)
-    return Trace(module, tracer.reads, [found for found in condensed(tracer.findings) if isinstance(found, Notice)])
+    notices = [found for found in condensed(tracer.findings) if isinstance(found, Notice)]
+    return Trace(module, tracer.reads, notices, demands)
 
 
 def _add_demands(demands: Demands, tracer: Tracer, module: Module, exclusive: bool) -> bool:
@@ -158,6 +162,7 @@ def trace_function(
     while True:
         tracer = Tracer(options, host.Reads(host.roots(function, ())), set(demands))
         module = _trace_call(tracer, function, arguments, keywords)
+        tracer.close()
         grant_requests(module)  # There is no launch, so this only removes the markers.
         if not _add_demands(demands, tracer, module, False):
             break

@@ -35,10 +35,10 @@ def find_overwrites(module: Module, written: tuple[int, ...]) -> Iterator[Overwr
     """Yield what can be proved about the parameters at the positions `written`."""
     if any(isinstance(extra, Coarsening) for extra in module.requests.extras):
         return  # Its positions are no longer the user's.
-    flow = Flow(module.kernel)
-    steps = _Steps(flow)
+    flow, steps = Flow(module.kernel), None
     for position in written:
         if module.parameters[position].exclusive and _is_only_stored_to(flow, module.kernel.parameters[position]):
+            steps = steps or _Steps(flow)
             if (store := _certain_store(flow, steps, module.kernel.parameters[position])) is not None:
                 yield steps.overwrite(position, store)
 

@@ -27,6 +27,8 @@ def merge_checks(module: Module) -> None:
     """
     for function in module.functions.values():
         function.blocks = reverse_postorder(function)
+        if sum(operation.opcode is ops.CHECK for operation in function.operations()) < 2:
+            continue
         entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
         barred = _varying_local_accesses(function)
         for block in list(function.blocks):

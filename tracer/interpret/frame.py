@@ -43,6 +43,7 @@ class Interpreter(Context):
     frame: Frame
     findings: list[Finding]
     functions: Mapping[str, Function]
+    locations: dict[Body, dict[Position, Location]]
     steps: int
     """The instructions traced so far, which `limits.STEPS` bounds."""
 
@@ -71,7 +72,7 @@ class Frame(abc.ABC):
         self.counters: dict[int, dict[str, Abstract]] = {}
         """For each loop, the variables that started as constants and ended as run-time Python numbers."""
         self._origins: dict[str, Location] = {}
-        self._locations: dict[Position, Location] = {}
+        self._locations = tracer.locations.setdefault(body, {})
         self._exit = len(self.program.blocks)
         self._forked = False
 

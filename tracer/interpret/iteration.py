@@ -96,7 +96,9 @@ def _stepped(context: Context, state: Iterator, step: Abstract) -> Abstract:
 
 def _range(context: Context, state: Iterator, continue_if: ContinueIf) -> tuple[Abstract, Abstract | None]:
     current, stop, step = state.items
-    if isinstance(step, Static):
+    if isinstance(current, Static) and isinstance(stop, Static) and isinstance(step, Static):
+        more: Abstract = Static(current.value < stop.value if step.value > 0 else current.value > stop.value)
+    elif isinstance(step, Static):
         more = context.operate("lt" if step.value > 0 else "gt", current, stop)
     else:
         rising = context.truth(context.operate("gt", step, 0))

@@ -46,9 +46,14 @@ class Tracer(Interpreter):
         self.stripped_classes = set()
         self.demands = demands
         self.findings = []
+        self.locations = {}
         self.steps = 0
         self.specialiser = Specialiser(self)
         self.functions = self.specialiser.functions
+
+    def close(self) -> None:
+        """Drop what refers back to the tracer, so that all of it is freed without the garbage collector."""
+        del self.specialiser, self.frame
 
     @property
     def rules(self) -> Rules:

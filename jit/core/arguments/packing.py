@@ -21,12 +21,12 @@ Value = int | bytes
 """What fills one slot. A float goes as its bytes, because a conversion would change the bits of a NaN."""
 
 
-def written_arrays(kinds: Sequence[ArgumentType], compiled: Compiled) -> tuple[bool, ...]:
-    """Return, for each array, column of arrays and blob in order, whether the kernel may write to it."""
+def written_arrays(kinds: Sequence[ArgumentType], slots: Sequence[int]) -> tuple[bool, ...]:
+    """Return, for each array, column of arrays and blob in order, whether it starts at one of the written slots."""
     written, position = [], 0
     for kind in (leaf for argument in kinds for leaf in argument.leaves()):
         if isinstance(kind.leaf if isinstance(kind, ColumnType) else kind, (ArrayType, BlobType)):
-            written.append(position in compiled.written)
+            written.append(position in slots)
         position += len(kind.parameters(""))
     return tuple(written)
 

@@ -20,7 +20,15 @@ from bytewarp.core.cache.keys import Uncacheable
 from bytewarp.core.cache.store import Store
 from bytewarp.core.options import Options
 from bytewarp.core.variants.explanation import explain
-from bytewarp.core.variants.variant import Request, Variant, compile_variant, load_variant, save_variant
+from bytewarp.core.variants.variant import (
+    Overlaps,
+    Request,
+    Variant,
+    compile_variant,
+    is_hazard,
+    load_variant,
+    save_variant,
+)
 from bytewarp.tracer.requests import ParameterValues
 from bytewarp.tracer.signature import ArgumentType, ArrayType
 
@@ -32,8 +40,6 @@ _MAX_SPECIALISED = 32
 _log = logging.getLogger("bytewarp")
 compiler_lock = threading.RLock()
 """LLVM is not safe for threads, and the rest of the compiler holds the GIL anyway."""
-
-Overlaps = Sequence[tuple[int, int]]
 
 
 class CacheInfo(NamedTuple):
@@ -102,7 +108,7 @@ class Table:
 
     def _find(self, signature: Signature, overlaps: Overlaps, values: ParameterValues) -> Variant | None:
         for variant in self._current(signature):
-            if _suits(variant, overlaps) and all(fact.holds(values) for fact in variant.compiled.facts):
+            if variant.suits(overlaps) and all(fact.holds(values) for fact in variant.compiled.facts):
                 return variant
         return None
 
@@ -115,16 +121,15 @@ class Table:
             options = dataclasses.replace(options, backend=None)
         types = with_arrays(signature.types, iter(signature.arrays))
         siblings = list(self._current(signature))
-        exclusive = not (_is_hazard(siblings[0], overlaps) if siblings else overlaps)
+        exclusive = not (is_hazard(siblings[0].written, overlaps) if siblings else overlaps)
         answers = tuple(values) if _count_specialised(siblings) < _MAX_SPECIALISED else ()
-        request = Request(self._function, types, options, exclusive, answers)
+        request = Request(self._function, types, options, exclusive, answers, () if siblings else overlaps)
         variant, compiled = self._obtain(request, signature, observe)
-        if not _suits(variant, overlaps):
-            # Only compiling tells which arrays are written, and so whether the overlap matters.
-            request = dataclasses.replace(variant.request, exclusive=not exclusive)
-            other, again = self._obtain(request, signature, observe)
+        if not variant.suits(overlaps):
+            # Only the whole compiler knows for sure which arrays are written, and so whether the overlap matters.
+            other, again = self._obtain(request.settled(not variant.request.exclusive), signature, observe)
             compiled |= again
-            if exclusive or not _is_hazard(other, overlaps):
+            if variant.request.exclusive or other.suits(overlaps):
                 variant = other
         for notice in variant.notices:
             warnings.warn_explicit(notice.message, notice.cls, notice.file, notice.line)
@@ -146,7 +151,7 @@ class Table:
             return variant, False
         variant, inputs = compile_variant(request, observe)
         if _log.isEnabledFor(logging.INFO):
-            reason = explain(request, self._variants.get(signature, ()), self._latest)
+            reason = explain(variant.request, self._variants.get(signature, ()), self._latest)
             milliseconds = 1e3 * (time.perf_counter() - start)
             _log.info("compiled %s for %s in %.0f ms: %s", name, variant.compiled.target, milliseconds, reason)
         try:
@@ -170,15 +175,6 @@ class Table:
 
 def _count_specialised(variants: Sequence[Variant]) -> int:
     return sum(bool(variant.compiled.facts) for variant in variants)
-
-
-def _is_hazard(variant: Variant, overlaps: Overlaps) -> bool:
-    written = variant.written
-    return any(written[first] or written[second] for first, second in overlaps)
-
-
-def _suits(variant: Variant, overlaps: Overlaps) -> bool:
-    return variant.request.exclusive != _is_hazard(variant, overlaps)
 
 
 def backend_target(options: Options) -> str | None:

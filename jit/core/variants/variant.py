@@ -30,9 +30,17 @@ from bytewarp.tracer.signature import ArgumentType
 
 if TYPE_CHECKING:
     from bytewarp.core.loading import Loaded
+    from bytewarp.tracer.trace import Trace
 
 _MAX_RECIPES = 8
 _OWN_BACKENDS = (None, "nvptx", "cpu")
+
+Overlaps = Sequence[tuple[int, int]]
+"""The pairs of a call's arrays, by position, that overlap."""
+
+
+def is_hazard(written: Sequence[bool], overlaps: Overlaps) -> bool:
+    return any(written[first] or written[second] for first, second in overlaps)
 
 
 def _device_layout(value: Any) -> DeviceLayout | None:
@@ -70,6 +78,11 @@ class Request:
     """No array that the kernel writes overlaps another."""
     values: ParameterValues = ()
     """What answers the compiler's requests to the launcher. Only those answers reach the disk cache's key."""
+    overlaps: Overlaps = ()
+    """If the kernel turns out to write none of these, it is compiled as `exclusive` after all."""
+
+    def settled(self, exclusive: bool) -> Request:
+        return dataclasses.replace(self, exclusive=exclusive, overlaps=())
 
     @functools.cached_property
     def roots(self) -> list[Any]:
@@ -107,11 +120,14 @@ class Variant:
         self.captured = reads.captured
         """The device arrays that the kernel uses besides its arguments."""
         self.notices = notices
-        self.written = written_arrays(request.types, compiled)
+        self.written = written_arrays(request.types, compiled.written)
         """For each array and blob, in order, whether the kernel may write to it."""
         self.loaded: dict[Device, Loaded] = {}
         self.stages: dict[str, str] = {}
         """The text after each stage of the compiler, if that was asked for."""
+
+    def suits(self, overlaps: Overlaps) -> bool:
+        return self.request.exclusive != is_hazard(self.written, overlaps)
 
     def is_current(self) -> bool:
         return all(guard.holds() for guard in self.guards)
@@ -144,17 +160,13 @@ def _collector_paused() -> Iterator[None]:
 def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
     """Run the whole compiler."""
     from bytewarp.lowering.pipeline import compile_module
-    from bytewarp.tracer.trace import trace_kernel
 
-    trace = trace_kernel(request.function, request.types, request.options.trace, request.values, request.exclusive)
+    request, trace = _trace(request)
     module = trace.module
     if trace.reads.captured and request.options.safe:
         raise errors.SafetyError("a safe kernel cannot use a global device array", "pass it as an argument")
-    if request.exclusive and not trace.reads.captured:  # An argument may overlap a captured array.
-        module.parameters = [
-            dataclasses.replace(parameter, exclusive=parameter.type.is_pointer and not parameter.blob_size)
-            for parameter in module.parameters
-        ]
+    for position in _exclusive_pointers(request, trace):
+        module.parameters[position] = dataclasses.replace(module.parameters[position], exclusive=True)
     stages: dict[str, str] = {}
     options = dataclasses.replace(request.options, observe=stages.__setitem__) if observe else request.options
     compiled = compile_module(module, options)
@@ -168,7 +180,41 @@ def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, I
     return variant, Inputs(trace.reads, module.requests.questions)
 
 
+def _trace(request: Request) -> tuple[Request, Trace]:
+    from bytewarp.lowering.analysis.written import written_parameters
+    from bytewarp.tracer.trace import trace_kernel
+
+    trace = trace_kernel(request.function, request.types, request.options.trace, request.values, request.exclusive)
+    overlaps = request.overlaps
+    if not overlaps or is_hazard(written_arrays(request.types, written_parameters(trace.module)), overlaps):
+        return request, trace
+    return _trace(request.settled(True)) if trace.demands else (request.settled(True), trace)
+
+
+def _exclusive_pointers(request: Request, trace: Trace) -> list[int]:
+    """Return the positions of the pointers that share no written memory. An argument may overlap a captured array."""
+    from bytewarp.lowering.analysis.written import written_parameters
+
+    module, options = trace.module, request.options
+    pointers = [n for n, it in enumerate(module.parameters) if it.type.is_pointer and not it.blob_size]
+    if not request.exclusive or not trace.reads.captured:
+        return pointers if request.exclusive else []
+    written, arguments = written_parameters(module), sum(len(kind.parameters("")) for kind in request.types)
+    if options.transforms or options.passes or max(written, default=-1) >= arguments:  # The first two may add writes.
+        return []
+    return [position for position in pointers if position < arguments and position not in written]
+
+
 def load_variant(request: Request, store: Store) -> Variant | None:
+    """Return what `compile_variant` would, if it is on the disk."""
+    variant = _load(request, store)
+    if variant is None and request.overlaps:
+        variant = _load(request.settled(True), store)
+        return variant if variant is not None and variant.suits(request.overlaps) else None
+    return variant
+
+
+def _load(request: Request, store: Store) -> Variant | None:
     """Repeat the reads and questions of earlier compilations. The same values and answers mean the same code."""
     index = store.load(request.key)
     for recipe, asked in index.record if index else ():

@@ -58,13 +58,18 @@ def _odd_dft(values: Sequence[Complex]) -> list[Complex]:
     sums = [values[j] + values[n - j] for j in bw.unroll(1, half + 1)]
     differences = [rotate(values[j] - values[n - j], 1, 4) for j in bw.unroll(1, half + 1)]
     result = [values[0]] * n
+    # The loop below is quadratic in n, and is traced faster on real parts and with each root made once.
+    parts = [(a.real, a.imag, b.real, b.imag) for a, b in zip(sums, differences, strict=True)]
+    angles = [math.tau * ((j + half) % n - half) / n for j in bw.unroll(n)]
+    roots = [(type(parts[0][0])(math.cos(angle)), type(parts[0][0])(math.sin(angle))) for angle in angles]
     for k in bw.unroll(1, half + 1):
-        angles = [math.tau * ((j * k + half) % n - half) / n for j in bw.unroll(1, half + 1)]
-        even = values[0] + scale(sums[0], math.cos(angles[0]))
-        odd = scale(differences[0], math.sin(angles[0]))
+        (a, b, c, d), (cos, sin) = parts[0], roots[k]
+        even_real, even_imag, odd_real, odd_imag = values[0].real + a * cos, values[0].imag + b * cos, c * sin, d * sin
         for j in bw.unroll(1, half):
-            even += scale(sums[j], math.cos(angles[j]))
-            odd += scale(differences[j], math.sin(angles[j]))
+            (a, b, c, d), (cos, sin) = parts[j], roots[(j + 1) * k % n]
+            even_real, even_imag = even_real + a * cos, even_imag + b * cos
+            odd_real, odd_imag = odd_real + c * sin, odd_imag + d * sin
+        even, odd = type(values[0])(even_real, even_imag), type(values[0])(odd_real, odd_imag)
         result[0] += sums[k - 1]
         result[k], result[n - k] = even + odd, even - odd
     return result

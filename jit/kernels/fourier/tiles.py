@@ -133,7 +133,10 @@ def tiling_for(shape: Shape, axis: int, reads_across: bool, writes_across: bool)
 def kernel_for(tiling: Tiling) -> Any:
     fft = tiling.fft
 
-    @bw.kernel(boundscheck=False, fastmath=True, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks)
+    # At `opt=3`, LLVM takes longer and finds nothing more in this straight code.
+    @bw.kernel(
+        opt=2, boundscheck=False, fastmath=True, block=tiling.shape.threads, min_blocks=tiling.shape.resident_blocks
+    )
     def transform_lines(source: Any, spectrum: Any, target: Any, batch: Index, real: bw.Const[bool]) -> None:
         """Write each line's transform: that of the `real` numbers that it pairs, or with a spectrum its convolution."""
         reader, line, _ = tiling.place(batch, tiling.reads_across)

@@ -16,7 +16,11 @@ _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def corrected(ptx: str) -> str:
-    return _STORE.sub(_store_integers, _SIGN_CHANGE.sub(_in_32_bits, _with_zeros_kept(ptx)))
+    if "min.f" in ptx or "max.f" in ptx:
+        ptx = _with_zeros_kept(ptx)
+    if "neg.s16" in ptx or "abs.s16" in ptx:
+        ptx = _SIGN_CHANGE.sub(_in_32_bits, ptx)
+    return _STORE.sub(_store_integers, ptx)
 
 
 def _with_zeros_kept(ptx: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.core.arguments.facts import derive_facts
+from bytewarp.lowering import pipeline
 from tests.jit.support import builds
 
 
@@ -110,6 +111,15 @@ def test_only_an_overlap_with_a_written_array_costs_the_read_only_loads():
     kernel, x, y = bw.kernel(add), np.ones(8, np.float32), np.ones(8, np.float32)
     assert "ld.global.nc" in kernel.compile(x, x, y, arch="sm_90").ptx
     assert "ld.global.nc" not in kernel.compile(x, y, x, arch="sm_90").ptx
+
+
+def test_inputs_that_overlap_are_compiled_once_and_found_on_the_disk(cache, monkeypatch):
+    compiles, real = [], pipeline.compile_module
+    monkeypatch.setattr(pipeline, "compile_module", lambda *given: compiles.append(1) or real(*given))
+    x, y = np.ones(8, np.float32), np.ones(8, np.float32)
+    for arguments, count in [((x, x, y), 1), ((x, x, y), 1), ((x, y, x), 2), ((x, y, x), 2)]:
+        ptx = bw.kernel(add).compile(*arguments, arch="sm_90").ptx
+        assert len(compiles) == count and ("ld.global.nc" in ptx) == (arguments[2] is y)
 
 
 @pytest.mark.parametrize(

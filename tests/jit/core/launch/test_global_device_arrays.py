@@ -121,3 +121,19 @@ def test_an_expression_does_not_see_a_store_through_the_other_name():
 
     reverse[1, 1](shared)
     assert shared.to_host().tolist() == [4, 3, 2, 1]
+
+
+def test_an_input_keeps_its_read_only_loads_unless_a_global_is_written():
+    table, x, out = (bw.to_device(np.zeros(8, np.float32)) for _ in range(3))
+
+    def reads(x, out):
+        out[0] = x[0] + table[0]
+
+    def writes(x, out):
+        table[0] = 1
+        out[0] = x[0]
+
+    assert bw.kernel(reads).compile(x, out, arch="sm_90").ptx.count("ld.global.nc") == 1
+    assert "ld.global.nc" not in bw.kernel(writes).compile(x, out, arch="sm_90").ptx
+    bw.kernel(writes)[1, 1](table, out)
+    assert out.to_host()[0] == 1
