@@ -11,6 +11,7 @@ import numpy as np
 from bytewarp.core.arguments.facts import Strided, overlaps
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.safety.contracts import Shapes, extents_of
+from bytewarp.runtime.memory.layout import host_view
 
 if TYPE_CHECKING:
     from bytewarp.core.arguments.reader import Arguments
@@ -113,20 +114,13 @@ def _overlaps_itself(array: Strided) -> bool:
     return False
 
 
-class _Addresses:
-    """Lets NumPy reason about the addresses of a device's array. It never reads them."""
-
-    def __init__(self, array: Strided) -> None:
-        self.__array_interface__: dict[str, Any] = {
-            "version": 3,
-            "data": (int(array.pointer), True),
-            "shape": tuple(map(int, array.shape)),
-            "strides": tuple(map(int, array.strides)),
-            "typestr": f"|V{array.dtype.itemsize}",
-        }
+def _addresses(array: Strided) -> np.ndarray[Any, Any]:
+    """Return a view with which NumPy can reason about the addresses of a device's array. It must never be read."""
+    shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
+    return host_view(int(array.pointer), shape, strides, array.dtype, None, readonly=True)
 
 
 def _share_memory(one: Strided, other: Strided) -> bool:
     if not overlaps(one.byte_range, other.byte_range):
         return False
-    return bool(np.may_share_memory(np.asarray(_Addresses(one)), np.asarray(_Addresses(other)), _MAX_WORK))
+    return bool(np.may_share_memory(_addresses(one), _addresses(other), _MAX_WORK))

@@ -138,8 +138,10 @@ def host_view(
     """Return a NumPy array over the memory at `pointer`, which `owner` keeps valid."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    interface = {"shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}", "data": (pointer, readonly)}
-    return np.asarray(_Bytes({"version": 3, **interface}, owner)).view(dtype)
+    opaque = f"|V{dtype.itemsize}"
+    # `descr` is optional, but NumPy 2.1 crashes on an opaque type without it.
+    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": opaque, "descr": [("", opaque)]}
+    return np.asarray(_Bytes({**interface, "data": (pointer, readonly)}, owner)).view(dtype)
 
 
 def address_of(array: HostArray) -> int:

@@ -98,10 +98,11 @@ def test_a_producer_lives_until_the_launch_ends_and_no_longer():
 
 def test_export_as_a_copy_and_to_the_host():
     array = runtime.to_device(ramp())
-    for copied in (np.from_dlpack(array, device="cpu", copy=True), np.array(array)):
+    copies = np.from_dlpack(array, device="cpu", copy=True), np.array(array)
+    array[...] = 0
+    assert not array.to_host().any()
+    for copied in copies:
         assert_array_equal(copied, ramp())
-        copied[:] = 0
-    assert_array_equal(array.to_host(), ramp())
     with pytest.raises(BufferError):
         runtime.empty(2, "u1,f4").__dlpack__()
 
