@@ -21,3 +21,5 @@ class TraceOptions:
     """Float products may be fused with sums, and math functions may be approximate."""
     threads: int | None = None
     """The number of threads in every block, if the kernel states its block."""
+    tile_threads: int | None = None
+    """The number of threads that share each tile, if that is not the whole block."""

@@ -2,11 +2,25 @@
 
 from bytewarp.tiles import operations as _operations
 from bytewarp.tiles.functions import add, arange, from_values, full, load, map, store, stream, zeros
+from bytewarp.tiles.owners import owned_by
 from bytewarp.tiles.ring import Ring
 from bytewarp.tiles.tile import BlockTile
 from bytewarp.tracer.mir.ir import Module as _Module
 
-__all__ = ["BlockTile", "Ring", "add", "arange", "from_values", "full", "load", "map", "store", "stream", "zeros"]
+__all__ = [
+    "BlockTile",
+    "Ring",
+    "add",
+    "arange",
+    "from_values",
+    "full",
+    "load",
+    "map",
+    "owned_by",
+    "store",
+    "stream",
+    "zeros",
+]
 
 
 def _lower_tiles(module: _Module) -> None:

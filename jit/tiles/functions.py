@@ -10,6 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.arguments import whole_number
+from bytewarp.lowering.intrinsics.tensor import tiles as shared_tiles
 from bytewarp.lowering.safety import markers
 from bytewarp.lowering.safety.ownership import DisjointSlice, DisjointTile
 from bytewarp.tiles import handles, indexing, operations
@@ -20,7 +21,7 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret.iteration import mapped
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.semantics import elements
 from bytewarp.tracer.semantics.slicing import is_none, require_lengths
 from bytewarp.tracer.values.abstract import Abstract, Array, Range, Scalar, Struct
@@ -55,24 +56,45 @@ def _describe_view(context: Context, array: Array) -> tuple[list[Value], dict[st
     return operands, {"element": element_type(array.dtype).name, "alignment": array.layout.alignment}
 
 
+def _describe_tile(context: Context, view: Abstract, shape: Shape) -> tuple[list[Value], dict[str, Any]]:
+    """As `_describe_view`, for a `bw.Tile`."""
+    pointer, geometry = (tile := shared_tiles.View.of(context, view, "the view")).pointer, tile.geometry
+    if len(shape) != len(geometry.shape) or (geometry.swizzle and (len(shape) != 2 or shape != geometry.extents)):
+        hint = "a swizzled one is moved as a whole matrix, so slice it first" if geometry.swizzle else ""
+        raise CompileError(f"a tile of shape {shape} does not fit {geometry} in shared memory", hint)
+    strides = [geometry.strides[geometry.stored_axis(axis)] for axis in range(len(shape))]
+    operands = [pointer, *(Constant(types.I64, number) for number in (*geometry.extents, *strides))]
+    attributes: dict[str, Any] = {"element": geometry.type.name, "alignment": geometry.type.size}
+    if geometry.swizzle:
+        attributes["geometry"] = tuple(vars(geometry).values())[1:]
+    return operands, attributes
+
+
+def _describe(context: Context, view: Any, shape: Shape, writes: bool = False) -> tuple[list[Value], dict[str, Any]]:
+    content = None if isinstance(view, Handle) else context.content(view)
+    if isinstance(content, Struct) and content.cls is shared_tiles.Tile:
+        return _describe_tile(context, view, shape)
+    array = _read_view(context, view, shape)
+    if writes:
+        elements.require_writable(array)
+    return _describe_view(context, array)
+
+
 def _read(
     context: Context, opcode: Intrinsic, view: Abstract, shape: Abstract, fill: Abstract, *more: Value, **options: Any
 ) -> Handle:
     extents = read_shape(context, shape)
-    array = _read_view(context, view, extents)
-    type, (operands, attributes) = element_type(array.dtype), _describe_view(context, array)
+    operands, attributes = _describe(context, view, extents)
+    type = types.named(attributes["element"])
     operands += [context.scalar(fill, type), *more]
     return handles.new_tiles(context, opcode, operands, extents, [type], **attributes, **options)[0]
 
 
 def _write(context: Context, opcode: Intrinsic, view: Abstract, tile: Handle, **options: Any) -> None:
-    array = _read_view(context, view, handles.require_tile(context, tile, "what is written").shape)
-    elements.require_writable(array)
-    tile, (operands, attributes) = (
-        handles.astype(context, tile, element_type(array.dtype)),
-        _describe_view(context, array),
-    )
-    handles.emit(context, opcode, [*operands, tile.token], [], shape=tile.shape, **attributes, **options)
+    shape = handles.require_tile(context, tile, "what is written").shape
+    operands, attributes = _describe(context, view, shape, writes=True)
+    tile = handles.astype(context, tile, types.named(attributes["element"]))
+    handles.emit(context, opcode, [*operands, tile.token], [], shape=shape, **attributes, **options)
 
 
 @on_tiles

@@ -40,7 +40,6 @@ class Handle(NamedTuple):
 
 
 def block_threads(context: Context) -> int:
-    """Return the number of threads that share each tile."""
     threads = context.options.threads
     if threads is None or threads % 32:
         cause = "a kernel that uses tiles must state its block, which has a multiple of 32 threads"
@@ -48,9 +47,14 @@ def block_threads(context: Context) -> int:
     return threads
 
 
+def tile_threads(context: Context) -> int:
+    """Return the number of threads that share each tile."""
+    return context.options.tile_threads or block_threads(context)
+
+
 def emit(context: Context, opcode: Intrinsic, operands: Sequence[Value], results: Sequence[Type], **more: Any) -> Any:
     """Append a tile operation. It carries the options that its lowering needs."""
-    machine = block_threads(context), context.options.target, context.options.arch
+    machine = tile_threads(context), context.options.target, context.options.arch
     return context.emit(opcode, operands, results, machine=machine, **more)
 
 

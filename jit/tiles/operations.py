@@ -25,7 +25,7 @@ def _declare(name: str, doc: str, *traits: str, effects: Effect = Effect.NONE) -
     return ALL[-1]
 
 
-_VIEW = "The operands start with a view: a pointer, extents and strides in bytes."
+_VIEW = "The operands start with a view: a pointer, extents and strides in bytes, or with `geometry` a Tile's."
 _ORDER = """A load's operands may be followed by the count, the first and the stride of its tiles' numbers. With
 `order`, which names their type, the first is a pointer to them."""
 _HINTS = """If those are a start plus strides times the index, `affine` has both. `window` has an axis and the range
@@ -53,6 +53,14 @@ VALUES = _declare("values", "Every `threads`th element of a 1-D tile, from the t
 FROM_VALUES = _declare("from_values", "The 1-D tile whose `tile_values` are the operands.", "uniform")
 VIEW = _declare("view", "The first tile, which NumPy would make a view of the second.", "uniform")
 UPDATE = _declare("update", "Marks that the tile has been updated in place, and so has a new token.")
+
+
+def _owners() -> None:
+    """Marks that the block has `count` owners of `threads`. It is no tile operation, so safe kernels refuse it."""
+
+
+OWNERS = Intrinsic(_owners, name="tile_owners", effects=Effect.ORDER)
+ALL.append(OWNERS)
 
 # Only the lowering makes these.
 AWAIT = _declare(

@@ -164,7 +164,7 @@ _FUNCTIONS |= {"amin": _FUNCTIONS["min"], "amax": _FUNCTIONS["max"]}
 
 def share_length(context: Context, size: int) -> int:
     """Return how many of a tile's elements each thread has in `values`."""
-    return -(-size // handles.block_threads(context))
+    return -(-size // handles.tile_threads(context))
 
 
 @on_tiles
@@ -175,7 +175,7 @@ def _values(context: Context, tile: Handle) -> Any:
 
 @on_tiles
 def _share(context: Context, tile: Handle) -> tuple[int, int]:
-    return share_length(context, tile.size), handles.block_threads(context)
+    return share_length(context, tile.size), handles.tile_threads(context)
 
 
 @on_tiles
@@ -205,7 +205,7 @@ class BlockTile:
     def positions(self) -> tuple[tuple[int, ...], ...]:
         """Return the index of each of `values`. If the threads do not divide the size, some lie beyond axis 0."""
         count, threads = _share(self)
-        return tuple([unravel(thread_rank() + threads * place, self.shape) for place in unroll(count)])
+        return tuple([unravel(thread_rank() % threads + threads * place, self.shape) for place in unroll(count)])
 
     def __len__(self) -> int:
         return int(self.shape[0])

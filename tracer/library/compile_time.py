@@ -54,7 +54,7 @@ def _call_fast(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _options(context: Context, **changes: Any) -> Iterator[None]:
+def changed_options(context: Context, **changes: Any) -> Iterator[None]:
     options = context.options
     context.options = dataclasses.replace(options, **changes)
     try:
@@ -66,14 +66,14 @@ def _options(context: Context, **changes: Any) -> Iterator[None]:
 @implements(checked)
 @Primitive
 def _checked(context: Context, function: Abstract, /, *arguments: Abstract) -> Abstract:
-    with _options(context, boundscheck=True):
+    with changed_options(context, boundscheck=True):
         return context.call(function, arguments)
 
 
 @implements(_call_fast)
 @Primitive
 def _fast(context: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    with _options(context, fastmath=True):
+    with changed_options(context, fastmath=True):
         return context.call(function, arguments, keywords)
 
 

@@ -8,8 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from bytewarp.lowering.analysis.written import written_parameters
+from bytewarp.lowering.intrinsic import Intrinsic
+from bytewarp.lowering.intrinsics.tensor import barriers, tma
 from bytewarp.lowering.intrinsics.tensor.tiles import LINE
 from bytewarp.lowering.requests import VECTOR_BYTES
+from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower import streams, tma_streams
 from bytewarp.tiles.lower.builder import Builder
@@ -18,7 +21,7 @@ from bytewarp.tiles.lower.lifetimes import Lifetime, latest_point
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.streams import CopiedStream, Stream
-from bytewarp.tiles.lower.tensor_maps import map_view
+from bytewarp.tiles.lower.tensor_maps import MappedView, map_view
 from bytewarp.tiles.lower.tma_streams import TmaStream
 from bytewarp.tracer.mir.ir import Constant, Effect, Module, Operation, Value
 from bytewarp.tracer.types import GLOBAL, I64
@@ -61,6 +64,10 @@ class Buffers:
         """The tiles that lie in a stream's buffers, transposed or not, each with its fetch."""
         self.resident: dict[Value, View] = {}
         """The tiles that are written to a buffer of their own where they are made."""
+        self.borrowed: dict[Value, View] = {}
+        """The tiles, transposed or not, that products read from the `bw.Tile` that was loaded."""
+        for load in filter(self._can_borrow, views):
+            self.borrowed.update(dict.fromkeys(self._aliases(load.result, views[load]), views[load]))
 
         ringed = {it: self._buffer(it, self._fetches(it)) for it in graph.operations if self._is_worth_a_ring(it)}
         kept = (
@@ -92,7 +99,7 @@ class Buffers:
         """Say whether a product reads an operand from the buffer in which it lies."""
         tile = product.operands[side]
         stream, (origin, is_flipped) = self.stream_of(tile), self.origin(tile)
-        if (buffer := stream.buffer if stream else self.resident.get(origin)) is None:
+        if (buffer := stream.buffer if stream else self.resident.get(origin) or self.borrowed.get(origin)) is None:
             return False
         if self._products[product].method is not Method.WGMMA:
             return not buffer.geometry
@@ -164,8 +171,7 @@ class Buffers:
             return False
         if opening.attributes.get("order"):
             table, during = streams.order_operands(opening)[1], Lifetime(graph, opening, users).operations()
-            pointers = (it for each in during if Effect.WRITE in each.opcode.effects for it in each.operands)
-            if any(it.type.is_pointer and graph.may_alias(it, table) for it in pointers):
+            if any(self._may_write(it, table) for it in during):
                 return False
         # A tile's buffer may be filled again from the next fetch on.
         buffer = self._buffer(opening, tiles)
@@ -188,10 +194,13 @@ class Buffers:
         builder, view, tiles = self._builder, self._views[opening], self._fetches(opening)
         builder.location, is_operand = opening.location, any(tile in self._uses for tile in tiles)
         suits_tma = buffer.geometry or not is_operand
-        if suits_tma and (mapped := map_view(self._module, self._graph, view, opening.attributes["axis"], buffer)):
+        if suits_tma and (mapped := self._map(view, opening.attributes["axis"], buffer)):
             self._register(opening, TmaStream(builder, opening, mapped, buffer, stages), buffer)
         elif is_operand:
             self._register(opening, CopiedStream(builder, opening, view, buffer, stages), buffer)
+
+    def _map(self, view: View, along: int, buffer: View) -> MappedView | None:
+        return map_view(self._module, self._graph, view, along, buffer) if self._builder.owners == 1 else None
 
     def _register(self, opening: Operation, stream: Stream, buffer: View) -> None:
         self.streams[opening.result] = stream
@@ -214,9 +223,30 @@ class Buffers:
             for it in self._graph.users[tile]
         )
 
+    def _can_borrow(self, load: Operation) -> bool:
+        """Say whether a `bw.Tile` stays as it is until its products start, and needs no fence: only TMA writes it."""
+        graph, view = self._graph, self._views[load]
+        if load.opcode is not tile_ops.LOAD or not view.geometry or view.geometry.first_column:
+            return False
+        products = [use.product for use in self._uses.get(load.result, ())]
+        if not self._is_only_multiplied(load.result) or any(
+            self._products[it].method is not Method.WGMMA for it in products
+        ):
+            return False
+        writes = (it for it in graph.homes if it.opcode is not tma.load)
+        return not any(self._may_write(it, view.pointer) for it in writes) and not any(
+            map(may_signal, Lifetime(graph, load, products).operations())
+        )
+
+    def _may_write(self, operation: Operation, pointer: Value) -> bool:
+        opcode, operands = operation.opcode, operation.operands
+        written = [operands[it] for it in opcode.writes(operation)] if isinstance(opcode, Intrinsic) else operands
+        is_write = Effect.WRITE in opcode.effects
+        return is_write and any(it.type.is_pointer and self._graph.may_alias(it, pointer) for it in written)
+
     def _is_kept(self, tile: Value, formulas: Collection[Value]) -> bool:
         graph, made = self._graph, self._graph.definitions.get(tile)
-        if made is None or tile in formulas or made.opcode is tile_ops.FETCH or tile not in graph.types:
+        if made is None or tile in formulas or made.opcode is tile_ops.FETCH or tile in self.borrowed:
             return False
         is_loaded = made.opcode is tile_ops.LOAD and self._is_only_multiplied(tile)
         if is_loaded and self._feeds_wgmma(tile) and self._can_copy(made):
@@ -235,7 +265,7 @@ class Buffers:
         builder, made = self._builder, self._graph.definitions[tile]
         builder.location, view = made.location, self._views.get(made)
         if view and buffer.geometry and view.axis == buffer.axis and self._can_copy(made):
-            if self._is_only_multiplied(tile) and (mapped := map_view(self._module, self._graph, view, 0, buffer)):
+            if self._is_only_multiplied(tile) and (mapped := self._map(view, 0, buffer)):
                 opening = self._split_load(made, buffer)
                 self._register(opening, TmaStream(builder, opening, mapped, buffer, 1), buffer)
                 return
@@ -253,6 +283,12 @@ class Buffers:
         load.operands = [*load.operands, one, zero, one]
         graph.refresh()
         return load
+
+
+def may_signal(operation: Operation) -> bool:
+    """Say whether an operation of the kernel's own may let a producer fill a `bw.Tile` again."""
+    is_harmless = operation.edges or is_tile_operation(operation) or operation.opcode is barriers.test
+    return not is_harmless and bool(operation.opcode.effects & (Effect.WRITE | Effect.ORDER))
 
 
 def is_flip(operation: Operation) -> bool:

@@ -19,7 +19,7 @@ from bytewarp.lowering.intrinsics.tensor import wgmma
 from bytewarp.lowering.intrinsics.tensor.fragments import round_pair
 from bytewarp.lowering.passes.cursor import clone, clone_blocks
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.tiles.lower.layouts import Layout, Shape
+from bytewarp.tiles.lower.layouts import WARP, Layout, Shape
 from bytewarp.tracer import reads
 from bytewarp.tracer.interpret.blocks import BlockTracer
 from bytewarp.tracer.interpret.tracer import Tracer
@@ -33,6 +33,8 @@ Int = int | Value
 Condition = bool | Value
 """Each is a Python value where it is known while compiling."""
 
+_FIRST_BARRIER = 8
+"""Each warpgroup that owns tiles takes one, from this on."""
 _FOLDS: dict[Opcode, Callable[[int, int], Any]] = {
     ops.ADD: operator.add,
     ops.SUBTRACT: operator.sub,
@@ -73,14 +75,20 @@ class Variable(NamedTuple):
         self.builder.emit(ops.STORE, [self.pointer, value], alignment=self.type.size)
 
 
+class _Allocation(NamedTuple):
+    whole: Operation
+    part: Operation
+    """It gives the pointer for this thread's owner."""
+
+
 class OutOfSharedMemory(CompileError):
-    pass
+    """The kernel's buffers outgrow the block's."""
 
 
 class Builder(Tracer):
     """A tracer that appends to blocks of a finished module, so that it can also call intrinsics and device Python."""
 
-    def __init__(self, module: Module, threads: int, target: str, arch: str) -> None:
+    def __init__(self, module: Module, threads: int, target: str, arch: str, owners: int) -> None:
         super().__init__(
             TraceOptions(target, arch, boundscheck=False), reads.Reads(reads.roots(thread_rank, ())), set()
         )
@@ -90,11 +98,16 @@ class Builder(Tracer):
         self.block = self.prologue = Block()
         """What must run before the kernel's own code."""
         self.rank = self.index(self.call(thread_rank), type=I32)
+        self.owners = owners
+        """How many groups of `threads` threads have tiles of their own."""
+        if owners > 1:
+            self.rank = self.calculate(ops.REMAINDER, self.rank, threads)
+            self._owner = self.calculate(ops.DIVIDE, self.index(self.call(warp.index), type=I32), threads // WARP)
         self.repeats = False
         """Whether the current point lies in a loop."""
         allocations = (it for it in module.kernel.operations() if it.opcode is ops.SHARED)
         self.shared_bytes = sum(it.attributes["size"] for it in allocations)
-        self._scratch: Operation | None = None
+        self._scratch: _Allocation | None = None
         self.scratch_readers: set[Value] = set()
         """The sums of the products in flight that read the scratch memory."""
         self._unrounded: dict[Value, Value] = {}
@@ -246,7 +259,13 @@ class Builder(Tracer):
         return self.block.operations.pop().operands
 
     def barrier(self) -> None:
-        self.call(sync_threads)
+        """Wait for the other threads that share the tiles."""
+        if self.owners == 1:
+            self.call(sync_threads)
+        elif self.threads == WARP:
+            self.call(warp.sync)
+        else:
+            self.call(sync_threads, [Scalar(self.calculate(ops.ADD, self._owner, _FIRST_BARRIER)), self.threads])
 
     def shuffle(self, values: Sequence[Value], bits: int) -> list[Value]:
         """Return the values of the lane that differs from this one in these bits."""
@@ -280,15 +299,26 @@ class Builder(Tracer):
             raise OutOfSharedMemory(f"{what} of shared memory, {total}", "use smaller tiles, or fewer stages")
         self.shared_bytes += size
 
-    def _allocation(self, size: int, alignment: int) -> Operation:
-        made = Operation(ops.SHARED, [], [Value(SHARED)], {"size": size, "alignment": alignment}, self.location)
-        self.prologue.operations.append(made)
-        return made
+    def _allocate(self) -> _Allocation:
+        with self.in_prologue():
+            (pointer,) = self.emit(ops.SHARED, [], [SHARED], size=0, alignment=1)
+            if self.owners > 1:
+                self.compute(ops.OFFSET, pointer, self._owner, scale=1)
+        return _Allocation(self.prologue.operations[-1 - (self.owners > 1)], self.prologue.operations[-1])
+
+    def _grow(self, allocation: _Allocation, size: int, what: str, alignment: int) -> Value:
+        attributes = allocation.whole.attributes
+        alignment, size = max(alignment, attributes["alignment"]), max(size, attributes["size"] // self.owners)
+        if self.owners > 1:
+            size = allocation.part.attributes["scale"] = size + -size % alignment
+            what += f" for each of {self.owners} owners"
+        self.reserve(size * self.owners - attributes["size"], what)
+        attributes.update(size=size * self.owners, alignment=alignment)
+        return allocation.part.result
 
     def shared(self, size: int, what: str, alignment: int) -> Value:
         """Return shared memory that lasts for the whole kernel."""
-        self.reserve(size, f"{what} take {size} bytes")
-        return self._allocation(size, alignment).result
+        return self._grow(self._allocate(), size, f"{what} take {size} bytes", alignment)
 
     def scratch(self, size: int, what: str, alignment: int = VECTOR_BYTES) -> Value:
         """Return shared memory that may be written now, and lasts until the next call."""
@@ -296,15 +326,11 @@ class Builder(Tracer):
             self.emit(wgmma.wait, pending=0)
         if self._scratch is not None or self.repeats:
             self.barrier()
-        self._scratch = self._scratch or self._allocation(0, alignment)
-        growth = max(size - self._scratch.attributes["size"], 0)
-        self.reserve(growth, f"{what} takes {size} bytes")
-        self._scratch.attributes["size"] += growth
-        self._scratch.attributes["alignment"] = max(self._scratch.attributes["alignment"], alignment)
-        return self._scratch.result
+        self._scratch = self._scratch or self._allocate()
+        return self._grow(self._scratch, size, f"{what} takes {size} bytes", alignment)
 
     @property
     def scratch_room(self) -> int:
         """The most bytes that `scratch` can give."""
-        held: int = self._scratch.attributes["size"] if self._scratch else 0
-        return self.architecture.shared_limit - self.shared_bytes + held
+        held: int = self._scratch.whole.attributes["size"] if self._scratch else 0
+        return (self.architecture.shared_limit - self.shared_bytes + held) // self.owners

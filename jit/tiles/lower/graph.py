@@ -11,12 +11,14 @@ from typing import NamedTuple
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.collectives import block as block_library
+from bytewarp.lowering.intrinsics.collectives import warp
+from bytewarp.lowering.intrinsics.tensor import warpgroup
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.lowering.safety.accesses import access_of, is_tile_operation, made_in
 from bytewarp.lowering.safety.symbols import Subject
 from bytewarp.lowering.safety.uniformity import Uniformity, post_dominators
 from bytewarp.tiles import operations as tile_ops
-from bytewarp.tiles.lower.layouts import Shape
+from bytewarp.tiles.lower.layouts import WARP, Shape
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, reverse_postorder
@@ -30,8 +32,16 @@ class TileType(NamedTuple):
 
 
 class _Agreement(Uniformity):
+    """Among the threads that share a tile."""
+
+    def __init__(self, subject: Subject, threads: int | None) -> None:
+        self._indices = {WARP: warp.__file__, warpgroup.THREADS: warpgroup.__file__}.get(threads or 0)
+        super().__init__(subject, ())
+
     def _agree_on(self, operation: Operation) -> bool:
-        return made_in(operation, block_library.__file__, "reduce") or super()._agree_on(operation)
+        place = operation.location
+        is_owner = place is not None and place.internal and (place.file, place.function) == (self._indices, "index")
+        return is_owner or made_in(operation, block_library.__file__, "reduce") or super()._agree_on(operation)
 
 
 class Graph:
@@ -41,7 +51,7 @@ class Graph:
         self._module, self.kernel = module, module.kernel
         self.regions: dict[Operation, Function] = {}
         subject = Subject(module)
-        self._origins, self.uniformity = subject.origins, _Agreement(subject, ())
+        self._origins, self.uniformity = subject.origins, _Agreement(subject, self._read_owners())
         for block in self.kernel.blocks:
             for operation in filter(is_tile_operation, block.operations):
                 self._require_uniform(operation, block)
@@ -53,6 +63,20 @@ class Graph:
         self.refresh()
         self.types: dict[Value, TileType] = {}
         self._infer_types()
+
+    def _read_owners(self) -> int | None:
+        """Set `machine` and `owners`, and return the threads of an owner that is less than the block."""
+        first, *others = filter(is_tile_operation, self.kernel.operations())
+        self.machine: tuple[int, str, str] = first.attributes["machine"]
+        for other in others:
+            if other.attributes["machine"] != self.machine:
+                related = [("another is here", first.location)] if first.location else []
+                hint = "use tiles only within functions that have the same tiles.owned_by"
+                raise CompileError("all tiles of a kernel have one kind of owner", hint, other.location, related)
+        marks = [it.attributes for it in self.kernel.operations() if it.opcode is tile_ops.OWNERS]
+        self.owners: int = next((it["count"] for it in marks if it["threads"] == self.machine[0]), 1)
+        self._owner = "block" if self.owners == 1 else "warp" if self.machine[0] == WARP else "warpgroup"
+        return self.machine[0] if self.owners > 1 else None
 
     def refresh(self) -> None:
         """Take in the changes that have been made to the kernel."""
@@ -77,13 +101,15 @@ class Graph:
         if (branch := self.uniformity.parted.get(block)) is not None:
             related = [("they may part here", branch.location)] if branch.location else []
             hint = "move it out of the branch or loop, and return only after it; for elements, use np.where"
-            raise CompileError("only some threads of the block may reach this tile", hint, operation.location, related)
+            raise CompileError(
+                f"only some threads of the {self._owner} may reach this tile", hint, operation.location, related
+            )
         if operation.opcode not in (tile_ops.COLLECT, tile_ops.FROM_VALUES):
             self._require_common(operation, operation.operands)
 
     def _require_common(self, operation: Operation, values: list[Value]) -> None:
         if not self.uniformity.divergent.isdisjoint(values):
-            cause = "the whole block does a tile operation, but here its threads may disagree on an operand"
+            cause = f"the whole {self._owner} does a tile operation, but here its threads may disagree on an operand"
             hint = "to make a tile of each thread's own numbers, use tiles.from_values"
             raise CompileError(cause, hint, operation.location)
 

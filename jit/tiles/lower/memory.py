@@ -53,6 +53,10 @@ class View(NamedTuple):
         pointer, *given = operation.operands[: 1 + 2 * len(shape)]
         numbers: list[Int] = [value.value if isinstance(value, Constant) else value for value in given]
         extents, strides = tuple(numbers[: len(shape)]), tuple(numbers[len(shape) :])
+        if described := operation.attributes.get("geometry"):
+            geometry = shared_tiles.Geometry(type, *described)
+            alignment, axis = math.gcd(VECTOR_BYTES, geometry.first_column, geometry.row_bytes), geometry.stored_axis(1)
+            return cls(pointer, type, shape, extents, strides, alignment, axis, shape[axis], geometry)
         long = [each for each, extent in enumerate(shape) if extent > 1]
         axis = next((each for each in reversed(long) if strides[each] == type.size), None)
         alignment, multiple = operation.attributes["alignment"], 1
@@ -267,7 +271,7 @@ def add(builder: Builder, view: View, share: Share) -> None:
             cell = abstract.Array.of(builder.advanced(pointer, place, view.type.size), (), (), element)
             builder.call(atomic.add, [cell, (), abstract.Scalar(value)])
 
-    _update(builder, view if is_wide else view._replace(axis=None), share, add_run)
+    _update(builder, view if is_wide else view._replace(multiple=1, alignment=element.alignment), share, add_run)
 
 
 def publish(builder: Builder, views: Sequence[View], shares: Sequence[Share]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from bytewarp.tiles import operations as tile_ops
-from bytewarp.tiles.lower.buffers import Buffers
+from bytewarp.tiles.lower.buffers import Buffers, may_signal
 from bytewarp.tiles.lower.graph import Graph, used_by
 from bytewarp.tiles.lower.lifetimes import Lifetime, latest_point
 from bytewarp.tiles.lower.products import Method, Product
@@ -94,11 +94,12 @@ class _Scheduler:
         """Later products have their waits already. Products end in order, so this one's comes no later."""
         graph, sums, fetches = self._graph, product.result, self._fetches(product)
         tokens = {fetch.operands[-2] for fetch in fetches}
+        borrows = any(tile in self._buffers.borrowed for tile in product.operands[:2])
 
         def stops(operation: Operation) -> bool:
             refills = operation.opcode is tile_ops.FETCH and operation.operands[-2] in tokens
             uses = operation.opcode is tile_ops.AWAIT or sums in used_by(operation)
-            return refills or uses or self._may_end_some_threads(operation)
+            return refills or uses or (borrows and may_signal(operation)) or self._may_end_some_threads(operation)
 
         point = latest_point(graph, product, stops)
         product.results = [self._twin(sums)]

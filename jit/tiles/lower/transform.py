@@ -9,7 +9,7 @@ from collections.abc import Callable
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.tensor import wgmma
 from bytewarp.lowering.passes.cleanup import simplify
-from bytewarp.lowering.passes.cursor import clone_blocks, substitute
+from bytewarp.lowering.passes.cursor import clone_blocks, rewrite, substitute
 from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
@@ -41,21 +41,23 @@ def lower_tiles(module: Module) -> None:
             raise CompileError("a recursive function cannot use tiles", "write a loop", found.location)
     simplify(module)
     resolve_views(module)
-    if not any(map(is_tile_operation, module.kernel.operations())):
-        return
-    spare = clone_blocks(reverse_postorder(module.kernel), {})
-    try:
-        _lower(module, frugal=False)
-    except OutOfSharedMemory:
-        spare[0].parameters += module.kernel.parameters[len(spare[0].parameters) :]  # What has been requested stays.
-        module.kernel.blocks = spare
-        _lower(module, frugal=True)
+    if any(map(is_tile_operation, module.kernel.operations())):
+        spare = clone_blocks(reverse_postorder(module.kernel), {})
+        try:
+            _lower(module, frugal=False)
+        except OutOfSharedMemory:
+            spare[0].parameters += module.kernel.parameters[len(spare[0].parameters) :]  # What was requested stays.
+            module.kernel.blocks = spare
+            _lower(module, frugal=True)
+    for at in rewrite(module):
+        if at.operation.opcode is tile_ops.OWNERS:
+            at.replace()
     simplify(module)
 
 
 def _lower(module: Module, frugal: bool) -> None:
     graph = Graph(module)
-    builder = Builder(module, *graph.operations[0].attributes["machine"])
+    builder = Builder(module, *graph.machine, graph.owners)
     plans = _plan_products(builder, graph)
     _fuse_sums(graph, plans)
     try:
@@ -121,11 +123,9 @@ class _Lowering:
             self._formulas.update(operation.results)
         self._buffers = buffers = Buffers(builder, module, graph, self._views, self._products, self._formulas, frugal)
         schedule(graph, buffers, self._products, self._formulas)
+        self._in_buffers = {*buffers.fetched, *buffers.borrowed}
         uses_cores = (it for it, plan in self._products.items() if plan.method is not Method.MULTIPLY_ADD)
-        fragments, free = (
-            [it for it in uses_cores if not buffers.is_in_place(it, 0)],
-            {*self._formulas, *buffers.fetched},
-        )
+        fragments, free = [it for it in uses_cores if not buffers.is_in_place(it, 0)], self._formulas | self._in_buffers
         self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments)
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""
@@ -249,7 +249,7 @@ class _Lowering:
         for tile in tiles:
             if tile in self._formulas:
                 return
-            if tile not in self._buffers.fetched and operation.opcode is not tile_ops.TRANSPOSE:
+            if tile not in self._in_buffers and operation.opcode is not tile_ops.TRANSPOSE:
                 self._require_room(self._layouts[tile], self._graph.types[tile].type)
         self._held.update(zip(tiles, _RULES[operation.opcode](self, operation) or (), strict=True))
         for tile in filter(self._buffers.resident.__contains__, tiles):
@@ -267,11 +267,13 @@ class _Lowering:
 
     def _transpose(self, operation: Operation) -> list[Share] | list[Share | View]:
         (source,), axes = operation.operands, operation.attributes["axes"]
-        if source in self._buffers.fetched and operation.result not in self._buffers.fetched:
+        if source in self._in_buffers and operation.result not in self._in_buffers:
             return self._map(operation)
         return [self._held[source].transposed(axes)]
 
-    def _load(self, operation: Operation) -> list[Share]:
+    def _load(self, operation: Operation) -> list[Share | View]:
+        if operation.result in self._buffers.borrowed:
+            return [self._views[operation]]
         layout = self._layouts[operation.result]
         return [memory.read(self._builder, self._views[operation], layout, operation.operands[-1])]
 

@@ -51,7 +51,8 @@ def start(builder: Builder, a: Share | View, b: View, sums: Share, accumulates: 
         is_transposed = False
     else:
         whole, steps, is_transposed = a.swizzled_tile(), [], a.axis == 0
-        axis, group = whole.geometry.stored_axis(0), builder.index(builder.call(warpgroup.index), type=I32)
+        axis = whole.geometry.stored_axis(0)
+        group = builder.index(builder.call(warpgroup.index), type=I32) if builder.threads > THREADS else 0
         own = whole.moved(builder, group, whole.distance(axis, _ROWS))
         for top in tops:
             part = own.cut(builder, axis, top, _ROWS).abstract()
