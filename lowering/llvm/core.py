@@ -177,6 +177,7 @@ CORE: dict[Opcode, Callable[..., Any]] = {
     ops.CALL: lambda emitter, it, *operands: emitter.call_function(it, *operands),
     ops.CHECK: lambda emitter, it, *operands: emitter.check(it, *operands),
     ops.PRINT: lambda emitter, it, *operands: emitter.print(it, *operands),
+    ops.BREAKPOINT: lambda emitter, _: emitter.stop_in_debugger(),
     ops.ASSUME: lambda emitter, _, condition: emitter.call("void", "llvm.assume", condition),
     BEGIN_THREAD: lambda emitter, it, *place: emitter.begin_thread(it, *place),
     POLL: lambda emitter, _: emitter.poll_abort(),

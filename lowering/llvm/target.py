@@ -100,6 +100,9 @@ class Target(Builder, abc.ABC):
         """Emit a lowering that is a string."""
         raise CompileError(f"{operation.opcode.name} is inline assembly, which the {self.dialect} back end cannot run")
 
+    def stop_in_debugger(self) -> None:
+        """Emit the target's breakpoint instruction, if it has one."""
+
     def locate(self, operation: Operation) -> None:
         """Note where the next instructions come from."""
 

@@ -187,3 +187,9 @@ def _print(context: Context, *values: Abstract, sep: Any = " ", end: Any = "\n",
     pieces = [part for value in values for part in (separator, text.to_text(context, value, "s"))][1:]
     message = text.to_text(context, text.concatenate(context, [*pieces, ending]))
     context.emit(ops.PRINT, [context.scalar(item) for item in message.items], message=message.tag)
+
+
+@implements(breakpoint)
+@Primitive
+def _breakpoint(context: Context) -> None:
+    context.emit(ops.BREAKPOINT)

@@ -83,6 +83,7 @@ CHECK = Opcode(
     "fit", "alignment", "assert" or "value".""",
 )
 PRINT = Opcode("print", Effect.ORDER, doc="Has the host write `message`, a `str.format` template for the operands.")
+BREAKPOINT = Opcode("breakpoint", Effect.ORDER, doc="Stops the thread in a debugger, if the target has one.")
 ASSUME = Opcode("assume", Effect.ALLOCATE, doc="Promises that the operand is true here. It may be dropped.")
 
 JUMP = Opcode("jump", Effect.ORDER, doc="Takes its one edge.")

@@ -65,7 +65,7 @@ _RULES: dict[Opcode, _Rule] = {
     **dict.fromkeys((ops.EQUAL, ops.NOT_EQUAL), _uniform(2, _REALS | {BOOL}, BOOL)),
     **dict.fromkeys((ops.LESS, ops.LESS_EQUAL), _uniform(2, _REALS, BOOL)),
     **dict.fromkeys((ops.ASSUME, ops.BRANCH), lambda a, r, _: a == [BOOL] and not r),
-    **dict.fromkeys((ops.JUMP, ops.EXIT), lambda a, r, _: not a and not r),
+    **dict.fromkeys((ops.JUMP, ops.EXIT, ops.BREAKPOINT), lambda a, r, _: not a and not r),
     ops.FITS: lambda a, r, it: a == [I64, I64] and r == [BOOL] and it["of"] in ops.OVERFLOWING,
     ops.NEGATE: _uniform(1, _FLOATS),
     ops.FMA: _uniform(3, _FLOATS),

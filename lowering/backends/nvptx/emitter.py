@@ -43,10 +43,11 @@ class NvptxEmitter(Emitter):
         self.sm = program.architecture.sm
         # The suffix keeps the name apart from PTX's reserved words and from every other symbol.
         self.entry = re.sub(r"\W", "_", program.module.kernel.name, flags=re.ASCII).lstrip("_0123456789") + "_kernel"
-        self.lines = LineTable(self) if program.options.lineinfo else None
         operations = [
             operation for function in program.module.functions.values() for operation in function.operations()
         ]
+        has_breakpoint = any(operation.opcode is ops.BREAKPOINT for operation in operations)
+        self.lines = LineTable(self) if program.options.lineinfo or has_breakpoint else None
         self._aliasing = alias_attributes(program.module, program.written)
         self._shared_offsets: dict[Operation, int] = {}
         self.shared_bytes = 0
@@ -167,6 +168,9 @@ class NvptxEmitter(Emitter):
             self._chain_lengths[operation.result] = length % _MAX_CHAIN
             if length == _MAX_CHAIN:
                 self._hide(operation.result)
+
+    def stop_in_debugger(self) -> None:
+        self.asm("brkpt;")
 
     def _hide(self, value: Value) -> Operand:
         """Keep LLVM from seeing how an integer was computed. The move that does so costs nothing after ptxas."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from bytewarp.lowering.intrinsic import Effect, Needs, intrinsic
 from bytewarp.lowering.intrinsics.arguments import choice
 from bytewarp.lowering.intrinsics.collectives import warp
@@ -13,7 +15,13 @@ from bytewarp.tracer.values.abstract import Abstract
 __all__ = ["index", "thread", "release_registers", "claim_registers"]
 
 THREADS = 128
-_NEEDS = Needs(ptx=80, only=(90, 100, 103, 110, 120, 121))
+_TRADES: Any = {
+    "effects": Effect.ORDER,
+    "convergent": True,
+    "needs": Needs(ptx=80, only=(90, 100, 103, 110, 120, 121)),
+    "traits": {"trades_registers"},
+    "cpu": NOTHING,
+}
 _COUNTS = range(24, 257, 8)
 
 
@@ -27,9 +35,7 @@ def thread() -> int:
     return thread_rank() % THREADS
 
 
-@intrinsic(
-    effects=Effect.ORDER, convergent=True, needs=_NEEDS, nvptx="setmaxnreg.dec.sync.aligned.u32 $count;", cpu=NOTHING
-)
+@intrinsic(nvptx="setmaxnreg.dec.sync.aligned.u32 $count;", **_TRADES)
 def release_registers(context: Context, count: Abstract) -> None:
     """Keep only `count` registers for each thread of the warpgroup, and leave the rest to the block (`setmaxnreg`).
 
@@ -38,9 +44,7 @@ def release_registers(context: Context, count: Abstract) -> None:
     context.emit(release_registers, count=choice(context, count, "the count of registers", _COUNTS))
 
 
-@intrinsic(
-    effects=Effect.ORDER, convergent=True, needs=_NEEDS, nvptx="setmaxnreg.inc.sync.aligned.u32 $count;", cpu=NOTHING
-)
+@intrinsic(nvptx="setmaxnreg.inc.sync.aligned.u32 $count;", **_TRADES)
 def claim_registers(context: Context, count: Abstract) -> None:
     """Wait until other warpgroups have released enough registers for each thread of this one to have `count`."""
     context.emit(claim_registers, count=choice(context, count, "the count of registers", _COUNTS))
