@@ -88,6 +88,13 @@ def _check_architecture(program: Program) -> None:
             program.traits |= opcode.traits
 
 
+def _check_register_claims(program: Program) -> None:
+    if "trades_registers" in program.traits:
+        from bytewarp.lowering.analysis.registers import check_register_claims  # Slow to import.
+
+        check_register_claims(program.module.kernel, program.options)
+
+
 def _find_written(program: Program) -> None:
     program.written = tuple(sorted({*program.written, *written_parameters(program.module)}))
 
@@ -183,7 +190,7 @@ STAGES = (
     # The proof builds on the stated shapes. It and the validators judge what the user wrote, before any transform.
     Stage("analyses", (_apply_shapes, _prove_safety, _validate_intrinsics), shown=False),
     # Transforms see each intrinsic whole. They may add intrinsics and writes, so those are collected afterwards.
-    Stage("transforms", (_run_transforms, _check_architecture, _find_written), shown=False),
+    Stage("transforms", (_run_transforms, _check_architecture, _check_register_claims, _find_written), shown=False),
     # A transform sees a math function alone, and `expand` spells out its correction.
     Stage("accuracy", (_choose_accuracy,), shown=False),
     # The sanitizer needs intrinsics whole, and then the accesses within them. Expansions read positions and compute

@@ -102,7 +102,7 @@ class Memory(Resource):
 class Allocation(Memory):
     """Memory from the device's pool. It returns there after the work that uses it, without blocking the host."""
 
-    __slots__ = ("nbytes", "pointer")
+    __slots__ = ("__weakref__", "nbytes", "pointer")
 
     def __init__(self, nbytes: int, stream: Stream) -> None:
         self.pointer = 0

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
@@ -20,6 +22,7 @@ Encode = Callable[[int], bytes]
 capturing: ContextVar[Capture | None] = ContextVar("capturing", default=None)
 """While this is set, launches take the general path, which reports them to the capture."""
 
+_TEMPORARY_ALIGNMENT = 256
 _MAX_LAUNCHES = 1 << 14
 _MAX_UPLOADED_BYTES = 1 << 20
 
@@ -34,20 +37,36 @@ class Pointer(NamedTuple):
     """Gives the bytes that stand for an address, if they are not just that address: a tensor map, say."""
 
 
+class Temporary(Memory):
+    """Stands in a capture for an allocation that a launch wrote, and lets that be freed when it otherwise would."""
+
+    def __init__(self, allocation: Allocation) -> None:
+        super().__init__(allocation.owner_stream)
+        self.allocation = weakref.ref(allocation)
+        self.pointer = allocation.pointer
+        self.nbytes = allocation.nbytes + -allocation.nbytes % _TEMPORARY_ALIGNMENT
+
+    def _release(self) -> None:
+        pass
+
+
 class Capture:
     """Notes the launches of a `with` block. Aborting it changes nothing about how the block runs.
 
-    It keeps every array of those launches alive, and aborts when the ones that bytewarp allocated exceed `max_bytes`.
-    With `user_code`, the kernels call a user's function, so all their guards are kept.
+    It aborts when the arrays of those launches that bytewarp allocated add up to more than `max_bytes`. With
+    `user_code`, the kernels call a user's function, so all their guards are kept.
     """
 
-    def __init__(self, max_bytes: int, user_code: bool = False) -> None:
+    def __init__(self, max_bytes: float = math.inf, user_code: bool = False) -> None:
         self.launches: list[tuple[Bind, bytes, Sequence[Pointer]]] = []
         self.guards: list[Guard] = []
         self.abort_reason: str | None = None
         self.uploaded_bytes = 0
+        self.peak_bytes = 0
+        """The most that the temporaries took at one time."""
         self._spare_bytes, self._user_code = max_bytes, user_code
         self._memories: set[Memory] = set()
+        self._temporaries: weakref.WeakKeyDictionary[Memory, Temporary] = weakref.WeakKeyDictionary()
 
     def __enter__(self) -> Self:
         self._token = capturing.set(self)
@@ -68,16 +87,27 @@ class Capture:
 
     def add_launch(self, bind: Bind, parameters: bytes, pointers: Sequence[Pointer], guards: Iterable[Guard]) -> None:
         """Note a launch, which `bind(stream)(parameters)` makes again."""
-        self.launches.append((bind, parameters, pointers))
+        for pointer in sorted(pointers, key=lambda it: not it.written):
+            memory = pointer.array.memory
+            if isinstance(memory, Allocation) and memory not in self._memories and memory not in self._temporaries:
+                self._spare_bytes -= memory.nbytes
+                if pointer.written:
+                    self._temporaries[memory] = Temporary(memory)
+                else:
+                    self._memories.add(memory)
+        self.peak_bytes = max(self.peak_bytes, sum(it.nbytes for it in self._temporaries.values()))
+        self.launches.append((bind, parameters, [it._replace(array=self._stand_in(it.array)) for it in pointers]))
         # In the library's own kernels, the other guards watch only the library's globals.
         kept = [guard for guard in guards if self._user_code or guard.holder is os.environ]
         known = {(id(guard.holder), guard.kind, id(guard.key)) for guard in self.guards} if kept else ()
         self.guards += [guard for guard in kept if (id(guard.holder), guard.kind, id(guard.key)) not in known]
-        for memory in {pointer.array.memory for pointer in pointers} - self._memories:
-            self._memories.add(memory)
-            self._spare_bytes -= memory.nbytes if isinstance(memory, Allocation) else 0
         if self._spare_bytes < 0 or len(self.launches) > _MAX_LAUNCHES:
             self.abort("the call is too large to record")
+
+    def _stand_in(self, array: DeviceArray) -> DeviceArray:
+        if array.memory not in self._temporaries:
+            return array
+        return DeviceArray(self._temporaries[array.memory], array.pointer, array.shape, array.strides, array.dtype)
 
 
 def abort_recording(reason: str) -> None:

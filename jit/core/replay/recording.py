@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from bytewarp.core.arguments.facts import VECTOR_BYTES
-from bytewarp.core.replay.capture import Bind, Capture
+from bytewarp.core.replay.capture import Bind, Capture, Temporary
 from bytewarp.runtime import DeviceArray, Launcher, Stream, borrow
-from bytewarp.runtime.memory.allocation import Allocation, Memory
+from bytewarp.runtime.memory.allocation import Memory
 
 Builder = Callable[[Sequence[Any]], Any]
 """Makes a call's result from the arrays of a replay."""
 
 _ADDRESS = struct.Struct("=Q").pack
-_TEMPORARY_ALIGNMENT = 256
 _MAX_RELOCATED_LAUNCHES = 1024
 
 
@@ -45,7 +44,10 @@ class Recording:
         self._extents = [(low - start, high - start) for low, high, _, start in self._spans[: len(views)]]
         self._placement = self._placement_of([view.pointer for view in views])
         self._tables: set[Memory] = set()
-        self._launches, writes = self._relocatable(capture, len(blocks))
+        starts = _lay_out(self._lifetimes(capture))
+        self.scratch_bytes = max((start + temporary.nbytes for temporary, start in starts.items()), default=0)
+        self.new_arrays += [((self.scratch_bytes,), np.dtype(np.uint8))] if self.scratch_bytes else []
+        self._launches, writes = self._relocatable(capture, starts, len(blocks))
         written = {n for low, high, n, _ in self._spans for at in writes if low <= at < high}
         self.written = [n for n in sorted(written) if not blocks[n][0].readonly]
         self._launchers: dict[tuple[Stream, Bind], Launcher] = {}
@@ -53,34 +55,45 @@ class Recording:
 
     def locate(self, array: DeviceArray) -> tuple[int, int] | None:
         """Return the block and the offset of an array of the captured call, if it lies in an argument or a result."""
-        at = array.pointer
+        at, memory = array.pointer, array.memory
+        if isinstance(memory, Temporary) and memory.allocation() is None:
+            return None  # A result may have been given its address since.
         return next(((block, at - start) for low, high, block, start in self._spans if low <= at < high), None)
 
-    def _relocatable(self, capture: Capture, last_block: int) -> tuple[list[Any], set[int]]:
+    def _lifetimes(self, capture: Capture) -> dict[Temporary, range]:
+        """Return the launches from each temporary's first use to its last, in the order of the first."""
+        lifetimes: dict[Temporary, range] = {}
+        for number, (_, _, pointers) in enumerate(capture.launches):
+            for array in (pointer.array for pointer in pointers):
+                if isinstance(memory := array.memory, Temporary) and array.size:
+                    if memory in lifetimes:
+                        lifetimes[memory] = range(lifetimes[memory].start, number + 1)
+                    elif self.locate(array) is None:
+                        lifetimes[memory] = range(number, number + 1)
+        return lifetimes
+
+    def _relocatable(self, capture: Capture, starts: dict[Temporary, int], scratch: int) -> tuple[list[Any], set[int]]:
         """Return the launches, with a block and an offset for each pointer, and the addresses of the written arrays."""
-        starts: dict[Memory, int] = {}
-        launches, writes, size = {}, set(), 0
+        launches, writes = {}, set()
         for bind, parameters, pointers in {id(launch): launch for launch in capture.launches}.values():
             relocations = []
-            for offset, array, written, encode in sorted(pointers, key=lambda pointer: not pointer.written):
+            for offset, array, written, encode in pointers:
                 place, memory = self.locate(array), array.memory
                 if array.device is not self.device:
                     raise NotReplayable("its arrays are copied to another device")
                 if not array.size:
                     continue
-                if place is None and memory not in starts:
-                    if array.readonly:
-                        self._tables.add(memory)
-                        continue
-                    if not written or not isinstance(memory, Allocation):
-                        raise NotReplayable("a kernel uses memory from elsewhere")
-                    starts[memory] = memory.pointer - size
-                    size += memory.nbytes + -memory.nbytes % _TEMPORARY_ALIGNMENT
-                block, distance = place or (last_block, array.pointer - starts[memory])
-                relocations.append((offset, block, distance, encode or _ADDRESS))
-                writes |= {array.pointer} if written else set()
+                if place is not None:
+                    writes |= {array.pointer} if written else set()
+                elif isinstance(memory, Temporary):
+                    place = scratch, starts[memory] + array.pointer - memory.pointer
+                elif array.readonly:
+                    self._tables.add(memory)
+                    continue
+                else:
+                    raise NotReplayable("a kernel uses memory from elsewhere")
+                relocations.append((offset, *place, encode or _ADDRESS))
             launches[id(pointers)] = bind, parameters, relocations
-        self.new_arrays += [((size,), np.dtype(np.uint8))] if size else []
         return [launches[id(pointers)] for _, _, pointers in capture.launches], writes
 
     def _placement_of(self, addresses: Sequence[int]) -> list[int | None]:
@@ -115,3 +128,23 @@ class Recording:
             launches.append((launcher, bytes(buffer)))
         self._relocated[stream, addresses] = launches
         return launches
+
+
+def _lay_out(lifetimes: dict[Temporary, range]) -> dict[Temporary, int]:
+    """Place the temporaries in one block, the largest first. Those that are never in use together may share bytes."""
+    conflicts: dict[Temporary, list[Temporary]] = {temporary: [] for temporary in lifetimes}
+    live: list[Temporary] = []
+    for temporary, lifetime in lifetimes.items():
+        live = [other for other in live if lifetime.start in lifetimes[other]]
+        for other in live:
+            conflicts[other].append(temporary)
+        conflicts[temporary] += live
+        live.append(temporary)
+    starts: dict[Temporary, int] = {}
+    for temporary in sorted(lifetimes, key=lambda it: -it.nbytes):
+        start = 0
+        for low, size in sorted((starts[other], other.nbytes) for other in conflicts[temporary] if other in starts):
+            if low < start + temporary.nbytes:
+                start = max(start, low + size)
+        starts[temporary] = start
+    return starts

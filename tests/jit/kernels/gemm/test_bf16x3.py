@@ -6,6 +6,7 @@ import pytest
 import bytewarp as bw
 from bytewarp.kernels import matmul
 from bytewarp.kernels.gemm import bf16x3, simt
+from bytewarp.kernels.repeats import repeatable
 from tests.jit.kernels.gemm.products import assert_product, column_major, random
 from tests.lowering.intrinsics.tensor.support import require_hopper
 
@@ -129,3 +130,20 @@ def test_matmul_splits_a_large_batch(dtype, monkeypatch):
     assert splits
     assert_product(result[:, -9:], a[::2, -9:], b, lambda product: product + bias)
     assert (np.isnan(matmul(a[:2], b)).any(-1) == np.isnan(a[:2]).any(-1)).all()
+
+
+def test_a_split_product_is_replayed(n):
+    calls = []
+
+    @repeatable
+    def product(a, b, *, out):
+        calls.append(1)
+        bf16x3.Panels(256, 256)(a, b, out, None, bw.current_stream())
+        return out
+
+    for special in (1, 1, 1, np.inf):
+        a, b = (rng.integers(1, 4, shape).astype(np.float32) for shape in ((n, 512), (512, n)))
+        a[0, 0] = special
+        out = product(on_device(a), on_device(b), out=bw.zeros((1, n, n), np.float32))
+        np.testing.assert_array_equal(out.to_host()[0], a @ b)
+    assert len(calls) == 2
