@@ -24,6 +24,7 @@ _EXPORTS = {
     "Device gpus get_device set_device current_device Call",
     "backward": "gradients",
     "lowering.gradients.markers": "derivative stop_gradient",
+    "lowering.gradients.tangents": "value_and_derivative",
     "acceleration.decorator": "accelerate",
     "acceleration.loops.nest": "prange",
     "acceleration.vectorize": "vectorize",

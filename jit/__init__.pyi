@@ -32,6 +32,7 @@ from bytewarp.errors import PrecisionWarning as PrecisionWarning
 from bytewarp.errors import SafetyError as SafetyError
 from bytewarp.lowering.gradients.markers import derivative as derivative
 from bytewarp.lowering.gradients.markers import stop_gradient as stop_gradient
+from bytewarp.lowering.gradients.tangents import value_and_derivative as value_and_derivative
 from bytewarp.lowering.passes import DEFAULT_PASSES as DEFAULT_PASSES
 from bytewarp.lowering.safety.ownership import DisjointSlice as DisjointSlice
 from bytewarp.lowering.safety.ownership import ThreadIndex as ThreadIndex

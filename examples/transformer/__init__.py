@@ -1,1 +1,1 @@
-"""A small transformer whose norm, loss and Adam step are kernels. Train it with `python -m examples.transformer`."""
+"""A small transformer whose norm, attention, loss and Adam step are kernels. Run `python -m examples.transformer`."""

@@ -1,4 +1,4 @@
-"""The norm, the loss and the optimiser as kernels. Rows must be contiguous, and a multiple of `RUN` long."""
+"""The norm, attention, loss and optimiser as kernels. Rows must be contiguous, and a multiple of `RUN` long."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import bytewarp as bw
+from bytewarp import kernels
 from bytewarp.torch import operator
 
 RUN = 8
@@ -73,6 +74,12 @@ def rms_norm(x, weight):
     """Normalise the rows of a matrix. Under autocast, the result already has the dtype that a product needs."""
     device = x.device.type
     return _norm(x, weight, torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype)[0]
+
+
+def causal_attention(q, k, v):
+    """The library's attention takes 16-bit floats. Under autocast they are that already."""
+    narrow = [it.half() if it.dtype == torch.float32 else it for it in (q, k, v)]
+    return kernels.attention(*narrow, causal=True).to(q.dtype)
 
 
 @bw.kernel(block=LOSS_THREADS)

@@ -27,7 +27,7 @@ PLAIN = Parts(
 )
 KERNELS = Parts(
     norm=layers.rms_norm,
-    attention=PLAIN.attention,
+    attention=layers.causal_attention,
     loss=layers.cross_entropy,
     optimiser=layers.Adam,
 )

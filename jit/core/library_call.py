@@ -21,12 +21,12 @@ def _on_host(array: Any) -> bool:
 
 
 class LibraryCall:
-    """One library call, whose inputs it views on one device. Ask for `output`, launch on `stream`, then `finish`."""
+    """One library call, with its inputs on one device. Ask for each `output`, launch on `stream`, then `finish`."""
 
     def __init__(self, function: str, out: Any = None, **inputs: Any) -> None:
         self.function = function
         self._given = inputs
-        self._result = out
+        self._results = [] if out is None else [out]
         try:
             self._call = runtime.Call(inputs if out is None else {**inputs, "out": out}, name=function)
         except LaunchError as error:
@@ -36,7 +36,7 @@ class LibraryCall:
         self.out = self.inputs.pop("out", None)
         """The array that the caller gave for the result, if any."""
         self.scratch_bytes = 0
-        self._last_step: Callable[[], object] | None = None
+        self._last_steps: list[Callable[[], object]] = []
 
     def error(self, cause: str) -> LaunchError:
         return LaunchError(f"{self.function}: {cause}")
@@ -62,7 +62,7 @@ class LibraryCall:
         """Return the array to write the result to. It overlaps no input, but with `in_place` it may be one exactly."""
         array = self._output(shape, np.dtype(dtype), in_place)
         if array.memory.tensor is None:  # So that autograd hears of the tensors that an epilogue captures.
-            array.memory.tensor = runtime.autograd.tensor_of(self._result)
+            array.memory.tensor = runtime.autograd.tensor_of(self._results[-1])
         return array
 
     def _output(self, shape: Shape, dtype: np.dtype[Any], in_place: bool) -> DeviceArray:
@@ -84,34 +84,34 @@ class LibraryCall:
 
     def _through_scratch(self, out: DeviceArray) -> DeviceArray:
         scratch = self.scratch(out.shape, out.dtype)
-        self._last_step = lambda: replay.copy(out, scratch, self.stream)
+        self._last_steps.append(lambda: replay.copy(out, scratch, self.stream))
         return scratch
 
     def _new_output(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
         like = min(self._given.values(), key=_on_host)
         adapter = runtime.adapter_for(like.__class__)
-        self._result = None if adapter is None else adapter.empty_like(like, shape, dtype)
-        if self._result is None:
-            self._result = runtime.empty(shape, dtype, stream=self.stream)
-        result = runtime.borrow(self._result)
+        new = None if adapter is None else adapter.empty_like(like, shape, dtype)
+        self._results.append(runtime.empty(shape, dtype, stream=self.stream) if new is None else new)
+        result = runtime.borrow(self._results[-1])
         if (capture := replay.capturing.get()) is not None:
             capture.exclude([result])
         if result.device is self.device:
             return result
         array = runtime.empty(shape, dtype, stream=self.stream)
-        self._last_step = lambda: result.copy_from(array.to_host(stream=self.stream))
-        if isinstance(host := self._result, np.ndarray):
-            self._last_step = lambda: array.to_host(host, stream=self.stream)
+        if isinstance(new, np.ndarray):
+            self._last_steps.append(lambda: array.to_host(new, stream=self.stream))
+        else:
+            self._last_steps.append(lambda: result.copy_from(array.to_host(stream=self.stream)))
         return array
 
     def finish(self) -> Any:
-        """Return `out`, or else the result as the kind of array that the first input on the device is."""
-        if self._last_step is not None:
-            self._last_step()
-            self._last_step = None  # It refers to this object, and the cycle would keep the scratch alive.
-        runtime.autograd.record(self.function, [*self._given.values(), self._result], [self._result], self.stream)
+        """Return `out`, or else the result, or a tuple of several, as the kind of the first input on the device."""
+        results = self._results
+        while self._last_steps:  # They refer to this object, and the cycle would keep the scratch alive.
+            self._last_steps.pop()()
+        runtime.autograd.record(self.function, [*self._given.values(), *results], results, self.stream)
         self._call.finish()
-        return self._result
+        return results[0] if len(results) == 1 else tuple(results)
 
 
 def _region(array: DeviceArray) -> tuple[Any, ...]:

@@ -125,6 +125,23 @@ class Splitter:
         return _instance, type(value), names, *[getattr(value, name) for name in names]
 
 
+class Snapshot(Splitter):
+    """Copies functions and what they capture, so that later assignments leave the copies alone. Arrays are `leaves`."""
+
+    def copy(self, value: Any) -> Any:
+        kind, known = _kind_of(type(value)), len(self.leaves)
+        if kind == "foreign":
+            self.leaves.append(value)
+        if kind in ("foreign", "constant", "dict") or id(value) in self._open:
+            return value
+        self._open.append(id(value))
+        make, *parts = self._take_apart(kind, value) or (lambda: value,)
+        copy = make(*map(self.copy, parts))
+        self._open.pop()
+        # As a dict is, a list with no array is a constant of the kernel, which is known by its identity.
+        return value if kind == "list" and len(self.leaves) == known else copy
+
+
 @dataclasses.dataclass(frozen=True)
 class FunctionBody:
     """What all the functions that one `def` makes have in common. The annotations say what is `Const`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,8 +16,7 @@ from bytewarp.deferred import launches, templates
 from bytewarp.deferred.templates import Splitter, Template
 from bytewarp.errors import LaunchError
 from bytewarp.jax import ffi
-from bytewarp.runtime import DeviceArray, Stream
-from bytewarp.runtime.memory.allocation import Borrowed
+from bytewarp.runtime import Stream
 from bytewarp.runtime.memory.layout import dense_strides
 
 _GRADIENT = "grad_"
@@ -68,23 +67,28 @@ def call(launch: Launch, /, *arguments: Any, backward: Launch | None = None, **k
     return results[0] if len(results) == 1 else results
 
 
-class _PureLaunch(Splitter):
-    """A launch whose arrays are JAX's values. Equal arrays are separate leaves, since writing one leaves the other."""
+class JaxSplitter(Splitter):
+    """Its leaves are JAX's values. Equal arrays are separate leaves, since writing one leaves the other."""
+
+    def split(self, value: Any) -> Template:
+        if isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
+            self.leaves.append(jax.numpy.asarray(value) if isinstance(value, np.ndarray) else value)
+            return "leaf", len(self.leaves) - 1
+        template = super().split(value)
+        if self.foreign:
+            raise LaunchError(f"JAX cannot trace a launch that is given a {self.foreign[0]}; pass JAX's arrays")
+        return template
+
+
+class _PureLaunch(JaxSplitter):
+    """A launch whose arrays are JAX's values."""
 
     def __init__(self, launch: Launch, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
         super().__init__()
         self.kernel, shape, bound = launches.open_launch(launch)
         self.template = self.split(((shape, *bound, *arguments), keywords))
-        if self.foreign:
-            raise LaunchError(f"JAX cannot trace a launch that is given a {self.foreign[0]}; pass JAX's arrays")
         self.types = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves)
         self.target = _target(self.kernel, self.template, self.types, tuple(map(_is_new, self.leaves)))
-
-    def split(self, value: Any) -> Template:
-        if not isinstance(value, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
-            return super().split(value)
-        self.leaves.append(jax.numpy.asarray(value) if isinstance(value, np.ndarray) else value)
-        return "leaf", len(self.leaves) - 1
 
     def run(self, leaves: Sequence[Any]) -> dict[int, Any]:
         """Return the new value of each leaf that is written, by its position."""
@@ -119,7 +123,7 @@ class _Target:
 
     def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         addresses = dict(zip((*self.operands, *self.results), (*operands, *results), strict=True))
-        arguments, keywords = self._build(_borrow(stream, (addresses[at] for at in sorted(addresses)), self._types))
+        arguments, keywords = self._build(ffi.borrow(stream, (addresses[at] for at in sorted(addresses)), self._types))
         self._launch(*arguments, **keywords)
 
 
@@ -140,7 +144,7 @@ class _DerivedTarget:
     def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         from bytewarp.backward import write_leaf_gradients  # Slow to import.
 
-        arrays = _borrow(stream, (*operands, *results), self._types)
+        arrays = ffi.borrow(stream, (*operands, *results), self._types)
         outputs = dict(zip(self._outputs, arrays[self._count : len(operands)], strict=True))
         wanted = dict(zip(self._wanted, arrays[len(operands) :], strict=True))
         with stream:
@@ -148,14 +152,6 @@ class _DerivedTarget:
 
 
 _derived_target = functools.cache(_DerivedTarget)
-
-
-def _borrow(stream: Stream, addresses: Iterable[int], types: Sequence[Any]) -> list[DeviceArray]:
-    memory = Borrowed(None, stream, stream, lambda device: stream)  # XLA reuses it in the order of this stream.
-    return [
-        DeviceArray(memory, address, it.shape, dense_strides(it.shape, it.dtype.itemsize, "C"), it.dtype)
-        for address, it in zip(addresses, types, strict=True)
-    ]
 
 
 def _launch_derived(

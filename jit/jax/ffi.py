@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
 
@@ -13,7 +13,9 @@ import jax
 
 from bytewarp import runtime
 from bytewarp.deferred import templates
-from bytewarp.runtime import Device, Stream
+from bytewarp.runtime import Device, DeviceArray, Stream
+from bytewarp.runtime.memory.allocation import Borrowed
+from bytewarp.runtime.memory.layout import dense_strides
 
 Target = Callable[[Stream, Sequence[int], Sequence[int]], None]
 """Takes XLA's stream, and the addresses of the operands and of the results."""
@@ -69,6 +71,15 @@ def call(target: Target, operands: Sequence[Any], results: Sequence[Any], aliase
     function = jax.ffi.ffi_call(_NAME, results, input_output_aliases=aliases, vmap_method="sequential")
     made: Sequence[Any] = function(*operands, target=templates.handle_of(target))
     return made
+
+
+def borrow(stream: Stream, addresses: Iterable[int], types: Sequence[Any]) -> list[DeviceArray]:
+    """Return XLA's buffers as arrays."""
+    memory = Borrowed(None, stream, stream, lambda device: stream)  # XLA reuses it in the order of this stream.
+    return [
+        DeviceArray(memory, address, it.shape, dense_strides(it.shape, it.dtype.itemsize, "C"), it.dtype)
+        for address, it in zip(addresses, types, strict=True)
+    ]
 
 
 @functools.cache

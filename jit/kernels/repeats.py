@@ -19,11 +19,12 @@ _MAX_SCRATCH_BYTES = 16 << 20
 
 
 def repeatable(function: Function) -> Function:
-    """Wrap a function that takes `out` by name, and queues work only by launches and `replay.copy`."""
+    """Wrap a function that takes any `out` by name, and queues work only by launches and `replay.copy`."""
     cache = ReplayCache(function.__name__)
 
     @functools.wraps(function)
     def wrapper(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        named = keywords if out is None else {**keywords, "out": out}
         if capturing.get() is None:
             user_code = bool(arguments) and type(arguments[0]) in (FunctionType, BuiltinFunctionType)
             values = (_function_key(arguments[0]), *arguments[1:]) if user_code else arguments
@@ -31,9 +32,9 @@ def repeatable(function: Function) -> Function:
             if type(found) is not Miss:
                 return found
             if found.arrays and cache.is_due(found.key):
-                work = functools.partial(function, *arguments, out=out, **keywords)
+                work = functools.partial(function, *arguments, **named)
                 return _record(cache, found, out, work, user_code)
-        return function(*arguments, out=out, **keywords)
+        return function(*arguments, **named)
 
     return cast(Function, wrapper)
 
@@ -51,10 +52,11 @@ def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any], u
     with Capture(_MAX_SCRATCH_BYTES, user_code) as capture:
         capture.exclude(call.arrays)
         result = work()
-    block = len(call.arrays) - (out is not None)
-    like = next((n for n, array in enumerate(call.arrays) if isinstance(array, type(result))), 0)
+    results, first = result if type(result) is tuple else (result,), len(call.arrays) - (out is not None)
+    blocks = range(first, first + len(results))
+    like = next((n for n, array in enumerate(call.arrays) if isinstance(array, type(results[0]))), 0)
     with contextlib.suppress(NotReplayable, bw.LaunchError):
-        recording = Recording(capture, call.arrays, [[bw.asarray(result)]] if out is None else [])
-        if block in recording.written:
-            cache.add(call.key, recording, operator.itemgetter(block), like)
+        recording = Recording(capture, call.arrays, [[bw.asarray(it)] for it in results] if out is None else [])
+        if set(blocks) <= set(recording.written):
+            cache.add(call.key, recording, operator.itemgetter(*blocks), like)
     return result

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
+from bytewarp.core.replay import Capture
+from bytewarp.deferred.by_name import call_by_name, parameter_names
+from bytewarp.deferred.templates import Snapshot
 from bytewarp.kernels.declaration import Declaration
-from bytewarp.runtime.exchange.adapters.torch import numpy_dtype
+from bytewarp.runtime.exchange.adapters.torch import GradientError, no_derivative, numpy_dtype
 from bytewarp.torch import graph, saving
+from bytewarp.tracer.reads import Guard
 
 
 class _ArrayType(NamedTuple):
@@ -25,9 +30,7 @@ class _ArrayType(NamedTuple):
 
 def call(declaration: Declaration, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Return the result of a library call."""
-    bound = declaration.signature.bind(*arguments, **keywords)
-    bound.apply_defaults()
-    values = bound.arguments
+    values = declaration.bind(arguments, keywords)
     if not saving.tensors_in(values):
         return declaration.function(*arguments, **keywords)
     if declaration.autocast and values.get("out") is None:
@@ -68,18 +71,49 @@ def _allocate(declaration: Declaration, values: dict[str, Any]) -> Any:
         return like.new_empty(extents, dtype=getattr(torch, np.dtype(dtype).name))
 
     types = _pytree.tree_map_only(torch.Tensor, _type_of, values)
-    results = saving.call_by_name(declaration.result, types)
+    results = call_by_name(declaration.result, types)
     return tuple(allocate(*result) for result in results) if isinstance(results, list) else allocate(*results)
 
 
 def _is_differentiable(declaration: Declaration, values: dict[str, Any]) -> bool:
-    """Return whether the rules cover a call. They know nothing of `out`, nor of a function that is an argument."""
+    """Return whether the rules cover a call. They know nothing of `out`, nor of the tensors that a function holds."""
     if not torch.is_grad_enabled() or values.get("out") is not None:
         return False
-    if any(callable(value) and not isinstance(value, type) for value in values.values()):
-        return False
     wanted = {name for name, value in values.items() if torch._C._any_requires_grad(value)}
-    return bool(wanted) and wanted <= {name for names in declaration.gradients for name in names}
+    if not wanted or not wanted <= {name for names in declaration.gradients for name in names}:
+        return False
+    functions = _Functions(values)
+    named = all(functions.copies.keys() <= set(parameter_names(rule)) for rule in declaration.gradients.values())
+    return named and not torch._C._any_requires_grad(functions.tensors)
+
+
+class _Functions(Capture):
+    """The functions among a call's arguments, as they are now. As a capture, it notes the globals that they read."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(0)
+        self._snapshot = Snapshot()
+        self.copies = {
+            name: self._snapshot.copy(it) for name, it in values.items() if callable(it) and not isinstance(it, type)
+        }
+
+    def abort(self, reason: str) -> None:
+        """Nothing is recorded, so nothing stands in the way."""
+
+    def add_launch(self, bind: Any, parameters: bytes, pointers: Any, guards: Iterable[Guard]) -> None:
+        self.guards += guards
+
+    @property
+    def tensors(self) -> list[Any]:
+        captured = [guard.holder for guard in self.guards if guard.kind == "capture"]
+        return saving.tensors_in([*self._snapshot.leaves, *captured])
+
+    def check(self, name: str) -> None:
+        """Raise if the rules would miss a gradient, or differentiate other functions than those that ran."""
+        if torch._C._any_requires_grad(self.tensors):
+            raise no_derivative(name)
+        if not all(guard.holds() for guard in self.guards):
+            raise GradientError(f"a global that a function given to {name} reads has changed since the call")
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
@@ -88,22 +122,28 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, declaration: Declaration, names: tuple[str, ...], *arguments: Any) -> Any:
         values = dict(zip(names, arguments, strict=True))
-        result = _forward(declaration, values)
-        ctx.names = names
+        ctx.declaration, ctx.names, ctx.functions = declaration, names, _Functions(values)
+        values |= ctx.functions.copies
+        with ctx.functions if ctx.functions.copies else contextlib.nullcontext():
+            if declaration.forward is None:
+                result, saved = _forward(declaration, values), None
+            else:
+                result, saved = _forward(
+                    declaration.forward, {name: it for name, it in values.items() if name != "out"}
+                )
         ctx.types = {name: _type_of(value) for name, value in values.items() if torch._C._any_requires_grad(value)}
-        ctx.rules = {key: rule for key, rule in declaration.gradients.items() if not ctx.types.keys().isdisjoint(key)}
-        needed = {name for rule in ctx.rules.values() for name in saving.parameter_names(rule)}
-        saving.save(ctx, {**values, "result": result}, needed)
+        needed = {name for rule in declaration.rules_for(ctx.types).values() for name in parameter_names(rule)}
+        # The functions' tensors are saved only so that autograd notices if they are overwritten.
+        known = {**values, "result": result, "saved": saved, "<captured>": ctx.functions.tensors}
+        saving.save(ctx, known, {*needed, "<captured>"})
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        ctx.functions.check(ctx.declaration.name)
         grads = tuple(map(saving.resolved, grads))
         known = {**saving.saved(ctx), "grad": grads[0] if len(grads) == 1 else grads}
-        gradients: dict[str, Any] = {}
-        for key, rule in ctx.rules.items():
-            found = saving.call_by_name(rule, known)
-            gradients.update(zip(key, found if len(key) > 1 else (found,), strict=True))
+        gradients = ctx.declaration.apply_rules(known, ctx.types)
         return (
             None,
             None,

@@ -14,6 +14,7 @@ from torch.utils import _pytree
 
 from bytewarp import runtime
 from bytewarp.core.interception import intercepting
+from bytewarp.deferred.by_name import parameter_names
 from bytewarp.errors import LaunchError
 from bytewarp.torch import graph, saving
 
@@ -65,7 +66,7 @@ class _Backward:
 
     def __init__(self, name: str, function: Any, forward: inspect.Signature, results: Sequence[str]) -> None:
         self.name, self.function = f"the backward of {name}", _where_tensors_are(function)
-        self.names, self.results = saving.parameter_names(function), results
+        self.names, self.results = parameter_names(function), results
         self.inputs = [key for key, item in forward.parameters.items() if item.kind is not item.KEYWORD_ONLY]
         self.tensors = _tensor_parameters(forward)
         _check_names(
@@ -116,7 +117,7 @@ def custom_op(
     """
 
     def register(allocate: Callable[..., Any]) -> Any:
-        signature, names = inspect.signature(allocate, eval_str=True), saving.parameter_names(kernel.function)
+        signature, names = inspect.signature(allocate, eval_str=True), parameter_names(kernel.function)
         inputs = list(signature.parameters.values())
         if len(names) <= len(inputs) or any(item.kind is not item.POSITIONAL_OR_KEYWORD for item in inputs):
             raise LaunchError(
@@ -143,7 +144,7 @@ def _kernel_as_backward(
     kernel: Kernel, launch: Configure | None, forward: Sequence[str], signature: inspect.Signature, results: list[str]
 ) -> Any:
     """Return a backward function that launches a kernel, whose names are those of the `forward` kernel."""
-    names, tensors = saving.parameter_names(kernel.function), _tensor_parameters(signature)
+    names, tensors = parameter_names(kernel.function), _tensor_parameters(signature)
     aliases = dict(zip(forward, (*signature.parameters, *results), strict=True))
     written = {_GRADIENT + name: alias for name, alias in aliases.items() if alias in tensors}
     read = {_GRADIENT + name: _GRADIENT + alias for name, alias in aliases.items() if alias in results}

@@ -1,23 +1,12 @@
-"""Keeps named values for `backward`, and calls a function with the ones that its parameters name."""
+"""Keeps named values for `backward`."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.utils import _pytree
-
-
-@functools.cache
-def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters)
-
-
-def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    return function(**{name: values[name] for name in parameter_names(function)})
 
 
 def tensors_in(value: Any) -> list[Any]:

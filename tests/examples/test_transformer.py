@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 from examples.transformer.layers import Adam  # noqa: E402
 from examples.transformer.model import KERNELS, PLAIN, Size, counting, trainer  # noqa: E402
 
-SIZE = Size(vocabulary=24, length=4, width=16, heads=2, depth=1)
+SIZE = Size(vocabulary=24, length=4, width=32, heads=2, depth=1)
 compiled = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
 
 

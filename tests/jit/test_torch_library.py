@@ -111,3 +111,62 @@ def test_the_algorithms_are_compiled(target):
 def test_every_function_is_declared():
     functions = [getattr(kernels, name) for name in kernels.__all__ if name.islower()]
     assert {function.__code__ for function in functions} == {kernels.matmul.__code__}
+
+
+def heads(random, length=20, dtype=torch.float16):
+    return [random(1, count, length, 16, dtype=dtype) for count in (2, 1, 1)]
+
+
+def assert_like_torch(attend, arguments, **settings):
+    result = attend(*arguments)
+    wide = (it.double() for it in arguments)
+    expected = torch.nn.functional.scaled_dot_product_attention(*wide, enable_gqa=True, **settings).to(result.dtype)
+    weights = torch.randn_like(result)
+    found = [(each, *torch.autograd.grad(each, arguments, weights)) for each in (result, expected)]
+    torch.testing.assert_close(*found, atol=6e-3, rtol=0)
+
+
+def test_attention_under_autocast_and_with_dynamic_shapes(random, target):
+    def attend(q, k, v):
+        with torch.autocast(target, dtype=torch.float16):
+            return kernels.attention(q, k, v, causal=True)
+
+    counter = CompileCounterWithBackend("aot_eager")
+    dynamic = compiled(attend, backend=counter, dynamic=True)
+    for run, length in ((attend, 20), (dynamic, 21), (dynamic, 40)):
+        assert_like_torch(run, heads(random, length, torch.float32), is_causal=True)
+    assert counter.frame_count == 1
+
+
+def biased(q, k, v, bias):
+    return kernels.attention(q, k, v, score=lambda s, batch, head, query, key: s + GAIN * bias[key])
+
+
+GAIN = 1
+
+
+def test_attention_differentiates_the_score_that_ran(random):
+    bias = random(20, dtype=torch.float32).detach()
+
+    def rebinding(q, k, v):
+        bias = first
+        result = kernels.attention(q, k, v, score=lambda s, batch, head, query, key: s + GAIN * bias[key])
+        bias = -first
+        return result
+
+    first = bias
+    for run in (rebinding, compiled(rebinding)):
+        assert_like_torch(run, heads(random), attn_mask=bias.double()[None])
+
+
+def test_attention_refuses_what_it_cannot_differentiate(random, monkeypatch):
+    bias = random(20, dtype=torch.float32)
+    with pytest.raises(bw.LaunchError, match="no derivative"):
+        biased(*heads(random), bias).sum().backward()
+    first, second = (biased(*heads(random), it) for it in (bias.detach(), bias.detach().clone()))
+    bias.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        first.sum().backward()
+    monkeypatch.setitem(globals(), "GAIN", 2)
+    with pytest.raises(bw.LaunchError, match="has changed"):
+        second.sum().backward()

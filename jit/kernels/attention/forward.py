@@ -1,0 +1,87 @@
+"""The forward kernel: a block owns a tile of queries, and keeps a running softmax over the keys."""
+
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp import tiles
+from bytewarp.kernels.arrays import Array
+from bytewarp.kernels.attention.schedule import Run, Schedule, key_head
+from bytewarp.kernels.attention.scores import Head, Rules, Tile, positions
+
+_LOWEST = np.finfo(np.float32).min
+"""The first peak. It is finite, so that a row with nothing but -inf gets weights of 0, and not nan."""
+
+
+def _weight(logit: Any, peak: Any, exponent: Any) -> Any:
+    """Subtracting first is exact near the peak, however large that is."""
+    return bw.fast.exp2((logit - peak) * exponent)
+
+
+class _Softmax:
+    """For each query: the greatest logit so far, and the sum of the weights relative to it."""
+
+    def __init__(self, head: Head, top: int, rows: int) -> None:
+        self.head, self.queries = head, positions(top, rows)[:, None]
+        self.peak, self.sum = tiles.full((rows, 1), _LOWEST), tiles.zeros((rows, 1), np.float32)
+
+    def advance(self, products: Tile, run: Run, step: int) -> tuple[Tile, Tile]:
+        """Return a tile's weights, and the factor by which the earlier ones shrink."""
+        head, columns = self.head, products.shape[1]
+        keys = positions((run.start + step) * columns, columns)
+        logits = head.logits(products, self.queries, keys)
+        if run.needs_mask(step):
+            logits = head.masked(logits, self.queries, keys)
+        peak = np.fmax(self.peak, np.nanmax(logits, axis=1, keepdims=True))
+        weights, shrink = [tiles.map(_weight, it, peak, head.rules.exponent) for it in (logits, self.peak)]
+        self.peak, self.sum = peak, self.sum * shrink + weights.sum(axis=1, keepdims=True)
+        return weights, shrink
+
+
+def _in_turn(softmax: _Softmax, total: Tile, query: Tile, keys: Any, values: Any, run: Run) -> Tile:
+    for step, (key, value) in enumerate(zip(keys, values, strict=False)):
+        weights, shrink = softmax.advance(query @ key.T, run, step)
+        total = total * shrink + weights.astype(query.dtype) @ value
+    return total
+
+
+def _overlapped(softmax: _Softmax, total: Tile, query: Tile, keys: Any, values: Any, run: Run) -> Tile:
+    """Do as `_in_turn` does, with the values one step behind. Unlike `next`, a loop needs no check that can fail."""
+    for first in keys:
+        weights, shrink = softmax.advance(query @ first.T, run, 0)
+        total, earlier = total * shrink, weights.astype(query.dtype)
+        for step, (key, value) in enumerate(zip(keys, values, strict=False), 1):
+            products = query @ key.T
+            total += earlier @ value
+            weights, shrink = softmax.advance(products, run, step)
+            total, earlier = total * shrink, weights.astype(query.dtype)
+        for last in values:
+            return total + earlier @ last
+        break
+    return total
+
+
+def attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    statistics: Array,
+    rules: Rules,
+    schedule: Schedule,
+    depths: bw.Const[tuple[int, int]],
+) -> None:
+    """Write the result. The statistics of a query are its greatest logit, and log2 of the sum of its weights."""
+    batch, index, top = schedule.own_rows(q)
+    head, shared = Head(rules, batch, index, q.shape[2], k.shape[2]), key_head(q, k, index)
+    query = schedule.load(q[batch, index, top:], depths[0])
+    softmax, total = _Softmax(head, top, len(query)), tiles.zeros((len(query), depths[1]), np.float32)
+    for run in schedule.runs(head, top):
+        keys = schedule.stream(k[batch, shared], run, depths[0])
+        values = schedule.stream(v[batch, shared], run, depths[1])
+        total = (_overlapped if schedule.tiling.overlaps else _in_turn)(softmax, total, query, keys, values, run)
+    divisor = np.where(softmax.sum == 0, 1, softmax.sum)
+    tiles.store(out[batch, index, top:], total * tiles.map(bw.fast.reciprocal, divisor))
+    for at, line in enumerate((softmax.peak, tiles.map(bw.fast.log2, divisor))):
+        tiles.store(statistics[batch, index, at, top:], np.where(softmax.queries < head.queries, line, 0).ravel())

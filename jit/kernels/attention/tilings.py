@@ -1,0 +1,57 @@
+"""The tile sizes for each card and depth."""
+
+from typing import NamedTuple
+
+import bytewarp as bw
+
+MAX_DEPTH = 256
+
+
+class Tiling(NamedTuple):
+    """A block owns `rows` positions, and takes `columns` of the other kind at each step."""
+
+    rows: int
+    columns: int
+    threads: int
+    stages: int | None = None
+    overlaps: bool = False
+    """The forward kernel works on a softmax while the tensor cores multiply the weights before it by their values."""
+    widens: bool = False
+    """The products are of float32. The CPU compiles and runs those faster than its stand-ins for tensor cores."""
+
+
+class Tilings(NamedTuple):
+    """The tilings of the three kernels. Rows are queries, except in the one for the gradients of keys and values."""
+
+    forward: Tiling
+    queries: Tiling
+    keys: Tiling
+    one_pass: bool = True
+    """The gradients of the keys and of the values fit the registers together."""
+
+
+_HOPPER = {
+    64: Tilings(Tiling(192, 128, 384, overlaps=True), Tiling(128, 128, 256), Tiling(128, 128, 256)),
+    128: Tilings(Tiling(128, 128, 256, overlaps=True), Tiling(128, 128, 256), Tiling(128, 64, 256)),
+    256: Tilings(Tiling(128, 64, 256, overlaps=True), Tiling(128, 32, 256), Tiling(128, 32, 256), one_pass=False),
+}
+_AMPERE = {
+    64: Tilings(Tiling(128, 64, 128), Tiling(64, 64, 128), Tiling(64, 64, 128)),
+    128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
+    256: Tilings(Tiling(64, 32, 128), Tiling(64, 16, 128), Tiling(64, 16, 128), one_pass=False),
+}
+_TURING = Tilings(Tiling(32, 32, 256), Tiling(32, 32, 256), Tiling(32, 32, 256))
+_CPU = Tilings(*[Tiling(16, 32, 64, 1, widens=True)] * 3)
+
+
+def tile_depth(depth: int) -> int:
+    """Return the depth of the tiles for an array. Zeros make up the difference."""
+    return max(1 << (depth - 1).bit_length(), 16)
+
+
+def choose_tilings(device: bw.Device, depth: int) -> Tilings:
+    if device.target == "cpu":
+        return _CPU
+    if device.compute_capability < (8, 0):
+        return _TURING
+    return (_HOPPER if device.compute_capability == (9, 0) else _AMPERE)[max(tile_depth(depth), 64)]
