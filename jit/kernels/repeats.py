@@ -14,8 +14,8 @@ from bytewarp.core.replay.recording import NotReplayable, Recording
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MAX_SCRATCH_BYTES = 16 << 20
-"""A call that needs more scratch memory takes far longer to run than to plan."""
+_SMALL_SCRATCH_BYTES = 1 << 20
+"""Beyond this, a replay may take no more scratch memory than the call itself did."""
 
 
 def repeatable(function: Function) -> Function:
@@ -49,7 +49,7 @@ def _function_key(function: Any) -> Any:
 
 def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any], user_code: bool) -> Any:
     """Make a call, and keep its launches."""
-    with Capture(_MAX_SCRATCH_BYTES, user_code) as capture:
+    with Capture(user_code=user_code) as capture:
         capture.exclude(call.arrays)
         result = work()
     results, first = result if type(result) is tuple else (result,), len(call.arrays) - (out is not None)
@@ -57,6 +57,7 @@ def _record(cache: ReplayCache, call: Miss, out: Any, work: Callable[[], Any], u
     like = next((n for n, array in enumerate(call.arrays) if isinstance(array, type(results[0]))), 0)
     with contextlib.suppress(NotReplayable, bw.LaunchError):
         recording = Recording(capture, call.arrays, [[bw.asarray(it)] for it in results] if out is None else [])
-        if set(blocks) <= set(recording.written):
+        is_lean = recording.scratch_bytes <= max(capture.peak_bytes, _SMALL_SCRATCH_BYTES)
+        if is_lean and set(blocks) <= set(recording.written):
             cache.add(call.key, recording, operator.itemgetter(*blocks), like)
     return result

@@ -1,0 +1,51 @@
+"""Attention's tile sizes, against others. A ratio below 1 names a tiling to put in jit/kernels/attention/tilings.py."""
+
+import functools
+from unittest import mock
+
+import pytest
+
+import bytewarp as bw
+from bench.bench_attention import TOLERANCE, backward_of, in_float32, label, operands
+from bench.harness import machine
+from bytewarp.kernels.attention import functions, tilings
+from bytewarp.kernels.attention.tilings import Tiling
+
+OTHERS = {
+    ("forward", 64): [Tiling(128, 128, 256, overlaps=True), Tiling(192, 128, 384), Tiling(128, 64, 256, overlaps=True)],
+    ("forward", 128): [Tiling(128, 128, 256), Tiling(128, 128, 256, 3, True), Tiling(128, 160, 256, overlaps=True)],
+    ("forward", 256): [Tiling(128, 64, 256), Tiling(128, 80, 256, 2)],
+    ("queries", 64): [Tiling(128, 64, 256), Tiling(192, 64, 384), Tiling(192, 96, 384)],
+    ("queries", 128): [Tiling(128, 64, 256), Tiling(192, 64, 384)],
+    ("keys", 64): [Tiling(128, 64, 256), Tiling(128, 96, 256), Tiling(192, 48, 384)],
+    ("keys", 128): [Tiling(128, 64, 256, 2), Tiling(128, 48, 256)],
+}
+"""For each kernel and depth. They suit Hopper; one that does not fit the card is left out, with a warning."""
+CASES = machine.choose(OTHERS, {(kernel, 64): [Tiling(16, 16, 32, 1, widens=True)] for kernel in ("forward", "keys")})
+
+
+@pytest.mark.parametrize(("length", "causal"), machine.choose([(1024, True), (8192, False)], [(45, True)]))
+@pytest.mark.parametrize(("kernel", "depth"), CASES)
+def bench_tilings(compare, kernel, depth, length, causal):
+    q, k, v, grad = operands(length, depth)
+    default = tilings.choose_tilings(bw.current_device(), depth)
+    # The undeclared functions, since a replayed call would keep its first tiling.
+    if kernel == "forward":
+        work, reference = functools.partial(functions.attention, q, k, v), in_float32(q, k, v, causal)
+    else:
+        saved = functions.attention_forward(q, k, v, causal=causal)
+        work = functools.partial(functions.attention_backward, grad, q, k, v, *saved)
+        reference = backward_of(in_float32, q, k, v, grad, causal)()
+
+    def run(chosen):
+        with mock.patch.object(tilings, "choose_tilings", lambda *_: chosen):
+            return work(causal=causal)
+
+    def side(tiling):
+        return functools.partial(run, default._replace(**{kernel: tiling}))
+
+    ours = side(getattr(default, kernel))
+    peers = {"the same": ours} | {str(tuple(tiling[:5])): side(tiling) for tiling in CASES[kernel, depth]}
+    compare(
+        "Attention's tilings", f"{kernel}, {label(q, causal)}", ours, peers, reference=reference, tolerance=TOLERANCE
+    )
