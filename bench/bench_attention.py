@@ -19,6 +19,7 @@ LENGTHS = machine.choose([1024, 2048, 4096, 8192, 16384, 1531, 4099], [45])
 DEPTHS = machine.choose([64, 128], [64])
 WINDOW = machine.choose(1024, 16)
 TOLERANCE = 8e-3
+PEER = machine.choose("cuDNN", "torch")
 
 
 def operands(length, depth):
@@ -61,7 +62,7 @@ def bench_forward(compare, depth, causal, length):
         "Attention",
         label(q, causal),
         lambda: kernels.attention(q, k, v, causal=causal),
-        {"cuDNN": lambda: by_cudnn(q, k, v, causal)},
+        {PEER: lambda: by_cudnn(q, k, v, causal)},
         reference=in_float32(q, k, v, causal),
         tolerance=TOLERANCE,
         mean_target=1.0,
@@ -78,7 +79,7 @@ def bench_backward(compare, depth, causal, length):
         "Attention backward",
         label(arrays[0], causal),
         backward_of(kernels.attention, *arrays, causal),
-        {"cuDNN": backward_of(by_cudnn, *arrays, causal)},
+        {PEER: backward_of(by_cudnn, *arrays, causal)},
         reference=backward_of(in_float32, *arrays, causal)(),
         tolerance=TOLERANCE,
         mean_target=0.9,
