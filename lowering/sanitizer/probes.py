@@ -206,7 +206,10 @@ class _AccessProber(_Prober):
         opcode, access, after = operation.opcode, access_of(operation), []
         if access is not None and self._is_visible(access):
             event = Event.WRITE if access.writes else Event.READ
-            flags = operation.attributes.get("alignment", 1) - 1 << events.SIZE_BITS
+            flags = (
+                max(operation.attributes.get(name, 1) for name in ("alignment", "gpu_alignment")) - 1
+                << events.SIZE_BITS
+            )
             if access.atomic:
                 event, loads = Event.ATOMIC, bool(operation.results)
                 flags = _flags(operation) | events.LOADS * loads | events.STORES * access.writes

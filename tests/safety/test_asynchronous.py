@@ -418,3 +418,59 @@ RUNS += [add_in_a_cluster, store_rows, multiply_in_turns]
 @pytest.mark.parametrize("run", RUNS)
 def test_each_kernel_is_right_without_its_mistakes(run):
     run(Bug.NONE)
+
+
+# What a card would fault on, in a kernel without checks.
+
+
+@bw.kernel(boundscheck=False)
+def unchecked(x, source, target, fault, number):
+    tile, flat, barrier = bw.shared_tile(source.box, x.dtype), bw.shared(64, x.dtype), bw.mbarrier()
+    barrier.init(number if fault == 0 else 2)
+    bw.fence_mbarrier_init()
+    if fault == 1:
+        tma.load(tile, source, (0, number), barrier)
+    elif fault == 2:
+        tma.load(tile, source, (0, 0), barrier, blocks=(0, number))
+    elif fault == 3:
+        barrier.arrive(block=number)
+    elif fault == 4:
+        barrier.arrive(expect_bytes=number)
+    elif fault == 5:
+        barrier.wait(number)
+    elif fault == 6:
+        fill(tile, x)
+        tma.fence()
+        tma.store(target, (number, 0), tile)
+    elif fault == 7:
+        async_copy.start(flat, number, x, (0, 0), 4)
+    elif fault == 8:
+        async_copy.start(flat, 0, x, (0, number), 4)
+    elif fault == 9:
+        bw.load_matrix(flat, number, 1)
+    elif fault == 10:
+        bw.store(flat, number, (x[0, 0], x[0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("fault", "number", "width", "rule"),
+    [
+        (0, 0, 8, "from 1 to 2**20 - 1 arrivals"),
+        (1, 2, 8, "a box must start at a multiple of 16 bytes"),
+        (2, 1, 8, "no block of this rank"),
+        (3, 1, 8, "no block of this rank"),
+        (4, 1 << 20, 8, "cannot count 2**20 bytes"),
+        (5, 2, 8, "parity must be 0 or 1"),
+        (6, -1, 8, "must not be negative"),
+        (6, 0, 7, "multiple of 16 bytes long"),
+        (7, 2, 8, "destination of a copy must be aligned"),
+        (8, 2, 8, "source of a copy must be aligned"),
+        (9, 2, 8, "row must be aligned"),
+        (10, 1, 8, "misaligned address"),
+    ],
+)
+def test_the_cpu_refuses_what_a_card_would(fault, number, width, rule):
+    x, y = np.zeros((2, 4, 8), np.float32)
+    with pytest.raises(bw.KernelError) as caught:
+        unchecked[1, 1](x, bw.TensorMap(x, (4, 8)), bw.TensorMap(y[:, :width], (4, 8)), fault, number)
+    assert rule in caught.value.cause

@@ -36,7 +36,8 @@ class _Run(NamedTuple):
 
     pointer: Value
     length: int
-    alignment: int
+    attributes: dict[str, int]
+    """Its `alignment`. The CPU needs none for a wide access, and the sanitizer checks its `gpu_alignment`."""
 
 
 def element_type(context: Context, array: Array, what: str) -> NumberType:
@@ -50,19 +51,21 @@ def _runs(context: Context, array: Array, index: Abstract, count: int, element: 
     """Return where `count` elements lie: in one checked run if they are adjacent, and otherwise each in its own."""
     pointer, layout = context.address(array, index, count, write), array.layout
     parts, itemsize = 1 + element.complex, array.dtype.itemsize
+    narrow = {"alignment": layout.alignment}
     stride = context.index(array.strides[-1]) if count > 1 else None
     if stride is not None and not (isinstance(stride, Constant) and stride.value * layout.unit == itemsize):
         steps = (context.compute(ops.OFFSET, pointer, stride, scale=step * layout.unit) for step in range(1, count))
-        return [_Run(place, parts, layout.alignment) for place in (pointer, *steps)]
+        return [_Run(place, parts, narrow) for place in (pointer, *steps)]
     size = count * itemsize
     alignment = min(size & -size, _WIDEST)
     # A local array must stay free to live in registers, and an array of unaligned elements has no wide access.
     if count == 1 or pointer.type is types.LOCAL or layout.alignment < element.type.size:
-        return [_Run(pointer, count * parts, layout.alignment)]
+        return [_Run(pointer, count * parts, narrow)]
     excess = context.compute(ops.AND, context.cast(context.cast(pointer, U64), U32), Constant(U32, alignment - 1))
     message = f"an access of {size} bytes must be aligned to {alignment}, and this one is {{}} bytes past that"
     context.check(context.compute(ops.EQUAL, excess, Constant(U32, 0)), ValueError, message, excess, kind="alignment")
-    return [_Run(pointer, count * parts, layout.alignment if context.options.target == "cpu" else alignment)]
+    wide = narrow | {"gpu_alignment": alignment} if context.options.target == "cpu" else {"alignment": alignment}
+    return [_Run(pointer, count * parts, wide)]
 
 
 def _hint(context: Context, cache: Abstract, hints: dict[str | None, str], array: Array, type: Type) -> str:
@@ -122,9 +125,7 @@ def load(context: Context, array: Abstract, index: Abstract, count: Any = 1, cac
     parts = [
         Scalar(part)
         for run in _runs(context, source, index, number, element, write=False)
-        for part in context.emit(
-            opcode, [run.pointer], [element.type] * run.length, alignment=run.alignment, **attributes
-        )
+        for part in context.emit(opcode, [run.pointer], [element.type] * run.length, **run.attributes, **attributes)
     ]
     return Tuple(map(Complex, zip(parts[::2], parts[1::2], strict=True)) if element.complex else parts)
 
@@ -147,7 +148,7 @@ def store(context: Context, array: Abstract, index: Abstract, values: Abstract, 
     parts = [part for item in items for part in to_element(context, item, element)]
     for number, run in enumerate(_runs(context, target, index, len(items), element, write=True)):
         stored = parts[number * run.length : (number + 1) * run.length]
-        context.emit(opcode, [run.pointer, *stored], [], alignment=run.alignment, **attributes)
+        context.emit(opcode, [run.pointer, *stored], [], **run.attributes, **attributes)
 
 
 store.example = example(lambda x: store(x, 0, (1, 2, 3, 4), "streaming"))
