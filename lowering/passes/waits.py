@@ -6,8 +6,17 @@ from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.operations import POLL
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Module, Opcode, Operation, Value, zero
+from bytewarp.tracer.mir.ir import Block, Edge, Effect, Function, Module, Opcode, Operation, Value, zero
 from bytewarp.tracer.types import BOOL
+
+
+def _wait_if_checked() -> None:
+    """Marks a point that all threads pass. If a check follows, which only some may fail, they wait for wgmmas here."""
+
+
+WAIT_IF_CHECKED = Intrinsic(
+    _wait_if_checked, effects=Effect.ORDER, convergent=True, nvptx=lambda *_: None, cpu=lambda *_: None
+)
 
 
 def poll_in_waits(module: Module) -> None:
@@ -15,8 +24,10 @@ def poll_in_waits(module: Module) -> None:
     for function in module.functions.values():
         waiting = {block for block in function.blocks if any(map(_may_wait, block.operations))}
         if waiting:
+            if any("checks_agree" in operation.attributes for operation in function.operations()):
+                _place_marked_waits(function)
+                _drain_before_failures(function)
             _poll(function, waiting)
-            _drain_before_failures(function)
 
 
 def _may_wait(operation: Operation) -> bool:
@@ -37,14 +48,37 @@ def _poll(function: Function, waiting: set[Block]) -> None:
             function.blocks.append(edge.target)
 
 
+def _place_marked_waits(function: Function) -> None:
+    for block in function.blocks:
+        for place, operation in enumerate(block.operations):
+            if operation.opcode is WAIT_IF_CHECKED and _reaches_check(block.operations[place + 1 :]):
+                block.operations[place] = _wait_for_all(operation)
+
+
+def _reaches_check(operations: list[Operation]) -> bool:
+    """Say whether a check may come before the next mark, or the next wait for all wgmmas."""
+    waiting, seen = [operations], set[Block]()
+    while waiting:
+        for operation in waiting.pop():
+            if operation.opcode in (ops.CHECK, ops.CALL):
+                return True
+            if operation.opcode is WAIT_IF_CHECKED or _word(operation, None) is False:
+                break
+            waiting += [edge.target.operations for edge in operation.edges if edge.target not in seen]
+            seen.update(edge.target for edge in operation.edges)
+    return False
+
+
+def _wait_for_all(like: Operation) -> Operation:
+    return Operation(Opcode.registry["wgmma_wait"], [], [], {"pending": 0}, like.location)
+
+
 def _drain_before_failures(function: Function) -> None:
     """Wait for the wgmmas in flight on the way to a failure, or else ptxas would serialise them all.
 
     The wait joins the warp, so this is only for products whose attribute `checks_agree` promises that all threads
     pass or fail together.
     """
-    if not any("checks_agree" in operation.attributes for operation in function.operations()):
-        return
     flow = Flow(function)
     in_flight = _reached_in_flight(flow, "checks_agree")
     for block in flow.blocks:
@@ -56,8 +90,7 @@ def _drain_before_failures(function: Function) -> None:
                 block.operations.append(operation)
                 continue
             condition, operation.operands[0], location = operation.operands[0], zero(BOOL), operation.location
-            drain = Operation(Opcode.registry["wgmma_wait"], [], [], {"pending": 0}, location)
-            ways = Block(), Block([], [drain, operation, Operation(ops.EXIT, [], [], {}, location)])
+            ways = Block(), Block([], [_wait_for_all(operation), operation, Operation(ops.EXIT, [], [], {}, location)])
             block.operations.append(Operation(ops.BRANCH, [condition], [], {}, location, tuple(map(Edge, ways))))
             function.blocks += ways
             block = ways[0]

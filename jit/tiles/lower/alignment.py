@@ -51,7 +51,7 @@ class Alignments:
             for parameter in parameters:
                 best[parameter] = known[parameter]
                 if math.gcd(wanted, *self._solve(value)[0]) < reachable:
-                    best[parameter] = _multiples(request_alignment(self._module, parameter, VECTOR_BYTES))
+                    best[parameter] = _multiples(request_alignment(self._module, parameter, wanted))
                     reachable = math.gcd(wanted, *self._solve(value)[0])
             residues = self._solve(value)[0]
         return math.gcd(wanted, *residues)

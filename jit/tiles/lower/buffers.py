@@ -22,7 +22,7 @@ from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.streams import CopiedStream, Stream
 from bytewarp.tiles.lower.tensor_maps import MappedView, map_view
-from bytewarp.tiles.lower.tma_streams import TmaStream
+from bytewarp.tiles.lower.tma_streams import Leader, TmaStream
 from bytewarp.tracer.mir.ir import Constant, Effect, Module, Operation, Value
 from bytewarp.tracer.types import GLOBAL, I64
 
@@ -59,9 +59,11 @@ class Buffers:
         self._written = [module.kernel.parameters[position] for position in written_parameters(module)]
         self._uses = self._find_uses()
         self.streams: dict[Value, Stream] = {}
-        """By the token of each."""
+        """By the token of each, and by each tile that lies in its buffers, transposed or not."""
         self.fetched: dict[Value, Operation] = {}
-        """The tiles that lie in a stream's buffers, transposed or not, each with its fetch."""
+        """Those tiles, each with the fetch that waits for it."""
+        self.leaders: dict[Value, Leader] = {}
+        """By their tokens."""
         self.resident: dict[Value, View] = {}
         """The tiles that are written to a buffer of their own where they are made."""
         self.borrowed: dict[Value, View] = {}
@@ -69,24 +71,22 @@ class Buffers:
         for load in filter(self._can_borrow, views):
             self.borrowed.update(dict.fromkeys(self._aliases(load.result, views[load]), views[load]))
 
-        ringed = {it: self._buffer(it, self._fetches(it)) for it in graph.operations if self._is_worth_a_ring(it)}
-        kept = (
-            {}
-            if frugal
-            else {it: self._buffer(graph.definitions[it], [it]) for it in self._uses if self._is_kept(it, formulas)}
-        )
+        openings = [it.operands[-2] for it in graph.operations if it.opcode is tile_ops.FETCH]  # Leaders come first.
+        found = filter(self._is_worth_a_ring, filter(None, map(graph.definitions.get, dict.fromkeys(openings))))
+        ringed = {opening: self._buffer(opening, self._fetches(opening)) for opening in found}
+        operands = [] if frugal else [tile for tile in self._uses if self._is_kept(tile, formulas)]
+        kept = {tile: self._buffer(graph.definitions[tile], [tile]) for tile in operands}
         for stages, (opening, buffer) in zip(self._depths(ringed, kept, frugal), ringed.items(), strict=True):
             if stages:
                 self._add_stream(opening, buffer, stages)
         for tile, buffer in kept.items():
             self._keep(tile, buffer)
         self._count_commits()
-        if mapped := [stream for stream in self.streams.values() if isinstance(stream, TmaStream)]:
-            tma_streams.set_up(builder, mapped)
-
-    def stream_of(self, tile: Value) -> Stream | None:
-        """Return the stream in whose buffers a tile lies."""
-        return self.streams[self.fetched[tile].operands[-2]] if tile in self.fetched else None
+        for tile, fetch in self.fetched.items():
+            if (leader := self.leaders.get(fetch.operands[-2])) and self._is_read_by_threads(tile):
+                leader.is_read_by_threads = True
+        if self.leaders:
+            tma_streams.set_up(builder, list(self.leaders.values()))
 
     def origin(self, tile: Value) -> tuple[Value, bool]:
         """Return the tile of which this is the transpose, or it itself, and whether it is the former."""
@@ -98,7 +98,7 @@ class Buffers:
     def is_in_place(self, product: Operation, side: int) -> bool:
         """Say whether a product reads an operand from the buffer in which it lies."""
         tile = product.operands[side]
-        stream, (origin, is_flipped) = self.stream_of(tile), self.origin(tile)
+        stream, (origin, is_flipped) = self.streams.get(tile), self.origin(tile)
         if (buffer := stream.buffer if stream else self.resident.get(origin) or self.borrowed.get(origin)) is None:
             return False
         if self._products[product].method is not Method.WGMMA:
@@ -195,21 +195,65 @@ class Buffers:
         builder.location, is_operand = opening.location, any(tile in self._uses for tile in tiles)
         suits_tma = buffer.geometry or not is_operand
         if suits_tma and (mapped := self._map(view, opening.attributes["axis"], buffer)):
-            self._register(opening, TmaStream(builder, opening, mapped, buffer, stages), buffer)
+            leads = (
+                token for token, it in self.leaders.items() if it.stages == stages and self._follows(opening, token)
+            )
+            if token := next(leads, None):
+                self._follow(opening, TmaStream(builder, opening, mapped, buffer, stages), token)
+            else:
+                self._register(opening, Leader(builder, opening, mapped, buffer, stages))
         elif is_operand:
-            self._register(opening, CopiedStream(builder, opening, view, buffer, stages), buffer)
+            self._register(opening, CopiedStream(builder, opening, view, buffer, stages))
 
     def _map(self, view: View, along: int, buffer: View) -> MappedView | None:
         return map_view(self._module, self._graph, view, along, buffer) if self._builder.owners == 1 else None
 
-    def _register(self, opening: Operation, stream: Stream, buffer: View) -> None:
+    def _register(self, opening: Operation, stream: Stream, fetch: Operation | None = None) -> None:
         self.streams[opening.result] = stream
+        if isinstance(stream, Leader):
+            self.leaders[opening.result] = stream
         for tile in self._fetches(opening):
-            self.fetched.update(dict.fromkeys(self._aliases(tile, buffer), self._graph.definitions[tile]))
+            for alias in self._aliases(tile, stream.buffer):
+                self.streams[alias], self.fetched[alias] = stream, fetch or self._graph.definitions[tile]
+
+    def _follows(self, opening: Operation, token: Value) -> bool:
+        """Say whether a stream takes one step after each of a leader's, as `zip` has it, so that one ring will do."""
+        graph, other = self._graph, self._graph.definitions[token]
+        (first, *more), (second, *rest) = graph.users[token], graph.users[opening.result]
+        # A follower's tiles are started for all of the leader's steps, which its own table may not have.
+        counts = [streams.order_operands(it)[:1] for it in (opening, other)]
+        if more or rest or (opening.attributes.get("order") and counts[0] != counts[1]):
+            return False
+        nests = [graph.loops_around(graph.homes[it]) for it in (opening, other, first, second)]
+        is_in_step = graph.precedes(first, second) and not graph.leads(first, [first], [second, other])
+        return is_in_step and nests[0] == nests[1] and nests[2] == nests[3] and graph.precedes(opening, first)
+
+    def _follow(self, opening: Operation, stream: TmaStream, token: Value) -> None:
+        graph, other = self._graph, self._graph.definitions[token]
+        (first,), (second,) = graph.users[token], graph.users[opening.result]
+        self.leaders[token].lead(stream)
+        self._register(opening, stream, first)
+        second.operands[-2] = first.result
+        if graph.precedes(other, opening):
+            graph.homes[other].operations.remove(other)
+            operations = graph.homes[opening].operations
+            graph.insert(other, operations[operations.index(opening) + 1])
+        graph.refresh()
+
+    def _is_read_by_threads(self, tile: Value) -> bool:
+        def reads(user: Operation) -> bool:
+            if user in self._products and self._products[user].method is Method.WGMMA:
+                places = [side for side, operand in enumerate(user.operands) if operand is tile]
+                return not all(side < 2 and self.is_in_place(user, side) for side in places)
+            return not (user.results and user.results[0] in self.fetched)
+
+        return any(map(reads, self._graph.users[tile]))
 
     def _count_commits(self) -> None:
         graph = self._graph
-        copied = {token: it for token, it in self.streams.items() if isinstance(it, CopiedStream)}
+        copied = {
+            key: it for key, it in self.streams.items() if isinstance(it, CopiedStream) and key not in graph.types
+        }
         for token, stream in copied.items():
             own, opening = graph.users[token], graph.definitions[token]
             others = ({opening, *graph.users[other]} for other in copied if other is not token)
@@ -237,6 +281,10 @@ class Buffers:
         return not any(self._may_write(it, view.pointer) for it in writes) and not any(
             map(may_signal, Lifetime(graph, load, products).operations())
         )
+
+    def is_filled_by_tma(self, pointer: Value) -> bool:
+        """Say whether the kernel's own `tma.load` may write there."""
+        return any(it.opcode is tma.load and self._may_write(it, pointer) for it in self._graph.homes)
 
     def _may_write(self, operation: Operation, pointer: Value) -> bool:
         opcode, operands = operation.opcode, operation.operands
@@ -267,7 +315,7 @@ class Buffers:
         if view and buffer.geometry and view.axis == buffer.axis and self._can_copy(made):
             if self._is_only_multiplied(tile) and (mapped := self._map(view, 0, buffer)):
                 opening = self._split_load(made, buffer)
-                self._register(opening, TmaStream(builder, opening, mapped, buffer, 1), buffer)
+                self._register(opening, Leader(builder, opening, mapped, buffer, 1))
                 return
         what = f"the elements of {buffer.type.dtype} {buffer.shape}"
         self.resident[tile] = buffer._replace(pointer=builder.shared(buffer.size, what, buffer.base_alignment))

@@ -74,6 +74,11 @@ class Variable(NamedTuple):
     def set(self, value: Value) -> None:
         self.builder.emit(ops.STORE, [self.pointer, value], alignment=self.type.size)
 
+    def increment(self) -> Value:
+        """Add 1, and return the number as it was."""
+        self.set(self.builder.calculate(ops.ADD, old := self.get(), 1))
+        return old
+
 
 class _Allocation(NamedTuple):
     whole: Operation

@@ -166,6 +166,13 @@ class Graph:
         """Return the first block that every way from this one to a return passes."""
         return max(self._after.get(block, set()) - {block}, key=lambda it: len(self._after[it]), default=None)
 
+    def precedes(self, one: Operation, other: Operation) -> bool:
+        """Say whether every way to the other operation passes this one."""
+        above, below = self.homes[one], self.homes[other]
+        if above is below:
+            return above.operations.index(one) < above.operations.index(other)
+        return self.flow.dominates(above, below)
+
     def leads(self, start: Operation, goals: Collection[Operation], stops: Collection[Operation]) -> bool:
         """Say whether some way from an operation comes to a goal before any of the stops."""
         home = self.homes[start]

@@ -6,15 +6,16 @@ loop, and its operands are released one iteration later.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from bytewarp.lowering.passes.waits import WAIT_IF_CHECKED
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.buffers import Buffers, may_signal
 from bytewarp.tiles.lower.graph import Graph, used_by
 from bytewarp.tiles.lower.lifetimes import Lifetime, latest_point
 from bytewarp.tiles.lower.products import Method, Product
-from bytewarp.tiles.lower.tma_streams import TmaStream
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Edge, Effect, Operation, Value
 
@@ -38,7 +39,7 @@ class _Scheduler:
     ) -> None:
         self._graph, self._buffers = graph, buffers
         self._products = [operation for operation, plan in products.items() if plan.method is Method.WGMMA]
-        self._mapped = [token for token, stream in buffers.streams.items() if isinstance(stream, TmaStream)]
+        self._mapped = list(buffers.leaders)
         self._failing: set[Value] = set()
         """The formulas that may fail a check, which they do wherever they are used."""
         for operation in graph.operations:
@@ -52,6 +53,10 @@ class _Scheduler:
         for product in reversed(self._products):
             if product not in carried:
                 self._await(product)
+        graph.refresh()
+        for product in self._products:
+            if product not in carried:
+                self._look_along(product)
         graph.refresh()
         self._place_at_ends(self._releases())
         self._place_at_ends(self._closings())
@@ -99,14 +104,28 @@ class _Scheduler:
         def stops(operation: Operation) -> bool:
             refills = operation.opcode is tile_ops.FETCH and operation.operands[-2] in tokens
             uses = operation.opcode is tile_ops.AWAIT or sums in used_by(operation)
-            return refills or uses or (borrows and may_signal(operation)) or self._may_end_some_threads(operation)
+            ends = self._may_end_some_threads(operation) and not self._can_wait_late(operation)
+            return refills or uses or (borrows and may_signal(operation)) or ends
 
         point = latest_point(graph, product, stops)
         product.results = [self._twin(sums)]
-        wait = self._new(tile_ops.AWAIT, [product.result, *(it.result for it in fetches)], product, sums)
-        graph.insert(wait, point)
-        commits = sum(it in self._products for it in Lifetime(graph, product, [wait]).operations())
-        wait.attributes["pending"] = min(commits, _MAX_PENDING)
+        kept = (fetch.result for fetch in fetches)
+        graph.insert(self._new(tile_ops.AWAIT, [product.result, *kept], product, sums), point)
+
+    def _can_wait_late(self, operation: Operation) -> bool:
+        """Say whether `poll_in_waits` can put a wait here, once it is known that a check is left."""
+        return bool(self._mapped) and not self._graph.is_parted(self._graph.homes[operation])
+
+    def _look_along(self, product: Operation) -> None:
+        """Describe what runs while a product is in flight."""
+        graph = self._graph
+        (wait,) = graph.users[product.result]
+        *during, _ = Lifetime(graph, product, [wait]).operations()
+        wait.attributes["pending"] = min(sum(it in self._products for it in during), _MAX_PENDING)
+        latest = itertools.takewhile(lambda it: it.opcode not in (tile_ops.AWAIT, tile_ops.PRODUCT), reversed(during))
+        wait.attributes["overlaps"] = any(it in graph.regions for it in latest)
+        for operation in filter(self._may_end_some_threads, during):
+            graph.insert(self._new(WAIT_IF_CHECKED, [], operation), operation)
 
     def _carry(self, header: Block) -> list[Operation]:
         """Leave a loop's products in flight from one iteration to the next, if all are running sums. Return them."""
@@ -144,9 +163,9 @@ class _Scheduler:
             return False
         if (fetch := buffers.fetched.get(tile)) is None or fetch not in inside:
             return fetch is not None or self._graph.definitions[buffers.origin(tile)[0]] not in inside
-        stream, sites = buffers.stream_of(tile), [it for it in self._graph.users[fetch.operands[-2]] if it in inside]
-        is_open = self._graph.definitions[fetch.operands[-2]] not in inside
-        return isinstance(stream, TmaStream) and stream.stages > 1 and is_open and sites == [fetch]
+        token = fetch.operands[-2]
+        leader, sites = buffers.leaders.get(token), [it for it in self._graph.users[token] if it in inside]
+        return bool(leader and leader.stages > 1) and self._graph.definitions[token] not in inside and sites == [fetch]
 
     def _wait_round_loop(self, header: Block, products: list[Operation], end: Operation, exits: list[Edge]) -> None:
         graph, body, last = self._graph, self._graph.loops[header], products[-1]

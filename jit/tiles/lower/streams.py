@@ -54,8 +54,6 @@ class Stream(abc.ABC):
         self._pitch = pitch(buffer)
         what = f"{stages} stages of {buffer.type.dtype} {buffer.shape}"
         self.buffer = buffer._replace(pointer=builder.shared(stages * self._pitch, what, buffer.base_alignment))
-        self._slot = builder.variable(Constant(U32, 0))
-        """That of the next fetch."""
 
     def open(self) -> None:
         builder, size = self._builder, self._source.shape[self._axis]
@@ -75,11 +73,6 @@ class Stream(abc.ABC):
     def fetch(self, operation: Operation) -> View:
         """Wait for the next tile, and return its buffer."""
 
-    def _take_slot(self) -> Value:
-        slot = self._slot.get()
-        self._slot.set(self._builder.calculate(ops.ADD, slot, 1))
-        return slot
-
     def _stage(self, slot: Value) -> View:
         builder = self._builder
         stage = builder.integer(builder.calculate(ops.REMAINDER, slot, self.stages))
@@ -98,8 +91,11 @@ def pitch(buffer: View) -> int:
 class CopiedStream(Stream):
     """All threads copy each tile, and a barrier at each fetch frees the buffer of the last."""
 
-    commits = 1
-    """How many groups of copies a thread is sure to commit from one fetch to the next."""
+    def __init__(self, builder: Builder, opening: Operation, source: View, buffer: View, stages: int) -> None:
+        super().__init__(builder, opening, source, buffer, stages)
+        self._step = builder.variable(Constant(U32, 0))
+        self.commits = 1
+        """How many groups of copies a thread is sure to commit from one fetch to the next."""
 
     def open(self) -> None:
         super().open()
@@ -107,12 +103,12 @@ class CopiedStream(Stream):
         if builder.repeats:  # The last use of the ring may have left copies in flight.
             builder.emit(async_copy.wait, pending=0)
             builder.barrier()
-            self._slot.set(Constant(U32, 0))
+            self._step.set(Constant(U32, 0))
         for step in range(self.stages - 1):
             self._start(Constant(U32, step))
 
     def fetch(self, operation: Operation) -> View:
-        builder, step = self._builder, self._take_slot()
+        builder, step = self._builder, self._step.increment()
         pending = min((self.stages - 1) * self.commits - 1, _MAX_PENDING)
         waits = (functools.partial(builder.emit, async_copy.wait, pending=count) for count in (0, pending))
         builder.branch(builder.calculate(ops.EQUAL, step, 0), *waits)

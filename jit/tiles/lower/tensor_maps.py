@@ -13,11 +13,13 @@ from bytewarp.tiles.lower.builder import Builder, Int
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Module, Value
+from bytewarp.tracer.mir.ir import Constant, Module, Opcode, Value
+from bytewarp.tracer.requests import Question
 from bytewarp.tracer.types import BOOL, I32, I64
 from bytewarp.tracer.values.abstract import Scalar, Struct, lift
 
 _MAX_AXES, _MAX_SIDE = 5, 256
+_ALL = Constant(I32, I32.maximum)
 
 
 class _Term(NamedTuple):
@@ -35,6 +37,8 @@ class _Side(NamedTuple):
     """The factors' products add up to the corner's coordinate."""
     axis: int | None
     """The view's axis that runs along it."""
+    is_matched: bool = False
+    """The view is known to take all of this axis, or else one of its positions."""
 
 
 class MappedView(NamedTuple):
@@ -69,21 +73,23 @@ class MappedView(NamedTuple):
             for start, side in zip(starts, self.sides, strict=True)
         )
 
-    def exact_tiles(self, builder: Builder, corner: list[Value]) -> Value:
-        """Return how many tiles are the same as their boxes. TMA stops at the array's edges, not at the view's."""
+    def exact_tiles(self, builder: Builder, corner: list[Value]) -> Value | None:
+        """Return how many tiles equal their boxes, or None for all. TMA stops at the array's edges, not the view's."""
         calculate, view, mapped = builder.calculate, self.view, {side.axis for side in self.sides}
         agreed = [calculate(ops.LESS, 0, extent) for axis, extent in enumerate(view.extents) if axis not in mapped]
-        for start, side in zip(corner, self.sides, strict=True):
+        count: Value = _ALL
+        for start, side in (pair for pair in zip(corner, self.sides, strict=True) if not pair[1].is_matched):
             room = builder.compute(ops.SUBTRACT, builder.cast(side.extent, I64), start)
             extent: Int = 1 if side.axis is None else view.extents[side.axis]
             size = 1 if side.axis is None else view.shape[side.axis]
             agreed.append(calculate(ops.LESS, -1, start))
             if side.axis == self.along:
                 whole = builder.integer(calculate(ops.DIVIDE, calculate(ops.MINIMUM, room, extent), size))
-                count = builder.select(calculate(ops.EQUAL, room, extent), Constant(I32, I32.maximum), whole)
+                count = builder.select(calculate(ops.EQUAL, room, extent), _ALL, whole)
             else:
                 agreed.append(calculate(ops.EQUAL, *(calculate(ops.MINIMUM, it, size) for it in (room, extent))))
-        return builder.select(builder.all_of(agreed), count, Constant(I32, 0))
+        count = builder.select(builder.all_of(agreed), count, Constant(I32, 0))
+        return None if count is _ALL else count
 
 
 def _box(view: View, sides: list[_Side]) -> tuple[int, ...]:
@@ -107,6 +113,25 @@ def _terms(graph: Graph, offset: Value, strides: Collection[Value], mask: int) -
             if any(term.stride for term in found):
                 return [_Term(stride, (*factors, other)) for stride, factors in found]
     return [_Term(None, (offset,))]
+
+
+def _is_matched(module: Module, graph: Graph, view: View, side: _Side) -> bool:
+    def made_by(opcode: Opcode, value: Int) -> list[Value]:
+        made = graph.definitions.get(value) if isinstance(value, Value) else None
+        return made.operands if made and made.opcode is opcode else []
+
+    if side.axis is not None:
+        return not side.terms and made_by(ops.CONVERT, view.extents[side.axis]) == [side.extent]
+    factors = [term.factors or (Constant(I64, 1),) for term in side.terms]
+    if len(factors) != 1 or len(factors[0]) != 1:
+        return not factors
+    ((index,),) = factors
+    if isinstance(index, Constant):
+        question = Question("at_least", module.kernel.parameters.index(side.extent), index.value + 1)
+        return index.value >= 0 and bool(module.requests.ask(question))
+    # The tracer adds the extent to a negative index of this axis. It has checked the result, or the kernel vouches.
+    wrapped = made_by(ops.SELECT, index)[1:2]
+    return any(made_by(ops.CONVERT, it) == [side.extent] for each in wrapped for it in made_by(ops.ADD, each)[1:])
 
 
 def map_view(module: Module, graph: Graph, view: View, along: int, buffer: View) -> MappedView | None:
@@ -138,6 +163,7 @@ def map_view(module: Module, graph: Graph, view: View, along: int, buffer: View)
     box, swizzle = _box(view, sides), buffer.geometry.swizzle if buffer.geometry else None
     if len(axes) > 2 or max(box[:-1] if swizzle else box) > _MAX_SIDE:
         return None
+    sides = [side._replace(is_matched=_is_matched(module, graph, view, side)) for side in sides]
     descriptor = request_tensor_map(module, array, box, swizzle, None if order == sorted(order) else order)
     return descriptor and MappedView(view, along, descriptor, sides, swizzle)
 

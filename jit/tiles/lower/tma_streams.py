@@ -6,6 +6,7 @@ one, as a fixed producer among the consumers would, and no warps are set aside t
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.intrinsics.position import thread_rank
 from bytewarp.lowering.intrinsics.tensor import async_copy, tma
 from bytewarp.lowering.intrinsics.tensor.barriers import fence_mbarrier_init
-from bytewarp.tiles.lower.builder import Builder, Int
+from bytewarp.tiles.lower.builder import Builder
 from bytewarp.tiles.lower.layouts import WARP
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.streams import Stream, copy_in_a_loop
@@ -32,10 +33,11 @@ _BARRIER_BYTES = 16
 _NO_SLOT = Constant(U32, U32.maximum)
 
 
-def _set_up(streams: Any, warps: int) -> None:
+def _set_up(rings: Any, warps: int) -> None:
     if thread_rank() == 0:
-        for ring, tickets, source in streams:
-            tma.prefetch(source)
+        for ring, tickets, sources in rings:
+            for source in sources:
+                tma.prefetch(source)
             ring.init(warps)
             for stage in unroll(ring.stages):
                 tickets[stage] = 0
@@ -43,12 +45,13 @@ def _set_up(streams: Any, warps: int) -> None:
     sync_threads()
 
 
-def _load(ring: Ring, slot: Any, tile: Any, source: Any, corner: Any) -> None:
+def _fill(ring: Ring, slot: Any, copies: Any, size: int) -> None:
     """The whole warp waits. After a loop in one lane, ptxas would not trust the warp to be converged again."""
     full = ring.full[ring.wait_until_empty(slot)]
     if warp.elect():
-        full.arrive(expect_bytes=tile.nbytes)
-        tma.load(tile, source, corner, full)
+        full.arrive(expect_bytes=size)
+        for tile, source, corner in copies:
+            tma.load(tile, source, corner, full)
 
 
 def _release(ring: Ring, slot: Any, tickets: Any, is_due: Any, warps: int) -> Any:
@@ -62,60 +65,37 @@ def _release(ring: Ring, slot: Any, tickets: Any, is_due: Any, warps: int) -> An
     return warp.any(is_last)
 
 
-def set_up(builder: Builder, streams: list[TmaStream]) -> None:
+def set_up(builder: Builder, leaders: list[Leader]) -> None:
     """Initialise the barriers of a kernel's streams, before its own code."""
     with builder.in_prologue():
-        builder.call(_set_up, [tuple(stream.parts for stream in streams), builder.threads // WARP])
+        builder.call(_set_up, [tuple(leader.parts() for leader in leaders), builder.threads // WARP])
 
 
 class TmaStream(Stream):
-    """Slots go on counting when it is opened again, as the phases of its barriers do."""
+    """One whose tiles come with those of a `Leader`, through its ring. Its fetch takes the leader's tile as token."""
 
     def __init__(self, builder: Builder, opening: Operation, source: MappedView, buffer: View, stages: int) -> None:
         super().__init__(builder, opening, source.view, buffer, stages)
-        self._mapped, self._map = source, source.tensor_map()
-        builder.reserve(stages * _BARRIER_BYTES, f"a stream's barriers take {stages * _BARRIER_BYTES} bytes")
-        tickets = builder.shared(stages * U32.size, "a stream's counters", U32.size)
-        self._tickets = Array.contiguous(tickets, (stages,), U32.dtype)
-        with builder.in_prologue():
-            self._ring = builder.content(builder.call(Ring, [stages]))
-        self.parts = self._ring, self._tickets, self._map
-        self._lagging = builder.variable(_NO_SLOT)
-        """The slot whose release has been put off."""
-        self._slots: dict[Value, Value] = {}
-        """That of each fetched tile."""
+        self.source, self._map = source, source.tensor_map()
+        self.slots: dict[Value, Value] = {}
+        """That of each tile that the leader has fetched."""
 
     def open(self) -> None:
         super().open()
-        builder, steps = self._builder, self._order.steps
-        self._is_reopened = builder.repeats
-        self._is_reused = builder.repeats or isinstance(steps, Value) or steps > self.stages
-        self._first, self._corner = self._slot.get(), self._mapped.corner(builder)
-        self._end = builder.calculate(ops.ADD, self._first, steps)
-        self._exact = self._mapped.exact_tiles(builder, self._corner)
+        self._corner = self.source.corner(self._builder)
+        self._exact = self.source.exact_tiles(self._builder, self._corner)
 
-        builder.branch(
-            builder.is_first_warp(), lambda: builder.loop(self._first, self._horizon(self._first), self._start)
-        )
-
-    def _horizon(self, slot: Value) -> Value:
-        """Return the first slot that has not been started when those before `slot` have been released."""
-        horizon: Value = self._builder.calculate(
-            ops.MINIMUM, self._builder.calculate(ops.ADD, slot, self.stages), self._end
-        )
-        return horizon
-
-    def _start(self, slot: Value) -> list[Value]:
-        builder = self._builder
-        number = self._order.number(builder, builder.calculate(ops.SUBTRACT, slot, self._first))
-        corner = self._mapped.coordinates(builder, self._corner, number)
-        builder.call(_load, [self._ring, Scalar(slot), as_box(self._stage(slot)), self._map, corner])
-        return []
+    def copy(self, slot: Value, step: Value) -> tuple[Any, ...]:
+        """Return the tile, the tensor map and the corner of a step's `tma.load`."""
+        corner = self.source.coordinates(self._builder, self._corner, self._order.number(self._builder, step))
+        return as_box(self._stage(slot)), self._map, corner
 
     def fetch(self, operation: Operation) -> View:
-        builder, number, slot = self._builder, operation.operands[-1], self._take_slot()
-        builder.call(Ring.wait_until_full, [self._ring, Scalar(slot)])
-        self._slots[operation.result], stage = slot, self._stage(slot)
+        return self._mended(operation.operands[-1], self.slots[operation.operands[-2]])
+
+    def _mended(self, number: Value, slot: Value) -> View:
+        """Return a full stage. If TMA has read beyond the view, all threads copy the tile again."""
+        builder, stage = self._builder, self._stage(slot)
 
         def copy_again() -> None:
             copy_in_a_loop(builder, self._tile(number), stage)
@@ -124,28 +104,79 @@ class TmaStream(Stream):
             builder.emit(tma.fence)
             builder.barrier()
 
-        builder.branch(builder.calculate(ops.LESS, builder.cast(number, I32), self._exact), list, copy_again)
+        if self._exact is not None:
+            builder.branch(builder.calculate(ops.LESS, builder.cast(number, I32), self._exact), list, copy_again)
         return stage
+
+
+class Leader(TmaStream):
+    """A stream with a ring. It opens after its followers. Slots go on counting when it is opened again."""
+
+    def __init__(self, builder: Builder, opening: Operation, source: MappedView, buffer: View, stages: int) -> None:
+        super().__init__(builder, opening, source, buffer, stages)
+        builder.reserve(stages * _BARRIER_BYTES, f"a stream's barriers take {stages * _BARRIER_BYTES} bytes")
+        tickets = builder.shared(stages * U32.size, "a stream's counters", U32.size)
+        self._tickets = Array.contiguous(tickets, (stages,), U32.dtype)
+        with builder.in_prologue():
+            self._ring = builder.content(builder.call(Ring, [stages]))
+        self._members: list[TmaStream] = [self]
+        self._slot = builder.variable(Constant(U32, 0))
+        """That of the next fetch."""
+        self._lagging = builder.variable(_NO_SLOT)
+        """The slot whose release has been put off."""
+        self.is_read_by_threads = False
+        """Not only `wgmma` reads the stages. An arrival does not wait for loads, so a refill could overtake them."""
+
+    def lead(self, follower: TmaStream) -> None:
+        self._members.append(follower)
+        follower.slots = self.slots
+
+    def parts(self) -> tuple[Any, ...]:
+        return self._ring, self._tickets, tuple(member._map for member in self._members)
+
+    def open(self) -> None:
+        super().open()
+        builder, steps = self._builder, self._order.steps
+        self._is_reopened = builder.repeats
+        self._is_reused = builder.repeats or isinstance(steps, Value) or steps > self.stages
+        self._first = first = self._slot.get()
+        self._end = builder.calculate(ops.ADD, first, steps)
+        builder.branch(builder.is_first_warp(), lambda: builder.loop(first, self._horizon(first), self._start))
+
+    def _horizon(self, slot: Value) -> Any:
+        """Return the first slot that has not been started when those before `slot` have been released."""
+        return self._builder.calculate(ops.MINIMUM, self._builder.calculate(ops.ADD, slot, self.stages), self._end)
+
+    def _start(self, slot: Value) -> list[Value]:
+        step = self._builder.calculate(ops.SUBTRACT, slot, self._first)
+        size = sum(math.prod(member.buffer.shape) * member.buffer.type.size for member in self._members)
+        copies = tuple(member.copy(slot, step) for member in self._members)
+        self._builder.call(_fill, [self._ring, Scalar(slot), copies, size])
+        return []
+
+    def fetch(self, operation: Operation) -> View:
+        slot = self.slots[operation.result] = self._slot.increment()
+        self._builder.call(Ring.wait_until_full, [self._ring, Scalar(slot)])
+        return self._mended(operation.operands[-1], slot)
 
     def release(self, tile: Value | None, lags: bool) -> None:
         """Release a tile. If it `lags`, that is put off until the next such call, which may name no tile."""
-        builder = self._builder
-        if not self._is_reused:
-            return
-        if not lags:
-            assert tile is not None
-            return self._release(self._slots[tile], self._end)
-        earlier = self._lagging.get()
-        builder.branch(builder.compute(ops.NOT_EQUAL, earlier, _NO_SLOT), lambda: self._release(earlier, self._end))
-        self._lagging.set(_NO_SLOT if tile is None else self._slots[tile])
+        builder, slot = self._builder, _NO_SLOT if tile is None else self.slots[tile]
+        if self._is_reused and lags:
+            earlier = self._lagging.get()
+            builder.branch(builder.compute(ops.NOT_EQUAL, earlier, _NO_SLOT), lambda: self._release(earlier))
+            self._lagging.set(slot)
+        elif self._is_reused:
+            self._release(slot)
 
-    def _release(self, slot: Value, end: Int) -> None:
-        """Release a slot in this warp. The last warp starts the next use of the stage, if that comes before `end`."""
+    def _release(self, slot: Value, refills: bool = True) -> None:
+        """Release a slot in this warp. The last warp to do so starts the stage's next tile, if there is one."""
         builder, later = self._builder, self._builder.calculate(ops.ADD, slot, self.stages)
-
-        is_due = end != 0 and Scalar(builder.calculate(ops.LESS, later, end))
+        if self.is_read_by_threads:
+            builder.emit(tma.fence)
+        is_due = refills and Scalar(builder.calculate(ops.LESS, later, self._end))
         is_last = builder.call(_release, [self._ring, Scalar(slot), self._tickets, is_due, builder.threads // WARP])
-        builder.branch(end != 0 and builder.truth(is_last), lambda: self._start(later))
+        builder.branch(refills and builder.truth(is_last), lambda: self._start(later))
 
     def close(self) -> None:
         """Wait for the tiles that were started and not fetched, since no copy may outlive the block, and drop them."""
@@ -154,7 +185,7 @@ class TmaStream(Stream):
         def drop(slot: Value) -> list[Value]:
             builder.call(Ring.wait_until_full, [self._ring, Scalar(slot)])
             if self._is_reopened:
-                self._release(slot, 0)
+                self._release(slot, refills=False)
             return []
 
         builder.loop(slot, horizon := self._horizon(slot), drop, unroll=False)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.intrinsics.tensor import wgmma
+from bytewarp.lowering.intrinsics.tensor import tma, wgmma
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.cursor import clone_blocks, rewrite, substitute
 from bytewarp.lowering.requests import VECTOR_BYTES
@@ -25,7 +25,6 @@ from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
 from bytewarp.tiles.lower.scans import Scanner
 from bytewarp.tiles.lower.schedule import schedule
-from bytewarp.tiles.lower.tma_streams import TmaStream
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Edge, Effect, Function, Module, Opcode, Operation, Value, zero
@@ -272,10 +271,13 @@ class _Lowering:
         return [self._held[source].transposed(axes)]
 
     def _load(self, operation: Operation) -> list[Share | View]:
+        view = self._views[operation]
         if operation.result in self._buffers.borrowed:
-            return [self._views[operation]]
-        layout = self._layouts[operation.result]
-        return [memory.read(self._builder, self._views[operation], layout, operation.operands[-1])]
+            return [view]
+        share = memory.read(self._builder, view, self._layouts[operation.result], operation.operands[-1])
+        if self._buffers.is_filled_by_tma(view.pointer):  # So that the kernel may release the buffer.
+            self._builder.emit(tma.fence)
+        return [share]
 
     def _stream(self, operation: Operation) -> None:
         if stream := self._buffers.streams.get(operation.result):
@@ -283,23 +285,19 @@ class _Lowering:
         self._replace(operation, [zero(tile_ops.TOKEN)])
 
     def _fetch(self, operation: Operation) -> list[Share | View]:
-        if stream := self._buffers.stream_of(operation.result):
+        if stream := self._buffers.streams.get(operation.result):
             return [stream.fetch(operation)]
         builder, view, axis = self._builder, self._views[operation], operation.attributes["axis"]
         fill, _, step = operation.operands[-3:]
         view = view.moved(builder, axis, builder.calculate(ops.MULTIPLY, step, view.shape[axis]))
         return [memory.read(builder, view, self._layouts[operation.result], fill)]
 
-    def _mapped(self, operation: Operation) -> TmaStream:
-        stream = self._buffers.streams[operation.operands[0]]
-        assert isinstance(stream, TmaStream)
-        return stream
-
     def _release(self, operation: Operation) -> None:
-        self._mapped(operation).release(next(iter(operation.operands[1:]), None), operation.attributes["lags"])
+        token, *tile = operation.operands
+        self._buffers.leaders[token].release(tile[0] if tile else None, operation.attributes["lags"])
 
     def _close(self, operation: Operation) -> None:
-        self._mapped(operation).close()
+        self._buffers.leaders[operation.operands[0]].close()
 
     def _write(self, operation: Operation) -> None:
         write = memory.write if operation.opcode is tile_ops.STORE else memory.add
@@ -361,6 +359,8 @@ class _Lowering:
             builder.emit(wgmma.wait, pending=pending)
             return []
         sums = operation.operands[0]
+        if operation.attributes.get("overlaps"):
+            builder.emit(warpgroups.scheduling_barrier)
         builder.scratch_readers.discard(sums)
         return [warpgroups.finish(builder, self._own(sums), self._fragments.get(sums, []), pending)]
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bytewarp.lowering.intrinsic import Effect, intrinsic
 from bytewarp.lowering.intrinsics.tensor import descriptors, warpgroup, wgmma
+from bytewarp.lowering.intrinsics.tensor.arguments import NOTHING
 from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES, sum_position
 from bytewarp.lowering.intrinsics.tensor.warpgroup import THREADS
 from bytewarp.tiles.lower.builder import Builder, Share
@@ -31,6 +33,16 @@ def row_digits(builder: Builder, m: int, n: int, k: int, type: Type) -> list[Dig
     if m % (_ROWS * groups) or n % _COLUMNS or k % step or n > _MAX_COLUMNS:
         return None
     return [Digit(THREADS // WARP, WARP), Digit(groups, THREADS), Digit(m // (_ROWS * groups))]
+
+
+@intrinsic(
+    name="tile_scheduling_barrier",
+    effects=Effect.ORDER,
+    nvptx="{ .reg .pred no; .reg .b32 n; again: mov.u32 n, %nctaid.x; setp.eq.u32 no, n, 0; @no bra.uni again; }",
+    cpu=NOTHING,
+)
+def scheduling_barrier() -> None:
+    """End a basic block, by a branch that is never taken. ptxas moves a wait above the work that should overlap it."""
 
 
 def _pin(builder: Builder, opcode: Opcode, groups: list[list[Value]], **attributes: int) -> list[list[Value]]:

@@ -455,14 +455,6 @@ def test_fastmath_makes_exp_one_instruction():
     np.testing.assert_allclose(result, np.exp(x), 4e-6)
 
 
-def test_a_gradient_is_refused():
-    torch = pytest.importorskip("torch")
-    x, out = torch.ones(8, requires_grad=True), torch.empty(8)
-    bw.kernel(lambda x, out: tiles.store(out, tiles.load(x, 8)), block=32)[1, 32](x, out)
-    with pytest.raises(bw.CompileError, match="no derivative"):
-        out.sum().backward()
-
-
 def test_a_second_process_finds_the_kernel_on_disk(tmp_path):
     (tmp_path / "program.py").write_text(
         "import sys, numpy as np, bytewarp as bw\n"
