@@ -10,9 +10,12 @@ from bytewarp.lowering.llvm.builder import Label, Operand, i32, i64
 from bytewarp.lowering.llvm.target import Target
 from bytewarp.tracer.types import Type
 
+_MAX_CHECKS_FOR_A_BLOCK = 256
+"""LLVM's time is quadratic in the number of ways into one block."""
+
 
 class Reporter:
-    """A check costs its caller one branch. All of a function's checks share one cold block that writes the record."""
+    """A check costs its caller one branch. A function's checks share a cold block that writes the record."""
 
     def __init__(self, emitter: Target) -> None:
         self.emitter = emitter
@@ -54,9 +57,12 @@ class Reporter:
 
     def finish_function(self) -> None:
         """Emit the blocks to which the checks so far have branched."""
-        emitter, failures, self._failures = self.emitter, self._failures, []
-        if not failures:
-            return
+        failures, self._failures = self._failures, []
+        for first in range(0, len(failures), _MAX_CHECKS_FOR_A_BLOCK):
+            self._report(failures[first : first + _MAX_CHECKS_FOR_A_BLOCK])
+
+    def _report(self, failures: list[tuple[Label, int, Sequence[Operand]]]) -> None:
+        emitter = self.emitter
         # A value takes 64 bits only where it must, because this block's registers count too.
         count = max(len(values) for _, _, values in failures)
         wide = [any(i < len(v) and _bits(v[i]) > 32 for _, _, v in failures) for i in range(count)]

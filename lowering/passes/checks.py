@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+from collections.abc import Hashable
 
+from bytewarp.lowering.passes.branches import identity
 from bytewarp.lowering.passes.cursor import clone, conjunction, is_speculable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Effect, Function, Module, Operation, Value
-from bytewarp.tracer.types import BOOL, LOCAL
+from bytewarp.tracer.types import BOOL, GLOBAL, LOCAL
 
 _MAX_CHECKS = 64
 _MAX_GAP = 64
 """How far apart a run's checks may be once it has written or branched, since its slow path must repeat all that."""
+_MAX_LEAD, _MAX_EARLIER_STARTS = 512, 64
+"""How many operations, and how many branches, a run may start before its first check so as to come before loads."""
+_TOTAL = ops.COMPARISONS | {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.CONVERT}
+"""Unless they are marked `exact`, these mean something for any operands, whichever check has failed."""
+_ACCESS = Effect.READ | Effect.WRITE
 _TRUE, _FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 _Path = tuple[tuple[Operation, bool], ...]
@@ -30,41 +38,49 @@ def merge_checks(module: Module) -> None:
         if sum(operation.opcode is ops.CHECK for operation in function.operations()) < 2:
             continue
         entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
-        barred = _varying_local_accesses(function)
+        varying = _varying_values(function)
+        new_run = functools.partial(_Run, entries=entries, varying=varying)
+        starts: collections.deque[tuple[Block, int]] = collections.deque(maxlen=_MAX_EARLIER_STARTS)
         for block in list(function.blocks):
             position = 0
             while block.terminator.opcode is not ops.EXIT and position < len(block.operations):
                 if block.operations[position].opcode in (ops.CHECK, ops.BRANCH):
-                    run = _Run(block, position, entries, barred)
+                    run = new_run(block, position)
                     if run.is_worth_merging():
-                        block, *slow = run.merge()
-                        function.blocks += [block, *slow]
-                        position = 0
+                        earlier = (new_run(*start, lead=_MAX_LEAD) for start in starts if run.guards_loads)
+                        first = next((it for it in earlier if it.adds_loads_to(run)), run)
+                        fast, *slow = first.merge()
+                        function.blocks += [fast, *slow]
+                        block, position = fast if first is run else block, 0
+                        starts.clear()
                         continue
+                    if block.operations[position].opcode is ops.BRANCH:
+                        starts.append((block, position))
                 position += 1
 
 
-def _varying_local_accesses(function: Function) -> set[Operation]:
-    """Return the accesses of local arrays whose address may change in a loop.
-
-    A slow path lies outside its loop. There such an address would stay a variable after LLVM has unrolled the loop, and
-    keep the array out of registers.
-    """
+def _varying_values(function: Function) -> set[Value]:
+    """Return the values that depend on a block's parameter, and so may change in a loop."""
     varying = {value for block in function.blocks[1:] for value in block.parameters}
-    accesses = set()
     for operation in function.operations():
         if not varying.isdisjoint(operation.operands):
             varying.update(operation.results)
-            if operation.opcode.effects and any(it.type is LOCAL and it in varying for it in operation.operands):
-                accesses.add(operation)
-    return accesses
+    return varying
+
+
+def _is_global_load(operation: Operation) -> bool:
+    return operation.opcode is ops.LOAD and operation.operands[0].type is GLOBAL
 
 
 class _Run:
     """The code that follows a check or a branch, as far as its checks can be evaluated there."""
 
-    def __init__(self, block: Block, first: int, entries: collections.Counter[Block], barred: set[Operation]) -> None:
-        self._block, self._first, self._barred = block, first, barred
+    def __init__(
+        self, block: Block, first: int, entries: collections.Counter[Block], varying: set[Value], lead: int = _MAX_GAP
+    ) -> None:
+        self._block, self._first, self._varying = block, first, varying
+        self._reach = lead
+        """How many operations a costly run may take in before it must find another check."""
         self._checks: dict[Operation, _Path] = {}
         self._visited: list[tuple[Block, Operation]] = []
         self._length = 0
@@ -91,24 +107,45 @@ class _Run:
     def _visit(self, block: Block, operation: Operation, path: _Path) -> bool:
         """Take an operation into the run, unless that must end before it."""
         opcode = operation.opcode
-        if len(self._checks) == _MAX_CHECKS or (self._is_costly and len(self._visited) > self._length + _MAX_GAP):
+        if len(self._checks) == _MAX_CHECKS or (self._is_costly and len(self._visited) > self._reach):
             return False
         if opcode is ops.CHECK:
             conditions = operation.operands[0], *(branch.operands[0] for branch, _ in path)
             if not self._late.isdisjoint(conditions) or block.terminator.opcode is ops.EXIT:
                 return False
             self._checks[operation], self._length = path, len(self._visited) + 1
-        elif (
-            opcode.convergent
-            or operation in self._barred
-            or (opcode.effects & ~(Effect.READ | Effect.WRITE) and not operation.edges)
-        ):
+            self._reach = self._length + _MAX_GAP
+        elif opcode.convergent or (opcode.effects and not self._may_repeat(operation)):
             return False
         elif not (is_speculable(operation) and self._late.isdisjoint(operation.operands)):
             self._late.update(operation.results)
             self._is_costly |= Effect.WRITE in opcode.effects or opcode is ops.BRANCH
         self._visited.append((block, operation))
         return True
+
+    def _may_repeat(self, operation: Operation) -> bool:
+        """Say whether the slow path can have an operation with effects.
+
+        It lies outside its loop. There a local address that changes in the loop would stay a variable after LLVM has
+        unrolled that, and keep the array out of registers.
+        """
+        if any(it.type is LOCAL and it in self._varying for it in operation.operands):
+            return False
+        return bool(operation.edges) or operation.opcode.effects in _ACCESS
+
+    @property
+    def guards_loads(self) -> bool:
+        """Whether it has several checks behind branches, and loads."""
+        guarded = sum(map(bool, self._checks.values()))
+        return guarded > 1 and any(_is_global_load(it) for _, it in self._visited[: self._length])
+
+    def adds_loads_to(self, later: _Run) -> bool:
+        """Say whether this is a later run with loads before it, which a test between the two would wait for."""
+        if self._checks.keys() != later._checks.keys():
+            return False
+        start, visited = later._visited[0][1], (operation for _, operation in self._visited)
+        lead = list(itertools.takewhile(lambda it: it is not start, visited))
+        return any(map(_is_global_load, lead)) and not any(Effect.WRITE in it.opcode.effects for it in lead)
 
     def is_worth_merging(self) -> bool:
         """Say whether there are several checks. After a branch, some must lie within it and some beyond it."""
@@ -142,13 +179,51 @@ class _Run:
                 reached[path] = select(is_reached(path[:-1]), taken, _FALSE) if path[:-1] else taken
             return reached[path]
 
+        def either(first: Value, second: Value) -> Value:
+            return select(first, _TRUE, second)
+
         conditions = [
-            select(is_reached(path), check.operands[0], _TRUE) if path else check.operands[0]
-            for check, path in self._checks.items()
+            select(functools.reduce(either, map(is_reached, paths)), condition, _TRUE) if all(paths) else condition
+            for condition, paths in self._tests(hoisted)
         ]
         passes = conjunction(conditions, code, location)
         code.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow[0]))))
         return [fast, *slow]
+
+    def _tests(self, hoisted: set[Operation]) -> list[tuple[Value, list[_Path]]]:
+        """Return each condition, and the paths on which it must hold.
+
+        Unrolled, guarded code repeats some conditions, and has many that no loop changes. Those come first, so that
+        LLVM can combine them outside the loop. One that means nothing unless earlier checks hold stays after them.
+        """
+        if not any(self._checks.values()):
+            return [(check.operands[0], [()]) for check in self._checks]
+        keys: dict[Value, Hashable] = {}
+        numbers: dict[Hashable, int] = {}
+        partial: set[Value] = set()
+        for operation in (it for _, it in self._visited if it in hoisted):
+            if operation.opcode in _TOTAL and not operation.attributes and partial.isdisjoint(operation.operands):
+                key = (
+                    operation.opcode,
+                    operation.result.type,
+                    *(keys.get(it, identity(it)) for it in operation.operands),
+                )
+                keys[operation.result] = numbers.setdefault(key, len(numbers))
+            else:
+                partial.update(operation.results)
+        steady: list[tuple[Value, list[_Path]]] = []
+        shared: dict[Hashable, tuple[Value, list[_Path]]] = {}
+        ordered = []
+        for check, path in self._checks.items():
+            condition = check.operands[0]
+            inputs = condition, *(branch.operands[0] for branch, _ in path)
+            if not partial.isdisjoint(inputs):
+                ordered.append((condition, [path]))
+            elif self._varying.isdisjoint(inputs):
+                steady.append((condition, [path]))
+            else:
+                shared.setdefault(keys.get(condition, condition), (condition, []))[1].append(path)
+        return [*steady, *shared.values(), *ordered]
 
     def _conditions_code(self) -> set[Operation]:
         """Return the operations that say whether each check is reached, and whether it holds."""

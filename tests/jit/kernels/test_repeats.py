@@ -9,8 +9,10 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
-from bytewarp.kernels import fft, fft_convolve, matmul
+from bytewarp.kernels import convolve, fft, fft_convolve, matmul
 from bytewarp.kernels.fourier import passes
+from bytewarp.kernels.repeats import repeatable
+from bytewarp.runtime.memory.allocation import Allocation
 
 WARM = 14
 generator = np.random.default_rng(0)
@@ -222,3 +224,49 @@ def test_no_array_is_kept():
 def test_the_functions_keep_their_signatures_and_pickle_by_name():
     assert list(inspect.signature(matmul).parameters) == ["a", "b", "out", "epilogue"]
     assert pickle.loads(pickle.dumps(matmul)) is matmul
+
+
+@bw.kernel
+def increment(source, target):
+    target[0] = source[0] + 1
+
+
+def test_large_temporaries_share_one_block_and_are_not_kept(monkeypatch):
+    length, calls, alive, sizes = 3 << 20, [], weakref.WeakSet(), []
+
+    @repeatable
+    def chain(x, *, out=None):
+        calls.append(1)
+        for _ in range(5):
+            source, x = x, bw.empty(length, np.float32)
+            alive.add(x.memory)
+            increment[1, 1](source, x)
+            del source
+            assert len(alive) == 1
+        last = bw.empty(1, np.float32)
+        increment[1, 1](x, last)
+        del x
+        result = bw.empty(length, np.float32)  # It may well get the address of a temporary.
+        increment[1, 1](last, result)
+        return result
+
+    warm(chain, bw.zeros(1, np.float32))
+    x, allocate = bw.to_device(np.float32([10])), Allocation.__init__
+    monkeypatch.setattr(
+        Allocation, "__init__", lambda self, size, stream: sizes.append(size) or allocate(self, size, stream)
+    )
+    calls.clear()
+    result = chain(x)
+    assert not calls and sizes == [4 * length, 2 * 4 * length]
+    assert result[:1].to_host()[0] == 17
+
+
+def test_a_convolution_with_several_temporaries_is_replayed(planned):
+    for _ in range(3):
+        x, y = integers(6, 6, dtype=np.complex64), integers(3, 3, dtype=np.complex64)
+        planned.clear()
+        result = convolve(bw.to_device(x), bw.to_device(y))
+        np.testing.assert_allclose(
+            host(result), np.fft.ifft2(np.fft.fft2(x, (8, 8)) * np.fft.fft2(y, (8, 8))), atol=1e-4
+        )
+    assert not planned
