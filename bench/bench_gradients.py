@@ -1,6 +1,8 @@
 """Derived backward kernels against hand-written ones. Each side allocates its results."""
 
 import math
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,10 +78,12 @@ CASES = {
 }
 
 
-def sides(name):
+def sides(name, size=None):
     """Return the forward launch, the derived backward and the hand-written one."""
+    if name not in CASES:
+        return rms_norm_sides(size or 8192)
     forward, backward, names, shape = CASES[name]
-    random = np.random.default_rng(0)
+    shape, random = (size or shape[0], *shape[1:]), np.random.default_rng(0)
     *inputs, y, grad_y = (bw.to_device(random.standard_normal(shape, np.float32)) for _ in range(len(names) + 2))
 
     def derived():
@@ -93,9 +97,33 @@ def sides(name):
     return lambda: forward.over(len(y))(*inputs, y), derived, by_hand
 
 
-@pytest.mark.parametrize("name", CASES)
-def bench_backward(compare, name):
-    _, derived, by_hand = sides(name)
-    compare(
-        SECTION, name, derived, {"hand-written": by_hand}, reference=by_hand().to_host(), tolerance=1e-3, target=1 / 1.5
+def rms_norm_sides(rows, width=4096):
+    """The hand-written kernel reads the scales that the forward launch saved. The derived one recomputes them."""
+    examples, random = (
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "tile_rows.py")),
+        np.random.default_rng(0),
     )
+    x, y, grad_y = (bw.to_device(random.standard_normal((rows, width), np.float32)) for _ in range(3))
+    weight, scales = bw.to_device(random.standard_normal(width, np.float32)), bw.empty(rows, np.float32)
+    launch, arguments = examples["rms_norm"][rows, 256], (x, weight, y, scales, width)
+    launch(*arguments)
+
+    def derived():
+        return bw.gradients(launch, *arguments, outputs={"out": grad_y}, inputs=("x", "weight"))["x"]
+
+    def by_hand():
+        grad_x, grad_weight = bw.empty(x.shape, np.float32), bw.zeros(width, np.float32)
+        examples["rms_norm_backward"][528, 256](x, weight, scales, grad_y, grad_x, grad_weight, width)
+        return grad_x
+
+    return lambda: launch(*arguments), derived, by_hand
+
+
+@pytest.mark.parametrize("name", [*CASES, "tile RMSNorm"])
+def bench_backward(compare, name):
+    forward, derived, by_hand = sides(name)
+    gradient = by_hand()
+    # The forward launch is a yardstick with no gradient of its own to check.
+    peers = {"hand-written": by_hand, "forward launch": lambda: (forward(), gradient)[1]}
+    targets = {"hand-written": 1 / 1.5, "forward launch": 1 / 4}
+    compare(SECTION, name, derived, peers, reference=gradient.to_host(), tolerance=1e-3, target=targets)

@@ -2,48 +2,81 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
+import sys
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bytewarp import runtime
-from bytewarp.core.configuration import Configuration
+from bytewarp.core import replay
+from bytewarp.core.arguments.facts import overlaps
+from bytewarp.core.configuration import Configuration, parse_over
 from bytewarp.core.decorator import kernel as make_kernel
 from bytewarp.core.interception import Interceptable, intercepting
-from bytewarp.core.kernel import Launch, without_frames
+from bytewarp.core.kernel import Kernel, Launch, without_frames
 from bytewarp.core.launch.prepared import Prepared
+from bytewarp.core.loading import Loaded
 from bytewarp.core.options import Options
+from bytewarp.core.replay.cache import Miss, ReplayCache
+from bytewarp.core.replay.recording import NotReplayable, Recording
 from bytewarp.core.variants.table import Table
 from bytewarp.deferred.launches import open_launch
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
 from bytewarp.lowering.gradients import tape
-from bytewarp.lowering.gradients.shadows import ArrayRole
-from bytewarp.lowering.gradients.transform import SCALAR_GRADIENTS, Differentiate
+from bytewarp.lowering.gradients.launch import ArrayRole, LaunchKind
+from bytewarp.lowering.gradients.rules import gradient_type
+from bytewarp.lowering.gradients.transform import SCALAR_GRADIENTS, Derivation
 from bytewarp.lowering.intrinsics.position import global_id
+from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.tracer import types
-from bytewarp.tracer.requests import GRADIENT_ALIGNMENT
+from bytewarp.tracer.mir.ir import Module
+from bytewarp.tracer.requests import GRADIENT_ALIGNMENT, GradientOf, TensorMapOf
 from bytewarp.tracer.signature import BlobType, ScalarType
+
+
+@dataclasses.dataclass(frozen=True)
+class Differentiate:
+    """The transform that makes a kernel its own backward kernel."""
+
+    kind: LaunchKind
+
+    def __call__(self, module: Module) -> None:
+        if any(map(is_tile_operation, module.kernel.operations())):
+            from bytewarp.tiles.gradients.transform import TileDerivation  # Slow to import.
+
+            TileDerivation(module, self.kind).run()
+        else:
+            Derivation(module, self.kind).run()
 
 
 @dataclasses.dataclass
 class _Derived:
     """The backward kernels of one kernel. Its latest launch that outgrew its tape had `threads` threads."""
 
-    kernels: dict[Differentiate, tuple[Table, Options]] = dataclasses.field(default_factory=dict)
+    kernels: dict[LaunchKind, tuple[Table, Options]] = dataclasses.field(default_factory=dict)
+    rewritten: dict[LaunchKind, set[str]] = dataclasses.field(default_factory=dict)
+    """The arguments that each wrote in its latest launch, and so is given copies of."""
     threads: int = 0
     tape_slots: int = 0
 
 
+class _TooFewThreads(Exception):
+    """A backward kernel that gathers has no thread for some elements."""
+
+
 _derived: weakref.WeakKeyDictionary[Table, _Derived] = weakref.WeakKeyDictionary()
+_recordings: weakref.WeakKeyDictionary[Kernel | Loaded, ReplayCache] = weakref.WeakKeyDictionary()
+"""Those of whole calls of `gradients` by their kernel, and those of `Backward.run` by its forward code."""
 
 
 def gradients(
@@ -56,14 +89,42 @@ def gradients(
     `inputs` names the arrays and numbers whose gradients are wanted: by default, all that are floats or complex.
     """
     kernel, shape, bound = open_launch(launch)
-    try:
+
+    def derive() -> dict[str, Any]:
         forward = _prepare_forward(kernel, shape, *bound, *arguments)
-        backward = Backward(forward)
+        backward, given = Backward(forward), forward.given
         found = backward.run(outputs, backward.differentiable if inputs is None else inputs)
+        return {name: _like(given[name], it) if name in given else it for name, it in found.items()}
+
+    try:
+        if bound or not isinstance(kernel, Kernel):
+            return derive()
+        names = tuple(outputs), None if inputs is None else tuple(inputs)
+        return _replayed(kernel, (shape[0] is parse_over, shape[1], names, *arguments, *outputs.values()), derive)
     except Error as error:
         raise without_frames(error) from error.__cause__
-    given = forward.given
-    return {name: _like(given[name], it) if name in given else it for name, it in found.items()}
+
+
+def _replayed(owner: Kernel | Loaded, values: Sequence[Any], work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Do work that follows from some device arrays and immutable values, by a recording if the like has been done."""
+    if replay.capturing.get() is not None:
+        return work()
+    cache = _recordings.get(owner) or _recordings.setdefault(owner, ReplayCache("a backward kernel"))
+    if type(call := cache.replay(*values)) is not Miss:
+        return call  # type: ignore[no-any-return]
+    # A recording cannot tell one array under two names from two views of it.
+    are_plain = all(type(it) is DeviceArray for it in call.arrays) and len({*call.addresses}) == len(call.arrays) > 0
+    if not (are_plain and cache.is_due(call.key)):
+        return work()
+    with replay.Capture(sys.maxsize, user_code=True) as capture:
+        found = work()
+    if all(type(it) is DeviceArray and it.size for it in found.values()):
+        results = [*dict.fromkeys(found.values())]
+        places = {name: len(call.arrays) + results.index(it) for name, it in found.items()}
+        with contextlib.suppress(NotReplayable):
+            recording = Recording(capture, call.arrays, [[it] for it in results])
+            cache.add(call.key, recording, lambda arrays: {name: arrays[at] for name, at in places.items()})
+    return found
 
 
 def write_leaf_gradients(
@@ -74,10 +135,10 @@ def write_leaf_gradients(
     forward = _prepare_forward(kernel, *arguments, **keywords)
     names = {id(array): name for name, array in forward.given.items()}
     seeds = {names[id(leaves[at])]: gradient for at, gradient in outputs.items()}
-    wanted = {at: names[id(leaves[at])] for at in results if id(leaves[at]) in names}
-    found = Backward(forward).run(seeds, wanted.values())
-    for at, result in results.items():
-        runtime.borrow(result).copy_from(found[wanted[at]] if at in wanted else 0)
+    into = {names[id(leaves[at])]: runtime.borrow(it) for at, it in results.items() if id(leaves[at]) in names}
+    Backward(forward).run(seeds, into, into=into)
+    for result in (it for at, it in results.items() if id(leaves[at]) not in names):
+        runtime.borrow(result).fill(0)
 
 
 def _prepare_forward(kernel: Interceptable, /, *arguments: Any, **keywords: Any) -> Prepared:
@@ -101,7 +162,11 @@ class Backward:
         self._derived, self._options = _derived.setdefault(forward.table, _Derived()), forward.options
         self._grid, self._block = forward.loaded.user_shape(forward.configuration)
         self._shared_bytes, self._stream = forward.configuration.shared_bytes, forward.call.stream
-        self._guards, self._written = forward.variant.guards, forward.written
+        self._loaded, self._guards, self._written = forward.loaded, forward.variant.guards, forward.written
+        compiled = forward.variant.compiled
+        # A tensor map reads its array with no use of the pointer.
+        mapped = {it.array for it in compiled.extras if isinstance(it, TensorMapOf)}
+        self._unread = {compiled.slots[position].name for position in {*compiled.unread} - mapped}
         self._floats = [name for name, it in self._arrays.items() if _float_type(it.dtype)]
         numbers = {leaf.name: leaf.type.number for leaf in leaves if isinstance(leaf.type, ScalarType)}
         self._parts = {name: 1 + number.complex for name, number in numbers.items() if number.type.is_float}
@@ -111,14 +176,28 @@ class Backward:
         self.outputs = [it for it in self._floats if self.first[it] in map(self.first.get, self._written)]
 
     def keep_copies(self, unchanging: Collection[str]) -> None:
-        """Copy the arrays but those named, so that the launch and later work may overwrite them."""
+        """Copy the arrays that are read, but those named, so that the launch and later work may overwrite them."""
+        needed = {first for name, first in self.first.items() if name not in self._unread}
         with self._stream:
-            copies = {it: _copy(self._arrays[it]) for it in set(self.first.values()) if it not in unchanging}
+            copies = {
+                name: _copy(array) if name in needed else runtime.empty(array.shape, array.dtype)
+                for name, array in self._arrays.items()
+                if self.first[name] == name and name not in unchanging
+            }
         self._arrays.update({name: copies[first] for name, first in self.first.items() if first in copies})
         self._arguments = self._arguments.replacing(self._arrays)
 
-    def run(self, outputs: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
-        """Return the gradient of each input: a DeviceArray, or a number."""
+    def run(
+        self,
+        outputs: Mapping[str, Any],
+        inputs: Collection[str],
+        narrow: bool = False,
+        into: Mapping[str, DeviceArray] = {},
+    ) -> dict[str, Any]:
+        """Return the gradient of each input: a DeviceArray, or a number. Those that go `into` an array are left out.
+
+        With `narrow`, a gradient that needs no sums in memory may have its array's 16-bit type.
+        """
         first = self.first
         for what, names, allowed in (("output", outputs, self.outputs), ("input", inputs, self.differentiable)):
             if unknown := [name for name in names if name not in allowed]:
@@ -127,94 +206,104 @@ class Backward:
             raise LaunchError(
                 f"a global or a constant of {self.name} has changed since its launch; pass it as an argument"
             )
-        seeds = {first[name]: gradient for name, gradient in outputs.items()}
-        if len(seeds) < len(outputs):
+        if len({first[name] for name in outputs}) < len(outputs):
             raise LaunchError(f"some of {list(outputs)} are one array, which has one gradient")
         with self._stream, intercepting(None):
-            found, totals = self._launch(seeds, {first.get(name, name) for name in inputs})
-        parts = iter(totals.tolist())
+            seeds = {first[name]: self._read_seed(name, gradient) for name, gradient in outputs.items()}
+            shape = self._grid, self._block, self._shared_bytes
+            names = tuple(first.values()), tuple(seeds), tuple(inputs), tuple(into), narrow
+            leaves = (it.value for it in self._arguments.leaves if first.get(it.name, it.name) == it.name)
+            work = functools.partial(self._run, seeds, inputs, narrow, into)
+            return _replayed(self._loaded, (shape, names, *leaves, *seeds.values(), *into.values()), work)
+
+    def _run(
+        self, seeds: Mapping[str, DeviceArray], inputs: Collection[str], narrow: bool, into: Mapping[str, DeviceArray]
+    ) -> dict[str, Any]:
+        first = self.first
+        wanted = {first.get(name, name) for name in inputs}
+        shadows = _Shadows(self._arrays, self._grid, seeds, wanted, {first[name]: it for name, it in into.items()})
+        roles = tuple(self._role(name, wanted, seeds, narrow) for name in self._arrays)
+        scalars = tuple(name in wanted for name, count in self._parts.items() for _ in range(count))
+        sums = self._launch(roles, scalars, shadows) if seeds and math.prod(self._grid) else None
+        parts = itertools.repeat(0.0) if sums is None else iter(sums.view(np.float64).to_host().tolist())
+        found: dict[str, Any] = {name: shadows.result(name) for name in wanted if name in first}
         for name, count in self._parts.items():
             found[name] = complex(next(parts), next(parts)) if count == 2 else next(parts)
-        return {name: found[first.get(name, name)] for name in inputs}
+        for name, target in into.items():
+            if found[first[name]] is not target:
+                replay.copy(target, found[first[name]])
+        return {name: found[first.get(name, name)] for name in inputs if name not in into}
 
-    def _launch(self, seeds: Mapping[str, Any], wanted: Collection[str]) -> tuple[dict[str, Any], np.ndarray[Any, Any]]:
-        """Run the backward kernel, and once more if its tape was too short."""
-        grid, block, derived = self._grid, self._block, self._derived
-        roles = {name: self._role(name, wanted, seeds) for name in self._arrays}
-        scalars = tuple(name in wanted for name, count in self._parts.items() for _ in range(count))
-        threads, totals = math.prod(grid) * math.prod(block), np.zeros(len(scalars))
-        slots = derived.tape_slots if derived.threads == threads else tape.LOCAL_SLOTS
+    def _launch(self, roles: tuple[ArrayRole, ...], scalars: tuple[bool, ...], shadows: _Shadows) -> DeviceArray | None:
+        """Run the backward kernel, and once more if its tape was too short. Return the numbers' gradients."""
+        derived, spans = self._derived, [blocks * size for blocks, size in zip(self._grid, self._block, strict=True)]
+        slots = derived.tape_slots if derived.threads == math.prod(spans) else tape.LOCAL_SLOTS
+        axes = tuple(axis for axis, span in enumerate(spans) if span > 1 or not axis)
+        kind = LaunchKind(roles, scalars, self._block, axes, self._shared_bytes, slots, True)
         while True:
-            shadows = {
-                name: self._shadow(name, role, seeds.get(name))
-                for name, role in roles.items()
-                if (role.wanted or role.seeded) and self.first[name] == name
-            }
-            if not threads or not seeds:
-                return shadows, totals
-            is_linear = threads == grid[0] * block[0]
-            transform = Differentiate(tuple(roles.values()), scalars, block, is_linear, self._shared_bytes, slots)
-            lent = [name for name in seeds if name not in wanted]
-            launch = self._prepare(transform, shadows, lent)
+            shadows.supplied.clear()
+            try:
+                launch = self._prepare(kind, shadows)
+            except _TooFewThreads:
+                kind = dataclasses.replace(kind, may_gather=False)
+                continue
             launch.run()
             demand = launch.scratch(tape.DEMAND)
             if demand is None or not (needed := int(demand.view(np.int64)[0])):
-                sums = launch.scratch(SCALAR_GRADIENTS)
-                return shadows, totals if sums is None else sums.view(np.float64).to_host()
-            slots = 1 << (needed - 1).bit_length()
-            derived.threads, derived.tape_slots = threads, slots
+                return launch.scratch(SCALAR_GRADIENTS)
+            kind = dataclasses.replace(kind, tape_slots=1 << (needed - 1).bit_length())
+            derived.threads, derived.tape_slots = math.prod(spans), kind.tape_slots
 
-    def _prepare(self, transform: Differentiate, shadows: dict[str, DeviceArray], lent: Sequence[str]) -> Prepared:
-        """Prepare the backward kernel, on copies of the arrays that it writes, or that are not in C order.
-
-        The shadows named in `lent` may be the caller's own arrays.
-        """
-        first, arrays, kernels = self.first, self._arrays, self._derived.kernels
-        if transform not in kernels:
-            changes = {"safe": False, "dependent": False, "block": transform.block}
-            options = self._options.updated(changes | {"transforms": (*self._options.transforms, transform)})
-            kernels[transform] = Table(self._formals.function, options), options
-        configuration = Configuration(self._grid, self._block, None, self._shared_bytes)
-        copies = {it: _copy(arrays[it]) for it in self._floats if first[it] == it and not arrays[it].is_contiguous()}
-
-        def prepare() -> Prepared:
+    def _prepare(self, kind: LaunchKind, shadows: _Shadows) -> Prepared:
+        """Prepare the backward kernel, on copies of the arrays that it writes, or that are not in C order."""
+        first, arrays, derived = self.first, self._arrays, self._derived
+        if kind not in derived.kernels:
+            transforms = *self._options.transforms, Differentiate(kind)
+            options = self._options.updated(
+                {"safe": False, "dependent": False, "block": kind.block, "transforms": transforms}
+            )
+            derived.kernels[kind] = Table(self._formals.function, options), options
+        configuration, copies = (
+            Configuration(self._grid, self._block, None, self._shared_bytes),
+            dict[str, DeviceArray](),
+        )
+        needed = derived.rewritten.get(kind, set()) | {
+            first[it] for it in self._floats if not arrays[it].is_contiguous()
+        }
+        while True:
+            copies |= {name: _copy(arrays[name]) for name in needed & arrays.keys() if name not in copies}
             arguments = self._arguments.replacing({name: copies.get(it, arrays[it]) for name, it in first.items()})
-            gradients = {name: shadows[it] for name, it in first.items() if it in shadows}
-            return Prepared(*kernels[transform], self._formals, configuration, arguments, gradients)
+            launch = Prepared(*derived.kernels[kind], self._formals, configuration, arguments, shadows.supply)
+            written = [name for name in launch.written if name in self._written]
+            if not first.keys() >= set(written):
+                raise LaunchError(f"{self.name} has no derivative, since it updates a global array; pass that to it")
+            needed = derived.rewritten[kind] = {first[name] for name in written}
+            if needed <= copies.keys():
+                return launch
 
-        launch = prepare()
-        written = [name for name in launch.written if name in self._written]
-        if not first.keys() >= set(written):
-            raise LaunchError(f"{self.name} has no derivative, since it updates a global array; pass that to it")
-        copies |= {name: _copy(arrays[name]) for name in {first[it] for it in written} - copies.keys()}
-        changed = [name for name in lent if any(launch.given[it] is shadows[name] for it in launch.written)]
-        shadows |= {name: _copy(shadows[name]) for name in changed}
-        return prepare() if written or changed else launch
-
-    def _role(self, name: str, wanted: Collection[str], seeded: Collection[str]) -> ArrayRole:
+    def _role(self, name: str, wanted: Collection[str], seeds: Mapping[str, DeviceArray], narrow: bool) -> ArrayRole:
         dtype, first = self._arrays[name].dtype, self.first[name]
-        element, place = _float_type(dtype), list(self._arrays).index(first)
+        element, is_wanted, is_seeded = _float_type(dtype), first in wanted, first in seeds
+        narrow = dtype.itemsize == 2 and (narrow or not is_wanted) and (not is_seeded or seeds[first].dtype == dtype)
+        place = list(self._arrays).index(first)
         return ArrayRole(
-            element.name if element else None, 1 + (dtype.kind == "c"), first in wanted, first in seeded, place
+            element.name if element else None, 1 + (dtype.kind == "c"), is_wanted, is_seeded, narrow, place
         )
 
-    def _shadow(self, name: str, role: ArrayRole, seed: Any) -> DeviceArray:
-        shape, dtype = self._arrays[name].shape, role.gradient_dtype
-        if seed is None:
-            return runtime.zeros(shape, dtype)
-        given = runtime.read_array(
-            seed if runtime.is_array(seed) else np.full(shape, seed, dtype), f"outputs[{name!r}]"
-        )
+    def _read_seed(self, name: str, seed: Any) -> DeviceArray:
+        shape, dtype = self._arrays[name].shape, _summed(self._arrays[name].dtype)
+        if not runtime.is_array(seed):
+            if np.ndim(seed) or (np.iscomplexobj(seed) and dtype.kind != "c"):
+                raise LaunchError(
+                    f"the gradient of {name!r} must be an array like it, or one such number, not {seed!r}"
+                )
+            return _filled(runtime.empty(shape, dtype), seed)
+        given = runtime.read_array(seed, f"outputs[{name!r}]")
         if given.shape != shape or (given.dtype.kind == "c" and dtype.kind != "c"):
             raise LaunchError(f"the gradient of {name!r} must be like it, not {given.dtype} with shape {given.shape}")
-        if isinstance(given, DeviceArray) and given.device is self._stream.device and given.is_contiguous():
-            shadow = _copy(given) if role.wanted or given.pointer % GRADIENT_ALIGNMENT else given
-        else:
-            shadow = _copy(given)
-        if shadow.dtype != dtype:
-            source, shadow = shadow, runtime.empty(shape, dtype)
-            _convert.over(source.size)(source.ravel(), shadow.ravel())
-        return shadow
+        if isinstance(given, DeviceArray) and given.device is self._stream.device:
+            return given
+        return _copy(given)
 
     def _find_aliases(self, given: Mapping[str, Any]) -> dict[str, str]:
         first, written = {name: name for name in self._arrays}, self._written
@@ -224,7 +313,7 @@ class Backward:
             elif _layout(array) == _layout(other) and array.size:
                 if any(_layout(self._arrays[it]) == _layout(array) for it in written if it in first):
                     first[other_name] = first[name]
-            elif (name in written or other_name in written) and np.shares_memory(_outline(array), _outline(other)):
+            elif (name in written or other_name in written) and _share_memory(array, other):
                 raise LaunchError(
                     f"{self.name} has no derivative for {name!r} and {other_name!r}, which overlap in part"
                 )
@@ -232,6 +321,54 @@ class Backward:
             if name in written and any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
                 raise LaunchError(f"{self.name} has no derivative for {name!r}, whose elements overlap")
         return first
+
+
+class _Shadows:
+    """The gradient arrays of one backward launch, which are made as its kernel requests them."""
+
+    def __init__(
+        self,
+        arrays: Mapping[str, DeviceArray],
+        grid: Sequence[int],
+        seeds: Mapping[str, DeviceArray],
+        wanted: Collection[str],
+        into: Mapping[str, DeviceArray],
+    ) -> None:
+        self._arrays, self._grid, self._seeds, self._wanted, self._into = arrays, grid, seeds, wanted, into
+        self.supplied: dict[str, tuple[object, DeviceArray]] = {}
+        """Each with the request that it met."""
+
+    def supply(self, name: str, request: GradientOf, is_written: bool) -> DeviceArray:
+        if self.supplied.get(name, [None])[0] != (request, is_written):
+            self.supplied[name] = (request, is_written), self._make(name, request, is_written)
+        return self.supplied[name][1]
+
+    def result(self, name: str) -> DeviceArray:
+        """Return a gradient after the launch, also one that the kernel had no use for."""
+        if name in self.supplied:
+            return self.supplied[name][1]
+        return self._make(name, GradientOf(0, _summed(self._arrays[name].dtype).name), True)
+
+    def _make(self, name: str, request: GradientOf, is_written: bool) -> DeviceArray:
+        shape, dtype, seed = self._arrays[name].shape, np.dtype(request.dtype), self._seeds.get(name)
+
+        def suits(array: DeviceArray) -> bool:
+            return array.dtype == dtype and array.is_contiguous() and not array.pointer % GRADIENT_ALIGNMENT
+
+        if seed is not None and suits(seed) and not (is_written or name in self._wanted):
+            return seed
+        reaches = zip(request.axes, request.reach, shape, strict=False)
+        short = [axis for axis, reach, extent in reaches if reach * (self._grid[axis] if axis >= 0 else 1) < extent]
+        if request.gathers and max(short, default=-1) >= 0:
+            raise _TooFewThreads
+        shadow = self._into[name] if name in self._into and suits(self._into[name]) else runtime.empty(shape, dtype)
+        if seed is None:
+            return shadow if request.axes and not short else _filled(shadow, 0)
+        if seed.dtype == dtype:
+            replay.copy(shadow, seed)
+        else:
+            _convert.over(seed.size)((seed if seed.is_contiguous() else _copy(seed)).ravel(), shadow.ravel())
+        return shadow
 
 
 @make_kernel
@@ -249,8 +386,23 @@ def _float_type(dtype: np.dtype[Any]) -> types.Type | None:
 def _copy(array: Any) -> DeviceArray:
     """Return a copy in C order, on the current stream."""
     copy = runtime.empty(array.shape, array.dtype)
-    copy.copy_from(array)
+    replay.copy(copy, array)
     return copy
+
+
+def _filled(array: DeviceArray, number: Any) -> DeviceArray:
+    replay.copy(array, array.dtype.type(number))
+    return array
+
+
+def _summed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype in which the gradients of an array are summed."""
+    element = types.from_dtype(dtype)
+    return gradient_type(element).dtype if element else dtype
+
+
+def _share_memory(one: DeviceArray, other: DeviceArray) -> bool:
+    return overlaps(one.byte_range, other.byte_range) and np.shares_memory(_outline(one), _outline(other))
 
 
 def _layout(array: DeviceArray) -> Sequence[Any]:

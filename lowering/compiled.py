@@ -49,6 +49,8 @@ class Compiled:
     """The arguments' parameters, then one for each of `extras`, then perhaps the status block's address and token."""
     written: tuple[int, ...]
     """The positions of the pointer and blob parameters through which the kernel may write."""
+    unread: tuple[int, ...] = ()
+    """Those of them that it never reads through, so that its backward kernel does not need their contents."""
     overwrites: tuple[Overwrite, ...] = ()
     """The pointer parameters whose arrays a launch may turn out to overwrite whole."""
     facts: tuple[Fact, ...] = ()

@@ -36,6 +36,10 @@ Lowering = str | Expansion | Callable[..., Any]
 - `lower(emitter, operation, *operands)`, which returns None, one `Operand`, or one for each result.
 """
 
+Partial = Callable[..., Any] | None
+"""A partial derivative in device Python, or None for zero. Its parameters name what it needs of the operands `x`, `y`
+and `z` and the `result`, so that nothing else is kept."""
+
 _L = TypeVar("_L", bound=Lowering)
 
 
@@ -67,6 +71,7 @@ class Declaration(TypedDict, total=False):
     example: Example
     validate: Callable[[Module], None]
     transform: Callable[[Module], None]
+    partials: Sequence[Partial]
 
 
 class Intrinsic(Primitive, Opcode):
@@ -93,12 +98,15 @@ class Intrinsic(Primitive, Opcode):
         self._declared = declared
         self.traits = frozenset(declared.get("traits", ()))
         """Words that reach `Compiled.traits`, such as "cooperative". With "waits", a loop whose end depends on the
-        result is a spin wait, and is made to give up when another thread fails a check."""
+        result is a spin wait, and is made to give up when another thread fails a check. With "arithmetic", every
+        thread gets the same results from the same operands."""
         self.example = declared.get("example")
         self.validate = declared.get("validate")
         """Is called on each inlined module that uses it, to refuse a misuse that spans several operations."""
         self.transform = declared.get("transform")
         """Rewrites each inlined module that uses it, before `expand`. Intrinsics may share one, which runs once."""
+        self.partials = declared.get("partials")
+        """The derivative of its one float result with respect to each operand. Without them, a gradient is refused."""
         self.lowerings: dict[str, Lowering] = {}
         """By a back end's dialect."""
         if "nvptx" in declared:

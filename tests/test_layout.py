@@ -18,8 +18,8 @@ CONFINED = {"llvmlite": "lowering", "bytecode": "tracer/decode", "opcode": "trac
 LAYERS = [
     {"core"},
     {"deferred"},
-    {"backward"},
     {"tiles"},
+    {"backward"},
     {"kernels"},
     {"acceleration"},
     {"cuda", "cpp", "cli", "torch", "jax", "tuning", "extend"},

@@ -198,7 +198,9 @@ class Kernel:
     ) -> Prepared:
         def prepare(parameters: Parameters) -> Prepared:
             arguments = Arguments(parameters, values)
-            return Prepared(self._table, self._options, parameters, configuration, arguments, gradients)
+            return Prepared(
+                self._table, self._options, parameters, configuration, arguments, lambda name, *_: gradients.get(name)
+            )
 
         return unrolling_if_needed(self._parameters, values, prepare)
 

@@ -87,7 +87,7 @@ class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
             if gradient is not None and name in derived.outputs
         }
         found = derived.run(
-            outputs, [it for root, need in zip(roots, needed, strict=True) if need for it in root.views]
+            outputs, [it for root, need in zip(roots, needed, strict=True) if need for it in root.views], narrow=True
         )
         combined = (
             root.combine(gradient, found, derived.outputs) if need else None

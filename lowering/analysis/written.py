@@ -1,9 +1,9 @@
-"""Finds the kernel's parameters through which it may write."""
+"""Finds the kernel's parameters through which it may write, or read."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.tracer import types
@@ -16,15 +16,35 @@ _CARRIERS = frozenset({types.GLOBAL, types.GENERIC, types.U64, types.I64})
 
 def written_parameters(module: Module) -> tuple[int, ...]:
     """Return the positions of the pointers that reach a write, or whose address is stored and so might."""
+    return _parameters_among(module, _written_through)
+
+
+def read_parameters(module: Module) -> tuple[int, ...]:
+    """Return the positions of the pointers that may reach a read. The old value that an atomic add gives is none."""
+    return _parameters_among(module, _read_through)
+
+
+def _written_through(operation: Operation) -> Sequence[Value]:
+    if isinstance(opcode := operation.opcode, Intrinsic):
+        return [operation.operands[position] for position in opcode.writes(operation)]
+    return operation.operands if opcode is ops.STORE else ()
+
+
+def _read_through(operation: Operation) -> Sequence[Value]:
+    opcode = operation.opcode
+    if opcode is ops.STORE or opcode.name in ("atomic_add", "atomic_sub"):
+        return operation.operands[1:]
+    return operation.operands if opcode is ops.LOAD or isinstance(opcode, Intrinsic) else ()
+
+
+def _parameters_among(module: Module, used_by: Callable[[Operation], Sequence[Value]]) -> tuple[int, ...]:
+    """Return the positions of the pointers from which the values that operations use may come."""
     sources: dict[Value, list[Value]] = collections.defaultdict(list)
     stack: list[Value] = []
     for function in module.functions.values():
         for operation in function.operations():
             opcode = operation.opcode
-            if opcode is ops.STORE:
-                stack += operation.operands
-            elif isinstance(opcode, Intrinsic):
-                stack += [operation.operands[position] for position in opcode.writes(operation)]
+            stack += used_by(operation)
             if operation.edges or opcode is ops.CALL:
                 for target, source in transfers(operation, module):
                     sources[target].append(source)

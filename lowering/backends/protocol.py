@@ -29,6 +29,7 @@ class Program:
     options: CompileOptions
     architecture: Architecture
     written: tuple[int, ...] = ()
+    unread: tuple[int, ...] = ()
     overwrites: tuple[Overwrite, ...] = ()
     traits: frozenset[str] = frozenset()
     has_status: bool = False

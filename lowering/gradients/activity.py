@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bytewarp.errors import CompileError
@@ -13,11 +13,10 @@ from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
 from bytewarp.lowering.safety.uniformity import is_warp_collective
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Effect, Module, Operation, Value
-from bytewarp.tracer.types import BOOL
+from bytewarp.tracer.mir.ir import Effect, Function, Module, Operation, Value
 
 _ALLOCATIONS = ("", "table", "shared", "dynamic_shared", "local")
-_DIFFERENTIABLE_ATOMICS = ("atomic_add", "atomic_sub", "atomic_store")
+_DIFFERENTIABLE_ATOMICS = ("atomic_add", "atomic_sub", "atomic_store", "tile_add")
 
 
 def refusal(operation: Operation, what: str) -> CompileError:
@@ -39,12 +38,24 @@ class Activity:
     """A value or a region is *active* if it depends on an input, and an output depends on it."""
 
     def __init__(
-        self, module: Module, aliases: Mapping[Value, Value], inputs: list[Value], outputs: list[Value]
+        self,
+        module: Module,
+        aliases: Mapping[Value, Value],
+        inputs: list[Value],
+        outputs: list[Value],
+        parts: Collection[Function] = (),
     ) -> None:
-        """`aliases` maps a parameter to another that is the same array. `inputs` and `outputs` are parameters."""
-        self.origins = Origins(module)
+        """`aliases` maps a parameter to another that is the same array. `inputs` and `outputs` are parameters.
+
+        `parts` have been cut out of the kernel, and may use its values.
+        """
+        self.functions = [module.kernel, *parts]
+        functions = [*dict.fromkeys([*module.functions.values(), *self.functions])]
+        self.origins = Origins(
+            Module(module.kernel, [], {f"{at}": it for at, it in enumerate(parts)} | module.functions)
+        )
         self._regions: dict[Value, Region] = {}
-        operations = list(module.kernel.operations())
+        operations = [it for function in self.functions for it in function.operations()]
         for pair in aliases.items():
             self._unite(pair)
         self._unite(it for it in self.origins.definitions if self.origins.kind(it) == "dynamic_shared")
@@ -60,7 +71,9 @@ class Activity:
         self.active = varied & _reach(map(self._node, outputs), self._sources)
         self.regions = [region for region in dict.fromkeys(self._regions.values()) if region in self.active]
         """The active ones."""
-        everywhere = [it for function in module.functions.values() for it in function.operations()]
+        self.rereads = any(region.is_read and region.is_written for region in self._regions.values())
+        """The kernel may read what it has written."""
+        everywhere = [it for function in functions for it in function.operations()]
         self._used = {value for it in everywhere for value in it.operands}
         self._used.update(value for it in everywhere for edge in it.edges for value in edge.arguments)
         inlined = set(operations)
@@ -79,6 +92,21 @@ class Activity:
         """Say whether an operation loads from memory that the kernel never writes."""
         access = access_of(operation)
         return access is not None and not access.atomic and not self.region(operation.operands[0]).is_written
+
+    def can_repeat(self, operation: Operation) -> bool:
+        """Say whether an operation gives the same results whenever it runs again."""
+        return not (operation.opcode.effects or operation.opcode.convergent) or self.is_constant_load(operation)
+
+    def is_relocatable(self, positions: Collection[str]) -> bool:
+        """Say whether a thread could stand in for another, if only it were given these of the other's positions."""
+        for operation in (it for function in self.functions for it in function.operations()):
+            opcode = operation.opcode
+            if opcode in (ops.LOCAL, ops.SHARED, ops.CALL) or not is_ours(operation):
+                return False
+            if isinstance(opcode, Intrinsic) and "tile" not in opcode.traits:
+                if "inline_ptx" in opcode.traits or not (operation.operands or opcode.name in positions):
+                    return False
+        return True
 
     def _unite(self, roots: Iterable[Value]) -> None:
         regions = list(dict.fromkeys(self._regions.setdefault(root, Region([root])) for root in roots))
@@ -102,7 +130,7 @@ class Activity:
                 self._link([argument], [parameter])
         operands, effects = operation.operands, operation.opcode.effects
         sources: list[Hashable] = [operands[at] for at in rules.carriers(operation)]
-        targets: list[Hashable] = [it for it in operation.results if it.type is not BOOL and not it.type.is_pointer]
+        targets: list[Hashable] = [it for it in operation.results if it.type.kind not in ("bool", "pointer")]
         access = access_of(operation)
         for region in (self.region(it) for it in operands if it.type.is_pointer):
             if access:

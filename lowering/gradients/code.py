@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from bytewarp.errors import Location
 from bytewarp.lowering.intrinsic import Declaration, Expansion, Intrinsic
-from bytewarp.lowering.passes.cursor import substitute
+from bytewarp.lowering.passes.cursor import clone, substitute
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Opcode, Operation, Value, zero
-from bytewarp.tracer.types import BOOL, Type
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Opcode, Operation, Value, zero
+from bytewarp.tracer.types import BOOL, I32, Type
 
 _GET = Opcode("get_variable", doc="The value of the attribute `variable`.")
 _SET = Opcode("set_variable", doc="Assigns the operand to the attribute `variable`.")
@@ -31,7 +32,9 @@ class Code:
     def __init__(self, block: Block, location: Location | None) -> None:
         self.block, self.location = block, location
 
-    def append(self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type] = (), **more: Any) -> list[Value]:
+    def append(
+        self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type] = (), /, **more: Any
+    ) -> list[Value]:
         results = [Value(type) for type in types]
         self.block.operations.append(Operation(opcode, list(operands), results, more, self.location))
         return results
@@ -44,8 +47,15 @@ class Code:
     def convert(self, value: Value, type: Type) -> Value:
         return value if value.type is type else self.emit(ops.CONVERT, value, type=type)
 
-    def load(self, pointer: Value, type: Type) -> Value:
-        return self.emit(ops.LOAD, pointer, type=type, alignment=type.size)
+    def add(self, left: Value, right: Value) -> Value:
+        """Add two gradients. A product may be fused into the sum."""
+        return self.emit(ops.ADD, left, right, contract=True)
+
+    def offset(self, pointer: Value, count: int, scale: int) -> Value:
+        return self.emit(ops.OFFSET, pointer, Constant(I32, count), scale=scale) if count else pointer
+
+    def load(self, pointer: Value, type: Type, **attributes: Any) -> Value:
+        return self.emit(ops.LOAD, pointer, type=type, alignment=type.size, **attributes)
 
     def store(self, pointer: Value, value: Value) -> None:
         self.append(ops.STORE, [pointer, value], alignment=value.type.size)
@@ -56,13 +66,37 @@ class Code:
     def set(self, variable: Variable, value: Value) -> None:
         self.append(_SET, [value], variable=variable)
 
-    def jump(self, target: Block) -> None:
+    def jump(self, target: Block, *arguments: Value) -> None:
         self.append(ops.JUMP, [])
-        self.block.terminator.edges = (Edge(target),)
+        self.block.terminator.edges = (Edge(target, list(arguments)),)
 
     def branch(self, condition: Value, if_true: Block, if_false: Block) -> None:
         self.append(ops.BRANCH, [condition])
         self.block.terminator.edges = Edge(if_true), Edge(if_false)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """What is appended within the `with` runs only if the condition holds."""
+        body, after = Block(), Block()
+        self.branch(condition, body, after)
+        self.block = body
+        yield
+        self.jump(after)
+        self.block = after
+
+    def recompute(self, value: Value, definitions: Mapping[Value, Operation], known: dict[Value, Value]) -> Value:
+        """Append copies of the operations that give a value, back to parameters and what is `known`. None checks."""
+        if value not in known and (operation := definitions.get(value)):
+            for operand in operation.operands:
+                self.recompute(operand, definitions, known)
+            self.repeat(operation, known)
+        return known.get(value, value)
+
+    def repeat(self, operation: Operation, known: dict[Value, Value]) -> None:
+        """Append a copy of an operation of the forward sweep, which has checked it for overflow."""
+        self.block.operations.append(copy := clone(operation, known))
+        if copy.attributes.get("overflow") == "fail":
+            del copy.attributes["overflow"]
 
 
 def device_operation(function: Callable[..., Any], **declared: Unpack[Declaration]) -> Intrinsic:

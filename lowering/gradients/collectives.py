@@ -108,11 +108,12 @@ def mirror(code: Code, barrier: Operation, primal: Callable[[Value], Value]) -> 
     code.append(warp.sync if barrier.opcode is warp.sync else sync_threads, [primal(barrier.operands[0])])
 
 
-def check_convergence(module: Module, block: tuple[int, int, int], sharing: Collection[Operation]) -> None:
+def check_convergence(module: Module, block: tuple[int, int, int], sharing: Collection[Operation]) -> bool:
     """Refuse a collective that some threads may skip after they have met or have shared memory with the others.
 
     A thread that has returned counts as arrived. In the backward kernel it is still running, in its reverse sweep.
-    `sharing` has the accesses through which a gradient may pass from one thread to another.
+    `sharing` has the accesses through which a gradient may pass from one thread to another. Return whether all
+    threads of a block can meet once more at the end.
     """
     function = module.kernel
     met = reachable(it for it in function.blocks if any(op.opcode.convergent or op in sharing for op in it.operations))
@@ -126,12 +127,15 @@ def check_convergence(module: Module, block: tuple[int, int, int], sharing: Coll
             _check_forks(met, Uniformity(Subject(module), written, shape), is_collective)
     for last in early:
         last.opcode = ops.RETURN
+    return not (early and any(it.opcode.convergent for it in function.operations()))
 
 
 def _check_forks(blocks: Iterable[Block], uniformity: Uniformity, is_collective: Callable[[Operation], bool]) -> None:
     for fork in blocks:
         last = fork.terminator
         if last.opcode is not ops.BRANCH or last.operands[0] not in uniformity.divergent:
+            continue
+        if last.location and last.location.file == warp.__file__:  # Its scans keep the lanes of each mask together.
             continue
         common = uniformity.after.get(fork, set()) - {fork}
         apart = [it for it in reachable(fork.successors, common.__contains__) if it not in common]

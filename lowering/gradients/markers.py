@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
-from bytewarp.lowering.intrinsic import Expansion, Intrinsic
+from bytewarp.lowering.intrinsic import Declaration, Expansion, Intrinsic
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, number_type
+from bytewarp.tracer.values import flatten
+from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Struct, number_type
 
 
 def _stop_gradient(context: Context, value: Abstract) -> Abstract:
@@ -23,7 +26,15 @@ def _stop_gradient(context: Context, value: Abstract) -> Abstract:
 
     if isinstance(context.content(value), Array):
         raise CompileError("stop_gradient takes numbers, not an array", "apply it to each element")
+    flatten.copy([value], context.heap, lambda leaf: leaf, resolve=_refuse_tile)
     return context.map_scalars(value, stop)
+
+
+def _refuse_tile(value: Abstract) -> Abstract:
+    """A tile's elements are not among its leaves."""
+    if isinstance(value, Struct) and value.cls.__module__.startswith("bytewarp.tiles"):
+        raise CompileError("stop_gradient takes numbers, not a tile", "write tiles.map(bw.stop_gradient, tile)")
+    return value
 
 
 def _depending_on(context: Context, result: Abstract, argument: Abstract, partial: Abstract) -> Scalar:
@@ -38,8 +49,9 @@ def _depending_on(context: Context, result: Abstract, argument: Abstract, partia
 
 
 _FIRST_OPERAND = Expansion(lambda first, *others: first)
-stop_gradient: Intrinsic = Intrinsic(_stop_gradient, nvptx=_FIRST_OPERAND, cpu=_FIRST_OPERAND)
-depending_on: Intrinsic = Intrinsic(_depending_on, nvptx=_FIRST_OPERAND, cpu=_FIRST_OPERAND)
+_MARKER: Declaration = {"nvptx": _FIRST_OPERAND, "cpu": _FIRST_OPERAND, "traits": {"arithmetic"}}
+stop_gradient: Intrinsic = Intrinsic(_stop_gradient, **_MARKER | {"partials": [None]})
+depending_on: Intrinsic = Intrinsic(_depending_on, **_MARKER | {"partials": [lambda: np.float32(1), lambda z: z, None]})
 
 
 def derivative(partials: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -1,4 +1,8 @@
-"""The partial derivatives of the operations that compute with floats."""
+"""The partial derivatives of the operations that compute with floats.
+
+An intrinsic has its own in its declaration. Those of the core operations are here, since they are device Python, which
+the MIR's own module cannot import.
+"""
 
 from __future__ import annotations
 
@@ -6,35 +10,33 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.lowering.gradients.code import Code, device_operation
-from bytewarp.lowering.gradients.markers import depending_on, stop_gradient
-from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.safety.accesses import is_ours
+from bytewarp.lowering.intrinsic import Intrinsic, Partial
 from bytewarp.tracer.library import complex_math, special
+from bytewarp.tracer.library.special.gamma import psi
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
 from bytewarp.tracer.semantics.formulas import like
 from bytewarp.tracer.types import F32, Type
 
-Partial = Callable[..., Any] | None
-"""Device Python that names what it needs of `x`, `y` and `result`, so that nothing else is kept. None is zero."""
-
 _LN_2, _LN_10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 _REMAINDER: tuple[Partial, ...] = lambda x: like(x, 1), lambda x, y, result: (result - x) / y
-_EXTREMUM: tuple[Partial, ...] = lambda x, y, result: _share(x, y, result), lambda x, y, result: _share(y, x, result)
+_LESSER: tuple[Partial, ...] = lambda x, y: _share(x, y, x < y), lambda x, y: _share(y, x, y < x)
+_GREATER: tuple[Partial, ...] = lambda x, y: _share(x, y, x > y), lambda x, y: _share(y, x, y > x)
 _PARTIALS: dict[str, tuple[Partial, ...]] = {
     **dict.fromkeys(("floor", "ceil", "trunc", "rint", "logb"), (None,)),
     **dict.fromkeys(("fmod", "remainder"), _REMAINDER),
-    **dict.fromkeys(("minimum", "maximum", "fmin", "fmax"), _EXTREMUM),
+    **dict.fromkeys(("minimum", "fmin"), _LESSER),
+    **dict.fromkeys(("maximum", "fmax"), _GREATER),
     "divide": (lambda y: 1 / y, lambda y, result: -result * (1 / y)),
     "fabs": (lambda x: like(x, x > 0) - like(x, x < 0),),
     "one_sided_fabs": (lambda x: math.copysign(1, x),),
     "sqrt": (lambda result: 0.5 * (1 / result),),
-    "rsqrt": (lambda result: -0.5 * result * result * result,),
-    "reciprocal": (lambda result: -result * result,),
     "cbrt": (lambda result: 1 / (3 * result * result),),
     "exp": (lambda result: result,),
     "exp2": (lambda result: result * _LN_2,),
@@ -57,6 +59,8 @@ _PARTIALS: dict[str, tuple[Partial, ...]] = {
     "atanh": (lambda x: 1 / ((1 - x) * (1 + x)),),
     "erf": (lambda x: _ERF_SLOPE * math.exp(-x * x),),
     "erfc": (lambda x: -_ERF_SLOPE * math.exp(-x * x),),
+    "tgamma": (lambda x, result: result * psi(np.float64(x)),),
+    "lgamma": (lambda x: psi(np.float64(x)),),
     "atan2": (lambda x, y: _over_squared_length(y, x), lambda x, y: -_over_squared_length(x, y)),
     "pow": (
         lambda x, y: y * math.pow(x, y - 1) if y != 0 else y,
@@ -71,9 +75,9 @@ _FORMULAS = complex_math.__file__, os.path.dirname(special.__file__)
 _SPELT_OUT = frozenset({ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.MULTIPLY, ops.FMA, ops.SELECT, ops.CONVERT})
 
 
-def _share(own: Any, other: Any, chosen: Any) -> Any:
+def _share(own: Any, other: Any, beats: Any) -> Any:
     """Split a tie, so that the slopes of a minimum and a maximum add up to those of a sum."""
-    return like(own, 0.5) if own == other else like(own, own == chosen)
+    return like(own, 0.5) if own == other else like(own, beats or other != other)
 
 
 def _over_squared_length(x: Any, y: Any) -> Any:
@@ -97,25 +101,27 @@ def name_of(operation: Operation) -> str:
     # A formula that takes a number's size and restores its sign is smooth across zero.
     if name == "fabs" and is_in_formula(operation):
         return "one_sided_fabs"
-    return name.removeprefix("fast_")
+    return name
+
+
+def _partials(operation: Operation) -> Sequence[Partial] | None:
+    opcode = operation.opcode
+    return opcode.partials if isinstance(opcode, Intrinsic) else _PARTIALS.get(name_of(operation))
 
 
 def carriers(operation: Operation) -> list[int]:
     """Return the positions of the operands on which the results may depend with a derivative other than zero."""
     opcode, operands = operation.opcode, operation.operands
-    truncates = opcode is ops.CONVERT and operands[0].type.is_float and not operation.result.type.is_float
-    if truncates or opcode is stop_gradient:
+    if opcode is ops.CONVERT and operands[0].type.is_float and not operation.result.type.is_float:
         return []
-    if opcode is depending_on:
-        return [0, 1]
-    if partials := _PARTIALS.get(name_of(operation)):
+    if partials := _partials(operation):
         return [position for position, partial in enumerate(partials) if partial]
     return list(range(len(operands)))
 
 
 def has_rule(operation: Operation) -> bool:
-    known = operation.opcode in _SPELT_OUT or operation.opcode is depending_on or name_of(operation) in _PARTIALS
-    return known and is_ours(operation)
+    partials = _partials(operation) or ()
+    return operation.opcode in _SPELT_OUT or (len(partials) == len(operation.operands) and len(operation.results) == 1)
 
 
 def pull_back(code: Code, operation: Operation, at: int, gradient: Value, primal: Callable[[Value], Value]) -> Value:
@@ -123,28 +129,25 @@ def pull_back(code: Code, operation: Operation, at: int, gradient: Value, primal
     opcode, operands = operation.opcode, operation.operands
     if (opcode, at) in ((ops.SUBTRACT, 1), (ops.NEGATE, 0)):
         return code.emit(ops.NEGATE, gradient)
-    if opcode in (ops.ADD, ops.SUBTRACT) or (opcode, at) in ((ops.FMA, 2), (depending_on, 0)):
+    if opcode in (ops.ADD, ops.SUBTRACT) or (opcode, at) == (ops.FMA, 2):
         return gradient
     if opcode is ops.CONVERT:
         return code.convert(gradient, gradient_type(operands[0].type))
     nothing = Constant(gradient.type, 0.0)
     if opcode is ops.SELECT:
         return code.emit(ops.SELECT, primal(operands[0]), *((gradient, nothing) if at == 1 else (nothing, gradient)))
-    if opcode in (ops.MULTIPLY, ops.FMA, depending_on):
-        factor = code.convert(primal(operands[2 if opcode is depending_on else 1 - at]), gradient.type)
+    if opcode in (ops.MULTIPLY, ops.FMA):
+        factor = primal(operands[1 - at])
     else:
-        partial, names = _partial(name_of(operation), at)
-        values = dict(zip("xy", operands, strict=False), result=operation.result)
+        partial, names = _declare((_partials(operation) or ())[at], f"partial_{name_of(operation)}_{at}")
+        values = dict(zip("xyz", operands, strict=False), result=operation.result)
         factor = code.emit(partial, *[primal(values[name]) for name in names], type=gradient.type)
-    product = code.emit(ops.MULTIPLY, gradient, factor)
-    if isinstance(factor, Constant) and math.isfinite(factor.value):
-        return product
-    # A value that the path taken never used may be infinite, as `1 / r` is ahead of `if r > 0`.
-    return code.emit(ops.SELECT, code.emit(ops.EQUAL, gradient, nothing), nothing, product)
+    if not (isinstance(factor, Constant) and math.isfinite(factor.value)):
+        # A value that the path taken never used may be infinite, as `1 / r` is ahead of `if r > 0`.
+        factor = code.emit(ops.SELECT, code.emit(ops.EQUAL, gradient, nothing), nothing, factor)
+    return code.emit(ops.MULTIPLY, gradient, factor, contract=True)
 
 
-@functools.cache
-def _partial(name: str, position: int) -> tuple[Intrinsic, list[str]]:
-    function = _PARTIALS[name][position]
-    assert function is not None
-    return device_operation(function, name=f"partial_{name}_{position}"), list(inspect.signature(function).parameters)
+@functools.lru_cache(maxsize=256)
+def _declare(partial: Callable[..., Any], name: str) -> tuple[Intrinsic, list[str]]:
+    return device_operation(partial, name=name, traits={"arithmetic"}), list(inspect.signature(partial).parameters)

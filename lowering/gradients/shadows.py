@@ -1,65 +1,35 @@
-"""The gradients of memory. Each active array has a *shadow* of the same layout, in floats of at least 32 bits."""
+"""The gradients of memory. Each active array has a *shadow* of the same layout, in float32 or wider if it is summed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from bytewarp.lowering.gradients.activity import Activity, Region, refusal
-from bytewarp.lowering.gradients.code import Code, device_operation
+from bytewarp.lowering.gradients.addresses import Addresses
+from bytewarp.lowering.gradients.code import Code, Variable, device_operation
+from bytewarp.lowering.gradients.gathers import NO_SHIFT, Gather, find_gather
+from bytewarp.lowering.gradients.launch import ArrayRole
 from bytewarp.lowering.gradients.rules import gradient_type
+from bytewarp.lowering.gradients.totals import ACCUMULATE, MAX_TOTALS, RELAXED, Total, add_in_warp
 from bytewarp.lowering.intrinsic import Expansion
-from bytewarp.lowering.intrinsics.arguments import ALL_LANES
-from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.passes.cursor import clone
 from bytewarp.lowering.requests import request_gradient, request_scratch
-from bytewarp.lowering.safety.accesses import Access
+from bytewarp.lowering.safety.accesses import Access, is_tile_operation
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Constant, Effect, Module, Operation, Value
-from bytewarp.tracer.types import F32, I32, U64, Type
+from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Operation, Value
+from bytewarp.tracer.types import F32, Type
 from bytewarp.tracer.values.abstract import Abstract, Array
 
-RELAXED: dict[str, Any] = {"order": "relaxed", "scope": "device", "steady": False}
-_PER_THREAD = frozenset({"thread_idx", "global_id", "warp_lane"})
-
-
-class ArrayRole(NamedTuple):
-    """What differentiation knows of one array argument. One of floats is C-contiguous."""
-
-    element: str | None
-    """The name of the float type of its elements, or of their parts."""
-    parts: int
-    wanted: bool
-    """The caller wants the gradient of its contents before the launch."""
-    seeded: bool
-    """The caller gives the gradient of its contents after the launch."""
-    same_as: int
-    """The first of the array arguments that is this very array."""
-
-    @property
-    def gradient_dtype(self) -> np.dtype[Any]:
-        assert self.element is not None
-        real = gradient_type(types.named(self.element)).dtype
-        return real if self.parts == 1 else np.result_type(real, np.complex64)
-
-
-def _add_alone(cell: Any, address: Any, value: Any) -> None:
-    atomic.add(cell, 0, value)
-
-
-def _add_together(cell: Any, address: Any, value: Any) -> None:
-    """Add once for the warp, if all its lanes are here with one address."""
-    if warp.active_mask() == ALL_LANES and warp.all(warp.shuffle(address, 0) == address):
-        for step in warp.STEPS:
-            value += warp.shuffle_xor(value, step)
-        if warp.lane() == 0:
-            atomic.add(cell, 0, value)
-    else:
-        atomic.add(cell, 0, value)
+Primal = Callable[[Value], Value]
+_PER_THREAD = frozenset({"thread_idx", "global_id", "warp_lane", "tile_values"})
+_MAX_REPEATED = 4000
+"""The most operations that a stencil's kernel may have, times its neighbours."""
 
 
 def _clear(words: Any) -> None:
@@ -67,23 +37,10 @@ def _clear(words: Any) -> None:
         words[index] = 0
 
 
-def _as_cell(operation: Operation, operands: list[Abstract]) -> list[Any]:
-    pointer, _, value = operation.operands
-    return [Array.contiguous(pointer, [1], value.type.dtype), *operands[1:]]
-
-
 def _as_words(operation: Operation, operands: list[Abstract]) -> list[Any]:
     return [Array.contiguous(operation.operands[0], [operation.attributes["size"] // F32.size], F32.dtype)]
 
 
-_ADD_TOGETHER = device_operation(
-    _add_together,
-    effects=Effect.READ | Effect.WRITE | Effect.ORDER,
-    writes=[0],
-    traits={"atomic"},
-    nvptx=Expansion(_add_together, _as_cell),
-    cpu=Expansion(_add_alone, _as_cell),
-)
 _CLEAR = device_operation(
     _clear,
     name="clear_shadow",
@@ -93,72 +50,192 @@ _CLEAR = device_operation(
 )
 
 
-def add_from_many(code: Code, pointer: Value, value: Value) -> None:
-    """Add atomically at an address that many threads are likely to share."""
-    code.append(_ADD_TOGETHER, [pointer, code.convert(pointer, U64), value], **RELAXED)
+def element_of(access: Access) -> Type:
+    if is_tile_operation(access.operation):
+        return types.named(access.operation.attributes["element"])
+    return (access.operation.results or access.operation.operands[1:])[0].type
+
+
+def is_sum(access: Access) -> bool:
+    """Say whether an access adds to its element, whose gradient is then the same before it and after."""
+    return access.operation.opcode.name in ("atomic_add", "atomic_sub", "tile_add")
 
 
 class Shadows:
-    """Gives each pointer into an active region a twin, which the forward sweep computes beside it."""
+    """Chooses how each access reaches its shadow. Each pointer into an active region gets a twin that points there."""
 
     def __init__(
-        self, module: Module, activity: Activity, roles: Mapping[Value, ArrayRole], shared_bytes: int, is_linear: bool
+        self, module: Module, activity: Activity, addresses: Addresses, roles: Mapping[Value, ArrayRole]
     ) -> None:
-        self._module, self._activity, self._roles, self._shared_bytes = module, activity, roles, shared_bytes
-        self._definitions = activity.origins.definitions
-        self._widening = {region: max(map(_widening, region.accesses), default=1) for region in activity.regions}
-        self._owned = {region for region in activity.regions if is_linear and self._is_owned(region)}
+        self._module, self._activity, self._addresses, self._roles = module, activity, addresses, roles
+        self._definitions = dict(activity.origins.definitions)
+        self._private: set[Access] = set()
+        self._once: set[Access] = set()
+        """Those that alone reach their elements, whose shadows start as zeros or are not needed afterwards."""
+        self.gathers: dict[Region, Gather] = {}
+        self._choose()
+        self._widening = {region: self._widening_of(region) for region in activity.regions}
         self._per_thread = self._find_per_thread()
+        self.totals: dict[object, Any] = {}
+        self._total_count = 0
+        self._in_warp: dict[object, tuple[Value, int, list[tuple[int, Value]]]] = {}
         self.twins: dict[Value, Value] = {}
         self._sizes: dict[Value, int] = {}
         start = Code(Block(), module.kernel.blocks[0].terminator.location)
         for region in activity.regions:
             self._allocate(start, region)
-        self._follow_pointers()
+        for function in activity.functions:
+            self._follow_pointers(function)
         module.kernel.blocks[0].operations[:0] = start.block.operations
 
-    def add(self, code: Code, access: Access, twin: Value, index: int, value: Value) -> None:
-        """Add to the gradient of an access's element number `index`."""
-        place = self._place(code, access, twin, index)
-        if self._is_private(access):
-            code.store(place, code.emit(ops.ADD, code.load(place, value.type), value))
-        elif access.operation.operands[0] in self._per_thread:
-            code.emit(atomic.add, place, value, type=value.type, **RELAXED)
-        else:
-            add_from_many(code, place, value)
+    # What the reverse sweep does with an access. `index` counts its elements.
 
-    def read(self, code: Code, access: Access, twin: Value, index: int) -> Value:
-        return code.load(self._place(code, access, twin, index), gradient_type(_element(access)))
+    def accumulate(self, code: Code, access: Access, index: int, value: Value) -> bool:
+        """Add to a load's gradient in a register that is written when the thread ends, if that is possible."""
+        pointer, region = access.operation.operands[0], self._region(access)
+        if gather := self.gathers.get(region):
+            shift, total = gather.terms[access.operation, index]
+            code.append(ACCUMULATE, [value], total=total, shift=shift)
+        elif self.is_fixed(access, [pointer]) and self._total_count < MAX_TOTALS:
+            self._total_count += 1
+            key, offset = self._split(access, index)
+            first = self._split(access, 0)[1]
+            address = lambda code: code.offset(self.recompute(code, self.twins[pointer]), -first, value.type.size)  # noqa: E731
+            sums = self.totals.setdefault(key, Total(address, {})).sums
+            code.append(ACCUMULATE, [value], total=sums.setdefault(offset, Variable(value.type)))
+        else:
+            return False
+        return True
+
+    def add(self, code: Code, access: Access, twin: Value, index: int, value: Value) -> None:
+        """Add to the gradient of a load. Call `end_block` afterwards."""
+        type = self.type_of(access)
+        place = code.offset(twin, index, type.size)
+        if access in self._once:
+            code.store(place, code.convert(value, type))
+        elif self.is_private(access):
+            code.store(place, code.add(code.load(place, type), value))
+        elif access.operation.operands[0] in self._per_thread:
+            code.emit(atomic.add, place, value, type=type, **RELAXED)
+        elif self._region(access).is_written:
+            add_in_warp(code, place, [(0, value)])
+        else:
+            key, offset = self._split(access, index)
+            _, first, terms = self._in_warp.setdefault(key, (place, offset, []))
+            terms.append((offset - first, value))
+
+    def end_block(self, code: Code) -> None:
+        """Make the adds that were put off, so that neighbouring elements share their shuffles."""
+        for place, _, terms in self._in_warp.values():
+            add_in_warp(code, place, terms)
+        self._in_warp.clear()
 
     def take(self, code: Code, access: Access, twin: Value, index: int) -> Value:
-        """Return an element's gradient, and zero it. Of several threads that stored one value, one gets it."""
-        place, nothing = self._place(code, access, twin, index), Constant(gradient_type(_element(access)), 0.0)
-        if not self._is_private(access):
-            return code.emit(atomic.exchange, place, nothing, type=nothing.type, **RELAXED)
-        gradient = code.load(place, nothing.type)
-        code.store(place, nothing)
-        return gradient
-
-    def is_only_access(self, access: Access) -> bool:
-        """Say whether nothing else reaches the elements of an access, not even the caller."""
-        region = self._activity.region(access.operation.operands[0])
-        return (
-            region in self._owned
-            and len(region.accesses) == 1
-            and not any(self._roles[it].wanted for it in region.roots)
-        )
+        """Return the gradient of what was written. Of several threads that stored one value, one gets it."""
+        type = self.type_of(access)
+        place, nothing = code.offset(twin, index, type.size), Constant(type, 0.0)
+        if self.clears(access) and not self.is_private(access):
+            return code.emit(atomic.exchange, place, nothing, type=type, **RELAXED)
+        gradient = code.load(place, type)
+        if self.clears(access):
+            code.store(place, nothing)
+        return code.convert(gradient, gradient_type(type))
 
     def clear(self, code: Code, allocation: Operation) -> None:
         """Undo the making of a local array, which starts afresh each time."""
         code.append(_CLEAR, [self.twins[allocation.result]], size=self._sizes[allocation.result])
 
-    def _place(self, code: Code, access: Access, twin: Value, index: int) -> Value:
-        scale = _element(access).size * self._widening[self._activity.region(access.operation.operands[0])]
-        return code.emit(ops.OFFSET, twin, Constant(I32, index), scale=scale) if index else twin
+    def clears(self, access: Access) -> bool:
+        """Say whether the reverse of a write must zero the gradient of what it overwrote."""
+        return not (is_sum(access) or access in self._once)
 
-    def _is_private(self, access: Access) -> bool:
-        pointer = access.operation.operands[0]
-        return pointer.type is types.LOCAL or self._activity.region(pointer) in self._owned
+    def is_private(self, access: Access) -> bool:
+        return access.operation.operands[0].type is types.LOCAL or access in self._private
+
+    def is_once(self, access: Access) -> bool:
+        return access in self._once
+
+    def is_fixed(self, access: Access, operands: list[Value]) -> bool:
+        """Say whether all threads load the same elements of an unchanging array."""
+        is_steady = access.operation in self._addresses.blocks and not self._region(access).is_written
+        return is_steady and access not in self._once and all(map(self._addresses.is_invariant, operands))
+
+    def type_of(self, access: Access) -> Type:
+        """Return the type of the shadow's elements."""
+        return element_of(access) if self._widening[self._region(access)] == 1 else F32
+
+    def recompute(self, code: Code, value: Value) -> Value:
+        """Compute a value that is the same throughout the launch, or its twin."""
+        return code.recompute(value, self._definitions, {})
+
+    def _region(self, access: Access) -> Region:
+        return self._activity.region(access.operation.operands[0])
+
+    def _split(self, access: Access, index: int) -> tuple[object, int]:
+        """Return a key for the part of an address that is not constant, and the rest in elements."""
+        pointer, size, terms, offset = access.operation.operands[0], element_of(access).size, [], index
+        while (made := self._definitions.get(pointer)) and made.opcode is ops.OFFSET:
+            (pointer, count), (scale, rest) = made.operands, divmod(made.attributes["scale"], size)
+            if rest:
+                return access, index
+            step = self._definitions.get(count)
+            for term in step.operands if step and step.opcode is ops.ADD and "exact" in step.attributes else [count]:
+                offset += term.value * scale if isinstance(term, Constant) else 0
+                terms += [] if isinstance(term, Constant) else [(term, scale)]
+        return ((pointer, size, *terms), offset) if abs(offset) < 1 << 20 else (access, index)
+
+    # Choices.
+
+    def _choose(self) -> None:
+        for region in self._activity.regions:
+            roles = [self._roles.get(root) for root in region.roots]
+            if not all(roles):
+                continue
+            if self._addresses.kind.may_gather and not region.is_written:
+                if gather := find_gather(self._addresses, region.accesses):
+                    self.gathers[region] = gather
+                    if gather.shifts == {NO_SHIFT}:
+                        continue
+            if self._addresses.are_private(region.accesses):
+                self._private.update(region.accesses)
+                is_output = not (region.is_read or any(role and role.wanted for role in roles))
+                if (is_output or not region.is_written) and self._addresses.are_disjoint(region.accesses):
+                    self._once.update(region.accesses)
+        shifts = set().union(*(gather.shifts for gather in self.gathers.values()))
+        if not self._can_repeat(len(shifts)):
+            self.gathers = {region: it for region, it in self.gathers.items() if it.shifts == {NO_SHIFT}}
+
+    def _can_repeat(self, times: int) -> bool:
+        """Say whether a thread can do another's work too, which it can if that work reads nothing that it writes."""
+        activity, operations = self._activity, list(self._module.kernel.operations())
+        writes = (it for region in activity.regions for it in region.accesses if it.writes)
+        return (
+            times * len(operations) <= _MAX_REPEATED
+            and not (self._addresses.subject.loops or activity.rereads or any(map(self.clears, writes)))
+            and activity.is_relocatable(("global_id", "global_size"))
+            and not any(it.opcode.convergent for it in operations)
+        )
+
+    def _widening_of(self, region: Region) -> int:
+        floats = [element_of(it) for it in region.accesses if element_of(it).is_float]
+        if all(role and role.narrow for role in map(self._roles.get, region.roots)):
+            is_only_read = not region.is_read and not any(map(self.clears, region.accesses))
+            if region in self.gathers or is_only_read or self._once.issuperset(region.accesses):
+                return 1
+        return max((gradient_type(it).size // it.size for it in floats), default=1)
+
+    def _find_per_thread(self) -> set[Value]:
+        """Return the values that are computed from a thread's position. This only chooses between two right ways."""
+        kernel, *others = self._activity.functions
+        found = {value for function in others for value in function.parameters}
+        for operation in (it for function in (kernel, *others) for it in function.operations()):
+            if operation.opcode.name in _PER_THREAD or not found.isdisjoint(operation.operands):
+                found.update(operation.results)
+            for edge in operation.edges:
+                found.update(to for to, it in zip(edge.target.parameters, edge.arguments, strict=True) if it in found)
+        return found
+
+    # Twins.
 
     def _allocate(self, code: Code, region: Region) -> None:
         module, widening, first = self._module, self._widening[region], region.accesses[:1]
@@ -168,11 +245,12 @@ class Shadows:
             made, role = self._definitions.get(root), self._roles.get(root)
             if made is None:
                 for access in region.accesses:
-                    if role is None or role.element != _element(access).name:
+                    if role is None or role.element != element_of(access).name:
                         raise refusal(access.operation, "an array that is no float argument, or is viewed as another,")
-                if role is not None and role.same_as not in shared:
-                    shared[role.same_as] = self._for_argument(root, role)
-                self.twins[root] = root if role is None else shared[role.same_as]
+                if role is not None and region.accesses and role.same_as not in shared:
+                    array, dtype = list(self._roles)[role.same_as], self._dtype(region, role)
+                    shared[role.same_as] = request_gradient(module, array, dtype, **self._promises(region))
+                self.twins[root] = shared.get(role.same_as, root) if role else root
             elif made.opcode is ops.TABLE and root.type is types.GLOBAL:
                 self.twins[root] = request_scratch(module, len(made.attributes["data"]) * widening, zeroed=True)
             elif made.opcode is ops.TABLE:
@@ -181,21 +259,24 @@ class Shadows:
                 self._sizes[root] = size = made.attributes["size"] * widening
                 self.twins[root] = code.emit(made.opcode, type=root.type, size=size, alignment=16, zeroed=True)
             else:
-                size = self._shared_bytes * widening  # Each use of dynamic shared memory views the same bytes.
+                size = self._addresses.kind.shared_bytes * widening  # Each use of it views the same bytes.
                 dynamic = dynamic or code.emit(ops.SHARED, type=root.type, size=size, alignment=16, zeroed=True)
                 self.twins[root] = dynamic
 
-    def _for_argument(self, pointer: Value, role: ArrayRole) -> Value:
-        if role.wanted or role.seeded:
-            return request_gradient(self._module, pointer, role.gradient_dtype)
-        slots, values = self._module.parameters, self._module.kernel.parameters
-        prefix = f"{slots[values.index(pointer)].name}.shape["
-        extents = [value for slot, value in zip(slots, values, strict=True) if slot.name.startswith(prefix)]
-        return request_scratch(self._module, role.gradient_dtype.itemsize, *extents, zeroed=True)
+    def _dtype(self, region: Region, role: ArrayRole) -> np.dtype[Any]:
+        real = self.type_of(region.accesses[0]).dtype
+        return real if role.parts == 1 else np.result_type(real, np.complex64)
 
-    def _follow_pointers(self) -> None:
-        activity, twins, blocks = self._activity, self.twins, self._module.kernel.blocks
-        passed: dict[Block, list[int]] = {}
+    def _promises(self, region: Region) -> dict[str, Any]:
+        """Return which elements of a shadow the kernel is sure to write, as the fields of a `GradientOf`."""
+        if gather := self.gathers.get(region):
+            reach = gather.reach(self._addresses.kind.block)
+            return {"axes": gather.axes, "reach": reach, "gathers": gather.shifts != {NO_SHIFT}}
+        return {}
+
+    def _follow_pointers(self, function: Function) -> None:
+        activity, twins, blocks = self._activity, self.twins, function.blocks
+        passed: dict[Block, list[int]] = collections.defaultdict(list)
 
         def needs_twin(value: Value) -> bool:
             return value.type.is_pointer and value not in twins and activity.region(value) in activity.active
@@ -210,50 +291,8 @@ class Shadows:
                 block.operations.append(operation)
                 if any(map(needs_twin, operation.results)):
                     block.operations.append(twin := clone(operation, twins))
+                    self._definitions[twin.result] = twin
                     if operation.opcode is ops.OFFSET:
                         twin.attributes["scale"] *= self._widening[activity.region(operation.result)]
         for edge in (edge for block in blocks for edge in block.terminator.edges):
             edge.arguments += [twins.get(edge.arguments[at], edge.arguments[at]) for at in passed[edge.target]]
-
-    def _is_owned(self, region: Region) -> bool:
-        """Say whether every access is to the element at the thread's `global_id`."""
-
-        def is_own_index(index: Value) -> bool:
-            made = self._definitions.get(index)
-            if made and made.opcode is ops.SELECT:  # A negative index would count from the end.
-                test = self._definitions.get(made.operands[0])
-                if test and test.opcode is ops.LESS and test.operands[0] is made.operands[2]:
-                    limit = test.operands[1]
-                    return isinstance(limit, Constant) and limit.value == 0 and is_own_index(made.operands[2])
-            if made and made.opcode is ops.CONVERT and made.result.type.bits == 64:
-                return is_own_index(made.operands[0])
-            return made is not None and made.opcode.name == "global_id" and made.attributes["axis"] == 0
-
-        scales = set()
-        for access in region.accesses:
-            made = self._definitions.get(access.operation.operands[0])
-            if not (made and made.opcode is ops.OFFSET and made.operands[0] in self._roles):
-                return False
-            if not is_own_index(made.operands[1]) or access.size > made.attributes["scale"]:
-                return False
-            scales.add(made.attributes["scale"])
-        return len(scales) == 1
-
-    def _find_per_thread(self) -> set[Value]:
-        """Return the values that are computed from a thread's position. This only chooses between two right ways."""
-        found: set[Value] = set()
-        for operation in self._module.kernel.operations():
-            if operation.opcode.name in _PER_THREAD or not found.isdisjoint(operation.operands):
-                found.update(operation.results)
-            for edge in operation.edges:
-                found.update(to for to, it in zip(edge.target.parameters, edge.arguments, strict=True) if it in found)
-        return found
-
-
-def _element(access: Access) -> Type:
-    return (access.operation.results or access.operation.operands[1:])[0].type
-
-
-def _widening(access: Access) -> int:
-    element = _element(access)
-    return gradient_type(element).size // element.size if element.is_float else 1

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.gradients.code import Variable
+from bytewarp.lowering.gradients.code import Code, Variable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, incoming_edges, reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
-from bytewarp.tracer.types import I64
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
+from bytewarp.tracer.types import I64, U64
 
 
 @dataclass(eq=False)
@@ -23,16 +24,33 @@ class Loop:
     """How often the latch has been passed since the loop was entered."""
 
 
-def normalise(function: Function) -> None:
+class TripCount(NamedTuple):
+    """A loop that only ends when its counter, which goes from `first` by `step`, is no longer before `stop`."""
+
+    first: Value
+    stop: Value
+    step: Value
+    rises: bool
+
+    def emit(self, code: Code) -> Value:
+        low, high = (self.first, self.stop) if self.rises else (self.stop, self.first)
+        step = self.step if self.rises else code.emit(ops.SUBTRACT, Constant(I64, 0), self.step)
+        size, one = code.convert(code.emit(ops.MAXIMUM, step, Constant(I64, 1)), U64), Constant(U64, 1)
+        gap = code.emit(ops.SUBTRACT, code.convert(code.emit(ops.SUBTRACT, high, low), U64), one)
+        count = code.convert(code.emit(ops.ADD, code.emit(ops.DIVIDE, gap, size), one), I64)
+        return code.emit(ops.SELECT, code.emit(ops.LESS, low, high), count, Constant(I64, 0))
+
+
+def normalise(function: Function, joins_returns: bool = False) -> None:
     """Let only jumps lead to joins and pass arguments, and give each loop one preheader and one latch."""
     incoming = incoming_edges(function.blocks)
     for block in list(function.blocks):
         for edge in block.terminator.edges if block.terminator.opcode is ops.BRANCH else ():
             if edge.arguments or len(incoming[edge.target]) > 1:
-                _gather([edge], block.terminator)
+                join_edges([edge], block.terminator)
     function.blocks = reverse_postorder(function)
     # A path that ends by itself turns round by itself, and need not remember which way it came.
-    for last in (block.terminator for block in function.blocks):
+    for last in (block.terminator for block in function.blocks if not joins_returns):
         if last.opcode is ops.JUMP and last.edges[0].target.operations[0].opcode is ops.RETURN:
             last.opcode, last.edges = ops.RETURN, ()
     flow = Flow(function)
@@ -42,11 +60,11 @@ def normalise(function: Function) -> None:
             raise CompileError("a loop with several entries has no derivative", "", header.terminator.location)
         for group in (back, [pair for pair in flow.incoming[header] if pair not in back]) if back else ():
             if len(group) > 1:
-                _gather([edge for _, edge in group], header.terminator)
+                join_edges([edge for _, edge in group], header.terminator)
     function.blocks = reverse_postorder(function)
 
 
-def _gather(edges: list[Edge], near: Operation) -> None:
+def join_edges(edges: list[Edge], near: Operation) -> None:
     """Lead edges with one target through a new block."""
     columns = list(zip(*(edge.arguments for edge in edges), strict=True))
     parameters = {at: Value(column[0].type) for at, column in enumerate(columns) if len(set(column)) > 1}
@@ -99,3 +117,19 @@ class Structure:
         if advance is None or advance.opcode is not ops.ADD or advance.operands[0] is not value:
             return None
         return None if self.homes.get(advance.operands[1]) in loop.blocks else (first, advance.operands[1])
+
+    def trip_count(self, header: Block) -> TripCount | None:
+        """Describe a loop whose number of iterations follows from values before it."""
+        loop, last = self.loops[header], header.terminator
+        exits = [it for block in loop.blocks for it in block.successors if it not in loop.blocks]
+        exits = [it for it in exits if it.terminator.opcode is not ops.EXIT]
+        test = self.definitions.get(last.operands[0]) if last.opcode is ops.BRANCH else None
+        if test is None or test.opcode is not ops.LESS or exits != header.successors[1:]:
+            return None
+        for (counter, stop), rises in ((test.operands, True), (test.operands[::-1], False)):
+            if counter.type is I64 and counter in header.parameters and self.is_invariant(stop, loop):
+                advance = loop.latch.terminator.edges[0].arguments[header.parameters.index(counter)]
+                induction = self.induction(counter)
+                if induction and self.definitions[advance].attributes.keys() & {"exact", "overflow"}:  # It cannot wrap.
+                    return TripCount(induction[0], stop, induction[1], rises)
+        return None

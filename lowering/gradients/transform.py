@@ -6,77 +6,111 @@ return, it retraces its path in the *reverse sweep*, and carries the outputs' gr
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from bytewarp.lowering.gradients import collectives
+from bytewarp.lowering.gradients import collectives, gathers, totals
 from bytewarp.lowering.gradients.activity import Activity
-from bytewarp.lowering.gradients.code import promote_variables
+from bytewarp.lowering.gradients.addresses import Addresses
+from bytewarp.lowering.gradients.canonical import canonicalise
+from bytewarp.lowering.gradients.code import Code, Variable, promote_variables
+from bytewarp.lowering.gradients.launch import LaunchKind
 from bytewarp.lowering.gradients.reverse import ReverseSweep
-from bytewarp.lowering.gradients.shadows import ArrayRole, Shadows, add_from_many
+from bytewarp.lowering.gradients.shadows import Shadows
 from bytewarp.lowering.gradients.special_cases import guard_special_cases
 from bytewarp.lowering.gradients.structure import normalise
-from bytewarp.lowering.passes import remove_dead_code, simplify
+from bytewarp.lowering.gradients.tape import Tapes
+from bytewarp.lowering.operations import POSITIONS
+from bytewarp.lowering.passes import remove_dead_code
 from bytewarp.lowering.requests import request_scratch
 from bytewarp.lowering.safety.accesses import access_of
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Module, Operation
+from bytewarp.tracer.mir.flow import reverse_postorder
+from bytewarp.tracer.mir.ir import Module, Opcode, Operation, Value
 
 SCALAR_GRADIENTS = "scalar gradients"
 """The name of the scratch memory with a float64 for each float parameter."""
 
 
-@dataclass(frozen=True)
-class Differentiate:
-    """A transform for one choice of gradients, and one kind of launch."""
+class Derivation:
+    """The steps for one kernel. One with tiles takes those of `bytewarp.tiles.gradients`, which extend these."""
 
-    arrays: tuple[ArrayRole, ...]
-    """One for each array among the arguments, in the order of the ABI."""
-    scalars: tuple[bool, ...]
-    """Whether the gradient of each float parameter is wanted."""
-    block: tuple[int, int, int]
-    is_linear: bool
-    """The launch has one axis."""
-    shared_bytes: int
-    tape_slots: int
+    def __init__(self, module: Module, kind: LaunchKind) -> None:
+        self.module, self.kind, self.tapes = module, kind, Tapes(module, kind.tape_slots)
+        pointers = [it for it in module.kernel.parameters if it.type is types.GLOBAL]
+        floats = [it for it in module.kernel.parameters if it.type.is_float]
+        self.roles = dict(zip(pointers, kind.arrays, strict=False))  # The launcher's own pointers come last.
+        self.aliases = {it: pointers[role.same_as] for it, role in self.roles.items()}
+        self._scalars = {at: it for at, (it, wanted) in enumerate(zip(floats, kind.scalars, strict=True)) if wanted}
+        self.inputs = [*self._scalars.values(), *(it for it, role in self.roles.items() if role.wanted)]
+        self.outputs = [it for it, role in self.roles.items() if role.seeded]
 
-    def __call__(self, module: Module) -> None:
-        function = module.kernel
-        pointers = [it for it in function.parameters if it.type is types.GLOBAL]
-        floats = [it for it in function.parameters if it.type.is_float]
-        roles = dict(zip(pointers, self.arrays, strict=False))  # The launcher's own pointers come last.
-        scalars = {at: it for at, (it, wanted) in enumerate(zip(floats, self.scalars, strict=True)) if wanted}
-
-        collectives.join_shuffles(function)
-        for block in function.blocks:
-            block.operations = [it for it in block.operations if it.opcode is not ops.PRINT]
-        simplify(module)
-        normalise(function)
-        inputs = [*scalars.values(), *(it for it, role in roles.items() if role.wanted)]
-        outputs = [it for it, role in roles.items() if role.seeded]
-        activity = Activity(module, {it: pointers[role.same_as] for it, role in roles.items()}, inputs, outputs)
+    def run(self) -> None:
+        module, function = self.module, self.module.kernel
+        activity = self._analyse()
         mutable = [region for region in activity.regions if region.is_read and region.is_written]
         accesses = (access.operation for region in mutable for access in region.accesses)
-        collectives.check_convergence(
-            module, self.block, {it for it in accesses if it.operands[0].type.space != "local"}
-        )
-        guard_special_cases(function, activity)
+        sharing = {it for it in accesses if it.operands[0].type.space != "local"}
+        stays_together = collectives.check_convergence(module, self.kind.block, sharing)
+        for each in activity.functions:
+            guard_special_cases(each, activity)
+        is_relocatable = activity.is_relocatable(POSITIONS)
 
-        sweep = ReverseSweep(module, activity, Shadows(module, activity, roles, self.shared_bytes, self.is_linear))
-        end = sweep.end
-        if scalars := {at: it for at, it in scalars.items() if it in activity.active}:
-            totals = request_scratch(module, types.F64.size * len(floats), zeroed=True, name=SCALAR_GRADIENTS)
-            for at, scalar in scalars.items():
-                place = end.emit(ops.OFFSET, totals, Constant(types.I32, at), scale=types.F64.size)
-                add_from_many(end, place, end.convert(sweep.adjoints.take(end, scalar), types.F64))
+        sweep = self._sweep(activity)
+        end, sums = sweep.end, [*sweep.shadows.totals.values(), *self._sum_scalars(sweep, activity)]
         end.append(ops.RETURN, [])
         for block in function.blocks:
             block.operations = [it for it in block.operations if not _is_never_read(it, activity)]
-        sweep.attach(self.tape_slots)
+        sweep.attach()
+        promote_variables(function)
+        self._gather(end, sweep.shadows)
+        if sums and stays_together and is_relocatable and not self.tapes.count:
+            totals.repeat_for_blocks(module, end, self.kind.block[0])
+        end.block.operations.pop()
+        for total in sums:
+            total.add(end, stays_together)
+        end.append(ops.RETURN, [])
+        function.blocks = reverse_postorder(function)
+        totals.resolve_accumulations(function)
         promote_variables(function)
         remove_dead_code(module)
+
+    def _analyse(self) -> Activity:
+        canonicalise(self.module, self.aliases)
+        normalise(self.module.kernel)
+        return Activity(self.module, self.aliases, self.inputs, self.outputs)
+
+    def _sweep(self, activity: Activity) -> ReverseSweep:
+        shadows = Shadows(self.module, activity, Addresses(self.module, self.kind, self.roles), self.roles)
+        return ReverseSweep(self.module.kernel, activity, shadows, self.tapes)
+
+    def _sum_scalars(self, sweep: ReverseSweep, activity: Activity) -> list[totals.Total]:
+        sums = {at: Variable(types.F64) for at, it in self._scalars.items() if it in activity.active}
+        if not sums:
+            return []
+        for at, total in sums.items():
+            gradient = sweep.end.convert(sweep.adjoints.take(sweep.end, self._scalars[at]), types.F64)
+            sweep.end.append(totals.ACCUMULATE, [gradient], total=total)
+        memory = request_scratch(
+            self.module, types.F64.size * len(self.kind.scalars), zeroed=True, name=SCALAR_GRADIENTS
+        )
+        return [totals.Total(lambda code: memory, sums)]
+
+    def _gather(self, end: Code, shadows: Shadows) -> None:
+        function = self.module.kernel
+        type = next((it.result.type for it in function.operations() if it.opcode.name == "global_id"), types.I64)
+        shifts = set().union(*(gather.shifts for gather in shadows.gathers.values()))
+        if shifts - {gathers.NO_SHIFT}:
+            gathers.repeat_for_neighbours(function, end, shifts, type)
+        end.block.operations.pop()
+
+        def position(axis: int) -> Value:
+            return end.convert(end.emit(Opcode.registry["global_id"], type=type, axis=axis), types.I64)
+
+        for region, gather in shadows.gathers.items():
+            gather.store(end, shadows.twins[gather.array.pointer], shadows.type_of(region.accesses[0]), position)
+        end.append(ops.RETURN, [])
 
 
 def _is_never_read(operation: Operation, activity: Activity) -> bool:
     """Say whether an operation only writes a result of the launch, which the backward kernel need not repeat."""
-    return access_of(operation) is not None and not activity.region(operation.operands[0]).is_read
+    access = access_of(operation)
+    return access is not None and access.writes and not activity.region(operation.operands[0]).is_read

@@ -1,8 +1,19 @@
 """Compares derived gradients with central differences of the kernel itself."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 
 import bytewarp as bw
+from bytewarp import runtime
+from bytewarp.lowering.gradients import totals
+
+_AS_ON_A_GPU = {
+    "ADD_IN_WARP": totals._declare(totals._add_in_warp, totals._add_in_warp),
+    "ADD_IN_BLOCK": totals._declare(totals._add_in_block, totals._add_in_block),
+    "MIN_THREADS": 0,
+}
 
 
 def normal(*shape, seed=0, dtype=np.float64):
@@ -10,25 +21,48 @@ def normal(*shape, seed=0, dtype=np.float64):
     return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
-def check(launch, outputs, tolerance=1e-6, **arguments):
-    """Check the gradient of each float argument along a random direction, and that no argument changes."""
-    names = outputs.split()
+def as_a_large_gpu_launch():
+    """Kernels that are derived within this sum over warps and blocks on any target, and blocks work for several."""
+    return mock.patch.multiple(totals, **_AS_ON_A_GPU)
+
+
+@contextlib.contextmanager
+def poisoned_memory():
+    """An element of a gradient that is neither zeroed nor written is a NaN."""
+
+    def empty(shape, dtype, allocate=runtime.empty):
+        array = allocate(shape, dtype)
+        array.ravel().view(np.uint8).fill(255)
+        return array
+
+    with mock.patch.object(runtime, "empty", empty):
+        yield
+
+
+def check(launch, outputs, tolerance=1e-6, inputs=None, **arguments):
+    """Check the gradient of each float argument, or of `inputs`, along a random direction, and that none changes."""
+    names, inputs = outputs.split(), inputs and inputs.split()
     weights = {it: normal(*arguments[it].shape, seed=7 + at, dtype=arguments[it].dtype) for at, it in enumerate(names)}
 
-    def copies():
-        return {name: it.copy() if isinstance(it, np.ndarray) else it for name, it in arguments.items()}
+    def copies(changed=None, change=0):
+        """One array under two names stays one."""
+        made = {id(it): it.copy() for it in arguments.values() if isinstance(it, np.ndarray)}
+        values = {name: made.get(id(it), it) for name, it in arguments.items()}
+        if changed:
+            values[changed] += change
+        return values
 
     def loss(name, change):
-        values = copies()
-        values[name] = values[name] + change
-        launch(*values.values())
+        launch(*(values := copies(name, change)).values())
         return sum(np.vdot(weights[it], values[it]).real for it in names)
 
     before = copies()
-    found = bw.gradients(launch, *arguments.values(), outputs=weights)
-    assert found.keys() == {name for name, it in arguments.items() if np.asarray(it).dtype.kind in "fc"}
+    with poisoned_memory():
+        found = bw.gradients(launch, *arguments.values(), outputs=weights, inputs=inputs)
+    assert found.keys() == {*(inputs or (name for name, it in arguments.items() if np.asarray(it).dtype.kind in "fc"))}
+    for name, value in arguments.items():
+        assert np.array_equal(value, before[name])
     for name, gradient in found.items():
-        np.testing.assert_array_equal(arguments[name], before[name])
         direction = normal(*np.shape(gradient), seed=3, dtype=np.asarray(gradient).dtype)
         direction = direction if isinstance(gradient, np.ndarray) else direction.item()
         expected = (loss(name, 1e-6 * direction) - loss(name, -1e-6 * direction)) / 2e-6

@@ -111,6 +111,7 @@ def real_math(x, y, a):
     total += math.exp(u) + math.exp2(u) + math.expm1(u) + math.log(v) + math.log2(v) + math.log10(v) + math.log1p(v)
     total += math.sinh(u) + math.cosh(u) + math.cos(u) + math.erf(u) + 3 * math.erfc(u) + math.cbrt(v) + math.sqrt(v)
     total += math.atan2(u, a) + v**u + math.hypot(u, a, v) + v % a + v // a + math.copysign(u, -a) + math.ldexp(u, i)
+    total += math.gamma(v) + math.lgamma(u - 2)
     y[i] = total / v + math.floor(v) + np.maximum(u, -0.1) + np.logaddexp(u, a)
 
 
@@ -182,7 +183,7 @@ def shuffles(x, y):
     i = bw.global_id()
     v = x[i] * x[i]
     y[i] = bw.warp.shuffle_up(v, 3) * bw.warp.shuffle_xor(v, 5) + bw.warp.shuffle(v, i * i % 7)
-    y[i] += bw.warp.shuffle_down(v, 1, width=4)
+    y[i] += bw.warp.shuffle_down(v, 1, width=4) * bw.warp.Group(4).scan(v)
 
 
 def reductions_and_scans(x, y):
@@ -292,16 +293,25 @@ def atomic_maximum(x, y, counter):
     bw.atomic.max(y, 0, x[0])
 
 
-def gamma(x, y, counter):
-    y[0] = math.gamma(x[0])
+def stopped_tile(x, y, counter):
+    tiles.store(y, bw.stop_gradient((tiles.load(x, 4), 1.0))[0])
 
 
 def eigenvalues(x, y, counter):
     y[0] = np.linalg.eigvalsh(np.array([[x[0], x[1]], [x[1], x[2]]]))[0]
 
 
-def tile(x, y, counter):
-    tiles.store(y, tiles.load(x, (4,)) * 2)
+def gather_of_what_is_overwritten(x, y, counter):
+    tiles.store(y, y[tiles.arange(4)] * x[0])
+
+
+@tiles.owned_by("warp")
+def copy_in_each_warp(x, y):
+    tiles.store(y, tiles.load(x, 4))
+
+
+def tiles_of_a_warp(x, y, counter):
+    copy_in_each_warp(x, y)
 
 
 def return_between_barriers(x, y, counter):
@@ -317,9 +327,10 @@ def return_between_barriers(x, y, counter):
         (bits, "bits of a float"),
         (bits_in_memory, "bits of a float"),
         (atomic_maximum, "atomic_"),
-        (gamma, "gamma"),
+        (stopped_tile, "not a tile"),
         (eigenvalues, "eigenvalue"),
-        (tile, "tile_"),
+        (gather_of_what_is_overwritten, "which the kernel writes"),
+        (tiles_of_a_warp, "owned by a warp"),
         (return_between_barriers, "only some threads"),
     ],
 )

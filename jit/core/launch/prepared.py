@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,8 @@ def load(variant: Variant, device: Device, options: Options) -> Loaded:
 class Prepared:
     """A launch whose arrays are on a device, whose code is loaded there, and whose `parameters` are packed.
 
-    `gradients` has an array for each argument whose gradient the kernel requests, by the argument's name.
+    `gradients` gives the array for a gradient that the kernel requests, or None. It is told the argument's name, the
+    request, and whether the kernel writes there.
     """
 
     def __init__(
@@ -61,14 +62,13 @@ class Prepared:
         formals: Parameters,
         configuration: Configuration,
         arguments: Arguments,
-        gradients: Mapping[str, Any],
+        gradients: Callable[[str, GradientOf, bool], DeviceArray | None],
     ) -> None:
         self.formals, self.configuration = formals, configuration
         self.name = formals.function.__name__
         self.arguments, self.table, self.options = arguments, table, options
         self.forces_cpu = backend_target(options) == "cpu"
-        given = arguments.arrays | {_gradient_name(name): array for name, array in gradients.items()}
-        self.given = given
+        self.given = given = arguments.arrays
         """Every array as the caller has it, by name."""
         with cpu_device if self.forces_cpu else contextlib.nullcontext():
             self.call = call = Call(given, configuration.stream, self.name, upload=False)
@@ -93,7 +93,7 @@ class Prepared:
         self._select(table, options)
         compiled = self.variant.compiled
         for extra in compiled.extras:
-            self._supply(extra)
+            self._supply(extra, gradients)
         heads = dict.fromkeys(name for position, name, _ in self._pointers if position in compiled.written)
         self.written = [name for head in heads for name in arguments.column_names(head)]
         if preconditions.has_preconditions(self.variant, arguments):
@@ -184,7 +184,7 @@ class Prepared:
             self.variant, self.seen = table.select(signature, overlaps, values=values)
             self.loaded = load(self.variant, device, options)
 
-    def _supply(self, extra: Extra) -> None:
+    def _supply(self, extra: Extra, gradients: Callable[[str, GradientOf, bool], DeviceArray | None]) -> None:
         """Add a parameter that the compiler requested."""
         if isinstance(extra, TensorMapOf):
             name = self.array_at(extra.array)
@@ -198,12 +198,14 @@ class Prepared:
             self._add_array(name)
         elif isinstance(extra, GradientOf):
             name = self.array_at(extra.array)
-            gradient, shape = self.call.arrays.get(_gradient_name(name)), self.call.arrays[name].shape
+            gradient = gradients(name, extra, len(self._values) in self.variant.compiled.written)
+            shape = self.call.arrays[name].shape
             if gradient is None or (gradient.shape, gradient.dtype) != (shape, np.dtype(extra.dtype)):
                 raise LaunchError(f"the gradient of {name!r} needs an array of {extra.dtype} with shape {shape}")
             if not gradient.is_contiguous() or gradient.pointer % GRADIENT_ALIGNMENT:
                 raise LaunchError(f"the array for the gradient of {name!r} must be C-contiguous, and aligned")
-            self._add_array(_gradient_name(name))
+            self.call.include(name := f"the gradient of {name}", gradient)
+            self._add_array(name)
         elif isinstance(extra, Coarsening):
             self._values.append(self.loaded.user_shape(self.configuration)[0][extra.axis])
         else:
@@ -225,10 +227,6 @@ class Prepared:
             yield replay.Pointer(compiled.slots[position].offset, self.call.arrays[name], name in self.written, encode)
         for position, (_, array) in self._scratch.items():
             yield replay.Pointer(compiled.slots[position].offset, array, True)
-
-
-def _gradient_name(name: str) -> str:
-    return f"the gradient of {name}"
 
 
 def _encode_at(encode: Any, shape: Any, strides: Any, dtype: Any, device: Device, address: int) -> bytes:

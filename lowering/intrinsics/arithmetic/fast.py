@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.intrinsic import Expansion, Intrinsic, Needs, intrinsic
+from bytewarp.lowering.intrinsic import Expansion, Intrinsic, Needs, Partial, intrinsic
 from bytewarp.lowering.intrinsics.arguments import example
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
@@ -40,7 +40,9 @@ def _library(context: Context, name: Abstract, value: Abstract) -> Scalar:
     return Scalar(context.compute(ops.MATH, context.scalar(value), name=context.static(name, "a name")))
 
 
-def _declare(name: str, instruction: str, behaviour: Callable[[Any], Any] | None, doc: str, ptx: int = 0) -> Intrinsic:
+def _declare(
+    name: str, instruction: str, slope: Partial, doc: str, behaviour: Callable[[Any], Any] | None = None, ptx: int = 0
+) -> Intrinsic:
     def rule(context: Context, x: Abstract) -> Scalar:
         return Scalar(context.emit(declared, [_single(context, x)], [F32])[0])
 
@@ -51,22 +53,53 @@ def _declare(name: str, instruction: str, behaviour: Callable[[Any], Any] | None
         needs=Needs(ptx=ptx),
         nvptx=f"{instruction}.f32 $0, $1;",
         cpu=Expansion(behaviour or (lambda x: _library(name, x))),
+        traits={"arithmetic"},
+        partials=[slope],
         example=example(lambda x: declared(x[0]), "float32"),
     )
     return declared
 
 
-exp2 = _declare("exp2", "ex2.approx.ftz", None, "Return `2 ** x`.")
-log2 = _declare("log2", "lg2.approx.ftz", None, "Return the logarithm to base 2. Near 1 its error is absolute.")
-sin = _declare("sin", "sin.approx.ftz", None, "Return the sine. Its error is absolute, and grows outside ±π.")
-cos = _declare("cos", "cos.approx.ftz", None, "Return the cosine. Its error is absolute, and grows outside ±π.")
-tanh = _declare("tanh", "tanh.approx", None, "Return the hyperbolic tangent, to about 11 bits.", ptx=70)
-sqrt = _declare("sqrt", "sqrt.approx.ftz", None, "Return the square root.")
-rsqrt = _declare("rsqrt", "rsqrt.approx.ftz", lambda x: 1 / _library("sqrt", x), "Return `1 / sqrt(x)`.")
-reciprocal = _declare("reciprocal", "rcp.approx.ftz", lambda x: 1 / x, "Return `1 / x`.")
+exp2 = _declare("exp2", "ex2.approx.ftz", lambda result: result * _LN_2, "Return `2 ** x`.")
+log2 = _declare(
+    "log2",
+    "lg2.approx.ftz",
+    lambda x: reciprocal(x) * _LOG2_E,
+    "Return the logarithm to base 2. Near 1 its error is absolute.",
+)
+sin: Intrinsic = _declare(
+    "sin", "sin.approx.ftz", lambda x: cos(x), "Return the sine. Its error is absolute, and grows outside ±π."
+)
+cos = _declare(
+    "cos", "cos.approx.ftz", lambda x: -sin(x), "Return the cosine. Its error is absolute, and grows outside ±π."
+)
+tanh = _declare(
+    "tanh",
+    "tanh.approx",
+    lambda result: (1 - result) * (1 + result),
+    "Return the hyperbolic tangent, to about 11 bits.",
+    ptx=70,
+)
+sqrt = _declare("sqrt", "sqrt.approx.ftz", lambda result: 0.5 * reciprocal(result), "Return the square root.")
+rsqrt = _declare(
+    "rsqrt",
+    "rsqrt.approx.ftz",
+    lambda result: -0.5 * result * result * result,
+    "Return `1 / sqrt(x)`.",
+    lambda x: 1 / _library("sqrt", x),
+)
+reciprocal = _declare(
+    "reciprocal", "rcp.approx.ftz", lambda result: -result * result, "Return `1 / x`.", lambda x: 1 / x
+)
 
 
-@intrinsic(name="fast_divide", nvptx="div.approx.ftz.f32 $0, $1, $2;", cpu=Expansion(lambda x, y: x / y))
+@intrinsic(
+    name="fast_divide",
+    nvptx="div.approx.ftz.f32 $0, $1, $2;",
+    cpu=Expansion(lambda x, y: x / y),
+    traits={"arithmetic"},
+    partials=(lambda y: reciprocal(y), lambda y, result: -result * reciprocal(y)),
+)
 def divide(context: Context, x: Abstract, y: Abstract) -> Scalar:
     """Return `x / y`, for `abs(y)` up to `2 ** 126`."""
     return Scalar(context.emit(divide, [_single(context, x), _single(context, y)], [F32])[0])
