@@ -7,12 +7,17 @@ from typing import Any
 
 from bytewarp.tracer import library
 from bytewarp.tracer.context import Context
+from bytewarp.tracer.decode.program import Instruction
 from bytewarp.tracer.semantics.rules import Rules
 from bytewarp.tracer.values.abstract import Abstract
 
 
 class Dialect(Rules):
     """Each method here gives Python's meaning. A subclass overrides those that differ."""
+
+    def execute(self, context: Context, step: Instruction, arguments: Sequence[Abstract]) -> Abstract | None:
+        """Return the result of one of the user's own instructions, before any `Mixed` argument is split, or None."""
+        return None
 
     def operate(self, context: Context, name: str, operands: Sequence[Abstract]) -> Abstract | None:
         """Return the result of an operator that does not mean what it does in Python, or None."""

@@ -13,9 +13,9 @@ import numpy as np
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
 from bytewarp.acceleration.call_keys import CallKey, call_key
-from bytewarp.acceleration.host.reach import ATOMS, captured_by, is_users, names_in, package_of
+from bytewarp.acceleration.host.reach import ATOMS, captured_by, is_users, names_in, package_of, undecorated
 from bytewarp.acceleration.host.recorder import Recorder
-from bytewarp.acceleration.host.run import Run, must_report_errors, undecorated
+from bytewarp.acceleration.host.run import Run, must_report_errors
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite

@@ -6,7 +6,7 @@ edge it tests the guess. A wrong guess is widened and the walk repeated, so the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from bytewarp.lowering.analysis.facts import Interval, plus
 from bytewarp.lowering.analysis.integers import LIMITS, Integers, hull, within
@@ -39,9 +39,12 @@ def _slack(start: int, bound: int) -> int:
 
 
 class Ranges:
-    """The result for one function. Code that can never run is left out of the tables."""
+    """The result for one function. Code that can never run is left out of the tables.
 
-    def __init__(self, function: Function, module: Module) -> None:
+    `given` bounds some of the function's parameters.
+    """
+
+    def __init__(self, function: Function, module: Module, given: Mapping[Value, Interval] | None = None) -> None:
         self.flow = Flow(function)
         self.intervals: dict[Value, Interval] = {}
         """The bounds of each integer, where it is defined."""
@@ -52,7 +55,8 @@ class Ranges:
         self.decided: dict[Operation, bool] = {}
         """The checks, assumptions and branches whose condition is known."""
         facts = module.parameters if function is module.kernel else ()
-        self._nonnegative = {value for value, fact in zip(function.parameters, facts, strict=False) if fact.nonnegative}
+        nonnegative = (value for value, fact in zip(function.parameters, facts, strict=False) if fact.nonnegative)
+        self._given = {value: (0, value.type.maximum) for value in nonnegative} | dict(given or {})
         self._definitions = {value: operation for operation in function.operations() for value in operation.results}
         self._widened: dict[Value, Interval] = {}
         self._rising: set[Value] = set()
@@ -60,6 +64,11 @@ class Ranges:
         self._walks = 0
         while not self._walk():
             self._walks += 1
+
+    @property
+    def reached(self) -> Collection[Block]:
+        """The blocks that may run."""
+        return self._marks.keys()
 
     def _walk(self) -> bool:
         self.intervals, self.operands, self.equal, self.decided = {}, {}, {}, {}
@@ -105,8 +114,7 @@ class Ranges:
             if value.type not in LIMITS:
                 continue
             interval = self._arriving[block][position] if forward and not irreducible else None
-            if value in self._nonnegative:
-                interval = 0, value.type.maximum
+            interval = self._given.get(value, interval)
             if interval is None or not back:
                 known.unknown(value, interval)
             else:

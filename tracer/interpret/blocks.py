@@ -36,6 +36,7 @@ class BlockTracer(Frame):
         self.registers, self._origins, self._forked = path.registers, path.origins, False
         registers, origins = path.registers, path.origins
         tracer.steps += len(block.instructions)
+        dialect = None if self.internal else tracer.dialect
         for instruction in block.instructions:
             location = tracer.location = self.location_of(instruction)
             arguments = [registers.get(name, UNBOUND) for name in instruction.arguments]
@@ -43,7 +44,8 @@ class BlockTracer(Frame):
                 if instruction is block.instructions[-1]:
                     self._terminate(instruction, arguments, block.successors, pending)
                     break
-                results = instructions.execute(self, instruction, arguments)
+                special = dialect and dialect.execute(tracer, instruction, arguments)
+                results = instructions.execute(self, instruction, arguments) if special is None else (special,)
             except Unreachable:
                 break
             except CompileError as error:

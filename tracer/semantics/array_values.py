@@ -22,6 +22,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Value
 from bytewarp.tracer.semantics import elements
 from bytewarp.tracer.semantics.conversion import convert, from_parts, to_element, to_integer
 from bytewarp.tracer.semantics.elements import element, for_each_index, set_element
+from bytewarp.tracer.semantics.rules import CAPACITY
 from bytewarp.tracer.semantics.slicing import is_countable, is_none
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import (
@@ -49,8 +50,6 @@ SMALL = 16
 """An array of up to this many elements is computed at once, into registers."""
 MAX_REGISTERS = 64
 """The elements of an array that has to be in registers, as one that a loop carries does."""
-CAPACITY = 256
-"""The elements for which a kept array has room if its shape is not known at compile time."""
 _MAX_KEPT = 4096
 _MAX_PARTS = 4000
 """The abstract values within one expression. Each use of a name repeats its expression, so this can double quickly."""
@@ -122,23 +121,24 @@ def _require_size(shape: tuple[int, ...], room: int, way_out: str) -> None:
     )
 
 
-def _room(shape: Shape) -> int:
+def _room(context: Context, shape: Shape) -> int:
     constants = [extent.value for extent in shape if isinstance(extent, Static)]
-    return min(math.prod(constants), _MAX_KEPT) if len(constants) == len(shape) else CAPACITY
+    capacity = context.options.rules.capacity
+    return min(math.prod(constants), max(_MAX_KEPT, capacity)) if len(constants) == len(shape) else capacity
 
 
 @Primitive
 def require_room(context: Context, shape: Abstract, way_out: Abstract) -> None:
     """Refuse a shape that is too large to keep, and say what the user can write instead."""
     extents = _extents(context, shape)
-    context.call(_require_size, [tuple(extents), _room(extents), way_out])
+    context.call(_require_size, [tuple(extents), _room(context, extents), way_out])
 
 
 def _allocate(context: Context, shape: Shape, dtype: np.dtype[Any], **attributes: bool) -> Array:
     """Return a new C-ordered array in local memory."""
     way_out = "store it in an array argument, or use it before it or what it reads is written"
     context.call(require_room, [tuple(shape), way_out])
-    size = max(_room(shape), 1) * dtype.itemsize
+    size = max(_room(context, shape), 1) * dtype.itemsize
     (pointer,) = context.emit(ops.LOCAL, [], [types.LOCAL], size=size, alignment=16, kept=True, **attributes)
     return Array.of(pointer, shape, _dense_strides(context, shape), Layout.dense(dtype))
 

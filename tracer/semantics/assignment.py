@@ -13,6 +13,7 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import array_values, broadcasting
 from bytewarp.tracer.semantics.broadcasting import broadcast_to
 from bytewarp.tracer.semantics.elements import element, for_each_index, set_element
+from bytewarp.tracer.semantics.rules import CAPACITY
 from bytewarp.tracer.semantics.slicing import address_of, unravel
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, Reference, Static, lift
@@ -97,6 +98,8 @@ def _assign(target: Any, value: Any, put: Any, may_overlap: bool) -> None:
     elif indices is not None:
         for index, item in [(index, element(value, index)) for index in indices]:
             put(target, index, item)
+    elif may_overlap and _has_ample_room():  # A copy is then faster, and far less code, than a search for an order.
+        for_each_index(target.shape, _put_element, target, _temporary(value), put)
     elif may_overlap:
         _assign_overlapping(target, value, put)
     else:
@@ -126,6 +129,7 @@ def _assign_overlapping(target: Any, source: Any, put: Any) -> None:
 
 
 _temporary = Primitive(array_values.in_local_memory)
+_has_ample_room = Primitive(lambda context: context.options.rules.capacity > CAPACITY)
 _is_in_memory = Primitive(lambda context, array: array.source is None)
 _aligned_operands = Primitive(lambda context, array: broadcasting.aligned_operands(context, array))
 

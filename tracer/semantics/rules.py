@@ -12,6 +12,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.values.abstract import WEAK_FLOAT, WEAK_INT, WEAK_UINT, Abstract, NumberType, Static, number_type
 
 _BITWISE = ("and_", "or_", "xor")
+CAPACITY = 256
 
 
 def category(number: NumberType) -> int:
@@ -53,6 +54,8 @@ class Rules:
     """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
     keeps_constants = False
     """A variable in which a few constant ints meet is `Mixed`, so that code can be traced for each of them."""
+    capacity = CAPACITY
+    """The elements for which a kept array has room if its shape is not known at compile time."""
 
     def __repr__(self) -> str:
         return f"Rules({self.name})"

@@ -264,6 +264,12 @@ def package_of(value: Any) -> str:
     return str(name).partition(".")[0].replace("cupyx", "cupy")
 
 
+def undecorated(function: FunctionType) -> FunctionType:
+    """See through `accelerate`. `functools.wraps` copies the mark to other wrappers, whose code then differs."""
+    code, plain = vars(function).get("_bw_plain", (None, None))
+    return plain if code is function.__code__ else function
+
+
 def is_users(function: FunctionType, package: str) -> bool:
     """Say whether a function is the user's own: one that is not installed, or any of `package`."""
     own = package_of(function)

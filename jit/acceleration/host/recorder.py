@@ -19,7 +19,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, export
 from bytewarp.acceleration.arrays.nodes import DTYPES
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.host.run import Function, Run, undecorated
+from bytewarp.acceleration.host.run import Function, Run
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.operations.registry import is_scipy
@@ -116,7 +116,7 @@ class Recorder(Run):
             for item in (value.start, value.stop, value.step) if kind is slice else value:
                 self._check_immutable(item, label)
         elif kind is FunctionType:
-            if reach.is_followed(function := undecorated(value), self._package):
+            if reach.is_followed(function := reach.undecorated(value), self._package):
                 self._read_function(function)
         elif kind is BuiltinFunctionType:
             if not isinstance(value.__self__, (ModuleType, type(None))):

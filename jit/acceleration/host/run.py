@@ -56,12 +56,6 @@ def must_report_errors(strict: bool) -> bool:
     return False
 
 
-def undecorated(function: FunctionType) -> FunctionType:
-    """See through `accelerate`. `functools.wraps` copies the mark to other wrappers, whose code then differs."""
-    code, plain = vars(function).get("_bw_plain", (None, None))
-    return plain if code is function.__code__ else function
-
-
 class Run:
     """The hooks of one call. Each takes a step's site, function and arguments, and returns the function to call."""
 
@@ -347,7 +341,7 @@ class Run:
         if kind is AcceleratedMethod:
             return self._helper(callee.function, values)
         if kind is FunctionType:
-            callee = undecorated(callee)
+            callee = reach.undecorated(callee)
             if reach.is_followed(callee, self._package) and self._is_worth_following(callee, values):
                 if callee.__code__.co_name == "<genexpr>":
                     return self._generators.maker(callee)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType, NoneType
 from typing import Any
 
 import numpy as np
@@ -11,30 +12,40 @@ import numpy as np
 import bytewarp as bw
 from bytewarp import runtime
 from bytewarp.acceleration.arrays.engine import Engine
+from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.arrays.source import PASSES
 from bytewarp.acceleration.loops import outputs
-from bytewarp.acceleration.loops.dependence import Dependences
-from bytewarp.acceleration.loops.iterators import Item, take_apart
+from bytewarp.acceleration.loops.estimate import Estimate
+from bytewarp.acceleration.loops.inputs import Inputs, Item, take_apart
 from bytewarp.acceleration.loops.nest import Nest, prange
-from bytewarp.acceleration.loops.outline import Outline
+from bytewarp.acceleration.loops.outline import AMPLE, LoopRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
-from bytewarp.acceleration.loops.summary import find
-from bytewarp.acceleration.loops.terms import LoopInfo
+from bytewarp.acceleration.loops.reductions import Reduction, find_reduction
+from bytewarp.acceleration.operations.registry import NUMBERS
+from bytewarp.core.configuration import parse_subscript
 from bytewarp.errors import CompileError, KernelError, LaunchError
 from bytewarp.kernels.algorithms.lines import BLOCK, WARP
 from bytewarp.kernels.arrays import ceil_divide
+from bytewarp.lowering.passes.scratch import move_locals_to_scratch
+from bytewarp.tracer.decode import Op
+from bytewarp.tracer.decode.program import IN_PLACE
 
-_MAX_OUTLINES = 16
+_MAX_COMPILES = 32
 _MAX_REDUCTION_THREADS = 1 << 15
-_CPU_WORKERS = 256
-_ELEMENTS_PER_ITERATION = 8
-"""An iteration of a loop in Python takes at least as long as this many elements of an array operation."""
-_ITERATION_WEIGHT = 2000
-"""What an iteration usually costs Python, in the weight of one element of an array operation."""
-_BYTES_PER_ITERATION = 1000
-_MAX_WHILE_WORK = 1 << 24
-"""After this much, a `while` loop comes back to Python, where a signal or another thread can end it."""
+_MAX_LANES = 2 * BLOCK
+_CPU_WORKERS, _WORKERS_PER_CORE = 256, 8
+_MAX_WHILE_NANOSECONDS = 1 << 26
+"""After this long, a `while` loop comes back to Python, where a signal or another thread can end it."""
+_COPY_NANOSECONDS = 0.3
+"""For each byte that is saved in case the kernel fails."""
+
+# These are in nanoseconds for each of `Engine.smallest` elements, so that they scale with it.
+_WORTH_COMPILING = 50
+"""Python's time for the whole loop. It counts once more for every eight steps on arrays, which are slow to compile."""
+_WORTH_A_GRID = 1
+"""The native time for the whole loop."""
+_WORTH_A_LAUNCH = {False: 60, True: 8}
+"""The native time for one run of an inner loop, on the CPU and on a GPU."""
 
 
 def _run_iterations(
@@ -47,189 +58,272 @@ def _run_iterations(
         first, last, stride = (
             (worker * share, min(worker * share + share, count), 1) if share else (worker, count, workers)
         )
-        left = function(first, last, max(stride, 1), lane, lanes, *values)
+        left = function(range(first, last, max(stride, 1)), lane, lanes, values)
         for n in bw.unroll(len(left)):
             (integers[n, 0, thread], integers[n, 1, thread], reals[n, thread]), integers[n, 2, thread] = left[n]
 
 
-_GRID = bw.kernel(_run_iterations, passes=PASSES)
-_NATIVE = _GRID.with_options(backend="cpu")
-
-
-def _outline(nest: Nest, values: dict[str, Any], item: Item) -> Outline:
-    try:
-        assume_parallel = bool(nest.counting) and find(("$globals", *nest.counting), values) is prange
-    except (AttributeError, LookupError):
-        assume_parallel = False
-    known: list[Outline] = nest.outlines
-    for outline in known:
-        if outline.item == item and outline.top.assume_parallel == assume_parallel and outline.holds(values):
-            return outline
-    if len(nest.outlines) >= _MAX_OUTLINES:
-        raise Unsupported("the loop has been compiled for too many kinds of value")
-    new = Outline(nest, values, item, assume_parallel)
-    nest.outlines.append(new)
-    return new
+_ON_GPU = bw.kernel(_run_iterations, passes=PASSES, rules=LoopRules())
+_ON_CPU = _ON_GPU.with_options(backend="cpu", rules=AMPLE, transforms=[move_locals_to_scratch])
 
 
 def run_loop(
     engine: Engine, nest: Nest, namespace: dict[str, Any], given: Sequence[Any], must_report_errors: Callable[[], bool]
 ) -> list[Any]:
     """Return the block at which Python goes on, and the outputs. Raises Unsupported if Python is to run the loop."""
-    values: dict[str, Any] = {}
+    parts: dict[str, Any] = {}
     trips = given[0] if nest.is_while else None
     if trips is not None:
         trips.may_compile = False
-    item, count = take_apart(given, 0, values) if trips is None else ((), trips.done)
-    values |= dict(zip(nest.inputs[1:], given[1:], strict=True)) | {"$globals": namespace, "$count": count}
-    outline = _outline(nest, values, item)
-    if outline.fallback_reason is not None:
-        raise Unsupported(outline.fallback_reason)
-    inputs = [find(path, values) for path in outline.inputs]
-    facts = Dependences(outline.accesses, inputs, outline.top, count)
-    written = [inputs[source] for source in sorted({access.array for access in outline.accesses if access.writes})]
-    work = facts.work(outline.top) if count else 0
-    size = sum(array.nbytes for array in written)
+    item, count = take_apart(given, 0, parts) if trips is None else ((), trips.done)
+    inputs = Inputs(nest, given[1:], namespace, parts)
+    if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
+        raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
+    job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
+    estimate = job.estimate
+    _refuse_large_steps(engine, estimate)
+    saving = _COPY_NANOSECONDS * sum(estimate.written.values())
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
-    least = 0 if trips is not None and outline.has_run else max(Engine.smallest, 1)
-    if work * _ELEMENTS_PER_ITERATION < least or work * _BYTES_PER_ITERATION < size:
+    least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
+    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
             trips.may_compile = True
         raise Unsupported("the loop is short")
+    if estimate.python < 1.25 * (estimate.native + saving):
+        raise Unsupported("NumPy's own routines do most of the loop's work")
     if must_report_errors():
         raise Unsupported("kernels cannot report floating-point errors")
-    if not all(array.flags.writeable for array in written):
-        raise Unsupported("an array is read-only")
-    reason = _dependence(outline, facts)
-    if reason is not None:
-        parallel = [loop for loop in outline.top.children if facts.is_parallel(loop)]
-        each = sum(map(facts.work, parallel)) // max(len(parallel), 1)
-        if each >= max(4 * Engine.smallest, 2) and 2 * count * each * len(parallel) >= work:
-            raise Unsupported(f"{reason}, and the loops within it are kernels")
     if trips is not None:
-        count, trips.wanted = max(max(_MAX_WHILE_WORK, size) * count // work, 1), math.inf
-    job = _LoopLaunch(engine, outline, inputs, written, values, count)
+        job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * saving) * count / max(estimate.native, count)), 1)
+        trips.wanted = math.inf
     try:
-        if reason is None:
-            try:
-                left = job.on_grid(facts)
-            except OrderMatters as error:
-                reason = error.reason
-                outline.order = reason if error.lasting else None
-        if reason is not None:
-            left = job.in_order()
+        left = job.run()
     except (CompileError, LaunchError) as error:
         text = f"the loop does not compile: {getattr(error, 'cause', error)}"
-        outline.fallback_reason = text if isinstance(error, CompileError) else None
+        nest.refusals |= {kinds: text} if isinstance(error, CompileError) else {}
         raise Unsupported(text) from None
-    place = engine.report.place
-    engine.report.note(
-        f"{place}: the iterations are a grid" if reason is None else f"CPU: one native loop, as {reason}"
-    )
-    engine.report.weigh(Engine.smallest, 8, _ITERATION_WEIGHT * work / max(Engine.smallest, 1))
-    outline.has_run = True
+    engine.report.weigh(Engine.smallest, 8, 6 * estimate.python * job.count / count / max(Engine.smallest, 1))
     if trips is not None:
-        trips.done, trips.wanted, trips.may_compile = trips.done + count, 0, True
+        trips.done, trips.wanted, trips.may_compile = trips.done + job.count, 0, True
     return left
 
 
-def _dependence(outline: Outline, facts: Dependences) -> str | None:
-    """Say why the iterations must run in order."""
-    if outline.nest.is_while:
-        return "it is a `while` loop"
-    if outline.top.ordered:
-        return "it can end early"
-    for register, ways in outline.reductions.items():
-        if register != outline.counter and (None in ways or len(ways) != 1 or register not in outline.started):
-            return f"{register} is carried from one iteration to the next"
-    source = None if outline.top.assume_parallel else facts.conflict(outline.top)
-    return outline.order if source is None else f"iterations may share an element of {outline.inputs[source][-1]}"
+def _refuse_large_steps(engine: Engine, estimate: Estimate) -> None:
+    """On the CPU, one core beats following each step until the steps are several times as large as a kernel needs."""
+    limit = Engine.smallest * (1 if engine.mirrored else 8)
+    large = sum(elements for size, elements in estimate.elements.items() if size >= limit)
+    if 2 * large > estimate.elements.total() or max(estimate.elements, default=0) > AMPLE.capacity:
+        raise Unsupported("the loop works on whole arrays")
 
 
 class _LoopLaunch:
-    """One run of an outlined loop, as a grid or as one native loop."""
+    """One run of a loop, as a grid or as one native loop."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        outline: Outline,
-        inputs: list[Any],
-        written: list[Any],
-        values: dict[str, Any],
-        count: int,
-    ) -> None:
-        self.engine, self.outline, self.values, self.count = engine, outline, values, count
-        self.inputs, self.written = inputs, written
+    def __init__(self, engine: Engine, nest: Nest, namespace: Any, item: Item, count: int, inputs: Inputs) -> None:
+        self.engine, self.nest, self.namespace = engine, nest, namespace
+        self.item, self.count, self.inputs = item, count, inputs
+        self.changed = []
+        """The outputs, less those that hold the same array throughout."""
+        for name in nest.outputs:
+            is_array = type(inputs.values.get(name)) is np.ndarray
+            if not is_array or any(nest.renews(step) for step in nest.steps if name in step.targets):
+                self.changed.append(name)
+        self.estimate = Estimate(nest, inputs, item, count)
+        self._add_buffers()
+        self.reductions: dict[str, Reduction] = {}
+        self.counter: str | None = None
+        """The output, if any, that is just the loop's variable."""
+
+    def _add_buffers(self) -> None:
+        """Give a buffer to each variable that carries a new array from one iteration to the next."""
+        nest, values = self.nest, self.inputs.values
+        arrays = [name for name in self.changed if type(values.get(name)) is np.ndarray]
+        for name in self.changed:
+            if name not in arrays:
+                fits = type(values.get(name)) in {*NUMBERS, NoneType} and name not in self.estimate.shapes
+            else:
+                # Only an operator's result is surely no other variable's too. Only a vector's order is known.
+                steps = [step for step in nest.steps if name in step.targets and nest.renews(step)]
+                is_unshared = all(step.op is Op.OPERATOR and step.data not in IN_PLACE for step in steps)
+                is_left = any(name in nest.program.blocks[it].live for it in nest.exits if it != nest.header)
+                fits = (is_unshared or len(arrays) == 1) and (values[name].ndim == 1 or not is_left)
+                fits &= self.estimate.shapes.get(name) == values[name].shape and Op.NEXT not in [it.op for it in steps]
+            if not fits:
+                raise Unsupported(f"the loop leaves an array or an object in {name}")
+        for name in arrays:
+            values[f"$buffer {name}"] = np.empty(values[name].shape, values[name].dtype)
+
+    def run(self) -> list[Any]:
+        engine, nest, estimate = self.engine, self.nest, self.estimate
+        reason = self._carried()
+        if reason is None and not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest:
+            reason = "it is too short to share out"
+        if reason is None:
+            proof = self._proof(None)
+            if nest.maker(self.namespace) is not prange and (shared := proof.conflict(estimate.native)) is not None:
+                reason = f"iterations may share an element of {self.inputs.name_of(shared)}"
+        if reason is None:
+            try:
+                return self._on_grid(proof.written)
+            except OrderMatters as error:
+                reason = error.reason
+                nest.refusals |= {(*self.inputs.kinds, "order"): reason} if error.lasting else {}
+        least = _WORTH_A_LAUNCH[engine.on_gpu] * Engine.smallest
+        large = {header for header, (_, time) in estimate.loops.items() if time >= least}
+        within = sum(estimate.loops[inner.header][1] for inner in self._inner_loops(large))
+        if within and 2 * within * estimate.count >= estimate.native:
+            raise Unsupported(f"{reason}, and the loops within it are kernels")
+        return self._in_order(reason)
+
+    def _carried(self) -> str | None:
+        """Find the reductions, or say why the variables or the control flow impose an order."""
+        nest, header = self.nest, self.nest.program.blocks[self.nest.header].instructions[-1]
+        if nest.is_while or nest.ends_early:
+            return "it is a `while` loop" if nest.is_while else "it can end early"
+        for name in self.changed:
+            if [step for step in nest.steps if name in step.targets] == [header] and self.item[0] in (
+                "count",
+                "stride",
+            ):
+                self.counter = name
+            elif type(self.inputs.values.get(name)) in NUMBERS and (
+                found := find_reduction(nest, name, self.namespace)
+            ):
+                self.reductions[name] = found
+            else:
+                self.reductions.clear()
+                return f"{name} is carried from one iteration to the next"
+        return nest.refusals.get((*self.inputs.kinds, "order"))
+
+    def _function(self, shared: Nest | None) -> FunctionType:
+        nest = self.nest
+        left = (*self.changed, "$exit") if len(nest.exits) > 1 else tuple(self.changed)
+        key = self.item, tuple(self.inputs.values), left, tuple(self.reductions.items()), shared and shared.header
+        if key not in nest.outlines:
+            nest.outlines[key] = outline(nest, self.item, key[1], left, self.reductions, shared)
+        function: FunctionType = nest.outlines[key]
+        return function
+
+    def _starts(self) -> dict[str, Any]:
+        return {name: outputs.start(self.inputs.first[name], it.way) for name, it in self.reductions.items()}
+
+    def _proof(self, shared: Nest | None) -> Any:
+        from bytewarp.acceleration.loops.proofs import Proof  # It loads the whole compiler.
+
+        values = self.inputs.placed(lambda array: array, self._starts())
+        return Proof(self.nest.proofs, self._function(shared), values, self.count, _MAX_LANES if shared else 1)
+
+    def _inner_loops(self, headers: Iterable[int]) -> Iterator[Nest]:
+        """Yield those of some loops that go over the whole of a range."""
+        for inner in filter(None, (Nest.of(self.nest.program, header) for header in headers)):
+            if (
+                not inner.is_while
+                and not inner.ends_early
+                and id(inner.maker(self.namespace)) in (id(range), id(prange))
+            ):
+                yield inner
+
+    def _shared_loop(self) -> Nest | None:
+        """Return the innermost loop that lanes can share, while each of them repeats all that lies outside it."""
+        updates = {key for reduction in self.reductions.values() for key, _ in reduction.updates}
+        for inner in self._inner_loops(self.estimate.loops):
+            key, refusals = (*self.inputs.kinds, inner.header), self.nest.refusals
+            if (
+                self.reductions.keys() >= {*inner.outputs}
+                and updates <= {*map(id, inner.steps)}
+                and key not in refusals
+            ):
+                try:
+                    if self._proof(inner).conflict(self.estimate.native) is None:
+                        return inner
+                except CompileError as error:
+                    refusals[key] = error.cause
+        return None
 
     def _launch(
-        self, kernel: bw.Kernel, device: runtime.Device, given: list[Any], written: list[Any], shared: LoopInfo | None,
-        numbers: tuple[int, int, int], finish: Callable[[str, Left], Any],
+        self, on_gpu: bool, function: FunctionType, values: Any, written: Any, numbers: tuple[int, int, int],
+        finish: Callable[[str, Left], Any],
     ) -> list[Any]:  # fmt: skip
-        workers, lanes, _ = numbers
-        nest, threads = self.outline.nest, workers * lanes
-        rows = len(self.outline.left)
+        nest, threads = self.nest, numbers[0] * numbers[1]
+        kernel, device = (_ON_GPU, self.engine.device) if on_gpu else (_ON_CPU, runtime.cpu_device)
+        rows, block = len(self.changed) + (len(nest.exits) > 1), BLOCK // 2 if on_gpu else 1
         reals = runtime.empty((rows, threads if rows else 0), np.complex128, device=device)
         integers = runtime.empty((rows, 3, threads if rows else 0), np.int64, device=device)
+        shape = ceil_divide(threads, block), block
+        arguments = function, values, reals, integers, self.count, *numbers
+        compiles = kernel.cache_info().compiles
+        if written is None:  # Only compiling tells.
+            (prepared,) = kernel._candidates((parse_subscript, shape), *arguments)
+            written = [prepared.given[name] for name in prepared.written if name.startswith("values")]
+            for array in written:
+                self.engine.target(array)
+                self.engine.expose(array, written=True)
         saved = [array.copy() for array in written]
-        block = BLOCK // 2 if self.engine.on_gpu and threads > 1 else 1
-        arguments = self.outline.function(shared), tuple(given), reals, integers, self.count, *numbers
         try:
-            self.engine.report.launch(kernel, (ceil_divide(threads, block), block), arguments)
+            self.engine.report.launch(kernel, shape, arguments)
             self.engine.report.effect()
             device.synchronize()
-            if not rows:
-                return [nest.exits[0]]
-            whole, real = integers.to_host(), reals.to_host()
-            left = [finish(name, Left(real[n], *whole[n])) for n, name in enumerate(nest.outputs)]
-            return [nest.exits[whole[-1, 1, 0] if rows > len(left) else 0], *left]
+            left, way = dict(self.inputs.first), 0
+            if rows:
+                whole, real = integers.to_host(), reals.to_host()
+                left |= {name: finish(name, Left(real[n], *whole[n])) for n, name in enumerate(self.changed)}
+                way = whole[-1, 1, 0] if rows > len(self.changed) else 0
+            return [nest.exits[way], *[left[name] for name in nest.outputs]]
         except (KernelError, OverflowError, OrderMatters) as error:
             self.engine.report.effect()
             for array, before in zip(written, saved, strict=True):
                 array[...] = before
             if isinstance(error, OrderMatters):
                 raise
+            if "must be kept" in str(error):
+                reason = "a temporary array is too large for one thread"
+                raise (OrderMatters(reason, True) if on_gpu else Unsupported(reason)) from None
             raise Unsupported("Python would raise an exception here, or use an integer that a kernel cannot") from None
+        finally:
+            nest.compiles += kernel.cache_info().compiles - compiles
 
-    def in_order(self) -> list[Any]:
-        values, written = self.values, self.written
-        for value in self.inputs:
-            if type(value) is np.ndarray:
-                self.engine.expose(value, any(value is array for array in written))
+    def _in_order(self, reason: str) -> list[Any]:
+        values = self.inputs.values
+        for array in self.inputs.arrays.values():
+            self.engine.load(array)  # It refuses arrays that share memory in a way that their addresses hide.
+            self.engine.expose(array)
 
         def finish(name: str, left: Left) -> Any:
-            return left.last(values[name])
+            buffer = values.get(f"$buffer {name}")
+            return buffer if buffer is not None and left.seen[0] else left.last(self.inputs.first[name])
 
-        given = [*self.inputs, *(values[name] for name in self.outline.started)]
-        return self._launch(_NATIVE, runtime.cpu_device, given, written, None, (1, 1, self.count), finish)
+        left = self._launch(False, self._function(None), tuple(values.values()), None, (1, 1, self.count), finish)
+        self.engine.report.note(f"CPU: one native loop, as {reason}")
+        return left
 
-    def on_grid(self, facts: Dependences) -> list[Any]:
-        engine, outline, values, count = self.engine, self.outline, self.values, self.count
-        targets = [engine.target(array) for array in self.written]
-        loads = [engine.load(value) if type(value) is np.ndarray else None for value in self.inputs]
+    def _on_grid(self, written: list[Any]) -> list[Any]:
+        engine, count, parts = self.engine, self.count, self.inputs.values
+        shared, lanes, share = None, 1, 0
+        if engine.on_gpu:
+            if (shared := self._shared_loop()) is not None:
+                lanes = 1 << (self.estimate.loops[shared.header][0] - 1).bit_length()
+                lanes = min(lanes, WARP if self.reductions else _MAX_LANES)
+            workers = min(count, (_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // lanes)
+        else:  # Each worker has its own room for temporaries.
+            workers = _WORKERS_PER_CORE * engine.device.multiprocessors if self.estimate.array_steps else _CPU_WORKERS
+            share = ceil_divide(count, workers)
+            workers = ceil_divide(count, share)
+        targets = [engine.target(array) for array in written]
+        loads = {key: engine.load(array) for key, array in self.inputs.arrays.items()}
         for target in targets:
             assert target.buffer is not None
             engine.protect(target.buffer)
-        given = [value if load is None else engine.view(load) for value, load in zip(self.inputs, loads, strict=True)]
-        ways = {name: next(iter(each), None) for name, each in outline.reductions.items()}
-        given += [outputs.start(values[name], ways[name]) for name in outline.started]
-        shared, lanes, share = None, 1, 0
-        if engine.on_gpu:
-            shared = facts.shared(outline.updates)
-            if shared is not None:
-                lanes = min(1 << (facts.trip_count(shared) - 1).bit_length(), WARP if ways else 2 * BLOCK)
-            workers = min(count, _MAX_REDUCTION_THREADS // lanes if ways else (1 << 30) // lanes)
-        else:
-            share = ceil_divide(count, _CPU_WORKERS)
-            workers = ceil_divide(count, share)
+        values = self.inputs.placed(lambda array: engine.view(loads[id(array)]), self._starts())
 
         def finish(name: str, left: Left) -> Any:
-            if name == outline.counter:
-                return values["$part0"] + (count - 1) * values["$step0"]
-            return left.combined(name, values[name], ways[name])
+            if name == self.counter:
+                return parts["$part0"] + (count - 1) * parts["$step0"]
+            return left.combined(name, self.inputs.first[name], self.reductions[name].way)
 
         views = [engine.view(target) for target in targets]
-        left = self._launch(_GRID, engine.device, given, views, shared, (workers, lanes, share), finish)
+        left = self._launch(engine.on_gpu, self._function(shared), values, views, (workers, lanes, share), finish)
         for target in targets:
             engine.wrote(target)
+        engine.report.note(f"{engine.report.place}: the iterations are a grid")
         return left

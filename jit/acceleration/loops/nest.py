@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
-from bytewarp.tracer.decode import Op, Program
-
-SIMPLE = frozenset(
-    {Op.CONSTANT, Op.MOVE, Op.LOAD, Op.GLOBAL, Op.LOAD_CELL, Op.ATTRIBUTE, Op.ITEM, Op.SET_ITEM, Op.OPERATOR, Op.CALL}
-    | {Op.CLEAR, Op.TUPLE, Op.UNPACK, Op.ITERATE, Op.JUMP, Op.BRANCH, Op.NEXT}
-)
+from bytewarp.acceleration.host.steps import UNBOUND
+from bytewarp.tracer.decode import Instruction, Op, Program
+from bytewarp.tracer.decode.program import IN_PLACE
+from bytewarp.tracer.exact.dialect import STEPS
 
 
 def prange(*bounds: int) -> range:
@@ -55,21 +55,51 @@ class Nest:
     """The registers that the loop assigns, and that later iterations or later code may read."""
     carried: tuple[str, ...]
     """The outputs whose first values it may read."""
-    counting: tuple[str, ...]
-    """The global, and its attributes, that was called to make the iterable."""
-    outlines: list[Any] = field(default_factory=list)
+    steps: list[Instruction]
+    made: dict[str, Instruction]
+    """The step that assigns each of the program's registers, where only one does."""
+    outlines: dict[Any, Any] = field(default_factory=dict)
+    proofs: dict[Any, Any] = field(default_factory=dict)
+    refusals: dict[Any, str] = field(default_factory=dict)
+    """Why the loop does not compile for some kinds of value."""
+    compiles: int = 0
 
     @property
     def is_while(self) -> bool:
         return self.exits[0] == self.header
+
+    @property
+    def ends_early(self) -> bool:
+        return any(
+            way in self.exits for index in self.body - {self.header} for way in self.program.blocks[index].successors
+        )
+
+    def renews(self, step: Instruction) -> bool:
+        """Say whether a step gives its variable another array, which `total += row` does not."""
+        loaded = self.made.get(step.arguments[0]) if step.op is Op.OPERATOR and step.data in IN_PLACE else None
+        return loaded is None or loaded.arguments != step.targets
+
+    def global_in(self, register: str, namespace: dict[str, Any]) -> Any:
+        """Return the global, or the attribute of a module, that a temporary holds, or else None."""
+        step = self.made.get(register) if register.startswith("$") else None
+        if step is not None and step.op is Op.ATTRIBUTE:
+            owner = self.global_in(step.arguments[0], namespace)
+            return vars(owner).get(step.data) if type(owner) is ModuleType else None
+        return lookup(namespace, step.data) if step is not None and step.op is Op.GLOBAL else None
+
+    def maker(self, namespace: dict[str, Any]) -> Any:
+        """Return the function that was called to make the iterable, or None."""
+        step = self.made.get(self.iterator)
+        call = step and self.made.get(step.arguments[0])
+        return self.global_in(call.arguments[0], namespace) if call and call.op is Op.CALL else None
 
     @classmethod
     def of(cls, program: Program, header: int) -> Nest | None:
         loop, blocks = program.loops[header], program.blocks
         inside = range(header, loop.end)
         body = _reaching(program, inside, {header})
-        steps = [step for index in body for step in blocks[index].instructions]
-        if header not in body or any(step.op not in SIMPLE for step in steps):
+        steps = [step for index in sorted(body) for step in blocks[index].instructions]
+        if header not in body or any(step.op not in STEPS for step in steps):
             return None
         # A path that can only raise stays in the kernel, as a failure, so that an `assert` does not impose an order.
         ends = {index for index in inside if blocks[index].instructions[-1].op is Op.RETURN}
@@ -88,8 +118,10 @@ class Nest:
         inputs = (iterator, *sorted((live & used | set(outputs)) - {iterator}))
         carried = tuple(sorted(used.intersection(outputs, blocks[entry].live).difference(last.targets)))
         detached = Program(program.code.replace(), blocks, program.loops)  # It must not keep the code alive.
-        counting = _maker(program, iterator)
-        return cls(detached, header, loop.end, frozenset(body), exits, iterator, inputs, outputs, carried, counting)
+        definitions = [(name, step) for block in blocks for step in block.instructions for name in step.targets]
+        first = dict(reversed(definitions))
+        made = {name: step for name, step in dict(definitions).items() if first[name] is step}
+        return cls(detached, header, loop.end, frozenset(body), exits, iterator, inputs, outputs, carried, steps, made)
 
 
 def _reaching(program: Program, inside: range, goals: set[int]) -> set[int]:
@@ -101,22 +133,6 @@ def _reaching(program: Program, inside: range, goals: set[int]) -> set[int]:
     return found
 
 
-def destination(program: Program, index: int) -> int:
-    """Follow blocks that only jump onward."""
-    block = program.blocks[index]
-    if block.instructions[0].op is not Op.JUMP:
-        return index
-    return destination(program, block.successors[0]) if block.successors[0] > index else block.successors[0]
-
-
-def _maker(program: Program, iterator: str) -> tuple[str, ...]:
-    made = {name: step for block in program.blocks for step in block.instructions for name in step.targets}
-    step, names = made.get(iterator), []
-    for expected in (Op.ITERATE, Op.CALL):
-        if step is None or step.op is not expected or not step.arguments[0].startswith("$"):
-            return ()
-        step = made.get(step.arguments[0])
-    while step is not None and step.op is Op.ATTRIBUTE:
-        names.append(step.data)
-        step = made.get(step.arguments[0])
-    return (step.data, *reversed(names)) if step is not None and step.op is Op.GLOBAL else ()
+def lookup(namespace: dict[str, Any], name: str) -> Any:
+    """Return a global or a built-in."""
+    return namespace.get(name, vars(builtins).get(name, UNBOUND))

@@ -2,162 +2,191 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.host.steps import UNBOUND
-from bytewarp.acceleration.loops import exact, outputs
-from bytewarp.acceleration.loops.nest import Nest
-from bytewarp.acceleration.loops.summary import LoopSummary, specialisation_key
-from bytewarp.acceleration.loops.terms import LoopInfo, Term
-from bytewarp.acceleration.loops.walker import Walker
-from bytewarp.acceleration.operations.registry import NUMBERS
-from bytewarp.core.variants.table import compiler_lock
-from bytewarp.tracer import decode
+from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.loops import outputs
+from bytewarp.acceleration.loops.inputs import Item
+from bytewarp.acceleration.loops.nest import Nest, prange
+from bytewarp.acceleration.loops.reductions import Reduction
+from bytewarp.errors import CompileError
+from bytewarp.tracer import decode, types
 from bytewarp.tracer.decode import Block, Instruction, Op
+from bytewarp.tracer.exact.dialect import ExactRules
+from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.values.abstract import Abstract, Array, Iterator, nested
 
 
-class Outline(LoopSummary):
-    """A loop as a device function.
+class LoopRules(ExactRules):
+    """The dialect of an outlined loop, which calls the helpers that `accelerate` would follow."""
 
-    `function(first, last, stride, lane, lanes, *inputs, *starts)` runs some iterations. For each register in `left` it
-    returns the value, encoded, and the types of its operands.
-    """
+    def helper(self, callee: Any) -> Any:
+        if callee is prange or getattr(callee, "__module__", None) in (__name__, outputs.__name__):
+            return range if callee is prange else callee
+        is_followed = type(callee) is FunctionType and reach.is_followed(callee := reach.undecorated(callee), "")
+        return callee if is_followed else None
 
-    def __init__(self, nest: Nest, values: dict[str, Any], item: Any, assume_parallel: bool) -> None:
-        super().__init__(nest, values, assume_parallel)
-        self.item = item
-        self.left = (*nest.outputs, "$exit") if len(nest.exits) > 1 else nest.outputs
-        """The outputs and, if there is a choice, the number of the exit that was taken."""
-        self.started: list[str] = []
-        """The outputs whose first values are arguments."""
-        self.has_run = False
-        self.order: str | None = None
-        """Why an earlier run found that the iterations must be in order."""
-        self.counter: str | None = None
-        """The output, if any, that is just the loop's variable."""
-        self.fallback_reason: str | None = None
-        self._functions: dict[LoopInfo | None, FunctionType] = {}
-        try:
-            self._walker = Walker(self, nest.program, ("$globals",), self.top, 0)
-            self._walk()
-        except Unsupported as error:
-            self.fallback_reason = str(error)
-        self._values, self.examples = {}, []
 
-    def _walk(self) -> None:
-        nest, walker = self.nest, self._walker
-        self._prologue = walker.begin()
-        for register in nest.outputs:
-            value = self._values[register]
-            if register in nest.carried:
-                self.assumed.append(((register,), True, specialisation_key(value, True)))
-            if register not in nest.carried or value is UNBOUND:
-                walker.emit(Op.CLEAR, register, [])
-            elif value is None:
-                walker.emit(Op.CONSTANT, register, [], None)
-            elif type(value) in NUMBERS:
-                walker.emit(Op.MOVE, register, [f"_start{len(self.started)}"])
-                self.started.append(register)
-            else:
-                raise Unsupported(f"the loop carries {register}, which is not a number")
-            walker.emit(Op.CONSTANT, f"$seen {register}", [], 0)
-        registers = {register: Term("reduction", (register,)) for register in nest.outputs}
-        cells = (*nest.program.code.co_cellvars, *nest.program.code.co_freevars)
-        for register in nest.inputs[1:]:
-            if register not in registers and register not in cells:
-                registers[register] = walker.materialise(register, self.term((register,), True))
-        self._item_steps = walker.begin()
-        if nest.is_while:
-            walker.walk(nest.header, nest.end, registers, nest)
-            return
-        (target,) = nest.program.blocks[nest.header].instructions[-1].targets
-        registers[target] = self._item(target, self.item)
-        before = walker.assignments.get(target)
-        walker.walk(nest.header + 1, nest.end, registers, nest)
-        if target in nest.outputs and walker.assignments[target] == before and self.item[0] in ("count", "stride"):
-            self.counter = target
+AMPLE = LoopRules(1 << 18)
+"""For the CPU, where a thread's temporaries can be as large as the steps that are left to it."""
 
-    def _item(self, target: str, item: tuple[Any, ...]) -> Term:
-        """Build what the iterator yields in iteration `$iteration`. Its parts are the registers "$part0" and so on."""
-        walker, counter = self._walker, Term("counter", (self.top,))
+
+@Primitive
+def _share(context: Any, steps: Abstract, lane: Abstract, lanes: Abstract) -> Any:
+    """Return one lane's part of a range. Lanes would each have their own copy of an array or list that they fill."""
+    arrays = [it for value in context.frame.registers.values() for it in nested(value) if isinstance(it, Array)]
+    is_private = any(it.source is not None or it.pointer.type is not types.GLOBAL for it in arrays)
+    if is_private or not all(isinstance(entry.content, Iterator) for entry in context.heap.values()):
+        raise CompileError("an iteration has arrays of its own")
+    return context.call(_every_nth, [steps, lane, lanes])
+
+
+def _every_nth(steps: range, lane: int, lanes: int) -> range:
+    return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
+
+
+@Primitive
+def _refuse_tables(context: Any) -> None:
+    """A helper's global array would be compiled in, though its elements may be late, or written by the loop."""
+    if any(guard.kind in ("layout", "capture") for guard in context.reads.guards()):
+        raise CompileError("a function that it calls reads a global array")
+
+
+class _Writer:
+    def __init__(self, nest: Nest, registers: Sequence[str], left: Sequence[str]) -> None:
+        self.nest, self.registers, self.left = nest, registers, left
+        self.arrays = [register for register in left if f"$buffer {register}" in registers]
+        self.namespace: dict[str, Any] = {"__name__": "accelerated loop"}
+        self.steps: list[Instruction] = []
+        self._position = nest.program.blocks[nest.header].instructions[-1].position
+
+    def emit(self, op: Op, target: str | None, *arguments: str, data: Any = None) -> None:
+        self.steps.append(Instruction(op, (target,) if target else (), arguments, data, self._position))
+
+    def call(self, target: str, function: Any, *arguments: str) -> None:
+        self.namespace[function.__name__] = function
+        self.emit(Op.GLOBAL, "$function", data=function.__name__)
+        self.emit(Op.CALL, target, "$function", *arguments, data=())
+
+    def block(self, *successors: int) -> Block:
+        steps, self.steps = self.steps, []
+        return Block(steps, successors)
+
+    def entry(self) -> Block:
+        for register in self.left:
+            self.emit(Op.CLEAR, register)
+            self.emit(Op.CONSTANT, f"$seen {register}", data=0)
+        self.steps.append(Instruction(Op.UNPACK, tuple(self.registers), ("_inputs",), None, self._position))
+        for register in self.arrays:
+            self.emit(Op.MOVE, f"$first {register}", register)
+        self.emit(Op.ITERATE, self.nest.iterator, "_iterations")
+        self.emit(Op.JUMP, None)
+        return self.block(1)
+
+    def item(self, target: str, item: Item) -> None:
+        """Compute what the iterator yields in iteration `$iteration`."""
         if item[0] == "tuple":
-            names = [walker.fresh() for _ in item[1:]]
-            parts = tuple(self._item(name, part) for name, part in zip(names, item[1:], strict=True))
-            walker.emit(Op.TUPLE, target, names)
-            return Term("tuple", parts)
-        registers = {"$iteration": counter}
-        for name in (f"$part{item[1]}", f"$step{item[1]}")[: 1 + (item[0] == "stride")]:
-            registers[name] = walker.materialise(name, self.term((name,), True))
-        here = walker.position
-        if item[0] == "element":
-            walker.step(Instruction(Op.ITEM, (target,), (f"$part{item[1]}", "$iteration"), None, here), registers)
-            return registers[target]
-        offset = "$iteration"
-        if item[0] == "stride":
-            offset = walker.fresh()
-            walker.step(Instruction(Op.OPERATOR, (offset,), ("$iteration", f"$step{item[1]}"), "mul", here), registers)
-        walker.step(Instruction(Op.OPERATOR, (target,), (f"$part{item[1]}", offset), "add", here), registers)
-        return registers[target]
+            names = [f"${target} {n}" for n in range(len(item) - 1)]
+            for name, part in zip(names, item[1:], strict=True):
+                self.item(name, part)
+            self.emit(Op.TUPLE, target, *names)
+        elif item[0] == "element":
+            self.emit(Op.ITEM, target, f"$part{item[1]}", "$iteration")
+        elif item[0] == "stride":
+            self.emit(Op.OPERATOR, "$offset", "$iteration", f"$step{item[1]}", data="mul")
+            self.emit(Op.OPERATOR, target, f"$part{item[1]}", "$offset", data="add")
+        else:
+            self.emit(Op.OPERATOR, target, f"$part{item[1]}", "$iteration", data="add")
 
-    def function(self, shared: LoopInfo | None) -> FunctionType:
-        """Return the device function. Lanes share the iterations of the loop `shared`."""
-        with compiler_lock:
-            if shared not in self._functions:
-                self._functions[shared] = self._assemble(shared)
-        return self._functions[shared]
+    def copy(self, block: Block, reductions: Mapping[str, Reduction], shared: Nest | None) -> None:
+        updates = {key: (name, operand) for name, it in reductions.items() for key, operand in it.updates}
+        for step in block.instructions:
+            if id(step) in updates:
+                name, operand = updates[id(step)]
+                self.call(f"$seen {name}", outputs.note, f"$seen {name}", operand)
+            if step.op is Op.GLOBAL:
+                step = step._replace(op=Op.LOAD, arguments=(f"$global {step.data}",))
+            elif step.op is Op.LOAD_CELL:
+                step = step._replace(op=Op.LOAD)
+            elif shared is not None and step.op is Op.ITERATE and step.targets == (shared.iterator,):
+                self.call("$share", _share, *step.arguments, "_lane", "_lanes")
+                step = step._replace(arguments=("$share",))
+            self.steps.append(step)
+            for register in self.arrays:
+                if register in step.targets and self.nest.renews(step):
+                    self.call(f"$seen {register}", outputs.renewed, register)
 
-    def _assemble(self, shared: LoopInfo | None) -> FunctionType:
-        nest, walker = self.nest, self._walker
-        # The blocks are the entry, a new header, what the iterator yields, the loop's own, and one for each exit.
-        first = nest.header if nest.is_while else nest.header + 1
-        end = nest.end - first + 3
+    def settle(self, live: frozenset[str]) -> None:
+        for name in filter(live.__contains__, self.arrays):
+            self.call(name, outputs.settled, name, f"$seen {name}", f"$first {name}", f"$buffer {name}")
 
-        def place(index: int) -> int:
-            if index == nest.header:
-                return 1
-            return end + nest.exits.index(index) if index in nest.exits else index - first + 3
-
-        entry = walker.begin()
-        walker.emit(Op.CALL, "$iterations", [walker.known(range), "_first", "_last", "_stride"], ())
-        walker.emit(Op.ITERATE, nest.iterator, ["$iterations"])
-        entry += self._prologue
-        walker.emit(Op.JUMP, None, [])
-        header = walker.begin()
-        walker.emit(Op.NEXT, "$iteration", [nest.iterator])
-        item = walker.begin()
-        item += self._item_steps
-        walker.emit(Op.JUMP, None, [])
-        blocks = [Block(entry, (1,)), Block(header, (2, end)), Block(item, (3,))]
-        for index in range(first, nest.end):
-            steps = walker.begin()
-            for at, step in enumerate(walker.steps[index]):
-                if shared is not None and shared.iterate == (index, at):
-                    walker.emit(Op.CALL, "$share", [walker.known(exact.share), *step.arguments, "_lane", "_lanes"], ())
-                    step = step._replace(arguments=("$share",))
-                steps.append(step)
-            successors = nest.program.blocks[index].successors if index in nest.body else ()
-            blocks.append(Block(steps, tuple(map(place, successors))))
-        blocks += [self._exit(n) for n in range(len(nest.exits))]
-        loops = {1: decode.Loop(1, end, frozenset(), False, False)}
-        for start, loop in nest.program.loops.items():
-            if start in nest.body and start != nest.header:
-                loops[place(start)] = decode.Loop(place(start), loop.end - first + 3, frozenset(), False, False)
-        names = ["_first", "_last", "_stride", "_lane", "_lanes", *(f"_input{n}" for n in range(len(self.inputs)))]
-        return walker.define([*names, *(f"_start{n}" for n in range(len(self.started)))], blocks, loops)
-
-    def _exit(self, number: int) -> Block:
-        nest, walker = self.nest, self._walker
-        steps = walker.begin()
-        for register in nest.outputs:
-            if register not in nest.program.blocks[nest.exits[number]].live:
-                walker.emit(Op.CLEAR, register, [])
-        walker.emit(Op.CONSTANT, "$exit", [], number)
-        walker.emit(Op.CONSTANT, "$seen $exit", [], 0)
+    def exit(self, number: int) -> Block:
+        live = self.nest.program.blocks[self.nest.exits[number]].live
+        self.settle(live if number else frozenset())
+        for register in self.left:
+            if register not in live or register in self.arrays:
+                self.emit(Op.CLEAR, register)
+        self.emit(Op.CONSTANT, "$exit", data=number)
+        self.call("$checked", _refuse_tables)
         for n, register in enumerate(self.left):
-            walker.emit(Op.CALL, "$encoded", [walker.known(outputs.encode), register], ())
-            walker.emit(Op.TUPLE, f"$left{n}", ["$encoded", f"$seen {register}"])
-        walker.emit(Op.TUPLE, "$left", [f"$left{n}" for n in range(len(self.left))])
-        walker.emit(Op.RETURN, None, ["$left"])
-        return Block(steps)
+            self.call("$encoded", outputs.encode, register)
+            self.emit(Op.TUPLE, f"$left{n}", "$encoded", f"$seen {register}")
+        self.emit(Op.TUPLE, "$left", *[f"$left{n}" for n in range(len(self.left))])
+        self.emit(Op.RETURN, None, "$left")
+        return self.block()
+
+
+def outline(
+    nest: Nest, item: Item, registers: Sequence[str], left: Sequence[str], reductions: Mapping[str, Reduction],
+    shared: Nest | None,
+) -> FunctionType:  # fmt: skip
+    """Return `function(iterations, lane, lanes, inputs)`, which runs the iterations with those numbers.
+
+    `inputs` has a value for each of `registers`. Lanes share the inner loop `shared`. For each register in `left` it
+    returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken.
+    A variable `x` that carries an array is left in the input "$buffer x".
+    """
+    program, writer = nest.program, _Writer(nest, registers, left)
+    # The blocks are the entry, a new header, the iterator's item, the loop's own, the back edge, and the exits.
+    first = nest.header if nest.is_while else nest.header + 1
+    end = nest.end - first + 4
+
+    def place(index: int) -> int:
+        if index == nest.header:
+            return end - 1
+        return end + nest.exits.index(index) if index in nest.exits else index - first + 3
+
+    blocks = [writer.entry()]
+    writer.emit(Op.NEXT, "$iteration", nest.iterator)
+    blocks.append(writer.block(2, end))
+    if not nest.is_while:
+        writer.item(program.blocks[nest.header].instructions[-1].targets[0], item)
+    writer.emit(Op.JUMP, None)
+    blocks.append(writer.block(3))
+    for index in range(first, nest.end):
+        if index in nest.body:
+            writer.copy(program.blocks[index], reductions, shared)
+            blocks.append(writer.block(*map(place, program.blocks[index].successors)))
+        else:
+            writer.call("$error", AssertionError)
+            writer.emit(Op.RAISE, None, "$error")
+            blocks.append(writer.block())
+    writer.settle(program.blocks[nest.header].live)
+    writer.emit(Op.JUMP, None)
+    blocks.append(writer.block(1))
+    blocks += map(writer.exit, range(len(nest.exits)))
+    spans = {
+        place(start): it.end - first + 3 for start, it in program.loops.items() if start in nest.body - {nest.header}
+    } | {1: end}
+    # The caches tell code objects apart by their constants.
+    digest = hashlib.sha256(repr([(block.instructions, block.successors) for block in blocks]).encode()).hexdigest()
+    scope: dict[str, Any] = {}
+    exec(f"def loop(_iterations, _lane, _lanes, _inputs): return {digest!r}", scope)
+    code = scope["loop"].__code__.replace(
+        co_filename=program.code.co_filename, co_firstlineno=program.code.co_firstlineno
+    )
+    decode.define(code, blocks, {at: decode.Loop(at, stop, frozenset(), False, False) for at, stop in spans.items()})
+    return FunctionType(code, writer.namespace)

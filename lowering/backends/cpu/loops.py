@@ -19,6 +19,8 @@ _SHORT = 256
 """A loop with at most this many iterations is left alone, so that LLVM can unroll it and vectorise the threads."""
 _SHORT_NEST = 16 * _SHORT
 """Likewise for a nest of such loops, counting the iterations of the innermost."""
+_ARRAY_LOOPS = frozenset({"for_each_index", "accurate_sum", "_combine_all", "_dot_vectors"})
+"""The functions of the tracer's library that loop over an array's elements."""
 
 
 def prepare_loops(function: Function, is_kernel: bool) -> None:
@@ -41,6 +43,7 @@ def prepare_loops(function: Function, is_kernel: bool) -> None:
     spinning = _spin_loops(flow, {header: loops[header] for header in yielding})
     additions = []
     short = _short_loops(flow, loops)
+    short |= _array_loops(loops, short)
     for header in loops:
         for operation in operations[header] if header in spinning else ():
             if operation.opcode is suspend and operation.attributes["reason"] == Reason.PAUSE:
@@ -123,6 +126,23 @@ def _short_loops(flow: Flow, loops: dict[Block, list[Block]]) -> set[Block]:
         if iterations <= _SHORT_NEST:
             nests[header] = iterations
     return set(nests)
+
+
+def _array_loops(loops: dict[Block, list[Block]], short: set[Block]) -> set[Block]:
+    """Return the innermost loops of array expressions that lie within a loop that can be interrupted.
+
+    Each ends with its axis, and LLVM vectorises no loop that polls.
+    """
+    within = {block for header, body in loops.items() if header not in short for block in body[1:]}
+    return {
+        header
+        for header, body in loops.items()
+        if header in within
+        and (location := header.terminator.location) is not None
+        and location.internal
+        and location.function in _ARRAY_LOOPS
+        and loops.keys().isdisjoint(body[1:])
+    }
 
 
 def _short_counters(flow: Flow, body: list[Block], known: dict[Value, int]) -> dict[Value, int]:

@@ -6,6 +6,7 @@ import bytewarp as bw
 import tests.bench.conftest  # noqa: F401  It makes the programs in bench/ importable.
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.loops import launch
+from bytewarp.tracer.intrinsic import Primitive
 
 
 @pytest.fixture
@@ -26,8 +27,14 @@ def either(request):
         request.getfixturevalue("like_gpu")
 
 
+@Primitive
+def reversed_id(context):
+    last = context.operate("sub", context.call(bw.global_size), 1)
+    return context.operate("sub", last, context.call(bw.global_id))
+
+
 @pytest.fixture
 def reversed_grid(monkeypatch):
     """The last thread takes a loop's first rounds, so that a grid that depends on their order goes wrong."""
-    reverse = SimpleNamespace(global_id=lambda: bw.global_size() - 1 - bw.global_id(), unroll=bw.unroll)
+    reverse = SimpleNamespace(global_id=reversed_id, unroll=bw.unroll)
     monkeypatch.setattr(launch, "bw", reverse)

@@ -1,4 +1,4 @@
-"""Writes random loops over elements, with their arguments.
+"""Writes random loops over elements, and over rows and slices, with their arguments.
 
 They use only operations that are correctly rounded, and sum only small multiples of 1/4, so every bit must match.
 """
@@ -176,6 +176,79 @@ class _Writer:
         if self.chance(0.15):
             body += ["else:", "    u = 'finished'"]
         return [*body, "return s, best, u, i" + ", late" * any("late" in line for line in body)]
+
+
+class _SliceWriter(_Writer):
+    """Its vectors have six elements, or `n` in a triangular loop, and each stays a small multiple of 1/4."""
+
+    def view(self, length):
+        if length == "n":
+            return self.one("m[i, :n]", "m[i, 6 - n :]", "m[i, :n][::-1]", "a[:n]", "b[i : i + n]", "m[:n, i % 6]")
+        if length == "18":
+            return self.one("a[i : i + 18]", "b[i : i + 18]", "m[i : i + 18, 2]", "a[:36:2]", "b[i + 18 : i : -1]")
+        if not self.is_free():
+            return self.one("m[i]", "m[i, :]", "m[i, ::-1]", "a[6 * i : 6 * i + 6]", "b[6 * i : 6 * i + 6]")
+        return self.one(
+            "m[i - 1]", "m[0]", "m[-1 - i]", "m[:6, i % 6]", "a[i : i + 6]", "b[i:][:6]", "m[k[i]]", "a[i::8][:6]"
+        )
+
+    def vector(self, length, depth=2):
+        if not depth or self.chance(0.25):
+            own = self.variables * 2 if length == self.length else []
+            return self.one(
+                self.view(length), self.view(length), f"r[i : i + {length}]", f"r[k[i : i + {length}]]", *own
+            )
+        x, y = self.vector(length, depth - 1), self.vector(length, depth - 1)
+        return self.one(
+            f"({x} {self.one('+', '-')} {y})",
+            f"({x} + {y})",
+            f"({x} * {self.one('2', '-1', 'p', 'np.float32(2)', '(1 if i % 2 else 2.0)')})",
+            f"({x} - {self.scalar(depth - 1)})",
+            f"({x} {self.one('//', '%')} 3)",
+            f"np.{self.one('minimum', 'maximum')}({x}, {y})",
+            f"np.where({x} > 0, {y}, 1)",
+            self.one(f"np.flip({x})", f"abs({x})", f"{x}.copy()", f"np.roll({x}, 1)", f"{x}.astype(float)"),
+        )
+
+    def scalar(self, depth):
+        x = self.vector(self.length, depth)
+        small = f"({x} > 0)"
+        return self.one(f"{x}[0]", f"{small}.sum()", f"({small} @ k[: {self.length}])", f"np.argmax({x})", "r[i]")
+
+    def statement(self, depth):
+        target, value = self.view(self.length), self.vector(self.length)
+        kind = self.one("store", "store", "update", "update", "variable", "total", "other")
+        if kind == "variable":
+            self.variables.append(name := self.one("t", "v"))
+            return [f"{name} = {value}"]
+        if kind == "other":
+            named = self.one(target, *self.variables)
+            return self.one(
+                [f"if {self.condition(0)}:", f"    {target} = {self.scalar(1)}"],
+                [f"{named}[0] = 1"],
+                [f"{named}[{value} > 0] = 2"],
+                [f"np.add({value}, 1, out={target})"],
+                [f"{named} += 1"],
+                [f"u = u - {self.vector('6', 1)}"],
+                [f"u += {self.vector('6', 0)}"],
+                [f"m[i, k[:2] % 6] = {self.scalar(0)}"],
+            )
+        if kind == "total":
+            return [f"s += {self.scalar(1)}"]
+        return [f"{target} {'=' if kind == 'store' else self.one('+=', '-=')} {value}"]
+
+    def leaf(self):
+        return self.one("r[i]", "1", "i")
+
+    def function(self):
+        self.length = self.one("6", "6", "6", "n", "18")
+        header = [f"for i in range({self.one('8', '8', '1, 8', '7, -1, -1')}):", "    n = i % 6 + 1"]
+        body = ["s, u = 0, np.zeros(6)", "first = u", *header, *self.block(0, self.one(1, 2, 3)), "return s, u, first"]
+        return "\n".join([f"def loop({PARAMETERS}):", *(f"    {line}" for line in body)])
+
+
+def slice_source(seed):
+    return _SliceWriter(seed).function()
 
 
 def source(seed):

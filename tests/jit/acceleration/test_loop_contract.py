@@ -152,7 +152,7 @@ def test_ways_to_begin_and_end(body, place, either):
 
 
 def test_a_long_while_loop_runs_in_pieces(monkeypatch):
-    monkeypatch.setattr(launch, "_MAX_WHILE_WORK", 50)
+    monkeypatch.setattr(launch, "_MAX_WHILE_NANOSECONDS", 200)
     run("i, s = 0, 0\nwhile i < 600:\n s += f[i]\n i += 1\nreturn i, s", f"{NATIVE}, as it is a `while` loop (x")
 
 

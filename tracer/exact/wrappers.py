@@ -1,6 +1,6 @@
 """Device functions that fail where the host would raise, warn or round otherwise, and a plain kernel would go on.
 
-A loop whose kernel fails is undone and run by Python, which then gives its own answer, warning or exception.
+The caller can then undo the kernel's work and let Python give its own answer, warning or exception.
 Each takes the function that it stands for, and then that function's arguments.
 """
 
@@ -83,7 +83,7 @@ def magnitude(function: Any, x: Any) -> Any:
 
 
 def _assert_real(value: Any) -> None:
-    if isinstance(value, tuple):
+    if isinstance(value, (tuple, list)):
         for item in value:
             _assert_real(item)
     else:
@@ -92,7 +92,7 @@ def _assert_real(value: Any) -> None:
 
 def comparing(function: Any, a: Any, b: Any) -> Any:
     """Compare, or look in a tuple. There Python finds a nan by its identity."""
-    if isinstance(a, tuple):
+    if isinstance(a, (tuple, list)):
         _assert_real((a, b))
     elif type(a) is complex and type(b) is np.float64:
         b = float(b)
@@ -151,8 +151,16 @@ def clipping(function: Any, x: Any, low: Any, high: Any) -> Any:
     return result
 
 
-def share(steps: range, lane: int, lanes: int) -> range:
-    return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
+def array_power(function: Any, a: Any, b: Any) -> Any:
+    """NumPy may take a root for an exponent of 0.5, which differs at -0 and -inf."""
+    assert b != 0.5 or not (np.signbit(a) and (a == 0 or np.isinf(a)))
+    return function(a, b)
+
+
+def assert_unchanged(target: Any, source: Any, before: Any) -> None:
+    """NumPy copies a vector to one with another stride element by element, and so may read what it has written."""
+    if target.strides != source.strides and (target.strides[0] < 0) == (source.strides[0] < 0):
+        assert ((source == before) | (source != source) & (before != before)).all()
 
 
 _REAL = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot "
@@ -164,7 +172,7 @@ FUNCTIONS: dict[Any, Any] = {
     **dict.fromkeys((min, max, int, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
     **{abs: magnitude, divmod: quotient_and_remainder, np.clip: clipping},
 }
-"""What a loop may call beside ufuncs and its own helpers, each with the wrapper that it needs."""
+"""What the dialect has besides ufuncs and the functions of arrays, each with the wrapper that it needs."""
 WRAPPERS: dict[Any, Any] = {
     **FUNCTIONS,
     **dict.fromkeys((operator.add, operator.sub, operator.mul), growing),

@@ -1,0 +1,258 @@
+"""Estimates a loop's time in Python and as native code, in nanoseconds, from the shapes in its middle iteration.
+
+It decides only whether compiling is worth a try. It reads no element, and an array with no bytes stands for each array.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.loops.inputs import Attributes, Inputs, Item
+from bytewarp.acceleration.loops.nest import Nest, lookup, prange
+from bytewarp.tracer.decode import Instruction, Op, Program, decode
+from bytewarp.tracer.exact import arrays
+from bytewarp.tracer.exact.dialect import STEPS, is_library
+
+_UNKNOWN: Any = object()
+_DEFAULT_LENGTH = 16
+_MAX_STEPS = 5000
+_MAX_CALL_DEPTH = 8
+_ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
+_COSTS = {
+    "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
+    "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
+    "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1),
+}  # fmt: skip
+"""For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
+
+
+class _Items(NamedTuple):
+    """An iterator."""
+
+    length: int
+    middle: Any
+
+
+def _array(shape: Sequence[Any]) -> Any:
+    return np.empty([n if type(n) is int else _DEFAULT_LENGTH for n in shape], "V0") if shape else _UNKNOWN
+
+
+def _broadcast(*shapes: Sequence[int]) -> list[int]:
+    return [max(extents) for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
+
+
+class Estimate:
+    """Raises Unsupported for a loop that plainly does not compile."""
+
+    def __init__(self, nest: Nest, inputs: Inputs, item: Item, count: int) -> None:
+        self.python = self.native = 0.0
+        self.elements: collections.Counter[int] = collections.Counter()
+        """The elements that are computed in steps of each size."""
+        self.array_steps = self._steps = 0
+        self.loops: dict[int, tuple[int, float]] = {}
+        """The trip count of each inner loop, and the native time of one run of it, by its header."""
+        self.written: dict[int, int] = {}
+        """The bytes in each array that a subscript assigns to."""
+        self._sizes: dict[int, tuple[Any, int]] = {}
+        self.count = self._repeats = count
+        registers = {name: self._adopt(value) for name, value in inputs.values.items()}
+        registers |= {name: _UNKNOWN for name in nest.outputs if type(registers.get(name)) is not np.ndarray}
+        if not nest.is_while:
+            registers[nest.iterator] = _Items(1, self._item(item, registers, count // 2))
+        self._walk(nest.program, sorted(nest.body), registers, None, 0)
+        self.shapes = {name: it.shape for name, it in registers.items() if type(it) is np.ndarray}
+        """The shape of each variable that ends as an array."""
+
+    def _adopt(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            shaped = _array(value.shape)
+            self._sizes[id(shaped)] = shaped, value.nbytes
+            return shaped
+        return (
+            tuple(map(self._adopt, value))
+            if type(value) is tuple
+            else int(value)
+            if isinstance(value, np.integer)
+            else value
+        )
+
+    def _item(self, item: Item, registers: dict[str, Any], position: int) -> Any:
+        if item[0] == "tuple":
+            return tuple(self._item(part, registers, position) for part in item[1:])
+        part = registers[f"$part{item[1]}"]
+        return _array(part.shape[1:]) if item[0] == "element" else part + position * registers.get(f"$step{item[1]}", 1)
+
+    def _walk(
+        self, program: Program, indices: Sequence[int], registers: dict[str, Any], namespace: Any, depth: int
+    ) -> Any:
+        """Take each block once, whatever the branches, and return what the function does."""
+        result, open_loops = _UNKNOWN, list[tuple[int, int, int, float]]()
+        for index in (*indices, len(program.blocks)):
+            while open_loops and index >= program.loops[open_loops[-1][0]].end:
+                header, trips, self._repeats, before = open_loops.pop()
+                self.loops |= {} if depth else {header: (trips, (self.native - before) / max(self._repeats, 1))}
+            if index == len(program.blocks) or (last := program.blocks[index].instructions[-1]).op is Op.RAISE:
+                continue
+            if index in program.loops and (depth or index != indices[0]):
+                trips = self._items(registers.get(last.arguments[0]) if last.op is Op.NEXT else None).length
+                open_loops.append((index, trips, self._repeats, self.native))
+                self._repeats *= trips
+            for step in program.blocks[index].instructions:
+                self._steps += 1
+                if self._steps > _MAX_STEPS or depth > _MAX_CALL_DEPTH:
+                    raise Unsupported("the loop has too much code, or calls a recursive function")
+                if step.op not in STEPS and step.op is not Op.RETURN:
+                    raise Unsupported(f"{program.code.co_name} does more than arithmetic")
+                values, value = [registers.get(name, _UNKNOWN) for name in step.arguments], _UNKNOWN
+                if step.op is Op.GLOBAL:
+                    value = lookup(namespace, step.data) if depth else registers.get(f"$global {step.data}", _UNKNOWN)
+                    if depth and type(value) is np.ndarray:
+                        raise Unsupported(f"{program.code.co_name} reads the global array {step.data}")
+                else:
+                    with contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError):
+                        value = self._step(step, values, depth)
+                result = values[0] if step.op is Op.RETURN else result
+                parts = value if step.op is Op.UNPACK and type(value) is tuple else ()
+                registers.update(
+                    itertools.zip_longest(step.targets, parts or [value][: len(step.targets)], fillvalue=_UNKNOWN)
+                )
+        return result
+
+    def _charge(self, kind: str, size: int = 1) -> None:
+        step, each, native = _COSTS[kind]
+        self.python += self._repeats * (step + size * each)
+        self.native += self._repeats * size * native
+        if each:
+            self.array_steps += 1
+            self.elements[size] += self._repeats * size
+
+    def _items(self, value: Any) -> _Items:
+        if type(value) in (range, tuple, np.ndarray) and len(value):
+            return _Items(len(value), _array(value.shape[1:]) if type(value) is np.ndarray else value[len(value) // 2])
+        return value if type(value) is _Items else _Items(_DEFAULT_LENGTH, _UNKNOWN)
+
+    def _step(self, step: Instruction, values: list[Any], depth: int) -> Any:
+        op = step.op
+        if op is Op.CONSTANT:
+            return step.data
+        if op in (Op.LOAD, Op.MOVE, Op.LOAD_CELL, Op.UNPACK):
+            return values[0]
+        if op in (Op.TUPLE, Op.LIST):
+            return tuple(values) or (_UNKNOWN,) * 3 * (op is Op.LIST)
+        if op is Op.SLICE:
+            return slice(*values) if all(it is None or type(it) is int for it in values) else slice(_DEFAULT_LENGTH)
+        if op is Op.ITERATE:
+            return self._items(values[0])
+        if op is Op.NEXT:
+            self._charge("number")
+            return self._items(values[0]).middle
+        if op is Op.ATTRIBUTE:
+            return self._attribute(values[0], step.data)
+        if op in (Op.ITEM, Op.SET_ITEM):
+            return self._subscript(*values)
+        if op is Op.OPERATOR:
+            return self._call(getattr(operator, step.data), values, {})
+        if op is not Op.CALL or (function := values.pop(0)) is _UNKNOWN:
+            return _UNKNOWN
+        if type(function) is tuple:  # A method, and its owner.
+            function, values = function[0], [function[1], *values]
+        count = len(values) - len(step.data)
+        keywords = dict(zip(step.data, values[count:], strict=True))
+        if function is prange or is_library(function):
+            return self._call(range if function is prange else function, values[:count], keywords)
+        if type(function) is not FunctionType or not reach.is_followed(function := reach.undecorated(function), ""):
+            raise Unsupported(f"the loop calls {reach.name_of(function)}")
+        self._charge("number")
+        code, program = function.__code__, decode(function.__code__)
+        cells = (self._adopt(cell.cell_contents) for cell in function.__closure__ or ())
+        registers = dict(zip((*code.co_freevars, *code.co_varnames), (*cells, *values[:count]), strict=False))
+        return self._walk(program, range(len(program.blocks)), registers | keywords, function.__globals__, depth + 1)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        kind = type(owner)
+        if kind is np.ndarray and name in arrays.PROPERTIES:
+            return (
+                getattr(owner, name)
+                if name in ("shape", "size", "ndim", "T")
+                else owner
+                if name != "dtype"
+                else _UNKNOWN
+            )
+        if kind is np.ndarray or kind is np.ufunc:
+            return getattr(kind, name, name), owner
+        if kind is Attributes and name not in vars(owner):
+            raise Unsupported(f"the attribute {name} runs code of its own, or is no number or array")
+        return self._adopt(vars(owner).get(name, _UNKNOWN)) if kind in (Attributes, ModuleType) else _UNKNOWN
+
+    def _subscript(self, owner: Any, index: Any, *stored: Any) -> Any:
+        if type(owner) is not np.ndarray:
+            self._charge("number")
+            return owner[index] if type(owner) is tuple else _UNKNOWN
+        if stored and (root := id(owner if owner.base is None else owner.base)) in self._sizes:
+            self.written[root] = self._sizes[root][1]
+        items = index if type(index) is tuple else (index,)
+        tables = [item.shape for item in items if type(item) is np.ndarray]
+        basic = [it if it is None or it is ... or type(it) is slice else 0 for it in items]
+        if tables and len(items) == 1 and tables[0] == owner.shape:  # Probably a mask.
+            basic = [0] * owner.ndim
+        view = owner[tuple(basic)]
+        shape = (*_broadcast(*tables), *view.shape)
+        self._charge("gather" if tables else "number" if not shape else "map" if stored else "view", math.prod(shape))
+        return view if shape and not tables else _array(shape)
+
+    def _call(self, function: Any, values: list[Any], keywords: dict[str, Any]) -> Any:
+        shapes = [value.shape for value in values if type(value) is np.ndarray]
+        ufunc = arrays.ufunc_of(function)
+        kind = (
+            "product"
+            if ufunc is np.matmul
+            else "reduce"
+            if function in (min, max) and shapes
+            else arrays.KINDS.get(function)
+        )
+        if function in (enumerate, zip, reversed):
+            parts = [self._items(value) for value in values[: None if function is zip else 1]]
+            middle = tuple(part.middle for part in parts)
+            return _Items(
+                min(part.length for part in parts),
+                middle if function is zip else middle[0] if function is reversed else (parts[0].length // 2, *middle),
+            )
+        if function is len or not shapes and kind not in ("map", "create", "join"):
+            self._charge("number")
+            if function is len or function in (*_ON_INTEGERS, range) and all(type(it) is int for it in values):
+                return function(*values)
+            return _UNKNOWN
+        if kind == "create":
+            shapes = [values[0] if type(values[0]) is tuple else values[:1]]
+        elif not shapes:  # It is given a list.
+            parts = [it.shape for it in values[0] if type(it) is np.ndarray]
+            shapes = [
+                (len(values[0]) * parts[0][0], *parts[0][1:])
+                if kind == "join" and parts
+                else (len(values[0]), *_broadcast(*parts))
+            ]
+        shape = _broadcast(*[_array(each).shape for each in shapes])
+        size = math.prod(shape)
+        if kind == "reduce":
+            axis = keywords.get("axis", values[1] if values[1:] else None)
+            axes = range(len(shape)) if axis is None else [each % len(shape) for each in np.ravel(axis).tolist()]
+            shape = [1 if at in axes else n for at, n in enumerate(shape) if at not in axes or keywords.get("keepdims")]
+        elif kind == "product" and len(shapes) == 2:
+            shape = [*shapes[0][:-1], *shapes[1][1:][-1:]]
+            size, kind = math.prod(shape) * shapes[0][-1], "matrices" if min(map(len, shapes)) > 1 else kind
+        elif kind == "outer":
+            size = math.prod(shape := [*itertools.chain(*shapes)])
+        is_square = ufunc is np.power and type(values[1]) is int
+        self._charge(kind or ("costly" if arrays.is_costly(ufunc) and not is_square else "map"), size)
+        return _array(shape[::-1] if function.__name__ == "transpose" else shape)
