@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bytewarp.errors import CompileError
 from bytewarp.lowering.analysis.convergence import Collectives
 from bytewarp.lowering.analysis.overwrites import find_overwrites
-from bytewarp.lowering.analysis.written import written_parameters
+from bytewarp.lowering.analysis.written import read_parameters, written_parameters
 from bytewarp.lowering.architecture import Architecture, Needs
 from bytewarp.lowering.backends.protocol import Program, find_backend
 from bytewarp.lowering.compiled import Compiled, lay_out
@@ -97,6 +97,7 @@ def _check_register_claims(program: Program) -> None:
 
 def _find_written(program: Program) -> None:
     program.written = tuple(sorted({*program.written, *written_parameters(program.module)}))
+    program.unread = tuple(sorted({*program.written}.difference(read_parameters(program.module))))
 
 
 def _probe_intrinsics(program: Program) -> None:
@@ -222,6 +223,7 @@ def compile_module(module: Module, options: CompileOptions) -> Compiled:
         arch=str(program.architecture),
         slots=lay_out(program.parameters),
         written=program.written,
+        unread=program.unread,
         overwrites=program.overwrites,
         facts=module.requests.facts,
         extras=tuple(module.requests.extras),
