@@ -89,6 +89,11 @@ def gradients(
     `inputs` names the arrays and numbers whose gradients are wanted: by default, all that are floats or complex.
     """
     kernel, shape, bound = open_launch(launch)
+    if not isinstance(outputs, Mapping):
+        raise LaunchError(
+            f"outputs must map the names of written arrays to their gradients, not be a {type(outputs).__name__}"
+        )
+    inputs = None if inputs is None else (inputs,) if isinstance(inputs, str) else tuple(inputs)
 
     def derive() -> dict[str, Any]:
         forward = _prepare_forward(kernel, shape, *bound, *arguments)
@@ -99,7 +104,7 @@ def gradients(
     try:
         if bound or not isinstance(kernel, Kernel):
             return derive()
-        names = tuple(outputs), None if inputs is None else tuple(inputs)
+        names = tuple(outputs), inputs
         return _replayed(kernel, (shape[0] is parse_over, shape[1], names, *arguments, *outputs.values()), derive)
     except Error as error:
         raise without_frames(error) from error.__cause__
@@ -293,7 +298,7 @@ class Backward:
     def _read_seed(self, name: str, seed: Any) -> DeviceArray:
         shape, dtype = self._arrays[name].shape, _summed(self._arrays[name].dtype)
         if not runtime.is_array(seed):
-            if np.ndim(seed) or (np.iscomplexobj(seed) and dtype.kind != "c"):
+            if not (np.isscalar(seed) and np.can_cast(np.asarray(seed).dtype, dtype, "same_kind")):
                 raise LaunchError(
                     f"the gradient of {name!r} must be an array like it, or one such number, not {seed!r}"
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from bytewarp.lowering.gradients.gathers import NO_SHIFT, Gather, find_gather
 from bytewarp.lowering.gradients.launch import ArrayRole
 from bytewarp.lowering.gradients.rules import gradient_type
 from bytewarp.lowering.gradients.totals import ACCUMULATE, MAX_TOTALS, RELAXED, Total, add_in_warp
-from bytewarp.lowering.intrinsic import Expansion
+from bytewarp.lowering.intrinsic import Declaration, Expansion, Intrinsic
+from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
 from bytewarp.lowering.intrinsics.memory import atomic
+from bytewarp.lowering.intrinsics.position import block_size, thread_rank
 from bytewarp.lowering.passes.cursor import clone
 from bytewarp.lowering.requests import request_gradient, request_scratch
 from bytewarp.lowering.safety.accesses import Access, is_tile_operation
@@ -37,17 +39,30 @@ def _clear(words: Any) -> None:
         words[index] = 0
 
 
+def _clear_together(words: Any) -> None:
+    """The sanitizer takes shared memory that is merely `zeroed` as unwritten."""
+    for index in range(thread_rank(), len(words), block_size()):
+        words[index] = 0
+    sync_threads()
+
+
 def _as_words(operation: Operation, operands: list[Abstract]) -> list[Any]:
     return [Array.contiguous(operation.operands[0], [operation.attributes["size"] // F32.size], F32.dtype)]
 
 
-_CLEAR = device_operation(
-    _clear,
-    name="clear_shadow",
-    effects=Effect.WRITE,
-    nvptx=Expansion(_clear, _as_words),
-    cpu=Expansion(_clear, _as_words),
-)
+def _clearing(function: Callable[[Any], None], **declared: Unpack[Declaration]) -> Intrinsic:
+    expansion = Expansion(function, _as_words)
+    return device_operation(function, **declared | {"nvptx": expansion, "cpu": expansion})
+
+
+_CLEAR = _clearing(_clear, name="clear_shadow", effects=Effect.WRITE)
+_CLEAR_TOGETHER = _clearing(_clear_together, effects=Effect.WRITE | Effect.ORDER, convergent=True)
+
+
+def _shared(code: Code, size: int) -> Value:
+    pointer = code.emit(ops.SHARED, type=types.SHARED, size=size, alignment=16)
+    code.append(_CLEAR_TOGETHER, [pointer], size=size)
+    return pointer
 
 
 def element_of(access: Access) -> Type:
@@ -255,13 +270,13 @@ class Shadows:
                 self.twins[root] = request_scratch(module, len(made.attributes["data"]) * widening, zeroed=True)
             elif made.opcode is ops.TABLE:
                 raise refusal(first[0].operation, "a choice between constant memory and an array")
-            elif made.opcode in (ops.LOCAL, ops.SHARED):
+            elif made.opcode is ops.LOCAL:
                 self._sizes[root] = size = made.attributes["size"] * widening
-                self.twins[root] = code.emit(made.opcode, type=root.type, size=size, alignment=16, zeroed=True)
-            else:
-                size = self._addresses.kind.shared_bytes * widening  # Each use of it views the same bytes.
-                dynamic = dynamic or code.emit(ops.SHARED, type=root.type, size=size, alignment=16, zeroed=True)
-                self.twins[root] = dynamic
+                self.twins[root] = code.emit(ops.LOCAL, type=root.type, size=size, alignment=16, zeroed=True)
+            elif made.opcode is ops.SHARED:
+                self.twins[root] = _shared(code, made.attributes["size"] * widening)
+            else:  # Each use of dynamic shared memory views the same bytes.
+                self.twins[root] = dynamic = dynamic or _shared(code, self._addresses.kind.shared_bytes * widening)
 
     def _dtype(self, region: Region, role: ArrayRole) -> np.dtype[Any]:
         real = self.type_of(region.accesses[0]).dtype

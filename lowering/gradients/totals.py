@@ -51,9 +51,9 @@ def _halve(low: Any, high: Any, step: int) -> Any:
 
 def _add_in_warp(cells: Any, address: Any, values: Any, offsets: Any) -> None:
     """Add one, two or four values with one instruction for the warp, if all its lanes are here with one address."""
-    if warp.active_mask() != ALL_LANES or not warp.all(warp.shuffle(address, 0) == address):
+    if warp.active_mask() != ALL_LANES:
         return _add_each(cells, address, values, offsets)
-    lane, total = warp.lane(), values[0]
+    lane, total, first = warp.lane(), values[0], warp.shuffle(address, 0)
     if len(values) > 1:
         total = _halve(values[0], values[1], 1)
     if len(values) > 2:
@@ -61,7 +61,9 @@ def _add_in_warp(cells: Any, address: Any, values: Any, offsets: Any) -> None:
     for step in warp.STEPS:
         if step >= len(values):
             total += warp.shuffle_xor(total, step)
-    if lane < len(values) and total != 0:
+    if not warp.all(first == address):  # Asking only now lets the shuffles overlap.
+        _add_each(cells, address, values, offsets)
+    elif lane < len(values) and total != 0:
         atomic.add(cells, offsets[lane], total)
 
 

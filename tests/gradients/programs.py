@@ -1,6 +1,7 @@
 """Random kernels in float64, for comparing derived gradients with finite differences.
 
-`python -m tests.gradients.programs 0 10000` tries that range of seeds.
+`python -m tests.gradients.programs 0 10000` tries that range of seeds. On the CPU, threads take turns and a race gives
+the right sum, so there the sanitizer watches each launch.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import random
 import re
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 
@@ -217,7 +219,10 @@ def check_program(seed):
     written = {"y": re.search(r"y\[[^\]]*\] \+?=|store\(y", source), "total": "add(total" in source}
     outputs, inputs = " ".join(it for it in written if written[it]), chooser.choice([None, "x z a", "x z", "x z", "x"])
     try:
-        with as_a_large_gpu_launch() if chooser.random() < 0.3 else contextlib.nullcontext():
+        with (
+            mock.patch.dict(os.environ, BYTEWARP_SANITIZE="1"),
+            as_a_large_gpu_launch() if chooser.random() < 0.3 else contextlib.nullcontext(),
+        ):
             check(launch, outputs, 1e-4, inputs, **arguments, total=np.zeros(4), a=0.7)
     except (AssertionError, bw.Error) as error:
         error.add_note(source)

@@ -212,8 +212,10 @@ def test_views_and_one_array_under_two_names():
         bw.gradients(launch, x[1:], x[:-1], outputs={"y": 1.0})
     with pytest.raises(bw.LaunchError, match=r"no float output 'x'; its outputs are \['y'\]"):
         bw.gradients(launch, table[:, 0], np.ones(4), outputs={"x": 1.0})
-    with pytest.raises(bw.LaunchError, match="with shape"):
-        bw.gradients(launch, table[:, 0], np.ones(4), outputs={"y": np.ones(3)})
+    for seed in (np.ones(3), np.ones(4, complex), 1j, None, "1", [1, 2, 3, 4]):
+        with pytest.raises(bw.LaunchError, match="the gradient of 'y' must be"):
+            bw.gradients(launch, table[:, 0], np.ones(4), outputs={"y": seed})
+    assert bw.gradients(launch, table[:, 0], np.ones(4), outputs={"y": 1}, inputs=iter(["x"])).keys() == {"x"}
 
 
 def test_a_backward_kernel_whose_threads_are_coarsened():
