@@ -6,12 +6,10 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from bytewarp.core.arguments.facts import Strided, overlaps
 from bytewarp.errors import LaunchError
 from bytewarp.lowering.safety.contracts import Shapes, extents_of
-from bytewarp.runtime.memory.layout import host_view
+from bytewarp.runtime.memory.layout import may_overlap, overlaps_itself
 
 if TYPE_CHECKING:
     from bytewarp.core.arguments.reader import Arguments
@@ -89,7 +87,7 @@ def _check_shapes(shapes: Shapes, arrays: Mapping[str, Strided]) -> None:
 
 
 def _check_layout(name: str, array: Strided) -> None:
-    if _overlaps_itself(array):
+    if overlaps_itself(array.shape, array.strides, array.dtype.itemsize):
         raise LaunchError(
             f"argument {name!r} is a DisjointSlice, but may overlap itself: its shape is {tuple(array.shape)} and "
             f"its strides are {tuple(array.strides)}; pass a copy"
@@ -104,23 +102,8 @@ def _check_overlaps(arrays: Mapping[str, Strided], disjoint: list[str], updated:
             raise LaunchError(f"argument {name!r} is {role}, but overlaps argument {other!r}; pass a copy of one")
 
 
-def _overlaps_itself(array: Strided) -> bool:
-    """Accept a layout in which each axis steps over all of the finer ones, as any slice or transpose does."""
-    reach = array.dtype.itemsize
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride < reach:
-            return 0 not in array.shape
-        reach += stride * max(extent - 1, 0)
-    return False
-
-
-def _addresses(array: Strided) -> np.ndarray[Any, Any]:
-    """Return a view with which NumPy can reason about the addresses of a device's array. It must never be read."""
-    shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
-    return host_view(int(array.pointer), shape, strides, array.dtype, None, readonly=True)
-
-
 def _share_memory(one: Strided, other: Strided) -> bool:
     if not overlaps(one.byte_range, other.byte_range):
         return False
-    return bool(np.may_share_memory(_addresses(one), _addresses(other), _MAX_WORK))
+    first, second = ((tuple(map(int, it.shape)), tuple(map(int, it.strides)), it.dtype.itemsize) for it in (one, other))
+    return may_overlap(int(one.pointer) - int(other.pointer), first, second, _MAX_WORK)

@@ -62,6 +62,16 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
     return True
 
 
+def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Return False if each axis steps over all of the finer ones, as in any slice or transpose."""
+    reach = itemsize
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return 0 not in shape
+        reach += stride * max(extent - 1, 0)
+    return False
+
+
 def byte_range(pointer: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """Return the address of an array's lowest byte, and that just past its highest."""
     if 0 in shape:
@@ -142,6 +152,19 @@ def host_view(
     # `descr` is optional, but NumPy 2.1 crashes on an opaque type without it.
     interface = {"version": 3, "shape": shape, "strides": strides, "typestr": opaque, "descr": [("", opaque)]}
     return np.asarray(_Bytes({**interface, "data": (pointer, readonly)}, owner)).view(dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def may_overlap(distance: int, first: tuple[Shape, Shape, int], second: tuple[Shape, Shape, int], effort: Any) -> bool:
+    """Return whether two layouts, of which the first starts `distance` bytes later, may share a byte.
+
+    Each is a shape, strides and an item size. Past `effort` steps of its search, NumPy assumes that they do.
+    """
+    one, other = (
+        host_view((1 << 46) + offset, shape, strides, np.dtype(f"V{itemsize}"), None)
+        for offset, (shape, strides, itemsize) in ((distance, first), (0, second))
+    )
+    return bool(np.may_share_memory(one, other, effort))
 
 
 def address_of(array: HostArray) -> int:

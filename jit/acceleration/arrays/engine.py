@@ -31,8 +31,10 @@ from bytewarp.runtime.memory import layout
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
 _MAX_SINGLE_READS = 32
+_OVERLAP_EFFORT = 1000
 _PASSES_PER_COPY = 4
 """How often a threaded BLAS can read an array in the time that it takes to cross the bus."""
+_overlaps_itself = functools.lru_cache(maxsize=1024)(layout.overlaps_itself)
 
 
 class _Fold(NamedTuple):
@@ -125,7 +127,7 @@ class Engine(BufferTable):
 
     def target(self, array: Array) -> Node:
         """Return the LOAD through which an array may be written."""
-        if not array.flags.writeable or not _is_injective(array.shape, array.strides, array.itemsize):
+        if not array.flags.writeable or _overlaps_itself(array.shape, array.strides, array.itemsize):
             raise Unsupported("the target is read-only, or holds one element twice")
         return self.load(array)
 
@@ -223,6 +225,11 @@ class Engine(BufferTable):
         buffer = self.find(array)
         return bool(buffer and buffer.named and buffer.pending and buffer.pending.weight >= self._least_kept)
 
+    def is_temporary(self, array: Array) -> bool:
+        """Say whether an array is a pending expression that no variable holds."""
+        buffer = self.buffers.get(id(array))
+        return buffer is not None and buffer.pending is not None and not buffer.named
+
     def _worth_keeping(self, values: list[Node], shape: Shape, chosen: list[Buffer]) -> list[Buffer]:
         least = self._least_kept
         if max(value.weight for value in values) < least:
@@ -244,7 +251,8 @@ class Engine(BufferTable):
             listed.store(fills)
             steps, inputs = (*listed.take(), (COPY, state)), len(listed.layouts)
             listed.store(assignments)
-            plan = strided.plan_fold(shape, fold.axes, tuple(listed.layouts), inputs, *fold[3:], self.on_gpu)
+            total = None if fold.value.dtype.names else fold.value.dtype
+            plan = strided.plan_fold(shape, fold.axes, tuple(listed.layouts), inputs, *fold[3:], total, self.on_gpu)
             work, weight = (steps, fold.combine, listed.take()), weight + fold.value.weight
         kernel = kernel_of(len(listed.arguments), plan.pattern, *work, self.options)
         self.report.launch(kernel, plan.shape, (*listed.arguments, *plan.numbers))
@@ -267,8 +275,10 @@ class Engine(BufferTable):
         """
         shape, dtype = value.shape, value.dtype
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-        read = max(nodes.parts([value]), key=lambda node: node.size if node.function is LOAD else 0)
-        largest = (read.shape, read.strides, 1) if read.function is LOAD else ((), (), 1)
+        reads = [node for node in nodes.parts([value]) if node.function is LOAD and len(node.shape) <= len(shape)]
+        largest = max(
+            [(node.shape, node.strides, 1) for node in reads] or [((), (), 1)], key=lambda it: math.prod(it[0])
+        )
         team, piece = strided.plan_team(self.device, self.on_gpu, shape, axes, largest, ordered)
         total, pieces = Node(TOTAL, (), dtype, (), 0), ceil_divide(math.prod(shape) // math.prod(kept), piece)
         fields = [nodes.item(total, dtype[n], n) for n in range(len(dtype.names))] if dtype.names else [total]
@@ -291,13 +301,17 @@ class Engine(BufferTable):
         deferred = self._deferred is not None and self._deferred[0].buffer is buffer
         return deferred or buffer.pending is not None or bool(buffer.written)
 
+    def _is_late(self, array: Array) -> bool:
+        """Say whether the host would have to wait for a kernel or a copy to get a small array."""
+        return self.is_away(array) if self.mirrored else getattr(self.find(array), "pending", None) is not None
+
     def leaves_to_numpy(self, size: int, operands: Iterable[Any], target: Array | None = None) -> bool:
         """Say whether an operation is better left to NumPy, and if so make its arrays ready for that."""
         if size >= self.smallest and size:
             return False
         arrays = [operand for operand in operands if type(operand) is np.ndarray]
         if size and self.buffers:
-            if any(array.size >= self.smallest or (self.mirrored and self.is_away(array)) for array in arrays):
+            if any(array.size >= self.smallest or self._is_late(array) for array in arrays):
                 return False
             buffer = self.find(target) if self.mirrored and target is not None else None
             if buffer is not None and (buffer.sent[0] < buffer.sent[1] or self._deferred is not None):
@@ -388,15 +402,6 @@ def _tuple(*items: Any) -> Any:
     return items
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_injective(shape: Shape, strides: Shape, itemsize: int) -> bool:
-    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
-        if extent > 1 and stride < itemsize:
-            return False
-        itemsize += stride * (extent - 1)
-    return True
-
-
 def _clashes(node: Node, target: Node) -> bool:
     """Say whether a thread may read, through a LOAD of the target's buffer, an element that another thread writes."""
     first, second = node.array, target.array
@@ -404,18 +409,8 @@ def _clashes(node: Node, target: Node) -> bool:
     if same and first.itemsize == second.itemsize and node.arguments == target.arguments:
         return False
     layouts = (first.shape, first.strides, first.itemsize), (second.shape, second.strides, second.itemsize)
-    return _overlap(node.address - target.address, *layouts)
+    return layout.may_overlap(node.address - target.address, *layouts, _OVERLAP_EFFORT)
 
 
 def _reads(values: Iterable[Node], buffer: Buffer) -> list[Node]:
     return [node for node in nodes.parts(values) if node.buffer is buffer and node.function is LOAD]
-
-
-@functools.lru_cache(maxsize=4096)
-def _overlap(distance: int, first: tuple[Shape, Shape, int], second: tuple[Shape, Shape, int]) -> bool:
-    views = [
-        layout.host_view((1 << 46) + offset, shape, strides, np.dtype(f"V{itemsize}"), None)
-        for offset, (shape, strides, itemsize) in ((distance, first), (0, second))
-    ]
-    effort: Any = 1000  # Past this, NumPy assumes that they do.
-    return bool(np.may_share_memory(views[0], views[1], effort))

@@ -14,7 +14,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.acceleration.arrays.memory import BufferTable
-from bytewarp.acceleration.arrays.nodes import CONSTANT, COPY, LOAD, POSITION, SCALAR, TOTAL, Node
+from bytewarp.acceleration.arrays.nodes import CONSTANT, COPY, LATE, LOAD, POSITION, SCALAR, TOTAL, Node
 from bytewarp.core.cache.keys import digest
 from bytewarp.kernels.algorithms.lines import Options
 from bytewarp.kernels.algorithms.strided import Layout, fold_elements, map_elements
@@ -57,6 +57,8 @@ class Linearizer:
         elif function is SCALAR:
             step = SCALAR, len(self.arguments)
             self.arguments.append(node.value)
+        elif function is LATE:
+            step = COPY, self.value(node.value(*node.arguments))
         elif function is CONSTANT:
             step = CONSTANT, node.value
         elif function is POSITION:

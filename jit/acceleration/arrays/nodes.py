@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -12,9 +13,10 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array, Mirror, Shape, address_of
 
-LOAD, SCALAR, CONSTANT, POSITION, TOTAL, COPY = "load", "scalar", "constant", "position", "total", "copy"
+LOAD, SCALAR, CONSTANT, POSITION, TOTAL, COPY, LATE = "load scalar constant position total copy late".split()
 INDEX, FLOAT, BOOL = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.bool_)
 DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
+_serials = itertools.count()
 
 
 class Unsupported(Exception):
@@ -24,12 +26,14 @@ class Unsupported(Exception):
 class Buffer(Mirror):
     """An array's memory, and the expression that will fill it."""
 
-    __slots__ = ("keeper", "named", "pending")
+    __slots__ = ("keeper", "named", "pending", "serial")
 
     def __init__(self, root: Array, private: bool = False) -> None:
         super().__init__(root, private)
         self.pending: Node | None = None
         """The expression for the elements, if they have not been computed."""
+        self.serial = next(_serials)
+        """Tells it from all others, without keeping it alive."""
         self.named = False
         """A variable holds the array, so the expression may be needed more than once."""
         self.keeper: list[Array] | None = [] if private else None
@@ -48,6 +52,7 @@ class Node:
     A LOAD reads `array`, with `strides`, from `address`; its argument, if any, adds to the element's position. A
     POSITION is the dot product of the indices and `strides`. A SCALAR is `value`, passed at each launch, and a CONSTANT
     is `value`, compiled in. TOTAL is what a reduction has found. A COPY is its argument, perhaps with a larger shape.
+    LATE is the node that `value(*arguments)` makes, once a kernel needs it.
     """
 
     __slots__ = (
@@ -186,3 +191,19 @@ def parts(nodes: Iterable[Node]) -> list[Node]:
                 seen.add(argument)
                 found.append(argument)
     return found
+
+
+def fingerprint(node: Node) -> tuple[Any, ...]:
+    """Return what is equal for two expressions only if they have the same elements now."""
+    if node.function is LOAD and node.buffer is not None and not node.arguments:
+        return node.buffer.serial, node.buffer.version, node.address, node.strides, node.shape, node.dtype
+    numbers = {part: number for number, part in enumerate(parts([node]))}
+
+    def own(part: Node) -> Any:
+        if part.function is LOAD and part.buffer is not None:
+            return part.buffer.serial, part.buffer.version, part.address, part.strides
+        if part.function is SCALAR:
+            return np.array(part.value).tobytes()
+        return part.strides if part.function is POSITION else part.value
+
+    return tuple([(it.function, it.dtype, it.shape, own(it), *map(numbers.get, it.arguments)) for it in numbers])

@@ -11,6 +11,7 @@ from bytewarp.acceleration.operations import (  # noqa: F401
     interpolation,
     linear,
     reductions,
+    rolls,
     scans,
     searching,
     segments,

@@ -16,8 +16,6 @@ from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, COPY, DTYPES, INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.complex_loops import COMPLEX_LOOPS
-from bytewarp.acceleration.operations.formulas import FORMULAS
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -32,6 +30,7 @@ from bytewarp.acceleration.operations.registry import (
 )
 from bytewarp.acceleration.operations.routing import numpy_is_faster
 from bytewarp.tracer import library
+from bytewarp.tracer.library.vector_loops import array_loop
 from bytewarp.tracer.overloads import scipy_implementation
 from bytewarp.tracer.semantics.array_operators import UFUNCS as OPERATORS
 
@@ -108,9 +107,9 @@ def _cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> int:
     """Return the work for one element, counted in additions."""
     if ufunc not in UFUNCS:
         return 40
-    if _COSTLY.fullmatch(ufunc.__name__) or (ufunc is np.absolute and dtype.kind == "c"):
+    if _COSTLY.fullmatch(ufunc.__name__):
         return 20
-    return 5 if ufunc in _DIVISIONS else 1
+    return 5 if ufunc in _DIVISIONS or (ufunc is np.absolute and dtype.kind == "c") else 1
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -130,8 +129,7 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
     if ufunc not in UFUNCS and dtypes[0].kind == "c":
         raise Unsupported(f"kernels compute {ufunc.__name__} only for real numbers")
-    function = (COMPLEX_LOOPS if on_gpu else COMPLEX_LOOPS | FORMULAS).get((ufunc, dtypes[0]), ufunc)
-    return shape, order, math.prod(shape), dtypes, function, _cost(ufunc, dtypes[0])
+    return shape, order, math.prod(shape), dtypes, array_loop(ufunc, dtypes[0], not on_gpu), _cost(ufunc, dtypes[0])
 
 
 def call(

@@ -14,7 +14,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import anywhere
-from bytewarp.acceleration.operations.launching import queue_for, run_algorithm
+from bytewarp.acceleration.operations.masks import Mask, is_mask_of, unmasked
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -27,15 +27,14 @@ from bytewarp.acceleration.operations.registry import (
     operand,
     order_of,
     refuse,
+    remember,
 )
-from bytewarp.acceleration.operations.routing import numpy_masks_faster
-from bytewarp.kernels.algorithms.selection import Selection
+from bytewarp.acceleration.operations.routing import numpy_masks_faster, numpy_selects_faster
 
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
 _BASIC = INTEGERS | {slice, type(None), type(...)}
 _MAX_SINGLE_WRITES = 64
 _MAX_ELEMENT_ACCESSES = 4096
-_MAX_REMEMBERED = 8
 
 
 def is_view(array: Array, index: Any) -> bool:
@@ -59,33 +58,6 @@ def _items(index: Any) -> tuple[Any, ...]:
     return index if type(index) is tuple else (index,)
 
 
-def remember(engine: Engine, array: Array, fact: Any, find: Any) -> Any:
-    """Return `find()`, or what it gave before if the array has not been written since."""
-    buffer = engine.load(array).buffer
-    assert buffer is not None
-    key = fact, region_of(array), array.dtype, buffer, buffer.version
-    if key not in engine.array_facts:
-        engine.report.effect()
-        if len(engine.array_facts) >= _MAX_REMEMBERED:
-            del engine.array_facts[next(iter(engine.array_facts))]
-        engine.array_facts[key] = find()
-    return engine.array_facts[key]
-
-
-def _true_places(engine: Engine, mask: Array) -> Array:
-    if not engine.on_gpu or engine.leaves_to_numpy(mask.size, [mask]):
-        engine.expose(mask)
-        return np.flatnonzero(mask)
-    flat = engine.view(engine.load(do(engine, np.ravel, mask)))
-    engine.report.effect()
-    selection = Selection(queue_for(flat, engine.options), operator.getitem, flat)
-    if not selection.count:
-        return np.empty(0, INDEX)
-    places = engine.new((selection.count,), INDEX).root
-    run_algorithm(engine, lambda _, out: selection.write(out, places=True), [], [places])
-    return places
-
-
 def _unravel(engine: Engine, places: Array, shape: Shape) -> tuple[Array, ...]:
     if len(shape) == 1:
         return (places,)
@@ -95,7 +67,9 @@ def _unravel(engine: Engine, places: Array, shape: Shape) -> tuple[Array, ...]:
 
 @handles(np.flatnonzero)
 def _flat_nonzero(engine: Engine, a: Any) -> Any:
-    return _true_places(engine, do(engine, np.asarray, array_operand(a), bool))
+    if is_for_numpy(engine, a := array_operand(a)):
+        return HOST
+    return Mask(engine, do(engine, np.asarray, a, bool)).places()
 
 
 @handles(np.nonzero, "nonzero")
@@ -103,7 +77,7 @@ def _nonzero(engine: Engine, a: Any) -> Any:
     a = array_operand(a)
     if not engine.on_gpu or not a.ndim:
         return on_host(engine, a)
-    indices = _unravel(engine, _flat_nonzero(engine, a), a.shape)
+    indices = _unravel(engine, do(engine, np.flatnonzero, a), a.shape)
     if a.ndim == 1:
         return indices
     return tuple(do(engine, np.concatenate, [each[:, None] for each in indices], 1).T)  # As NumPy lays them out.
@@ -153,7 +127,7 @@ class AdvancedIndex:
         view, end = self.view, axis + mask.ndim
         if view.shape[axis:end] != mask.shape:
             raise Unsupported("the mask has another shape")
-        places = remember(engine, mask, "places", lambda: _true_places(engine, mask))
+        places = Mask.of(engine, mask).places()
         if mask.ndim > 1 and view.flags.c_contiguous and not self.picks:
             self.view, mask = view.reshape(*view.shape[:axis], mask.size, *view.shape[end:]), np.empty(0)
         self.picks.update(enumerate(_unravel(engine, places, mask.shape), axis))
@@ -180,7 +154,7 @@ class AdvancedIndex:
                 raise Unsupported("an index is out of bounds")
         if self.is_unique and len(self.picks) == 1:
             # One shift for each mask lets an assignment see that it reads just the elements that it writes.
-            key = id(*self.picks.values()), self.shape, self.view.strides, self.view.itemsize, *self.picks
+            key = self.shape, self.view.strides, self.view.itemsize, *self.picks
             shift = remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
         else:
             shift = self._shift(engine)
@@ -249,6 +223,13 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
     if engine.leaves_to_numpy(size if picks[0].dtype != BOOL else array.size, picks + large):
         engine.expose(array)
         return HOST
+    if is_mask_of(array, index) and (array.ndim - index.ndim < 2 or array.flags.c_contiguous):
+        mask = Mask.of(engine, index)
+        if not engine.mirrored and numpy_selects_faster(engine, mask.count, index.size):
+            on_host(engine, array, index)
+            return array[mask.places()] if index.ndim == 1 and 2 * mask.count < index.size else HOST
+        if mask.count and array.size:
+            return engine.result(mask.select(array))
     if not engine.mirrored and (
         numpy_masks_faster(engine, array) if picks[0].dtype == BOOL else size < engine.smallest
     ):
@@ -321,10 +302,7 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
         array.size if masked else picks[0].size * math.prod(array.shape[1:]), [*picks, value], array
     ):
         return HOST
-    if masked and picks[0] is index and type(value) in NUMBERS and array.shape[: index.ndim] == index.shape:
-        mask = index if index.ndim == array.ndim else index[(..., *[None] * (array.ndim - index.ndim))]
-        constant = _value(engine, value, array.dtype, ())
-        engine.assign(array, nodes.select(engine.node(mask, array.shape), constant, engine.node(array)))
+    if is_mask_of(array, index) and _assign_where(engine, array, index, value):
         return None
     if not engine.mirrored and (not masked or numpy_masks_faster(engine, array)):  # NumPy need not look for repeats.
         return on_host(engine, *picks, operand(value), written=array)
@@ -338,6 +316,22 @@ def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value
     node = _value(engine, value, array.dtype, selection.shape)
     engine.defer(selection.node(engine, engine.target(selection.view)), node)
     return None
+
+
+def _assign_where(engine: Engine, array: Array, index: Array, value: Any) -> bool:
+    """Do `array[index] = value` on all elements, if the value is a number or comes from what the same mask selects."""
+    if type(value) in NUMBERS:
+        mask = index if index.ndim == array.ndim else index[(..., *[None] * (array.ndim - index.ndim))]
+        condition, whole = engine.node(mask, array.shape), _value(engine, value, array.dtype, ())
+    elif type(value) is np.ndarray and value.shape[1:] == array.shape[index.ndim :] and engine.is_away(value):
+        found = unmasked(engine, engine.node(value))
+        if found is None or found[0] is not Mask.of(engine, index):
+            return False
+        condition, whole = found[0].condition(array.ndim), nodes.cast(found[1], array.dtype)
+    else:
+        return False
+    engine.assign(array, nodes.select(condition, whole, engine.node(array)))
+    return True
 
 
 def _repeats(engine: Engine, selection: AdvancedIndex) -> bool:

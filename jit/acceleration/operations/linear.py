@@ -30,6 +30,7 @@ from bytewarp.acceleration.operations.shapes import order_like
 from bytewarp.errors import LaunchError
 
 TRANSFORM_WEIGHT = 20
+_MAX_UNROLLED_DEPTH = 8
 _PRODUCTS_PER_WEIGHT = 16
 """The multiplications that a threaded BLAS does in the time of one unit of weight."""
 
@@ -59,9 +60,13 @@ def refuse_infinities(engine: Engine, *operands: Array) -> None:
     if any(buffer.external for buffer in engine.buffers.values()):
         return
     for array in operands:
-        sent = engine.report.sent
-        engine.view(load := engine.load(array))
-        if engine.report.sent > sent and anywhere(engine, nodes.apply(np.isinf, BOOL, load)):
+        if array.size < engine.smallest and not engine.is_away(array):
+            found = np.isinf(array).any()
+        else:
+            sent = engine.report.sent
+            engine.view(load := engine.load(array))
+            found = engine.report.sent > sent and anywhere(engine, nodes.apply(np.isinf, BOOL, load))
+        if found:
             raise Unsupported("an operand holds an infinity")
 
 
@@ -82,9 +87,24 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
         return HOST
     weight = left.shape[-1] / _PRODUCTS_PER_WEIGHT
     passes = max(1, math.prod(shape) * weight / max(a.size, b.size))
-    if not engine.on_gpu or engine.is_cheaper_on_host(passes, a, b):
+    dtype, depth = np.result_type(a, b), left.shape[-1]
+    if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # NumPy would make a product of each matrix.
+        product = do(engine, np.matmul, a.reshape(-1, depth), b)
+        engine.report.weigh(product.size, dtype.itemsize, 4 * weight / a.shape[-2])
+        return product.reshape(shape)
+    is_stack = min(a.ndim, b.ndim) > 1 and len(shape) > 2 and max(depth, *shape[-2:]) <= _MAX_UNROLLED_DEPTH
+    if is_stack and depth and dtype.kind in "iuf" and dtype != np.float16:
+        pairs = [(a[..., k, None], b[..., k, None, :]) for k in range(depth)]
+        terms = [
+            nodes.apply(np.multiply, dtype, *[nodes.cast(engine.load(it), dtype) for it in pair]) for pair in pairs
+        ]
+        return engine.result(nodes.joined(np.add, terms), _order_of_product(np.matmul, a, b))
+    # BLAS would have the larger operand stored first, and a product with a vector can compute it on the way.
+    fuses = (
+        1 in (left.shape[-2], right.shape[-1]) and dtype.char in "fd" and engine.is_temporary(max(a, b, key=np.size))
+    )
+    if not (engine.on_gpu or fuses) or engine.is_cheaper_on_host(passes, a, b):
         return on_host(engine, a, b)
-    dtype = np.result_type(a, b)
     if dtype.kind == "c":
         refuse_infinities(engine, a, b)
     if a.ndim == b.ndim == 1:
@@ -94,12 +114,21 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
         product = do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
     elif a.ndim == 1:
         product = do(engine, np.sum, do(engine, np.multiply, a[:, None], b), -2, dtype)
-    elif dtype.kind not in "fc":
-        product = do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
+    elif dtype.kind not in "fc" or fuses:
+        product = _sum_of_terms(engine, a, b, dtype)
     else:
         inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
         return library(engine, kernels.matmul, inputs, engine.new(shape, dtype, order).root, weight)
     return _laid_out(engine, product, order)
+
+
+def _sum_of_terms(engine: Engine, a: Array, b: Array, dtype: np.dtype[Any]) -> Any:
+    """Multiply matrices by a reduction. One that meets a single row or column is not viewed, so that it can fuse."""
+    if b.shape[-1] == 1:
+        return do(engine, np.sum, do(engine, np.multiply, a, b.swapaxes(-1, -2)), -1, dtype, keepdims=True)
+    if a.shape[-2] == 1:
+        return do(engine, np.sum, do(engine, np.multiply, a.swapaxes(-1, -2), b), -2, dtype, keepdims=True)
+    return do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
 
 
 def _order_of_product(function: Any, *operands: Array) -> Order:

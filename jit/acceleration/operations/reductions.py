@@ -17,6 +17,7 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
 from bytewarp.acceleration.operations.contractions import as_matrix_product
+from bytewarp.acceleration.operations.masks import unmasked
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -50,11 +51,14 @@ def _layout(shape: Shape, strides: Shape, axes: Shape, keepdims: bool) -> tuple[
 def folded(
     engine: Engine, array: Array, node: Node, axes: Shape, keepdims: bool, dtype: np.dtype[Any], *how: Any
 ) -> Any:
-    """Return the reduction of an expression over `array`, as an array or a scalar. `how` goes to `Engine.reduce`."""
+    """Return the reduction of an expression over `array`, as an array or a scalar. `how` goes to `Engine.reduce`.
+
+    If the expression has more axes, its first ones stand for the array's first.
+    """
     shape, order = _layout(array.shape, array.strides, axes, bool(keepdims))
-    order = None if node.dtype.names else order  # Positions are in C's order.
-    result = engine.new(shape, dtype, order).root
-    engine.reduce(node, axes, result, *how)
+    result = engine.new(shape, dtype, None if node.dtype.names else order).root  # Positions are in C's order.
+    extra = len(node.shape) - array.ndim
+    engine.reduce(node, (*range(extra), *[extra + axis for axis in axes]), result, *how)
     engine.report.deferred()
     if shape:
         return result
@@ -114,7 +118,10 @@ def _reduce(
             raise Unsupported("a slice holds too few numbers")  # NumPy has a warning for that.
     center = do(engine, np.mean, a, axes, keepdims=True, where=where) if rule.is_centered else None
 
-    state = nodes.cast(nodes.cast(engine.node(a), working if dtype is None else result), working)
+    state, chosen = engine.node(a), None if where is True else engine.node(where, a.shape)
+    if chosen is None and 0 in axes and type(identity) is not tuple and (found := unmasked(engine, state)):
+        state, chosen = found[1], found[0].condition(len(found[1].shape))
+    state = nodes.cast(nodes.cast(state, working if dtype is None else result), working)
     if center is not None:
         state = nodes.apply(np.subtract, working, state, engine.load(center))
     if type(identity) is tuple:
@@ -122,20 +129,21 @@ def _reduce(
         state = nodes.apply(rule.element, np.dtype(pair), state, place)
     elif rule.element is not rules.SUM.element:
         state = nodes.apply(rule.element, identity.dtype, state, nodes.constant(None))
-    if where is not True:
-        state = nodes.select(engine.node(where, a.shape), state, identity)
+    if chosen is not None:
+        state = nodes.select(chosen, state, identity)
     state = nodes.cast(state, total_dtype(rule.combine, state.dtype))
     total = folded(engine, a, state, axes, keepdims, result, rule.combine)
     if initial is not None:
         return do(engine, rule.combine, np.array(initial, result)[()], total)
     if not is_statistic:
         return total
+    finish = getattr(rules, rule.name.removeprefix("nan").upper()).finish  # No count is 0, and this one takes arrays.
     count = do(engine, np.subtract, count, ddof) if where is not True else count - ddof
-    if type(total) is not np.ndarray:
-        return result.type(rule.finish(total, count))
+    if type(total) is not np.ndarray or engine.leaves_to_numpy(total.size, [total, count]):
+        return finish(total, count).astype(result)
     divisor = engine.node(count) if type(count) is np.ndarray else nodes.scalar(count)
     return engine.result(
-        nodes.apply(result.type, result, nodes.apply(rule.finish, result, engine.load(total), divisor)), order_of(total)
+        nodes.apply(result.type, result, nodes.apply(finish, result, engine.load(total), divisor)), order_of(total)
     )
 
 

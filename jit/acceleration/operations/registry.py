@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
@@ -23,6 +24,7 @@ from bytewarp.acceleration.arrays.nodes import Unsupported
 Handler = Callable[..., Any]
 H = TypeVar("H", bound=Handler)
 
+_MAX_REMEMBERED = 8
 HOST: Any = object()
 FUNCTIONS: dict[int, Handler] = {}
 """The handlers of functions, by the function's identity."""
@@ -94,6 +96,18 @@ def is_for_numpy(engine: Engine, array: Array, *others: Any) -> bool:
                 engine.expose(other)
         return True
     return not engine.on_gpu and on_host(engine, array, *others) is HOST
+
+
+def remember(engine: Engine, array: Array, fact: Any, find: Callable[[], Any]) -> Any:
+    """Return `find()`, or what it gave lately for an array that had the same elements, or the same expression."""
+    facts, key = engine.array_facts, (fact, nodes.fingerprint(engine.node(array)))
+    if key not in facts:
+        engine.report.effect()
+        found = find()
+        facts[key] = facts[fact, nodes.fingerprint(engine.node(array))] = found  # It may have been computed since.
+        while len(facts) > _MAX_REMEMBERED:
+            del facts[next(iter(facts))]
+    return facts[key]
 
 
 def are_few(engine: Engine, arrays: Sequence[Array]) -> bool:

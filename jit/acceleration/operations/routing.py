@@ -16,6 +16,7 @@ _VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcs
 _VECTORISED_IN_FLOAT32 = ("sin", "cos")
 _MIN_MASKED_BYTES = 24 << 20
 """The array size, times the number of cores, from which kernels apply a mask faster than NumPy."""
+_SPARSE = 24
 _LIBM_NANOSECONDS = 9
 """The extra nanoseconds that the C library takes for each element of those, on one core."""
 _NANOSECONDS_PER_BYTE = 0.2
@@ -37,3 +38,8 @@ def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
 def numpy_masks_faster(engine: Engine, array: Array) -> bool:
     """NumPy copies a mask's runs at once. Kernels list their places first, and then save passes over the memory."""
     return array.nbytes * engine.device.multiprocessors < _MIN_MASKED_BYTES
+
+
+def numpy_selects_faster(engine: Engine, count: int, size: int) -> bool:
+    """NumPy skips a sparse mask's gaps at once, and copies the runs of a full one, if a variable is to hold them."""
+    return count * _SPARSE < size or (engine.report.site.named and (size - count) * _SPARSE < size)

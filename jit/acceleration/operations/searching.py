@@ -13,9 +13,16 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, INDEX, Unsupported
 from bytewarp.acceleration.operations.elementwise import anywhere
-from bytewarp.acceleration.operations.indexing import remember
 from bytewarp.acceleration.operations.launching import flat, launch
-from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, handles, is_for_numpy, refuse
+from bytewarp.acceleration.operations.registry import (
+    HOST,
+    NUMBERS,
+    array_operand,
+    handles,
+    is_for_numpy,
+    refuse,
+    remember,
+)
 
 
 @bw.kernel(boundscheck=False)

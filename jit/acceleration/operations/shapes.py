@@ -13,7 +13,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.memory import Order
-from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Unsupported
+from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -233,28 +233,6 @@ def _meshgrid(engine: Engine, *lines: Any, indexing: str = "xy") -> Any:
         v.reshape([-1 if n == axis else 1 for n in range(len(axes))]) for v, axis in zip(vectors, axes, strict=True)
     ]
     return tuple(do(engine, np.copy, grid, "C") for grid in np.broadcast_arrays(*spread))
-
-
-@handles(np.roll)
-def _roll(engine: Engine, a: Array, shift: Any, axis: Any = None) -> Any:
-    if engine.leaves_to_numpy(a.size, [a]):
-        return HOST
-    if not engine.mirrored and a.itemsize < 4:  # Vectors hold many such elements, and a gather takes one at a time.
-        return on_host(engine, a, shift, axis)
-    if axis is None:
-        return do(engine, np.roll, do(engine, np.ravel, a), shift, 0).reshape(a.shape)
-    if any(type(value) is np.ndarray for value in (shift, axis)):
-        raise Unsupported("the shifts or the axes are an array")
-    amounts: dict[int, int] = {}
-    for amount, along in np.broadcast(shift, axis):
-        along = range(a.ndim)[along]
-        amounts[along] = amounts.get(along, 0) + operator.index(amount)
-    moves = []
-    for along, amount in amounts.items():
-        extent, step = a.shape[along], a.strides[along] // a.itemsize
-        wraps = nodes.apply(np.less, BOOL, nodes.position(a.shape, along), amount % extent)
-        moves.append(nodes.apply(np.where, INDEX, wraps, (extent - amount % extent) * step, -(amount % extent) * step))
-    return engine.result(nodes.shifted(engine.load(a), nodes.joined(np.add, moves)), order_like(a, "K"))
 
 
 @handles(np.concatenate)

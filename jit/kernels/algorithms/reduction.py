@@ -27,7 +27,7 @@ _ROUNDS = 4
 _MAX_SERIAL_STEPS = 256
 """A longer run of additions to one float total would lose accuracy."""
 _SEGMENT_CHUNK = 512
-_BAND = 256
+BAND = 256
 
 
 class Team(NamedTuple):
@@ -175,22 +175,31 @@ def _reduce_pieces(
             write(line_of(totals, number), part, extend(operator, initial, total))
 
 
+def fold_band(read_row: Any, combine: Any, steps: int, width: int, running: Array) -> Array:
+    """Fold up to BAND adjacent lines into `running`, as a CPU can vectorise. An element is `read_row(step)(n)`."""
+    for step in range(steps):
+        read, n = read_row(step), 0
+        while n < BAND and n < width:  # Only a loop with a constant bound is vectorised.
+            value = read(n)
+            write(running, n, combine(value_of(running[n], running.dtype), value) if step else value)
+            n += 1
+    return running
+
+
 def _reduce_bands(operator: Operator, rows: Array, totals: Array, initial: Any, piece: int) -> None:
-    """Fold along the last axis but one. A thread takes a band of adjacent lines, so that a CPU's loops vectorise."""
-    number, band = divmod(bw.global_id(), ceil_divide(rows.shape[-1], _BAND))
+    """Fold along the last axis but one. A thread takes a band of adjacent lines."""
+    number, band = divmod(bw.global_id(), ceil_divide(rows.shape[-1], BAND))
     if number < line_count(totals):
         (plane, part), length, dtype = divmod(number, totals.shape[-2]), rows.shape[-2], operator.dtype
-        first, columns = plane * length + part * piece, slice(band * _BAND, (band + 1) * _BAND)
-        running, target = bw.local(_BAND, dtype), line_of(totals, number)[columns]
-        width, row = len(target), line_of(rows, first)[columns]
-        for n in range(width):
-            write(running, n, value_of(row[n], dtype))
-        for step in range(1, min(piece, length - part * piece)):
+        first, columns = plane * length + part * piece, slice(band * BAND, (band + 1) * BAND)
+        target = line_of(totals, number)[columns]
+
+        def read_row(step: int) -> Any:
             row = line_of(rows, first + step)[columns]
-            for n in range(_BAND):  # Only a loop of constant length is vectorised.
-                if n < width:
-                    write(running, n, operator(value_of(running[n], dtype), value_of(row[n], dtype)))
-        for n in range(width):
+            return lambda n: value_of(row[n], dtype)
+
+        running = fold_band(read_row, operator, min(piece, length - part * piece), len(target), bw.local(BAND, dtype))
+        for n in range(len(target)):
             write(target, n, extend(operator, initial, value_of(running[n], dtype)))
 
 
@@ -219,7 +228,7 @@ def reduce_pieces(
         launch(operator, lines, totals, initial, piece, team, team.lanes > 1 and is_aligned(lines), early)
     else:
         rows, targets = (each.transpose(*range(lines.ndim - 2), -1, -2) for each in (lines, totals))
-        launch = queue.threads(_reduce_bands, line_count(targets) * ceil_divide(batch[-1], _BAND))
+        launch = queue.threads(_reduce_bands, line_count(targets) * ceil_divide(batch[-1], BAND))
         launch(operator, rows, targets, initial, piece)
     return totals
 

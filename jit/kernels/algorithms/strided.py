@@ -55,6 +55,8 @@ class FoldPattern(NamedTuple):
     slots: Slots
     kept: int
     team: reduction.Team
+    bands: Any = None
+    """The dtype of the totals, if a thread takes a band of lines along the last axis that is kept."""
 
 
 def _steps(layout: Layout, rank: int) -> Shape:
@@ -124,21 +126,33 @@ def plan_team(
 
 @functools.lru_cache(maxsize=4096)
 def plan_fold(
-    shape: Shape, axes: Shape, layouts: tuple[Layout, ...], inputs: int, team: reduction.Team, piece: int, warps: bool
-) -> StridedLaunch:
-    """Plan a team for each piece of each line. Operands past the `inputs` have a first axis for the pieces."""
+    shape: Shape, axes: Shape, layouts: tuple[Layout, ...], inputs: int, team: reduction.Team, piece: int, dtype: Any,
+    warps: bool,
+) -> StridedLaunch:  # fmt: skip
+    """Plan a team for each piece of each line. Operands past the `inputs` have a first axis for the pieces.
+
+    `dtype` is that of the totals, or None if they are tuples.
+    """
     strides = [_steps(layout, 1 + len(shape))[1:] for layout in layouts]
     leader = max(strides[:inputs] or strides, key=lambda steps: len(steps) - steps.count(0))
     kept = _merged(shape, [axis for axis in range(len(shape)) if axis not in axes], strides, leader)
     reduced = _merged(shape, axes, strides, leader)
     results, length = (math.prod(axis[0] for axis in some) for some in (kept, reduced))
     pieces = ceil_divide(length, piece)
-    slots, numbers = _pack((results * pieces, results, length, piece), [*kept, *reduced])
+    teams, width = results * pieces, kept[-1][0]
+    is_banded = (
+        not warps
+        and dtype is not None
+        and team.width == 1
+        and abs(kept[-1][1 + strides.index(leader)]) == 1
+        and width >= _MIN_ROW_LENGTH[warps]
+    )
+    teams = teams // width * ceil_divide(width, reduction.BAND) if is_banded else teams
+    slots, numbers = _pack((teams, results, length, piece), [*kept, *reduced])
     # Pieces lie `results` apart even if that is 1 or there is one piece, so that all those launches share a kernel.
     slots = tuple((_RESULTS * (number >= inputs), *each) for number, each in enumerate(slots))
-    block = block_for(results * pieces, warps)
-    launch = ceil_divide(results * pieces * team.lanes, block), block
-    return StridedLaunch(FoldPattern(slots, len(kept), team), launch, numbers)
+    pattern, block = FoldPattern(slots, len(kept), team, dtype if is_banded else None), block_for(teams, warps)
+    return StridedLaunch(pattern, (ceil_divide(teams * team.lanes, block), block), numbers)
 
 
 def _unravel(number: int, extents: Shape) -> Shape:
@@ -164,9 +178,12 @@ def fold_elements(pattern: FoldPattern, numbers: Shape, element: Any, combine: A
     """Combine `element(index)` over this team's piece, and call `store(index, total)` once, in device code."""
     teams, results, length, piece, *extents = numbers[: 3 + len(pattern.slots[0])]
     team, lane = divmod(bw.global_id(), pattern.team.lanes)
-    if team < teams:
+    kept, reduced = (*extents[: pattern.kept],), (*extents[pattern.kept :],)
+    if team >= teams:
+        return
+    if pattern.bands is None:
         part, result = divmod(team, max(results, 1))
-        line, reduced = (part, *_unravel(result, (*extents[: pattern.kept],))), (*extents[pattern.kept :],)
+        line = part, *_unravel(result, kept)
 
         def read(first: int, count: int) -> Any:
             return tuple([element((*line, *_unravel(first + n, reduced))) for n in range(count)])
@@ -174,3 +191,15 @@ def fold_elements(pattern: FoldPattern, numbers: Shape, element: Any, combine: A
         total = reduction.fold(read, combine, part * piece, min((part + 1) * piece, length), pattern.team)
         if lane == 0:
             store(line, total)
+    else:
+        *outer, band = _unravel(team, (0, *kept[:-1], ceil_divide(kept[-1], reduction.BAND)))
+        start, first = outer[0] * piece, band * reduction.BAND
+
+        def read_row(step: int) -> Any:
+            rest = _unravel(start + step, reduced)
+            return lambda n: element((*outer, first + n, *rest))
+
+        width, running = min(kept[-1] - first, reduction.BAND), bw.local(reduction.BAND, pattern.bands)
+        reduction.fold_band(read_row, combine, min(piece, length - start), width, running)
+        for n in range(width):
+            store((*outer, first + n), running[n])

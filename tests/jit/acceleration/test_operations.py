@@ -215,6 +215,45 @@ def positions_and_the_rarer_reductions(a, x, k, holes):
 
 
 @SUPPORTED.append
+def masks_that_fuse(a, cube, x, k):
+    rows, earlier = a[:, 0] > 0, x[x > 0]
+    x[x > 0] = x[x > 0] ** 2 + k[x > 0]
+    a[rows] += a[::-1][rows] * a[0]
+    cube.T[1:, 2:][cube.T[1:, 2:] < 1] *= 2
+    return earlier, x[k > 2].mean(), (x[k < 4] * k[k < 4]).var(), a[rows].max(0), cube[:, :, 0][cube[..., 1] > 0].sum()
+
+
+@SUPPORTED.append
+def masks_that_do_not_fuse(a, x, k):
+    mask, other = k % 2 == 0, np.roll(k % 2 == 0, 1)
+    x[mask] = x[other] + x[mask]
+    k[mask] = k[mask] ** (k - 2 * (k % 2) * 9)[mask]
+    first = x[k > 3] + 1
+    x[mask] = x[mask] + np.arange(mask.sum())
+    changed = k > 3
+    before, changed[:100] = x[changed], True
+    x[: len(before)] = x[k > 3]
+    return first, before, x[changed].argmax(), a[a[:, 0] > 0].sum(1), a.T[a.T > 0] * 2, x[x > 9e9].sum()
+
+
+@SUPPORTED.append
+def rolls(x, k, pixels):
+    grid, cells = x.reshape(50, 50), (k.reshape(50, 50) % 2).astype(np.uint8)
+    around = sum([np.roll(np.roll(cells, i, 0), j, 1) for i in (-1, 0, 2) for j in (-2, 1)])
+    slope = np.roll(grid, 1, 1) - np.roll(grid, (-1, 3), (0, 1)) + np.roll(np.roll(grid, 2, -1), 1, 1)
+    grid += np.roll(grid.T, -1, 0)
+    return around, slope, np.roll(grid.T, -1, 0) + np.roll(grid, 0, 1), np.roll(pixels, 1, 0) + 1
+
+
+@SUPPORTED.append
+def products_that_fuse_or_are_small(a, b, cube, x, k):
+    small, wide = x[:900].reshape(-1, 3, 3), x.reshape(5, 500)
+    vectors = 2 * a @ b[:, 0], b[:, 1] @ (b - 1), (a * a) @ b[:, :1], a[:1] @ (b + 1), (x - 1) @ (x + 1)
+    stacks = small @ small[::-1], small.swapaxes(1, 2) @ small[0], k[:90].reshape(-1, 3, 2) @ k[:60].reshape(-1, 2, 2)
+    return vectors, stacks, cube @ b, cube[:, :, None] @ b, cube @ b[:, 0], (wide * wide).sum(0), (-wide).T.max(1)
+
+
+@SUPPORTED.append
 def synonyms(a, k, pixels):
     c = a * 20
     elements = c.item(17), c.T.item(-2), c.item(2, 3), (c[:1, :1] + 1).item()
@@ -380,3 +419,14 @@ def test_a_pivot_that_stays_in_place_does_not_bring_the_matrix_back(like_gpu):
 
     matrix = np.ones((50, 50))
     assert totals(bw.accelerate(swaps, strict=True).explain(matrix))[3] == matrix.nbytes
+
+
+@pytest.mark.parametrize(
+    ("statement", "launches"),
+    [("x[x > 0] = x[x > 0] ** 2", 2), ("m = x > 0; y[m] += np.sqrt(x[m])", 2), ("return y[x > 0].max()", 3)],
+)
+def test_a_mask_that_only_picks_the_elements_to_work_on_is_not_listed(statement, launches, either):
+    exec(f"def f(x, y): {statement}", namespace := {"np": np})
+    x = np.random.default_rng(0).standard_normal(2000)
+    explanation = bw.accelerate(namespace["f"], strict=True).explain(x, x + 1)
+    assert totals(explanation)[0] <= launches and "of its own" not in explanation and "own routine" not in explanation

@@ -1,12 +1,20 @@
-"""Device functions with no call or branch, for ufuncs where the C library is far slower than NumPy's loops."""
+"""Forms of some ufuncs for kernels that stand in for NumPy's loops over whole arrays.
+
+Those loops round complex products otherwise than scalars do. On a CPU they are also far faster than the C library, so
+the commonest functions have formulas here with no call or branch.
+"""
 
 from __future__ import annotations
 
 import decimal
+import functools
 import math
 from typing import Any
 
 import numpy as np
+
+from bytewarp.tracer.library.numeric import fused
+from bytewarp.tracer.semantics.formulas import like
 
 _TANH_LIMIT = 9.1
 """The argument beyond which tanh rounds to 1 in float32."""
@@ -100,13 +108,30 @@ def magnitude(z: Any) -> Any:
     return np.where((x == np.inf) | (y == np.inf), np.inf, larger * np.sqrt(1 + ratio * ratio))
 
 
-FORMULAS: dict[tuple[Any, Any], Any] = {
-    (np.exp, np.dtype(np.float32)): exp,
-    (np.tanh, np.dtype(np.float32)): tanh,
-    (np.absolute, np.dtype(np.complex64)): magnitude,
-    (np.absolute, np.dtype(np.complex128)): magnitude,
-    (np.exp, np.dtype(np.float64)): wide_exp,
-    (np.tanh, np.dtype(np.float64)): wide_tanh,
-    (np.log, np.dtype(np.float64)): wide_log,
-    (np.log, np.dtype(np.float32)): log,
-}
+def fused_product(z: Any, w: Any) -> Any:
+    """Multiply as NumPy's vector loops do, which round only the products of the left factor's imaginary part."""
+    return like(z, fused(z.real, w.real, -(z.imag * w.imag)), fused(z.real, w.imag, z.imag * w.real))
+
+
+def fused_square(z: Any) -> Any:
+    return fused_product(z, z)
+
+
+@functools.cache
+def _numpy_fuses(dtype: np.dtype[Any]) -> bool:
+    """Say whether NumPy's product is fused on this machine. If so, this square's real part is a rounding error."""
+    z = np.full(64, 0.1 + 0.1j, dtype)
+    return bool((z * z.copy()).real[0])
+
+
+_ON_CPU: dict[Any, dict[str, Any]] = {
+    np.exp: {"f": exp, "d": wide_exp}, np.log: {"f": log, "d": wide_log}, np.tanh: {"f": tanh, "d": wide_tanh},
+    np.absolute: {"F": magnitude, "D": magnitude},
+}  # fmt: skip
+
+
+def array_loop(ufunc: np.ufunc, dtype: np.dtype[Any], on_cpu: bool) -> Any:
+    """Return what to call for each element of a ufunc's loop in this dtype, which may be the ufunc itself."""
+    if dtype.kind == "c" and ufunc in (np.multiply, np.square) and _numpy_fuses(dtype):
+        return fused_product if ufunc is np.multiply else fused_square
+    return _ON_CPU.get(ufunc, {}).get(dtype.char, ufunc) if on_cpu else ufunc
