@@ -216,10 +216,10 @@ class Backward:
         with self._stream, intercepting(None):
             seeds = {first[name]: self._read_seed(name, gradient) for name, gradient in outputs.items()}
             shape = self._grid, self._block, self._shared_bytes
-            names = tuple(first.values()), tuple(seeds), tuple(inputs), tuple(into), narrow
+            choice = tuple(first.values()), tuple(seeds), tuple(inputs), tuple(into), narrow
             leaves = (it.value for it in self._arguments.leaves if first.get(it.name, it.name) == it.name)
             work = functools.partial(self._run, seeds, inputs, narrow, into)
-            return _replayed(self._loaded, (shape, names, *leaves, *seeds.values(), *into.values()), work)
+            return _replayed(self._loaded, (shape, choice, *leaves, *seeds.values(), *into.values()), work)
 
     def _run(
         self, seeds: Mapping[str, DeviceArray], inputs: Collection[str], narrow: bool, into: Mapping[str, DeviceArray]

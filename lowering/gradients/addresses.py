@@ -261,8 +261,9 @@ class Addresses:
             *(zip(a.within, b.within, strict=True) if one is other else ()),
         ]
         if in_one_owner:
-            turns = [[it.pair.atom((header, it)) for it in threads] for header in self.loops_around(one)]
-            distinct += map(tuple, turns)  # type: ignore[arg-type]
+            # These are the unknowns by which `Thread` counts a loop's iterations.
+            atom = threads[0].pair.atom
+            distinct += [(atom((it, threads[0])), atom((it, threads[1]))) for it in self.loops_around(one)]
         are_alike = is_tile_operation(one.operation) == is_tile_operation(other.operation)
         if one is other or (are_alike and not in_one_owner):
             question.append(Either([unequal(left, right) for left, right in distinct if left != right]))

@@ -115,7 +115,10 @@ class Shadows:
             self._total_count += 1
             key, offset = self._split(access, index)
             first = self._split(access, 0)[1]
-            address = lambda code: code.offset(self.recompute(code, self.twins[pointer]), -first, value.type.size)  # noqa: E731
+
+            def address(code: Code) -> Value:
+                return code.offset(self.recompute(code, self.twins[pointer]), -first, value.type.size)
+
             sums = self.totals.setdefault(key, Total(address, {})).sums
             code.append(ACCUMULATE, [value], total=sums.setdefault(offset, Variable(value.type)))
         else:

@@ -260,6 +260,11 @@ def twice(context, x):
     return extend.Scalar(*context.emit(twice, [context.scalar(x)], [extend.types.F64]))
 
 
+@extend.intrinsic(nvptx="mul.f64 $0, $1, $1;", cpu=extend.Expansion(lambda x: x * x), partials=[lambda x: 2 * x])
+def squared(context, x):
+    return extend.Scalar(*context.emit(squared, [context.scalar(x)], [extend.types.F64]))
+
+
 def test_derivatives_of_ones_own_and_stopped_gradients():
     doubled = bw.derivative(lambda x: 2)(twice)
 
@@ -269,10 +274,10 @@ def test_derivatives_of_ones_own_and_stopped_gradients():
 
     @bw.kernel
     def mixed(x, y):
-        y[0] = doubled(x[0]) + rounded(x[1], x[2]) + x[3] * bw.stop_gradient(x[3])
+        y[0] = doubled(x[0]) + rounded(x[1], x[2]) + x[3] * bw.stop_gradient(x[3]) + squared(x[4])
 
-    found = bw.gradients(mixed[1, 1], np.array([1, 2.2, 3, 4]), np.zeros(1), outputs={"y": 1})
-    assert found["x"].tolist() == [2, 3, 2, 4]
+    found = bw.gradients(mixed[1, 1], np.array([1, 2.2, 3, 4, 5]), np.zeros(1), outputs={"y": 1})
+    assert found["x"].tolist() == [2, 3, 2, 4, 10]
 
 
 def index_from_an_atomic(x, y, counter):

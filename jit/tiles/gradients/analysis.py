@@ -35,9 +35,16 @@ def returned_by(region: Function) -> list[Value]:
 
 
 class TileActivity(Activity):
-    def __init__(self, module: Module, regions: Mapping[Operation, Function], *arguments: Any) -> None:
+    def __init__(
+        self,
+        module: Module,
+        regions: Mapping[Operation, Function],
+        aliases: Mapping[Value, Value],
+        inputs: list[Value],
+        outputs: list[Value],
+    ) -> None:
         self.bodies = regions
-        super().__init__(module, *arguments, parts=list(regions.values()))
+        super().__init__(module, aliases, inputs, outputs, regions.values())
 
     def can_repeat(self, operation: Operation) -> bool:
         return (
@@ -130,9 +137,6 @@ class TileShadows(Shadows):
     def _promises(self, region: Region) -> dict[str, Any]:
         for access in region.accesses:
             if access.operation.opcode is tile_ops.LOAD and self.is_once(access) and len(region.roots) == 1:
-                if self._addresses.always_runs(access.operation) and self.is_loaded(access):
+                if self._addresses.always_runs(access.operation) and access.operation.result in self._activity.active:
                     return self._addresses.coverage(access)
         return super()._promises(region)
-
-    def is_loaded(self, access: Access) -> bool:
-        return access.operation.result in self._activity.active

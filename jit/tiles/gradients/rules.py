@@ -31,7 +31,8 @@ def all_threads(condition: Any) -> Any:
 
 
 def values(tile: Any, shape: Shape) -> Any:
-    return np.broadcast_to(tile, shape).values
+    whole: Any = np.broadcast_to(tile, shape)
+    return whole.values
 
 
 def from_values(*arguments: Any) -> Any:

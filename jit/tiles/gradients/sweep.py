@@ -156,7 +156,8 @@ class TileSweep(ReverseSweep):
         rounded, scale = tile_type(type_of(gradient).shape, element), None
         if element is F16:
             scale = apply(code, rules.half_scale, [gradient], F32)
-        gradient = apply(code, *((rules.times, [gradient, scale]) if scale else (rules.same, [gradient])), rounded)  # type: ignore[call-arg]
+            gradient = apply(code, rules.times, [gradient, scale], gradient.type)
+        gradient = apply(code, rules.same, [gradient], rounded)
         for own, other, rule in ((left, right, rules.of_left), (right, left, rules.of_right)):
             if own in self._activity.active:
                 factor = primal(other)
@@ -269,15 +270,11 @@ class TileSweep(ReverseSweep):
         if not is_tile_operation(operation := access.operation):
             return super()._reverse_access(code, block, access, primal)
         shadows, tile = self.shadows, operation.operands[-1]
-        if tile in self._activity.active and not (
-            shadows.clears(access) or self._may_change(access) or block in self._structure.innermost
-        ):
+        if tile in self._activity.active and not (self._may_change(access) or block in self._structure.innermost):
             self._pass(code, tile, rules.same, [primal(self._load_early(block, access))])
         elif tile in self._activity.active or shadows.clears(access):
-            view, type = (
-                self._shadow_view(code, access, primal),
-                tile_type(type_of(tile).shape, shadows.type_of(access)),
-            )
+            view = self._shadow_view(code, access, primal)
+            type = tile_type(type_of(tile).shape, shadows.type_of(access))
             if shadows.clears(access) and not (shadows.is_private(access) or view[0].type is types.SHARED):
                 constants = type.shape, type.element.name
                 gradient = code.emit(EFFECT, *view, type=type, rule=rules.take_atomically, constants=constants)
@@ -296,13 +293,12 @@ class TileSweep(ReverseSweep):
     def _load_early(self, block: Block, access: Access) -> Value:
         """Load an output's gradient in the forward sweep, so that it is on its way together with the inputs."""
         code, type = Code(Block(), access.operation.location), self.shadows.type_of(access)
-        view, kind = (
-            self._shadow_view(code, access, lambda value: value),
-            tile_type(access.operation.attributes["shape"], type),
-        )
+        view = self._shadow_view(code, access, lambda value: value)
+        kind = tile_type(access.operation.attributes["shape"], type)
         gradient = code.emit(tile_ops.LOAD, *view, zero(type), type=kind, **self._attributes(access))
         earlier = block.operations[: (end := block.operations.index(access.operation))]
-        first, rest, late = [], [], set[Value]()
+        # It goes after every check, and the checks go ahead of the arithmetic on tiles that they do not depend on.
+        first, rest, late = list[Operation](), list[Operation](), set[Value]()
         for operation in earlier:
             is_check = operation.opcode in (ops.CHECK, ops.ASSUME)
             is_free = is_speculable(operation) or is_check or (self._activity.is_constant_load(operation) and not rest)

@@ -70,7 +70,7 @@ log2 = _declare(
 sin: Intrinsic = _declare(
     "sin", "sin.approx.ftz", lambda x: cos(x), "Return the sine. Its error is absolute, and grows outside ±π."
 )
-cos = _declare(
+cos: Intrinsic = _declare(
     "cos", "cos.approx.ftz", lambda x: -sin(x), "Return the cosine. Its error is absolute, and grows outside ±π."
 )
 tanh = _declare(
@@ -88,7 +88,7 @@ rsqrt = _declare(
     "Return `1 / sqrt(x)`.",
     lambda x: 1 / _library("sqrt", x),
 )
-reciprocal = _declare(
+reciprocal: Intrinsic = _declare(
     "reciprocal", "rcp.approx.ftz", lambda result: -result * result, "Return `1 / x`.", lambda x: 1 / x
 )
 
