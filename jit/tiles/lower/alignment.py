@@ -12,6 +12,8 @@ from bytewarp.lowering.analysis.written import transfers
 from bytewarp.lowering.requests import VECTOR_BYTES, request_alignment
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Module, Opcode, Operation, Value
+from bytewarp.tracer.requests import Question
+from bytewarp.tracer.types import I32
 
 Residues = frozenset[int]
 """What a number may leave when it is divided by `VECTOR_BYTES`."""
@@ -55,6 +57,14 @@ class Alignments:
                     reachable = math.gcd(wanted, *self._solve(value)[0])
             residues = self._solve(value)[0]
         return math.gcd(wanted, *residues)
+
+    def reaches(self, extent: Value, least: int) -> bool:
+        """Say whether an extent is an argument's own, and at least so long in the launches of this variant."""
+        made, parameters = self._definitions.get(extent), self._module.kernel.parameters
+        extent = made.operands[0] if made and made.opcode is ops.CONVERT and made.operands[0].type is I32 else extent
+        return extent in parameters and bool(
+            self._module.requests.ask(Question("at_least", parameters.index(extent), least))
+        )
 
     def _solve(self, root: Value) -> tuple[Residues, list[Value]]:
         """Return a value's residues, and the kernel's parameters that they follow from."""

@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.tensor import barriers, tma
 from bytewarp.lowering.intrinsics.tensor.tiles import LINE
@@ -56,7 +55,6 @@ class Buffers:
         self._builder, self._module, self._graph = builder, module, graph
         self._views, self._products = views, products
         self._has_wgmma = any(plan.method is Method.WGMMA for plan in products.values())
-        self._written = [module.kernel.parameters[position] for position in written_parameters(module)]
         self._uses = self._find_uses()
         self.streams: dict[Value, Stream] = {}
         """By the token of each, and by each tile that lies in its buffers, transposed or not."""
@@ -156,7 +154,7 @@ class Buffers:
         view = self._views[read]
         fill = read.operands[1 + 2 * len(view.shape)]
         is_plain = isinstance(fill, Constant) and repr(fill.value) in ("0", "0.0") and view.pointer.type is GLOBAL
-        is_steady = not any(self._graph.may_alias(view.pointer, pointer) for pointer in self._written)
+        is_steady = self._graph.is_steady(view.pointer)
         is_aligned = view.vector * view.type.size == VECTOR_BYTES
         return is_plain and is_steady and is_aligned and self._builder.architecture.sm >= streams.FIRST_SM
 

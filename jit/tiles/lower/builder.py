@@ -118,6 +118,8 @@ class Builder(Tracer):
         self._unrounded: dict[Value, Value] = {}
         self._words: dict[tuple[Value, ...], Value] = {}
         """The word from which each run of narrow numbers was unpacked."""
+        self._upper_halves: dict[Value | None, Value] = {}
+        """The same, for each bfloat16 that is the upper half of one."""
 
     # Integers and conditions.
 
@@ -252,16 +254,24 @@ class Builder(Tracer):
         """Emit a copy of a region for these elements, and return its results."""
         copies = dict(zip(region.parameters, arguments, strict=True))
         if len(region.blocks) == 1:
-            *body, end = (clone(operation, copies) for operation in region.blocks[0].operations)
-            self.block.operations += body
-            self._unrounded.update(
-                (it.result, it.operands[0]) for it in body if it.opcode is ops.CONVERT and it.operands[0].type is F32
-            )
-            return end.operands
+            *body, end = region.blocks[0].operations
+            for operation in body:
+                self._append(clone(operation, copies))
+            return clone(end, copies).operands
         blocks = clone_blocks(region.blocks, {})
         self._leave(ops.JUMP, [], Edge(blocks[0], list(arguments)))
         self.block = next(block for block in blocks if block.terminator.opcode is ops.RETURN)
         return self.block.operations.pop().operands
+
+    def _append(self, operation: Operation) -> None:
+        """Add a copied operation. A conversion of a narrow float works on the word that it shares with another."""
+        source = operation.operands[0] if operation.opcode is ops.CONVERT else None
+        if source in self._upper_halves and operation.result.type is F32:
+            bits = self.compute(ops.AND, self._upper_halves[source], Constant(U32, 0xFFFF0000))
+            operation.opcode, operation.operands = ops.BITCAST, [bits]
+        elif source and source.type is F32:
+            self._unrounded[operation.result] = source
+        self.block.operations.append(operation)
 
     def barrier(self) -> None:
         """Wait for the other threads that share the tiles."""
@@ -294,6 +304,8 @@ class Builder(Tracer):
         shifts = (self.compute(ops.SHIFT_RIGHT, word, Constant(U32, shift)) for shift in range(0, 32, type.bits))
         values = [from_bits(self, bits, type) for bits in shifts]
         self._words[tuple(values)] = word
+        if type is BF16:
+            self._upper_halves[values[1]] = word
         return values
 
     # Shared memory.

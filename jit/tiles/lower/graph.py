@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.intrinsics.collectives import warp
@@ -205,6 +206,14 @@ class Graph:
     def may_alias(self, one: Value, other: Value) -> bool:
         pairs = ((a, b) for a in self._origins.of(one) for b in self._origins.of(other))
         return any(a is b or not (self._is_distinct(a) or self._is_distinct(b)) for a, b in pairs)
+
+    @functools.cached_property
+    def _written(self) -> list[Value]:
+        return [self.kernel.parameters[position] for position in written_parameters(self._module)]
+
+    def is_steady(self, pointer: Value) -> bool:
+        """Say whether the kernel never writes the global memory behind a pointer."""
+        return not any(self.may_alias(pointer, other) for other in self._written)
 
     def follows_conflict(self, access: Operation) -> bool:
         """Say whether another thread may still be at an earlier tile access that this one must wait for."""

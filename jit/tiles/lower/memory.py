@@ -20,7 +20,7 @@ from bytewarp.tiles.lower.layouts import Layout, Shape
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value, zero
-from bytewarp.tracer.types import BOOL, F32, GLOBAL, I32, U32, Type
+from bytewarp.tracer.types import BOOL, F32, GLOBAL, I32, I64, U32, Type
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import from_ssa
 
@@ -52,6 +52,9 @@ class View(NamedTuple):
         shape, type = operation.attributes["shape"], types.named(operation.attributes["element"])
         pointer, *given = operation.operands[: 1 + 2 * len(shape)]
         numbers: list[Int] = [value.value if isinstance(value, Constant) else value for value in given]
+        for each, size in enumerate(shape):
+            if each != operation.attributes.get("axis") and alignments.reaches(given[each], size):
+                numbers[each], given[each] = size, Constant(I64, size)
         extents, strides = tuple(numbers[: len(shape)]), tuple(numbers[len(shape) :])
         if described := operation.attributes.get("geometry"):
             geometry = shared_tiles.Geometry(type, *described)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
-from bytewarp.tiles.lower.layouts import Layout, coalesced, striped
+from bytewarp.tiles.lower.layouts import Layout, Shape, coalesced, striped
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.moves import Affine
 from bytewarp.tiles.lower.products import Product
@@ -76,11 +76,12 @@ def choose_layouts(
     products: Mapping[Operation, Product],
     free: Collection[Value],
     fragments: Collection[Operation],
+    rows: Mapping[Shape, Layout],
 ) -> dict[Value, Layout]:
     """Spread the layouts that products fix, and then those that suit memory, from the largest tile down.
 
     A `free` tile is as cheap in any layout, so it takes that of whatever it meets. The products among
-    `fragments` take A from registers if it has the layout for that.
+    `fragments` take A from registers if it has the layout for that. `rows` has the layouts of unaligned shapes.
     """
     layouts = {operation.result: plan.sums for operation, plan in products.items()}
     awaited = {it.operands[0] for it in graph.operations if it.opcode is tile_ops.AWAIT and it.results}
@@ -117,5 +118,5 @@ def choose_layouts(
             vector = max((view.vector for view in alike if view.axis == axis), default=1)
             while vector > 1 and vector * threads >= 2 * math.prod(shape):  # It would leave threads idle.
                 vector //= 2
-            settle(token, coalesced(shape, threads, axis or 0, vector))
+            settle(token, rows.get(shape) or coalesced(shape, threads, axis or 0, vector))
     return layouts

@@ -13,6 +13,8 @@ from bytewarp.tracer.mir.ir import Function, Value
 
 States = dict[Shape, list[Value]]
 """The numbers of each partial result that a thread holds, by its offset."""
+_SHUFFLED_WARPS = 16, 32
+"""So many partial results are read one by each lane. Every thread reads all of any other number."""
 
 
 def _within_thread(
@@ -56,9 +58,11 @@ def reduce(
             math.prod(it.size for it in warps[n]) if n in axes else size for n, size in enumerate(layout.shape)
         )
         written = Layout.of(shape, [warps.get(axis, digits) for axis, digits in enumerate(layout.axes)])
-        gathered = Layout.of(shape, [[Digit(shape[n])] if n in axes else it for n, it in enumerate(layout.axes)])
-        views = memory.stage(builder, _shares(written, shares, states), [gathered.fastest_axis] * len(shares))
-        states = _within_thread(
-            builder, combine, [memory.read(builder, it, gathered) for it in views], identities, axes
-        )
+        gathered = [[Digit(shape[n])] if n in axes else it for n, it in enumerate(layout.axes)]
+        widest, has_lanes = max(axes, key=shape.__getitem__), any(it.step < WARP for it in result.thread_digits)
+        if shape[widest] in _SHUFFLED_WARPS and not has_lanes:
+            gathered[widest] = [Digit(shape[widest], 1)]
+        partial = Layout.of(shape, gathered)
+        views = memory.stage(builder, _shares(written, shares, states), [partial.fastest_axis] * len(shares))
+        return reduce(builder, combine, [memory.read(builder, it, partial) for it in views], identities, axes)
     return _shares(result, shares, states)

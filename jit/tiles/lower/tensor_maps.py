@@ -38,7 +38,7 @@ class _Side(NamedTuple):
     axis: int | None
     """The view's axis that runs along it."""
     is_matched: bool = False
-    """The view is known to take all of this axis, or else one of its positions."""
+    """The view is known to fill its tiles along this axis just as far as the array does."""
 
 
 class MappedView(NamedTuple):
@@ -120,15 +120,18 @@ def _is_matched(module: Module, graph: Graph, view: View, side: _Side) -> bool:
         made = graph.definitions.get(value) if isinstance(value, Value) else None
         return made.operands if made and made.opcode is opcode else []
 
+    def reaches(least: int) -> bool:
+        return bool(module.requests.ask(Question("at_least", module.kernel.parameters.index(side.extent), least)))
+
     if side.axis is not None:
-        return not side.terms and made_by(ops.CONVERT, view.extents[side.axis]) == [side.extent]
+        extent, size = view.extents[side.axis], view.shape[side.axis]
+        return not side.terms and (reaches(size) if extent == size else made_by(ops.CONVERT, extent) == [side.extent])
     factors = [term.factors or (Constant(I64, 1),) for term in side.terms]
     if len(factors) != 1 or len(factors[0]) != 1:
         return not factors
     ((index,),) = factors
     if isinstance(index, Constant):
-        question = Question("at_least", module.kernel.parameters.index(side.extent), index.value + 1)
-        return index.value >= 0 and bool(module.requests.ask(question))
+        return index.value >= 0 and reaches(index.value + 1)
     # The tracer adds the extent to a negative index of this axis. It has checked the result, or the kernel vouches.
     wrapped = made_by(ops.SELECT, index)[1:2]
     return any(made_by(ops.CONVERT, it) == [side.extent] for each in wrapped for it in made_by(ops.ADD, each)[1:])

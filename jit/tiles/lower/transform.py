@@ -13,13 +13,13 @@ from bytewarp.lowering.passes.cursor import clone_blocks, rewrite, substitute
 from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
-from bytewarp.tiles.lower import memory, moves, products, reductions, warpgroups
+from bytewarp.tiles.lower import memory, moves, products, reductions, unaligned, warpgroups
 from bytewarp.tiles.lower.aliases import resolve_views
 from bytewarp.tiles.lower.alignment import Alignments
 from bytewarp.tiles.lower.buffers import Buffers
 from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
-from bytewarp.tiles.lower.layouts import Layout, Shape, striped
+from bytewarp.tiles.lower.layouts import Layout, Shape, coalesced, striped
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
@@ -125,7 +125,8 @@ class _Lowering:
         self._in_buffers = {*buffers.fetched, *buffers.borrowed}
         uses_cores = (it for it, plan in self._products.items() if plan.method is not Method.MULTIPLY_ADD)
         fragments, free = [it for it in uses_cores if not buffers.is_in_place(it, 0)], self._formulas | self._in_buffers
-        self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments)
+        self._rows = {} if frugal else unaligned.choose_rows(builder, graph, self._views)
+        self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments, self._rows)
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""
         self._held: dict[Value, Share | View] = {}
@@ -270,11 +271,18 @@ class _Lowering:
             return self._map(operation)
         return [self._held[source].transposed(axes)]
 
+    def _moves_in_chunks(self, view: View, layout: Layout) -> bool:
+        return view.shape in self._rows and unaligned.applies(view, layout)
+
+    def _read(self, view: View, layout: Layout, fill: Value) -> Share:
+        read = unaligned.read if self._moves_in_chunks(view, layout) else memory.read
+        return read(self._builder, view, layout, fill)
+
     def _load(self, operation: Operation) -> list[Share | View]:
         view = self._views[operation]
         if operation.result in self._buffers.borrowed:
             return [view]
-        share = memory.read(self._builder, view, self._layouts[operation.result], operation.operands[-1])
+        share = self._read(view, self._layouts[operation.result], operation.operands[-1])
         if self._buffers.is_filled_by_tma(view.pointer):  # So that the kernel may release the buffer.
             self._builder.emit(tma.fence)
         return [share]
@@ -290,7 +298,7 @@ class _Lowering:
         builder, view, axis = self._builder, self._views[operation], operation.attributes["axis"]
         fill, _, step = operation.operands[-3:]
         view = view.moved(builder, axis, builder.calculate(ops.MULTIPLY, step, view.shape[axis]))
-        return [memory.read(builder, view, self._layouts[operation.result], fill)]
+        return [self._read(view, self._layouts[operation.result], fill)]
 
     def _release(self, operation: Operation) -> None:
         token, *tile = operation.operands
@@ -299,12 +307,18 @@ class _Lowering:
     def _close(self, operation: Operation) -> None:
         self._buffers.leaders[operation.operands[0]].close()
 
-    def _write(self, operation: Operation) -> None:
-        write = memory.write if operation.opcode is tile_ops.STORE else memory.add
-        view, share = self._views[operation], self._own(operation.operands[-1])
-        if write is memory.write and view.pointer.type is GLOBAL and view.vector * view.type.size == VECTOR_BYTES:
-            share = moves.widened(self._builder, share, view.axis or 0)
-        write(self._builder, view, share)
+    def _store(self, operation: Operation) -> None:
+        builder, view, share = self._builder, self._views[operation], self._own(operation.operands[-1])
+        if self._moves_in_chunks(view, share.layout):
+            return unaligned.write(builder, view, share)
+        is_wide = view.pointer.type is GLOBAL and view.vector * view.type.size == VECTOR_BYTES
+        memory.write(builder, view, moves.widened(builder, share, view.axis or 0) if is_wide else share)
+
+    def _add(self, operation: Operation) -> None:
+        builder, view, share = self._builder, self._views[operation], self._own(operation.operands[-1])
+        if self._moves_in_chunks(view, share.layout):  # Atomics go one by one, so lanes should hold neighbours.
+            share = self._get(operation.operands[-1], coalesced(view.shape, builder.threads))
+        memory.add(builder, view, share)
 
     def _own(self, token: Value) -> Share:
         """Return a tile in whichever layout it has."""
@@ -394,8 +408,8 @@ _RULES: dict[Opcode, Callable[[_Lowering, Operation], list[Share] | list[Share |
     tile_ops.LOAD: _Lowering._load,
     tile_ops.STREAM: _Lowering._stream,
     tile_ops.FETCH: _Lowering._fetch,
-    tile_ops.STORE: _Lowering._write,
-    tile_ops.ADD: _Lowering._write,
+    tile_ops.STORE: _Lowering._store,
+    tile_ops.ADD: _Lowering._add,
     tile_ops.TRANSPOSE: _Lowering._transpose,
     tile_ops.GATHER: _Lowering._gather,
     tile_ops.PRODUCT: _Lowering._product,

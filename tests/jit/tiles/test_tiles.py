@@ -51,7 +51,7 @@ def test_ufuncs_broadcast_and_follow_numpy_types():
     check(function, integers((5, 12)), integers((5, 1), np.int8), integers(12, np.float16))
 
 
-@pytest.mark.parametrize(("shape", "block"), [((3, 70), 96), ((37, 5), 64)])
+@pytest.mark.parametrize(("shape", "block"), [((3, 70), 96), ((37, 5), 64), ((2, 500), 512)])
 def test_reductions(shape, block):
     def function(x, n):
         spread = x.var(0, ddof=1), np.mean(x, axis=1, keepdims=True)
@@ -133,6 +133,28 @@ def test_aligned_rows_move_as_vectors_with_no_check():
     aligned, odd = (double.compile(x, start, arch="sm_90") for start in (8, 3))
     assert "ld.global.v4" in aligned.ptx and "st.global.v4" in aligned.ptx and ".v4" not in odd.ptx
     assert "check" not in aligned.mir
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float16, 509), (np.int8, 512)])
+def test_long_rows_move_as_vectors_wherever_they_start(dtype, size):
+    @bw.kernel(block=32)
+    def copy(x, whole, out, total, spans):
+        for n, (start, stop) in enumerate(spans):
+            tile = tiles.load(x[start:stop], size, fill=9)
+            tiles.store(whole[n], tile)
+            tiles.store(out[n, n : n + stop - start], tile)
+            tiles.add(total[1:], tile)
+
+    spans = np.array([(n, n + length) for n, length in enumerate([600, 0, 1, 5, 8, 16, 17, 300, 508, 509] * 2)])
+    x, whole, out = integers(700, dtype), np.zeros((20, size + 2), f32), np.full((20, 704), 7, dtype)
+    copy[1, 32](x, whole, out, total := np.zeros(size + 1, f32), spans)
+    for n, (start, stop) in enumerate(spans):
+        part = x[start:stop][:size]
+        assert whole[n].tolist() == [*part, *[9] * (size - len(part)), 0, 0]
+        assert out[n].tolist() == [*[7] * n, *part, *[7] * (704 - n - len(part))]
+    assert (total[1:] == whole.sum(0)[:size]).all()
+    ptx = copy.compile(x, whole, out, total, spans, arch="sm_90").ptx
+    assert "st.global.v4" in ptx and "ld.global.nc.v4" in ptx and not re.search(r"ld\.global\.nc\.b(8|16)", ptx)
 
 
 def test_each_element_is_added_once():
