@@ -68,7 +68,7 @@ def mark(lookup, step):
 
 
 def generate(seed):
-    """Return a kernel, its arguments, the last of which is for the result, what that should be, and the source."""
+    """Return a kernel, its block, its arguments, what the last of those should become, and the source."""
     chance, numbers = random.Random(seed), np.random.default_rng(seed)
     block, m = chance.choice([(128, 64), (128, 64), (256, 128), (128, 128), (64, 32)])
     dtype, sums, k = chance.choice([(np.float16, np.float32, 16)] * 3 + [(np.int8, np.int32, 32)])
@@ -100,12 +100,18 @@ def generate(seed):
     def kernel(a, b, table, lookup, turns, out):
         tiles.store(out, program(a, b, table, lookup, turns, mark))
 
-    return kernel, (a, b, *rest, np.zeros((m, 16), sums)), scopes[1]["program"](x, y, *rest, lambda *_: None), source
+    return (
+        kernel,
+        block,
+        (a, b, *rest, np.zeros((m, 16), sums)),
+        scopes[1]["program"](x, y, *rest, lambda *_: None),
+        source,
+    )
 
 
 @pytest.mark.parametrize("seed", range(2 * SCALE))
 def test_a_random_loop_matches_numpy(seed, monkeypatch):
     monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
-    kernel, arguments, expected, source = generate(seed)
-    kernel[1, kernel.options.block](*arguments)
+    kernel, block, arguments, expected, source = generate(seed)
+    kernel[1, block](*arguments)
     np.testing.assert_array_equal(arguments[-1], expected, source)
