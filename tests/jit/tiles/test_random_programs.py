@@ -21,6 +21,8 @@ EXPRESSIONS = (
         "{a} - {b}.max()",
     ),
     *("{a}.cumsum({axis})", "np.concatenate(({a}, {b}), {axis})", "{a} + arange({a}.shape[1])", "{a}.astype(np.int32)"),
+    *("{a}[len({a}) // 2 :]", "{a}[:, :8]", "{a}.reshape(-1, 4)", "{a}.reshape(2, -1)", "{a}.cumsum()[None]"),
+    *("product({a}, {b}.T, np.float64)", "np.stack(({a}, {b}), 2).reshape(len({a}), -1)"),
     *("{a}[arange(3) % len({a})]", "product({a}, {b}, np.float32)", "product({a}, {b}.T, np.float16)"),
     *("product({a}.T, {b}, np.int8)", "product({a}, {b}, np.float16) + {a}.min(1, keepdims=True)"),
 )

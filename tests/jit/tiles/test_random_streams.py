@@ -1,4 +1,4 @@
-"""Random loops over streams and products, against NumPy and under the sanitizer. BYTEWARP_TEST_SCALE multiplies them."""
+"""Random loops over streams and products, against NumPy and sanitized. BYTEWARP_TEST_SCALE multiplies their number."""
 
 import os
 import random
