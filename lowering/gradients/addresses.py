@@ -90,7 +90,10 @@ class GridThread(Thread):
         made = self.pair.subject.origins.definitions.get(value)
         if made and made.opcode.name in POSITIONS and is_ours(made):
             return self._registers.get((made.opcode.name, made.attributes["axis"])) or super().form(value)
-        return super().form(value)
+        form = super().form(value)
+        if value.type.kind == "unsigned":  # A bounds check rules out a negative index by this alone.
+            self.pair.facts.append(at_most(ZERO, form))
+        return form
 
 
 class Addresses:
@@ -193,7 +196,9 @@ class Addresses:
             size, unit = (access.size, place.array.itemsize) if axis == len(place.coordinates) - 1 else (1, 1)
             outside = Either([less(start, ZERO), less(scaled(thread.form(extent), unit), plus(start, constant(size)))])
             related = (it for it in self._conditions(access) if self._mentions(it[0], extent))
-            known = [thread.holds(*it) for it in itertools.islice(related, _MAX_CONDITIONS)]
+            nearest = (related, self.subject.branches(self.blocks[access.operation]))
+            conditions = dict.fromkeys(it for each in nearest for it in itertools.islice(each, _MAX_CONDITIONS))
+            known = [thread.holds(*it) for it in conditions]
             if len(thread.pair.facts) > _MAX_FACTS or not is_impossible(
                 [outside, *place.facts, *known, *thread.pair.facts]
             ):

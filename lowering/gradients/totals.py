@@ -9,12 +9,15 @@ from bytewarp.lowering.gradients.code import Code, Variable, device_operation
 from bytewarp.lowering.gradients.rules import gradient_type
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
 from bytewarp.lowering.intrinsics.arguments import ALL_LANES
-from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.intrinsics.collectives import warp
+from bytewarp.lowering.intrinsics.collectives.barriers import sync_count
 from bytewarp.lowering.intrinsics.memory import atomic
+from bytewarp.lowering.intrinsics.memory.spaces import shared
+from bytewarp.lowering.intrinsics.position import block_size, thread_rank
 from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.lowering.requests import request_coarsening
+from bytewarp.tracer.library.compile_time import unroll
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.types import I32, I64, U64, Type
@@ -28,7 +31,7 @@ BLOCKS_TOGETHER, MIN_THREADS = 8, 1 << 20
 """In a launch of so many threads, a block does the work of several, and adds their totals once."""
 MAX_TOTALS = 32
 """Each takes a register throughout the kernel, and a column of shared memory."""
-_AT_ONCE = 4
+_AT_ONCE, _WARP = 4, 32
 
 
 def accumulator(type: Type) -> Variable:
@@ -68,9 +71,19 @@ def _add_in_warp(cells: Any, address: Any, values: Any, offsets: Any) -> None:
 
 
 def _add_in_block(cells: Any, address: Any, values: Any, offsets: Any) -> None:
-    sums = block_library.reduce(values, lambda left, right: tuple([a + b for a, b in zip(left, right, strict=True)]))
-    if block_library.rank() == 0:
-        _add_each(cells, address, sums, offsets)
+    """The block has whole warps. If a thread has failed, or has run out of tape, the totals are of no use."""
+    parts, rank = shared((len(values), _WARP), cells.dtype), thread_rank()
+    for at in unroll(len(values)):
+        total = values[at]
+        for step in warp.STEPS:
+            total += warp.shuffle_xor(total, step)
+        if rank % _WARP == 0:
+            parts[at, rank // _WARP] = total
+    if sync_count(True) == block_size() and rank < len(values):
+        total = parts[rank, 0]
+        for other in range(1, block_size() // _WARP):
+            total += parts[rank, other]
+        _add_each(cells, address, (total,), (offsets[rank],))
 
 
 def _as_cells(operation: Operation, operands: list[Abstract]) -> list[Any]:
@@ -110,7 +123,7 @@ class Total(NamedTuple):
     sums: dict[int, Variable]
 
     def add(self, code: Code, in_block: bool) -> None:
-        """With `in_block`, all threads of the block come here, past the same barriers."""
+        """With `in_block`, the block has whole warps, and all its threads come here past the same barriers."""
         terms = [(offset, code.get(total)) for offset, total in self.sums.items()]
         if in_block and len(terms) <= MAX_TOTALS:
             _append(code, ADD_IN_BLOCK, self.address(code), terms)

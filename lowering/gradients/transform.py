@@ -6,6 +6,8 @@ return, it retraces its path in the *reverse sweep*, and carries the outputs' gr
 
 from __future__ import annotations
 
+import math
+
 from bytewarp.lowering.gradients import collectives, gathers, totals
 from bytewarp.lowering.gradients.activity import Activity
 from bytewarp.lowering.gradients.addresses import Addresses
@@ -66,7 +68,7 @@ class Derivation:
             totals.repeat_for_blocks(module, end, self.kind.block[0])
         end.block.operations.pop()
         for total in sums:
-            total.add(end, stays_together)
+            total.add(end, stays_together and math.prod(self.kind.block) % 32 == 0)
         end.append(ops.RETURN, [])
         function.blocks = reverse_postorder(function)
         totals.resolve_accumulations(function)

@@ -50,8 +50,8 @@ def pointwise(x, y):
 
 def stencil(x, y):
     i, j = bw.global_id(1), bw.global_id(0)
-    if 0 < i < x.shape[0] - 1 and j < x.shape[1] - 1:
-        y[i, j] = x[i - 1, j] * x[i + 1, j] - math.sin(x[i, j + 1])
+    if 0 < i < x.shape[0] - 1 and 0 < j < x.shape[1] - 1:
+        y[i, j] = x[i - 1, j] * x[i + 1, j] - math.sin(x[i, j + 1] * x[i, j - 1])
 
 
 def rows_in_a_grid_stride_loop(x, y):
@@ -99,7 +99,7 @@ def reshaped_so_that_threads_meet(x, y):
         (pointwise, (2, 4), 0, 0),
         (pointwise, (1, 4), 0, 1),  # Some rows have no thread.
         (stencil, ((1, 2), (4, 4)), 0, 0),
-        (stencil, ((1, 1), (4, 4)), 3, 1),
+        (stencil, ((1, 1), (4, 4)), 4, 1),
         (rows_in_a_grid_stride_loop, (2, 2), 0, 1),
         (a_search_in_a_sum, (2, 3), 1, 1),
         (all_pairs, (2, 3), 1, 1),  # Three neighbours share the warp's shuffles and its one add.
