@@ -70,6 +70,8 @@ class Builder:
 
     address_spaces: ClassVar[Mapping[str, int]] = {}
     """LLVM's number for each space of the MIR. The default is 0."""
+    typed_pointers = False
+    """The text is for a compiler that tells pointer types apart. LLVM reads them all as `ptr`, and needs no casts."""
 
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
@@ -136,7 +138,11 @@ class Builder:
     def cast(self, instruction: str, value: Operand, type: Type | str) -> Operand:
         """Apply `zext`, `bitcast` or the like, unless the value has the type already."""
         text = self.type(type)
-        return value if value.type == text else self.let(text, f"{instruction} {value} to {text}")
+        if value.type == text:
+            return value
+        if instruction == "bitcast" and text.endswith("*") and not self.typed_pointers:
+            return Operand(text, value.name)
+        return self.let(text, f"{instruction} {value} to {text}")
 
     def call(self, result: Type | str, name: str, *arguments: Operand, attributes: str = "") -> Operand:
         """Call a function, declaring it if it is new. `result` may be "void", and `attributes` "convergent"."""

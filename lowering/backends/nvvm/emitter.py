@@ -37,6 +37,8 @@ _ANNOTATIONS = {"reqntid": "reqntid{}", "maxntid": "maxntid{}", "cluster_dim": "
 class NvvmEmitter(NvptxEmitter):
     """Every `nvptx` lowering works with this emitter too."""
 
+    typed_pointers = True
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.to_lto = "links" in program.traits
