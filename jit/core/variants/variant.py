@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import dataclasses
 import functools
 import gc
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -144,21 +143,24 @@ class Inputs(NamedTuple):
         return keys.digest(request.key, self.reads.digest(), Requests(request.values, self.questions).facts)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The compiler makes many objects and few cycles. Each full collection would also walk all the program's own."""
-    was_enabled = gc.isenabled()
+def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
+    """Run the whole compiler."""
+    # It makes many objects and few cycles, and each full collection would also walk all of the program's own.
+    collects = gc.isenabled()
     gc.disable()
     try:
-        yield
+        return _compile(request, observe)
     finally:
-        if was_enabled:
+        if collects:
             gc.enable()
 
 
-@_collector_paused()
-def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
-    """Run the whole compiler."""
+# CPython keeps frames in small chunks, and maps and unmaps one whenever a call crosses the end of another. The tracer
+# recurses deeply, and can do that thousands of times. A frame of this size gets a chunk with room for all of it.
+compile_variant.__code__ = compile_variant.__code__.replace(co_stacksize=1 << 15)
+
+
+def _compile(request: Request, observe: bool) -> tuple[Variant, Inputs]:
     from bytewarp.lowering.pipeline import compile_module
 
     request, trace = _trace(request)

@@ -1,10 +1,13 @@
-"""Tables of roots of unity, computed on the host in float64 and rounded once."""
+"""Tables of roots of unity, computed on the host in float64."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Table: TypeAlias = np.ndarray[Any, Any]
+
+_MAX_DIRECT_COLUMNS = 1 << 13
+_RUN = 64
 
 
 def _roots(numerators: Table, n: int) -> Table:
@@ -14,9 +17,19 @@ def _roots(numerators: Table, n: int) -> Table:
     return roots
 
 
+def _outer_roots(rows: Table, columns: int, n: int) -> Table:
+    """Return exp(-2πi row column / n). In a long row, most roots are a neighbour's plus a small correction."""
+    if columns <= _MAX_DIRECT_COLUMNS:
+        return _roots(np.outer(rows, np.arange(columns)), n)
+    anchors = _roots(np.outer(rows, np.arange(0, columns, _RUN)), n)[:, :, None]
+    roots: Table = anchors * np.expm1(-2j * np.pi / n * np.outer(rows, np.arange(_RUN)))[:, None, :]
+    roots += anchors
+    return roots.reshape(len(rows), -1)[:, :columns]
+
+
 def _frozen(table: Table, dtype: type) -> Table:
     """A kernel need not compare an array that can never be written at each launch."""
-    return np.frombuffer(table.astype(dtype).tobytes(), dtype).reshape(table.shape)
+    return np.frombuffer(table.astype(dtype, copy=False).tobytes(), dtype).reshape(table.shape)
 
 
 def twiddles(radix: int, span: int, split: int, dtype: type) -> tuple[Table, Table]:
@@ -26,7 +39,7 @@ def twiddles(radix: int, span: int, split: int, dtype: type) -> tuple[Table, Tab
     than the loads that it saves, and unlike repeated multiplication it lets no error build up.
     """
     fine, coarse = (
-        _frozen(_roots(np.outer(rows, np.arange(span)), radix * span), dtype)
+        _frozen(_outer_roots(rows, span, radix * span), dtype)
         for rows in (np.arange(min(split, radix)), np.arange(0, radix, split))
     )
     return fine, coarse
@@ -44,13 +57,14 @@ def split_powers(count: int, n: int, split: int, dtype: type) -> tuple[Table, Ta
 
 def dft_matrix(rows: int, columns: int, n: int, dtype: type) -> Table:
     """Return exp(-2πi row column / n)."""
-    return _frozen(_roots(np.outer(np.arange(rows), np.arange(columns)), n), dtype)
+    return _frozen(_outer_roots(np.arange(rows), columns, n), dtype)
 
 
 def chirp(n: int, padded: int, dtype: type) -> tuple[Table, Table]:
     """Return Bluestein's chirp exp(-πi k² / n), and the spectrum of its conjugate wrapped around `padded` points."""
-    weights = _roots(np.arange(n, dtype=np.int64) ** 2, 2 * n)
+    half = _roots(np.arange(n // 2 + 1, dtype=np.int64) ** 2, 2 * n)
+    weights = np.concatenate([half, (-1) ** n * half[(n - 1) // 2 : 0 : -1]])  # (n - k)² = k² + n² - 2nk
     wrapped = np.zeros(padded, np.complex128)
     wrapped[:n] = weights.conj()
     wrapped[padded - n + 1 :] = weights[:0:-1].conj()
-    return _frozen(weights, dtype), _frozen(np.fft.fft(wrapped), dtype)
+    return _frozen(weights, dtype), _frozen(np.fft.fft(wrapped, out=wrapped), dtype)

@@ -7,7 +7,7 @@ import pytest
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels import fft, fft_convolve, ifft, irfft, rfft
-from bytewarp.kernels.fourier import shapes, tiles
+from bytewarp.kernels.fourier import shapes, tables, tiles
 from tests.jit.kernels.fourier.signals import assert_close, check, convolution, signal, wide
 
 CLUSTERED, LONG = 2**15, 30_000
@@ -222,3 +222,11 @@ X = np.ones((2, 8), np.complex64)
 def test_bad_input(call, message):
     with pytest.raises(bw.LaunchError, match=message):
         call()
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="needs a wider float")
+def test_long_tables_of_twiddle_factors_keep_their_precision():
+    radix, span = 60, 8200
+    for table, step in zip(tables.twiddles(radix, span, 16, np.complex128), (1, 16), strict=True):
+        angles = 8 * np.arctan(np.longdouble(1)) * np.outer(step * np.arange(len(table)), range(span)) / (radix * span)
+        assert abs(table - np.exp(-1j * angles)).max() < 1.5 * np.finfo(float).eps
