@@ -134,6 +134,32 @@ def select(shape: Shape, strides: Shape, index: Any) -> tuple[int, Shape, Shape]
     return offset, tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes)
 
 
+@functools.lru_cache(maxsize=1024)
+def locate(
+    offset: int, view: tuple[Shape, Shape], whole: tuple[Shape, Shape]
+) -> tuple[Shape, tuple[Shape, ...]] | None:
+    """Undo `select`, given the shapes and strides of a view and of a dense array with no negative stride.
+
+    Return the index of the view's first element, and how each of its axes moves that index. A view that runs on from
+    one of the array's axes into another gives None.
+    """
+    axes = sorted((axis for axis, extent in enumerate(whole[0]) if extent > 1), key=lambda axis: -whole[1][axis])
+
+    def index(distance: int) -> Shape:
+        """The last item is the bytes that are left over."""
+        steps, rest = [0] * len(whole[0]), abs(distance)
+        for axis in axes:
+            steps[axis], rest = divmod(rest, whole[1][axis])
+        return tuple(-step if distance < 0 else step for step in (*steps, rest))
+
+    start, moves = index(offset), [index(stride * (extent > 1)) for extent, stride in zip(*view, strict=True)]
+    for first, extent, *steps in zip(start, (*whole[0], 1), *moves, strict=True):
+        low, high = byte_range(first, view[0], tuple(steps), 1)
+        if low < 0 or high > extent:
+            return None
+    return start[:-1], tuple(move[:-1] for move in moves)
+
+
 class _Bytes:
     """Memory described to NumPy."""
 

@@ -18,7 +18,7 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, range_of, region_of, root_of
 from bytewarp.acceleration.arrays.fusion import Assignment, Linearizer, kernel_of
 from bytewarp.acceleration.arrays.memory import BufferTable, Order
-from bytewarp.acceleration.arrays.nodes import COPY, DTYPES, LOAD, TOTAL, Buffer, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import COPY, DTYPES, LATE, LOAD, POSITION, TOTAL, Buffer, Node, Unsupported
 from bytewarp.acceleration.report import CallReport
 from bytewarp.core.replay import abort_recording
 from bytewarp.kernels.algorithms import strided
@@ -30,6 +30,8 @@ from bytewarp.runtime.memory import layout
 
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
+_MIN_VIEWED, _MAX_VIEWED_WEIGHT = 16, 64
+"""The size, over `smallest`, from which views of an expression repeat it, and its greatest weight."""
 _MAX_SINGLE_READS = 32
 _OVERLAP_EFFORT = 1000
 _PASSES_PER_COPY = 4
@@ -76,13 +78,16 @@ class Engine(BufferTable):
 
     def node(self, array: Array, shape: Shape | None = None) -> Node:
         """Return the expression for an array's elements, for use in a result of this shape."""
-        buffer = self.buffers.get(id(array)) if self._deferred is None else None
+        base = array.base
+        buffer = self.buffers.get(id(array if base is None else base)) if self._deferred is None else None
         if buffer is None:
             buffer = self._buffer(array)
         pending = buffer.pending
-        if pending is not None and array is buffer.root:
-            if shape == pending.shape or shape is None or pending.weight <= 2:  # Otherwise it would be repeated.
+        if pending is not None and (shape == array.shape or shape is None or pending.weight <= 2):  # Or it repeats.
+            if array is buffer.root:
                 return pending
+            if array.size >= _MIN_VIEWED * self.smallest and (view := _viewed(buffer, array)) is not None:
+                return view
         return self._load(array, buffer)
 
     def _load(self, array: Array, buffer: Buffer) -> Node:
@@ -396,6 +401,20 @@ class Engine(BufferTable):
 def _pending(buffer: Buffer) -> Node:
     assert buffer.pending is not None
     return buffer.pending
+
+
+def _viewed(buffer: Buffer, view: Array) -> Node | None:
+    """Return a view of a pending array as an expression, if that only repeats some additions or the like.
+
+    A mere copy is left to be made, since its source is about to change.
+    """
+    node, root = _pending(buffer), buffer.root
+    if not 1 < node.weight <= min(node.bulk, _MAX_VIEWED_WEIGHT) or view.dtype != root.dtype:
+        return None
+    if any(it.function in (POSITION, LATE) or (it.function is LOAD and it.arguments) for it in nodes.parts([node])):
+        return None
+    place = layout.locate(address_of(view) - buffer.low, (view.shape, view.strides), (root.shape, root.strides))
+    return place and nodes.viewed(node, view.shape, *place, {})
 
 
 def _tuple(*items: Any) -> Any:

@@ -64,7 +64,7 @@ class Linearizer:
         elif function is POSITION:
             step = POSITION, self.layouts.setdefault((node.shape, node.strides, 1), len(self.layouts))
         else:
-            step = function, *map(self.value, node.arguments)
+            step = function, *[self.value(argument) for argument in node.arguments]
         number = self._numbers[node] = len(self.steps)
         self.steps.append(step)
         return number
@@ -91,7 +91,7 @@ class Linearizer:
         layout = self.layouts.setdefault((node.shape, node.strides, itemsize), len(self.layouts))
         if (key := (vector, node.address, layout, node.arguments)) not in numbers:
             assert node.buffer is not None
-            shift = [*map(self.value, node.arguments)]
+            shift = [self.value(node.arguments[0])] if node.arguments else ()
             numbers[key] = len(steps)
             steps.append((_PLACE, layout, len(self.arguments), *shift))
             self.arguments.append((node.address - node.buffer.low) // itemsize)

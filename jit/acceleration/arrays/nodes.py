@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from bytewarp.acceleration.arrays.buffers import Array, Mirror, Shape, address_of
 
@@ -191,6 +192,20 @@ def parts(nodes: Iterable[Node]) -> list[Node]:
                 seen.add(argument)
                 found.append(argument)
     return found
+
+
+def viewed(node: Node, shape: Shape, start: Shape, moves: tuple[Shape, ...], done: dict[Node, Node]) -> Node:
+    """Return a view of an expression of plain loads and scalars, given where it lies as `layout.locate` says."""
+    if node.shape and node not in done:
+        if node.function is LOAD and node.buffer is not None:
+            spread = [stride * (extent > 1) for extent, stride in zip(node.shape, node.strides, strict=True)]
+            strides = [sum(map(operator.mul, move[::-1], spread[::-1])) for move in moves]
+            corner = [slice(at * (n > 1), None) for at, n in zip(start[-len(spread) :], node.shape, strict=True)]
+            done[node] = load(as_strided(node.array[tuple(corner)], shape, strides), node.buffer)
+        else:
+            arguments = tuple([viewed(each, shape, start, moves, done) for each in node.arguments])
+            done[node] = Node(node.function, arguments, node.dtype, shape)
+    return done.get(node, node)
 
 
 def fingerprint(node: Node) -> tuple[Any, ...]:

@@ -24,6 +24,8 @@ Slots = tuple[Shape, ...]
 _MIN_ROW_LENGTH = {True: 48, False: 8}
 """With warps and without, the shortest row that gets blocks of its own."""
 _MAX_GRID_HEIGHT = 65535
+_RUN = 64
+"""How many adjacent elements of a line a CPU's thread takes at once."""
 _RESULTS = 3
 """The slot of a reduction's count of results."""
 
@@ -55,8 +57,10 @@ class FoldPattern(NamedTuple):
     slots: Slots
     kept: int
     team: reduction.Team
-    bands: Any = None
-    """The dtype of the totals, if a thread takes a band of lines along the last axis that is kept."""
+    dtype: Any = None
+    """That of the totals, if a thread keeps them in an array, so that a CPU's loops vectorise."""
+    is_banded: bool = False
+    """The array holds a total for each of some adjacent lines. Otherwise its totals take turns along one line."""
 
 
 def _steps(layout: Layout, rank: int) -> Shape:
@@ -121,7 +125,8 @@ def plan_team(
     steps = [(abs(step) or math.inf, axis) for axis, (extent, step) in enumerate(own) if extent > 1]
     results = math.prod(shape) // length
     along = results < WARP or not steps or min(steps)[1] in axes
-    return reduction.plan(device, warps, results, length, along, 1, commutes=True)
+    team, piece = reduction.plan(device, warps, results, length, along, 1, commutes=True)
+    return team, piece if warps or team.width == 1 else piece * _RUN // (2 * team.width)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -151,7 +156,9 @@ def plan_fold(
     slots, numbers = _pack((teams, results, length, piece), [*kept, *reduced])
     # Pieces lie `results` apart even if that is 1 or there is one piece, so that all those launches share a kernel.
     slots = tuple((_RESULTS * (number >= inputs), *each) for number, each in enumerate(slots))
-    pattern, block = FoldPattern(slots, len(kept), team, dtype if is_banded else None), block_for(teams, warps)
+    has_runs = not warps and team.width > 1 and reduced[-1][0] >= (_MIN_ROW_LENGTH[warps] if reduced[1:] else _RUN)
+    pattern = FoldPattern(slots, len(kept), team, dtype if is_banded or has_runs else None, is_banded)
+    block = block_for(teams, warps)
     return StridedLaunch(pattern, (ceil_divide(teams * team.lanes, block), block), numbers)
 
 
@@ -174,6 +181,26 @@ def map_elements(pattern: MapPattern, numbers: Shape, visit: Any) -> None:
         visit(_unravel(bw.global_id(), extents))
 
 
+def _fold_runs(element: Any, combine: Any, line: Shape, extents: Shape, start: int, stop: int, totals: Any) -> Any:
+    """Fold part of a line in runs along its last axis. As in `fold_band`, a constant bound lets a loop vectorise."""
+    used = 0
+    while start < stop:
+        *rest, first = _unravel(start, extents)
+        count, n = min(stop - start, extents[-1] - first, _RUN), 0
+        while n < _RUN and n < count:
+            value = element((*line, *rest, first + n))
+            totals[n] = combine(totals[n], value) if n < used else value
+            n += 1
+        start, used = start + count, max(used, count)
+    while used > 1:
+        half, n = used >> 1, 0
+        while n < _RUN and n < half:
+            totals[n] = combine(totals[n], totals[used - half + n])
+            n += 1
+        used -= half
+    return totals[0]
+
+
 def fold_elements(pattern: FoldPattern, numbers: Shape, element: Any, combine: Any, store: Any) -> None:
     """Combine `element(index)` over this team's piece, and call `store(index, total)` once, in device code."""
     teams, results, length, piece, *extents = numbers[: 3 + len(pattern.slots[0])]
@@ -181,14 +208,17 @@ def fold_elements(pattern: FoldPattern, numbers: Shape, element: Any, combine: A
     kept, reduced = (*extents[: pattern.kept],), (*extents[pattern.kept :],)
     if team >= teams:
         return
-    if pattern.bands is None:
+    if not pattern.is_banded:
         part, result = divmod(team, max(results, 1))
-        line = part, *_unravel(result, kept)
+        line, start, stop = (part, *_unravel(result, kept)), part * piece, min((part + 1) * piece, length)
 
         def read(first: int, count: int) -> Any:
             return tuple([element((*line, *_unravel(first + n, reduced))) for n in range(count)])
 
-        total = reduction.fold(read, combine, part * piece, min((part + 1) * piece, length), pattern.team)
+        if pattern.dtype is None:
+            total = reduction.fold(read, combine, start, stop, pattern.team)
+        else:
+            total = _fold_runs(element, combine, line, reduced, start, stop, bw.local(_RUN, pattern.dtype))
         if lane == 0:
             store(line, total)
     else:
@@ -199,7 +229,7 @@ def fold_elements(pattern: FoldPattern, numbers: Shape, element: Any, combine: A
             rest = _unravel(start + step, reduced)
             return lambda n: element((*outer, first + n, *rest))
 
-        width, running = min(kept[-1] - first, reduction.BAND), bw.local(reduction.BAND, pattern.bands)
+        width, running = min(kept[-1] - first, reduction.BAND), bw.local(reduction.BAND, pattern.dtype)
         reduction.fold_band(read_row, combine, min(piece, length - start), width, running)
         for n in range(width):
             store((*outer, first + n), running[n])

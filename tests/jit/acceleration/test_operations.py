@@ -254,6 +254,15 @@ def products_that_fuse_or_are_small(a, b, cube, x, k):
 
 
 @SUPPORTED.append
+def views_of_temporaries(cube, a, x):
+    d = cube.T * 2 + a.T[..., None]
+    stencil = d[1:, ::-1] - d[:-1] + d[:1], (x - 1)[::2] + (x + 1)[:0:-2], (cube - a[0]).T.sum(1)
+    merged, windows = (cube + 1).ravel() * 2, np.lib.stride_tricks.sliding_window_view(x * x, 3).max(1)
+    cube[:, 1:] = (cube + a)[:, :-1]
+    return stencil, merged, windows, (x * x).reshape(50, 50).T + 1, (x + x).view(np.int64) >> 60
+
+
+@SUPPORTED.append
 def synonyms(a, k, pixels):
     c = a * 20
     elements = c.item(17), c.T.item(-2), c.item(2, 3), (c[:1, :1] + 1).item()
@@ -430,3 +439,14 @@ def test_a_mask_that_only_picks_the_elements_to_work_on_is_not_listed(statement,
     x = np.random.default_rng(0).standard_normal(2000)
     explanation = bw.accelerate(namespace["f"], strict=True).explain(x, x + 1)
     assert totals(explanation)[0] <= launches and "of its own" not in explanation and "own routine" not in explanation
+
+
+def test_a_stencil_of_a_stencil_is_one_kernel(either):
+    def biharmonic(u):
+        flux = u[1:] - u[:-1]
+        curvature = flux[1:, 1:] - flux[:-1, 1:]
+        return curvature[:, 1:] + curvature[:, :-1]
+
+    u = np.random.default_rng(0).random((30, 20))
+    check(biharmonic, u)
+    assert totals(bw.accelerate(biharmonic, strict=True).explain(u))[0] == 1
