@@ -7,24 +7,25 @@ from bytewarp import tiles
 
 
 @bw.kernel(block=256)
-def gemm(a, b, out, m: bw.Const = 128, n: bw.Const = 128, k: bw.Const = 64):
+def gemm(a, b, out, m: bw.Const = 128, n: bw.Const = 256, k: bw.Const = 64, stages: bw.Const = None):
+    """On a card with less than 128 KB of shared memory, `n` should be 128."""
     top, left = m * bw.block_idx.y, n * bw.block_idx.x
     total = tiles.zeros((m, n), np.float32)
-    for rows, columns in zip(
-        tiles.stream(a[top:], (m, k), axis=1), tiles.stream(b[:, left:], (k, n), axis=0), strict=False
-    ):
+    along_a = tiles.stream(a[top:], (m, k), axis=1, stages=stages)
+    along_b = tiles.stream(b[:, left:], (k, n), axis=0, stages=stages)
+    for rows, columns in zip(along_a, along_b, strict=False):
         total += rows @ columns
     tiles.store(out[top:, left:], total)
 
 
 @bw.kernel(block=256, fastmath=True)
-def attention(q, k, v, out, scale, depth: bw.Const, size: bw.Const = 128):
+def attention(q, k, v, out, scale, depth: bw.Const, size: bw.Const = 128, stages: bw.Const = None):
     """The arrays are heads × length × depth, and each block takes `size` queries."""
     head, top = bw.block_idx.y, size * (bw.grid_dim.x - 1 - bw.block_idx.x)
     query, total = tiles.load(q[head, top:], (size, depth)), tiles.zeros((size, depth), np.float32)
     peak, weight = tiles.full((size, 1), -np.inf, np.float32), tiles.zeros((size, 1), np.float32)
-    keys = tiles.stream(k[head, : top + size], (size, depth), axis=0)
-    values = tiles.stream(v[head, : top + size], (size, depth), axis=0)
+    keys = tiles.stream(k[head, : top + size], (size, depth), axis=0, stages=stages)
+    values = tiles.stream(v[head, : top + size], (size, depth), axis=0, stages=stages)
     for step, (key, value) in enumerate(zip(keys, values, strict=False)):
         scores = query @ key.T * scale
         if size * step == top:

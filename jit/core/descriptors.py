@@ -65,7 +65,8 @@ def encode(tiling: Tiling, address: int, shape: Shape, strides: Shape, dtype: np
     from bytewarp.lowering.intrinsics.tensor import tma
 
     shape, strides = tiling.arranged(shape, strides)
-    return tma.encode_for_cpu(address, shape, _checked_strides(address, shape, strides, dtype), Descriptor.blob_size)
+    strides = _checked_strides(address, shape, strides, dtype)
+    return tma.encode_for_cpu(address, shape, strides, Descriptor.blob_size, tiling.panel, tiling.swizzle)
 
 
 def encoder_arguments(

@@ -17,7 +17,7 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads
 from bytewarp.tracer import types
-from bytewarp.tracer.mir.ir import Parameter
+from bytewarp.tracer.mir.ir import Module, Parameter
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ConstantType, ListType
 
 _HEADER = """\
@@ -104,6 +104,12 @@ _PORTABLE_CLUSTER = 8
 _SHARED_WITHOUT_ASKING = 48 * 1024
 
 
+def _decline_requests(module: Module) -> None:
+    """Have the intrinsics' transforms, such as that of tiles, compile for any launch, unless it is too late."""
+    if not module.requests.facts:
+        module.requests.values = ()
+
+
 def export_kernel(
     kernel: Kernel,
     /,
@@ -128,7 +134,8 @@ def export_kernel(
     name, passes = checked_name(name or kernel.function.__name__), kernel._options.passes
     # Whoever launches the export chooses its grid.
     kept = [item for item in (DEFAULT_PASSES if passes is None else passes) if item is not coarsen_threads]
-    standalone = kernel.with_options(passes=(*kept, use_cuda_assertions))
+    transforms = *kernel._options.transforms, _decline_requests
+    standalone = kernel.with_options(passes=(*kept, use_cuda_assertions), transforms=transforms)
     listing = standalone.compile(*arguments, arch=arch, **keywords)
     compiled = listing._variant.compiled
     if compiled.facts or compiled.extras:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -25,11 +26,21 @@ from bytewarp.tiles.lower.tma_streams import Leader, TmaStream
 from bytewarp.tracer.mir.ir import Constant, Effect, Module, Operation, Value
 from bytewarp.tracer.types import GLOBAL, I64
 
-_SCRATCH_RESERVE = 16 * 1024
+_BARRIER_RESERVE, _SCRATCH_RESERVE = 1024, 16 * 1024
 _SMALL_TILE_BYTES = 2048
 """Beside products by `wgmma`, a stream of such tiles is fetched ahead even if it feeds none."""
 _MAX_SUMS_BESIDE_A = 128
 """With more registers of sums, `mma.sync` reads an A that does not change from shared memory too."""
+
+
+class Budget(enum.Enum):
+    """How much of the shared memory the buffers may take."""
+
+    ALL = enum.auto()
+    MOST = enum.auto()
+    """They leave some for moves between threads."""
+    LEAST = enum.auto()
+    """Also, only streams get buffers, and the fewest that are of use."""
 
 
 class _Use(NamedTuple):
@@ -40,7 +51,7 @@ class _Use(NamedTuple):
 
 
 class Buffers:
-    """The plan for one kernel. With `frugal`, only streams get buffers, and the fewest that are of use."""
+    """The plan for one kernel."""
 
     def __init__(
         self,
@@ -50,7 +61,7 @@ class Buffers:
         views: dict[Operation, View],
         products: Mapping[Operation, Product],
         formulas: Collection[Value],
-        frugal: bool,
+        budget: Budget,
     ) -> None:
         self._builder, self._module, self._graph = builder, module, graph
         self._views, self._products = views, products
@@ -72,9 +83,9 @@ class Buffers:
         openings = [it.operands[-2] for it in graph.operations if it.opcode is tile_ops.FETCH]  # Leaders come first.
         found = filter(self._is_worth_a_ring, filter(None, map(graph.definitions.get, dict.fromkeys(openings))))
         ringed = {opening: self._buffer(opening, self._fetches(opening)) for opening in found}
-        operands = [] if frugal else [tile for tile in self._uses if self._is_kept(tile, formulas)]
+        operands = [] if budget is Budget.LEAST else [tile for tile in self._uses if self._is_kept(tile, formulas)]
         kept = {tile: self._buffer(graph.definitions[tile], [tile]) for tile in operands}
-        for stages, (opening, buffer) in zip(self._depths(ringed, kept, frugal), ringed.items(), strict=True):
+        for stages, (opening, buffer) in zip(self._depths(ringed, kept, budget), ringed.items(), strict=True):
             if stages:
                 self._add_stream(opening, buffer, stages)
         for tile, buffer in kept.items():
@@ -179,11 +190,12 @@ class Buffers:
                 return False
         return True
 
-    def _depths(self, ringed: Mapping[Operation, View], kept: Mapping[Value, View], frugal: bool) -> list[int]:
+    def _depths(self, ringed: Mapping[Operation, View], kept: Mapping[Value, View], budget: Budget) -> list[int]:
         """Return the stages of each stream, and 0 where there is no room for any."""
         size, fixed = (sum(map(streams.pitch, buffers.values())) for buffers in (ringed, kept))
-        room, deepest = self._builder.scratch_room, 4 if self._has_wgmma and not frugal else 2
-        fitting = (stages for stages in range(deepest, 1, -1) if stages * size + _SCRATCH_RESERVE + fixed <= room)
+        room, deepest = self._builder.scratch_room, 4 if self._has_wgmma and budget is not Budget.LEAST else 2
+        spare = room - fixed - (_BARRIER_RESERVE if budget is Budget.ALL else _SCRATCH_RESERVE)
+        fitting = (stages for stages in range(deepest, 1, -1) if stages * size <= spare)
         # A deeper ring is worth less than a second block on the multiprocessor.
         default = 3 if 2 * (3 * size + fixed) <= room else next(fitting, 2 if kept else 0)
         return [opening.attributes["stages"] or default for opening in ringed]
@@ -193,10 +205,12 @@ class Buffers:
         builder.location, is_operand = opening.location, any(tile in self._uses for tile in tiles)
         suits_tma = buffer.geometry or not is_operand
         if suits_tma and (mapped := self._map(view, opening.attributes["axis"], buffer)):
+            # With two stages, a large tile cannot afford to wait for another's release.
+            may_follow = stages > 2 or not is_operand
             leads = (
                 token for token, it in self.leaders.items() if it.stages == stages and self._follows(opening, token)
             )
-            if token := next(leads, None):
+            if may_follow and (token := next(leads, None)):
                 self._follow(opening, TmaStream(builder, opening, mapped, buffer, stages), token)
             else:
                 self._register(opening, Leader(builder, opening, mapped, buffer, stages))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -16,7 +17,7 @@ from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower import memory, moves, products, reductions, unaligned, warpgroups
 from bytewarp.tiles.lower.aliases import resolve_views
 from bytewarp.tiles.lower.alignment import Alignments
-from bytewarp.tiles.lower.buffers import Buffers
+from bytewarp.tiles.lower.buffers import Budget, Buffers
 from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, Shape, coalesced, striped
@@ -41,26 +42,33 @@ def lower_tiles(module: Module) -> None:
     simplify(module)
     resolve_views(module)
     if any(map(is_tile_operation, module.kernel.operations())):
-        spare = clone_blocks(reverse_postorder(module.kernel), {})
-        try:
-            _lower(module, frugal=False)
-        except OutOfSharedMemory:
-            spare[0].parameters += module.kernel.parameters[len(spare[0].parameters) :]  # What was requested stays.
-            module.kernel.blocks = spare
-            _lower(module, frugal=True)
+        _lower_within_shared_memory(module)
     for at in rewrite(module):
         if at.operation.opcode is tile_ops.OWNERS:
             at.replace()
     simplify(module)
 
 
-def _lower(module: Module, frugal: bool) -> None:
+def _lower_within_shared_memory(module: Module) -> None:
+    """Try one budget after another, since only the lowering itself finds how much scratch memory it needs."""
+    kernel = module.kernel
+    is_dynamic = any(operation.opcode.name == "dynamic_shared" for operation in kernel.operations())
+    for budget in () if is_dynamic else (Budget.ALL, Budget.MOST):
+        spare = clone_blocks(reverse_postorder(kernel), {})
+        with contextlib.suppress(OutOfSharedMemory):
+            return _lower(module, budget)
+        spare[0].parameters += kernel.parameters[len(spare[0].parameters) :]  # What was requested stays.
+        kernel.blocks = spare
+    _lower(module, Budget.LEAST)
+
+
+def _lower(module: Module, budget: Budget) -> None:
     graph = Graph(module)
     builder = Builder(module, *graph.machine, graph.owners)
     plans = _plan_products(builder, graph)
     _fuse_sums(graph, plans)
     try:
-        _Lowering(builder, module, graph, plans, frugal).run()
+        _Lowering(builder, module, graph, plans, budget).run()
     except CompileError as error:
         error.location = error.location or builder.location
         raise
@@ -108,7 +116,7 @@ def _can_fail_or_read(region: Function) -> bool:
 
 class _Lowering:
     def __init__(
-        self, builder: Builder, module: Module, graph: Graph, plans: dict[Operation, Product], frugal: bool
+        self, builder: Builder, module: Module, graph: Graph, plans: dict[Operation, Product], budget: Budget
     ) -> None:
         self._builder, self._graph = builder, graph
         alignments = Alignments(module)
@@ -120,12 +128,12 @@ class _Lowering:
         """The tiles that follow from positions and numbers alone. Each use computes them again, in its own layout."""
         for operation in filter(self._is_formula, graph.operations):
             self._formulas.update(operation.results)
-        self._buffers = buffers = Buffers(builder, module, graph, self._views, self._products, self._formulas, frugal)
+        self._buffers = buffers = Buffers(builder, module, graph, self._views, self._products, self._formulas, budget)
         schedule(graph, buffers, self._products, self._formulas)
         self._in_buffers = {*buffers.fetched, *buffers.borrowed}
         uses_cores = (it for it, plan in self._products.items() if plan.method is not Method.MULTIPLY_ADD)
         fragments, free = [it for it in uses_cores if not buffers.is_in_place(it, 0)], self._formulas | self._in_buffers
-        self._rows = {} if frugal else unaligned.choose_rows(builder, graph, self._views)
+        self._rows = {} if budget is Budget.LEAST else unaligned.choose_rows(builder, graph, self._views)
         self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments, self._rows)
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""

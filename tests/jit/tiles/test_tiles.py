@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp import tiles
+from bytewarp import cpp, tiles
 from bytewarp.cli.inspection.report import inspect
 
 RANDOM = np.random.default_rng(0)
@@ -515,6 +515,24 @@ def test_autotune_searches_tile_sizes():
 def test_the_block_must_be_stated():
     with pytest.raises(bw.CompileError, match="must state its block"):
         bw.kernel(divergent)[1, 64](np.zeros(8))
+
+
+def test_buffers_give_way_to_a_large_move():
+    @bw.kernel(block=256)
+    def kernel(a, out):
+        total, kept = tiles.zeros((128, 128), f32), tiles.load(a, (128, 128))
+        for right in tiles.stream(a, (128, 128)):
+            total += kept @ right
+        tiles.store(out, np.broadcast_to(total, (2, 128, 128))[:, ::-1].sum(0))
+
+    ptx = kernel.compile(bw.zeros((256, 128), np.float16), bw.zeros((128, 128), f32), arch="sm_90").ptx
+    assert "cp.async.bulk.tensor" in ptx
+
+
+def test_an_exported_kernel_asks_nothing_of_the_launcher():
+    a = bw.zeros((64, 64), np.float16)
+    exported = cpp.export_kernel(streamed, a, a, bw.zeros((64, 64), f32), None, arch="sm_90", format="ptx")
+    assert b"mma.sync" in exported.code
 
 
 def test_stages_must_fit_shared_memory():
