@@ -106,7 +106,7 @@ def request_tensor_map(
             return None
         if stride is not None and not reaches(stride, 1) and reaches(extent, 2) is not False:
             return None
-    return _append(module, TensorMapOf(position, tuple(box), swizzle, axes and tuple(axes) or None))
+    return _append(module, TensorMapOf(position, tuple(box), swizzle, tuple(axes) if axes else None))
 
 
 class Dimension(NamedTuple):

@@ -13,7 +13,8 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.compile_time import changed_options
 from bytewarp.tracer.values.abstract import Abstract
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _THREADS = {"warp": 32, "warpgroup": 128}
 
 

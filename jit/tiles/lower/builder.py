@@ -242,7 +242,7 @@ class Builder(Tracer):
         yield
         self.block = block
 
-    def variable(self, initial: Value) -> Variable:
+    def new_variable(self, initial: Value) -> Variable:
         """Return a number that each thread can change anywhere. LLVM keeps it in a register."""
         with self.in_prologue():
             size = initial.type.size

@@ -17,7 +17,7 @@ from bytewarp.lowering.intrinsics.tensor import warpgroup
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.lowering.safety.accesses import access_of, is_tile_operation, made_in
 from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity, post_dominators
+from bytewarp.lowering.safety.uniformity import Uniformity, post_dominators, reachable
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.layouts import WARP, Shape
 from bytewarp.tracer import types
@@ -162,6 +162,12 @@ class Graph:
     def is_uniform(self, operation: Operation) -> bool:
         """Say whether all threads run an operation, with the same operands."""
         return not self.is_parted(self.homes[operation]) and self.uniformity.divergent.isdisjoint(operation.operands)
+
+    def only_fails(self, block: Block) -> bool:
+        """Say whether every way from a block ends in a failed check, with no tile operation before it."""
+        return block not in self._after and not any(
+            is_tile_operation(operation) for it in reachable([block]) for operation in it.operations
+        )
 
     def meeting(self, block: Block) -> Block | None:
         """Return the first block that every way from this one to a return passes."""

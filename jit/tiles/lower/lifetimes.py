@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from bytewarp.lowering.safety.uniformity import reachable
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
-from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Edge, Operation
 
 
@@ -48,8 +47,7 @@ class Lifetime:
                 yield from () if block.operations[last] in but_after else [block.operations[last + 1]]
                 continue
             for edge in block.terminator.edges:
-                fails = edge.target.terminator.opcode is ops.EXIT or self._graph.is_parted(edge.target)
-                if not (edge.target in self._entered or fails):
+                if not (edge.target in self._entered or self._graph.only_fails(edge.target)):
                     yield edge
 
 

@@ -56,6 +56,7 @@ class View(NamedTuple):
             if each != operation.attributes.get("axis") and alignments.reaches(given[each], size):
                 numbers[each], given[each] = size, Constant(I64, size)
         extents, strides = tuple(numbers[: len(shape)]), tuple(numbers[len(shape) :])
+        axis: int | None
         if described := operation.attributes.get("geometry"):
             geometry = shared_tiles.Geometry(type, *described)
             alignment, axis = math.gcd(VECTOR_BYTES, geometry.first_column, geometry.row_bytes), geometry.stored_axis(1)

@@ -12,7 +12,7 @@ from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.layouts import Digit, Layout, Shape, divisors, strides_of
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Operation, zero
+from bytewarp.tracer.mir.ir import Operation, Value, zero
 
 
 class Affine(NamedTuple):
@@ -87,7 +87,7 @@ def _carried(layout: Layout, strides: Sequence[int], shape: Shape, new_strides: 
         placed[axis].append((distance // new_strides[axis], digit))
     axes = []
     for extent, found in zip(shape, placed, strict=True):
-        digits, reached = [], 1
+        digits, reached = list[Digit](), 1
         for weight, digit in sorted(found):
             if weight % reached:
                 return None
@@ -110,7 +110,7 @@ def widened(builder: Builder, share: Share, axis: int) -> Share:
     Four lanes hold a run of each row. Each step exchanges one bit of the lane for one bit of the register.
     """
     layout, type = share.layout, share.type
-    run, lanes, repeats, *rest = (*layout.axes[axis], *[Digit(1)] * 3)
+    run, lanes, repeats, *rest = [*layout.axes[axis], *[Digit(1)] * 3]
     factor, per_word = VECTOR_BYTES // (run.size * type.size), max(4 // type.size, 1)
     if run.step or repeats.step or lanes != Digit(4, 1) or factor not in (2, 4) or repeats.size % factor:
         return share
@@ -130,7 +130,7 @@ def widened(builder: Builder, share: Share, axis: int) -> Share:
             (other,) = builder.shuffle([builder.select(is_upper, words[low], words[high])], bit)
             words[low] = builder.select(is_upper, other, words[low])
             words[high] = builder.select(is_upper, words[high], other)
-    values = {}
+    values: dict[Shape, Value] = {}
     for at, word in words.items():
         start = moved(at, at[axis] // span % factor * (run.size - span))
         elements = builder.unpack_word(word, type) if per_word > 1 else [word]

@@ -60,7 +60,7 @@ class Scanner:
         if digit.step:
             digits = [Digit(digit.size), *layout.axes[axis][1:]]
             whole = memory.exchange(builder, share, self._with_digits(layout, layout.shape[axis], digits))
-        before, totals = {}, {}
+        before, totals = dict[Shape, Value](), {}
         for first in (at for at in whole.values if at[axis] % digit.size == 0):
             members = (self._at(first, first[axis] + place) for place in range(digit.size))
             group, total = list(itertools.takewhile(whole.values.__contains__, members)), self._identity

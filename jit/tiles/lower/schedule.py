@@ -120,7 +120,7 @@ class _Scheduler:
         """Describe what runs while a product is in flight."""
         graph = self._graph
         (wait,) = graph.users[product.result]
-        *during, _ = Lifetime(graph, product, [wait]).operations()
+        during = [it for it in Lifetime(graph, product, [wait]).operations() if it is not wait]
         wait.attributes["pending"] = min(sum(it in self._products for it in during), _MAX_PENDING)
         latest = itertools.takewhile(lambda it: it.opcode not in (tile_ops.AWAIT, tile_ops.PRODUCT), reversed(during))
         wait.attributes["overlaps"] = any(it in graph.regions for it in latest)
@@ -139,10 +139,10 @@ class _Scheduler:
         if any(map(self._may_end_some_threads, inside)) or graph.is_parted(latch):
             return []
         for product in products:
-            home, (total,) = graph.homes[product], product.operands[2:] or [None]
+            home, total = graph.homes[product], product.operands[-1]
             runs_last = all(block is not home and graph.flow.dominates(block, home) for block, _ in exits)
             runs_once = graph.flow.dominates(home, latch) and graph.loops_around(home) == graph.loops_around(header)
-            if not (runs_last and runs_once and total in header.parameters):
+            if not (runs_last and runs_once and len(product.operands) == 3 and total in header.parameters):
                 return []
             is_sum = back.arguments[header.parameters.index(total)] is product.result
             reads = [it for it in graph.users[total] if it in inside and not (it.edges and it is not latch.terminator)]

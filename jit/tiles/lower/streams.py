@@ -93,7 +93,7 @@ class CopiedStream(Stream):
 
     def __init__(self, builder: Builder, opening: Operation, source: View, buffer: View, stages: int) -> None:
         super().__init__(builder, opening, source, buffer, stages)
-        self._step = builder.variable(Constant(U32, 0))
+        self._step = builder.new_variable(Constant(U32, 0))
         self.commits = 1
         """How many groups of copies a thread is sure to commit from one fetch to the next."""
 

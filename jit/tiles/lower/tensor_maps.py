@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from bytewarp.lowering.intrinsics.tensor import tiles as shared_tiles
@@ -57,12 +57,14 @@ class MappedView(NamedTuple):
 
     def corner(self, builder: Builder) -> list[Value]:
         """Return the coordinates of the view's first element."""
-        add, multiply = (functools.partial(builder.compute, opcode) for opcode in (ops.ADD, ops.MULTIPLY))
 
-        def product(term: _Term) -> Value:
-            return functools.reduce(multiply, (builder.cast(it, I64) for it in term.factors), Constant(I64, 1))
+        def fold(opcode: Opcode, values: Iterable[Value], neutral: int) -> Value:
+            start: Value = Constant(I64, neutral)
+            return functools.reduce(
+                lambda total, it: builder.compute(opcode, total, builder.cast(it, I64)), values, start
+            )
 
-        return [functools.reduce(add, map(product, side.terms), Constant(I64, 0)) for side in self.sides]
+        return [fold(ops.ADD, (fold(ops.MULTIPLY, it.factors, 1) for it in side.terms), 0) for side in self.sides]
 
     def coordinates(self, builder: Builder, corner: list[Value], number: Value) -> tuple[Scalar, ...]:
         """Return those of a tile. They wrap if its number is out of bounds, and TMA is safe with any."""
@@ -139,7 +141,7 @@ def _is_matched(module: Module, graph: Graph, view: View, side: _Side) -> bool:
 
 def map_view(module: Module, graph: Graph, view: View, along: int, buffer: View) -> MappedView | None:
     """Request a tensor map for a view whose lines are aligned, unless TMA cannot copy its tiles to this buffer."""
-    array, offsets, size = view.pointer, [], view.type.size
+    array, offsets, size = view.pointer, list[Value](), view.type.size
     while (made := graph.definitions.get(array)) and made.opcode is ops.OFFSET and made.attributes["scale"] == size:
         array, offsets = made.operands[0], [*offsets, made.operands[1]]
     dimensions = dimensions_of(module, array)
@@ -168,7 +170,7 @@ def map_view(module: Module, graph: Graph, view: View, along: int, buffer: View)
         return None
     sides = [side._replace(is_matched=_is_matched(module, graph, view, side)) for side in sides]
     descriptor = request_tensor_map(module, array, box, swizzle, None if order == sorted(order) else order)
-    return descriptor and MappedView(view, along, descriptor, sides, swizzle)
+    return MappedView(view, along, descriptor, sides, swizzle) if descriptor else None
 
 
 def as_box(buffer: View) -> Struct:

@@ -120,9 +120,9 @@ class Leader(TmaStream):
         with builder.in_prologue():
             self._ring = builder.content(builder.call(Ring, [stages]))
         self._members: list[TmaStream] = [self]
-        self._slot = builder.variable(Constant(U32, 0))
+        self._slot = builder.new_variable(Constant(U32, 0))
         """That of the next fetch."""
-        self._lagging = builder.variable(_NO_SLOT)
+        self._lagging = builder.new_variable(_NO_SLOT)
         """The slot whose release has been put off."""
         self.is_read_by_threads = False
         """Not only `wgmma` reads the stages. An arrival does not wait for loads, so a refill could overtake them."""

@@ -28,7 +28,8 @@ def choose_rows(builder: Builder, graph: Graph, views: Mapping[Operation, View])
 
     A first or last chunk reaches beyond the view, so an array that the kernel writes is not read in this way.
     """
-    groups, layouts = collections.defaultdict(dict), {}
+    groups: dict[Shape, dict[Operation, View]] = collections.defaultdict(dict)
+    layouts = {}
     for operation, view in views.items():
         groups[view.shape][operation] = view
     for shape, group in groups.items():
@@ -92,7 +93,7 @@ def _chunks(builder: Builder, view: View, layout: Layout, extent: Int) -> dict[i
 
 
 def _unpacked(builder: Builder, view: View, layout: Layout, chunks: dict[int, list[Value]]) -> Share:
-    type, values = view.type, {}
+    type, values = view.type, dict[int, Value]()
     for first, words in chunks.items():
         groups = (
             builder.unpack_word(it, type) if type.size < U32.size else [from_bits(builder, it, type)] for it in words

@@ -9,7 +9,7 @@ from bytewarp.lowering.intrinsics.tensor.formats import DEPTH_BYTES, sum_positio
 from bytewarp.lowering.intrinsics.tensor.warpgroup import THREADS
 from bytewarp.tiles.lower.builder import Builder, Share
 from bytewarp.tiles.lower.fragments import from_registers
-from bytewarp.tiles.lower.layouts import WARP, Digit
+from bytewarp.tiles.lower.layouts import WARP, Digit, Shape
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir.ir import Constant, Opcode, Value
 from bytewarp.tracer.types import BOOL, E4M3, E5M2, I32, Type
@@ -71,7 +71,7 @@ def start(builder: Builder, a: Share | View, b: View, sums: Share, accumulates: 
             steps += [[descriptor] for descriptor in descriptors.describe(builder, part, "a", k_axis=1).steps]
 
     offsets = [sum_position(0, register) for register in range(n // 2)]
-    places = [[(top + row, column) for row, column in offsets] for top in tops]
+    places: list[list[Shape]] = [[(top + row, column) for row, column in offsets] for top in tops]
     totals = [[sums.values[place] for place in band] for band in places]
     pinned = _pin(builder, wgmma.fence, totals + (steps if isinstance(a, Share) else []))
     totals, registers = pinned[: len(tops)], pinned[len(tops) :]

@@ -33,10 +33,16 @@ STEPS = (
     "part = left @ right\nmark(lookup, step)\ntotal += part",
     "total += tiles.load(a[0, :, K * step :], (M, K)) @ right",
     "for more in columns:\n    other += left @ more\n    break",
+    "if step % 2 or right.max() > thread(): mark(lookup, step)",
+    "part = left @ right\nif thread() < 7 and step: mark(lookup, step)\nif step != 1: total += part",
+    "if step + turn == 4: return total - other",
+    "for _ in range(step % 3):\n    total += left @ right",
+    "if step % 3 == 1:\n    other += left @ square\n    continue",
+    "part = kept @ right\nfor _ in range(step % 2): other = -other\ntotal += part",
     "for shift in shifts:\n    total += shift\n    break",
 )
 PROGRAM = """
-def program(a, b, table, lookup, turns, mark):
+def program(a, b, table, lookup, turns, mark, thread):
     total, other = tiles.zeros((M, N), SUM), tiles.zeros((M, N), SUM)
     kept, square, previous = tiles.load(a[0], (M, K)), tiles.load(b[1], (K, N)) % 2, tiles.zeros((M, K), a.dtype)
     for turn in {turns}:
@@ -73,13 +79,14 @@ def generate(seed):
     block, m = chance.choice([(128, 64), (128, 64), (256, 128), (128, 128), (64, 32)])
     dtype, sums, k = chance.choice([(np.float16, np.float32, 16)] * 3 + [(np.int8, np.int32, 32)])
     views, steps = (chance.choice(A_VIEWS), chance.choice(B_VIEWS)), chance.choice([SUMS, STEPS, STEPS])
+    lines = [*chance.choices(steps, k=chance.randint(1, 3)), SUMS[1]]
     source = PROGRAM.format(
         turns=chance.choice(["range(turns)", "(1,)"]),
         a=views[0],
         b=views[1],
         stages=[chance.choice([None, None, 2, 4]) for _ in views],
         orders=[None if "500" in view else chance.choice(ORDERS) for view in views],
-        body=textwrap.indent("\n".join([*chance.choices(steps, k=chance.randint(1, 3)), SUMS[1]]), " " * 12),
+        body=textwrap.indent("\n".join(chance.sample(lines, len(lines))), " " * 12),
     )
 
     def operand(*shape):
@@ -98,13 +105,13 @@ def generate(seed):
 
     @bw.kernel(block=block)
     def kernel(a, b, table, lookup, turns, out):
-        tiles.store(out, program(a, b, table, lookup, turns, mark))
+        tiles.store(out, program(a, b, table, lookup, turns, mark, bw.thread_rank))
 
     return (
         kernel,
         block,
         (a, b, *rest, np.zeros((m, 16), sums)),
-        scopes[1]["program"](x, y, *rest, lambda *_: None),
+        scopes[1]["program"](x, y, *rest, lambda *_: None, int),
         source,
     )
 

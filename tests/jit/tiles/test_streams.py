@@ -7,6 +7,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp import tiles
+from bytewarp.lowering.backends import toolkit
 
 RANDOM = np.random.default_rng(0)
 f32 = np.float32
@@ -90,3 +91,31 @@ def test_a_stream_takes_its_tiles_in_any_order_and_from_several_places(block, ro
     with pytest.raises(bw.KernelError, match="tile 5 is out of bounds for a stream of 5"):
         kernel[1, block](q, k, v, bias, order, out, 9, rows)
         bw.synchronize()
+
+
+def test_a_stage_is_released_on_every_path_and_a_failure_ends_all_warps():
+    @bw.kernel(block=128)
+    def kernel(a, marks, out):
+        total, left = tiles.zeros((64, 16), f32), tiles.load(a, (64, 16))
+        for step, right in enumerate(tiles.stream(a, (16, 16), stages=2)):
+            total += left @ right
+            if step % 2 or right.max() > bw.thread_idx.x:
+                marks[bw.thread_idx.x] += 1
+        tiles.store(out, total)
+
+    (a, x), marks, out = operand(96, 16), np.zeros(128), np.zeros((64, 16), f32)
+    kernel[1, 128](a, marks, out)
+    assert (out == x[:64] @ x.reshape(6, 16, 16).sum(0)).all() and marks.tolist() == [6, 6, *[3] * 126]
+    with pytest.raises(bw.KernelError, match="out of bounds"):
+        kernel[1, 128](a, marks[:96], out)
+        bw.synchronize()
+
+
+@pytest.mark.skipif(toolkit.find_ptxas() is None, reason="needs ptxas")
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90a", "sm_120"])
+def test_overlapped_products_assemble_and_are_not_serialised(arch):
+    arrays = [operand(128, 16)[0] for _ in range(3)]
+    arguments = *arrays, operand(80)[0], np.zeros(4, np.int32), np.zeros((128, 16), f32), 9, 128
+    ptx = bw.kernel(overlapped, block=256).compile(*arguments, arch=arch).ptx
+    report = toolkit.assemble(ptx, arch)[1]
+    assert "Used" in report and "wgmma" not in report and "warpgroup" not in report
