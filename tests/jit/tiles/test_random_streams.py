@@ -105,7 +105,7 @@ def generate(seed):
 
     @bw.kernel(block=block)
     def kernel(a, b, table, lookup, turns, out):
-        tiles.store(out, program(a, b, table, lookup, turns, mark, bw.thread_rank))
+        tiles.store(out, program(a, b, table, lookup, turns, mark, lambda: bw.thread_idx.x))
 
     return (
         kernel,
