@@ -277,7 +277,7 @@ class Vectorized:
                 raise ValueError("an empty axis cannot be reduced with no identity")
             empty = array.sum(axes, keepdims=keepdims)
             return np.full_like(empty, self.identity if empty.size else 0, result)[()]
-        node, combine = nodes.cast(engine.node(array), dtype), _combiner(dtype.type, *self._callee)
+        node, combine = nodes.cast(engine.node(array), dtype), _combiner(dtype, *self._callee)
         return folded(engine, array, node, axes, keepdims, result, combine, self.identity is None)
 
     def _resolve(
@@ -349,8 +349,8 @@ def _call_where(mask: Any, skipped: Any, function: Any, *arguments: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _combiner(kind: Any, function: Any, *first: Any) -> Callable[[Any, Any], Any]:
-    return lambda left, right: kind(function(*first, left, right))
+def _combiner(dtype: np.dtype[Any], function: Any, *first: Any) -> Callable[[Any, Any], Any]:
+    return lambda left, right: dtype.type(function(*first, left, right))
 
 
 def handler_for(callee: Any) -> Callable[..., Any] | None:

@@ -246,6 +246,7 @@ class Engine(BufferTable):
     def _run(self, fills: list[Assignment], assignments: list[Assignment], shape: Shape, fold: _Fold | None) -> None:
         listed, stores = Linearizer(self), fills + assignments
         weight = sum([value.weight for _, value in stores])
+        work: tuple[Any, ...]
         if fold is None:
             listed.store(stores)
             last, layouts = stores[-1][0], listed.layouts

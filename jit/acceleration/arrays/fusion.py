@@ -102,11 +102,10 @@ class Linearizer:
 def _evaluate(context: Context, slots: Any, given: Any, strides: Any, steps: Any, index: Any, total: Any = None) -> Any:
     """Trace the steps at an index, of which the last axes may be left out, and return the value of the last."""
     arguments, strides, index = map(context.unpack, (given, strides, index))
-
     add = functools.partial(functools.reduce, functools.partial(context.operate, "add"))
 
     @functools.cache
-    def position(layout: int) -> Abstract:
+    def position(layout: int) -> Any:
         pairs = zip(index, context.static(context.unpack(slots)[layout], "a layout"), strict=False)
         terms = [at if slot == 1 else context.operate("mul", at, strides[slot]) for at, slot in pairs if slot]
         return add(terms or [strides[0]])
@@ -147,4 +146,4 @@ def kernel_of(count: int, pattern: Any, steps: Any, combine: Any, last_steps: An
 
     fused.__qualname__ = f"fused_{digest(fingerprint(program))}"  # The disk cache keeps few kernels of one name.
     settings: dict[str, Any] = {"passes": PASSES, **dict(options), "boundscheck": False}
-    return bw.kernel(fused, **settings)  # type: ignore[no-any-return]
+    return bw.kernel(fused, **settings)

@@ -40,10 +40,11 @@ def _empty(key: tuple[Shape, np.dtype[Any], Order]) -> Array:
         return np.empty(shape, dtype) if order is None else np.empty_like(_pattern(order), dtype, shape=shape)
 
 
-def may_alias(*roots: Array) -> bool:
+def may_alias(one: Array, other: Array) -> bool:
     """Say whether a write to one of two root arrays may show in the other, as it does in two maps of a file."""
-    if np.may_share_memory(*roots):
+    if np.may_share_memory(one, other):
         return True
+    roots = one, other
     maps = [root.base.obj if isinstance(root.base, memoryview) else root.base for root in roots]
     if not all(isinstance(each, mmap.mmap) for each in maps) or maps[0] is maps[1]:
         return False

@@ -154,8 +154,9 @@ class AdvancedIndex:
                 raise Unsupported("an index is out of bounds")
         if self.is_unique and len(self.picks) == 1:
             # One shift for each mask lets an assignment see that it reads just the elements that it writes.
-            key = self.shape, self.view.strides, self.view.itemsize, *self.picks
-            shift = remember(engine, *self.picks.values(), key, lambda: self._shift(engine))  # type: ignore[call-arg]
+            ((axis, places),) = self.picks.items()
+            key = self.shape, self.view.strides, self.view.itemsize, axis
+            shift = remember(engine, places, key, lambda: self._shift(engine))
         else:
             shift = self._shift(engine)
         node = nodes.shifted(whole, shift)

@@ -61,7 +61,7 @@ def refuse_infinities(engine: Engine, *operands: Array) -> None:
         return
     for array in operands:
         if array.size < engine.smallest and not engine.is_away(array):
-            found = np.isinf(array).any()
+            found = bool(np.isinf(array).any())
         else:
             sent = engine.report.sent
             engine.view(load := engine.load(array))

@@ -171,9 +171,9 @@ def _call_position(rule: Reduction, engine: Engine, a: Any, axis: Any = None, *r
     return _call(rule, engine, a, None if axis is None else operator.index(axis), *rest, **keywords)
 
 
-def _call_count(rule: Reduction, engine: Engine, /, *arguments: Any, **keywords: Any) -> Any:
-    count = _call(rule, engine, *arguments, **keywords)
-    return type(np.count_nonzero(np.ones(1)))(count) if isinstance(count, np.generic) else count
+def _call_count(rule: Reduction, engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = _reduce(rule, engine, a, axis, keepdims=keepdims)
+    return type(np.count_nonzero(np.ones(1)))(count) if isinstance(count, np.generic) and axis is None else count
 
 
 for _caller, _names in (

@@ -26,7 +26,7 @@ from bytewarp.acceleration.operations.registry import (
 
 
 @bw.kernel(boundscheck=False)
-def _search(table: Any, keys: Any, places: Any, side: str) -> None:
+def _search(table: Any, keys: Any, places: Any, side: Any) -> None:
     if (i := bw.global_id()) < len(keys):
         places[i] = np.searchsorted(table, keys[i], side)
 
@@ -80,8 +80,12 @@ def _interpolate(engine: Engine, x: Any, xp: Any, fp: Any, left: Any = None, rig
     x, xp, fp = array_operand(x), array_operand(xp), array_operand(fp)
     if is_for_numpy(engine, x, xp, fp):
         return HOST
-    if xp.shape != fp.shape or not (NUMBERS | {type(None)}).issuperset({type(left), type(right)}):
-        raise Unsupported("the table has another shape, or a limit is not a number")
+    if (
+        xp.shape != fp.shape
+        or fp.dtype.kind == "c"
+        or not (NUMBERS | {type(None)}).issuperset({type(left), type(right)})
+    ):
+        raise Unsupported("the table has another shape or is complex, or a limit is not a number")
     _checked_dtype(engine, xp, x)
     result, limits = engine.new(x.shape, FLOAT).root, [each if each is None else float(each) for each in (left, right)]
     inputs = [flat(engine, each, FLOAT) for each in (x, xp, fp)]

@@ -204,8 +204,8 @@ def options_of_reductions(a, single, pixels):
 
 
 @SUPPORTED.append
-def positions_and_the_rarer_reductions(a, x, k, holes):
-    places = x.argmax(), np.argmin(holes.T), holes.argmax(0, keepdims=True), (k % 3).argmin(), np.argmax(k < 0)
+def positions_and_the_rarer_reductions(a, k, holes):
+    places = np.argmin(holes.T), holes.argmax(0, keepdims=True), (k % 3).argmin()
     return (
         places,
         np.bitwise_xor.reduce(k + 1),
@@ -233,7 +233,7 @@ def masks_that_do_not_fuse(a, x, k):
     changed = k > 3
     before, changed[:100] = x[changed], True
     x[: len(before)] = x[k > 3]
-    return first, before, x[changed].argmax(), a[a[:, 0] > 0].sum(1), a.T[a.T > 0] * 2, x[x > 9e9].sum()
+    return first, before, x[changed].argmax(), a[a[:, 0] > 0].sum(1), a.T[a.T > 0] * 2, a.T[a[0] > 0], x[x > 9e9].sum()
 
 
 @SUPPORTED.append
@@ -285,6 +285,11 @@ def layouts_of_picks_and_products(cube, k):
 @FALLING_BACK.append
 def tables_out_of_order(x, a):
     return np.searchsorted(a[0], x), np.interp(x, a[0], a[1]), np.digitize(x, [2, 1, 0]), np.interp(x, [0], [1])
+
+
+@FALLING_BACK.append
+def a_complex_table(x):
+    return np.interp(x, [0, 1], [1, 2j])
 
 
 @FALLING_BACK.append
