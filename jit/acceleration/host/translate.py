@@ -9,7 +9,8 @@ Each loop is followed by a plain copy of itself, with no hooks, which takes over
 
 from __future__ import annotations
 
-import ast
+import contextlib
+import functools
 import inspect
 import operator
 import threading
@@ -20,12 +21,14 @@ from typing import Any
 
 import numpy as np
 
-from bytewarp.acceleration.host import plain, steps
+from bytewarp.acceleration.host import steps
+from bytewarp.acceleration.host.plain import PlainCopy, is_literal
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter
 from bytewarp.acceleration.report import CallSite
 from bytewarp.errors import Location
 from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_for_host
+from bytewarp.tracer.decode.lines import with_lines
 
 _FRAME_READERS = frozenset("locals vars dir eval exec evaluate query _getframe currentframe breakpoint".split())
 _PATTERNS = (Op.LENGTH, Op.IS_SEQUENCE, Op.IS_MAPPING, Op.MATCH_KEYS, Op.MATCH_CLASS)
@@ -66,7 +69,7 @@ def translation_of(code: CodeType, internal: bool = False) -> Translation:
     """Return a function's translation. The steps of an `internal` one count as its caller's."""
     found = _translations.get(id(code))
     if found is None:
-        with _lock:  # CPython 3.11 can fail when two threads build syntax trees at once.
+        with _lock:
             found = _translations[id(code)] = Translation(code, internal)
         weakref.finalize(code, _translations.pop, id(code), None).atexit = False
     return found
@@ -93,25 +96,29 @@ class _Translator:
         self.constants: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._names: dict[str, str] = {}
+        self._folded: dict[str, Any] = {}
+        """The temporaries of the current block that hold constants."""
         self._lines: list[tuple[str, int]] = []
-        self._depth, self._line = 2, self.code.co_firstlineno
+        self.depth, self.line = 2, self.code.co_firstlineno
         self._site = ""
-        self._follows = True
+        self.follows = True
         """False within the plain copy of a loop."""
         self._may_give_up = not internal and not program.is_generator
+        cleared = (step.targets[0] for block in program.blocks for step in block.instructions if step.op is Op.CLEAR)
+        self._maybe_unbound = {*cleared, *program.blocks[0].live.difference(self._signature()[0])}
         ends = (block.instructions[-1] for block in program.blocks)
         self._returned = {end.arguments[0] for end in ends if end.op is Op.RETURN}
 
     def compile(self) -> CodeType:
         handlers = tuple(block.handler for block in self.program.blocks)
         guarded = any(handler is not None for handler in handlers)
-        self._depth += 2 * guarded
+        self.depth += 2 * guarded
         self._blocks(0, len(self.program.blocks))
-        body, self._lines, self._depth, self._line = self._lines, [], 0, self.code.co_firstlineno
+        body, self._lines, self.depth, self.line = self._lines, [], 0, self.code.co_firstlineno
         parameters, signature = self._signature()
         self.emit("def _bw_outer(_bw_run, _bw, _bw_cells):")
         self.emit(f" def _bw_function({signature}):")
-        self._depth = 2
+        self.depth = 2
         self.emit(
             " = ".join(
                 [
@@ -133,14 +140,10 @@ class _Translator:
             self.emit(f"  _bw_at = {self.constant(handlers)}[_bw_at]")
             self.emit("  if _bw_at is None: raise")
             self.emit("  _bw_caught = _bw_error")
-        tree = ast.parse("\n".join(text for text, _ in self._lines))
-        for node in ast.walk(tree):
-            if isinstance(node, (ast.stmt, ast.expr, ast.arg, ast.keyword, ast.excepthandler)):
-                node.lineno = node.end_lineno = self._lines[node.lineno - 1][1]
-                node.col_offset = node.end_col_offset = -1
-        code = compile(tree, self.code.co_filename, "exec", dont_inherit=True)
+        code = compile("\n".join(text for text, _ in self._lines), self.code.co_filename, "exec", dont_inherit=True)
         for _ in range(2):
             code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+        code = with_lines(code, [line for _, line in self._lines])
         return code.replace(co_name=self.code.co_name, co_qualname=self.code.co_qualname)
 
     def _signature(self) -> tuple[Sequence[str], str]:
@@ -158,9 +161,19 @@ class _Translator:
         )
 
     def emit(self, text: str) -> None:
-        self._lines.append((" " * self._depth + text, self._line))
+        self._lines.append((" " * self.depth + text, self.line))
+
+    @contextlib.contextmanager
+    def nested(self, heading: str) -> Iterator[None]:
+        self.emit(heading)
+        self.depth += 1
+        yield
+        self.depth -= 1
 
     def name(self, register: str) -> str:
+        if register in self._folded:
+            value = self._folded[register]
+            return f"({value!r})" if not self.follows and is_literal(value) else self.constant(value)
         return self._names.setdefault(register, register if register.isidentifier() else f"_bw_{len(self._names)}")
 
     def constant(self, value: Any) -> str:
@@ -176,48 +189,33 @@ class _Translator:
                 self._loop(index)
                 index = loop.end
                 continue
-            self.emit(f"if _bw_at == {index}:")
-            self._depth += 1
-            self._block(index, self.program.blocks[index])
-            self._depth -= 1
+            with self.nested(f"if _bw_at == {index}:"):
+                self._block(index, self.program.blocks[index])
             index += 1
 
     def _loop(self, header: int) -> None:
-        follows, end = self._follows, self.program.loops[header].end
-        if follows:
-            self._open_loop(header)
-            self._blocks(header, end, header)
-            self._depth -= 1
-        if self._may_give_up:
-            self._follows = False
-            self._while(header)
-            self._blocks(header, end, header)
-            self._depth -= 1
-            self._follows = follows
-
-    def _open_loop(self, header: int) -> None:
-        """Begin a loop. The run is offered a `for` loop before it starts, and a `while` loop at its back edge."""
-        nest = None if self.internal or self.program.is_generator else Nest.of(self.program, header)
+        """The run is offered a `for` loop before it starts, and a `while` loop at the back edge of either copy."""
+        end, nest = self.program.loops[header].end, Nest.of(self.program, header) if self._may_give_up else None
         if nest is not None and nest.is_while:
             self.emit(f"if _bw_at == {header}: {self.name(nest.iterator)} = {self.constant(TripCounter)}()")
         elif nest is not None:
-            self._offer_loop(nest, "")
+            self._offer_loop(nest)
         self.emit(f"_bw_history{header} = None")
         if self._may_give_up:
             account = f"_bw_run.account({self._own_instructions(header)})"
             self.emit(f"if _bw_at == {header} or _bw_account{header} is None: _bw_account{header} = {account}")
-        self._while(header)
+        offer = functools.partial(self._offer_loop, nest) if nest is not None and nest.is_while else lambda: None
+        with self.nested("while True:"):  # CPython 3.11 specialises a running loop only if its back edge has no test.
+            self.emit(f"if not {header} <= _bw_at < {end}: break")
+            if self._may_give_up:
+                self.locate(self.program.blocks[header].instructions[-1])
+                self.emit(f"if _bw_account{header}.is_losing() and _bw_run.gives_up({self._site}): break")
+            offer()
+            self._blocks(header, end, header)
         if self._may_give_up:
-            self._locate(self.program.blocks[header].instructions[-1])
-            waits = f" and not {self.name(nest.iterator)}.may_compile" if nest is not None and nest.is_while else ""
-            self.emit(f"if _bw_account{header}.is_losing(){waits} and _bw_run.gives_up({self._site}): break")
-        if nest is not None and nest.is_while:
-            self._offer_loop(nest, f" and {self.name(nest.iterator)}.is_due()")
-
-    def _while(self, header: int) -> None:
-        self.emit("while True:")  # CPython 3.11 specialises a running loop only if its back edge has no condition.
-        self._depth += 1
-        self.emit(f"if not {header} <= _bw_at < {self.program.loops[header].end}: break")
+            self.follows = False
+            PlainCopy(self).loop(header, offer)
+            self.follows = True
 
     def _own_instructions(self, header: int) -> int:
         """Count the instructions of a loop, less those of the loops within it."""
@@ -225,133 +223,109 @@ class _Translator:
         own = own.difference(*(range(inner, loops[inner].end) for inner in own & loops.keys() - {header}))
         return sum(len(self.program.blocks[index].instructions) for index in own)
 
-    def _offer_loop(self, nest: Nest, condition: str) -> None:
-        """Let the run do a loop over elements. It then gives the next block, and the variables left behind."""
-        self._locate(self.program.blocks[nest.header].instructions[-1])
+    def _offer_loop(self, nest: Nest) -> None:
+        """Let the run do a whole loop. It then gives the next block, and the variables left behind."""
+        self.locate(self.program.blocks[nest.header].instructions[-1])
         given = "".join(f"{self.name(register)}, " for register in nest.inputs)
-        self.emit(f"if _bw_at == {nest.header}{condition}:")
+        iterator = self.name(nest.iterator)
+        is_due = f"{iterator} and _bw_at == {nest.header} and {iterator}.is_due()"
+        self.emit(f"if {is_due}:" if nest.is_while else f"if _bw_at == {nest.header}:")
         self.emit(
             f" _bw_left = _bw_run.loop({self._site}, {self.constant(nest)}, {self.constant(globals)}(), ({given}))"
         )
         self.emit(" if _bw_left is not None:")
         self.emit(f"  [_bw_at, {', '.join(map(self.name, nest.outputs))}] = _bw_left")
-        if not nest.is_while:
-            self.emit(f"  {self.name(nest.iterator)} = None")
+        self.emit(f" if {iterator}.is_refused: {iterator} = None" if nest.is_while else f"  {iterator} = None")
 
-    def _locate(self, step: Instruction, is_returned: bool = False) -> None:
-        self._line = step.position.line or self._line
+    def locate(self, step: Instruction, is_returned: bool = False) -> None:
+        self.line = step.position.line or self.line
         named = any(not target.startswith("$") or target in self._returned for target in step.targets)
-        location = Location(self.code.co_filename, self._line, self.code.co_name)
+        location = Location(self.code.co_filename, self.line, self.code.co_name)
         site = CallSite(location, named, id(self.code) if is_returned else None)
         self._site = "None" if self.internal else self.constant(site)
 
-    def _block(self, index: int, block: Block) -> None:
-        *body, last = block.instructions
-        live = set(last.arguments).union(*(self.program.blocks[successor].live for successor in block.successors))
+    def _without_constants(self, block: Block) -> list[Instruction]:
+        """Fold constants, and subscripts such as `1:-1, :`, into their uses. They are half of a stencil's steps."""
+        crossing = frozenset().union(*(self.program.blocks[successor].live for successor in block.successors))
+        crossing |= {step.arguments[1] for step in block.instructions if step.op is Op.CALL_UNPACKED}
+        kept, self._folded = [], {}
+        for step in block.instructions:
+            parts = tuple(self._folded[name] for name in step.arguments if name in self._folded)
+            is_subscript = step.op is Op.SLICE or (step.op is Op.TUPLE and slice in map(type, parts))
+            is_known = step.op is Op.CONSTANT or (is_subscript and len(parts) == len(step.arguments))
+            if is_known and step.targets[0][0] == "$" and step.targets[0] not in crossing:
+                value = step.data if step.op is Op.CONSTANT else slice(*parts) if step.op is Op.SLICE else parts
+                self._folded[step.targets[0]] = value
+            else:
+                kept.append(step)
+        return kept
+
+    def steps_of(self, index: int) -> tuple[list[tuple[Instruction, set[str]]], set[str]]:
+        """Begin a block. Return its steps, each with the registers that it leaves dead, and what its last step holds."""
+        block = self.program.blocks[index]
+        *body, last = self._without_constants(block)
+        later = set[str]().union(*(self.program.blocks[successor].live for successor in block.successors))
         handled = frozenset() if block.handler is None else self.program.blocks[block.handler].live
-        held, dying = live | handled, []
+        live = later.union(last.arguments)
+        held, body_steps = live | handled, [(last, live - later - handled - self._folded.keys())]
         if block.instructions[0].op is Op.CAUGHT:  # Drop what the statement that raised had on the stack.
             guarded = [each for each in self.program.blocks if each.handler == index]
             used = {name for each in guarded for step in each.instructions for name in (*step.targets, *step.arguments)}
             stack = used.union(*(each.live for each in guarded)) - block.live
-            self._release({register for register in stack if register.startswith("$")})
+            self.release({register for register in stack if register.startswith("$")})
         for step in reversed(body):
-            dying.append({*step.arguments, *step.targets} - live - handled)
+            body_steps.append((step, {*step.arguments, *step.targets} - live - handled))
             live = live.difference(step.targets).union(step.arguments)
-        if self._follows:
-            for step, dead in zip(body, reversed(dying), strict=True):
-                self._locate(step, step is body[-1] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
-                self._step(step, [self.name(argument) for argument in step.arguments])
-                self._release(dead)
-        else:
-            self._plain_steps(body, dying[::-1])
-        self._locate(last)
-        self._terminator(index, block, held)
+        return body_steps[::-1], held.difference(self._folded)
 
-    def _plain_steps(self, body: list[Instruction], dying: list[set[str]]) -> None:
-        """Write steps with no hooks. Those of one line nest again, which spares the interpreter their temporaries."""
-        waiting: list[plain.Subexpression] = []
+    def _block(self, index: int, block: Block) -> None:
+        (*body, (last, _)), held = self.steps_of(index)
+        for step, dead in body:
+            self.locate(step, step is body[-1][0] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
+            self._step(step, [self.name(argument) for argument in step.arguments])
+            self.release(dead)
+        self.locate(last)
+        arguments = [self.name(argument) for argument in last.arguments]
+        tests = ["if True:"]
+        if last.op is Op.BRANCH:
+            truth = self._hooked("step", operator.truth, arguments)
+            tests = [f"if {arguments[0]} is True or {arguments[0]} is not False and {truth}:", "else:"]
+        elif last.op is Op.NEXT:
+            self.emit(f"_bw_item = {self._hooked('advance', next, [arguments[0], '_bw_unbound'])}")
+            tests = ["if _bw_item is not _bw_unbound:", "else:"]
+        elif last.op not in (Op.JUMP, Op.TRY):
+            self.leave(last, arguments)
+        for test, successor in zip(tests, block.successors, strict=False):
+            with self.nested(test):
+                if last.op is Op.NEXT and test != "else:":
+                    self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
+                self.emit(f"_bw_at = {successor}")
+                self.release(held - self.program.blocks[successor].live)
+                if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
+                    self._back_edge(successor)
+        self._folded = {}
 
-        def flush(count: int) -> None:
-            for register, text, dead in waiting[:count]:
-                self.emit(f"{self.name(register)} = {text}")
-                self._release(dead)
-            del waiting[:count]
-
-        for step, dead in zip(body, dying, strict=True):
-            registers = [each.register for each in waiting]
-            used = [argument for argument in step.arguments if argument in registers]
-            may_be_super = step.op is Op.CALL and len(step.arguments) == 1 and "__class__" in self.code.co_freevars
-            nests = step.op in plain.NESTING and not may_be_super
-            rest = len(waiting) - len(used)
-            if not nests or step.position.line != self._line or registers[rest:] != used or not dead.issuperset(used):
-                flush(len(waiting))
-                rest = 0
-            self._locate(step)
-            parts, waiting[rest:] = {each.register: each for each in waiting[rest:]}, []
-            arguments = [f"({parts[name].text})" if name in parts else self.name(name) for name in step.arguments]
-            text = plain.expression(step, arguments) or self._expression(step, arguments)
-            dead = dead.difference(parts).union(*(part.dying for part in parts.values()))
-            if (
-                nests
-                and step.targets[0][0] == "$"
-                and step.targets[0] not in dead
-                and len(text) < plain.MAX_NESTED_LENGTH
-            ):
-                waiting.append(plain.Subexpression(step.targets[0], text, dead))
-            else:
-                flush(rest)
-                self._assign(step, text)
-                self._release(dead)
-        flush(len(waiting))
-
-    def _assign(self, step: Instruction, expression: str) -> None:
+    def assign(self, step: Instruction, expression: str) -> None:
         targets = [self.name(target) for target in step.targets]
         if step.op is Op.UNPACK:
             targets = ["[" + ", ".join("*" * (n == step.data) + name for n, name in enumerate(targets)) + "]"]
         self.emit(" = ".join([*targets, expression]))
 
-    def _release(self, registers: set[str]) -> None:
+    def release(self, registers: set[str]) -> None:
         """Drop dead temporaries, as CPython does. The run may drop a dead variable's array too."""
-        for register in sorted(registers):
+        for register in sorted(registers.difference(self._folded)):
             name = self.name(register)
             if register.startswith("$"):
                 self.emit(f"{name} = None")
-            elif self._follows:
+            elif self.follows:
                 is_array = f"{self.constant(type)}({name}) is {self.constant(np.ndarray)}"
                 self.emit(f"if {is_array}: {name} = _bw_run.release({name})")
 
-    def _terminator(self, index: int, block: Block, held: set[str]) -> None:
-        last = block.instructions[-1]
-        arguments = [self.name(argument) for argument in last.arguments]
-        if last.op in (Op.RETURN, Op.RAISE):
-            self.emit(f"{last.op.name.lower()} {arguments[0]}")
-            return
-        if last.op is Op.RERAISE:
-            guard = "".join(f"with {self.constant(steps.Reraising)}({error}): " for error in arguments)
-            self.emit(f"{guard}raise {''.join(arguments)}")
-            return
-        tests = ["if True:"]
-        if last.op is Op.BRANCH:
-            truth = self._hooked("step", operator.truth, arguments)
-            tests = [f"if {arguments[0]} is True or {arguments[0]} is not False and {truth}:", "else:"]
-            tests = tests if self._follows else [f"if {arguments[0]}:", "else:"]
-        elif last.op is Op.YIELD:
-            self.emit(f"yield {arguments[0]}")
-        elif last.op is Op.NEXT:
-            self.emit(f"_bw_item = {self._hooked('advance', next, [arguments[0], '_bw_unbound'])}")
-            tests = ["if _bw_item is not _bw_unbound:", "else:"]
-        for test, successor in zip(tests, block.successors, strict=last.op is not Op.TRY):
-            self.emit(test)
-            self._depth += 1
-            if last.op is Op.NEXT and test != "else:":
-                self.emit(f"{self.name(last.targets[0])}, _bw_item = _bw_item, None")
-            self.emit(f"_bw_at = {successor}")
-            self._release(held - self.program.blocks[successor].live)
-            if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
-                if self._follows:
-                    self._back_edge(successor)
-            self._depth -= 1
+    def leave(self, last: Instruction, arguments: list[str]) -> None:
+        """Write a step that returns, yields or raises."""
+        errors = arguments if last.op is Op.RERAISE else ()
+        guard = "".join(f"with {self.constant(steps.Reraising)}({error}): " for error in errors)
+        self.emit(f"{guard}{last.op.name.lower().replace('rer', 'r')} {''.join(arguments)}")
 
     def _back_edge(self, header: int) -> None:
         blocks, loop = self.program.blocks, self.program.loops[header]
@@ -371,7 +345,7 @@ class _Translator:
 
     def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:
         callee, listed = function if isinstance(function, str) else self.constant(function), ", ".join(arguments)
-        return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})" if self._follows else f"{callee}({listed})"
+        return f"_bw_run.{hook}({self._site}, {callee}, {listed})({listed})" if self.follows else f"{callee}({listed})"
 
     def _step(self, step: Instruction, arguments: list[str]) -> None:
         if step.op is Op.STORE_CELL:
@@ -383,11 +357,11 @@ class _Translator:
             self.emit(f"_bw_run.unpack_mapping({self._site}, {arguments[-1]})")
         if step.op is Op.IMPORT:
             self.emit(f"_bw_run.import_module({self._site}, {step.data!r}, {', '.join(arguments)})")
-        self._assign(step, self._expression(step, arguments))
+        self.assign(step, self.expression(step, arguments))
         if step.op in _MAY_RUN_ON_HOST:
             self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{self.name(step.targets[0])}])")
 
-    def _expression(self, step: Instruction, arguments: list[str]) -> str:
+    def expression(self, step: Instruction, arguments: list[str]) -> str:
         op, data, listed = step.op, step.data, "".join(f"{argument}, " for argument in arguments)
         if op in _FUNCTIONS:
             return self._hooked(_HOOKS[op], _FUNCTIONS[op], arguments)
@@ -414,7 +388,7 @@ class _Translator:
         if op in (Op.ATTRIBUTE, Op.SET_ATTRIBUTE):
             hook, function = ("attribute", getattr) if op is Op.ATTRIBUTE else ("set_attribute", setattr)
             return self._hooked(hook, function, [arguments[0], repr(data), *arguments[1:]])
-        if op is Op.LOAD:
+        if op is Op.LOAD and step.arguments[0] in self._maybe_unbound:
             return f"{arguments[0]} if {arguments[0]} is not _bw_unbound else {self.constant(steps.unbound)}({data!r})"
         if op is Op.FORMAT:
             return self._hooked("step", steps.formatted, [*arguments, repr(data)])
@@ -428,6 +402,7 @@ class _Translator:
         first = arguments[0] if arguments else ""
         return {
             Op.MOVE: first,
+            Op.LOAD: first,
             Op.CONSTANT: self.constant(data) if op is Op.CONSTANT else "",
             Op.CLEAR: "_bw_unbound",
             Op.GLOBAL: str(data),
@@ -443,4 +418,4 @@ class _Translator:
         }[op]
 
     def _iterable(self, name: str) -> str:
-        return f"_bw_run.iterable({self._site}, {name})" if self._follows else name
+        return f"_bw_run.iterable({self._site}, {name})" if self.follows else name

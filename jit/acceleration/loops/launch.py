@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
@@ -74,7 +73,7 @@ def run_loop(
     parts: dict[str, Any] = {}
     trips = given[0] if nest.is_while else None
     if trips is not None:
-        trips.may_compile = False
+        trips.is_refused = True
     item, count = take_apart(given, 0, parts) if trips is None else ((), trips.done)
     inputs = Inputs(nest, given[1:], namespace, parts)
     if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
@@ -88,7 +87,7 @@ def run_loop(
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
     if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
-            trips.may_compile = True
+            trips.is_refused = False
         raise Unsupported("the loop is short")
     if estimate.python < 1.25 * (estimate.native + saving):
         raise Unsupported("NumPy's own routines do most of the loop's work")
@@ -96,7 +95,6 @@ def run_loop(
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
         job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * saving) * count / max(estimate.native, count)), 1)
-        trips.wanted = math.inf
     try:
         left = job.run()
     except (CompileError, LaunchError) as error:
@@ -105,7 +103,7 @@ def run_loop(
         raise Unsupported(text) from None
     engine.report.weigh(Engine.smallest, 8, 6 * estimate.python * job.count / count / max(Engine.smallest, 1))
     if trips is not None:
-        trips.done, trips.wanted, trips.may_compile = trips.done + job.count, 0, True
+        trips.done, trips.wanted, trips.is_refused = trips.done + job.count, 0, False
     return left
 
 

@@ -23,10 +23,10 @@ class TripCounter:
 
     def __init__(self) -> None:
         self.done = 0
-        self.wanted: float = 16
+        self.wanted = 16
         """The iteration at which the loop is next offered."""
-        self.may_compile = True
-        """No offer has been refused, other than because the loop was short."""
+        self.is_refused = False
+        """An offer has been refused, other than because the loop was short."""
 
     def is_due(self) -> bool:
         self.done += 1
