@@ -1,4 +1,4 @@
-"""The keys by which calls that gained nothing are remembered: the rough sizes of their arguments."""
+"""Remembers the calls that gained nothing, by the rough sizes of their arguments."""
 
 from __future__ import annotations
 
@@ -17,6 +17,42 @@ CallKey = tuple[Any, ...]
 _MAX_ITEMS = 16
 """How many items of one container, or attributes of one object, are described."""
 _MAX_VALUES = 64
+_MAX_KEYS = 256
+_TIMING_NOISE = 0.1
+_CALLS_BEFORE_TRIAL = 3
+"""The first ones compile, and plan their launches."""
+
+
+class CallHistory:
+    """Decides which calls of one function skip acceleration.
+
+    Counts cannot see page faults or a busy BLAS, so where the estimate for the CPU is close, one plain call is timed.
+    """
+
+    def __init__(self) -> None:
+        self._plain: dict[CallKey, float] = {}
+        """The seconds that a call took which gained nothing."""
+        self._close: dict[CallKey, list[float]] = {}
+        """The seconds of the calls whose estimate was close, and then those of the plain one."""
+
+    def runs_plain(self, key: CallKey) -> bool:
+        return key in self._plain or len(self._close.get(key, ())) == _CALLS_BEFORE_TRIAL
+
+    def ran_plain(self, key: CallKey, seconds: float) -> None:
+        if seconds > 4 * self._plain.get(key, seconds) + _TIMING_NOISE:  # The work has grown where the key is blind.
+            self._plain.pop(key, None)
+        elif key not in self._plain and (times := self._close.get(key)):
+            if seconds < 0.9 * min(times):
+                self._plain[key] = seconds
+            times.append(seconds)
+
+    def followed(self, key: CallKey, seconds: float, gain: float, is_timed: bool) -> None:
+        if len(self._plain) + len(self._close) >= _MAX_KEYS:
+            self._plain, self._close = {}, {}
+        if gain <= 0:
+            self._plain[key] = seconds
+        elif is_timed and gain < 2 * seconds and len(times := self._close.setdefault(key, [])) < _CALLS_BEFORE_TRIAL:
+            times.append(seconds)
 
 
 def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:

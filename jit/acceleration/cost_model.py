@@ -25,6 +25,7 @@ _ON_GPU = _Costs(0.5, 1, 5, 0, 8)
 """The least that the host could spend. The kernels count as free."""
 _ON_CPU = _Costs(1.5, 4, 10, 30, 16)
 """Fitted to time loops over 40,000 to 3,000,000 elements. Each kernel drives the interpreter out of the cache."""
+_UNIT_SECONDS = 5e-6
 _UNCACHED_SLOWDOWN = 3
 _INSTRUCTION_COST = 0.05
 _WAIT_COST = 5
@@ -58,9 +59,9 @@ class CostModel:
         copies = _COPY_WEIGHT * _units(report.sent + report.fetched) + _WAIT_COST * report.waits
         return self._saved - following - kernels - costs.size * len(self._sizes) - copies
 
-    def is_unprofitable(self) -> bool:
-        """Say, when the call has ended, whether later calls with the same key should skip acceleration."""
-        return self.balance() <= 0
+    def gain(self) -> float:
+        """Return the balance in seconds, roughly."""
+        return self.balance() * _UNIT_SECONDS
 
     def has_lost_since(self, balance: float) -> bool:
         """Say whether the loss since an earlier balance outweighs bringing every array back, and sending it again."""

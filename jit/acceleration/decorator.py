@@ -12,7 +12,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, is_device_array
-from bytewarp.acceleration.call_keys import CallKey, call_key
+from bytewarp.acceleration.call_keys import CallHistory, call_key
 from bytewarp.acceleration.host.reach import ATOMS, captured_by, is_users, names_in, package_of, undecorated
 from bytewarp.acceleration.host.recorder import Recorder
 from bytewarp.acceleration.host.run import Run, must_report_errors
@@ -27,8 +27,6 @@ from bytewarp.runtime import DeviceArray, TorchAdapter, adapter_for
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
-_MAX_UNPROFITABLE_CALLS = 256
-_TIMING_NOISE = 0.1
 _MAX_SEARCHED_OBJECTS = 2000
 _TORCH_DIFFERS = frozenset("view size transpose repeat flatten std var sort max min sum mean to nonzero".split())
 
@@ -48,8 +46,7 @@ class _Caller:
     def __init__(self, function: FunctionType, strict: bool) -> None:
         self.function, self.strict = function, strict
         self.package = str(function.__module__).partition(".")[0]
-        self._unprofitable: dict[CallKey, float] = {}
-        """The seconds that calls took which gained nothing. Later calls with the same key skip acceleration."""
+        self._history = CallHistory()
         self._cache = ReplayCache(function.__name__)
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
@@ -57,10 +54,9 @@ class _Caller:
         on_device = any(map(is_device_array, values))
         key = None if lines or self.strict or on_device else call_key(values, keywords)
         start = time.perf_counter()
-        if key is not None and (seconds := self._unprofitable.get(key)) is not None:
+        if key is not None and self._history.runs_plain(key):
             result = function(*arguments, **keywords)
-            if time.perf_counter() - start > 4 * seconds + _TIMING_NOISE:  # The work has grown where the key is blind.
-                self._unprofitable.pop(key, None)
+            self._history.ran_plain(key, time.perf_counter() - start)
             return result, None
         call = Miss()
         if on_device and not any(map(_records_gradients, values)):
@@ -99,10 +95,9 @@ class _Caller:
         else:
             run = Run(exchange.engine, self.package, self.strict)
             result = self._run(run, exchange, arguments, keywords)
-            if key is not None and run.cost_model.is_unprofitable():
-                if len(self._unprofitable) >= _MAX_UNPROFITABLE_CALLS:
-                    self._unprofitable.clear()
-                self._unprofitable[key] = time.perf_counter() - start
+            if key is not None:
+                gain, is_timed = run.cost_model.gain(), not exchange.engine.on_gpu
+                self._history.followed(key, time.perf_counter() - start, gain, is_timed)
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
         return result, report

@@ -7,14 +7,14 @@ counters, however the views were cut and whichever arguments overlap.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS
 from bytewarp.lowering.analysis.loops import unclamped
 from bytewarp.lowering.analysis.ranges import Ranges
-from bytewarp.lowering.analysis.solver import All, constant, is_impossible, less, unequal
+from bytewarp.lowering.analysis.solver import All, at_most, constant, equal, is_impossible, less, unequal
 from bytewarp.lowering.safety.accesses import Access, access_of
 from bytewarp.lowering.safety.symbols import Pair, Subject, Thread, between
 from bytewarp.tracer.mir import operations as ops
@@ -22,6 +22,7 @@ from bytewarp.tracer.mir.ir import Block, Constant, Edge, Module, Operation, Val
 from bytewarp.tracer.types import BOOL
 
 _REGION_BYTES = 1 << 56
+_WIDE = 3
 
 
 class Address(NamedTuple):
@@ -31,7 +32,36 @@ class Address(NamedTuple):
     offset: int
 
 
-def find_conflict(module: Module, differing: int, known: Mapping[int, Interval | Address]) -> int | None:
+class Gap(NamedTuple):
+    """The integer parameter at the position `upper` exceeds that at `lower` by `size`, or else by at least that."""
+
+    lower: int
+    upper: int
+    size: int
+    is_exact: bool
+
+    @classmethod
+    def between(cls, lower: int, upper: int, size: int) -> Gap:
+        """Describe a difference that is not negative, in one of a few ways."""
+        return cls(lower, upper, min(size, _WIDE), size < _WIDE)
+
+
+def addresses_of(arrays: Mapping[int, tuple[Any, int, int]]) -> dict[int, Any]:
+    """Describe arrays, given each one's pointer and range of bytes, in a way that does not depend on where they are."""
+    groups: list[list[int]] = []
+    end = 0
+    for position in sorted(arrays, key=lambda position: arrays[position][1]):
+        _, low, high = arrays[position]
+        groups += [[]] if low >= end else []
+        groups[-1].append(position)
+        end = max(end, high)
+    found = {at: Address(min(group), arrays[at][0] - arrays[group[0]][1]) for group in groups for at in group}
+    return dict(sorted(found.items()))
+
+
+def find_conflict(
+    module: Module, differing: int, known: Mapping[int, Interval | Address], gaps: Sequence[Gap] = ()
+) -> int | None:
     """Return the position of an array that one run may write where the other uses it, or None if there is none.
 
     `known` has every pointer parameter, and any of the integers, by position. The module is inlined and simplified,
@@ -44,7 +74,7 @@ def find_conflict(module: Module, differing: int, known: Mapping[int, Interval |
         if not one.access.writes:
             break
         regions = [{subject.addresses[array].region for array in side.arrays} for side in (one, other)]
-        if regions[0] & regions[1] and not _are_apart(subject, parameters[differing], one, other):
+        if regions[0] & regions[1] and not _are_apart(subject, parameters[differing], gaps, one, other):
             return parameters.index(one.arrays[0])
     return None
 
@@ -86,12 +116,15 @@ class _Launch(Subject):
         ]
 
 
-def _are_apart(subject: _Launch, differing: Value, *uses: _Use) -> bool:
+def _are_apart(subject: _Launch, differing: Value, gaps: Sequence[Gap], *uses: _Use) -> bool:
     pair = Pair(subject, (1, 1, 1))
     runs = [_Run(pair, subject, differing) for _ in uses]
     a, b = (run.form(use.access.operation.operands[0]) for run, use in zip(runs, uses, strict=True))
     overlap = All([less(a, plus(b, constant(uses[1].access.size))), less(b, plus(a, constant(uses[0].access.size)))])
     question = [unequal(runs[0].form(differing), runs[1].form(differing)), overlap]
+    for run, gap in itertools.product(runs, gaps):
+        lower, upper = (run.form(subject.flow.blocks[0].parameters[position]) for position in gap[:2])
+        question.append((equal if gap.is_exact else at_most)(plus(lower, constant(gap.size)), upper))
     if is_impossible([*question, *pair.facts]):
         return True
     # A triangle's bounds are only in the tests of its loops.

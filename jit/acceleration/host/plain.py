@@ -155,10 +155,9 @@ class PlainCopy:
             if is_last:
                 break
             if kind in IN_PLACE:
-                name = writer.name(target)
-                update = f"{name} {IN_PLACE[kind]} {arguments[1]}"
-                general = f"_bw_item = {arguments[0]}; _bw_item {IN_PLACE[kind]} {arguments[1]}; {name} = _bw_item; _bw_item = None"
-                writer.emit(update if arguments[0] == f"({name})" else general)
+                name, update = writer.name(target), f"{IN_PLACE[kind]} {arguments[1]}"
+                general = f"_bw_item = {arguments[0]}; _bw_item {update}; {name} = _bw_item; _bw_item = None"
+                writer.emit(f"{name} {update}" if arguments[0] == f"({name})" else general)
             elif kind is Op.LOAD_CELL:
                 writer.emit(f"try: {writer.name(target)} = {arguments[0]}.cell_contents")
                 writer.emit(f"except {writer.constant(ValueError)}: {writer.constant(unbound)}({step.data!r})")

@@ -81,7 +81,7 @@ _ARRAY_ITERATOR = type(iter(np.empty(1)))
 _NUMPY_IN_PYTHON = (
     "diff outer vstack hstack dstack column_stack append tril triu split array_split "
     "hsplit vsplit dsplit average cov cross gradient kron nan_to_num sinc take_along_axis put_along_axis "
-    "indices fromfunction linalg.multi_dot "
+    "indices fromfunction linalg.multi_dot trapezoid corrcoef meshgrid angle isposinf isneginf allclose array_equal "
     "fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn fft.fftshift fft.ifftshift"
 )
 FOLLOWED = {

@@ -121,7 +121,12 @@ class Recorder(Run):
         elif kind is BuiltinFunctionType:
             if not isinstance(value.__self__, (ModuleType, type(None))):
                 abort_recording(f"{label} is a method of an object that may change")
-        elif not (kind in IMMUTABLE or kind in (ModuleType, reach.DISPATCHER) or value is MISSING or is_scipy(value)):
+        elif not (
+            kind in IMMUTABLE
+            or kind in (ModuleType, reach.DISPATCHER, *reach.GRIDS)
+            or value is MISSING
+            or is_scipy(value)
+        ):
             abort_recording(f"{label} holds a {kind.__name__}, which may change")
 
     def attribute(self, site: CallSite | None, function: Function, owner: Any, name: str) -> Function:
@@ -145,7 +150,7 @@ class Recorder(Run):
         launches = self.report.launches
         left = super().loop(site, nest, namespace, values)
         if left is not None or self.report.launches != launches:
-            abort_recording("it has a loop over elements")
+            abort_recording("it has a compiled loop")
         return left
 
     def step(self, site: CallSite | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:

@@ -261,7 +261,7 @@ class _Translator:
         return kept
 
     def steps_of(self, index: int) -> tuple[list[tuple[Instruction, set[str]]], set[str]]:
-        """Begin a block. Return its steps, each with the registers that it leaves dead, and what its last step holds."""
+        """Begin a block. Return its steps, each with the registers that die in it, and what its last step holds."""
         block = self.program.blocks[index]
         *body, last = self._without_constants(block)
         later = set[str]().union(*(self.program.blocks[successor].live for successor in block.successors))
@@ -325,7 +325,7 @@ class _Translator:
         """Write a step that returns, yields or raises."""
         errors = arguments if last.op is Op.RERAISE else ()
         guard = "".join(f"with {self.constant(steps.Reraising)}({error}): " for error in errors)
-        self.emit(f"{guard}{last.op.name.lower().replace('rer', 'r')} {''.join(arguments)}")
+        self.emit(f"{guard}{'raise' if last.op is Op.RERAISE else last.op.name.lower()} {''.join(arguments)}")
 
     def _back_edge(self, header: int) -> None:
         blocks, loop = self.program.blocks, self.program.loops[header]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
@@ -33,6 +34,8 @@ _MAX_COMPILES = 32
 _MAX_REDUCTION_THREADS = 1 << 15
 _MAX_LANES = 2 * BLOCK
 _CPU_WORKERS, _WORKERS_PER_CORE = 256, 8
+_GPU_THREADS_PER_CORE = 100
+"""How many of a GPU's threads, each going along a row, are taken to match a core."""
 _MAX_WHILE_NANOSECONDS = 1 << 26
 """After this long, a `while` loop comes back to Python, where a signal or another thread can end it."""
 _COPY_NANOSECONDS = 0.3
@@ -81,20 +84,17 @@ def run_loop(
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
     _refuse_large_steps(engine, estimate)
-    saving = _COPY_NANOSECONDS * sum(estimate.written.values())
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
-    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
+    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * job.saving):
         if trips is not None:
             trips.is_refused = False
         raise Unsupported("the loop is short")
-    if estimate.python < 1.25 * (estimate.native + saving):
-        raise Unsupported("NumPy's own routines do most of the loop's work")
     if must_report_errors():
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
-        job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * saving) * count / max(estimate.native, count)), 1)
+        job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * job.saving) * count / max(estimate.native, count)), 1)
     try:
         left = job.run()
     except (CompileError, LaunchError) as error:
@@ -128,6 +128,7 @@ class _LoopLaunch:
             if not is_array or any(nest.renews(step) for step in nest.steps if name in step.targets):
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count)
+        self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
         self._add_buffers()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None
@@ -155,7 +156,8 @@ class _LoopLaunch:
     def run(self) -> list[Any]:
         engine, nest, estimate = self.engine, self.nest, self.estimate
         reason = self._carried()
-        if reason is None and not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest:
+        is_short = not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest
+        if reason is None and (is_short or not self._pays(self._speedup())):
             reason = "it is too short to share out"
         if reason is None:
             proof = self._proof(None)
@@ -172,7 +174,19 @@ class _LoopLaunch:
         within = sum(estimate.loops[inner.header][1] for inner in self._inner_loops(large))
         if within and 2 * within * estimate.count >= estimate.native:
             raise Unsupported(f"{reason}, and the loops within it are kernels")
+        if not self._pays(1):
+            raise Unsupported("NumPy's own routines do most of the loop's work")
         return self._in_order(reason)
+
+    def _speedup(self) -> float:
+        """Return how much faster a grid is than one native loop."""
+        if not self.engine.on_gpu:
+            return max(min(self.engine.device.multiprocessors, self.count) / 1.5, 1)
+        lanes = max((trips for trips, _ in self.estimate.loops.values()), default=1)
+        return self.count * min(lanes, _MAX_LANES) / _GPU_THREADS_PER_CORE if self.estimate.array_steps else math.inf
+
+    def _pays(self, speedup: float) -> bool:
+        return self.estimate.python >= 1.25 * (self.estimate.native / speedup + self.saving)
 
     def _carried(self) -> str | None:
         """Find the reductions, or say why the variables or the control flow impose an order."""

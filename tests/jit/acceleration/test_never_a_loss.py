@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.acceleration.call_keys import CallHistory
 from bytewarp.acceleration.host.run import Run
 from tests.jit.acceleration.support import check, totals
 
@@ -138,3 +139,29 @@ def test_a_package_that_gives_kernels_no_work_is_soon_left_alone(eager, steps):
 def test_explain_names_the_users_cause(eager):
     report = bw.accelerate(lambda x: (x + 1) * np.ma.array(x)).explain(np.arange(40.0))
     assert "`*` is given a MaskedArray" in report
+
+
+@pytest.mark.parametrize(("gain", "plain", "skips"), [(0.5, 0.5, True), (0.5, 1.5, False), (9, None, False)])
+def test_a_close_estimate_is_settled_by_one_plain_call(gain, plain, skips):
+    history = CallHistory()
+    for seconds in (3, 1.2, 1):
+        assert not history.runs_plain("key")
+        history.followed("key", seconds, gain, is_timed=True)
+    assert history.runs_plain("key") == (plain is not None)
+    if plain is not None:
+        history.ran_plain("key", plain)
+    for _ in range(5):
+        assert history.runs_plain("key") == skips
+        history.ran_plain("key", plain) if skips else history.followed("key", 1, gain, is_timed=True)
+
+
+def test_a_while_loop_is_compiled_after_it_was_left_alone():
+    def settle(v):
+        steps = 0
+        while steps < 3000:
+            v[1:] = (v[1:] + v[:-1]) / 2
+            steps += 1
+
+    check(settle, np.arange(9.0), strict=False)
+    report = bw.accelerate(settle).explain(np.arange(9.0))
+    assert "one native loop" in report
