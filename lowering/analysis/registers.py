@@ -143,7 +143,9 @@ class _Walk:
         if opcode is shuffle:
             return numbers[0] if numbers[1] == 0 else None
         if opcode in (ops.DIVIDE, ops.REMAINDER):
-            return divmod(*numbers)[opcode is ops.REMAINDER] if numbers[0] >= 0 and numbers[1] > 0 else None
+            return (
+                divmod(numbers[0], numbers[1])[opcode is ops.REMAINDER] if numbers[0] >= 0 and numbers[1] > 0 else None
+            )
         if opcode not in FOLDS:
             return None
         constants: list[Value] = [

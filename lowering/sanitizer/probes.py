@@ -117,6 +117,7 @@ class _IntrinsicProber(_Prober):
 
     def before(self, operation: Operation) -> Iterator[Operation]:
         opcode, operands, attributes = operation.opcode, operation.operands, operation.attributes
+        details: list[Value | int]
         if opcode is grid.sync:
             yield probe(operation, Event.WIDE_ARRIVE, number=events.GRID | events.RELEASES)
         elif opcode.name == "cluster_arrive":
@@ -137,8 +138,8 @@ class _IntrinsicProber(_Prober):
                 operation, Event.COPY_WRITE, self._copy_site(operation, "writes"), operands[0], attributes["size"]
             )
         elif opcode is tma.load:
-            barrier = [self._mbarrier_site(operation, "starts a copy that counts on"), *operands[-2:]]
-            details = [*barrier, *self._box(operation, "reads")]
+            barrier_site = self._mbarrier_site(operation, "starts a copy that counts on")
+            details = [barrier_site, *operands[-2:], *self._box(operation, "reads")]
             yield probe(operation, Event.TMA_LOAD, self._copy_site(operation, "writes"), operands[0], details=details)
         elif opcode in (tma.store, tma.reduce):
             details = [opcode is tma.reduce, *self._box(operation, "writes")]

@@ -173,6 +173,6 @@ def _compare(record: Record, earlier: Iterable[Record]) -> None:
         if done is not None:
             if not done.precedes(thread):
                 raise Fault(AccessProblem.IN_FLIGHT, site, thread, other_site, other)
-        elif not thread.knows(other, time):
+        elif other is not thread and not thread.knows(other, time):
             if min(kind, other_kind) < (ATOMIC_IN_BLOCK if other.block is thread.block else ATOMIC):
                 raise Fault(AccessProblem.RACE, site, thread, other_site, other)
