@@ -32,41 +32,6 @@ def _select(engine: Engine, condlist: Any, choicelist: Any, default: Any = 0) ->
     return engine.result(node)
 
 
-@handles(np.trapezoid)
-def _trapezoid(engine: Engine, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = array_operand(y)
-    if engine.leaves_to_numpy(y.size, [y, x, dx]):
-        return HOST
-
-    def pairs(function: Any, array: Any, axis: int) -> Any:
-        before = (slice(None),) * range(array.ndim)[axis]
-        return do(engine, function, array[(*before, slice(1, None))], array[(*before, slice(None, -1))])
-
-    if x is not None and array_operand(x).ndim == 1:
-        steps = pairs(np.subtract, array_operand(x), 0)
-        dx = steps.reshape([-1 if n == range(y.ndim)[axis] else 1 for n in range(y.ndim)])
-    elif x is not None:
-        dx = pairs(np.subtract, array_operand(x), axis)
-    return do(engine, np.sum, do(engine, np.divide, do(engine, np.multiply, dx, pairs(np.add, y, axis)), 2.0), axis)
-
-
-@handles(np.corrcoef)
-def _correlations(engine: Engine, x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    given = [array_operand(each) for each in (x, y) if each is not None]
-    if engine.leaves_to_numpy(sum(each.size for each in given), given):
-        return HOST
-    if any(each.ndim not in (1, 2) or each.dtype.kind == "c" or 1 in each.shape for each in given):
-        raise Unsupported("kernels correlate several observations of real variables")
-    rows = [each[None] if each.ndim == 1 else each if rowvar else each.T for each in given]
-    data = do(engine, np.asarray, rows[0] if y is None else do(engine, np.concatenate, rows), np.float64)
-    if len(data) == 1:
-        raise Unsupported("there is one variable")
-    data = do(engine, np.subtract, data, do(engine, np.mean, data, 1, keepdims=True))
-    covariance = do(engine, np.multiply, do(engine, np.dot, data, data.T), 1 / (data.shape[1] - 1))
-    spread = do(engine, np.sqrt, covariance.diagonal())
-    return do(engine, np.clip, do(engine, np.divide, do(engine, np.divide, covariance, spread[:, None]), spread), -1, 1)
-
-
 @handles(np.polyval)
 def _polynomial(engine: Engine, p: Any, x: Any) -> Any:
     p, x = array_operand(p), array_operand(x)

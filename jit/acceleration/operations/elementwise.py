@@ -298,9 +298,3 @@ def _is_close(engine: Engine, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8
     given = [engine.node(each, shape) if type(each) is np.ndarray else nodes.scalar(each) for each in (b, rtol, atol)]
     first = converted(engine, a, np.result_type(a, b), shape)
     return deliver(engine, nodes.apply(np.isclose, BOOL, first, *given, nodes.constant(bool(equal_nan))), order)
-
-
-@handles(np.angle)
-def _angle(engine: Engine, z: Any) -> Any:
-    z = array_operand(z)
-    return do(engine, np.arctan2, z.imag if z.dtype.kind == "c" else 0, z.real)

@@ -224,14 +224,3 @@ def _peak_to_peak(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = 
 @handles(np.trace, "trace")
 def _trace(engine: Engine, a: Array, offset: int = 0) -> Any:
     return do(engine, np.sum, a.diagonal(offset), -1)
-
-
-@handles(np.allclose)
-def _all_close(engine: Engine, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
-    return bool(do(engine, np.all, do(engine, np.isclose, a, b, rtol, atol)))
-
-
-@handles(np.array_equal)
-def _equal(engine: Engine, a1: Any, a2: Any) -> Any:
-    a1, a2 = array_operand(a1), array_operand(a2)
-    return a1.shape == a2.shape and bool(do(engine, np.all, do(engine, np.equal, a1, a2)))

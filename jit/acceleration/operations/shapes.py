@@ -223,18 +223,6 @@ def _tile(engine: Engine, A: Array, reps: Any) -> Any:
     return tiled
 
 
-@handles(np.meshgrid)
-def _meshgrid(engine: Engine, *lines: Any, indexing: str = "xy") -> Any:
-    vectors = [do(engine, np.ravel, array_operand(line)) for line in lines]
-    axes = list(range(len(lines)))
-    if {"xy": True, "ij": False}[indexing]:
-        axes[:2] = axes[1::-1]
-    spread = [
-        v.reshape([-1 if n == axis else 1 for n in range(len(axes))]) for v, axis in zip(vectors, axes, strict=True)
-    ]
-    return tuple(do(engine, np.copy, grid, "C") for grid in np.broadcast_arrays(*spread))
-
-
 @handles(np.concatenate)
 def _concatenate(
     engine: Engine, arrays: Any, /, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"

@@ -92,13 +92,3 @@ def _divmod(engine: Engine, a: Any, b: Any, /) -> Any:
     if type(a) in NUMBERS and type(b) in NUMBERS:
         return HOST
     return do(engine, np.floor_divide, a, b), do(engine, np.remainder, a, b)
-
-
-def _is_infinity(infinity: float, engine: Engine, x: Any) -> Any:
-    if array_operand(x).dtype.kind not in "biuf":
-        raise Unsupported("only a real number has a sign")
-    return do(engine, np.equal, x, infinity)
-
-
-handles(np.isposinf)(functools.partial(_is_infinity, np.inf))
-handles(np.isneginf)(functools.partial(_is_infinity, -np.inf))

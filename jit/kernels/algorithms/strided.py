@@ -126,6 +126,7 @@ def plan_team(
     results = math.prod(shape) // length
     along = results < WARP or not steps or min(steps)[1] in axes
     team, piece = reduction.plan(device, warps, results, length, along, 1, commutes=True)
+    # A CPU's thread has more totals than the plan reckons with, and so is as accurate over a longer piece.
     return team, piece if warps or team.width == 1 else piece * _RUN // (2 * team.width)
 
 
@@ -145,13 +146,8 @@ def plan_fold(
     results, length = (math.prod(axis[0] for axis in some) for some in (kept, reduced))
     pieces = ceil_divide(length, piece)
     teams, width = results * pieces, kept[-1][0]
-    is_banded = (
-        not warps
-        and dtype is not None
-        and team.width == 1
-        and abs(kept[-1][1 + strides.index(leader)]) == 1
-        and width >= _MIN_ROW_LENGTH[warps]
-    )
+    is_across = team.width == 1 and abs(kept[-1][1 + strides.index(leader)]) == 1
+    is_banded = not warps and dtype is not None and is_across and width >= _MIN_ROW_LENGTH[warps]
     teams = teams // width * ceil_divide(width, reduction.BAND) if is_banded else teams
     slots, numbers = _pack((teams, results, length, piece), [*kept, *reduced])
     # Pieces lie `results` apart even if that is 1 or there is one piece, so that all those launches share a kernel.

@@ -263,6 +263,11 @@ def views_of_temporaries(cube, a, x):
 
 
 @SUPPORTED.append
+def comparisons_and_angles(a, z, odd):
+    return np.allclose(a, a), np.array_equal(a, -a), np.isneginf(odd), np.angle(z), np.meshgrid(a[0], a[:, 1])
+
+
+@SUPPORTED.append
 def synonyms(a, k, pixels):
     c = a * 20
     elements = c.item(17), c.T.item(-2), c.item(2, 3), (c[:1, :1] + 1).item()
