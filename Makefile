@@ -10,7 +10,9 @@ FOLDERS := tracer lowering runtime
 run: $(VENV)/.installed
 	$(BIN)/python -m bytewarp demo $(ARGS)
 
+# Many tests start a Python of their own, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.installed-$(EXTRAS)
+	@$(BIN)/python -m compileall -q jit $(FOLDERS)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
 
 bench: $(VENV)/.installed-$(EXTRAS)

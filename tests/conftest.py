@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -52,6 +53,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker(marker):
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from walking torch, JAX and every test's parameters again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
