@@ -1,8 +1,13 @@
 """Fourier transforms against cuFFT (through torch), or against NumPy without a GPU."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from bench.harness import machine
+from bench.harness.clocks import Timed
 from bytewarp import kernels
 
 POINTS = machine.choose(2**26, 2**18)
@@ -133,4 +138,54 @@ def bench_convolve(compare, n):
         outputs=[out],
         bytes_moved=2 * x.nbytes,
         target=2.0,
+    )
+
+
+FIRST_CALL_SECONDS = 2.0
+FIRST_CALL = """
+import time
+import numpy as np
+import scipy.signal
+import bytewarp as bw
+from bytewarp import kernels
+
+inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in {shapes}]
+arrays = [bw.to_device(array) for array in inputs]
+bw.synchronize()
+start = time.perf_counter()
+result = kernels.{function}(*arrays)
+bw.synchronize()
+seconds = time.perf_counter() - start
+expected = getattr(np.fft, "{function}", scipy.signal.fftconvolve)(*[array.astype(float) for array in inputs])
+print(seconds, np.linalg.norm(result.to_host() - expected) / np.linalg.norm(expected))
+"""
+FIRST_CALLS = [
+    ("fft2", [(1024, 1024)]),
+    ("fft", [(1_000_003,)]),
+    ("fft2", [(4099, 4111)]),
+    ("rfftn", [(248, 232, 184)]),
+    ("convolve", [(2048, 2048), (65, 65)]),
+    ("convolve", [(200, 300, 400), (33, 65, 17)]),
+]
+
+
+@pytest.mark.parametrize(("function", "shapes"), machine.choose(FIRST_CALLS, FIRST_CALLS[:1]), ids=str)
+def bench_first_call(compare, function, shapes):
+    """In a new process with no cache, so that every kernel is compiled and assembled."""
+    pytest.importorskip("scipy")
+    command = [sys.executable, "-c", FIRST_CALL.format(function=function, shapes=shapes)]
+    environment = os.environ | {"BYTEWARP_CACHE_SIZE": "0", "CUDA_CACHE_DISABLE": "1"}
+
+    def is_accurate(error):
+        assert error < 2e-6
+
+    compare(
+        "First call of a transform",
+        f"{function} of {' with '.join(' × '.join(map(str, shape)) for shape in shapes)}",
+        lambda: Timed(*map(float, subprocess.check_output(command, env=environment).split())),
+        {f"{FIRST_CALL_SECONDS:g} s": lambda: Timed(FIRST_CALL_SECONDS, 0.0)},
+        check=is_accurate,
+        target=1.0,
+        clock="own",
+        rounds=1,
     )

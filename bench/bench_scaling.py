@@ -34,6 +34,11 @@ SHAPES: dict[str, Shape] = {
     "dependent arithmetic": repeat(*ARITHMETIC),
     "loads and branches": repeat(*BRANCHES),
     "mixed code": repeat(*ARITHMETIC * 6, *BRANCHES * 6, "for j in range(value & 3): total += x[j]"),
+    "remainders": lambda statements: [
+        "k = int(value)",
+        *repeat("k = k * 3 % 1000003 + {line}")(statements),
+        "total ^= k & 255",
+    ],
     "updates in place": repeat("x[t + {line}] += x[t + {line} + 1]"),
     "unrolled conditional stores": lambda statements: [
         f"for i in unroll({statements}):",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import math
 from collections.abc import Hashable
 
 from bytewarp.lowering.passes.branches import identity
@@ -37,6 +38,7 @@ def merge_checks(module: Module) -> None:
         function.blocks = reverse_postorder(function)
         if sum(operation.opcode is ops.CHECK for operation in function.operations()) < 2:
             continue
+        far = _far_from_checks(function.blocks)
         entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
         varying = _varying_values(function)
         new_run = functools.partial(_Run, entries=entries, varying=varying)
@@ -45,8 +47,8 @@ def merge_checks(module: Module) -> None:
             position = 0
             while block.terminator.opcode is not ops.EXIT and position < len(block.operations):
                 if block.operations[position].opcode in (ops.CHECK, ops.BRANCH):
-                    run = new_run(block, position)
-                    if run.is_worth_merging():
+                    run = None if block.operations[position] in far else new_run(block, position)
+                    if run and run.is_worth_merging():
                         earlier = (new_run(*start, lead=_MAX_LEAD) for start in starts if run.guards_loads)
                         first = next((it for it in earlier if it.adds_loads_to(run)), run)
                         fast, *slow = first.merge()
@@ -57,6 +59,19 @@ def merge_checks(module: Module) -> None:
                     if block.operations[position].opcode is ops.BRANCH:
                         starts.append((block, position))
                 position += 1
+
+
+def _far_from_checks(blocks: list[Block]) -> set[Operation]:
+    """Return the terminators from which no run could reach a check. The blocks are in reverse postorder."""
+    distances: dict[Block, float] = {}
+    far = set()
+    for block in reversed(blocks):
+        beyond = min((distances.get(successor, math.inf) for successor in block.successors), default=math.inf)
+        if beyond > _MAX_GAP:
+            far.add(block.terminator)
+        checks = (position for position, it in enumerate(block.operations) if it.opcode is ops.CHECK)
+        distances[block] = next(checks, len(block.operations) + beyond)
+    return far
 
 
 def _varying_values(function: Function) -> set[Value]:
