@@ -9,10 +9,15 @@ import bytewarp as bw
 from bench.bench_attention import TOLERANCE, backward_of, in_float32, label, operands
 from bench.harness import machine
 from bytewarp.kernels.attention import functions, tilings
+from bytewarp.kernels.attention.scores import Rules
 from bytewarp.kernels.attention.tilings import Tiling
 
 OTHERS = {
-    ("forward", 64): [Tiling(128, 128, 256, overlaps=True), Tiling(192, 128, 384), Tiling(128, 64, 256, overlaps=True)],
+    ("forward", 64): [
+        Tiling(128, 128, 256, overlaps=True),
+        Tiling(192, 128, 384, overlaps=True),
+        Tiling(128, 64, 256, overlaps=True),
+    ],
     ("forward", 128): [Tiling(128, 128, 256), Tiling(128, 128, 256, 3, True), Tiling(128, 160, 256, overlaps=True)],
     ("forward", 256): [Tiling(128, 64, 256), Tiling(128, 80, 256, 2)],
     ("queries", 64): [Tiling(128, 64, 256), Tiling(192, 64, 384), Tiling(192, 96, 384)],
@@ -28,7 +33,7 @@ CASES = machine.choose(OTHERS, {(kernel, 64): [Tiling(16, 16, 32, 1, widens=True
 @pytest.mark.parametrize(("kernel", "depth"), CASES)
 def bench_tilings(compare, kernel, depth, length, causal):
     q, k, v, grad = operands(length, depth)
-    default = tilings.choose_tilings(bw.current_device(), depth)
+    default = tilings.choose_tilings(bw.current_device(), depth, length, Rules(1, causal, None, None))
     # The undeclared functions, since a replayed call would keep its first tiling.
     if kernel == "forward":
         work, reference = functools.partial(functions.attention, q, k, v), in_float32(q, k, v, causal)

@@ -11,6 +11,9 @@ import numpy as np
 FLOAT4_PAIR = np.dtype([("float4_e2m1fn_x2", np.uint8)])
 """NumPy has no dtype for two numbers in a byte. As a record, the byte cannot be mistaken for a number."""
 
+MODULE_REGISTRIES = "_parameters", "_buffers", "_modules"
+"""The dicts in which a torch module keeps what looks like its attributes."""
+
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64", "bool": "bool"}
 _ON_THE_HOST = "a kernel's arrays are plain memory on its device, so leave it out, or do it before the launch"
 _SPELLINGS = {
@@ -38,6 +41,10 @@ _SPELLINGS = {
 def spelling(name: str) -> str | None:
     """Return how a kernel writes torch's method or function of this name."""
     return _SPELLINGS.get(name)
+
+
+def is_torch_module(cls: type) -> bool:
+    return any((base.__module__, base.__name__) == ("torch.nn.modules.module", "Module") for base in cls.__mro__)
 
 
 def is_torch_dtype(value: Any) -> bool:

@@ -22,6 +22,7 @@ from bytewarp.core.interception import constant_under_dynamo
 from bytewarp.core.tensor_map import TensorMap
 from bytewarp.runtime import Stream
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.torch_names import MODULE_REGISTRIES, is_torch_module
 
 Template = tuple[Any, ...]
 """`("leaf", position)`, `("constant", handle)`, or `("call", function, *arguments)` of further templates."""
@@ -121,7 +122,7 @@ class Splitter:
             parts = self.function_parts(value)
             return None if parts is None else (_function, *parts)
         fields = (*_slots_of(type(value)), *self.attribute_names(value))
-        names = tuple([name for name in fields if hasattr(value, name) and not name.startswith(HOST_ONLY_PREFIX)])
+        names = tuple([name for name in fields if hasattr(value, name) and not _is_host_only(type(value), name)])
         return _instance, type(value), names, *[getattr(value, name) for name in names]
 
 
@@ -132,14 +133,15 @@ class Snapshot(Splitter):
         kind, known = _kind_of(type(value)), len(self.leaves)
         if kind == "foreign":
             self.leaves.append(value)
-        if kind in ("foreign", "constant", "dict") or id(value) in self._open:
+        if kind in ("foreign", "constant") or id(value) in self._open:
             return value
         self._open.append(id(value))
         make, *parts = self._take_apart(kind, value) or (lambda: value,)
-        copy = make(*map(self.copy, parts))
+        parts = [*map(self.copy, parts)]
         self._open.pop()
-        # As a dict is, a list with no array is a constant of the kernel, which is known by its identity.
-        return value if kind == "list" and len(self.leaves) == known else copy
+        # A kernel knows a dict, or a list with no array, by its identity. A copy's `__del__` could harm the original.
+        is_kept = kind == "dict" or (kind == "list" and len(self.leaves) == known) or hasattr(type(value), "__del__")
+        return value if is_kept else make(*parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,6 +198,12 @@ def _kind_of(cls: type) -> str:
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return "foreign"
     return "instance" if cls is not object and all(map(is_written_in_python, cls.__mro__[:-1])) else "constant"
+
+
+@constant_under_dynamo
+def _is_host_only(cls: type, name: str) -> bool:
+    """Kernels cannot read what a torch module has registered, so its other fields come without all its weights."""
+    return name.startswith(HOST_ONLY_PREFIX) or (is_torch_module(cls) and name in MODULE_REGISTRIES)
 
 
 @constant_under_dynamo

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from bytewarp.core.replay import Capture
 from bytewarp.deferred.by_name import call_by_name, parameter_names
-from bytewarp.deferred.templates import Snapshot
 from bytewarp.kernels.declaration import Declaration
-from bytewarp.runtime.exchange.adapters.torch import GradientError, no_derivative, numpy_dtype
+from bytewarp.runtime.exchange.adapters.torch import numpy_dtype
 from bytewarp.torch import graph, saving
-from bytewarp.tracer.reads import Guard
+from bytewarp.torch.closures import Closures, functions_in, refusing_globals
 
 
 class _ArrayType(NamedTuple):
@@ -37,13 +35,15 @@ def call(declaration: Declaration, arguments: tuple[Any, ...], keywords: dict[st
         values = {name: _autocast(value) for name, value in values.items()}
     if _is_differentiable(declaration, values):
         return _Differentiable.apply(declaration, tuple(values), *values.values())
-    return _forward(declaration, values)
+    return _forward(declaration, values, torch.is_grad_enabled())
 
 
-def _forward(declaration: Declaration, values: dict[str, Any]) -> Any:
+def _forward(declaration: Declaration, values: dict[str, Any], in_grad_mode: bool = True) -> Any:
     function, out = _with_values(declaration), values.get("out")
     if graph.is_dry_run() or not graph.is_tracing():
         return function(values)
+    if in_grad_mode and functions_in(values):
+        function = refusing_globals(declaration.name, function)
     if out is not None:
         graph.trace_writes(declaration.name, saving.tensors_in(out), function, values)
         return out
@@ -82,38 +82,9 @@ def _is_differentiable(declaration: Declaration, values: dict[str, Any]) -> bool
     wanted = {name for name, value in values.items() if torch._C._any_requires_grad(value)}
     if not wanted or not wanted <= {name for names in declaration.gradients for name in names}:
         return False
-    functions = _Functions(values)
+    functions = Closures(values)
     named = all(functions.copies.keys() <= set(parameter_names(rule)) for rule in declaration.gradients.values())
-    return named and not torch._C._any_requires_grad(functions.tensors)
-
-
-class _Functions(Capture):
-    """The functions among a call's arguments, as they are now. As a capture, it notes the globals that they read."""
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        super().__init__(0)
-        self._snapshot = Snapshot()
-        self.copies = {
-            name: self._snapshot.copy(it) for name, it in values.items() if callable(it) and not isinstance(it, type)
-        }
-
-    def abort(self, reason: str) -> None:
-        """Nothing is recorded, so nothing stands in the way."""
-
-    def add_launch(self, bind: Any, parameters: bytes, pointers: Any, guards: Iterable[Guard]) -> None:
-        self.guards += guards
-
-    @property
-    def tensors(self) -> list[Any]:
-        captured = [guard.holder for guard in self.guards if guard.kind == "capture"]
-        return saving.tensors_in([*self._snapshot.leaves, *captured])
-
-    def check(self, name: str) -> None:
-        """Raise if the rules would miss a gradient, or differentiate other functions than those that ran."""
-        if torch._C._any_requires_grad(self.tensors):
-            raise no_derivative(name)
-        if not all(guard.holds() for guard in self.guards):
-            raise GradientError(f"a global that a function given to {name} reads has changed since the call")
+    return named and not functions.need_gradients
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
@@ -122,7 +93,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, declaration: Declaration, names: tuple[str, ...], *arguments: Any) -> Any:
         values = dict(zip(names, arguments, strict=True))
-        ctx.declaration, ctx.names, ctx.functions = declaration, names, _Functions(values)
+        ctx.declaration, ctx.names, ctx.functions = declaration, names, Closures(values)
         values |= ctx.functions.copies
         with ctx.functions if ctx.functions.copies else contextlib.nullcontext():
             if declaration.forward is None:

@@ -85,6 +85,8 @@ def get(context: Context, owner: Abstract, name: str) -> Abstract:
     hint = f"did you mean '{close[0]}'?" if close else ""
     if isinstance(content, abstract.Array) or abstract.number_type(content) is not None:
         hint = torch_names.spelling(name) or hint
+    elif torch_names.is_torch_module(class_of(owner, context.heap)):
+        hint = f"a module's parameters, buffers and submodules are no fields; write `{name} = self.{name}` on the host"
     raise CompileError(f"{context.describe(owner)} has no attribute '{name}'", hint)
 
 

@@ -12,24 +12,24 @@ from bytewarp.kernels.attention.scores import Head, Rules, Tile, positions
 
 
 @bw.fastmath
-def _probability(logit: Any, peak: Any, log_weight: Any, exponent: Any) -> Any:
-    return bw.fast.exp2((logit - peak) * exponent - log_weight)
+def _probability(difference: Any, log_weight: Any, exponent: Any) -> Any:
+    return bw.fast.exp2(difference * exponent - log_weight)
+
+
+def _sloped(probability: Any, slope: Any) -> Any:
+    """What is masked may have no slope. The second test lets all this fold away for a score that only adds."""
+    return probability * np.where((probability == 0) & (slope != 1), 0, slope)
 
 
 def _probabilities(
     head: Head, products: Tile, query: Tile, key: Tile, needs_mask: bool, peak: Tile, log_weight: Tile
-) -> tuple[Tile, Tile | None]:
-    """Return a tile of the softmax, and the slopes of `score`."""
+) -> tuple[Tile, Tile]:
+    """Return a tile of the softmax, and the same times the slopes of `score`."""
     logits, slopes = head.logits_and_slopes(products, query, key)
     if needs_mask:
         logits = head.masked(logits, query, key)
-    return tiles.map(_probability, logits, peak, log_weight, head.rules.exponent), slopes
-
-
-def _score_gradients(probabilities: Tile, slopes: Tile | None, gradients: Tile, mean: Tile) -> Tile:
-    """Carry the gradients of the probabilities back through the softmax and `score`. What is masked has no slope."""
-    through_softmax = probabilities * (gradients - mean)
-    return through_softmax if slopes is None else np.where(probabilities == 0, 0, through_softmax * slopes)
+    found = tiles.map(_probability, logits - peak, log_weight, head.rules.exponent)
+    return found, found if slopes is None else tiles.map(_sloped, found, slopes)
 
 
 def query_gradients(
@@ -48,7 +48,7 @@ def query_gradients(
     """Also write `means`: for each query, the gradients of its probabilities, weighted by those."""
     rows, columns = schedule.tiling[:2]
     batch, index, top = schedule.own_rows(q)
-    head, shared = Head(rules, batch, index, q.shape[2], k.shape[2]), key_head(q, k, index)
+    head, shared = Head(rules, batch, index, q.shape[2], k.shape[2], schedule.is_ragged), key_head(q, k, index)
     pair = [tiles.load(it[batch, index, top:], (rows, depths[1])).astype(np.float32) for it in (grad, result)]
     tiles.store(means[batch, index, top:], (pair[0] * pair[1]).sum(axis=1))
     lines = statistics[batch, index, 0], statistics[batch, index, 1], means[batch, index]
@@ -61,8 +61,8 @@ def query_gradients(
         for step, (key, value) in enumerate(zip(keys, values, strict=False)):
             other = positions((run.start + step) * columns, columns)
             products, gradients = query @ key.T, pull @ value.T
-            probabilities, slopes = _probabilities(head, products, own, other, run.needs_mask(step), peak, log_weight)
-            total += _score_gradients(probabilities, slopes, gradients, mean).astype(key.dtype) @ key
+            _, sloped = _probabilities(head, products, own, other, run.needs_mask(step), peak, log_weight)
+            total += (sloped * (gradients - mean)).astype(key.dtype) @ key
     tiles.store(grad_q[batch, index, top:], total * rules.scale)
 
 
@@ -89,7 +89,7 @@ def key_gradients(
     if grad_v is not None:
         value_total = tiles.zeros((rows, depths[1]), np.float32)
     for index in range(shared * group, (shared + 1) * group):
-        head = Head(rules, batch, index, q.shape[2], k.shape[2])
+        head = Head(rules, batch, index, q.shape[2], k.shape[2], schedule.is_ragged)
         for run in schedule.runs(head, top):
             queries = schedule.stream(q[batch, index], run, depths[0])
             pulls = schedule.stream(grad[batch, index], run, depths[1])
@@ -101,13 +101,13 @@ def key_gradients(
                 other, products = positions((run.start + step) * columns, columns), key @ query.T
                 if grad_k is not None:
                     gradients = value @ pull.T
-                probabilities, slopes = _probabilities(
+                probabilities, sloped = _probabilities(
                     head, products, other, own, run.needs_mask(step), peak, log_weight
                 )
                 if grad_v is not None:
                     value_total += probabilities.astype(pull.dtype) @ pull
                 if grad_k is not None:
-                    key_total += _score_gradients(probabilities, slopes, gradients, *mean).astype(query.dtype) @ query
+                    key_total += (sloped * (gradients - mean[0])).astype(query.dtype) @ query
     if grad_k is not None:
         tiles.store(grad_k[batch, shared, top:], key_total * rules.scale)
     if grad_v is not None:

@@ -74,7 +74,7 @@ def attend(
 ) -> None:
     """Write the result. The statistics of a query are its greatest logit, and log2 of the sum of its weights."""
     batch, index, top = schedule.own_rows(q)
-    head, shared = Head(rules, batch, index, q.shape[2], k.shape[2]), key_head(q, k, index)
+    head, shared = Head(rules, batch, index, q.shape[2], k.shape[2], schedule.is_ragged), key_head(q, k, index)
     query = schedule.load(q[batch, index, top:], depths[0])
     softmax, total = _Softmax(head, top, len(query)), tiles.zeros((len(query), depths[1]), np.float32)
     for run in schedule.runs(head, top):

@@ -10,7 +10,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp import tiles
 from bytewarp.core.library_call import LibraryCall
-from bytewarp.core.usage import arguments_used
+from bytewarp.core.user_functions import arguments_used
 from bytewarp.kernels.arrays import Array, ceil_divide
 from bytewarp.kernels.attention.scores import Head, Rules, Tile
 from bytewarp.kernels.attention.tilings import Tiling
@@ -39,6 +39,8 @@ class Schedule:
 
     tiling: bw.Const[Tiling]
     by_keys: bw.Const[bool]
+    is_ragged: bw.Const[bool]
+    """False only if the tiles divide the lengths. That is worth a variant where there is a `score` or a `mask`."""
     section: np.uint32
     """How many heads run together."""
     table: Array
@@ -104,7 +106,7 @@ def _find_runs(schedule: Schedule, rules: Rules, queries: int, keys: int) -> Non
     batches, heads = table.shape[0] if by_batch else 1, table.shape[1] if by_head else 1
     for pair in range(bw.block_idx.y, batches * heads, bw.grid_dim.y):
         batch, index = divmod(pair, heads)
-        head = Head(rules, batch, index, queries, keys)
+        head = Head(rules, batch, index, queries, keys, False)
         alike = table[batch : batch + 1] if by_batch else table
         alike = alike[:, index : index + 1] if by_head else alike
         _scan_row(schedule, head, number * schedule.tiling.rows, alike[:, :, number])
@@ -164,12 +166,15 @@ def plan(call: LibraryCall, rules: Rules, tiling: Tiling, by_keys: bool, q: Arra
     count = ceil_divide(length, tiling.rows)
     streamed = 2 * other.shape[2] * depth * other.itemsize * other.shape[1] // heads
     section = min(max(_CACHED_BYTES // max(streamed, 1), 1), batches * heads) if rules.causal else 1
-    schedule = Schedule(tiling, by_keys, np.uint32(section), None)
+    is_plain = rules.score is None and rules.mask is None
+    is_ragged = is_plain or length % tiling.rows > 0 or other.shape[2] % tiling.columns > 0
+    schedule = Schedule(tiling, by_keys, is_ragged, np.uint32(section), None)
     if rules.mask is not None:
         capacity = min(ceil_divide(other.shape[2], 2 * tiling.columns), _MAX_RUNS)
         schedule.table = call.scratch((batches, q.shape[1], count, 1 + capacity, 4), np.int32)
         block = (1, 1) if call.device.target == "cpu" else (tiling.rows, 4)
         grid = count, min(batches * q.shape[1], ceil_divide(4 * call.device.multiprocessors, count))
-        masks = dataclasses.replace(rules, score=None)
-        kernel_of(_find_runs, block)[grid, block, call.stream](schedule, masks, q.shape[2], k.shape[2])
+        # The search needs neither of these, and would be compiled again for each.
+        search, masks = dataclasses.replace(schedule, is_ragged=True), dataclasses.replace(rules, score=None)
+        kernel_of(_find_runs, block)[grid, block, call.stream](search, masks, q.shape[2], k.shape[2])
     return schedule, batches * heads * count
