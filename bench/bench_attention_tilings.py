@@ -12,24 +12,28 @@ from bytewarp.kernels.attention import functions, tilings
 from bytewarp.kernels.attention.scores import Rules
 from bytewarp.kernels.attention.tilings import Tiling
 
+OVERLAPPED, PAIRED = functools.partial(Tiling, overlaps=True), functools.partial(Tiling, stages=2, blocks=2)
 OTHERS = {
-    ("forward", 64): [
-        Tiling(128, 128, 256, overlaps=True),
-        Tiling(192, 128, 384, overlaps=True),
-        Tiling(128, 64, 256, overlaps=True),
+    ("forward", 64): [OVERLAPPED(128, 128, 256), OVERLAPPED(192, 128, 384), PAIRED(128, 64, 256, overlaps=True)],
+    ("forward", 128): [
+        OVERLAPPED(128, 128, 256),
+        OVERLAPPED(128, 160, 256),
+        Tiling(128, 128, 256),
+        PAIRED(128, 64, 256),
     ],
-    ("forward", 128): [Tiling(128, 128, 256), Tiling(128, 128, 256, 3, True), Tiling(128, 160, 256, overlaps=True)],
-    ("forward", 256): [Tiling(128, 64, 256), Tiling(128, 80, 256, 2)],
-    ("queries", 64): [Tiling(128, 64, 256), Tiling(192, 64, 384), Tiling(192, 96, 384)],
+    ("forward", 256): [Tiling(128, 64, 256), OVERLAPPED(128, 80, 256, 2)],
+    ("queries", 64): [Tiling(128, 128, 256), Tiling(192, 96, 384), PAIRED(128, 64, 256)],
     ("queries", 128): [Tiling(128, 64, 256), Tiling(192, 64, 384)],
-    ("keys", 64): [Tiling(128, 64, 256), Tiling(128, 96, 256), Tiling(192, 48, 384)],
+    ("keys", 64): [Tiling(128, 64, 256), Tiling(192, 64, 384), PAIRED(128, 32, 256)],
     ("keys", 128): [Tiling(128, 64, 256, 2), Tiling(128, 48, 256)],
 }
 """For each kernel and depth. They suit Hopper; one that does not fit the card is left out, with a warning."""
 CASES = machine.choose(OTHERS, {(kernel, 64): [Tiling(16, 16, 32, 1, widens=True)] for kernel in ("forward", "keys")})
 
 
-@pytest.mark.parametrize(("length", "causal"), machine.choose([(1024, True), (8192, False)], [(45, True)]))
+@pytest.mark.parametrize(
+    ("length", "causal"), machine.choose([(1024, True), (4096, True), (8192, False)], [(45, True)])
+)
 @pytest.mark.parametrize(("kernel", "depth"), CASES)
 def bench_tilings(compare, kernel, depth, length, causal):
     q, k, v, grad = operands(length, depth)
@@ -50,7 +54,7 @@ def bench_tilings(compare, kernel, depth, length, causal):
         return functools.partial(run, default._replace(**{kernel: tiling}))
 
     ours = side(getattr(default, kernel))
-    peers = {"the same": ours} | {str(tuple(tiling[:5])): side(tiling) for tiling in CASES[kernel, depth]}
+    peers = {"the same": ours} | {str(tuple(tiling[:6])): side(tiling) for tiling in CASES[kernel, depth]}
     compare(
         "Attention's tilings", f"{kernel}, {label(q, causal)}", ours, peers, reference=reference, tolerance=TOLERANCE
     )

@@ -49,12 +49,12 @@ def query_gradients(
     rows, columns = schedule.tiling[:2]
     batch, index, top = schedule.own_rows(q)
     head, shared = Head(rules, batch, index, q.shape[2], k.shape[2], schedule.is_ragged), key_head(q, k, index)
-    pair = [tiles.load(it[batch, index, top:], (rows, depths[1])).astype(np.float32) for it in (grad, result)]
-    tiles.store(means[batch, index, top:], (pair[0] * pair[1]).sum(axis=1))
-    lines = statistics[batch, index, 0], statistics[batch, index, 1], means[batch, index]
-    peak, log_weight, mean = [tiles.load(line[top:], rows)[:, None] for line in lines]
     query, own = schedule.load(q[batch, index, top:], depths[0]), positions(top, rows)[:, None]
     pull, total = schedule.load(grad[batch, index, top:], depths[1]), tiles.zeros((rows, depths[0]), np.float32)
+    peak, log_weight = [tiles.load(statistics[batch, index, at, top:], rows)[:, None] for at in bw.unroll(2)]
+    pair = [tiles.load(it[batch, index, top:], (rows, depths[1])) for it in (grad, result)]
+    mean = (pair[0].astype(np.float32) * pair[1].astype(np.float32)).sum(axis=1, keepdims=True)
+    tiles.store(means[batch, index, top:], mean.ravel())
     for run in schedule.runs(head, top):
         keys = schedule.stream(k[batch, shared], run, depths[0])
         values = schedule.stream(v[batch, shared], run, depths[1])

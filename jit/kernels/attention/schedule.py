@@ -154,8 +154,8 @@ def _publish(entries: Array, fields: tuple[int, ...]) -> None:
 
 
 @functools.cache
-def kernel_of(body: Any, block: int | tuple[int, int]) -> bw.Kernel:
-    kernel: bw.Kernel = bw.kernel(body, block=block, boundscheck=False)
+def kernel_of(body: Any, block: int | tuple[int, int], blocks: int | None = None) -> bw.Kernel:
+    kernel: bw.Kernel = bw.kernel(body, block=block, min_blocks=blocks, boundscheck=False)
     return kernel
 
 

@@ -65,7 +65,7 @@ class Head:
             allowed = not self.is_ragged or key < self.keys
         if self.rules.mask is not None:
             found = bw.checked(self.rules.mask, *self._arguments(query, key))
-            bw.static_assert(np.result_type(found) == np.bool_, _NOT_A_BOOL)
+            bw.static_assert(np.array([found]).dtype == np.bool_, _NOT_A_BOOL)
             allowed &= bool(found)
         return allowed
 

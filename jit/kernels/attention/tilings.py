@@ -1,4 +1,4 @@
-"""The tile sizes for each card and depth."""
+"""The tile sizes for each card and depth. They fit the registers and shared memory, and are otherwise estimates."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ class Tiling(NamedTuple):
     stages: int | None = None
     overlaps: bool = False
     """The forward kernel works on a softmax while the tensor cores multiply the weights before it by their values."""
+    blocks: int | None = None
+    """So many must fit a multiprocessor, where one block's start and end then hide behind another's work."""
     widens: bool = False
     """The products are of float32. The CPU compiles and runs those faster than its stand-ins for tensor cores."""
 
@@ -31,15 +33,15 @@ class Tilings(NamedTuple):
     """The gradients of the keys and of the values fit the registers together."""
 
 
+_PAIRED = Tiling(128, 64, 256, 2, blocks=2)
 _HOPPER = {
-    64: Tilings(Tiling(128, 128, 256, overlaps=True), Tiling(128, 128, 256), Tiling(128, 128, 256)),
+    64: Tilings(Tiling(128, 128, 256, 2, blocks=2), Tiling(128, 128, 256), Tiling(128, 128, 256)),
     128: Tilings(Tiling(128, 128, 256, overlaps=True), Tiling(128, 128, 256), Tiling(128, 64, 256)),
     256: Tilings(Tiling(128, 64, 256, overlaps=True), Tiling(128, 32, 256), Tiling(128, 32, 256), one_pass=False),
 }
-_TALL = Tiling(192, 128, 384, overlaps=True)
-"""At depth 64 the softmax takes as long as the products, and a third warpgroup fills the gaps."""
-_TALL_FROM = 2048
-"""Below this many queries, or twice as many if causal, the taller tiles cover over a tenth more than is needed."""
+_HOPPER_SHORT = _HOPPER | {64: _HOPPER[64]._replace(queries=_PAIRED), 128: _HOPPER[128]._replace(forward=_PAIRED)}
+_SHORT = 2048
+"""Where a query attends to fewer keys than this, a block spends much of its time on its start and its end."""
 _AMPERE = {
     64: Tilings(Tiling(128, 64, 128), Tiling(64, 64, 128), Tiling(64, 32, 128)),
     128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
@@ -54,18 +56,23 @@ def tile_depth(depth: int) -> int:
     return max(1 << (depth - 1).bit_length(), 16)
 
 
-def choose_tilings(device: bw.Device, depth: int, queries: int, rules: Rules) -> Tilings:
+def choose_tilings(device: bw.Device, depth: int, keys: int, rules: Rules) -> Tilings:
     if device.target == "cpu":
         return _CPU
     if device.compute_capability < (8, 0):
         return _TURING
-    chosen = (_HOPPER if device.compute_capability == (9, 0) else _AMPERE)[max(tile_depth(depth), 64)]
-    if rules.score is not None:  # Its slopes are one more tile to hold.
-        return chosen._replace(queries=_narrower(chosen.queries), keys=_narrower(chosen.keys))
-    if chosen is _HOPPER[64] and rules.mask is None and queries >= _TALL_FROM << rules.causal:
-        return chosen._replace(forward=_TALL)
-    return chosen
+    depth = max(tile_depth(depth), 64)
+    if device.compute_capability != (9, 0):
+        chosen = _AMPERE[depth]
+    elif rules.score is None and rules.mask is None:
+        chosen = (_HOPPER_SHORT if keys >> rules.causal < _SHORT else _HOPPER)[depth]
+    else:  # More warps hide the latencies of a user's arithmetic, and narrower tiles follow a mask more closely.
+        chosen = _HOPPER[depth]._replace(forward=_PAIRED) if depth < MAX_DEPTH else _HOPPER[depth]
+    if rules.score is None:
+        return chosen
+    return chosen._replace(queries=_narrower(chosen.queries), keys=_narrower(chosen.keys))
 
 
 def _narrower(tiling: Tiling) -> Tiling:
+    """Leave registers for the slopes of a `score`, which are one more tile."""
     return tiling._replace(columns=max(tiling.columns // 2, 16))

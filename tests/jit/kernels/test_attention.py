@@ -165,9 +165,14 @@ def test_an_index_out_of_bounds_in_a_score():
         attention(*arrays(8, 8, dtype=ml_dtypes.bfloat16, heads=(2, 1))[:3], **settings)
 
 
-def test_a_mask_that_all_heads_share_and_a_scale_of_zero():
-    given, settings = arrays(70, 70), {"mask": lambda b, h, i, j: i - j < 40, "causal": True, "scale": 0}
+def test_whole_tiles_with_a_mask_that_all_heads_share_and_a_scale_of_zero():
+    given, settings = arrays(96, 64), {"mask": lambda b, h, i, j: i - j < 40, "causal": True, "scale": 0}
     np.testing.assert_allclose(attention(*given[:3], **settings), reference(*given, **settings)[0], atol=2e-3)
+
+
+def test_a_mask_that_gives_no_bool():
+    with pytest.raises(bw.CompileError, match="must return a bool"):
+        attention(*arrays(4, 4)[:3], mask=lambda b, h, i, j: ~(i < j))
 
 
 def test_a_score_with_no_derivative():
