@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp import kernels
+from bytewarp import kernels, tiles
 
 torch = pytest.importorskip("torch")
 
@@ -144,6 +144,34 @@ def test_an_autotuned_kernel(ramp):
     function = compiled(step, dynamic=True)
     for n in (300, 500):
         assert torch.equal(function(ramp(n)), ramp(n) * 2 + 1)
+
+
+@bw.kernel(block=32)
+def softmax_rows(x, y):
+    row = tiles.load(x[bw.block_idx.x], 32, -np.inf)
+    powers = np.exp(row - row.max())
+    tiles.store(y[bw.block_idx.x], powers / powers.sum())
+
+
+def test_a_tile_kernel_with_dynamic_shapes_and_its_gradient(ramp):
+    def softmax(x):
+        y = torch.empty_like(x)
+        softmax_rows[x.shape[0], 32](x, y)
+        return y
+
+    counter = CompileCounterWithBackend("aot_eager")
+    ours = compiled(softmax, counter, dynamic=True)
+    for rows, width in ((3, 5), (2, 7)):
+        x = ramp(rows * width).view(rows, width).sin().requires_grad_()
+        found = [(y, torch.autograd.grad(y, x, x.detach())) for y in (ours(x), x.softmax(1))]
+        torch.testing.assert_close(*found)
+    assert counter.frame_count == 1
+
+
+def test_a_modules_buffer_gets_a_hint(ramp):
+    module = torch.nn.BatchNorm1d(8)
+    with pytest.raises(bw.CompileError, match="running_mean = self.running_mean"):
+        apply.over(8)(lambda i: module.running_mean[i], ramp())
 
 
 def test_a_launch_has_a_gradient(ramp):

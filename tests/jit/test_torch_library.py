@@ -170,3 +170,15 @@ def test_attention_refuses_what_it_cannot_differentiate(random, monkeypatch):
     monkeypatch.setitem(globals(), "GAIN", 2)
     with pytest.raises(bw.LaunchError, match="has changed"):
         second.sum().backward()
+
+
+TABLES = {}
+
+
+def test_compiled_attention_refuses_the_gradient_of_a_global_that_it_reaches_indirectly(random, monkeypatch):
+    def attend(q, k, v):
+        return kernels.attention(q, k, v, score=lambda s, batch, head, query, key: TABLES["bias"][key])
+
+    monkeypatch.setitem(TABLES, "bias", random(20, dtype=torch.float32))
+    with pytest.raises(bw.LaunchError, match="global tensor that requires gradients"):
+        compiled(attend)(*heads(random))

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import shutil
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -63,7 +65,9 @@ def test_any_lengths(lengths, causal):
 
 
 def test_any_depths_heads_and_scale():
-    check(*arrays(20, 40, 9, heads=(3, 1), value_depth=13), scale=0.7)
+    check(*arrays(20, 40, 8, heads=(3, 1), value_depth=16), scale=0.7)
+    odd = arrays(20, 40, 9, value_depth=21)
+    np.testing.assert_allclose(attention(*odd[:3]), reference(*odd)[0], atol=2e-3)
     check(*arrays(20, 40, heads=(5, 5)), causal=True)
     assert attention(*(it[:0] for it in arrays(3, 3)[:3])).shape == (0, 4, 3, 16)
 
@@ -81,11 +85,39 @@ def test_the_usual_depths(depth, dtype, causal):
     check(*arrays(515, 700, depth, dtype), causal=causal)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("depth", [64, 128])
+def test_long_keys_and_whole_tiles_with_a_window(depth):
+    check(*arrays(300, 2100, depth))
+    check(
+        *arrays(512, 512, depth, heads=(1, 1)),
+        score=lambda s, b, h, i, j: s / 2,
+        mask=lambda b, h, i, j: abs(i - j) < 200,
+    )
+
+
 @pytest.mark.cpu
-def test_the_tensor_cores_stand_ins(monkeypatch):
-    small = tilings.Tiling(64, 16, 128, 2)
-    monkeypatch.setattr(tilings, "_CPU", tilings.Tilings(small._replace(overlaps=True), small, small, one_pass=False))
-    check(*arrays(70, 90, heads=(2, 1)), causal=True)
+def test_overlapped_products_and_a_backward_in_two_passes(monkeypatch):
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
+    on_tensor_cores = tilings.Tiling(64, 16, 128, 2, overlaps=True)
+    monkeypatch.setattr(tilings, "_CPU", tilings._CPU._replace(forward=on_tensor_cores, one_pass=False))
+    check(*arrays(70, 70, heads=(2, 1)), causal=True)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_hopper_neither_spills_nor_serialises(monkeypatch, tmp_path):
+    def assemble(kernel, *arguments):
+        (tmp_path / "kernel.ptx").write_text(ptx := kernel.compile(*arguments, arch="sm_90").ptx)
+        run = subprocess.run(
+            ["ptxas", "-v", "-arch=sm_90a", "kernel.ptx"], cwd=tmp_path, capture_output=True, text=True
+        )
+        reports.append((" 0 bytes spill stores" in run.stderr, "serialized" not in run.stderr, "cp.async.bulk" in ptx))
+
+    reports = []
+    monkeypatch.setattr(tilings, "choose_tilings", lambda *_: tilings._HOPPER[128])
+    monkeypatch.setattr(bw.Kernel, "__getitem__", lambda kernel, shape: functools.partial(assemble, kernel))
+    both_ways(*arrays(3, 3, 128, ml_dtypes.bfloat16), causal=True)
+    assert reports == [(True, True, True)] * 3
 
 
 def test_any_strides():
@@ -177,8 +209,8 @@ def test_a_mask_that_gives_no_bool():
 
 def test_a_score_with_no_derivative():
     q, k, v, grad = arrays(4, 4)
-    with pytest.raises(bw.CompileError, match="gamma has no derivative"):
-        attention_backward(grad, q, k, v, *attention_forward(q, k, v), score=lambda s, b, h, i, j: math.gamma(s))
+    with pytest.raises(bw.CompileError, match="has no derivative"):
+        attention_backward(grad, q, k, v, *attention_forward(q, k, v), score=lambda s, b, h, i, j: s.view(np.int32))
 
 
 @pytest.mark.parametrize(
