@@ -110,7 +110,7 @@ def widened(builder: Builder, share: Share, axis: int) -> Share:
     Four lanes hold a run of each row. Each step exchanges one bit of the lane for one bit of the register.
     """
     layout, type = share.layout, share.type
-    run, lanes, repeats, *rest = [*layout.axes[axis], *[Digit(1)] * 3]
+    run, lanes, repeats, *rest = layout.axes[axis] + (Digit(1),) * 3
     factor, per_word = VECTOR_BYTES // (run.size * type.size), max(4 // type.size, 1)
     if run.step or repeats.step or lanes != Digit(4, 1) or factor not in (2, 4) or repeats.size % factor:
         return share
