@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ from bytewarp import runtime
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, range_of, region_of, root_of
 from bytewarp.acceleration.arrays.fusion import Assignment, Linearizer, kernel_of
-from bytewarp.acceleration.arrays.memory import BufferTable, Order
+from bytewarp.acceleration.arrays.memory import BufferTable
 from bytewarp.acceleration.arrays.nodes import COPY, DTYPES, LATE, LOAD, POSITION, TOTAL, Buffer, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import Order
 from bytewarp.acceleration.report import CallReport
 from bytewarp.core.replay import abort_recording
 from bytewarp.kernels.algorithms import strided
@@ -30,6 +31,7 @@ from bytewarp.runtime.memory import layout
 
 _MAX_NODES = 96
 _MAX_OUTPUTS = 8
+_MAX_REMEMBERED = 12
 _MIN_VIEWED, _MAX_VIEWED_WEIGHT = 16, 64
 """The size, over `smallest`, from which views of an expression repeat it, and its greatest weight."""
 _MAX_SINGLE_READS = 32
@@ -151,6 +153,17 @@ class Engine(BufferTable):
         """Store at the next step. By then the statement's temporaries have died, and need not be saved first."""
         self._deferred = target, value
         self.report.deferred()
+
+    def remember(self, array: Array, fact: Any, find: Callable[[], Any]) -> Any:
+        """Return `find()`, or what it gave lately for an array that had the same elements, or the same expression."""
+        facts, key = self.array_facts, (fact, nodes.fingerprint(self.node(array)))
+        if key not in facts:
+            self.report.effect()
+            found = find()
+            facts[key] = facts[fact, nodes.fingerprint(self.node(array))] = found  # It may have been computed since.
+            while len(facts) > _MAX_REMEMBERED:
+                del facts[next(iter(facts))]
+        return facts[key]
 
     # Computing.
 

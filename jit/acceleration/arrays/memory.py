@@ -12,12 +12,10 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import UNREFERENCED, Array, Shape, range_of, region_of, root_of
 from bytewarp.acceleration.arrays.nodes import Buffer, Node
+from bytewarp.acceleration.arrays.orders import Order
 from bytewarp.acceleration.report import CallReport
 from bytewarp.runtime import Device, DeviceArray
 from bytewarp.runtime.memory import layout
-
-Order = tuple[int, ...] | None
-"""An array's axes from the largest stride to the smallest, or None for C's order."""
 
 _spare_roots: dict[Any, list[Array]] = {}
 """Arrays that only ever stood for elements on a device. They hold no pages, and save mapping and unmapping others."""

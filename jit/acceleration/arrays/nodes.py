@@ -182,6 +182,11 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
     return Node(dtype.type, (node,), dtype, node.shape)
 
 
+def total_dtype(combine: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype in which totals are held. Long sums of narrow floats need more bits."""
+    return np.promote_types(dtype, np.float64) if combine is np.add and dtype.kind in "fc" else dtype
+
+
 def parts(nodes: Iterable[Node]) -> list[Node]:
     """Return the nodes and all that they are made of, each once."""
     found = list(nodes)
@@ -210,8 +215,6 @@ def viewed(node: Node, shape: Shape, start: Shape, moves: tuple[Shape, ...], don
 
 def fingerprint(node: Node) -> tuple[Any, ...]:
     """Return what is equal for two expressions only if they have the same elements now."""
-    if node.function is LOAD and node.buffer is not None and not node.arguments:
-        return node.buffer.serial, node.buffer.version, node.address, node.strides, node.shape, node.dtype
     numbers = {part: number for number, part in enumerate(parts([node]))}
 
     def own(part: Node) -> Any:

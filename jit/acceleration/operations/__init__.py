@@ -2,5 +2,5 @@
 
 from bytewarp.acceleration.operations import (  # noqa: F401, I001
     compounds, contractions, counting, creation, elementwise, filters, indexing, interpolation, linear, reductions,
-    rolls, scans, searching, segments, shapes, signals, sorting, spellings, stacks,
+    rolls, scans, searching, segments, shapes, signals, sorting, stacks,
 )  # fmt: skip

@@ -16,18 +16,10 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import LOAD, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import miniature, order_of
 from bytewarp.acceleration.operations.elementwise import deliver, has_non_finite
 from bytewarp.acceleration.operations.launching import flat, launch
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    array_operand,
-    do,
-    handles,
-    miniature,
-    on_host,
-    order_of,
-    total_dtype,
-)
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, on_host
 
 _MIN_MATRIX_EXTENT = 6
 _MIN_OUTPUTS = 256
@@ -62,7 +54,7 @@ def _sum_of_products(engine: Engine, factors: list[Array], axes: Shape, dtype: n
     if not axes:
         return engine.result(product)
     total = engine.new(tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)), dtype).root
-    engine.reduce(nodes.cast(product, total_dtype(np.add, dtype)), axes, total, np.add)
+    engine.reduce(nodes.cast(product, nodes.total_dtype(np.add, dtype)), axes, total, np.add)
     engine.report.deferred()
     return total
 
@@ -205,11 +197,10 @@ def _inner(engine: Engine, a: Any, b: Any, /) -> Any:
 
 
 @bw.kernel(boundscheck=False)
-def _convolve(signal: Any, taps: Any, zero: Any, out: Any, first: int) -> None:
-    """Element `first` of the full convolution is the first of `out`. The sums have the dtype of `zero`."""
+def _convolve(signal: Any, taps: Any, out: Any, first: int, total: Any) -> None:
+    """Element `first` of the full convolution is the first of `out`. Each sum starts from `total`."""
     i = bw.global_id()
     if i < len(out):
-        total = zero[0]
         for tap in range(max(first + i + 1 - len(signal), 0), min(first + i + 1, len(taps))):
             total += signal[first + i - tap] * taps[tap]
         out[i] = total
@@ -231,9 +222,8 @@ def _convolution(correlates: bool, engine: Engine, a: Any, v: Any, mode: str) ->
         raise Unsupported("a few long sums leave little to do in parallel")
     if correlates:
         v = do(engine, np.conjugate, v[::-1]) if v.dtype.kind == "c" else v[::-1]
-    zero = engine.result(nodes.filled(nodes.scalar(total_dtype(np.add, dtype).type(0)), (1,)))
-    result = engine.new((count,), dtype).root
-    launch(engine, _convolve, count, [flat(engine, a, dtype), flat(engine, v, dtype), zero], [result], first)
+    result, zero = engine.new((count,), dtype).root, nodes.total_dtype(np.add, dtype).type(0)
+    launch(engine, _convolve, count, [flat(engine, a, dtype), flat(engine, v, dtype)], [result], first, zero)
     return result
 
 

@@ -2,57 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-import bytewarp as bw
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import FLOAT, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in
-from bytewarp.acceleration.operations.launching import flat, launch
+from bytewarp.acceleration.operations.launching import flat, run_algorithm
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
 from bytewarp.acceleration.operations.searching import places_in
-
-_MAX_COPIES = 256
-_MIN_VALUES_PER_BIN = 8
-
-
-@bw.kernel(boundscheck=False)
-def _add_each(places: Any, values: Any, bins: Any, step: int, size: int, copies: int) -> None:
-    """Neighbouring threads add to different copies of the bins, so that few wait for each other."""
-    i = bw.global_id()
-    if i < len(places) and places[i] >= 0:
-        bw.atomic.add(bins, i % copies * size + places[i], values[i * step])
-
-
-@bw.kernel(boundscheck=False)
-def _add_share(places: Any, values: Any, bins: Any, step: int, size: int, copies: int) -> None:
-    """Each thread has a copy of the bins to itself."""
-    copy, share = bw.global_id(), (len(places) + copies - 1) // copies
-    for i in range(copy * share, min((copy + 1) * share, len(places))):
-        if places[i] >= 0:
-            bins[copy * size + places[i]] += values[i * step]
+from bytewarp.kernels.algorithms.histogram import add_to_bins, count_copies
 
 
 def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Return the sum of the values at each flat place, or how often it occurs. A negative place is left out."""
-    size, most = math.prod(shape), _MAX_COPIES if engine.on_gpu else engine.device.multiprocessors
-    copies = max(min(most, places.size // (_MIN_VALUES_PER_BIN * size)), 1)
+    copies = count_copies(engine.device, engine.on_gpu, places.size, math.prod(shape))
     if values is None or not values.ndim:
         one = nodes.scalar(dtype.type(1)) if values is None else nodes.cast(engine.node(values), dtype)
-        values, step = engine.result(nodes.filled(one, (1,))), 0
+        values = engine.result(nodes.filled(one, (1,)))
     else:
-        values, step = flat(engine, np.broadcast_to(values, places.shape), dtype), 1
+        values = flat(engine, np.broadcast_to(values, places.shape), dtype)
     bins = engine.result(nodes.filled(nodes.scalar(dtype.type(0)), (copies, *shape)))
-    arguments: Any = [flat(engine, places, INDEX), values], [bins.reshape(-1)], step, size, copies
-    if engine.on_gpu:
-        launch(engine, _add_each, places.size, *arguments)
-    else:
-        launch(engine, _add_share, copies, *arguments, block=1)
+    work = functools.partial(add_to_bins, engine.on_gpu)
+    run_algorithm(engine, work, [flat(engine, places, INDEX), values], [bins.reshape(copies, -1)])
     totals = engine.new(shape, dtype).root
     engine.reduce(engine.load(bins), (0,), totals, np.add)
     return totals
@@ -87,12 +64,10 @@ def _within(place: Any, x: Any, first: Any, last: Any, last_bin: Any) -> Any:
 def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
     """Arithmetic finds the bin or its neighbour, and the edges decide between them."""
     count, width = len(edges) - 1, float(edges[-1]) - float(edges[0])
-    if (
-        not 0 < count / width < math.inf
-        or np.abs((edges - edges[0]) / width * count - np.arange(count + 1)).max() > 0.25
-    ):
+    scale = count / width
+    if not 0 < scale < math.inf or np.abs((edges - edges[0]) / width * count - np.arange(count + 1)).max() > 0.25:
         raise Unsupported("the bins are too narrow or too wide for their dtype")
-    guess = nodes.apply(_guess, INDEX, x, float(edges[0]), count / width, count - 1)
+    guess = nodes.apply(_guess, INDEX, x, float(edges[0]), scale, count - 1)
     sides = [nodes.gathered(engine.load(part), guess) for part in (edges, edges[1:])]
     return nodes.apply(_corrected, INDEX, guess, x, *sides)
 
@@ -130,9 +105,8 @@ def _histogram(
     counts = _tally(engine, places, weights, (len(edges) - 1,), INDEX if wanted == INDEX else FLOAT)
     counts = do(engine, np.asarray, counts, wanted)
     if density:
-        counts = do(
-            engine, np.divide, do(engine, np.divide, counts, np.diff(edges).astype(float)), do(engine, np.sum, counts)
-        )
+        heights = do(engine, np.divide, counts, np.diff(edges).astype(float))
+        counts = do(engine, np.divide, heights, do(engine, np.sum, counts))
     return counts, edges
 
 

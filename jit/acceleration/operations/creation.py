@@ -12,10 +12,9 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, FLOAT, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import Order, order_like
 from bytewarp.acceleration.operations.registry import HOST, NUMBERS, handles
-from bytewarp.acceleration.operations.shapes import order_like
 
 
 def _shape(shape: Any) -> Shape:
@@ -56,11 +55,7 @@ def _constant_like(value: Any, engine: Engine, a: Array, dtype: Any = None, orde
 for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
     handles(getattr(np, _name))(functools.partial(_constant, _value))
     handles(getattr(np, f"{_name}_like"))(functools.partial(_constant_like, _value))
-
-
-@handles(np.ndarray)
-def _bare(engine: Engine, shape: Any, dtype: Any = None) -> Any:
-    return _constant(None, engine, shape, dtype)
+handles(np.ndarray)(lambda engine, shape, dtype=None: _constant(None, engine, shape, dtype))
 
 
 @handles(np.full)
@@ -134,8 +129,4 @@ def _diagonals(test: np.ufunc, engine: Engine, N: int, M: int | None = None, k: 
 
 handles(np.eye)(functools.partial(_diagonals, np.equal))
 handles(np.tri)(functools.partial(_diagonals, np.less_equal))
-
-
-@handles(np.identity)
-def _identity(engine: Engine, n: int, dtype: Any = float) -> Any:
-    return _diagonals(np.equal, engine, n, dtype=dtype)
+handles(np.identity)(lambda engine, n, dtype=float: _diagonals(np.equal, engine, n, dtype=dtype))

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, COPY, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import Order, joint_layout
 from bytewarp.acceleration.operations.registry import (
     HOST,
     NUMBERS,
@@ -23,12 +24,10 @@ from bytewarp.acceleration.operations.registry import (
     array_operand,
     do,
     handles,
-    joint_layout,
     on_host,
     operand,
     refuse,
 )
-from bytewarp.acceleration.operations.routing import numpy_is_faster
 from bytewarp.tracer import library
 from bytewarp.tracer.library.vector_loops import array_loop
 from bytewarp.tracer.overloads import scipy_implementation
@@ -44,6 +43,13 @@ _DIVISIONS = (np.divide, np.reciprocal, np.sqrt)
 _COSTLY = re.compile(
     r"(arc)?(sin|cos|tan)[h2]?|(log|exp)(?!ical).*|.*power|floor_divide|remainder|fmod|hypot|cbrt|gcd|lcm"
 )
+_VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
+"""NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
+_VECTORISED_IN_FLOAT32 = ("sin", "cos")
+_LIBM_NANOSECONDS = 9
+"""The extra nanoseconds that the C library takes for each element of those, on one core."""
+_NANOSECONDS_PER_BYTE = 0.2
+"""The cost of storing an operand and a result that fusion would have kept in registers."""
 _OPERATOR_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 
 
@@ -97,10 +103,17 @@ def has_non_finite(engine: Engine, array: Array) -> bool:
     return anywhere(engine, nodes.apply(np.logical_not, BOOL, nodes.apply(np.isfinite, BOOL, engine.node(array))))
 
 
-def refuse_non_finite(engine: Engine, array: Array) -> None:
-    """Leave to the library an array whose nans and infinities would spread in a way that depends on its algorithm."""
-    if array.dtype.kind == "f" and has_non_finite(engine, array):
-        raise Unsupported("an operand holds a nan or an infinity")
+@functools.cache
+def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
+    """Say whether NumPy's vector loop is so much faster than a CPU kernel that it pays not to fuse it."""
+    name = ufunc.__name__
+    if dtype not in (np.float32, np.float64) or _LIBM_NANOSECONDS / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
+        return False
+    loops: Any = opt_func_info(f"^{name}$").get(name, {})
+    target = loops.get(dtype.char * ufunc.nargs, {}).get("current", "baseline")
+    if name in _VECTORISED_IN_FLOAT32:
+        return dtype == np.float32 and not target.startswith("baseline")
+    return name in _VECTORISED and ("AVX512" in target or "X86_V4" in target)
 
 
 def _cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> int:

@@ -15,15 +15,8 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import refuse_non_finite
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    Handler,
-    array_operand,
-    do,
-    handles_scipy,
-    is_for_numpy,
-)
+from bytewarp.acceleration.operations.elementwise import has_non_finite
+from bytewarp.acceleration.operations.registry import HOST, Handler, array_operand, do, handles_scipy, is_for_numpy
 
 _MIN_SIGMA = 1e-15
 _PADDING = {
@@ -31,6 +24,12 @@ _PADDING = {
     "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant",
 }  # fmt: skip
 """The mode of `np.pad` for each of ndimage's."""
+
+
+def refuse_non_finite(engine: Engine, array: Array) -> None:
+    """Leave to the library an array whose nans and infinities would spread in a way that depends on its algorithm."""
+    if array.dtype.kind == "f" and has_non_finite(engine, array):
+        raise Unsupported("an operand holds a nan or an infinity")
 
 
 def output_dtype(array: Array, output: Any, kinds: str = "f") -> np.dtype[Any]:

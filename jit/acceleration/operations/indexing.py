@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bytewarp.acceleration.arrays import nodes
-from bytewarp.acceleration.arrays.buffers import Array, Shape, region_of
+from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, region_of
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import Order, miniature, order_of
 from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.masks import Mask, is_mask_of, unmasked
 from bytewarp.acceleration.operations.registry import (
@@ -22,14 +22,10 @@ from bytewarp.acceleration.operations.registry import (
     do,
     handles,
     is_for_numpy,
-    miniature,
     on_host,
     operand,
-    order_of,
     refuse,
-    remember,
 )
-from bytewarp.acceleration.operations.routing import numpy_masks_faster, numpy_selects_faster
 
 INTEGERS = frozenset(kind for kind in NUMBERS if issubclass(kind, (int, np.integer)) and kind is not bool)
 _BASIC = INTEGERS | {slice, type(None), type(...)}
@@ -100,9 +96,7 @@ class AdvancedIndex:
             raise Unsupported("an index is not an array of integers or booleans")
         picking = [n for n, item in enumerate(items) if type(item) is np.ndarray or type(item) in INTEGERS]
         widths = [item.ndim if type(item) is np.ndarray and item.dtype == BOOL else 1 for item in items]
-        spare = array.ndim - sum(
-            n for item, n in zip(items, widths, strict=True) if item is not None and item is not ...
-        )
+        spare = array.ndim - sum(n for it, n in zip(items, widths, strict=True) if it is not None and it is not ...)
         basic: list[Any] = []
         self.picks: dict[int, Array] = {}
         masks: dict[int, Array] = {}
@@ -150,13 +144,13 @@ class AdvancedIndex:
     def node(self, engine: Engine, whole: Node) -> Node:
         """Return the LOAD of the selected elements, given that of the view."""
         for axis, pick in self.unchecked.items():
-            if remember(engine, pick, self.view.shape[axis], lambda: self._is_out_of_bounds(engine, pick, axis)):  # noqa: B023
+            if engine.remember(pick, self.view.shape[axis], lambda: self._is_out_of_bounds(engine, pick, axis)):  # noqa: B023
                 raise Unsupported("an index is out of bounds")
         if self.is_unique and len(self.picks) == 1:
             # One shift for each mask lets an assignment see that it reads just the elements that it writes.
             ((axis, places),) = self.picks.items()
             key = self.shape, self.view.strides, self.view.itemsize, axis
-            shift = remember(engine, places, key, lambda: self._shift(engine))
+            shift = engine.remember(places, key, lambda: self._shift(engine))
         else:
             shift = self._shift(engine)
         node = nodes.shifted(whole, shift)
@@ -226,14 +220,12 @@ def _get(engine: Engine, array: Array, index: Any) -> Any:
         return HOST
     if is_mask_of(array, index) and (array.ndim - index.ndim < 2 or array.flags.c_contiguous):
         mask = Mask.of(engine, index)
-        if not engine.mirrored and numpy_selects_faster(engine, mask.count, index.size):
+        if mask.is_for_numpy():
             on_host(engine, array, index)
             return array[mask.places()] if index.ndim == 1 and 2 * mask.count < index.size else HOST
         if mask.count and array.size:
             return engine.result(mask.select(array))
-    if not engine.mirrored and (
-        numpy_masks_faster(engine, array) if picks[0].dtype == BOOL else size < engine.smallest
-    ):
+    if not engine.mirrored and (picks[0].dtype == BOOL or size < engine.smallest):
         return on_host(engine, array, *picks)
     selection = AdvancedIndex(engine, array, index)
     if 0 in selection.shape:
@@ -270,6 +262,14 @@ def _value(engine: Engine, value: Any, dtype: np.dtype[Any], shape: Shape) -> No
     return nodes.cast(engine.node(value, shape), dtype)
 
 
+def _refuse_crossing(target: Array, value: Any) -> None:
+    """NumPy copies vectors in place if their steps have one sign, and may then read what it has just written."""
+    if target.ndim == 1 and type(value) is np.ndarray and value.size > 1 and target.strides[0] * value.strides[-1] > 0:
+        stays_ahead = 0 < target.strides[0] <= value.strides[-1] and address_of(target) <= address_of(value)
+        if target.strides[0] != value.strides[-1] and not stays_ahead and np.shares_memory(target, value):
+            raise Unsupported("two vectors cross, and NumPy's result depends on the order of its copy")
+
+
 @handles(operator.setitem)
 def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
     if type(array) is not np.ndarray:
@@ -292,20 +292,19 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
             return None  # The last step of `a[1:] += b`.
     if engine.leaves_to_numpy(target.size, [value], target):
         return HOST
+    _refuse_crossing(target, value)
     whole = target.shape == array.shape and region_of(target) == region_of(array)
     engine.assign(array if whole else target, _value(engine, value, target.dtype, target.shape))
     return None
 
 
 def _scatter(engine: Engine, array: Array, index: Any, picks: list[Array], value: Any) -> Any:
-    masked = picks[0].dtype == BOOL
-    if engine.leaves_to_numpy(
-        array.size if masked else picks[0].size * math.prod(array.shape[1:]), [*picks, value], array
-    ):
+    size = array.size if picks[0].dtype == BOOL else picks[0].size * math.prod(array.shape[1:])
+    if engine.leaves_to_numpy(size, [*picks, value], array):
         return HOST
     if is_mask_of(array, index) and _assign_where(engine, array, index, value):
         return None
-    if not engine.mirrored and (not masked or numpy_masks_faster(engine, array)):  # NumPy need not look for repeats.
+    if not engine.mirrored:  # NumPy need not list a mask's places, or look for repeats.
         return on_host(engine, *picks, operand(value), written=array)
     selection = AdvancedIndex(engine, array, index)
     if 0 in selection.shape:
@@ -359,9 +358,8 @@ def _last_values(engine: Engine, selection: AdvancedIndex, value: Array) -> Any:
     places = np.ravel_multi_index(picks, [selection.view.shape[axis] for axis in selection.picks], "wrap")
     _, from_the_end, groups = np.unique(places[::-1], return_index=True, return_inverse=True)
     last = (len(places) - 1 - from_the_end)[groups[::-1]]
-    return do(
-        engine, operator.getitem, np.broadcast_to(value, selection.shape), (*[slice(None)] * selection.before, last)
-    )
+    index = *[slice(None)] * selection.before, last
+    return do(engine, operator.getitem, np.broadcast_to(value, selection.shape), index)
 
 
 @handles("fill")
@@ -373,9 +371,8 @@ def _fill(engine: Engine, array: Array, value: Any) -> Any:
 
 @handles(np.copyto)
 def _copy_to(engine: Engine, dst: Array, src: Any, *, where: Any = True) -> Any:
-    if not np.can_cast(
-        np.result_type(dst, operand(src)) if type(src) in NUMBERS else src.dtype, dst.dtype, "same_kind"
-    ):
+    given = np.result_type(dst, operand(src)) if type(src) in NUMBERS else src.dtype
+    if not np.can_cast(given, dst.dtype, "same_kind"):
         raise Unsupported("the source does not fit")
     if where is True:
         return _set(engine, dst, ..., src)
@@ -383,6 +380,7 @@ def _copy_to(engine: Engine, dst: Array, src: Any, *, where: Any = True) -> Any:
         raise Unsupported("`where` is not a mask of the target")
     if engine.leaves_to_numpy(dst.size, [src, where], dst):
         return HOST
+    _refuse_crossing(dst, src)
     value = _value(engine, src, dst.dtype, dst.shape)
     engine.assign(dst, nodes.select(engine.node(where, dst.shape), value, engine.node(dst)))
     return None

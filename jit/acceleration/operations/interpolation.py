@@ -10,8 +10,8 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, INDEX, Node, Unsupported
-from bytewarp.acceleration.operations.elementwise import anywhere, refuse_non_finite
-from bytewarp.acceleration.operations.filters import into_output, output_dtype
+from bytewarp.acceleration.operations.elementwise import anywhere
+from bytewarp.acceleration.operations.filters import into_output, output_dtype, refuse_non_finite
 from bytewarp.acceleration.operations.registry import HOST, array_operand, handles_scipy
 
 _MAX_AXES = 3

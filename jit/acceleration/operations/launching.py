@@ -27,12 +27,11 @@ def flat(engine: Engine, array: Array, dtype: Any = None) -> Array:
 
 
 def launch(
-    engine: Engine, kernel: Kernel, threads: int, inputs: Sequence[Array], outputs: Sequence[Array], *numbers: Any,
-    block: int = BLOCK,
-) -> None:  # fmt: skip
+    engine: Engine, kernel: Kernel, threads: int, inputs: Sequence[Array], outputs: Sequence[Array], *numbers: Any
+) -> None:
     """Run `kernel(*inputs, *outputs, *numbers)`. The outputs are new arrays, which no expression reads yet."""
     with _viewed(engine, inputs, outputs) as views:
-        engine.report.launch(kernel, (ceil_divide(threads, block), block), (*views, *numbers))
+        engine.report.launch(kernel, (ceil_divide(threads, BLOCK), BLOCK), (*views, *numbers))
 
 
 def run_algorithm(engine: Engine, work: Callable[..., Any], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:

@@ -13,20 +13,10 @@ from bytewarp import kernels
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, Unsupported
+from bytewarp.acceleration.arrays.orders import Order, miniature, order_like, order_of
 from bytewarp.acceleration.operations.elementwise import anywhere
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    array_operand,
-    do,
-    handles,
-    miniature,
-    on_host,
-    order_of,
-    refuse,
-)
-from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, on_host, refuse
 from bytewarp.errors import LaunchError
 
 TRANSFORM_WEIGHT = 20
@@ -85,30 +75,24 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     if engine.leaves_to_numpy(math.prod(shape) * left.shape[-1] // 8 or min(a.size, b.size, 1), [a, b]):
         return HOST
-    weight = left.shape[-1] / _PRODUCTS_PER_WEIGHT
+    dtype, depth, weight = np.result_type(a, b), left.shape[-1], left.shape[-1] / _PRODUCTS_PER_WEIGHT
     passes = max(1, math.prod(shape) * weight / max(a.size, b.size))
-    dtype, depth = np.result_type(a, b), left.shape[-1]
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # NumPy would make a product of each matrix.
         product = do(engine, np.matmul, a.reshape(-1, depth), b)
         engine.report.weigh(product.size, dtype.itemsize, 4 * weight / a.shape[-2])
         return product.reshape(shape)
     is_stack = min(a.ndim, b.ndim) > 1 and len(shape) > 2 and max(depth, *shape[-2:]) <= _MAX_UNROLLED_DEPTH
     if is_stack and depth and dtype.kind in "iuf" and dtype != np.float16:
-        pairs = [(a[..., k, None], b[..., k, None, :]) for k in range(depth)]
-        terms = [
-            nodes.apply(np.multiply, dtype, *[nodes.cast(engine.load(it), dtype) for it in pair]) for pair in pairs
-        ]
+        pairs = [(engine.load(a[..., k, None]), engine.load(b[..., k, None, :])) for k in range(depth)]
+        terms = [nodes.joined(np.multiply, [nodes.cast(factor, dtype) for factor in pair]) for pair in pairs]
         return engine.result(nodes.joined(np.add, terms), _order_of_product(np.matmul, a, b))
     # BLAS would have the larger operand stored first, and a product with a vector can compute it on the way.
-    fuses = (
-        1 in (left.shape[-2], right.shape[-1]) and dtype.char in "fd" and engine.is_temporary(max(a, b, key=np.size))
-    )
+    has_vector = 1 in (left.shape[-2], right.shape[-1])
+    fuses = has_vector and dtype.char in "fd" and engine.is_temporary(max(a, b, key=np.size))
     if not (engine.on_gpu or fuses) or engine.is_cheaper_on_host(passes, a, b):
         return on_host(engine, a, b)
     if dtype.kind == "c":
         refuse_infinities(engine, a, b)
-    if a.ndim == b.ndim == 1:
-        return do(engine, np.sum, do(engine, np.multiply, a, b), dtype=dtype)
     order = None if len(shape) < 2 else _order_of_product(np.matmul, a, b)
     if b.ndim == 1:
         product = do(engine, np.sum, do(engine, np.multiply, a, b), -1, dtype)
@@ -119,15 +103,14 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     else:
         inputs = [do(engine, np.asarray, array, dtype) for array in (a, b)]
         return library(engine, kernels.matmul, inputs, engine.new(shape, dtype, order).root, weight)
-    return _laid_out(engine, product, order)
+    return _laid_out(engine, product, order) if shape else product
 
 
 def _sum_of_terms(engine: Engine, a: Array, b: Array, dtype: np.dtype[Any]) -> Any:
     """Multiply matrices by a reduction. One that meets a single row or column is not viewed, so that it can fuse."""
-    if b.shape[-1] == 1:
-        return do(engine, np.sum, do(engine, np.multiply, a, b.swapaxes(-1, -2)), -1, dtype, keepdims=True)
-    if a.shape[-2] == 1:
-        return do(engine, np.sum, do(engine, np.multiply, a.swapaxes(-1, -2), b), -2, dtype, keepdims=True)
+    if 1 in (a.shape[-2], b.shape[-1]):
+        factors, axis = ((a, b.swapaxes(-1, -2)), -1) if b.shape[-1] == 1 else ((a.swapaxes(-1, -2), b), -2)
+        return do(engine, np.sum, do(engine, np.multiply, *factors), axis, dtype, keepdims=True)
     return do(engine, np.sum, do(engine, np.multiply, a[..., None], b[..., None, :, :]), -2, dtype)
 
 

@@ -15,10 +15,11 @@ from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, LATE, LOAD, POSITION, Node
 from bytewarp.acceleration.operations.launching import queue_for, run_algorithm
-from bytewarp.acceleration.operations.registry import do, remember
+from bytewarp.acceleration.operations.registry import do
 from bytewarp.kernels.algorithms.selection import Selection
 from bytewarp.kernels.arrays import merge_axes
 
+_SPARSE = 24
 _OPERATIONS = 6
 """Following a mask and its uses takes the host as long as this many further operations."""
 _SELECTION_WEIGHT = 3
@@ -49,22 +50,23 @@ class Mask:
     @classmethod
     def of(cls, engine: Engine, array: Array) -> Mask:
         """Return a mask's state. In `a[a > 0] = f(a[a > 0])` both have one, and only the first is computed."""
-        mask: Mask = remember(engine, array, cls, lambda: cls(engine, array))
+        mask: Mask = engine.remember(array, cls, lambda: cls(engine, array))
         return mask if mask._state == nodes.fingerprint(mask._load) else cls(engine, array)
 
     def places(self) -> Array:
         """Return where the true elements lie, in C's order."""
         engine, selection = self._engine, self._selection
-        if self._places is not None:
-            return self._places
-        if not self.count:
-            self._places = np.empty(0, INDEX)
-        elif selection is None or not engine.on_gpu:
-            self._places = np.flatnonzero(self.array)
-        else:
+        if self._places is None and self.count and selection is not None and engine.on_gpu:
             self._places = engine.new((self.count,), INDEX).root
             run_algorithm(engine, lambda _, out: selection.write(out, places=True), [], [self._places])
+        elif self._places is None:
+            self._places = np.flatnonzero(self.array) if self.count else np.empty(0, INDEX)
         return self._places
+
+    def is_for_numpy(self) -> bool:
+        """NumPy skips a sparse mask's gaps at once, and copies the runs of a full one, if they are to be stored."""
+        rarer = min(self.count, self.array.size - self.count) if self._engine.report.site.named else self.count
+        return not self._engine.mirrored and rarer * _SPARSE < self.array.size
 
     def select(self, array: Array) -> Node:
         """Return `array[mask]`, where the mask has the shape of the array's first axes."""

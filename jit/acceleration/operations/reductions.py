@@ -14,23 +14,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import BOOL, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import Order, miniature, order_like, order_of
 from bytewarp.acceleration.operations.contractions import as_matrix_product
 from bytewarp.acceleration.operations.masks import unmasked
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    NUMBERS,
-    array_operand,
-    do,
-    handles,
-    miniature,
-    on_host,
-    order_of,
-    refuse,
-    total_dtype,
-)
-from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, do, handles, on_host, refuse
 from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.reduction_rules import Reduction
 
@@ -131,7 +119,7 @@ def _reduce(
         state = nodes.apply(rule.element, identity.dtype, state, nodes.constant(None))
     if chosen is not None:
         state = nodes.select(chosen, state, identity)
-    state = nodes.cast(state, total_dtype(rule.combine, state.dtype))
+    state = nodes.cast(state, nodes.total_dtype(rule.combine, state.dtype))
     total = folded(engine, a, state, axes, keepdims, result, rule.combine)
     if initial is not None:
         return do(engine, rule.combine, np.array(initial, result)[()], total)

@@ -6,7 +6,6 @@ NumPy to do the work. If it raises, it has changed nothing, and NumPy does the w
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -15,16 +14,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bytewarp.acceleration.arrays import nodes
-from bytewarp.acceleration.arrays.buffers import Array, Shape
+from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import Unsupported
 
 Handler = Callable[..., Any]
 H = TypeVar("H", bound=Handler)
 
-_MAX_REMEMBERED = 8
 HOST: Any = object()
 FUNCTIONS: dict[int, Handler] = {}
 """The handlers of functions, by the function's identity."""
@@ -98,18 +94,6 @@ def is_for_numpy(engine: Engine, array: Array, *others: Any) -> bool:
     return not engine.on_gpu and on_host(engine, array, *others) is HOST
 
 
-def remember(engine: Engine, array: Array, fact: Any, find: Callable[[], Any]) -> Any:
-    """Return `find()`, or what it gave lately for an array that had the same elements, or the same expression."""
-    facts, key = engine.array_facts, (fact, nodes.fingerprint(engine.node(array)))
-    if key not in facts:
-        engine.report.effect()
-        found = find()
-        facts[key] = facts[fact, nodes.fingerprint(engine.node(array))] = found  # It may have been computed since.
-        while len(facts) > _MAX_REMEMBERED:
-            del facts[next(iter(facts))]
-    return facts[key]
-
-
 def are_few(engine: Engine, arrays: Sequence[Array]) -> bool:
     """Say whether some arrays are on the host, and so small that even their outer product would stay there."""
     small = bool(arrays) and math.prod(array.size or 1 for array in arrays) < engine.smallest
@@ -136,35 +120,7 @@ def array_operand(value: Any) -> Array:
     return np.asarray(operand(value))
 
 
-def total_dtype(combine: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the dtype in which totals are held. Long sums of narrow floats need more bits."""
-    return np.promote_types(dtype, np.float64) if combine is np.add and dtype.kind in "fc" else dtype
-
-
 def refuse(**options: Any) -> None:
     for name, value in options.items():
         if value is not None:
             raise Unsupported(f"`{name}=` is not supported here")
-
-
-@functools.lru_cache(maxsize=1024)
-def miniature(shape: Shape, strides: Shape) -> Array:
-    """Return a tiny array whose axes lie in the same order, on which NumPy can show how it lays out a result."""
-    ranks = sorted({0, *map(abs, strides)})
-    small = tuple(stride and 1 << ranks.index(abs(stride)) - 1 for stride in strides)
-    return np.ndarray(tuple(min(extent, 2) for extent in shape), bool, np.zeros(sum(small) + 1, bool), 0, small)
-
-
-def order_of(result: Array) -> Order:
-    if result.flags.c_contiguous:
-        return None
-    return tuple(sorted(range(result.ndim), key=lambda axis: -result.strides[axis]))
-
-
-@functools.lru_cache(maxsize=4096)
-def joint_layout(*layouts: tuple[Shape, Shape]) -> tuple[Shape, Order]:
-    """Return the shape and order of an elementwise result, given each array's shape and strides."""
-    shape = np.broadcast_shapes(*(shape for shape, _ in layouts))
-    if len(shape) < 2 or 0 in shape:
-        return shape, None
-    return shape, order_of(np.nditer([*(miniature(*layout) for layout in layouts), None]).operands[-1])

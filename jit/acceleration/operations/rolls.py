@@ -11,8 +11,8 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, COPY, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import order_like
 from bytewarp.acceleration.operations.registry import HOST, do, handles, on_host
-from bytewarp.acceleration.operations.shapes import order_like
 
 _HALO = 2
 _MIN_PADDED_EXTENT = 32

@@ -11,19 +11,10 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import Unsupported
+from bytewarp.acceleration.arrays.nodes import Unsupported, total_dtype
+from bytewarp.acceleration.arrays.orders import miniature, order_of
 from bytewarp.acceleration.operations.launching import run_algorithm
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    array_operand,
-    do,
-    handles,
-    is_for_numpy,
-    miniature,
-    order_of,
-    refuse,
-    total_dtype,
-)
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, refuse
 from bytewarp.kernels.algorithms.elements import Operator
 from bytewarp.kernels.algorithms.lines import Queue, as_lines
 from bytewarp.kernels.algorithms.scanning import scan_lines

@@ -14,15 +14,7 @@ from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, INDEX, Unsupported
 from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.launching import flat, launch
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    NUMBERS,
-    array_operand,
-    handles,
-    is_for_numpy,
-    refuse,
-    remember,
-)
+from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, handles, is_for_numpy, refuse
 
 
 @bw.kernel(boundscheck=False)
@@ -50,7 +42,7 @@ def _checked_dtype(engine: Engine, table: Array, keys: Array) -> np.dtype[Any]:
     dtype = np.promote_types(table.dtype, keys.dtype)
     if table.ndim != 1 or len(table) < 2 or dtype.kind not in "iuf":
         raise Unsupported("kernels search a vector of several real numbers")
-    if remember(engine, table, "descends", lambda: _descends(engine, table)):
+    if engine.remember(table, "descends", lambda: _descends(engine, table)):
         raise Unsupported("the table is not in ascending order")
     return dtype
 

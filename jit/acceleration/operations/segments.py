@@ -12,19 +12,10 @@ import bytewarp as bw
 from bytewarp import kernels
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
+from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported, total_dtype
 from bytewarp.acceleration.operations.launching import launch
 from bytewarp.acceleration.operations.linear import library
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    array_operand,
-    do,
-    handles,
-    is_for_numpy,
-    on_host,
-    refuse,
-    total_dtype,
-)
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host, refuse
 from bytewarp.acceleration.operations.sorting import sorted_rows
 
 CSR_METADATA = frozenset({"shape", "ndim", "dtype"})

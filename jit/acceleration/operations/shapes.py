@@ -12,18 +12,9 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.memory import Order
 from bytewarp.acceleration.arrays.nodes import INDEX, Unsupported
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    NUMBERS,
-    array_operand,
-    do,
-    handles,
-    miniature,
-    on_host,
-    order_of,
-)
+from bytewarp.acceleration.arrays.orders import miniature, order_like, order_of
+from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_operand, do, handles, on_host
 
 _BORDERS = {
     "edge": lambda i, extent: min(max(i, 0), extent - 1),
@@ -50,26 +41,12 @@ def _reads_no_element(engine: Engine, array: Any, *rest: Any, **keywords: Any) -
     return HOST
 
 
-@handles(
-    np.atleast_1d,
-    np.atleast_2d,
-    np.atleast_3d,
-    np.broadcast,
-    np.broadcast_arrays,
-    np.result_type,
-    np.may_share_memory,
-    np.shares_memory,
-)
+@handles(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast, np.broadcast_arrays, np.result_type)
+@handles(np.may_share_memory, np.shares_memory)
 def _reads_none_of_several(engine: Engine, *operands: Any, **keywords: Any) -> Any:
     if any(type(operand) in (list, tuple) for operand in operands):
         raise Unsupported("an argument is a sequence")
     return HOST
-
-
-def order_like(array: Array, order: Any) -> Order:
-    if order == "C" or (array.flags.c_contiguous and order == "K"):
-        return None
-    return order_of(np.empty_like(miniature(array.shape, array.strides), order=order))
 
 
 def copied(engine: Engine, array: Array, dtype: Any, order: Any) -> Any:

@@ -13,18 +13,10 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.orders import miniature, order_like, order_of
 from bytewarp.acceleration.operations.elementwise import anywhere, deliver
 from bytewarp.acceleration.operations.launching import run_algorithm
-from bytewarp.acceleration.operations.registry import (
-    HOST,
-    array_operand,
-    do,
-    handles,
-    is_for_numpy,
-    miniature,
-    order_of,
-)
-from bytewarp.acceleration.operations.shapes import order_like
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy
 from bytewarp.kernels.algorithms.lines import Queue, as_lines
 from bytewarp.kernels.algorithms.sorting import sort_lines
 
@@ -107,12 +99,8 @@ def _median(engine: Engine, a: Any, axis: Any = None, *, keepdims: bool = False)
     (rows,) = sorted_rows(engine, a, axis)
     length = rows.shape[-1]
     low, high = (nodes.cast(engine.load(rows[..., n]), model.dtype) for n in ((length - 1) // 2, length // 2))
-    middle = (
-        low
-        if length % 2
-        else nodes.apply(np.divide, model.dtype, nodes.joined(np.add, (low, high)), model.dtype.type(2))
-    )
-    return _shaped(engine, engine.result(_or_nan(engine, rows, middle)), a, axis, keepdims, model)
+    mean = nodes.apply(np.divide, model.dtype, nodes.joined(np.add, (low, high)), model.dtype.type(2))
+    return _shaped(engine, engine.result(_or_nan(engine, rows, low if length % 2 else mean)), a, axis, keepdims, model)
 
 
 def _quantile(

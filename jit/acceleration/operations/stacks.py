@@ -12,9 +12,10 @@ import bytewarp as bw
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.operations.elementwise import refuse_non_finite
+from bytewarp.acceleration.arrays.orders import joint_layout
+from bytewarp.acceleration.operations.filters import refuse_non_finite
 from bytewarp.acceleration.operations.launching import launch
-from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, joint_layout
+from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles
 from bytewarp.core.replay import abort_recording
 from bytewarp.errors import KernelError
 

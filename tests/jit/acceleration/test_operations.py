@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.acceleration.operations import routing
+from bytewarp.acceleration.operations import masks
 from tests.jit.acceleration.support import assert_same, check, outcome, totals
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -298,6 +298,13 @@ def a_complex_table(x):
 
 
 @FALLING_BACK.append
+def vectors_that_cross(a, b, x):
+    a[:, 2] = a[1, :9]
+    np.copyto(b[::-1, 2][4:], b[1, ::-1], where=x[:10] < 9)
+    x[:100:2], x[200:250] = x[:50], x[200:300:2]
+
+
+@FALLING_BACK.append
 def ties_in_an_unstable_sort(k, odd):
     return np.argsort(k), np.argsort(odd)
 
@@ -419,14 +426,14 @@ def test_arrays_that_numpy_made_are_freed_once_they_die():
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("least_bytes", [0, 1 << 40])
-def test_masks_on_the_cpu_in_kernels_and_in_numpy(least_bytes, monkeypatch):
+@pytest.mark.parametrize("sparse", [0, 1 << 40])
+def test_masks_on_the_cpu_in_kernels_and_in_numpy(sparse, monkeypatch):
     def masked(a, z):
         before, mask = z * 2, a > 0
         z[mask] = z[mask] ** 2 + a[mask]
         return before, z + 1, a[mask[:, 0]]
 
-    monkeypatch.setattr(routing, "_MIN_MASKED_BYTES", least_bytes)
+    monkeypatch.setattr(masks, "_SPARSE", sparse)
     check(masked, *inputs(masked))
 
 
