@@ -22,8 +22,8 @@ from bytewarp.kernels.arrays import merge_axes
 _SPARSE = 24
 _OPERATIONS = 6
 """Following a mask and its uses takes the host as long as this many further operations."""
-_SELECTION_WEIGHT = 3
-"""The least work that NumPy has with each element of a mask."""
+_SELECTION_WEIGHT, _RUN_WEIGHT = 3, 50
+"""NumPy's work with each element of a mask, and with each run of equal ones, whose end it fails to predict."""
 _LISTING_WEIGHT = 48
 """The work of listing, gathering and scattering one element, in additions on whole arrays."""
 
@@ -36,10 +36,12 @@ class Mask:
         self._state = nodes.fingerprint(self._load)
         self._places: Array | None = None
         self._selection: Selection | None = None
+        self.weight: float = _SELECTION_WEIGHT
         engine.report.operations += _OPERATIONS
         if not engine.on_gpu or engine.leaves_to_numpy(array.size, [array]):
             engine.expose(array)
-            self.count = int(np.count_nonzero(array))
+            self.count, sample = int(np.count_nonzero(array)), array.flat[array.size // 2 : array.size // 2 + 512]
+            self.weight += _RUN_WEIGHT * int(np.count_nonzero(sample[1:] != sample[:-1])) / 512
         else:
             engine.report.effect()
             self._flat: Array = do(engine, np.ravel, array)  # The selection reads it again.
@@ -121,7 +123,7 @@ def unmasked(engine: Engine, node: Node) -> tuple[Mask, Node] | None:
         return None
     if mask.array.size * whole.weight > mask.count * (2 * whole.weight + _LISTING_WEIGHT):
         return None
-    engine.report.weigh(mask.array.size, 8, (len(masks) + 1) * _SELECTION_WEIGHT)
+    engine.report.weigh(mask.array.size, 8, (len(masks) + 1) * mask.weight)
     return mask, whole
 
 

@@ -467,3 +467,17 @@ def test_a_stencil_of_a_stencil_is_one_kernel(either):
     u = np.random.default_rng(0).random((30, 20))
     check(biharmonic, u)
     assert totals(bw.accelerate(biharmonic, strict=True).explain(u))[0] == 1
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_ragged_mask_pays_where_one_of_long_runs_does_not(is_sorted, monkeypatch):
+    def update(x, y):
+        for step in range(60):
+            mask = x > 0.5 + step / 1000
+            y[mask] = x[mask] - y[mask]
+
+    monkeypatch.undo()  # The cost model needs arrays of their real sizes.
+    x = np.random.default_rng(0).random(100_000)
+    x = np.sort(x) if is_sorted else x
+    assert ("do not pay" in bw.accelerate(update).explain(x, x + 1)) == is_sorted
