@@ -48,11 +48,11 @@ _REDUCTIONS = {
 
 
 def encode_for_cpu(
-    address: int, shape: Sequence[int], strides: Sequence[int], size: int, panel: Sequence[int] = (), swizzle: int = 0
+    address: int, shape: Sequence[int], strides: Sequence[int], size: int, panel: Sequence[int], swizzle: int
 ) -> bytes:
     """Return the CPU's form of a tensor map: the address, the extent and stride of each axis, and its format."""
     words = [address, *(number for axis in zip(shape, strides, strict=True) for number in axis)]
-    words += [0] * (_FORMAT_WORD - len(words)) + [_format(panel, swizzle or tiles.CHUNK, strides[-1]) if panel else 0]
+    words += [0] * (_FORMAT_WORD - len(words)) + [_format(panel, swizzle or tiles.CHUNK, strides[-1])]
     return struct.pack(f"{len(words)}q", *words).ljust(size, b"\0")
 
 
@@ -141,7 +141,7 @@ def _each_element(
 ) -> None:
     """Call `visit` with each element's shared address, its place in the array, and whether it lies inside that."""
     words = cpu.view(descriptor, _FORMAT_WORD + 1, np.int64)
-    assert words[_FORMAT_WORD] in (0, format), "the copy's box, swizzle and element size must be its tensor map's"
+    assert words[_FORMAT_WORD] == format, "the copy's box, swizzle and element size must be its tensor map's"
     assert cpu.shared_address(tile) % tiles.LINE == 0, "the tile of a copy must start at a multiple of 128 bytes"
     assert corner[-1] * dtype.itemsize % tiles.CHUNK == 0, "a box must start at a multiple of 16 bytes in its rows"
     for number in range(math.prod(box)):
