@@ -14,10 +14,12 @@ from bytewarp.tracer.context import Context
 from bytewarp.tracer.decode import Instruction, Op
 from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import wrappers
+from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import array_values, broadcasting, gathers
 from bytewarp.tracer.semantics.array_operators import UFUNCS
-from bytewarp.tracer.semantics.elements import element, for_each_index
+from bytewarp.tracer.semantics.elements import element, for_each_index, set_element
 from bytewarp.tracer.semantics.rules import CAPACITY
+from bytewarp.tracer.semantics.slicing import restrided, strides_of
 from bytewarp.tracer.values.abstract import (
     Abstract,
     Array,
@@ -34,10 +36,11 @@ from bytewarp.tracer.values.describe import class_of
 
 _NAMES = {
     "map": "where clip copy array asarray flip transpose roll diff cumsum cross zeros_like ones_like empty_like",
-    "reduce": "sum prod min max amin amax mean var std argmin argmax any all count_nonzero trace linalg.norm",
+    "reduce": "sum prod min max amin amax mean median var std argmin argmax any all count_nonzero trace linalg.norm",
     "product": "dot vdot inner",
     "outer": "outer ufunc.outer",
-    "create": "zeros ones empty full arange",
+    "create": "zeros ones empty full arange eye",
+    "matrix": "linalg.inv linalg.solve linalg.det linalg.cholesky",
     "join": "concatenate stack hstack vstack",
 }
 KINDS: dict[Any, str] = {np.ndarray.astype: "map", sum: "reduce"} | {
@@ -122,9 +125,11 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
     if (is_ufunc or name == "clip") and (wrapper := _wrapper(ufunc, values, numbers)) is not None:
         wrapped = Method((Static(wrapper), Static(ufunc if is_ufunc else np.clip)))
         result = broadcasting.map_elements(context, wrapped, values)
+    elif name == "astype" and numbers[0].type.is_float and not keywords and expected[0].kind == "i":
+        return broadcasting.map_elements(context, expected[0].type, values[:1])  # Each element must fit.
     else:
-        result = context.call(function, values, {} if is_ufunc else keywords)
-        wrapper = None
+        total, wrapper = _sum_of_rows(context, function, values, keywords), None
+        result = total or context.call(function, values, {} if is_ufunc else keywords)
     for target in [values[0]] if name in IN_PLACE else outputs:
         if not isinstance(target, Array) or any(getattr(value, "ndim", 0) > target.ndim for value in values):
             raise CompileError(f"the result of {name} does not fit its output")
@@ -140,6 +145,39 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
     if kind in ("reduce", "product") or (is_ufunc and is_costly(ufunc) and not _is_square(ufunc, values)):
         return _evaluated(context, result, ufunc is np.power and is_integer)
     return result
+
+
+def _sum_of_rows(
+    context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]
+) -> Abstract | None:
+    """Trace a sum that leaves the last axis as NumPy runs it, a row at a time, if there is room for the totals."""
+    array, axis = values[0], keywords.get("axis", values[-1])
+    if (
+        function not in (np.sum, np.ndarray.sum)
+        or not isinstance(array, Array)
+        or axis is array
+        or {*keywords} - {"axis"}
+    ):
+        return None
+    axes = broadcasting.normalised_axes(context, axis, array.ndim)
+    if array.ndim - 1 in axes or array.dtype.kind != "f" or context.options.rules.capacity <= CAPACITY:
+        return None
+    return context.call(_add_rows, [array, tuple(axes)])
+
+
+def _add_rows(array: Any, axes: tuple[int, ...]) -> Any:
+    left = tuple([axis for axis, _ in enumerate(array.shape) if axis not in axes])
+    totals = _local_zeros(tuple([array.shape[axis] for axis in left]))
+    strides = [0 if axis in axes else strides_of(totals)[left.index(axis)] for axis, _ in enumerate(array.shape)]
+    for_each_index(array.shape, _add_element, restrided(totals, array.shape, strides), array)
+    return totals.astype(array.dtype)
+
+
+_local_zeros = Primitive(lambda context, shape: array_values.in_local_memory(context, context.call(np.zeros, [shape])))
+
+
+def _add_element(index: tuple[int, ...], totals: Any, array: Any) -> None:
+    set_element(totals, index, element(totals, index) + element(array, index))
 
 
 def _is_square(ufunc: Any, values: Sequence[Abstract]) -> bool:

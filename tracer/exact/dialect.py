@@ -92,7 +92,7 @@ class ExactRules(Dialect):
             return None
         callee, *values = arguments
         if isinstance(callee, Method):
-            callee, values = callee.items[0], [callee.items[1], *values]
+            callee, *values = *callee.items, *values
         function, count = getattr(callee, "value", None), len(values) - len(step.data)
         keywords = dict(zip(step.data, values[count:], strict=True))
         if is_library(function):

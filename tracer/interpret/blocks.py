@@ -44,7 +44,7 @@ class BlockTracer(Frame):
                 if instruction is block.instructions[-1]:
                     self._terminate(instruction, arguments, block.successors, pending)
                     break
-                special = dialect and dialect.execute(tracer, instruction, arguments)
+                special = None if dialect is None else dialect.execute(tracer, instruction, arguments)
                 results = instructions.execute(self, instruction, arguments) if special is None else (special,)
             except Unreachable:
                 break

@@ -84,7 +84,7 @@ def _assign(target: Any, value: Any, put: Any, may_overlap: bool) -> None:
         # NumPy makes an array of the sequence first, unless it can store the items as they are.
         if put is _put and _depth(value) >= target.ndim:
             _assign_sequence(target, value, put, may_overlap)
-        elif may_overlap and _overlaps(target, value):
+        elif may_overlap and overlaps(target, value):
             _assign_own_rows(target, value, put)
         else:
             _assign_sequence(target, _frozen(value), put, False)
@@ -147,7 +147,7 @@ def _may_alias(context: Context, target: Array, source: Array) -> bool:
     return source.layout.writable and (len(spaces) == 1 or types.GENERIC in spaces)
 
 
-def _overlaps(target: Any, value: Any) -> bool:
+def overlaps(target: Any, value: Any) -> bool:
     """Say whether the range of addresses of any view that `value` reads meets the target's."""
     found = False
     for written in _views_in(target):
@@ -175,8 +175,8 @@ def _safe_orders(target: Any, source: Any) -> tuple[bool, bool]:
             forwards, backwards = forwards & orders[0], backwards & orders[1]
         return forwards, backwards
     if not (_is_in_memory(target) and _is_in_memory(source)):
-        return (not _overlaps(target, source),) * 2
-    if _is_same_view(target, source) or not _overlaps(target, source):
+        return (not overlaps(target, source),) * 2
+    if _is_same_view(target, source) or not overlaps(target, source):
         return True, True
     return _safe_orders_of_views(target, source)
 
@@ -261,7 +261,7 @@ def _assign_own_rows(target: Any, rows: Any, put: Any) -> None:
     shape, strides = target.shape[target.ndim - depth :], target.strides[target.ndim - depth :]
     rows, axes = [broadcast_to(row, shape) for row in rows], _axes_by_stride(target)
     for row in rows:
-        if _overlaps(target, row):
+        if overlaps(target, row):
             start = _position_at(target, axes, address_of(row))
             is_row = start >= 0 and start % row.size == 0 and _byte(target, start) == address_of(row)
             steps = [extent == 1 or own == wanted for extent, own, wanted in zip(shape, row.strides, strides)]  # noqa: B905

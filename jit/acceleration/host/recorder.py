@@ -39,7 +39,7 @@ class Recorder(Run):
 
     def __init__(self, engine: Engine, package: str, strict: bool, function: FunctionType) -> None:
         super().__init__(engine, package, strict)
-        # The capture keeps every temporary alive, which must not be what fills the device.
+        # A replay allocates its temporaries in one block, which must not be what fills the device.
         self.capture = Capture(min(_MAX_TEMPORARY_BYTES, engine.device.memory_info().free // 4))
         self._function = function
         self._reads = Reads(())

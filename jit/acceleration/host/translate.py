@@ -204,7 +204,7 @@ class _Translator:
         if self._may_give_up:
             account = f"_bw_run.account({self._own_instructions(header)})"
             self.emit(f"if _bw_at == {header} or _bw_account{header} is None: _bw_account{header} = {account}")
-        offer = functools.partial(self._offer_loop, nest) if nest is not None and nest.is_while else lambda: None
+        offer: Any = functools.partial(self._offer_loop, nest) if nest is not None and nest.is_while else lambda: None
         with self.nested("while True:"):  # CPython 3.11 specialises a running loop only if its back edge has no test.
             self.emit(f"if not {header} <= _bw_at < {end}: break")
             if self._may_give_up:

@@ -27,12 +27,12 @@ from bytewarp.tracer.exact.dialect import STEPS, is_library
 _UNKNOWN: Any = object()
 _DEFAULT_LENGTH = 16
 _MAX_STEPS = 5000
-_MAX_CALL_DEPTH = 8
+_MAX_CALL_DEPTH = _MAX_MATRIX_ROWS = 8
 _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
     "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
-    "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1),
+    "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1), "matrix": (5000, 0.5, 1),
 }  # fmt: skip
 """For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
 
@@ -64,6 +64,8 @@ class Estimate:
         """The trip count of each inner loop, and the native time of one run of it, by its header."""
         self.written: dict[int, int] = {}
         """The bytes in each array that a subscript assigns to."""
+        self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
+        """NumPy may give a new array another order than C's."""
         self._sizes: dict[int, tuple[Any, int]] = {}
         self.count = self._repeats = count
         registers = {name: self._adopt(value) for name, value in inputs.values.items()}
@@ -71,8 +73,8 @@ class Estimate:
         if not nest.is_while:
             registers[nest.iterator] = _Items(1, self._item(item, registers, count // 2))
         self._walk(nest.program, sorted(nest.body), registers, None, 0)
-        self.shapes = {name: it.shape for name, it in registers.items() if type(it) is np.ndarray}
-        """The shape of each variable that ends as an array."""
+        self.shapes = {name: it.base is None and it.shape for name, it in registers.items() if type(it) is np.ndarray}
+        """The shape of each variable that ends as an array, or False for a view."""
 
     def _adopt(self, value: Any) -> Any:
         if type(value) is np.ndarray:
@@ -146,8 +148,10 @@ class Estimate:
         op = step.op
         if op is Op.CONSTANT:
             return step.data
-        if op in (Op.LOAD, Op.MOVE, Op.LOAD_CELL, Op.UNPACK):
+        if op in (Op.LOAD, Op.MOVE, Op.LOAD_CELL):
             return values[0]
+        if op is Op.UNPACK:
+            return values[0] if type(values[0]) is tuple else (self._items(values[0]).middle,) * len(step.targets)
         if op in (Op.TUPLE, Op.LIST):
             return tuple(values) or (_UNKNOWN,) * 3 * (op is Op.LIST)
         if op is Op.SLICE:
@@ -158,6 +162,7 @@ class Estimate:
             self._charge("number")
             return self._items(values[0]).middle
         if op is Op.ATTRIBUTE:
+            self.reorders |= step.data in ("T", "transpose")
             return self._attribute(values[0], step.data)
         if op in (Op.ITEM, Op.SET_ITEM):
             return self._subscript(*values)
@@ -207,6 +212,7 @@ class Estimate:
         if tables and len(items) == 1 and tables[0] == owner.shape:  # Probably a mask.
             basic = [0] * owner.ndim
         view = owner[tuple(basic)]
+        self.reorders |= bool(tables) and owner.ndim > 1 and not stored
         shape = (*_broadcast(*tables), *view.shape)
         self._charge("gather" if tables else "number" if not shape else "map" if stored else "view", math.prod(shape))
         return view if shape and not tables else _array(shape)
@@ -234,14 +240,13 @@ class Estimate:
                 return function(*values)
             return _UNKNOWN
         if kind == "create":
-            shapes = [values[0] if type(values[0]) is tuple else values[:1]]
+            shapes = [values[0] if type(values[0]) is tuple else values[:1] * (1 + (function is np.eye))]
         elif not shapes:  # It is given a list.
             parts = [it.shape for it in values[0] if type(it) is np.ndarray]
-            shapes = [
-                (len(values[0]) * parts[0][0], *parts[0][1:])
-                if kind == "join" and parts
-                else (len(values[0]), *_broadcast(*parts))
-            ]
+            shapes = [[len(values[0]), *_broadcast(*parts)]]
+            if kind == "join" and function is not np.stack and (function is not np.vstack or len(parts[0]) > 1):
+                shapes[0][1 + (function is np.hstack and len(parts[0]) > 1) + keywords.get("axis", 0)] *= len(parts)
+                del shapes[0][0]
         shape = _broadcast(*[_array(each).shape for each in shapes])
         size = math.prod(shape)
         if kind == "reduce":
@@ -251,6 +256,10 @@ class Estimate:
         elif kind == "product" and len(shapes) == 2:
             shape = [*shapes[0][:-1], *shapes[1][1:][-1:]]
             size, kind = math.prod(shape) * shapes[0][-1], "matrices" if min(map(len, shapes)) > 1 else kind
+        elif kind == "matrix":
+            if shapes[0][-1] > _MAX_MATRIX_ROWS:
+                raise Unsupported(f"the loop calls {function.__name__} on a large matrix")
+            size, shape = size * shapes[0][-1], shapes[-1][: -2 if function is np.linalg.det else None]
         elif kind == "outer":
             size = math.prod(shape := [*itertools.chain(*shapes)])
         is_square = ufunc is np.power and type(values[1]) is int

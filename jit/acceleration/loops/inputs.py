@@ -22,7 +22,7 @@ from bytewarp.tracer.intrinsic import Primitive
 Item = tuple[Any, ...]
 """("count", part), ("stride", part), ("element", part) or ("tuple", *items)."""
 _RANGE_ITERATOR, _ARRAY_ITERATOR = type(iter(range(0))), type(iter(np.empty(1)))
-_CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), reach.DISPATCHER)
+_CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), type(np.sum))
 _MAX_DEPTH, _MAX_ITEMS = 4, 16
 
 
@@ -33,7 +33,7 @@ class Attributes:
     def __bool__(context: Any, *_: Any) -> None:
         raise CompileError("it uses an object other than by its attributes")
 
-    __eq__ = __ne__ = __bool__  # type: ignore[assignment]
+    __eq__ = __ne__ = __bool__
 
 
 class Inputs:

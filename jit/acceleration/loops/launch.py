@@ -27,8 +27,6 @@ from bytewarp.errors import CompileError, KernelError, LaunchError
 from bytewarp.kernels.algorithms.lines import BLOCK, WARP
 from bytewarp.kernels.arrays import ceil_divide
 from bytewarp.lowering.passes.scratch import move_locals_to_scratch
-from bytewarp.tracer.decode import Op
-from bytewarp.tracer.decode.program import IN_PLACE
 
 _MAX_COMPILES = 32
 _MAX_REDUCTION_THREADS = 1 << 15
@@ -129,29 +127,27 @@ class _LoopLaunch:
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count)
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
-        self._add_buffers()
+        self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None
         """The output, if any, that is just the loop's variable."""
 
-    def _add_buffers(self) -> None:
-        """Give a buffer to each variable that carries a new array from one iteration to the next."""
-        nest, values = self.nest, self.inputs.values
-        arrays = [name for name in self.changed if type(values.get(name)) is np.ndarray]
+    def _add_homes(self) -> None:
+        """Make room for the variables that carry one array after another. See `tracer.exact.carried`."""
+        nest, values, ends = self.nest, self.inputs.values, self.estimate.shapes
+        alike: dict[Any, list[str]] = {}
         for name in self.changed:
-            if name not in arrays:
-                fits = type(values.get(name)) in {*NUMBERS, NoneType} and name not in self.estimate.shapes
-            else:
-                # Only an operator's result is surely no other variable's too. Only a vector's order is known.
-                steps = [step for step in nest.steps if name in step.targets and nest.renews(step)]
-                is_unshared = all(step.op is Op.OPERATOR and step.data not in IN_PLACE for step in steps)
+            if type(first := values.get(name)) is np.ndarray:
                 is_left = any(name in nest.program.blocks[it].live for it in nest.exits if it != nest.header)
-                fits = (is_unshared or len(arrays) == 1) and (values[name].ndim == 1 or not is_left)
-                fits &= self.estimate.shapes.get(name) == values[name].shape and Op.NEXT not in [it.op for it in steps]
+                fits = ends.get(name) == first.shape and not (is_left and first.ndim > 1 and self.estimate.reorders)
+                alike.setdefault((first.shape, first.dtype), []).append(name)
+            else:
+                fits = type(first) in {*NUMBERS, NoneType} and name not in ends
             if not fits:
                 raise Unsupported(f"the loop leaves an array or an object in {name}")
-        for name in arrays:
-            values[f"$buffer {name}"] = np.empty(values[name].shape, values[name].dtype)
+        for layout, names in alike.items():
+            homes = *[values[name] for name in names], *[np.empty(*layout) for _ in names]
+            values |= {f"$homes {name}": homes for name in names}
 
     def run(self) -> list[Any]:
         engine, nest, estimate = self.engine, self.nest, self.estimate
@@ -302,8 +298,8 @@ class _LoopLaunch:
             self.engine.expose(array)
 
         def finish(name: str, left: Left) -> Any:
-            buffer = values.get(f"$buffer {name}")
-            return buffer if buffer is not None and left.seen[0] else left.last(self.inputs.first[name])
+            homes = values.get(f"$homes {name}")
+            return homes[left.seen[0]] if homes else left.last(self.inputs.first[name])
 
         left = self._launch(False, self._function(None), tuple(values.values()), None, (1, 1, self.count), finish)
         self.engine.report.note(f"CPU: one native loop, as {reason}")

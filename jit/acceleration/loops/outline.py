@@ -15,6 +15,7 @@ from bytewarp.acceleration.loops.reductions import Reduction
 from bytewarp.errors import CompileError
 from bytewarp.tracer import decode, types
 from bytewarp.tracer.decode import Block, Instruction, Op
+from bytewarp.tracer.exact import carried
 from bytewarp.tracer.exact.dialect import ExactRules
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract, Array, Iterator, nested
@@ -24,7 +25,7 @@ class LoopRules(ExactRules):
     """The dialect of an outlined loop, which calls the helpers that `accelerate` would follow."""
 
     def helper(self, callee: Any) -> Any:
-        if callee is prange or getattr(callee, "__module__", None) in (__name__, outputs.__name__):
+        if callee is prange or getattr(callee, "__module__", None) in (__name__, outputs.__name__, carried.__name__):
             return range if callee is prange else callee
         is_followed = type(callee) is FunctionType and reach.is_followed(callee := reach.undecorated(callee), "")
         return callee if is_followed else None
@@ -58,7 +59,7 @@ def _refuse_tables(context: Any) -> None:
 class _Writer:
     def __init__(self, nest: Nest, registers: Sequence[str], left: Sequence[str]) -> None:
         self.nest, self.registers, self.left = nest, registers, left
-        self.arrays = [register for register in left if f"$buffer {register}" in registers]
+        self.arrays = [register for register in left if f"$homes {register}" in registers]
         self.namespace: dict[str, Any] = {"__name__": "accelerated loop"}
         self.steps: list[Instruction] = []
         self._position = nest.program.blocks[nest.header].instructions[-1].position
@@ -71,6 +72,9 @@ class _Writer:
         self.emit(Op.GLOBAL, "$function", data=function.__name__)
         self.emit(Op.CALL, target, "$function", *arguments, data=())
 
+    def unpack(self, targets: Sequence[str], source: str) -> None:
+        self.steps.append(Instruction(Op.UNPACK, tuple(targets), (source,), None, self._position))
+
     def block(self, *successors: int) -> Block:
         steps, self.steps = self.steps, []
         return Block(steps, successors)
@@ -79,9 +83,7 @@ class _Writer:
         for register in self.left:
             self.emit(Op.CLEAR, register)
             self.emit(Op.CONSTANT, f"$seen {register}", data=0)
-        self.steps.append(Instruction(Op.UNPACK, tuple(self.registers), ("_inputs",), None, self._position))
-        for register in self.arrays:
-            self.emit(Op.MOVE, f"$first {register}", register)
+        self.unpack(self.registers, "_inputs")
         self.emit(Op.ITERATE, self.nest.iterator, "_iterations")
         self.emit(Op.JUMP, None)
         return self.block(1)
@@ -115,17 +117,18 @@ class _Writer:
                 self.call("$share", _share, *step.arguments, "_lane", "_lanes")
                 step = step._replace(arguments=("$share",))
             self.steps.append(step)
-            for register in self.arrays:
-                if register in step.targets and self.nest.renews(step):
-                    self.call(f"$seen {register}", outputs.renewed, register)
 
-    def settle(self, live: frozenset[str]) -> None:
-        for name in filter(live.__contains__, self.arrays):
-            self.call(name, outputs.settled, name, f"$seen {name}", f"$first {name}", f"$buffer {name}")
+    def settle(self) -> None:
+        if self.arrays:
+            self.emit(Op.TUPLE, "$values", *self.arrays)
+            self.emit(Op.TUPLE, "$homes", *[f"$homes {name}" for name in self.arrays])
+            self.call("$settled", carried.settle, "$values", "$homes")
+            self.unpack([*self.arrays, *[f"$seen {name}" for name in self.arrays]], "$settled")
 
     def exit(self, number: int) -> Block:
         live = self.nest.program.blocks[self.nest.exits[number]].live
-        self.settle(live if number else frozenset())
+        if number:
+            self.settle()
         for register in self.left:
             if register not in live or register in self.arrays:
                 self.emit(Op.CLEAR, register)
@@ -147,7 +150,7 @@ def outline(
 
     `inputs` has a value for each of `registers`. Lanes share the inner loop `shared`. For each register in `left` it
     returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken.
-    A variable `x` that carries an array is left in the input "$buffer x".
+    A variable `x` that carries an array has the input "$homes x", and leaves its place among those.
     """
     program, writer = nest.program, _Writer(nest, registers, left)
     # The blocks are the entry, a new header, the iterator's item, the loop's own, the back edge, and the exits.
@@ -174,7 +177,7 @@ def outline(
             writer.call("$error", AssertionError)
             writer.emit(Op.RAISE, None, "$error")
             blocks.append(writer.block())
-    writer.settle(program.blocks[nest.header].live)
+    writer.settle()
     writer.emit(Op.JUMP, None)
     blocks.append(writer.block(1))
     blocks += map(writer.exit, range(len(nest.exits)))

@@ -12,10 +12,8 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.exact.dialect import CODES, KINDS
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.semantics.conversion import choose
-from bytewarp.tracer.types import LOCAL
-from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Choice, Maybe, Static, lift, number_type
+from bytewarp.tracer.values.abstract import Absent, Abstract, Maybe, Static, lift, number_type
 
 _UNASSIGNED, _NONE = -1, -2
 
@@ -50,27 +48,6 @@ def encode(context: Context, value: Abstract) -> Abstract:
     if number.type.is_float:
         return lift((CODES[number], np.int64(0), context.call(np.complex128, [value])))
     return lift((CODES[number], context.call(np.int64, [value]), np.complex128(0)))
-
-
-@Primitive
-def renewed(context: Context, value: Abstract) -> int:
-    """Refuse what a variable that carries an array has just been given, unless that is a new array."""
-    choices = [value]
-    for each in choices:
-        if not isinstance(each, Array) or (each.source is None and each.pointer.type is not LOCAL):
-            raise CompileError("it carries a view of another array")
-        choices += each.source.items[1:] if isinstance(each.source, Choice) else ()
-    return 1
-
-
-def settled(value: Any, is_renewed: int, first: Any, buffer: Any) -> Any:
-    """Device Python: move a carried array to its buffer, where it outlasts the iteration."""
-    if not is_renewed:
-        return first
-    static_assert(value.dtype == buffer.dtype and value.ndim == buffer.ndim, "an array changes its type")
-    assert value.shape == buffer.shape
-    buffer[...] = value
-    return buffer
 
 
 class Left(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from bytewarp.acceleration.loops.outline import AMPLE
 from bytewarp.core.arguments.examples import describe_examples
@@ -31,7 +31,7 @@ def _one_iteration(iteration: int, lane: int, lanes: int, count: int, function: 
     print(function((iteration,), lane, lanes, values))  # What only feeds a reduction must not look dead.
 
 
-_PARAMETERS = Parameters(_one_iteration)
+_PARAMETERS = Parameters(cast(FunctionType, _one_iteration))
 
 
 class _Traced:
@@ -87,7 +87,7 @@ class Proof:
 
         An outer loop changes the numbers each time. One proof that knows only their order may then hold for them all.
         """
-        traced, position = self._traced, -1
+        traced = self._traced
         traced.credit += nanoseconds
         is_first = not traced.conflicts
         if any(traced.conflicts.get(question, -1) is None for question in self._questions):
@@ -98,6 +98,6 @@ class Proof:
                     break
                 traced.conflicts[known, gaps] = find_conflict(traced.module, self._differing, dict(known), gaps)
                 traced.credit = 0
-            if (position := traced.conflicts[known, gaps]) is None:
+            if traced.conflicts[known, gaps] is None:
                 return None
-        return self._arrays[position][0] if position in self._arrays else ""
+        return self._arrays.get(traced.conflicts.get(self._questions[1]) or -1, [""])[0]

@@ -230,6 +230,8 @@ class _SliceWriter(_Writer):
                 [f"np.add({value}, 1, out={target})"],
                 [f"{named} += 1"],
                 [f"u = u - {self.vector('6', 1)}"],
+                [f"u, w = w, {self.one('u', 'u', 'w', 'u + w', self.vector('6', 1))}"],
+                [f"w, u = u, u + {self.vector('6', 0)}", "w[0] += 1"],
                 [f"u += {self.vector('6', 0)}"],
                 [f"m[i, k[:2] % 6] = {self.scalar(0)}"],
             )
@@ -243,7 +245,13 @@ class _SliceWriter(_Writer):
     def function(self):
         self.length = self.one("6", "6", "6", "n", "18")
         header = [f"for i in range({self.one('8', '8', '1, 8', '7, -1, -1')}):", "    n = i % 6 + 1"]
-        body = ["s, u = 0, np.zeros(6)", "first = u", *header, *self.block(0, self.one(1, 2, 3)), "return s, u, first"]
+        body = [
+            "s, u = 0, np.zeros(6)",
+            "first, w = u, np.ones(6)",
+            *header,
+            *self.block(0, self.one(1, 2, 3)),
+            "return s, u, w, first, u is w",
+        ]
         return "\n".join([f"def loop({PARAMETERS}):", *(f"    {line}" for line in body)])
 
 

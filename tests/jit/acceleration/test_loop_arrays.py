@@ -59,6 +59,15 @@ def each(*statements, first="pass", last="None"):
         (["x[: 25 * i] += np.flip(x[: 25 * i]) / 2"], NATIVE),
         (["row = a[i].copy()", "a[i] = 0", "row[1:] += row[:-1]", "a[i, ::-1] -= row"], GRID),
         (["f = 0", "for q in p: f += (q - p[i]) / (1 + np.linalg.norm(q - p[i]))", "a[i, :3] = f"], GRID),
+        (["x[: i + 1] = (a[:i, : i + 1, None] * p[:i, None]).sum(axis=0)[:, 1]"], NATIVE),
+        (["p[i] = np.sum(a[:, i : i + 9, None] * k[0, :3], (0, 1))"], GRID),
+        (
+            [
+                "k[i, :3] = (p[i] * -99).astype(int)",
+                "p[i] = np.linalg.solve(np.eye(3) + p[i], p[i]) * np.median(x[:9])",
+            ],
+            GRID,
+        ),
         (["x[::2][:20] = x[:20]"], PYTHON),
         (["k[i] = a[i, :20] * 1e30"], PYTHON),
         (["a[i] = (x * -np.inf) ** (0.5 + 0 * i)"], PYTHON),
@@ -89,12 +98,30 @@ def test_numpy_raises_at_the_same_iteration(statement, error):
         (["w = w - v / 9", "v = v + w * p[i]"], NATIVE),
         (["v += 1", "if i == 5: v = np.array([v[1], v[2], i])", "if i == 8: break"], NATIVE),
         (["if i > 99: v = v * 2"], NATIVE),
+        (["v[1:] += w[:-1]", "v, w = w, v"], NATIVE),
+        (["new = np.zeros(3)", "new[1:] = v[:-1] - w[1:]", "w, v = v, new", "if i == 0: break"], NATIVE),
+        (["new = v + i", "w += new", "w, v = v, new"], NATIVE),
         (["v += 1", "v = p[i]"], PYTHON),
         (["v = w = v + w", "v += 1"], PYTHON),
     ],
 )
 def test_variables_that_hold_arrays(statements, place):
     run(each(*statements, first="v = old = p[0]; w = np.ones(3)", last="v, w, v is old, v is w"), place)
+
+
+@pytest.mark.parametrize(
+    ("statements", "place"),
+    [
+        (
+            ["new = np.zeros_like(x)", "new[1:] = x[:-1] - y[1:]", "y, x = x, new", "a = a + np.roll(a, 1, 0) * x"],
+            NATIVE,
+        ),
+        (["x = y = x + y", "x[0] += 1"], PYTHON),
+        (["a = (a.T * p[:, 0]).T + a", "x = x[::-1]"], PYTHON),
+    ],
+)
+def test_long_arrays_are_carried_too(statements, place):
+    run(each(*statements, first="y = x + 1", last="a, x, y, x is y"), place)
 
 
 @pytest.mark.cpu
