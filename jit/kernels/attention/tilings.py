@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import bytewarp as bw
+from bytewarp.deferred.templates import Snapshot
 from bytewarp.kernels.attention.scores import Rules
 
 MAX_DEPTH = 256
@@ -61,18 +62,25 @@ def choose_tilings(device: bw.Device, depth: int, keys: int, rules: Rules) -> Ti
         return _CPU
     if device.compute_capability < (8, 0):
         return _TURING
-    depth = max(tile_depth(depth), 64)
-    if device.compute_capability != (9, 0):
-        chosen = _AMPERE[depth]
-    elif rules.score is None and rules.mask is None:
-        chosen = (_HOPPER_SHORT if keys >> rules.causal < _SHORT else _HOPPER)[depth]
-    else:  # More warps hide the latencies of a user's arithmetic, and narrower tiles follow a mask more closely.
-        chosen = _HOPPER[depth]._replace(forward=_PAIRED) if depth < MAX_DEPTH else _HOPPER[depth]
-    if rules.score is None:
-        return chosen
-    return chosen._replace(queries=_narrower(chosen.queries), keys=_narrower(chosen.keys))
+    depth, is_hopper = max(tile_depth(depth), 64), device.compute_capability == (9, 0)
+    if rules.score is None and rules.mask is None:
+        return (_AMPERE if not is_hopper else _HOPPER_SHORT if keys >> rules.causal < _SHORT else _HOPPER)[depth]
+    forward, queries, by_keys, one_pass = (_HOPPER if is_hopper else _AMPERE)[depth]
+    if gathers := _gathers(rules, keys):
+        forward = _narrower(forward)._replace(blocks=None, overlaps=is_hopper)
+    elif is_hopper and depth < MAX_DEPTH:
+        forward = _PAIRED  # More warps hide the latencies of the functions, and narrower tiles follow a mask closely.
+    if gathers or rules.score is not None:
+        queries, by_keys = _narrower(queries), _narrower(by_keys)
+    return Tilings(forward, queries, by_keys, one_pass)
+
+
+def _gathers(rules: Rules, keys: int) -> bool:
+    """Guess whether the functions read an array by position, which takes registers: one of theirs is long enough."""
+    (captured := Snapshot()).copy((rules.score, rules.mask))
+    return any(extent >= keys for array in captured.leaves for extent in getattr(array, "shape", ()))
 
 
 def _narrower(tiling: Tiling) -> Tiling:
-    """Leave registers for the slopes of a `score`, which are one more tile."""
+    """Leave registers for one more tile, such as the slopes of a `score`."""
     return tiling._replace(columns=max(tiling.columns // 2, 16))
