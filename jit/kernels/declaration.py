@@ -97,7 +97,7 @@ def declare(
         for value in (*arguments, *keywords.values()) if gradients else ():
             if getattr(value, "requires_grad", False):
                 special = special or torch.is_grad_enabled()
-        if special or interceptor():
+        if special or interceptor() or type(keywords.get("dtype")) is torch.dtype:
             return torch_support("library").call(declaration, arguments, keywords)
         return function(*arguments, **keywords)
 

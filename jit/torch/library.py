@@ -28,6 +28,7 @@ class _ArrayType(NamedTuple):
 
 def call(declaration: Declaration, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Return the result of a library call."""
+    keywords = {name: numpy_dtype(it) if type(it) is torch.dtype else it for name, it in keywords.items()}
     values = declaration.bind(arguments, keywords)
     if not saving.tensors_in(values):
         return declaration.function(*arguments, **keywords)

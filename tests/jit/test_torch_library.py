@@ -108,6 +108,15 @@ def test_the_algorithms_are_compiled(target):
     torch.testing.assert_close(compiled(run)(x), (x.sum(-1), x.ravel().cumsum(0), x[x > 2] + 1))
 
 
+def test_a_dtype_may_be_one_of_torch(target):
+    def total(x):
+        return kernels.reduce(np.add, x, -1, dtype=torch.int64)
+
+    x = torch.arange(6, dtype=torch.int32, device=target).view(2, 3)
+    for run in (total, compiled(total)):
+        torch.testing.assert_close(run(x), x.sum(-1))
+
+
 def test_every_function_is_declared():
     functions = [getattr(kernels, name) for name in kernels.__all__ if name.islower()]
     assert {function.__code__ for function in functions} == {kernels.matmul.__code__}
