@@ -13,7 +13,7 @@ from bytewarp.core.arguments.facts import VECTOR_BYTES
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels.arrays import Array, Shape, ceil_divide, narrow, with_extent
 from bytewarp.kernels.attention import backward, forward, tilings
-from bytewarp.kernels.attention.schedule import kernel_of, plan
+from bytewarp.kernels.attention.planning import kernel_of, plan
 from bytewarp.kernels.attention.scores import MAX_LENGTH, Rules
 
 _DTYPES = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)

@@ -1,7 +1,6 @@
 """Which rows each block owns, and which tiles of columns it must visit."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,16 +8,9 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp import tiles
-from bytewarp.core.library_call import LibraryCall
-from bytewarp.core.user_functions import arguments_used
 from bytewarp.kernels.arrays import Array, ceil_divide
-from bytewarp.kernels.attention.scores import Head, Rules, Tile
+from bytewarp.kernels.attention.scores import Head, Tile
 from bytewarp.kernels.attention.tilings import Tiling
-
-_MAX_RUNS = 64
-"""The last run of a row of tiles takes in any further gaps, so that the table grows only with the length."""
-_CACHED_BYTES = 16 << 20
-"""The streamed arrays of the heads that run together take about this much of the L2 cache."""
 
 
 class Run(NamedTuple):
@@ -97,84 +89,3 @@ def key_head(q: Array, k: Array, head: int) -> int:
 
 def group_size(q: Array, k: Array) -> Any:
     return np.uint32(q.shape[1]) // np.uint32(k.shape[1])
-
-
-def _find_runs(schedule: Schedule, rules: Rules, queries: int, keys: int) -> None:
-    """Fill the table. A block takes a tile of rows, once for all the heads that the mask does not tell apart."""
-    table, number = schedule.table, bw.block_idx.x
-    by_batch, by_head, _, _ = arguments_used(rules.mask, 0, 0, 0, 0)
-    batches, heads = table.shape[0] if by_batch else 1, table.shape[1] if by_head else 1
-    for pair in range(bw.block_idx.y, batches * heads, bw.grid_dim.y):
-        batch, index = divmod(pair, heads)
-        head = Head(rules, batch, index, queries, keys, False)
-        alike = table[batch : batch + 1] if by_batch else table
-        alike = alike[:, index : index + 1] if by_head else alike
-        _scan_row(schedule, head, number * schedule.tiling.rows, alike[:, :, number])
-
-
-def _scan_row(schedule: Schedule, head: Head, top: int, tables: Array) -> None:
-    bounds = schedule.unmasked_run(head, top)
-    count = start = stop = inner_start = inner_stop = 0
-    for tile in range(bounds.start, bounds.stop):
-        some, every = _survey(schedule, head, top, tile * schedule.tiling.columns)
-        if not some:
-            continue
-        if count == 0 or (tile > stop and count + 1 < tables.shape[2]):
-            count, start, inner_start, inner_stop = count + 1, tile, tile, tile
-        if inner_start == inner_stop:
-            inner_start = inner_stop = tile
-        stop = tile + 1
-        if every and inner_stop == tile < bounds.inner_stop:
-            inner_stop = stop
-        _publish(tables[:, :, count], (start, stop, inner_start, inner_stop))
-    _publish(tables[:, :, 0], (count,))
-
-
-def _survey(schedule: Schedule, head: Head, top: int, left: int) -> tuple[bool, bool]:
-    """Return whether the masks allow any pair of positions in a tile, and whether they allow all."""
-    rows, columns = schedule.tiling[:2]
-    height, width = (head.keys, head.queries) if schedule.by_keys else (head.queries, head.keys)
-    some, every = False, True
-    for row in range(top + bw.thread_idx.x, min(top + rows, height), bw.block_dim.x):
-        for column in range(left + bw.thread_idx.y, min(left + columns, width), bw.block_dim.y):
-            pair = np.int32(row), np.int32(column)
-            allowed = head.allows(*(pair[::-1] if schedule.by_keys else pair))
-            some, every = some | allowed, every & allowed
-    return bw.sync_any(some), bw.sync_all(every)
-
-
-def _publish(entries: Array, fields: tuple[int, ...]) -> None:
-    """Write the same fields for each batch and head."""
-    batches, heads, _ = entries.shape
-    for pair in range(
-        bw.thread_idx.x + bw.block_dim.x * bw.thread_idx.y, batches * heads, bw.block_dim.x * bw.block_dim.y
-    ):
-        for at in bw.unroll(len(fields)):
-            entries[pair // heads, pair % heads, at] = fields[at]
-
-
-@functools.cache
-def kernel_of(body: Any, block: int | tuple[int, int], blocks: int | None = None) -> bw.Kernel:
-    kernel: bw.Kernel = bw.kernel(body, block=block, min_blocks=blocks, boundscheck=False)
-    return kernel
-
-
-def plan(call: LibraryCall, rules: Rules, tiling: Tiling, by_keys: bool, q: Array, k: Array) -> tuple[Schedule, int]:
-    """Return a schedule and its number of blocks. With a mask, queue the search for the runs."""
-    own, other = (k, q) if by_keys else (q, k)
-    batches, heads, length, depth = own.shape
-    count = ceil_divide(length, tiling.rows)
-    streamed = 2 * other.shape[2] * depth * other.itemsize * other.shape[1] // heads
-    section = min(max(_CACHED_BYTES // max(streamed, 1), 1), batches * heads) if rules.causal else 1
-    is_plain = rules.score is None and rules.mask is None
-    is_ragged = is_plain or length % tiling.rows > 0 or other.shape[2] % tiling.columns > 0
-    schedule = Schedule(tiling, by_keys, is_ragged, np.uint32(section), None)
-    if rules.mask is not None:
-        capacity = min(ceil_divide(other.shape[2], 2 * tiling.columns), _MAX_RUNS)
-        schedule.table = call.scratch((batches, q.shape[1], count, 1 + capacity, 4), np.int32)
-        block = (1, 1) if call.device.target == "cpu" else (tiling.rows, 4)
-        grid = count, min(batches * q.shape[1], ceil_divide(4 * call.device.multiprocessors, count))
-        # The search needs neither of these, and would be compiled again for each.
-        search, masks = dataclasses.replace(schedule, is_ragged=True), dataclasses.replace(rules, score=None)
-        kernel_of(_find_runs, block)[grid, block, call.stream](search, masks, q.shape[2], k.shape[2])
-    return schedule, batches * heads * count

@@ -11,7 +11,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.kernels import attention, attention_backward, attention_forward
-from bytewarp.kernels.attention import schedule, tilings
+from bytewarp.kernels.attention import planning, tilings
 
 generator = np.random.default_rng(0)
 
@@ -73,7 +73,7 @@ def test_any_depths_heads_and_scale():
 
 
 def test_heads_that_run_in_uneven_sections(monkeypatch):
-    monkeypatch.setattr(schedule, "_CACHED_BYTES", 3 * 2 * 50 * 16 * 2)
+    monkeypatch.setattr(planning, "_CACHED_BYTES", 3 * 2 * 50 * 16 * 2)
     check(*arrays(50, 50, heads=(4, 4)), causal=True)
 
 
@@ -189,7 +189,7 @@ def test_a_score_and_a_mask(padding):
 
 @pytest.mark.parametrize("runs", [64, 1])
 def test_masked_tiles_are_not_read_unless_the_table_is_full(monkeypatch, runs):
-    monkeypatch.setattr(schedule, "_MAX_RUNS", runs)
+    monkeypatch.setattr(planning, "_MAX_RUNS", runs)
     settings = modified(np.zeros((2, 8), np.int32), np.int32([4]), np.float32([0]))
     q, k, v, grad = given = arrays(8, 300, dtype=ml_dtypes.bfloat16, heads=(1, 1))
     check(*given, **settings)
