@@ -48,8 +48,8 @@ _AMPERE = {
     128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
     256: Tilings(Tiling(64, 32, 128), Tiling(64, 16, 128), Tiling(64, 16, 128), one_pass=False),
 }
-_TURING = Tilings(Tiling(32, 32, 256), Tiling(32, 32, 256), Tiling(32, 32, 256))
-_CPU = Tilings(*[Tiling(16, 32, 64, 1, widens=True)] * 3)
+_SQUARE, _SMALL = Tiling(32, 32, 256), Tiling(16, 32, 64, 1, widens=True)
+_TURING, _CPU = Tilings(_SQUARE, _SQUARE, _SQUARE), Tilings(_SMALL, _SMALL, _SMALL)
 
 
 def tile_depth(depth: int) -> int:
