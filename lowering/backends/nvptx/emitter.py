@@ -26,7 +26,7 @@ STACK_LIMIT = 512 * 1024
 _CONSTANT_LIMIT = 64 * 1024
 _DYNAMIC_ALIGNMENT = 1024
 """Enough for the widest swizzle pattern."""
-_CHAINED = frozenset({ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SHIFT_LEFT, ops.SHIFT_RIGHT, ops.CONVERT})
+_CHAINED = frozenset({ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT, ops.CONVERT})
 _MAX_CHAIN = 128
 """LLVM's scalar evolution walks a whole chain of such operations for each of its links, so longer ones are cut."""
 
