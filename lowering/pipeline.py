@@ -166,6 +166,10 @@ def _prepare_failures(program: Program) -> None:
         it.opcode is ops.CHECK or it.opcode is ops.CALL and "recursive" in it.attributes for it in operations
     )
     program.has_status = can_fail or any(operation.opcode is ops.PRINT for operation in operations)
+    if can_fail and any("checks_agree" in operation.attributes for operation in operations):
+        from bytewarp.lowering.passes.roll_calls import count_threads_before_products  # Slow to import.
+
+        count_threads_before_products(program)
     if can_fail and "waits" in program.traits:
         poll_in_waits(program.module)
         program.overwrites = ()  # A thread may now end before its store.
