@@ -263,8 +263,8 @@ class ReverseSweep:
         if not incoming:
             return self.end.block
         if loop := structure.loops.get(block):
-            is_first = code.emit(ops.EQUAL, code.get(loop.iteration), Constant(I64, 0))
-            code.branch(is_first, self._starts[loop.preheader], self._starts[loop.latch])
+            goes_on = code.emit(ops.NOT_EQUAL, code.get(loop.iteration), Constant(I64, 0))
+            code.branch(goes_on, self._starts[loop.latch], self._starts[loop.preheader])
             return code.block
         source = incoming[0][0]
         if idle := next((it for it in self._idle if source in it.blocks), None):
