@@ -37,7 +37,7 @@ CASES = machine.choose(OTHERS, {(kernel, 64): [Tiling(16, 16, 32, 1, widens=True
 @pytest.mark.parametrize(("kernel", "depth"), CASES)
 def bench_tilings(compare, kernel, depth, length, causal):
     q, k, v, grad = operands(length, depth)
-    default = tilings.choose_tilings(bw.current_device(), depth, length, Rules(1, causal, None, None))
+    default = tilings.choose_tilings(bw.current_device(), depth, length, length, Rules(1, causal, None, None))
     # The undeclared functions, since a replayed call would keep its first tiling.
     if kernel == "forward":
         work, reference = functools.partial(functions.attention, q, k, v), in_float32(q, k, v, causal)

@@ -177,7 +177,7 @@ def _launch(call: LibraryCall, body: Any, rules: Rules, tiling: tilings.Tiling, 
 def _forward(call: LibraryCall, rules: Rules, result: bw.DeviceArray, statistics: bw.DeviceArray) -> None:
     if not _is_empty(call, result, statistics):
         q, k, v = (_aligned(call, name) for name in "qkv")
-        chosen = tilings.choose_tilings(call.device, max(q.shape[3], v.shape[3]), k.shape[2], rules)
+        chosen = tilings.choose_tilings(call.device, max(q.shape[3], v.shape[3]), q.shape[2], k.shape[2], rules)
         _launch(call, forward.attend, rules, chosen.forward, (q, k, v, result, statistics))
 
 
@@ -186,7 +186,7 @@ def _backward(call: LibraryCall, rules: Rules, grad_q: Array, grad_k: Array, gra
         return
     grad, q, k, v, result, statistics = (_aligned(call, name) for name in call.inputs)
     means = call.scratch((*q.shape[:2], statistics.shape[3]), _FLOAT32)
-    chosen = tilings.choose_tilings(call.device, max(q.shape[3], v.shape[3]), k.shape[2], rules)
+    chosen = tilings.choose_tilings(call.device, max(q.shape[3], v.shape[3]), q.shape[2], k.shape[2], rules)
     _launch(call, backward.query_gradients, rules, chosen.queries, (grad, q, k, v, result, statistics, means, grad_q))
     passes = [(grad_k, grad_v)] if chosen.one_pass else [(grad_k, None), (None, grad_v)]
     _launch(

@@ -46,7 +46,7 @@ _SHORT = 2048
 _AMPERE = {
     64: Tilings(Tiling(128, 64, 128), Tiling(64, 64, 128), Tiling(64, 32, 128)),
     128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
-    256: Tilings(Tiling(64, 32, 128), Tiling(64, 16, 128), Tiling(64, 16, 128), one_pass=False),
+    256: Tilings(Tiling(64, 32, 128), Tiling(48, 16, 96), Tiling(64, 16, 128), one_pass=False),
 }
 _SQUARE, _SMALL = Tiling(32, 32, 256), Tiling(16, 32, 64, 1, widens=True)
 _TURING, _CPU = Tilings(_SQUARE, _SQUARE, _SQUARE), Tilings(_SMALL, _SMALL, _SMALL)
@@ -57,7 +57,7 @@ def tile_depth(depth: int) -> int:
     return max(1 << (depth - 1).bit_length(), 16)
 
 
-def choose_tilings(device: bw.Device, depth: int, keys: int, rules: Rules) -> Tilings:
+def choose_tilings(device: bw.Device, depth: int, queries: int, keys: int, rules: Rules) -> Tilings:
     if device.target == "cpu":
         return _CPU
     if device.compute_capability < (8, 0):
@@ -65,14 +65,15 @@ def choose_tilings(device: bw.Device, depth: int, keys: int, rules: Rules) -> Ti
     depth, is_hopper = max(tile_depth(depth), 64), device.compute_capability == (9, 0)
     if rules.score is None and rules.mask is None:
         return (_AMPERE if not is_hopper else _HOPPER_SHORT if keys >> rules.causal < _SHORT else _HOPPER)[depth]
-    forward, queries, by_keys, one_pass = (_HOPPER if is_hopper else _AMPERE)[depth]
-    if gathers := _gathers(rules, keys):
+    forward, by_queries, by_keys, one_pass = (_HOPPER if is_hopper else _AMPERE)[depth]
+    gathers = _gathers(rules, keys)
+    if is_hopper and depth < MAX_DEPTH and not (gathers or queries % _PAIRED.rows or keys % _PAIRED.columns):
+        forward = _PAIRED  # More warps hide the functions' latencies, if those need few registers and no clamping.
+    else:
         forward = _narrower(forward)._replace(blocks=None, overlaps=is_hopper)
-    elif is_hopper and depth < MAX_DEPTH:
-        forward = _PAIRED  # More warps hide the latencies of the functions, and narrower tiles follow a mask closely.
     if gathers or rules.score is not None:
-        queries, by_keys = _narrower(queries), _narrower(by_keys)
-    return Tilings(forward, queries, by_keys, one_pass)
+        by_queries, by_keys = _narrower(by_queries), _narrower(by_keys)
+    return Tilings(forward, by_queries, by_keys, one_pass)
 
 
 def _gathers(rules: Rules, keys: int) -> bool:
