@@ -9,7 +9,7 @@ import numpy as np
 import bytewarp as bw
 from bytewarp import tiles
 from bytewarp.kernels.arrays import Array, ceil_divide
-from bytewarp.kernels.attention.scores import Head, Tile
+from bytewarp.kernels.attention.scores import MAX_LENGTH, Head, Tile
 from bytewarp.kernels.attention.tilings import Tiling
 
 
@@ -53,7 +53,8 @@ class Schedule:
         if self.table is None:
             return (self.unmasked_run(head, top),)
         own = self.table[head.batch, head.index, top // self.tiling.rows]
-        return (Run(*[int(own[1 + n, field]) for field in bw.unroll(4)]) for n in range(own[0, 0]))
+        # As in `positions`, the `&` only keeps the counters in 32 bits.
+        return (Run(*[int(own[1 + n, field]) & (MAX_LENGTH - 1) for field in bw.unroll(4)]) for n in range(own[0, 0]))
 
     def unmasked_run(self, head: Head, top: int) -> Run:
         """Return the run that the lengths and `causal` leave."""
