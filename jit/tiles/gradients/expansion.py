@@ -13,6 +13,7 @@ import numpy as np
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.gradients.code import Code
 from bytewarp.lowering.passes import simplify
+from bytewarp.lowering.passes.branches import identity
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.requests import VECTOR_BYTES
@@ -52,10 +53,17 @@ def expand_rules(module: Module, machine: Machine) -> None:
     if size:
         buffer = start.emit(ops.SHARED, type=types.SHARED, size=size, alignment=VECTOR_BYTES)
 
+    constants: dict[object, Value] = {}
+
     def made(value: Value) -> Value:
-        if isinstance(value, Constant) and isinstance(value.type, TileType):
-            return apply(start, rules.same, [Constant(value.type.element, value.value)], value.type)
-        return value
+        """Equal constants stay one value, or threads that meet again would seem to disagree on it."""
+        if not (isinstance(value, Constant) and isinstance(value.type, TileType)):
+            return value
+        if identity(value) not in constants:
+            constants[identity(value)] = apply(
+                start, rules.same, [Constant(value.type.element, value.value)], value.type
+            )
+        return constants[identity(value)]
 
     for operation in function.operations():
         operation.operands = [
@@ -72,8 +80,8 @@ def expand_rules(module: Module, machine: Machine) -> None:
         written = [function.parameters[position] for position in written_parameters(module)]
         divergent = Uniformity(Subject(module), written).divergent
         for operation in sums:
-            constants = machine[0], operation.operands[0] not in divergent
-            operation.opcode, operation.attributes = RULE, {"rule": rules.from_copies, "constants": constants}
+            given = machine[0], operation.operands[0] not in divergent
+            operation.opcode, operation.attributes = RULE, {"rule": rules.from_copies, "constants": given}
         _expand(module, machine)
 
 
