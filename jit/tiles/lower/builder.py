@@ -109,7 +109,7 @@ class Builder(Tracer):
             self.rank = self.calculate(ops.REMAINDER, self.rank, threads)
             self._owner = self.calculate(ops.DIVIDE, self.index(self.call(warp.index), type=I32), threads // WARP)
         self.repeats = False
-        """Whether the current point lies in a loop."""
+        """Whether the current point may lie in a loop, or follow code that is not yet emitted."""
         allocations = (it for it in module.kernel.operations() if it.opcode is ops.SHARED)
         self.shared_bytes = sum(it.attributes["size"] for it in allocations)
         self._scratch: _Allocation | None = None

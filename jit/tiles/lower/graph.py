@@ -150,7 +150,13 @@ class Graph:
         return block
 
     def repeats(self, block: Block) -> bool:
-        return bool(self.loops_around(block))
+        """Say whether a block can run after itself, or after one that is listed after it."""
+        return bool(self._loops_spanning(block))
+
+    def _loops_spanning(self, block: Block) -> list[list[Block]]:
+        """Return the loops that hold a block, or whose bodies are listed on both sides of it, as of an exit."""
+        rank = self.flow.rank
+        return [body for body in self.loops.values() if rank[body[0]] <= rank[block] <= rank[body[-1]]]
 
     def loops_around(self, block: Block) -> set[Block]:
         return {header for header, body in self.loops.items() if block in body}
@@ -223,7 +229,7 @@ class Graph:
 
     def follows_conflict(self, access: Operation) -> bool:
         """Say whether another thread may still be at an earlier tile access that this one must wait for."""
-        bodies = [body for body in self.loops.values() if self.homes[access] in body]
+        bodies = self._loops_spanning(self.homes[access])
         order = list(self.accesses)
         earlier = order[: order.index(access)] + [it for it in order if any(self.homes[it] in body for body in bodies)]
         return any(

@@ -160,7 +160,8 @@ class _Lowering:
         tile_operations = set(graph.operations)
         for block in graph.flow.blocks:
             operations, block.operations = block.operations, []
-            builder.block, builder.repeats, builder.location = block, graph.repeats(block), operations[0].location
+            builder.block, builder.location = block, operations[0].location
+            builder.repeats = graph.repeats(block)
             block.parameters = [register for value in block.parameters for register in self._receive(value)]
             for operation in operations:
                 builder.location, self._recent = operation.location, {}

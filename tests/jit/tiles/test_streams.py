@@ -119,3 +119,23 @@ def test_overlapped_products_assemble_and_are_not_serialised(arch):
     ptx = bw.kernel(overlapped, block=256).compile(*arguments, arch=arch).ptx
     report = toolkit.assemble(ptx, arch)[1]
     assert "Used" in report and "wgmma" not in report and "warpgroup" not in report
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_code_after_a_break_waits_for_the_loop(moved):
+    """The exit is listed before the rest of the body, whose stores and scratch memory it must still wait for."""
+
+    @bw.kernel(block=64)
+    def kernel(x, out, steps):
+        step, tile = 0, tiles.arange(128)
+        while True:
+            if step == steps:
+                break
+            step += 1
+            tile = tile[::-1] + 1 if moved else tile + 1
+            tiles.store(x, tile)
+        tiles.store(out, tile[::-1] if moved else tiles.load(x[::-1], 128))
+
+    x, out = np.zeros((2, 128), np.int64)
+    kernel[1, 64](x, out, 2)
+    assert out.tolist() == list(range(129, 1, -1))
