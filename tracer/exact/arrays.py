@@ -35,7 +35,8 @@ from bytewarp.tracer.values.abstract import (
 from bytewarp.tracer.values.describe import class_of
 
 _NAMES = {
-    "map": "where clip copy array asarray flip transpose roll diff cumsum cross zeros_like ones_like empty_like",
+    "map": "where clip round around copy array asarray flip transpose roll diff cumsum cross searchsorted "
+    "zeros_like ones_like empty_like",
     "reduce": "sum prod min max amin amax mean median var std argmin argmax any all count_nonzero trace linalg.norm",
     "product": "dot vdot inner",
     "outer": "outer ufunc.outer",
@@ -43,7 +44,8 @@ _NAMES = {
     "matrix": "linalg.inv linalg.solve linalg.det linalg.cholesky",
     "join": "concatenate stack hstack vstack",
 }
-KINDS: dict[Any, str] = {np.ndarray.astype: "map", sum: "reduce"} | {
+KINDS: dict[Any, str] = {sum: "reduce"} | dict.fromkeys((np.ndarray.astype, np.ndarray.flatten, np.ndarray.conj), "map")
+KINDS |= {
     function: kind
     for kind, names in _NAMES.items()
     for name in names.split()
@@ -55,7 +57,7 @@ _KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord"})
 _CHEAP = (
     "add subtract multiply divide negative positive absolute fabs sqrt square sign conjugate minimum maximum invert"
 )
-_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "where", "_like")
+_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "searchsorted", "where", "_like")
 _MAX_CASES = 4
 _PLAIN_ON_COMPLEX = (np.add, np.subtract, np.multiply, np.negative, np.conjugate, np.matmul)
 
@@ -118,6 +120,8 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
         raise CompileError(f"it calls {name} with these arguments")
     expected, values = _host_result(context, function, values, keywords), values[:count]
     numbers = [number for number in map(type_of, values) if number is not None]
+    if (name == "conj" and not numbers[0].complex) or (name.endswith("round") and numbers[0].type.is_integer):
+        raise CompileError(f"NumPy's {name} may give the same array again")
     if is_ufunc and type(expected) is tuple and expected[0].kind in "iu":
         for value in values:  # A Python int must fit even if no element is ever read.
             if class_of(value, context.heap) is int:

@@ -32,7 +32,7 @@ _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, ope
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
     "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
-    "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1), "matrix": (5000, 0.5, 1),
+    "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1), "matrix": (5000, 0.5, 1), "mask": (1000, 0.5, 3),
 }  # fmt: skip
 """For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
 
@@ -66,6 +66,7 @@ class Estimate:
         """The bytes in each array that a subscript assigns to."""
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
+        self._width = max((it.itemsize for it in inputs.arrays.values()), default=8) / 8
         self._sizes: dict[int, tuple[Any, int]] = {}
         self.count = self._repeats = count
         registers = {name: self._adopt(value) for name, value in inputs.values.items()}
@@ -133,8 +134,9 @@ class Estimate:
 
     def _charge(self, kind: str, size: int = 1) -> None:
         step, each, native = _COSTS[kind]
-        self.python += self._repeats * (step + size * each)
-        self.native += self._repeats * size * native
+        work = size * self._width if kind == "map" else size  # Cheap steps go as fast as their bytes move.
+        self.python += self._repeats * (step + work * each)
+        self.native += self._repeats * work * native
         if each:
             self.array_steps += 1
             self.elements[size] += self._repeats * size
@@ -195,7 +197,9 @@ class Estimate:
                 else _UNKNOWN
             )
         if kind is np.ndarray or kind is np.ufunc:
-            return getattr(kind, name, name), owner
+            if not is_library(getattr(kind, name, None)):
+                raise Unsupported(f"the loop uses the attribute {name}")
+            return getattr(kind, name), owner
         if kind is Attributes and name not in vars(owner):
             raise Unsupported(f"the attribute {name} runs code of its own, or is no number or array")
         return self._adopt(vars(owner).get(name, _UNKNOWN)) if kind in (Attributes, ModuleType) else _UNKNOWN
@@ -209,12 +213,12 @@ class Estimate:
         items = index if type(index) is tuple else (index,)
         tables = [item.shape for item in items if type(item) is np.ndarray]
         basic = [it if it is None or it is ... or type(it) is slice else 0 for it in items]
-        if tables and len(items) == 1 and tables[0] == owner.shape:  # Probably a mask.
-            basic = [0] * owner.ndim
+        kind = "mask" if tables == [owner.shape] else "gather" if tables else "map" if stored else "view"
+        basic = [0] * owner.ndim if kind == "mask" else basic
         view = owner[tuple(basic)]
         self.reorders |= bool(tables) and owner.ndim > 1 and not stored
         shape = (*_broadcast(*tables), *view.shape)
-        self._charge("gather" if tables else "number" if not shape else "map" if stored else "view", math.prod(shape))
+        self._charge(kind if shape else "number", math.prod(shape))
         return view if shape and not tables else _array(shape)
 
     def _call(self, function: Any, values: list[Any], keywords: dict[str, Any]) -> Any:

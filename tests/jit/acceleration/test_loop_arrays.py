@@ -68,6 +68,13 @@ def each(*statements, first="pass", last="None"):
             ],
             GRID,
         ),
+        (
+            [
+                "p[i] -= np.round(p[i] * 9, 1) + np.searchsorted(np.arange(5), p[i] * 4)",
+                "p[i] += (1j * a[:2, :2]).conj().imag.flatten()[1:]",
+            ],
+            GRID,
+        ),
         (["x[::2][:20] = x[:20]"], PYTHON),
         (["k[i] = a[i, :20] * 1e30"], PYTHON),
         (["a[i] = (x * -np.inf) ** (0.5 + 0 * i)"], PYTHON),
