@@ -210,6 +210,16 @@ def _evaluated(context: Context, result: Abstract, may_fail: bool) -> Abstract:
     return result
 
 
+def kept_if_reused(context: Any, step: Instruction, result: Abstract) -> Abstract:
+    """Compute an operator's result once if a variable holds it for several uses within one iteration."""
+    if not isinstance(result, Array) or step.data in IN_PLACE or step.targets[0].startswith("$"):
+        return result
+    program, (name,) = context.frame.program, step.targets
+    uses = sum(name in it.arguments for block in program.blocks for it in block.instructions)
+    is_carried = any(name in loop.assigned & program.blocks[header].live for header, loop in program.loops.items())
+    return _evaluated(context, result, False) if uses > 1 and not is_carried else result
+
+
 def _read(index: tuple[int, ...], array: Any) -> None:
     element(array, index)
 

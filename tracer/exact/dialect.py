@@ -73,6 +73,7 @@ class ExactRules(Dialect):
     """Python's typing, with the checks that make a kernel's results those of the host."""
 
     capacity: int = CAPACITY
+    advises = False
 
     def helper(self, callee: Any) -> Any:
         """Return what is traced for a callable that is not the library's, or None to refuse it."""
@@ -85,7 +86,8 @@ class ExactRules(Dialect):
             return Static(None)
         if step.op in (Op.OPERATOR, Op.ITEM, Op.SET_ITEM):
             name = {Op.ITEM: "getitem", Op.SET_ITEM: "setitem"}.get(step.op, step.data)
-            return context.call(_call, [getattr(operator, name), *arguments])
+            result = context.call(_call, [getattr(operator, name), *arguments])
+            return arrays.kept_if_reused(context, step, result) if step.op is Op.OPERATOR else result
         if step.op is Op.ATTRIBUTE:
             return _attribute(context, context.plain(arguments[0]), step.data)
         if step.op is not Op.CALL:

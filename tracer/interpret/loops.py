@@ -260,7 +260,7 @@ class _Loop:
                 continue
             if number == first and value is held and isinstance(start.registers[name], Static):
                 counters[name] = with_fresh_leaves(value)
-            elif 1 < number.type.bits < 32 and self._accumulates(name):
+            elif 1 < number.type.bits < 32 and tracer.options.rules.advises and self._accumulates(name):
                 tracer.location = start.origins.get(name, self._location)
                 wide = "np.float32" if number.type.is_float else "np.int32"
                 initial = getattr(start.registers[name], "value", name)

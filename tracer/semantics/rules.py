@@ -54,6 +54,8 @@ class Rules:
     """A variable in which numbers of different types meet takes their `join`. Otherwise each keeps its own type."""
     keeps_constants = False
     """A variable in which a few constant ints meet is `Mixed`, so that code can be traced for each of them."""
+    advises = True
+    """The tracer warns of code that is right but probably not meant."""
     capacity = CAPACITY
     """The elements for which a kept array has room if its shape is not known at compile time."""
 

@@ -1,6 +1,8 @@
 """Loops over rows, slices and small vectors are compiled whole, and keep NumPy's meaning."""
 
 import re
+import shutil
+import subprocess
 import textwrap
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ import pytest
 import bytewarp as bw
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.loops import launch, proofs
+from bytewarp.acceleration.report import CallReport
 from tests.jit.acceleration.support import check, outcome, totals
 
 pytestmark = pytest.mark.usefixtures("reversed_grid")
@@ -75,6 +78,7 @@ def each(*statements, first="pass", last="None"):
             ],
             GRID,
         ),
+        (["t = a[i] - x", "u = t * t", "t += 1", "a[i] = u + u * t"], GRID),
         (["x[::2][:20] = x[:20]"], PYTHON),
         (["k[i] = a[i, :20] * 1e30"], PYTHON),
         (["a[i] = (x * -np.inf) ** (0.5 + 0 * i)"], PYTHON),
@@ -218,3 +222,15 @@ def test_large_steps_and_matrix_products_are_not_one_thread_s_work():
     large, square = np.ones(16 * Engine.smallest), np.eye(30)
     assert "the loop works on whole arrays" in bw.accelerate(steps).explain(large, large.copy())
     assert "NumPy's own routines" in bw.accelerate(steps).explain(square, square.copy())
+
+
+@pytest.mark.cpu
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_a_grid_of_rows_assembles_for_a_gpu(like_gpu, monkeypatch, tmp_path):
+    launches, perform = [], CallReport.launch
+    monkeypatch.setattr(CallReport, "launch", lambda *given: launches.append(given) or perform(*given))
+    statements = "a[i, 1:] += a[i, :-1] * (x[k[i]] @ x[:20])", "s += np.linalg.norm(p[i] - p[0])"
+    run(each(*statements, first="s = 0.0", last="s"), GRID)
+    _, kernel, _, arguments = launches[0]
+    (tmp_path / "loop.ptx").write_text(kernel.compile(*arguments, arch="sm_90").ptx)
+    subprocess.run(["ptxas", "-arch=sm_90", "loop.ptx", "-o", "loop.cubin"], cwd=tmp_path, check=True, timeout=120)

@@ -151,6 +151,11 @@ def test_ways_to_begin_and_end(body, place, either):
     run(body, place)
 
 
+def test_the_compiler_adds_no_warning(recwarn):
+    run(each("t = 0", "for j in range(i % 3): t += np.uint8(j)", "y[i] = t"), GRID)
+    assert not recwarn
+
+
 def test_a_long_while_loop_runs_in_pieces(monkeypatch):
     monkeypatch.setattr(launch, "_MAX_WHILE_NANOSECONDS", 200)
     run("i, s = 0, 0\nwhile i < 600:\n s += f[i]\n i += 1\nreturn i, s", f"{NATIVE}, as it is a `while` loop (x")

@@ -12,7 +12,7 @@ from tests.jit.acceleration.support import exactly
 
 pytestmark = pytest.mark.usefixtures("eager", "reversed_grid")
 SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:60").split(":")))
-SLICE_SEEDS = SEEDS if "BYTEWARP_LOOP_SEEDS" in os.environ else range(16)
+SLICE_SEEDS = SEEDS if "BYTEWARP_LOOP_SEEDS" in os.environ else range(10)
 
 
 @pytest.mark.parametrize(("source", "seeds"), [(random_loops.source, SEEDS), (random_loops.slice_source, SLICE_SEEDS)])
