@@ -35,7 +35,7 @@ from bytewarp.tracer.values.abstract import (
 from bytewarp.tracer.values.describe import class_of
 
 _NAMES = {
-    "map": "where clip round around copy array asarray flip transpose roll diff cumsum cross searchsorted "
+    "map": "where clip round around copy array asarray flip transpose roll diff cumsum cross "
     "zeros_like ones_like empty_like",
     "reduce": "sum prod min max amin amax mean median var std argmin argmax any all count_nonzero trace linalg.norm",
     "product": "dot vdot inner",
@@ -57,7 +57,7 @@ _KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord"})
 _CHEAP = (
     "add subtract multiply divide negative positive absolute fabs sqrt square sign conjugate minimum maximum invert"
 )
-_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "searchsorted", "where", "_like")
+_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "where", "_like")
 _MAX_CASES = 4
 _PLAIN_ON_COMPLEX = (np.add, np.subtract, np.multiply, np.negative, np.conjugate, np.matmul)
 
@@ -112,15 +112,21 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
         return _evaluated(context, result, True) if gathers.has_index_arrays(context, values[1]) else result
     if function in (min, max, sum) and len(values) == 1 and isinstance(values[0], Array) and values[0].ndim == 1:
         return context.call(function, values, keywords)
+    return _call(context, function, values, keywords)
+
+
+def _call(context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]) -> Abstract:
     ufunc, name, kind = ufunc_of(function), function.__name__, KINDS.get(function)
     is_ufunc = type(ufunc) is np.ufunc
     count = ufunc.nin if is_ufunc else 3 if kind in ("map", "create") or function is np.ufunc.outer else 2
     outputs = [*values[count:], *[keywords[key] for key in keywords if is_ufunc or key not in _KEYWORDS]]
-    if not (is_ufunc or kind) or len(outputs) > is_ufunc or (is_ufunc and keywords.keys() - {"out"}):
+    has_order = any(isinstance(it, Static) and type(it.value) is str and it.value in ("F", "K", "A") for it in values)
+    if not (is_ufunc or kind) or has_order or len(outputs) > is_ufunc or (is_ufunc and keywords.keys() - {"out"}):
         raise CompileError(f"it calls {name} with these arguments")
     expected, values = _host_result(context, function, values, keywords), values[:count]
     numbers = [number for number in map(type_of, values) if number is not None]
-    if (name == "conj" and not numbers[0].complex) or (name.endswith("round") and numbers[0].type.is_integer):
+    kinds = {number.dtype.kind for number in numbers[:1]}
+    if (name == "conj" and kinds != {"c"}) or (name.endswith("round") and not kinds & {"f", "c"}):
         raise CompileError(f"NumPy's {name} may give the same array again")
     if is_ufunc and type(expected) is tuple and expected[0].kind in "iu":
         for value in values:  # A Python int must fit even if no element is ever read.
@@ -129,7 +135,7 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
     if (is_ufunc or name == "clip") and (wrapper := _wrapper(ufunc, values, numbers)) is not None:
         wrapped = Method((Static(wrapper), Static(ufunc if is_ufunc else np.clip)))
         result = broadcasting.map_elements(context, wrapped, values)
-    elif name == "astype" and numbers[0].type.is_float and not keywords and expected[0].kind == "i":
+    elif name == "astype" and kinds == {"f"} and not keywords and type(expected) is tuple and expected[0].kind == "i":
         return broadcasting.map_elements(context, expected[0].type, values[:1])  # Each element must fit.
     else:
         total, wrapper = _sum_of_rows(context, function, values, keywords), None

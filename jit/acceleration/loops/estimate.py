@@ -28,6 +28,7 @@ _UNKNOWN: Any = object()
 _DEFAULT_LENGTH = 16
 _MAX_STEPS = 5000
 _MAX_CALL_DEPTH = _MAX_MATRIX_ROWS = 8
+_INERT = (int, bool, type(None), ModuleType, Attributes)
 _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
@@ -82,13 +83,9 @@ class Estimate:
             shaped = _array(value.shape)
             self._sizes[id(shaped)] = shaped, value.nbytes
             return shaped
-        return (
-            tuple(map(self._adopt, value))
-            if type(value) is tuple
-            else int(value)
-            if isinstance(value, np.integer)
-            else value
-        )
+        if type(value) is tuple or isinstance(value, np.integer):
+            return tuple(map(self._adopt, value)) if type(value) is tuple else int(value)
+        return value if type(value) in _INERT or callable(value) else _UNKNOWN
 
     def _item(self, item: Item, registers: dict[str, Any], position: int) -> Any:
         if item[0] == "tuple":
@@ -122,8 +119,9 @@ class Estimate:
                     value = lookup(namespace, step.data) if depth else registers.get(f"$global {step.data}", _UNKNOWN)
                     if depth and type(value) is np.ndarray:
                         raise Unsupported(f"{program.code.co_name} reads the global array {step.data}")
+                    value = self._adopt(value) if depth else value
                 else:
-                    with contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError):
+                    with contextlib.suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
                         value = self._step(step, values, depth)
                 result = values[0] if step.op is Op.RETURN else result
                 parts = value if step.op is Op.UNPACK and type(value) is tuple else ()

@@ -73,7 +73,7 @@ def each(*statements, first="pass", last="None"):
         ),
         (
             [
-                "p[i] -= np.round(p[i] * 9, 1) + np.searchsorted(np.arange(5), p[i] * 4)",
+                "p[i] -= np.round(p[i] * 9, 1)",
                 "p[i] += (1j * a[:2, :2]).conj().imag.flatten()[1:]",
             ],
             GRID,
@@ -234,3 +234,27 @@ def test_a_grid_of_rows_assembles_for_a_gpu(like_gpu, monkeypatch, tmp_path):
     _, kernel, _, arguments = launches[0]
     (tmp_path / "loop.ptx").write_text(kernel.compile(*arguments, arch="sm_90").ptx)
     subprocess.run(["ptxas", "-arch=sm_90", "loop.ptx", "-o", "loop.cubin"], cwd=tmp_path, check=True, timeout=120)
+
+
+class Counted:
+    calls = 0
+
+    def __len__(self):
+        Counted.calls += 1
+        return 3
+
+
+COUNTED = Counted()
+
+
+def test_the_estimate_runs_none_of_the_users_code():
+    def length():
+        return len(COUNTED)
+
+    def fill(x):
+        for i in range(9):
+            x[i] = length()
+
+    Counted.calls = 0
+    bw.accelerate(fill)(np.zeros(9))
+    assert Counted.calls == 9
