@@ -30,12 +30,12 @@ from bytewarp.core.variants.table import Table
 from bytewarp.deferred.launches import open_launch
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
+from bytewarp.lowering.analysis.accesses import is_tile_operation
 from bytewarp.lowering.gradients import tape
 from bytewarp.lowering.gradients.launch import ArrayRole, LaunchKind
 from bytewarp.lowering.gradients.rules import gradient_type
 from bytewarp.lowering.gradients.transform import SCALAR_GRADIENTS, Derivation
 from bytewarp.lowering.intrinsics.position import global_id
-from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.tracer import types

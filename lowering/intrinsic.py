@@ -124,15 +124,6 @@ class Intrinsic(Primitive, Opcode):
         self.lowerings["cpu"] = lowering
         return lowering
 
-    def shown_by(self, arguments: Callable[[], Sequence[Any]] = tuple, block: int = 32, **options: Any) -> Any:
-        """Return a decorator that makes a kernel function this intrinsic's example."""
-
-        def register(kernel: Callable[..., Any]) -> Callable[..., Any]:
-            self.example = Example(kernel, arguments, block, tuple(options.items()))
-            return kernel
-
-        return register
-
     def needs(self, operation: Operation) -> Needs:
         """Return what one use needs of the architecture."""
         needs = self._declared.get("needs", Needs())

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from bytewarp.lowering.analysis.accesses import is_ours, made_in
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.safety.accesses import is_ours, made_in
 from bytewarp.tracer.mir.ir import Effect, Module, Operation
 
 _ACQUIRING_PTX = re.compile(r"acquire|acq_rel|fence|membar|volatile|relaxed|griddepcontrol")

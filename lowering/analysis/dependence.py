@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, access_of
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS
 from bytewarp.lowering.analysis.loops import unclamped
 from bytewarp.lowering.analysis.ranges import Ranges
 from bytewarp.lowering.analysis.solver import All, at_most, constant, equal, is_impossible, less, unequal
-from bytewarp.lowering.safety.accesses import Access, access_of
-from bytewarp.lowering.safety.symbols import Pair, Subject, Thread, between
+from bytewarp.lowering.analysis.symbols import Pair, Subject, Thread, between
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Module, Operation, Value
 from bytewarp.tracer.types import BOOL

@@ -10,8 +10,8 @@ import collections
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, Origins, access_of
 from bytewarp.lowering.analysis.loops import find_counter
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Operation, Value

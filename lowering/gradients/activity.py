@@ -7,11 +7,11 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.accesses import Access, Origins, access_of, is_ours
+from bytewarp.lowering.analysis.uniformity import is_warp_collective
 from bytewarp.lowering.gradients import rules
 from bytewarp.lowering.gradients.collectives import SHUFFLED, is_mirrored
 from bytewarp.lowering.intrinsic import Intrinsic
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours
-from bytewarp.lowering.safety.uniformity import is_warp_collective
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Effect, Function, Module, Operation, Value
 

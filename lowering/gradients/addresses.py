@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, is_ours, is_tile_operation
 from bytewarp.lowering.analysis.facts import Linear, plus
 from bytewarp.lowering.analysis.solver import (
     Either,
@@ -23,13 +24,12 @@ from bytewarp.lowering.analysis.solver import (
     scaled,
     unequal,
 )
+from bytewarp.lowering.analysis.symbols import Pair, Subject, Thread
+from bytewarp.lowering.analysis.uniformity import reachable
 from bytewarp.lowering.gradients.launch import ArrayRole, LaunchKind
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.passes.cursor import is_speculable
-from bytewarp.lowering.safety.accesses import Access, is_ours, is_tile_operation
-from bytewarp.lowering.safety.symbols import Pair, Subject, Thread
-from bytewarp.lowering.safety.uniformity import reachable
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Value

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from bytewarp.lowering.analysis.accesses import is_tile_operation
+from bytewarp.lowering.analysis.symbols import Subject
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.gradients.code import Code
 from bytewarp.lowering.gradients.collectives import join_shuffles
@@ -11,8 +13,6 @@ from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.passes import fuse_multiply_add, simplify
 from bytewarp.lowering.passes.branches import choose_edge
 from bytewarp.lowering.passes.cursor import is_speculable, rewrite
-from bytewarp.lowering.safety.accesses import is_tile_operation
-from bytewarp.lowering.safety.symbols import Subject
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import incoming_edges
 from bytewarp.tracer.mir.ir import Block, Edge, Module, Operation, Value

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.symbols import Subject
+from bytewarp.lowering.analysis.uniformity import Uniformity, is_block_barrier, is_warp_collective, reachable
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.gradients.code import Code, device_operation
 from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
-from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, is_warp_collective, reachable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.semantics.formulas import like

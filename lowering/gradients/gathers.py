@@ -11,12 +11,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, is_tile_operation
 from bytewarp.lowering.analysis.facts import plus
 from bytewarp.lowering.gradients.addresses import ZERO, Addresses, Argument
 from bytewarp.lowering.gradients.code import Code, Variable
 from bytewarp.lowering.gradients.totals import ACCUMULATE, accumulator
 from bytewarp.lowering.passes.cursor import clone_blocks
-from bytewarp.lowering.safety.accesses import Access, is_tile_operation
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Opcode, Operation, Value
 from bytewarp.tracer.types import I64, Type

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, access_of
 from bytewarp.lowering.gradients import collectives, rules
 from bytewarp.lowering.gradients.activity import Activity
 from bytewarp.lowering.gradients.code import Code, Variable
@@ -15,7 +16,6 @@ from bytewarp.lowering.gradients.shadows import Primal, Shadows
 from bytewarp.lowering.gradients.structure import Loop, Structure, TripCount
 from bytewarp.lowering.gradients.tape import Tape, Tapes
 from bytewarp.lowering.gradients.totals import accumulator
-from bytewarp.lowering.safety.accesses import Access, access_of
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Operation, Value
 from bytewarp.tracer.types import I32, I64, Type

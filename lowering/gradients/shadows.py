@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from bytewarp.lowering.analysis.accesses import Access, is_tile_operation
 from bytewarp.lowering.gradients.activity import Activity, Region, refusal
 from bytewarp.lowering.gradients.addresses import Addresses
 from bytewarp.lowering.gradients.code import Code, Variable, device_operation
@@ -21,7 +22,6 @@ from bytewarp.lowering.intrinsics.memory import atomic
 from bytewarp.lowering.intrinsics.position import block_size, thread_rank
 from bytewarp.lowering.passes.cursor import clone
 from bytewarp.lowering.requests import request_gradient, request_scratch
-from bytewarp.lowering.safety.accesses import Access, is_tile_operation
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Operation, Value

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from bytewarp.lowering.analysis.accesses import made_in
 from bytewarp.lowering.gradients.activity import Activity, refusal
 from bytewarp.lowering.gradients.rules import is_in_formula
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
-from bytewarp.lowering.safety.accesses import made_in
 from bytewarp.tracer.library import linalg
 from bytewarp.tracer.library.special import elementary
 from bytewarp.tracer.mir import operations as ops

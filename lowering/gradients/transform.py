@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from bytewarp.lowering.analysis.accesses import access_of
 from bytewarp.lowering.gradients import collectives, gathers, totals
 from bytewarp.lowering.gradients.activity import Activity
 from bytewarp.lowering.gradients.addresses import Addresses
@@ -22,7 +23,6 @@ from bytewarp.lowering.gradients.tape import Tapes
 from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.passes import remove_dead_code
 from bytewarp.lowering.requests import request_scratch
-from bytewarp.lowering.safety.accesses import access_of
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder

@@ -10,12 +10,12 @@ import functools
 import math
 from typing import Any
 
+from bytewarp.lowering.analysis.accesses import Origins
 from bytewarp.lowering.analysis.initialised import Allocation, Initialisation
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Effect, Intrinsic
 from bytewarp.lowering.intrinsics.memory.spaces import dynamic_bytes, dynamic_shared
 from bytewarp.lowering.llvm.builder import TRUE, Operand, i32
-from bytewarp.lowering.safety.accesses import Origins
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Function, Operation
 from bytewarp.tracer.types import U32
@@ -67,8 +67,8 @@ def _clear_local(function: Function, origins: Origins, allocations: list[Operati
 
 def _clear_shared(program: Program, origins: Origins, allocations: list[Operation], inlined: set[Operation]) -> None:
     """Give each allocation that needs it the attribute `clear`, and start the kernel with what acts on that."""
-    from bytewarp.lowering.safety.symbols import Subject  # Slow to import.
-    from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier
+    from bytewarp.lowering.analysis.symbols import Subject  # Slow to import.
+    from bytewarp.lowering.analysis.uniformity import Uniformity, is_block_barrier
 
     module = program.module
     dynamic = Allocation(dynamic_shared, program.architecture.shared_limit)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from bytewarp.lowering.analysis.accesses import Origins, access_of
 from bytewarp.lowering.analysis.variance import varying_values
-from bytewarp.lowering.safety.accesses import Origins, access_of
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Module, Operation, Value

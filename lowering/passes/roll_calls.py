@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
+from bytewarp.lowering.analysis.symbols import Subject
+from bytewarp.lowering.analysis.uniformity import Uniformity
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_count
 from bytewarp.lowering.intrinsics.tensor import wgmma
-from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Operation, Value
 from bytewarp.tracer.types import BOOL, I32

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from bytewarp.lowering.analysis.accesses import is_ours, made_in
+from bytewarp.lowering.analysis.symbols import BlockShape
 from bytewarp.lowering.intrinsics import position
 from bytewarp.lowering.options import CompileOptions
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.lowering.safety import markers, ownership
-from bytewarp.lowering.safety.accesses import is_ours, made_in
-from bytewarp.lowering.safety.symbols import BlockShape
 from bytewarp.tracer.mir.ir import Constant, Module
 
 _REGISTERS = {

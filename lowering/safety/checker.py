@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from bytewarp.errors import SafetyError
+from bytewarp.lowering.analysis.accesses import Access, Origins, access_of, is_ours, is_tile_operation
+from bytewarp.lowering.analysis.symbols import BlockShape, Subject
+from bytewarp.lowering.analysis.uniformity import Uniformity, is_block_barrier, is_warp_collective
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsic import Intrinsic
@@ -13,11 +16,8 @@ from bytewarp.lowering.passes import DEFAULT_PASSES
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.launch import apply_launch_facts
 from bytewarp.lowering.safety import markers
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of, is_ours, is_tile_operation
 from bytewarp.lowering.safety.axes import apply_axes
 from bytewarp.lowering.safety.races import Contested, check_races, end_blocks_at_barriers
-from bytewarp.lowering.safety.symbols import BlockShape, Subject
-from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, is_warp_collective
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Module, Operation, Value
 

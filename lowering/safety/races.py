@@ -12,12 +12,12 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from bytewarp.errors import SafetyError
+from bytewarp.lowering.analysis.accesses import Access
 from bytewarp.lowering.analysis.facts import plus
 from bytewarp.lowering.analysis.solver import All, Formula, constant, equal, is_impossible, less
+from bytewarp.lowering.analysis.symbols import BlockShape, Pair, Subject, Thread
+from bytewarp.lowering.analysis.uniformity import Uniformity, is_block_barrier, reachable
 from bytewarp.lowering.safety import markers
-from bytewarp.lowering.safety.accesses import Access
-from bytewarp.lowering.safety.symbols import BlockShape, Pair, Subject, Thread
-from bytewarp.lowering.safety.uniformity import Uniformity, is_block_barrier, reachable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Edge, Function, Operation, Value
 

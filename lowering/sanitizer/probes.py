@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from bytewarp.lowering.analysis.accesses import Access, Origins, access_of, made_in
+from bytewarp.lowering.analysis.uniformity import post_dominators, reachable
 from bytewarp.lowering.backends.cpu.records import Reason
 from bytewarp.lowering.backends.protocol import Program
 from bytewarp.lowering.intrinsics import emulation
 from bytewarp.lowering.intrinsics.collectives import grid
 from bytewarp.lowering.intrinsics.tensor import async_copy, tma, wgmma
 from bytewarp.lowering.intrinsics.tensor import barriers as mbarriers
-from bytewarp.lowering.safety.accesses import Access, Origins, access_of, made_in
-from bytewarp.lowering.safety.uniformity import post_dominators, reachable
 from bytewarp.lowering.sanitizer import events
 from bytewarp.lowering.sanitizer.events import Event, ProductDetails
 from bytewarp.lowering.sanitizer.observation import probe

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from bytewarp.lowering.analysis.accesses import Access, is_tile_operation
 from bytewarp.lowering.analysis.facts import plus
 from bytewarp.lowering.analysis.solver import Either, at_most, constant, is_impossible, less, scaled, unequal
+from bytewarp.lowering.analysis.uniformity import post_dominators
 from bytewarp.lowering.gradients.activity import Activity, Region, refusal
 from bytewarp.lowering.gradients.addresses import ZERO, Addresses, GridThread, Place
 from bytewarp.lowering.gradients.shadows import Shadows
-from bytewarp.lowering.safety.accesses import Access, is_tile_operation
-from bytewarp.lowering.safety.uniformity import post_dominators
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Effect, Function, Module, Operation, Value

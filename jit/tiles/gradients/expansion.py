@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from bytewarp.lowering.analysis.symbols import Subject
+from bytewarp.lowering.analysis.uniformity import Uniformity
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.gradients.code import Code
 from bytewarp.lowering.passes import simplify
@@ -17,8 +19,6 @@ from bytewarp.lowering.passes.branches import identity
 from bytewarp.lowering.passes.cursor import rewrite
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity
 from bytewarp.tiles import handles
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.gradients import rules

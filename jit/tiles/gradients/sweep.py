@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from bytewarp.lowering.analysis.accesses import Access, is_tile_operation
 from bytewarp.lowering.gradients.activity import refusal
 from bytewarp.lowering.gradients.code import Code, Variable, promote_variables
 from bytewarp.lowering.gradients.reverse import ReverseSweep
@@ -15,7 +16,6 @@ from bytewarp.lowering.gradients.totals import ACCUMULATE
 from bytewarp.lowering.passes import simplify
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.lowering.safety.accesses import Access, is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.gradients import rules
 from bytewarp.tiles.gradients.analysis import TileActivity, TileAddresses, TileShadows, returned_by, view_of

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 
+from bytewarp.lowering.analysis.accesses import is_tile_operation
 from bytewarp.lowering.gradients.activity import Activity, refusal
 from bytewarp.lowering.gradients.canonical import canonicalise
 from bytewarp.lowering.gradients.code import Code
@@ -12,7 +13,6 @@ from bytewarp.lowering.gradients.structure import join_edges, normalise
 from bytewarp.lowering.gradients.transform import Derivation
 from bytewarp.lowering.passes import simplify
 from bytewarp.lowering.passes.cursor import rewrite
-from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.gradients.analysis import TileActivity, TileAddresses, TileShadows, view_of
 from bytewarp.tiles.gradients.expansion import expand_rules

@@ -8,11 +8,11 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from bytewarp.lowering.analysis.accesses import is_tile_operation
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.tensor import barriers, tma
 from bytewarp.lowering.intrinsics.tensor.tiles import LINE
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower import streams, tma_streams
 from bytewarp.tiles.lower.builder import Builder

@@ -9,15 +9,15 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.accesses import access_of, is_tile_operation, made_in
+from bytewarp.lowering.analysis.symbols import Subject
+from bytewarp.lowering.analysis.uniformity import Uniformity, post_dominators, reachable
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.collectives import block as block_library
 from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.tensor import warpgroup
 from bytewarp.lowering.passes.cursor import is_speculable
-from bytewarp.lowering.safety.accesses import access_of, is_tile_operation, made_in
-from bytewarp.lowering.safety.symbols import Subject
-from bytewarp.lowering.safety.uniformity import Uniformity, post_dominators, reachable
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.layouts import WARP, Shape
 from bytewarp.tracer import types

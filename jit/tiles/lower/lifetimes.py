@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from bytewarp.lowering.safety.uniformity import reachable
+from bytewarp.lowering.analysis.uniformity import reachable
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tracer.mir.ir import Block, Edge, Operation

@@ -8,11 +8,11 @@ import functools
 from collections.abc import Callable
 
 from bytewarp.errors import CompileError
+from bytewarp.lowering.analysis.accesses import is_tile_operation
 from bytewarp.lowering.intrinsics.tensor import tma, wgmma
 from bytewarp.lowering.passes.cleanup import simplify
 from bytewarp.lowering.passes.cursor import clone_blocks, rewrite, substitute
 from bytewarp.lowering.requests import VECTOR_BYTES
-from bytewarp.lowering.safety.accesses import is_tile_operation
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower import memory, moves, products, reductions, unaligned, warpgroups
 from bytewarp.tiles.lower.aliases import resolve_views

@@ -6,11 +6,11 @@ cannot, as at a ragged end or when a check would fail, they run the original cod
 
 from __future__ import annotations
 
+from bytewarp.lowering.analysis.accesses import is_ours
 from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.requests import request_may_hold
-from bytewarp.lowering.safety.accesses import is_ours
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Effect, Module, Operation

@@ -7,11 +7,11 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 
+from bytewarp.lowering.analysis.accesses import Origins, is_ours, made_in
 from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS, within
 from bytewarp.lowering.analysis.ranges import Ranges
 from bytewarp.lowering.analysis.solver import All, Either, Formula, at_most, constant, equal, less, scaled, unequal
-from bytewarp.lowering.safety.accesses import Origins, is_ours, made_in
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
+from bytewarp.lowering.analysis.accesses import access_of, is_ours, is_tile_operation
 from bytewarp.lowering.analysis.solver import equal, is_impossible
+from bytewarp.lowering.analysis.symbols import SAME_IN_A_BLOCK, BlockShape, Pair, Subject, Thread, is_warp_index
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.passes.branches import identity
-from bytewarp.lowering.safety.accesses import access_of, is_ours, is_tile_operation
-from bytewarp.lowering.safety.symbols import SAME_IN_A_BLOCK, BlockShape, Pair, Subject, Thread, is_warp_index
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Operation, Value
