@@ -16,6 +16,8 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, FLOAT, INDEX, Node,
 from bytewarp.acceleration.arrays.orders import Order, order_like
 from bytewarp.acceleration.operations.registry import HOST, NUMBERS, handles
 
+_LAZY_ZEROS = 32 << 20
+
 
 def _shape(shape: Any) -> Shape:
     items = shape if type(shape) in (tuple, list) else (shape,)
@@ -52,8 +54,17 @@ def _constant_like(value: Any, engine: Engine, a: Array, dtype: Any = None, orde
     return _filled(engine, shape, value, dtype, order_like(a, order) if len(shape) == a.ndim else None)
 
 
-for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
+@handles(np.zeros)
+def _zeros(engine: Engine, shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    """NumPy's large zeros take no time or memory until they are written, and kernels on the CPU can use them."""
+    if not engine.mirrored and math.prod(_shape(shape)) * np.dtype(dtype).itemsize >= _LAZY_ZEROS:
+        return HOST
+    return _constant(0, engine, shape, dtype, order)
+
+
+for _name, _value in (("empty", None), ("ones", 1)):
     handles(getattr(np, _name))(functools.partial(_constant, _value))
+for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
     handles(getattr(np, f"{_name}_like"))(functools.partial(_constant_like, _value))
 handles(np.ndarray)(lambda engine, shape, dtype=None: _constant(None, engine, shape, dtype))
 

@@ -22,6 +22,8 @@ from bytewarp.acceleration.operations.registry import HOST, NUMBERS, array_opera
 from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.reduction_rules import Reduction
 
+_SHORT_LOOP = 16
+
 
 def axes_of(array: Array, axis: Any) -> Shape:
     if type(axis) is list:
@@ -54,12 +56,24 @@ def folded(
     return result[()]
 
 
-def _stays_on_host(engine: Engine, array: Array, *others: Any, one_pass: bool = True) -> bool:
+def _inner_length(array: Array, axes: Shape) -> int:
+    """Return the length of NumPy's inner loop in a reduction: the densest axis, with those that continue it."""
+    order = sorted((axis for axis in range(array.ndim) if array.shape[axis] > 1), key=lambda it: abs(array.strides[it]))
+    length = 1
+    for axis in order:
+        if (axis in axes) != (order[0] in axes) or abs(array.strides[axis]) != abs(array.strides[order[0]]) * length:
+            break
+        length *= array.shape[axis]
+    return length
+
+
+def _stays_on_host(engine: Engine, array: Array, axis: Any, *others: Any, one_pass: bool = True) -> bool:
     if engine.leaves_to_numpy(array.size if array.ndim else 0, [array, *others]):
         return True
-    # With nothing to fuse, NumPy's vector loops are as fast as the memory.
+    # With nothing to fuse, NumPy's vector loops are as fast as the memory, unless they are short.
     unfused = one_pass and not engine.mirrored and (not engine.is_away(array) or engine.will_keep(array))
-    return unfused and on_host(engine, array, *others) is HOST
+    is_short = unfused and axis is not None and _inner_length(array, axes_of(array, axis)) < _SHORT_LOOP
+    return unfused and not is_short and on_host(engine, array, *others) is HOST
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
@@ -84,7 +98,7 @@ def _reduce(
 ) -> Any:  # fmt: skip
     refuse(out=out, dtype=dtype if rule.is_centered else None)
     a = array_operand(a)
-    if _stays_on_host(engine, a, where, one_pass=not (rule.is_centered or rule.name.startswith("nan"))):
+    if _stays_on_host(engine, a, axis, where, one_pass=not (rule.is_centered or rule.name.startswith("nan"))):
         return HOST
     axes, (working, result, identity) = axes_of(a, axis), _types(rule, a.dtype, dtype)
     if type(ddof) not in NUMBERS or (initial is not None and type(initial) not in NUMBERS):
@@ -185,7 +199,7 @@ def _reduce_by_ufunc(engine: Engine, ufunc: np.ufunc, array: Any, axis: Any = 0,
 @handles(np.linalg.norm)
 def _norm(engine: Engine, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = array_operand(x)
-    if _stays_on_host(engine, x):
+    if _stays_on_host(engine, x, axis):
         return HOST
     rank, real = len(axes_of(x, axis)), _types(rules.VAR, x.dtype, None)[1]
     x = do(engine, np.asarray, x, rules.inexact(x.dtype))

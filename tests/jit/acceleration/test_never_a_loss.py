@@ -165,3 +165,22 @@ def test_a_while_loop_is_compiled_after_it_was_left_alone():
     check(settle, np.arange(9.0), strict=False)
     report = bw.accelerate(settle).explain(np.arange(9.0))
     assert "one native loop" in report
+
+
+@pytest.mark.cpu
+def test_large_zeros_are_not_written():
+    def canvas(a):
+        whole = np.zeros((3000, 3000))
+        whole[:10, :10] = a
+        return whole
+
+    assert totals(bw.accelerate(canvas).explain(np.ones((10, 10))))[0] == 0
+    assert bw.accelerate(canvas, strict=True)(np.ones((10, 10))).sum() == 100
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("width", "is_kernel"), [(3, True), (500, False)])
+def test_a_bare_reduction_is_a_kernel_only_where_numpys_loops_are_short(width, is_kernel):
+    x, sums = np.arange(300_000.0).reshape(-1, width), bw.accelerate(lambda x: x.sum(1), strict=True)
+    assert (sums(x) == x.sum(1)).all()
+    assert bool(totals(sums.explain(x))[0]) == is_kernel
