@@ -1,6 +1,7 @@
 """Estimates a loop's time in Python and as native code, in nanoseconds, from the shapes in its middle iteration.
 
-It decides only whether compiling is worth a try. It reads no element, and an array with no bytes stands for each array.
+It decides only whether compiling is worth a try. An array with no bytes stands for each array, and the only elements
+that it reads are integers on the host, which may be extents.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,10 +31,12 @@ _MAX_STEPS = 5000
 _MAX_CALL_DEPTH = _MAX_MATRIX_ROWS = 8
 _INERT = (int, bool, type(None), ModuleType, Attributes)
 _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
+_COSTLY_ON_COMPLEX = (np.absolute, np.divide, np.sqrt, np.sign)
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
     "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
     "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1), "matrix": (5000, 0.5, 1), "mask": (1000, 0.5, 3),
+    "search": (500, 0.1, 2),
 }  # fmt: skip
 """For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
 
@@ -56,7 +59,7 @@ def _broadcast(*shapes: Sequence[int]) -> list[int]:
 class Estimate:
     """Raises Unsupported for a loop that plainly does not compile."""
 
-    def __init__(self, nest: Nest, inputs: Inputs, item: Item, count: int) -> None:
+    def __init__(self, nest: Nest, inputs: Inputs, item: Item, count: int, is_away: Callable[[Any], bool]) -> None:
         self.python = self.native = 0.0
         self.elements: collections.Counter[int] = collections.Counter()
         """The elements that are computed in steps of each size."""
@@ -68,7 +71,10 @@ class Estimate:
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
         self._width = max((it.itemsize for it in inputs.arrays.values()), default=8) / 8
-        self._sizes: dict[int, tuple[Any, int]] = {}
+        self._has_complex = any(it.dtype.kind == "c" for it in inputs.arrays.values())
+        self._is_away = is_away
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        """Each stand-in for an input, and that input, by the stand-in's identity."""
         self.count = self._repeats = count
         registers = {name: self._adopt(value) for name, value in inputs.values.items()}
         registers |= {name: _UNKNOWN for name in nest.outputs if type(registers.get(name)) is not np.ndarray}
@@ -81,7 +87,7 @@ class Estimate:
     def _adopt(self, value: Any) -> Any:
         if type(value) is np.ndarray:
             shaped = _array(value.shape)
-            self._sizes[id(shaped)] = shaped, value.nbytes
+            self._originals[id(shaped)] = shaped, value
             return shaped
         if type(value) is tuple or isinstance(value, np.integer):
             return tuple(map(self._adopt, value)) if type(value) is tuple else int(value)
@@ -91,7 +97,16 @@ class Estimate:
         if item[0] == "tuple":
             return tuple(self._item(part, registers, position) for part in item[1:])
         part = registers[f"$part{item[1]}"]
-        return _array(part.shape[1:]) if item[0] == "element" else part + position * registers.get(f"$step{item[1]}", 1)
+        if item[0] != "element":
+            return part + position * registers.get(f"$step{item[1]}", 1)
+        return _array(part.shape[1:]) if part.ndim > 1 or not len(part) else self._integer(part, (position,))
+
+    def _integer(self, owner: Any, index: tuple[Any, ...]) -> Any:
+        """Return an element of an input, if it is an integer that the host has."""
+        array = self._originals.get(id(owner), (None, None))[1]
+        if array is None or array.dtype.kind not in "iu" or self._is_away(array):
+            return _UNKNOWN
+        return int(array[index]) if all(type(it) is int for it in index) else _UNKNOWN
 
     def _walk(
         self, program: Program, indices: Sequence[int], registers: dict[str, Any], namespace: Any, depth: int
@@ -187,13 +202,7 @@ class Estimate:
     def _attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
         if kind is np.ndarray and name in arrays.PROPERTIES:
-            return (
-                getattr(owner, name)
-                if name in ("shape", "size", "ndim", "T")
-                else owner
-                if name != "dtype"
-                else _UNKNOWN
-            )
+            return _UNKNOWN if name == "dtype" else owner[...] if name in ("real", "imag") else getattr(owner, name)
         if kind is np.ndarray or kind is np.ufunc:
             if not is_library(getattr(kind, name, None)):
                 raise Unsupported(f"the loop uses the attribute {name}")
@@ -206,8 +215,8 @@ class Estimate:
         if type(owner) is not np.ndarray:
             self._charge("number")
             return owner[index] if type(owner) is tuple else _UNKNOWN
-        if stored and (root := id(owner if owner.base is None else owner.base)) in self._sizes:
-            self.written[root] = self._sizes[root][1]
+        if stored and (root := id(owner if owner.base is None else owner.base)) in self._originals:
+            self.written[root] = self._originals[root][1].nbytes
         items = index if type(index) is tuple else (index,)
         tables = [item.shape for item in items if type(item) is np.ndarray]
         basic = [it if it is None or it is ... or type(it) is slice else 0 for it in items]
@@ -217,7 +226,9 @@ class Estimate:
         self.reorders |= bool(tables) and owner.ndim > 1 and not stored
         shape = (*_broadcast(*tables), *view.shape)
         self._charge(kind if shape else "number", math.prod(shape))
-        return view if shape and not tables else _array(shape)
+        if not shape:
+            return self._integer(owner, items)
+        return _array(shape) if tables else view
 
     def _call(self, function: Any, values: list[Any], keywords: dict[str, Any]) -> Any:
         shapes = [value.shape for value in values if type(value) is np.ndarray]
@@ -255,6 +266,7 @@ class Estimate:
             axis = keywords.get("axis", values[1] if values[1:] else None)
             axes = range(len(shape)) if axis is None else [each % len(shape) for each in np.ravel(axis).tolist()]
             shape = [1 if at in axes else n for at, n in enumerate(shape) if at not in axes or keywords.get("keepdims")]
+            kind = "search" if function.__name__.startswith("arg") else kind
         elif kind == "product" and len(shapes) == 2:
             shape = [*shapes[0][:-1], *shapes[1][1:][-1:]]
             size, kind = math.prod(shape) * shapes[0][-1], "matrices" if min(map(len, shapes)) > 1 else kind
@@ -265,5 +277,7 @@ class Estimate:
         elif kind == "outer":
             size = math.prod(shape := [*itertools.chain(*shapes)])
         is_square = ufunc is np.power and type(values[1]) is int
-        self._charge(kind or ("costly" if arrays.is_costly(ufunc) and not is_square else "map"), size)
-        return _array(shape[::-1] if function.__name__ == "transpose" else shape)
+        is_costly = arrays.is_costly(ufunc) and not is_square or self._has_complex and ufunc in _COSTLY_ON_COMPLEX
+        self._charge(kind or ("costly" if is_costly else "map"), size)
+        result = _array(shape)
+        return result.T if function.__name__ == "transpose" else result[...] if function is np.flip else result

@@ -125,7 +125,7 @@ class _LoopLaunch:
             is_array = type(inputs.values.get(name)) is np.ndarray
             if not is_array or any(nest.renews(step) for step in nest.steps if name in step.targets):
                 self.changed.append(name)
-        self.estimate = Estimate(nest, inputs, item, count)
+        self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}

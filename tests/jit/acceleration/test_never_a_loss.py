@@ -12,6 +12,7 @@ import pytest
 import bytewarp as bw
 from bytewarp.acceleration.call_keys import CallHistory
 from bytewarp.acceleration.host.run import Run
+from bytewarp.acceleration.loops import launch
 from tests.jit.acceleration.support import check, totals
 
 
@@ -184,3 +185,41 @@ def test_a_bare_reduction_is_a_kernel_only_where_numpys_loops_are_short(width, i
     x, sums = np.arange(300_000.0).reshape(-1, width), bw.accelerate(lambda x: x.sum(1), strict=True)
     assert (sums(x) == x.sum(1)).all()
     assert bool(totals(sums.explain(x))[0]) == is_kernel
+
+
+def nearest(x, lengths, out):
+    for i in range(len(out)):
+        out[i] = np.abs(x - x[i]).argmin()
+
+
+def ragged(x, lengths, out):
+    for i in range(len(out)):
+        out[i] = np.tanh(x[: lengths[i]]).max()
+
+
+def ragged_by_items(x, lengths, out):
+    for i, length in enumerate(lengths):
+        out[i] = np.tanh(x[:length]).max()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("function", [nearest, ragged, ragged_by_items])
+def test_a_loop_of_numpys_fastest_routines_is_not_compiled(function, monkeypatch):
+    monkeypatch.setattr(launch._LoopLaunch, "_speedup", lambda self: 1)
+    arguments = np.arange(20_000, dtype=np.float32), np.full(2000, 9000), np.empty(2000)
+    assert "NumPy's own routines" in bw.accelerate(function).explain(*arguments)
+
+
+@pytest.mark.parametrize("view", [np.real, np.flip])
+def test_a_carried_view_keeps_its_strides(view):
+    def real(x):
+        for _ in range(5000):
+            x = (x * (0.6 + 0.8j) + 1).real
+        return x
+
+    def flip(x):
+        for _ in range(5000):
+            x = np.flip(x / 2 + 1)
+        return x
+
+    check(real if view is np.real else flip, np.arange(5.0), strict=False)
