@@ -89,8 +89,10 @@ class Estimate:
             shaped = _array(value.shape)
             self._originals[id(shaped)] = shaped, value
             return shaped
-        if type(value) is tuple or isinstance(value, np.integer):
-            return tuple(map(self._adopt, value)) if type(value) is tuple else int(value)
+        if type(value) is tuple:
+            return tuple(map(self._adopt, value))
+        if isinstance(value, np.integer):
+            return int(value)
         return value if type(value) in _INERT or callable(value) else _UNKNOWN
 
     def _item(self, item: Item, registers: dict[str, Any], position: int) -> Any:
