@@ -17,6 +17,7 @@ from bytewarp.core.interception import intercepting, interceptor
 from bytewarp.deferred import launches, templates
 from bytewarp.deferred.templates import FunctionParts, Splitter, Template
 from bytewarp.runtime.exchange.adapters.torch import no_derivative, numpy_dtype
+from bytewarp.torch.assumptions import Assumptions
 
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
 _EXAMPLE_SIZE = 8
@@ -151,9 +152,9 @@ def trace_launch(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     if not (are_whole and _adapter.extends_graph(list(tensors.values()), [tensors[at] for at in written])):
         return _trace_writes(kernel.__name__, call, analysis.run, written)
     before = [leaf.clone() if at in tensors else leaf for at, leaf in enumerate(call.leaves)]
-    call.emit(analysis.run, written)
+    call.emit(functools.partial((assumptions := Assumptions()).run, analysis.run), written)
     after = {at: tensors[at].detach() for at in outputs}
-    for at, joined in zip(outputs, _Derived.apply(kernel, call.template, after, *before), strict=True):
+    for at, joined in zip(outputs, _Derived.apply((kernel, call.template), assumptions, after, *before), strict=True):
         tensors[at].copy_(joined)
     return None
 
@@ -162,6 +163,11 @@ def trace_writes(name: str, outputs: Iterable[Any], function: Callable[..., Any]
     """Add a call that writes `outputs`, which are among its arguments, and has no derivative."""
     call = _Call(arguments, {})
     _trace_writes(name, call, function, [call.leaf(output)[1] for output in outputs])
+
+
+def trace_check(assumptions: Assumptions, name: str, gradients: Sequence[Any]) -> None:
+    """Add a node to a backward graph, which raises if the forward node's assumptions no longer hold."""
+    _Call(gradients, {}).emit(functools.partial(assumptions.require, name))
 
 
 def trace_call(name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -189,8 +195,8 @@ class _Derived(torch.autograd.Function):  # type: ignore[misc]
     """A traced launch as a function from its leaves before it, to the tensors that it wrote, by their positions."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: Any, template: Template, after: dict[int, Any], *before: Any) -> tuple[Any, ...]:
-        ctx.call, ctx.outputs = (kernel, template), tuple(after)
+    def forward(ctx: Any, call: Any, assumptions: Assumptions, after: dict[int, Any], *before: Any) -> tuple[Any, ...]:
+        ctx.call, ctx.assumptions, ctx.outputs = call, assumptions, tuple(after)
         ctx.sizes = [None if isinstance(leaf, torch.Tensor) else leaf for leaf in before]
         ctx.save_for_backward(*[leaf if isinstance(leaf, torch.Tensor) else None for leaf in before])
         return tuple(tensor.clone() for tensor in after.values())
@@ -206,6 +212,7 @@ class _Derived(torch.autograd.Function):  # type: ignore[misc]
             if ctx.needs_input_grad[3 + at]
         }
         outputs = dict(zip(ctx.outputs, gradients, strict=True))
+        trace_check(ctx.assumptions, ctx.call[0].__name__, gradients)
         trace_writes(ctx.call[0].__name__, results.values(), write_leaf_gradients, *ctx.call, leaves, outputs, results)
         return None, None, None, *[results.get(at) for at in range(len(leaves))]
 

@@ -36,15 +36,17 @@ def call(declaration: Declaration, arguments: tuple[Any, ...], keywords: dict[st
         values = {name: _autocast(value) for name, value in values.items()}
     if _is_differentiable(declaration, values):
         return _Differentiable.apply(declaration, tuple(values), *values.values())
-    return _forward(declaration, values, torch.is_grad_enabled())
+    is_watched = torch.is_grad_enabled() and graph.is_tracing()
+    return _forward(declaration, values, Closures({}) if is_watched else None)
 
 
-def _forward(declaration: Declaration, values: dict[str, Any], in_grad_mode: bool = True) -> Any:
+def _forward(declaration: Declaration, values: dict[str, Any], reads: Closures | None) -> Any:
+    """Make a call, or add its node to the graph. `reads` then notes what the node's functions read of the host."""
     function, out = _with_values(declaration), values.get("out")
     if graph.is_dry_run() or not graph.is_tracing():
         return function(values)
-    if in_grad_mode and functions_in(values):
-        function = refusing_globals(declaration.name, function)
+    if reads is not None and functions_in(values):
+        function = refusing_globals(declaration.name, function, reads)
     if out is not None:
         graph.trace_writes(declaration.name, saving.tensors_in(out), function, values)
         return out
@@ -96,13 +98,13 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         values = dict(zip(names, arguments, strict=True))
         ctx.declaration, ctx.names, ctx.functions = declaration, names, Closures(values)
         values |= ctx.functions.copies
+        ctx.reads = Closures({}) if ctx.functions.copies and graph.is_tracing() else None
         with ctx.functions if ctx.functions.copies else contextlib.nullcontext():
             if declaration.forward is None:
-                result, saved = _forward(declaration, values), None
+                result, saved = _forward(declaration, values, ctx.reads), None
             else:
-                result, saved = _forward(
-                    declaration.forward, {name: it for name, it in values.items() if name != "out"}
-                )
+                inputs = {name: it for name, it in values.items() if name != "out"}
+                result, saved = _forward(declaration.forward, inputs, ctx.reads)
         ctx.types = {name: _type_of(value) for name, value in values.items() if torch._C._any_requires_grad(value)}
         needed = {name for rule in declaration.rules_for(ctx.types).values() for name in parameter_names(rule)}
         # The functions' tensors are saved only so that autograd notices if they are overwritten.
@@ -112,7 +114,9 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        ctx.functions.check(ctx.declaration.name)
+        ctx.functions.require(ctx.declaration.name)
+        if ctx.reads is not None and graph.is_tracing() and not graph.is_dry_run():
+            graph.trace_check(ctx.reads, ctx.declaration.name, grads)
         grads = tuple(map(saving.resolved, grads))
         known = {**saving.saved(ctx), "grad": grads[0] if len(grads) == 1 else grads}
         gradients = ctx.declaration.apply_rules(known, ctx.types)

@@ -146,3 +146,28 @@ def test_a_vectorized_function(leaves):
     for r, angle in ((x[:, None], x + 1), (x, x), (scale, x.detach())):
         theirs = r * torch.cos(angle * 3) + r * r
         assert_same_gradients(sum(polar(r, angle, 3)), theirs, [scale if r is scale else x])
+
+
+@bw.kernel
+def scaled_square(x, out):
+    out[0] = x[0] * x[0] * FACTOR
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("changes_back", [False, True])
+def test_a_changed_global_is_noticed_under_torch_compile(leaves, monkeypatch, backend, changes_back):
+    def square(x):
+        scaled_square[1, 1](x, out := torch.empty_like(x))
+        return out
+
+    torch._dynamo.reset()
+    x, compiled = leaves[1], torch.compile(square, fullgraph=True, backend=backend)
+    assert_same_gradients(compiled(x), x * x * 2, [x])
+    out = compiled(x)
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "FACTOR", 3.0)
+        if changes_back:
+            out = compiled(x)
+            patch.undo()
+        with pytest.raises(bw.LaunchError, match="has changed"):
+            out.backward()

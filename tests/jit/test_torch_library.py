@@ -191,3 +191,12 @@ def test_compiled_attention_refuses_the_gradient_of_a_global_that_it_reaches_ind
     monkeypatch.setitem(TABLES, "bias", random(20, dtype=torch.float32))
     with pytest.raises(bw.LaunchError, match="global tensor that requires gradients"):
         compiled(attend)(*heads(random))
+
+
+def test_compiled_attention_notices_a_changed_global(random, monkeypatch):
+    attend, bias = compiled(biased), random(20, dtype=torch.float32).detach()
+    attend(*heads(random), bias).sum().backward()
+    out = attend(*heads(random), bias)
+    monkeypatch.setitem(globals(), "GAIN", 2)
+    with pytest.raises(bw.LaunchError, match="has changed"):
+        out.sum().backward()
