@@ -33,6 +33,7 @@ from bytewarp.core.variants.table import compiler_lock
 from bytewarp.errors import CompileError
 from bytewarp.kernels.algorithms.elements import Operator
 from bytewarp.tracer.context import Context
+from bytewarp.tracer.library.products import outer_operands
 from bytewarp.tracer.reads import Guard
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.signature import ScalarType, TupleType
@@ -118,8 +119,7 @@ class Vectorized:
         values = self._with_outputs((left, right), out)
 
         def work(engine: Engine, given: list[Any]) -> list[Any]:
-            first, second = map(np.asarray, given[:2])
-            return self._map(engine, [first[(..., *[None] * second.ndim)], second, *given[2:]], dtype)
+            return self._map(engine, [*outer_operands(*given[:2]), *given[2:]], dtype)
 
         return self._results_of(self._within(stream, (*values, where), values[self.nin :], work), values)
 

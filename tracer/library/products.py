@@ -19,6 +19,8 @@ from bytewarp.tracer.semantics.elements import element
 
 _MAX_RUNNING_SUM = 32
 """Up to this length, one chain of multiply-adds is accurate enough, and takes the fewest operations."""
+_OUTER_KEEPS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
+"""From NumPy 2.6, a Python number in `ufunc.outer` takes the other operand's dtype."""
 
 
 def _product_dtype(left: np.dtype[Any], right: np.dtype[Any]) -> np.dtype[Any]:
@@ -111,10 +113,15 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return _dot_rows(_conjugated(a), b)
 
 
+def outer_operands(a: Any, b: Any) -> tuple[Any, Any]:
+    """Return the operands of `ufunc.outer`, shaped to broadcast. The host calls this too."""
+    a, b = [it if _OUTER_KEEPS_WEAK and type(it) in (int, float, complex) else np.asarray(it) for it in (a, b)]
+    return a[(..., *[None] * b.ndim)] if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else a, b
+
+
 @member(METHODS, "outer", np.ufunc)
 def _ufunc_outer(self: Any, a: Any, b: Any, /) -> Any:
-    a, b = asarray(a), asarray(b)
-    return self(a[(..., *[None] * b.ndim)], b)
+    return self(*outer_operands(a, b))
 
 
 @implements(np.outer, np.linalg.outer)

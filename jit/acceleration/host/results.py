@@ -23,6 +23,11 @@ def other_references(holder: Sequence[Any], index: int) -> int:
     return _reference_count(holder, index) - _UNSHARED
 
 
+def _has_own_memory(array: np.ndarray[Any, Any]) -> bool:
+    """An array that was unpickled with protocol 5 views a bytearray which nothing else holds."""
+    return array.base is None or (type(array.base) is memoryview and other_references([array.base.obj], 0) <= 1)
+
+
 def largest_new_array(holder: Sequence[Any], owners: int) -> int:
     """Return the size of the largest array among some values that nothing refers to but this many known `owners`."""
     largest = 0
@@ -30,7 +35,7 @@ def largest_new_array(holder: Sequence[Any], owners: int) -> int:
         if other_references(holder, index) <= owners:
             value = holder[index]
             if isinstance(value, np.ndarray):
-                largest = max(largest, value.size if value.base is None else largest_new_array([value.base], 1))
+                largest = max(largest, value.size if _has_own_memory(value) else largest_new_array([value.base], 1))
             elif isinstance(value, (tuple, list)):
                 largest = max(largest, largest_new_array(value, 0))
             elif isinstance(value, dict):

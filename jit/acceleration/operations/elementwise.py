@@ -29,6 +29,7 @@ from bytewarp.acceleration.operations.registry import (
     refuse,
 )
 from bytewarp.tracer import library
+from bytewarp.tracer.library.products import outer_operands
 from bytewarp.tracer.library.vector_loops import array_loop
 from bytewarp.tracer.overloads import scipy_implementation
 from bytewarp.tracer.semantics.array_operators import UFUNCS as OPERATORS
@@ -245,10 +246,9 @@ handles(abs)(functools.partial(call, np.absolute))
 
 @handles("ufunc.outer")
 def outer(engine: Engine, ufunc: np.ufunc, left: Any, right: Any, /) -> Any:
-    left, right = array_operand(left), array_operand(right)
     if ufunc not in UFUNCS:
         raise Unsupported(f"kernels have no {ufunc.__name__}")
-    return call(ufunc, engine, left[(..., *[None] * right.ndim)], right)
+    return call(ufunc, engine, *outer_operands(operand(left), operand(right)))
 
 
 @handles("conj", "conjugate")

@@ -149,12 +149,13 @@ def _vdot(engine: Engine, a: Any, b: Any, /) -> Any:
 def _transform(
     name: str, engine: Engine, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
 ) -> Any:
-    refuse(out=out)
+    if out is not None and type(out) is not np.ndarray:
+        raise Unsupported("`out` is not a plain array")
     a = array_operand(a)
-    if engine.leaves_to_numpy(a.size, [a]):
+    if engine.leaves_to_numpy(a.size, [a], out):
         return HOST
     if not engine.on_gpu:
-        return on_host(engine, a)
+        return on_host(engine, a, written=out)
     if a.dtype == np.float16 or (name == "rfft" and a.dtype.kind == "c"):
         raise Unsupported(f"the kernels have no {name} of {a.dtype}")
     refuse_infinities(engine, a)
@@ -164,8 +165,14 @@ def _transform(
     shape[axis] = length // 2 + 1 if name == "rfft" else length
     if name == "irfft":
         a, dtype = do(engine, np.asarray, a, dtype), np.finfo(dtype).dtype
+    if out is not None and (out.shape, out.dtype) != (tuple(shape), dtype):
+        raise Unsupported("`out` is not of the result's shape and dtype")
     result = engine.new(tuple(shape), dtype, order_like(a, "K")).root
-    return library(engine, getattr(kernels, name), [a], result, TRANSFORM_WEIGHT, length, axis, norm)
+    result = library(engine, getattr(kernels, name), [a], result, TRANSFORM_WEIGHT, length, axis, norm)
+    if out is None:
+        return result
+    do(engine, np.copyto, out, result)
+    return out
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):

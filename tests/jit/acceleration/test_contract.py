@@ -147,6 +147,14 @@ def complex_parts(a, b):
 
 
 @SUPPORTED.append
+def transforms_in_place_and_outer_with_a_number(a, b):
+    z = a + 1j * b
+    twice = z * 2
+    same = np.fft.fft(z, out=z) is z
+    return z, twice, same, np.add.outer(a.astype(np.float32), 0.1), np.subtract.outer(3, b.astype(np.int8))
+
+
+@SUPPORTED.append
 def integers_wrap(a, b):
     small = (a * 90).astype(np.int8)
     return small * small, small // -3, small % 7, small == 300, small**2, small.sum(), small / 2, -small >> 1

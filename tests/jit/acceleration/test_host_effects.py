@@ -168,11 +168,13 @@ def test_plain_attributes_of_classes_and_modules_bring_nothing_back():
         "np.triu_indices(7)[0][:20]",
         "np.random.rand(4, 5).T.ravel('K')",
         "pickle.loads(saved)",
+        "pickle.loads(older)",
         "len(pickle.dumps([x]))",
     ],
 )
 def test_strict_refuses_and_explain_lists_host_work(made):
-    names = {"np": np, "pickle": pickle, "saved": pickle.dumps(np.ones(20))}
+    names = {"np": np, "pickle": pickle, "saved": pickle.dumps(np.ones(20), 5)}
+    names["older"] = pickle.dumps(np.ones(20), 4)
     exec(f"def f(x):\n    y = {made}\n    return x + y", names)
     explanation = bw.accelerate(names["f"]).explain(np.ones(20))
     assert "NumPy: " in explanation or "Python: " in explanation

@@ -451,3 +451,12 @@ def test_clip_ignores_python_bounds_beyond_the_dtype():
         out[2] = np.clip(x[0], 10, bound)
 
     same(function, np.array([250, 3, 17], np.uint8), 1000, np.zeros((3, 3)))
+
+
+def test_a_python_number_in_an_outer_operation_has_numpys_dtype():
+    def function(x, number, out):
+        out[0] = np.multiply.outer(x, number) / 3
+        out[1] = np.add.outer(0.1, x)
+        out[2] = np.add.outer(x[0], number) + np.add.outer((1, 2, 3), x)[1]
+
+    same(function, rows(3, np.float32)[0], 0.1, np.zeros((3, 3)))
