@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import LaunchError
 from bytewarp.runtime.exchange import cuda_interface, dlpack
 from bytewarp.runtime.exchange.adapters import adapter_for
@@ -41,6 +43,8 @@ def read_view(value: Any, name: str, stream: Stream | None = None) -> View | Hos
 def _reader_for(kind: type) -> Reader | None:
     if issubclass(kind, View):
         return _read_own
+    if issubclass(kind, np.generic):  # From NumPy 2.6, its scalars speak DLPack.
+        return None
     if (adapter := adapter_for(kind)) is not None:
         return adapter.read
     if hasattr(kind, "__dlpack__") and hasattr(kind, "__dlpack_device__"):

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from typing import Any
 
+import numpy as np
+
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context, NeedsConstant
@@ -295,7 +297,7 @@ def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
 
 def _refuse_device_array(context: Context, owner: Abstract) -> None:
     """Another library's array that is a constant. Its own subscripts are host code."""
-    if isinstance(owner, Static) and hasattr(type(owner.value), "__dlpack__"):
+    if isinstance(owner, Static) and hasattr(type(owner.value), "__dlpack__") and not np.isscalar(owner.value):
         raise CompileError(
             f"{context.describe(owner)} cannot be indexed, because the kernel reaches it as a constant",
             "pass device arrays to the kernel as arguments, or in the closure of a function that is one",

@@ -25,7 +25,8 @@ def other_references(holder: Sequence[Any], index: int) -> int:
 
 def _has_own_memory(array: np.ndarray[Any, Any]) -> bool:
     """An array that was unpickled with protocol 5 views a bytearray which nothing else holds."""
-    return array.base is None or (type(array.base) is memoryview and other_references([array.base.obj], 0) <= 1)
+    base: object = array.base
+    return base is None or (isinstance(base, memoryview) and other_references([base.obj], 0) <= 1)
 
 
 def largest_new_array(holder: Sequence[Any], owners: int) -> int:
