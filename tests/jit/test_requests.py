@@ -12,6 +12,7 @@ from bytewarp.core.variants import table
 from bytewarp.extend import Constant, Value, ops, types
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.requests import Question
+from tests.listings import opcodes
 
 LAUNCHES = 8
 """Enough for a repeated launch to take its fastest path."""
@@ -256,4 +257,4 @@ def test_a_requested_extent_still_proves_a_stated_shape():
     arguments = np.ones((4, 3)), np.arange(3.0), np.zeros(4)
     weigh[1, 4](*arguments)
     assert arguments[2].tolist() == [3] * 4
-    assert "  check " not in weigh.compile(*arguments).mir
+    assert "check" not in opcodes(weigh.compile(*arguments))

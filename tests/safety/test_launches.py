@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import bytewarp as bw
+from tests.listings import opcodes
 from tests.safety.textbook import add
 
 PRACTICE = 12
@@ -112,8 +113,8 @@ def test_a_broken_contract_shows_both_sides(shapes, message):
 def test_the_compiler_uses_a_contract():
     arrays = np.ones((10, 4)), np.ones(3), np.zeros(8)
     stated = SHAPES | {"x": "n+2 4"}
-    assert " check " in bw.kernel(smooth).compile(*arrays).mir
-    assert " check " not in bw.kernel(smooth, shapes=stated).compile(*arrays).mir
+    assert "check" in opcodes(bw.kernel(smooth).compile(*arrays))
+    assert "check" not in opcodes(bw.kernel(smooth, shapes=stated).compile(*arrays))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from tests.listings import opcodes
 from tests.safety import textbook
 from tests.safety.textbook import ROWS, THREADS, TILE
 
@@ -44,7 +45,7 @@ def test_indices_visits_each_element_once(shape):
         kernel[grid, block](out)
         assert (out == 1).all()
     kernel[2, 32](np.zeros((*shape[:-1], 0), np.int32))
-    assert " check " not in kernel.compile(out).mir
+    assert "check" not in opcodes(kernel.compile(out))
 
 
 def test_two_coordinates_are_unique_in_a_launch_with_three_axes():
@@ -121,8 +122,8 @@ def test_a_safe_vector_add_has_the_instructions_of_its_raw_twin():
 def test_a_safe_gemm_has_no_check_and_no_further_barrier():
     shapes = {"a": "m k", "b": "k n", "c": "m n"}
     kernel = bw.kernel(textbook.gemm, safe=True, block=(TILE, TILE), shapes=shapes)
-    mir = kernel.compile(random(8, 8), random(8, 8), random(8, 8)).mir
-    assert " check " not in mir and mir.count("sync_threads") == 2
+    counts = opcodes(kernel.compile(random(8, 8), random(8, 8), random(8, 8)))
+    assert "check" not in counts and counts["sync_threads"] == 2
 
 
 def test_a_proof_for_flat_blocks_is_not_used_for_deep_ones():

@@ -9,6 +9,7 @@ from numpy import float32, float64
 import bytewarp as bw
 from bytewarp import cuda
 from bytewarp.cuda import libdevice, random
+from tests.listings import opcodes
 
 
 def past_the_end(x):
@@ -37,7 +38,7 @@ def test_a_stray_write_is_an_error_on_the_cpu(function):
 
 
 def test_a_gpu_kernel_has_no_checks_unless_it_asks():
-    assert "check" not in cuda.jit(past_the_end).kernel.compile(np.zeros(4, float32), arch="sm_80").mir
+    assert "check" not in opcodes(cuda.jit(past_the_end).kernel.compile(np.zeros(4, float32), arch="sm_80"))
 
 
 @cuda.jit

@@ -11,6 +11,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import cpp, tiles
 from bytewarp.cli.inspection.report import inspect
+from tests.listings import opcodes
 
 RANDOM = np.random.default_rng(0)
 f32 = np.float32
@@ -132,7 +133,7 @@ def test_aligned_rows_move_as_vectors_with_no_check():
     x = bw.zeros(4096, f32)
     aligned, odd = (double.compile(x, start, arch="sm_90") for start in (8, 3))
     assert "ld.global.v4" in aligned.ptx and "st.global.v4" in aligned.ptx and ".v4" not in odd.ptx
-    assert "check" not in aligned.mir
+    assert "check" not in opcodes(aligned)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [(np.float16, 509), (np.int8, 512)])

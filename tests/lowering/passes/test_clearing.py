@@ -211,4 +211,4 @@ def test_a_local_array_is_cleared_unless_it_is_filled_first(fill, cleared):
         x[t] = s[x[t]]
 
     mir = bw.kernel(gather, block=N).compile(np.zeros(N, np.int32), arch="sm_80").mir
-    assert any("store" in line and line.count(",") >= N for line in mir.splitlines()) == cleared
+    assert any(line.startswith("  store ") and line.count(",") >= N for line in mir.splitlines()) == cleared

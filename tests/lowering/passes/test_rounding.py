@@ -9,6 +9,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import cuda
 from bytewarp.kernels import BlockFFT, matmul
+from tests.listings import opcodes
 
 X = np.full(4, 0.1)
 RESIDUE = 8.326672684688674e-19
@@ -16,7 +17,7 @@ RESIDUE = 8.326672684688674e-19
 
 
 def fused_steps(function, **options):
-    return len(re.findall(r"= fma ", bw.kernel(function, **options).compile(X, X.copy(), X.copy(), arch="sm_90").mir))
+    return opcodes(bw.kernel(function, **options).compile(X, X.copy(), X.copy(), arch="sm_90"))["fma"]
 
 
 def difference(a, b):
@@ -203,4 +204,4 @@ def test_only_fastmath_approximates_one_plus_erf():
 
     x = np.zeros(1, np.float32)
     for fastmath in (False, True):
-        assert ("absolute" in bw.kernel(normal, fastmath=fastmath).compile(x, x, arch="sm_90").mir) == fastmath
+        assert ("absolute=True" in bw.kernel(normal, fastmath=fastmath).compile(x, x, arch="sm_90").mir) == fastmath

@@ -199,7 +199,7 @@ def test_index_arithmetic_has_no_overflow_checks():
             k += bw.grid_dim.x * bw.block_dim.x
 
     mir = f.compile(np.zeros(9), 3, 3, arch="sm_90").mir
-    assert "fits" not in mir and "saturates" not in mir
+    assert "= fits " not in mir and "saturates=" not in mir
 
 
 @pytest.mark.parametrize("options", [{}, {"passes": []}, {"boundscheck": False}])
