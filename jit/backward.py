@@ -18,7 +18,6 @@ from bytewarp import runtime
 from bytewarp.core import replay
 from bytewarp.core.arguments.facts import overlaps
 from bytewarp.core.configuration import Configuration, parse_over
-from bytewarp.core.decorator import kernel as make_kernel
 from bytewarp.core.interception import Interceptable, intercepting
 from bytewarp.core.kernel import Kernel, Launch, without_frames
 from bytewarp.core.launch.prepared import Prepared
@@ -27,6 +26,8 @@ from bytewarp.core.options import Options
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable, Recording
 from bytewarp.core.variants.table import Table
+from bytewarp.deferred.assumptions import Assumptions
+from bytewarp.deferred.conversion import convert, dense_copy
 from bytewarp.deferred.launches import open_launch
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
@@ -35,7 +36,6 @@ from bytewarp.lowering.gradients import tape
 from bytewarp.lowering.gradients.launch import ArrayRole, LaunchKind
 from bytewarp.lowering.gradients.rules import gradient_type
 from bytewarp.lowering.gradients.transform import SCALAR_GRADIENTS, Derivation
-from bytewarp.lowering.intrinsics.position import global_id
 from bytewarp.runtime import DeviceArray
 from bytewarp.runtime.memory import layout
 from bytewarp.tracer import types
@@ -138,6 +138,16 @@ def write_leaf_gradients(
     """Do as `gradients` does for a launch that a framework has traced. The keys are positions among its leaves."""
     arguments, keywords = build(call, leaves)
     forward = _prepare_forward(kernel, *arguments, **keywords)
+    arrays = forward.call.arrays
+    # The leaves are separate values, though the framework's compiler may keep equal ones in one buffer.
+    if shared := [
+        name for name in forward.written if sum(_share_memory(arrays[name], it) for it in arrays.values()) > 1
+    ]:
+        with forward.call.stream:
+            copies = {id(forward.given[name]): dense_copy(arrays[name]) for name in shared}
+        leaves = [copies.get(id(it), it) for it in leaves]
+        arguments, keywords = build(call, leaves)
+        forward = _prepare_forward(kernel, *arguments, **keywords)
     names = {id(array): name for name, array in forward.given.items()}
     seeds = {names[id(leaves[at])]: gradient for at, gradient in outputs.items()}
     into = {names[id(leaves[at])]: runtime.borrow(it) for at, it in results.items() if id(leaves[at]) in names}
@@ -167,7 +177,8 @@ class Backward:
         self._derived, self._options = _derived.setdefault(forward.table, _Derived()), forward.options
         self._grid, self._block = forward.loaded.user_shape(forward.configuration)
         self._shared_bytes, self._stream = forward.configuration.shared_bytes, forward.call.stream
-        self._loaded, self._guards, self._written = forward.loaded, forward.variant.guards, forward.written
+        self._loaded, self._written = forward.loaded, forward.written
+        self._assumptions = Assumptions(forward.variant.guards)
         compiled = forward.variant.compiled
         # A tensor map reads its array with no use of the pointer.
         mapped = {it.array for it in compiled.extras if isinstance(it, TensorMapOf)}
@@ -185,7 +196,7 @@ class Backward:
         needed = {first for name, first in self.first.items() if name not in self._unread}
         with self._stream:
             copies = {
-                name: _copy(array) if name in needed else runtime.empty(array.shape, array.dtype)
+                name: dense_copy(array) if name in needed else runtime.empty(array.shape, array.dtype)
                 for name, array in self._arrays.items()
                 if self.first[name] == name and name not in unchanging
             }
@@ -207,10 +218,7 @@ class Backward:
         for what, names, allowed in (("output", outputs, self.outputs), ("input", inputs, self.differentiable)):
             if unknown := [name for name in names if name not in allowed]:
                 raise LaunchError(f"{self.name} has no float {what} {unknown[0]!r}; its {what}s are {allowed}")
-        if not all(guard.holds() for guard in self._guards):
-            raise LaunchError(
-                f"a global or a constant of {self.name} has changed since its launch; pass it as an argument"
-            )
+        self._assumptions.require(self.name)
         if len({first[name] for name in outputs}) < len(outputs):
             raise LaunchError(f"some of {list(outputs)} are one array, which has one gradient")
         with self._stream, intercepting(None):
@@ -276,7 +284,7 @@ class Backward:
             first[it] for it in self._floats if not arrays[it].is_contiguous()
         }
         while True:
-            copies |= {name: _copy(arrays[name]) for name in needed & arrays.keys() if name not in copies}
+            copies |= {name: dense_copy(arrays[name]) for name in needed & arrays.keys() if name not in copies}
             arguments = self._arguments.replacing({name: copies.get(it, arrays[it]) for name, it in first.items()})
             launch = Prepared(*derived.kernels[kind], self._formals, configuration, arguments, shadows.supply)
             written = [name for name in launch.written if name in self._written]
@@ -308,7 +316,7 @@ class Backward:
             raise LaunchError(f"the gradient of {name!r} must be like it, not {given.dtype} with shape {given.shape}")
         if isinstance(given, DeviceArray) and given.device is self._stream.device:
             return given
-        return _copy(given)
+        return dense_copy(given)
 
     def _find_aliases(self, given: Mapping[str, Any]) -> dict[str, str]:
         first, written = {name: name for name in self._arrays}, self._written
@@ -369,30 +377,14 @@ class _Shadows:
         shadow = self._into[name] if name in self._into and suits(self._into[name]) else runtime.empty(shape, dtype)
         if seed is None:
             return shadow if request.axes and not short else _filled(shadow, 0)
-        if seed.dtype == dtype:
-            replay.copy(shadow, seed)
-        else:
-            _convert.over(seed.size)((seed if seed.is_contiguous() else _copy(seed)).ravel(), shadow.ravel())
+        convert(shadow, seed)
         return shadow
-
-
-@make_kernel
-def _convert(source: Any, target: Any) -> None:
-    if (index := global_id()) < len(source):
-        target[index] = source[index]
 
 
 @functools.cache
 def _float_type(dtype: np.dtype[Any]) -> types.Type | None:
     element = types.complex_part(dtype) or types.from_dtype(dtype)
     return element if element and element.is_float else None
-
-
-def _copy(array: Any) -> DeviceArray:
-    """Return a copy in C order, on the current stream."""
-    copy = runtime.empty(array.shape, array.dtype)
-    replay.copy(copy, array)
-    return copy
 
 
 def _filled(array: DeviceArray, number: Any) -> DeviceArray:

@@ -14,6 +14,7 @@ from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
 from bytewarp.runtime import Device, DeviceArray, default_stream
 from bytewarp.runtime.memory.allocation import Borrowed
+from bytewarp.tracer.reads import Guard
 
 _SPACING = 1 << 44
 """The distance between the made-up addresses of examples, which keeps them from overlapping."""
@@ -31,6 +32,7 @@ class Analysis(NamedTuple):
     written: set[int]
     run: Launch
     """Takes the launch's shape and arguments, and refuses to write any other array."""
+    guards: list[Guard]
 
 
 def open_launch(launch: Launch) -> tuple[Any, Any, list[Any]]:
@@ -67,7 +69,8 @@ def analyse(kernel: Interceptable, call: Template, examples: Sequence[Any]) -> A
     leaves = {name: positions[id(array)] for name, array in candidates[0].arguments.arrays.items()}
     writable = frozenset(name for launch in candidates for name in launch.written)
     names = {position: name for name, position in leaves.items()}
-    return Analysis(names, {leaves[name] for name in writable}, _launcher(kernel, writable))
+    guards = [guard for launch in candidates for guard in launch.variant.guards]
+    return Analysis(names, {leaves[name] for name in writable}, _launcher(kernel, writable), guards)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from bytewarp import runtime
 from bytewarp.core.kernel import Launch
 from bytewarp.deferred import launches, templates
+from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.templates import Splitter, Template
 from bytewarp.errors import LaunchError
 from bytewarp.jax import ffi
@@ -55,10 +55,11 @@ def call(launch: Launch, /, *arguments: Any, backward: Launch | None = None, **k
         leaves, wanted = residuals
         pairs = zip(forward.target.results, cotangents, strict=True)
         outputs = {at: it for at, it in pairs if type(it) is not SymbolicZero}
-        if backward is None:
-            gradients = _launch_derived(forward, with_arrays(leaves), outputs, list(wanted))
-        else:
-            gradients = _launch_backward(forward, backward, leaves, outputs, list(wanted))
+        with ffi.backward_of(forward.target):
+            if backward is None:
+                gradients = _launch_derived(forward, with_arrays(leaves), outputs, list(wanted))
+            else:
+                gradients = _launch_backward(forward, backward, leaves, outputs, list(wanted))
         return tuple(gradients.get(at) for at in given)
 
     function = jax.custom_vjp(run)
@@ -87,8 +88,8 @@ class _PureLaunch(JaxSplitter):
         super().__init__()
         self.kernel, shape, bound = launches.open_launch(launch)
         self.template = self.split(((shape, *bound, *arguments), keywords))
-        self.types = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves)
-        self.target = _target(self.kernel, self.template, self.types, tuple(map(_is_new, self.leaves)))
+        self.types = tuple(ffi.array_type(leaf.shape, leaf.dtype) for leaf in self.leaves)
+        self.target = _Target.of(self.kernel, self.template, self.types, tuple(map(_is_new, self.leaves)))
 
     def run(self, leaves: Sequence[Any]) -> dict[int, Any]:
         """Return the new value of each leaf that is written, by its position."""
@@ -105,7 +106,7 @@ class _PureLaunch(JaxSplitter):
         return dict(bound.arguments)
 
 
-class _Target:
+class _Target(ffi.Target):
     """What XLA calls for one kind of launch. `operands` and `results` are the positions of their leaves."""
 
     def __init__(self, kernel: Any, template: Template, types: Sequence[Any], is_new: Sequence[bool]) -> None:
@@ -115,33 +116,32 @@ class _Target:
             launches.example_array(at, device, it.shape, dense_strides(it.shape, 1, "C"), it.dtype)
             for at, it in enumerate(types)
         ]
-        self.names, written, self._launch = launches.analyse(kernel, template, examples)
+        self.names, written, self._launch, guards = launches.analyse(kernel, template, examples)
+        self.name, self.assumptions = kernel.__name__, Assumptions(guards)
         self._build = templates.builder(template)
         self.operands, self.results = [at for at, new in enumerate(is_new) if not new], sorted(written)
         if not written or len({*self.operands, *written}) < len(types):
             raise LaunchError(f"{kernel.__name__} must write an array, and each one that is a ShapeDtypeStruct")
 
-    def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
+    def run(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         addresses = dict(zip((*self.operands, *self.results), (*operands, *results), strict=True))
         arguments, keywords = self._build(ffi.borrow(stream, (addresses[at] for at in sorted(addresses)), self._types))
         self._launch(*arguments, **keywords)
 
 
-_target = functools.cache(_Target)
-
-
-class _DerivedTarget:
+class _DerivedTarget(ffi.Target):
     """What XLA calls for a derived backward. Its operands are the launch's leaves, and then the outputs' gradients."""
 
     def __init__(
         self, kernel: Any, template: Template, types: Sequence[Any], outputs: Sequence[int], wanted: Sequence[int]
     ) -> None:
         self._kernel, self._template, self._outputs, self._wanted = kernel, template, outputs, wanted
+        self.name, self.assumptions = kernel.__name__, Assumptions()
         sums = [(types[at].shape, jax.numpy.promote_types(types[at].dtype, np.float32)) for at in wanted]
         self.results = [jax.ShapeDtypeStruct(*it) for it in sums]
         self._types, self._count = [*types, *(types[at] for at in outputs), *self.results], len(types)
 
-    def __call__(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
+    def run(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
         from bytewarp.backward import write_leaf_gradients  # Slow to import.
 
         arrays = ffi.borrow(stream, (*operands, *results), self._types)
@@ -151,15 +151,12 @@ class _DerivedTarget:
             write_leaf_gradients(self._kernel, self._template, arrays[: self._count], outputs, wanted)
 
 
-_derived_target = functools.cache(_DerivedTarget)
-
-
 def _launch_derived(
     forward: _PureLaunch, leaves: Sequence[Any], outputs: dict[int, Any], wanted: list[int]
 ) -> dict[int, Any]:
     """Return the gradients of the `wanted` leaves, which are as the launch found them. JAX's are conjugates of ours."""
     wanted = [at for at in wanted if jax.numpy.issubdtype(leaves[at].dtype, np.inexact)]
-    target = _derived_target(forward.kernel, forward.template, forward.types, tuple(outputs), tuple(wanted))
+    target = _DerivedTarget.of(forward.kernel, forward.template, forward.types, tuple(outputs), tuple(wanted))
     arrays = [jax.numpy.zeros(it.shape, it.dtype) if _is_new(it) else it for it in leaves]
     found = ffi.call(target, [*arrays, *map(jax.numpy.conj, outputs.values())], target.results, {})
     return {at: it.conj().astype(leaves[at].dtype) for at, it in zip(wanted, found, strict=True)}

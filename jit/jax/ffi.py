@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import ctypes
 import functools
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any
+from typing import Any, Self
 
 import jax
 
 from bytewarp import runtime
 from bytewarp.deferred import templates
+from bytewarp.deferred.assumptions import Assumptions
+from bytewarp.errors import LaunchError
 from bytewarp.runtime import Device, DeviceArray, Stream
 from bytewarp.runtime.memory.allocation import Borrowed
 from bytewarp.runtime.memory.layout import dense_strides
-
-Target = Callable[[Stream, Sequence[int], Sequence[int]], None]
-"""Takes XLA's stream, and the addresses of the operands and of the results."""
+from bytewarp.runtime.scope import Scope
 
 _NAME = "bytewarp"
 _API_VERSION = 0, 3
@@ -65,12 +67,63 @@ _CallFrame = _extensible(
 )
 
 
+class Target(abc.ABC):
+    """What XLA calls for one kind of work. As in JAX's own code, globals belong to the trace.
+
+    XLA makes the call at a time of its choice, so a global that has changed by then is an error.
+    """
+
+    name: str
+    assumptions: Assumptions
+
+    @classmethod
+    def of(cls, *arguments: Hashable) -> Self:
+        """Return the target that these arguments make: the same as last time, while its assumptions hold."""
+        known = _targets.get((cls, arguments))
+        if not (isinstance(known, cls) and known.assumptions.hold()):
+            known = _targets[cls, arguments] = cls(*arguments)
+        return known
+
+    @abc.abstractmethod
+    def run(self, stream: Stream, operands: Sequence[int], results: Sequence[int]) -> None:
+        """Take XLA's stream, and the addresses of the operands and of the results."""
+
+
+_targets: dict[Hashable, Target] = {}
+_forward: Scope[Target] = Scope("forward target")
+
+
+@contextlib.contextmanager
+def backward_of(forward: Target) -> Iterator[None]:
+    """Make the calls of a `with` block depend on the assumptions of an earlier one too."""
+    forward.assumptions.require(forward.name)
+    _forward.enter(forward)
+    try:
+        yield
+    finally:
+        _forward.exit()
+
+
 def call(target: Target, operands: Sequence[Any], results: Sequence[Any], aliases: dict[int, int]) -> Sequence[Any]:
     """Have XLA call `target`. `aliases` gives the result whose buffer starts with each of some operands' values."""
+
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise LaunchError(f"{target.name} has no second derivative")
+
     _register()
     function = jax.ffi.ffi_call(_NAME, results, input_output_aliases=aliases, vmap_method="sequential")
-    made: Sequence[Any] = function(*operands, target=templates.handle_of(target))
+    handle = templates.handle_of((target, *filter(None, [_forward.get()])))
+    opaque = jax.custom_jvp(lambda *arrays: function(*arrays, target=handle))
+    opaque.defjvp(refuse)
+    made: Sequence[Any] = opaque(*operands)
+    if jax.default_backend() == "cpu":  # Otherwise the launch races with the program's next assignment to a global.
+        jax.block_until_ready([it for it in made if not isinstance(it, jax.core.Tracer)])
     return made
+
+
+def array_type(shape: Sequence[int], dtype: Any) -> Any:
+    """Return the type that JAX gives such an array: by default, it has no 64-bit numbers."""
+    return jax.ShapeDtypeStruct(tuple(shape), jax.dtypes.canonicalize_dtype(dtype))
 
 
 def borrow(stream: Stream, addresses: Iterable[int], types: Sequence[Any]) -> list[DeviceArray]:
@@ -108,7 +161,10 @@ def _handle(on_gpu: bool, address: int) -> int | None:
         operands, results = (
             [it.items[at][0].data or 0 for at in range(it.size)] for it in (frame.operands, frame.results)
         )
-        templates.constant_at(frame.attributes.items[0][0].value[0])(stream, operands, results)
+        targets = templates.constant_at(frame.attributes.items[0][0].value[0])
+        for target in reversed(targets):
+            target.assumptions.require(target.name)
+        targets[0].run(stream, operands, results)
     except BaseException as error:  # ctypes would print it, and tell XLA that all went well.
         message = "".join(traceback.format_exception_only(error)).encode(errors="replace")
         arguments = _ErrorArguments(ctypes.sizeof(_ErrorArguments), None, message, _UNKNOWN_ERROR)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from bytewarp.core.interception import interceptor, torch_support
-from bytewarp.deferred.by_name import call_by_name
+from bytewarp.deferred.by_name import call_by_name, parameter_names
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Gradients = Mapping[str | tuple[str, ...], Callable[..., Any]]
@@ -43,6 +43,12 @@ class Declaration:
         bound.apply_defaults()
         return bound.arguments
 
+    def differentiable(self, values: Mapping[str, Any]) -> set[str]:
+        """Return the parameters that have gradients in a call. A rule knows only of the functions that it names."""
+        functions = functions_in(values).keys()
+        named = all(functions <= set(parameter_names(rule)) for rule in self.gradients.values())
+        return {name for names in self.gradients for name in names} if named else set()
+
     def rules_for(self, wanted: Collection[str]) -> dict[tuple[str, ...], Callable[..., Any]]:
         return {names: rule for names, rule in self.gradients.items() if any(name in wanted for name in names)}
 
@@ -53,6 +59,10 @@ class Declaration:
             found = call_by_name(rule, known)
             gradients.update(zip(names, found if len(names) > 1 else (found,), strict=True))
         return gradients
+
+
+def functions_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if callable(value) and not isinstance(value, type)}
 
 
 def declare(
@@ -71,14 +81,15 @@ def declare(
     - `result` returns `(shape, dtype)`, or a list of those for a tuple of results, which are contiguous. It sees arrays
       as a `shape`, an `ndim` and a NumPy `dtype`. Extents may be symbolic, so it must not call `int` on one. An
       extent that depends on the data is None.
-    - `gradients` has a rule for each differentiable parameter, or for a tuple of them. A rule works on torch tensors,
-      by their methods and by declared functions. It may also name `result`, its gradient `grad`, and
-      `<parameter>_shape`; only what it names is saved. Broadcast axes are summed for it, and the dtype is converted.
+    - `gradients` has a rule for each differentiable parameter, or for a tuple of them. A rule takes torch's or JAX's
+      arrays, so it keeps to the methods of both, `portable.py` and declared functions. It may also name `result`, its
+      gradient `grad`, and `<parameter>_shape`; only what it names is saved. Broadcast axes are summed for it, and the
+      dtype is converted. Complex gradients are as in torch.
       A call that is given a function has a gradient only if the rules name that parameter.
     - `forward` is a declared function that runs in this one's place when a gradient is wanted. It returns the result
       and one more array, which a rule may name as `saved`.
     - With `autocast`, float arguments take the 16-bit type of an enclosing `torch.autocast`.
-    - With `jax`, a call on JAX's arrays is an operation of JAX. Its rules then use nothing but such functions.
+    - A call on values that JAX is tracing is an operation of JAX. With `jax`, so is one on its concrete arrays.
     """
     declaration = Declaration(function, result, gradients or {}, forward and vars(forward)["_declaration"], autocast)
 
@@ -89,7 +100,7 @@ def declare(
             return torch_support("dynamo").call_in_graph(
                 torch_support("library").call, (declaration, arguments, keywords), {}
             )
-        if jax and _has_jax_array(*arguments, *keywords.values()):
+        if "jax" in sys.modules and _has_jax_value(jax, *arguments, *keywords.values()):
             return importlib.import_module("bytewarp.jax.library").call(declaration, arguments, keywords)
         if torch is None:
             return function(*arguments, **keywords)
@@ -106,6 +117,10 @@ def declare(
     return cast(Function, wrapper)
 
 
-def _has_jax_array(*values: Any) -> bool:
-    kind = getattr(sys.modules.get("jax"), "Array", None)
-    return kind is not None and any(isinstance(value, kind) for value in values)
+def _has_jax_value(or_concrete: bool, *values: Any) -> bool:
+    kind = (
+        getattr(sys.modules.get("jax"), "Array", ())
+        if or_concrete
+        else getattr(sys.modules.get("jax.core"), "Tracer", ())
+    )
+    return any(isinstance(value, kind) for value in values)

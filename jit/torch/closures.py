@@ -7,14 +7,11 @@ from typing import Any
 
 import torch
 
+from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.templates import Snapshot
+from bytewarp.kernels.declaration import functions_in
 from bytewarp.runtime.exchange.adapters.torch import GradientError
 from bytewarp.torch import graph, saving
-from bytewarp.torch.assumptions import Assumptions
-
-
-def functions_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if callable(value) and not isinstance(value, type)}
 
 
 class _TorchSnapshot(Snapshot):

@@ -15,9 +15,9 @@ from torch.utils import _pytree
 from bytewarp import runtime
 from bytewarp.core.interception import intercepting, interceptor
 from bytewarp.deferred import launches, templates
+from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.templates import FunctionParts, Splitter, Template
 from bytewarp.runtime.exchange.adapters.torch import no_derivative, numpy_dtype
-from bytewarp.torch.assumptions import Assumptions
 
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
 _EXAMPLE_SIZE = 8

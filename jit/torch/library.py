@@ -12,10 +12,10 @@ import torch
 from torch.utils import _pytree
 
 from bytewarp.deferred.by_name import call_by_name, parameter_names
-from bytewarp.kernels.declaration import Declaration
+from bytewarp.kernels.declaration import Declaration, functions_in
 from bytewarp.runtime.exchange.adapters.torch import numpy_dtype
 from bytewarp.torch import graph, saving
-from bytewarp.torch.closures import Closures, functions_in, refusing_globals
+from bytewarp.torch.closures import Closures, refusing_globals
 
 
 class _ArrayType(NamedTuple):
@@ -83,11 +83,7 @@ def _is_differentiable(declaration: Declaration, values: dict[str, Any]) -> bool
     if not torch.is_grad_enabled() or values.get("out") is not None:
         return False
     wanted = {name for name, value in values.items() if torch._C._any_requires_grad(value)}
-    if not wanted or not wanted <= {name for names in declaration.gradients for name in names}:
-        return False
-    functions = Closures(values)
-    named = all(functions.copies.keys() <= set(parameter_names(rule)) for rule in declaration.gradients.values())
-    return named and not functions.need_gradients
+    return bool(wanted) and wanted <= declaration.differentiable(values) and not Closures(values).need_gradients
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]

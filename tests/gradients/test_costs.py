@@ -151,7 +151,7 @@ def test_16_bit_gradients_that_are_written_once_need_no_float32(target):
         requests[name] = request.dtype
         return supply(self, name, request, is_written)
 
-    with mock.patch.object(backward, "_copy", wraps=backward._copy) as copies, poisoned_memory():
+    with mock.patch.object(backward, "dense_copy", wraps=backward.dense_copy) as copies, poisoned_memory():
         bw.kernel(rms_norm, block=32)[3, 32](x, w, y := torch.empty_like(x, requires_grad=False))
         assert not copies.called  # The inputs are leaves, and the output is never read.
         with mock.patch.object(backward._Shadows, "supply", note):

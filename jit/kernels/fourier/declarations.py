@@ -5,11 +5,12 @@ A transform is linear, so its gradient is its conjugate transpose: the opposite 
 
 from typing import Any
 
-from bytewarp.kernels.arrays import Shape, with_extent
+from bytewarp.kernels.arrays import Shape
 from bytewarp.kernels.declaration import Function, declare
 from bytewarp.kernels.fourier import convolution, functions, shapes
 from bytewarp.kernels.fourier.functions import FFT, IFFT, IRFFT, RFFT
 from bytewarp.kernels.fourier.shapes import Transform
+from bytewarp.kernels.portable import astype, concatenate, conjugate, flip, padded, part
 from bytewarp.kernels.repeats import repeatable
 
 _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -35,26 +36,23 @@ def _adjoint(kind: Transform, grad: Any, shape: Shape, s: Any, axes: Any, norm: 
     for axis, n, real, before, _ in reversed(kind.steps(shape, s, axes)):
         opposite = (rfft if real else fft) if kind.inverse else ifft
         grad = opposite(grad, n, axis, _OPPOSITE_NORMS[norm])
-        if real and kind.inverse:
-            grad.narrow(axis, 1, (n - 1) // 2).mul_(2)  # Each of these also stands for its conjugate.
+        if real and kind.inverse:  # Each element between the ends also stands for its conjugate.
+            stop = (n + 1) // 2
+            grad = concatenate(
+                [part(grad, axis, 0, 1), 2 * part(grad, axis, 1, stop), part(grad, axis, stop, None)], axis
+            )
         if grad.shape[axis] >= before[axis]:
-            grad = grad.narrow(axis, 0, before[axis])
+            grad = part(grad, axis, 0, before[axis])
         else:  # The transform cropped its input.
-            grad = _padded(grad, axis, 0, before[axis])
+            grad = padded(grad, axis, 0, before[axis])
     return grad
-
-
-def _padded(tensor: Any, axis: int, start: int, extent: int) -> Any:
-    padded = tensor.new_zeros(with_extent(tensor.shape, axis, extent))
-    padded.narrow(axis, start, tensor.shape[axis]).copy_(tensor)
-    return padded
 
 
 def _full(grad: Any, x_shape: Shape, y_shape: Shape, mode: str, axes: Any) -> Any:
     """Return the gradient of the full convolution, from that of the part that `mode` keeps."""
     for axis, overlap in enumerate(shapes.overlaps(x_shape, y_shape, mode, axes)):
         if overlap.kept != overlap.full:
-            grad = _padded(grad, axis, overlap.start, overlap.full)
+            grad = padded(grad, axis, overlap.start, overlap.full)
     return grad
 
 
@@ -64,13 +62,13 @@ def _linear(function: Function, correlates: bool) -> Function:
 
     def of_y(grad: Any, x: Any, y_shape: Shape, mode: str, axes: Any) -> Any:
         found = correlate(_full(grad, x.shape, y_shape, mode, axes), x, "valid", axes)
-        return found.flip(shapes.convolved_axes(y_shape, axes)).conj_physical() if correlates else found
+        return conjugate(flip(found, shapes.convolved_axes(y_shape, axes))) if correlates else found
 
     return declare(repeatable(function), result=shapes.convolution_result, gradients={"x": of_x, "y": of_y})
 
 
 def _adjoint_of_circular(grad: Any, spectrum: Any) -> Any:
-    return fft_convolve(grad, spectrum.conj_physical())
+    return fft_convolve(grad, conjugate(spectrum))
 
 
 fft, ifft = _along_axis(functions.fft, FFT), _along_axis(functions.ifft, IFFT)
@@ -85,6 +83,6 @@ fft_convolve = declare(
     result=shapes.circular_result,
     gradients={
         "x": _adjoint_of_circular,
-        "spectrum": lambda grad, x: fft(grad, norm="forward") * fft(x.to(grad.dtype)).conj_physical(),
+        "spectrum": lambda grad, x: fft(grad, norm="forward") * conjugate(fft(astype(x, grad.dtype))),
     },
 )

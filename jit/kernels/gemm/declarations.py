@@ -1,5 +1,6 @@
 """The public products, with their results' shapes and their gradients."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from bytewarp.errors import LaunchError
 from bytewarp.kernels.arrays import Shape
 from bytewarp.kernels.declaration import declare
 from bytewarp.kernels.gemm import dispatch, groups, layouts, scales
+from bytewarp.kernels.portable import conjugate
 from bytewarp.kernels.repeats import repeatable
 
 
@@ -19,26 +21,22 @@ def _result(a: Any, b: Any) -> tuple[Shape, Any]:
         raise LaunchError(f"matmul: {error}") from None
 
 
-def _conjugate(operand: Any) -> Any:
-    return operand.conj().resolve_conj()
-
-
 def _as_matrices(grad: Any, a_shape: Shape, b_shape: Shape) -> Any:
     """Give the result's gradient back the axes that a vector operand removed."""
-    grad = grad.unsqueeze(-1) if len(b_shape) == 1 else grad
-    return grad.unsqueeze(-2) if len(a_shape) == 1 else grad
+    grad = grad[..., None] if len(b_shape) == 1 else grad
+    return grad[..., None, :] if len(a_shape) == 1 else grad
 
 
 def _gradient_of_a(grad: Any, a_shape: Shape, b: Any) -> Any:
-    gradient = matmul(_as_matrices(grad, a_shape, b.shape), _conjugate(b[None] if b.ndim == 1 else b.mT))
+    gradient = matmul(_as_matrices(grad, a_shape, b.shape), conjugate(b[None] if b.ndim == 1 else b.mT))
     return gradient.squeeze(-2) if len(a_shape) == 1 else gradient
 
 
 def _gradient_of_b(grad: Any, a: Any, b_shape: Shape) -> Any:
     grad, rows = _as_matrices(grad, a.shape, b_shape), a[None] if a.ndim == 1 else a
     if len(b_shape) <= 2:  # As in a linear layer: one long product sums over the batches too.
-        grad, rows = grad.flatten(0, -2), rows.flatten(0, -2)
-    gradient = matmul(_conjugate(rows.mT), grad)
+        grad, rows = (it.reshape(math.prod(it.shape[:-1]), it.shape[-1]) for it in (grad, rows))
+    gradient = matmul(conjugate(rows.mT), grad)
     return gradient.squeeze(-1) if len(b_shape) == 1 else gradient
 
 

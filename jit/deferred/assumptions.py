@@ -11,15 +11,16 @@ from bytewarp.tracer.reads import Guard
 
 
 class Assumptions(Capture):
-    """Notes what the launches of a `with` block read of the host.
+    """What some launches read of the host: the `guards` given, and those of the launches in a `with` block.
 
     A graph's forward and backward nodes share one, which holds for all their runs. Nothing says which forward run a
-    backward one belongs to, so after one change every backward is refused.
+    backward one belongs to, so once a forward node has run on changed values, every backward is refused.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, guards: Iterable[Guard] = ()) -> None:
         super().__init__(0)
-        self._has_run = self._has_changed = False
+        self.guards += guards
+        self._has_run = self._ran_changed = False
 
     def abort(self, reason: str) -> None:
         """Nothing is recorded, so nothing stands in the way."""
@@ -27,14 +28,13 @@ class Assumptions(Capture):
     def add_launch(self, bind: Any, parameters: bytes, pointers: Any, guards: Iterable[Guard]) -> None:
         self.guards += guards
 
-    def _hold(self) -> bool:
-        self._has_changed = self._has_changed or not all(guard.holds() for guard in self.guards)
-        return not self._has_changed
+    def hold(self) -> bool:
+        return not self._ran_changed and all(guard.holds() for guard in self.guards)
 
-    def run(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def run(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """Make one run of a graph's forward node."""
         if self._has_run:
-            self._hold()
+            self._ran_changed = not self.hold()
             return function(*arguments, **keywords)
         with self:
             result = function(*arguments, **keywords)
@@ -42,7 +42,9 @@ class Assumptions(Capture):
         return result
 
     def require(self, name: str, *gradients: Any) -> None:
-        """Raise if a backward would differentiate other code. The gradients only place this call in its graph."""
-        if not self._hold():
-            hint = "pass it as an argument or in a closure"
-            raise GradientError(f"a global that {name} reads has changed since the call, or its graph's first; {hint}")
+        """Raise if a launch would now run other code. The gradients only place this call in its graph."""
+        if not self.hold():
+            raise GradientError(
+                f"a global that {name} reads has changed since its launch, or since the function around that was "
+                "compiled; pass the value as an argument"
+            )

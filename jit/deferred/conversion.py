@@ -1,0 +1,32 @@
+"""Copies an array into one of another dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytewarp import runtime
+from bytewarp.core import replay
+from bytewarp.core.decorator import kernel
+from bytewarp.lowering.intrinsics.position import global_id
+from bytewarp.runtime import DeviceArray
+
+
+@kernel
+def _convert(source: Any, target: Any) -> None:
+    if (index := global_id()) < len(source):
+        target[index] = source[index]
+
+
+def convert(target: DeviceArray, source: DeviceArray) -> None:
+    """Store the elements of `source` in `target`, which has its shape and is in C order."""
+    if source.dtype == target.dtype:
+        replay.copy(target, source)
+    else:
+        _convert.over(source.size)((source if source.is_contiguous() else dense_copy(source)).ravel(), target.ravel())
+
+
+def dense_copy(array: Any) -> DeviceArray:
+    """Return a copy in C order, on the current stream."""
+    copy = runtime.empty(array.shape, array.dtype)
+    replay.copy(copy, array)
+    return copy
