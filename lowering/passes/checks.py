@@ -9,6 +9,7 @@ import math
 from collections.abc import Hashable
 
 from bytewarp.lowering.passes.branches import identity
+from bytewarp.lowering.passes.check_spans import Spans
 from bytewarp.lowering.passes.cursor import clone, conjunction, is_speculable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
@@ -40,7 +41,7 @@ def merge_checks(module: Module) -> None:
             continue
         far = _far_from_checks(function.blocks)
         entries = collections.Counter(edge.target for block in function.blocks for edge in block.terminator.edges)
-        varying = _varying_values(function)
+        varying, spans = _varying_values(function), Spans(function, module)
         new_run = functools.partial(_Run, entries=entries, varying=varying)
         starts: collections.deque[tuple[Block, int]] = collections.deque(maxlen=_MAX_EARLIER_STARTS)
         for block in list(function.blocks):
@@ -51,7 +52,7 @@ def merge_checks(module: Module) -> None:
                     if run and run.is_worth_merging():
                         earlier = (new_run(*start, lead=_MAX_LEAD) for start in starts if run.guards_loads)
                         first = next((it for it in earlier if it.adds_loads_to(run)), run)
-                        fast, *slow = first.merge()
+                        fast, *slow = first.merge(spans)
                         function.blocks += [fast, *slow]
                         block, position = fast if first is run else block, 0
                         starts.clear()
@@ -169,11 +170,12 @@ class _Run:
             return len(self._checks) > 1
         return {bool(path) and path[0][0] is first for path in self._checks.values()} == {True, False}
 
-    def merge(self) -> list[Block]:
+    def merge(self, spans: Spans) -> list[Block]:
         """Branch on all the checks where the run begins. Return the rest of that block, and then the slow path."""
         head, location = self._block, self._block.operations[self._first].location
         del self._visited[self._length :]
-        hoisted = self._conditions_code()
+        tested = self._share_tests(spans)
+        hoisted = self._conditions_code(tested)
         slow = self._copy([(block, it) for block, it in self._visited if it not in hoisted])
         fast = Block([], head.operations[self._first :])
         for block in {fast if block is head else block for block, _ in self._visited}:
@@ -199,20 +201,33 @@ class _Run:
 
         conditions = [
             select(functools.reduce(either, map(is_reached, paths)), condition, _TRUE) if all(paths) else condition
-            for condition, paths in self._tests(hoisted)
+            for condition, paths in self._tests(tested, hoisted)
         ]
         passes = conjunction(conditions, code, location)
         code.append(Operation(ops.BRANCH, [passes], [], {}, location, (Edge(fast), Edge(slow[0]))))
         return [fast, *slow]
 
-    def _tests(self, hoisted: set[Operation]) -> list[tuple[Value, list[_Path]]]:
+    def _share_tests(self, spans: Spans) -> dict[Operation, Value]:
+        """Return the condition of each check that needs a test. The first of a span answers for the others."""
+        tested = {check: check.operands[0] for check in self._checks}
+        added: dict[Operation, list[Operation]] = {}
+        for (first, *others), code in spans.among(self._checks):
+            if tested[first] in self._varying:
+                self._varying.update(operation.result for operation in code)
+            tested[first], added[first] = code[-1].result, code
+            for check in others:
+                del tested[check]
+        self._visited = [(block, it) for block, last in self._visited for it in (*added.get(last, ()), last)]
+        return tested
+
+    def _tests(self, tested: dict[Operation, Value], hoisted: set[Operation]) -> list[tuple[Value, list[_Path]]]:
         """Return each condition, and the paths on which it must hold.
 
         Unrolled, guarded code repeats some conditions, and has many that no loop changes. Those come first, so that
         LLVM can combine them outside the loop. One that means nothing unless earlier checks hold stays after them.
         """
         if not any(self._checks.values()):
-            return [(check.operands[0], [()]) for check in self._checks]
+            return [(condition, [()]) for condition in tested.values()]
         keys: dict[Value, Hashable] = {}
         numbers: dict[Hashable, int] = {}
         partial: set[Value] = set()
@@ -229,8 +244,8 @@ class _Run:
         steady: list[tuple[Value, list[_Path]]] = []
         shared: dict[Hashable, tuple[Value, list[_Path]]] = {}
         ordered = []
-        for check, path in self._checks.items():
-            condition = check.operands[0]
+        for check, condition in tested.items():
+            path = self._checks[check]
             inputs = condition, *(branch.operands[0] for branch, _ in path)
             if not partial.isdisjoint(inputs):
                 ordered.append((condition, [path]))
@@ -240,9 +255,9 @@ class _Run:
                 shared.setdefault(keys.get(condition, condition), (condition, []))[1].append(path)
         return [*steady, *shared.values(), *ordered]
 
-    def _conditions_code(self) -> set[Operation]:
+    def _conditions_code(self, tested: dict[Operation, Value]) -> set[Operation]:
         """Return the operations that say whether each check is reached, and whether it holds."""
-        needed = {check.operands[0] for check in self._checks}
+        needed = set(tested.values())
         needed.update(branch.operands[0] for path in self._checks.values() for branch, _ in path)
         code = set()
         for _, operation in reversed(self._visited):

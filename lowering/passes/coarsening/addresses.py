@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from bytewarp.lowering.analysis.facts import Linear, Terms, plus
 from bytewarp.lowering.passes.coarsening.positions import position_along
-from bytewarp.lowering.passes.folding import wrapped
+from bytewarp.lowering.passes.forms import LinearForms
 from bytewarp.lowering.requests import VECTOR_BYTES, request_alignment, request_value
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Module, Operation, Value
-from bytewarp.tracer.types import I32, I64, Type
+from bytewarp.tracer.types import Type
 
 _MAX_STRIDE = 4
 """A stride of up to this many elements, such as a pixel's channels, is compiled in."""
@@ -43,20 +43,20 @@ class Access(NamedTuple):
         return range(self.offset, self.offset + self.length * size, size)
 
 
-class Addresses:
-    """Writes integers as linear forms, whose atoms are `global_id(axis)` and the values that are no sums."""
+class Addresses(LinearForms):
+    """Linear forms in which `global_id(axis)` is an atom of its own.
+
+    An address needs a form of its low bits: a lane may have to compute one for a branch that only its neighbour takes.
+    """
 
     def __init__(self, module: Module, blocks: list[Block], axis: int) -> None:
         self._module, self.axis = module, axis
-        self.definitions = {result: it for block in blocks for it in block.operations for result in it.results}
+        super().__init__({result: it for block in blocks for it in block.operations for result in it.results})
         self.varying = {parameter for block in blocks[1:] for parameter in block.parameters}
         """The values that may differ between lanes."""
         for result, operation in self.definitions.items():
             if self._position(result) in ("global_id", "block_idx") or not self.varying.isdisjoint(operation.operands):
                 self.varying.add(result)
-        self._atoms: dict[int, Value] = {}
-        self._numbers: dict[object, int] = {}
-        self._forms: dict[tuple[Value, int | None], Linear] = {}
 
     def access(self, operation: Operation) -> Access:
         pointer, *stored = operation.operands
@@ -64,7 +64,7 @@ class Addresses:
         while (offset := self.definitions.get(pointer)) and offset.opcode is ops.OFFSET:
             pointer, index = offset.operands
             bits = 32 if "small" in offset.attributes else 64
-            form = plus(form, self._form(index, bits), offset.attributes["scale"])
+            form = plus(form, self.form(index, bits), offset.attributes["scale"])
         type = elements[0].type
         return Access(operation, Stream(pointer, form[0], type, form[1] % type.size), form[1], len(elements))
 
@@ -95,7 +95,7 @@ class Addresses:
         comparison = self.definitions.get(condition)
         if comparison is None or comparison.opcode not in (ops.LESS, ops.LESS_EQUAL):
             return False
-        atoms = [atom for operand in comparison.operands for atom, _ in self._form(operand, None)[0]]
+        atoms = [atom for operand in comparison.operands for atom, _ in self.form(operand, None)[0]]
         return all(atom == _GLOBAL_ID or self._is_linear(self._atoms[atom]) for atom in atoms)
 
     def upper_bound(self, condition: Value, holds: bool) -> int | None:
@@ -103,7 +103,7 @@ class Addresses:
         comparison, parameters = self.definitions.get(condition), self._module.kernel.parameters
         if comparison is None or comparison.opcode not in (ops.LESS, ops.LESS_EQUAL):
             return None
-        low, high = (self._form(operand, None) for operand in comparison.operands[:: 1 if holds else -1])
+        low, high = (self.form(operand, None) for operand in comparison.operands[:: 1 if holds else -1])
         match plus(low, high, -1)[0]:
             case ((first, 1), (atom, -1)) if first == _GLOBAL_ID and self._atoms[atom] in parameters:
                 return parameters.index(self._atoms[atom])
@@ -115,47 +115,15 @@ class Addresses:
     def _position(self, value: Value) -> str | None:
         return position_along(self.axis, self.definitions[value]) if value in self.definitions else None
 
-    def _form(self, value: Value, bits: int | None) -> Linear:
-        """Return a form that equals the value in so many low bits, or with None, wholly wherever the value is computed.
-
-        An address needs the former, since a lane may have to compute one for a branch that only its neighbour takes.
-        """
-        if (value, bits) not in self._forms:
-            terms, constant = (self._sum(value, bits) if _is_wide(value) else None) or self._atom(value, bits)
-            self._forms[value, bits] = terms, wrapped(I32 if bits == 32 else I64, constant).value if bits else constant
-        return self._forms[value, bits]
-
-    def _atom(self, value: Value, bits: int | None) -> Linear:
-        key: object = value
-        # Narrowing leaves copies of one product in several types.
-        if bits == 32 and _is_wide(value) and (made := self.definitions.get(value)) and made.opcode is ops.MULTIPLY:
-            key = tuple(self._form(factor, bits) for factor in made.operands)
-        atom = self._numbers.setdefault(key, len(self._numbers) + 1)
-        self._atoms.setdefault(atom, value)
-        return ((atom, 1),), 0
-
     def _sum(self, value: Value, bits: int | None) -> Linear | None:
-        if isinstance(value, Constant):
-            return (), value.value
-        if self._position(value) == "global_id":
-            return ((_GLOBAL_ID, 1),), 0
-        if (operation := self.definitions.get(value)) is None:
-            return None
-        opcode, operands = operation.opcode, operation.operands
-        if opcode is ops.CONVERT and _is_wide(source := operands[0]):
-            keeps = source.type.bits == 32 and (value.type is I64 or self._position(source))
-            return self._form(source, bits) if bits == 32 or keeps else None
-        is_linear = value.type.bits >= bits if bits else "exact" in operation.attributes
-        if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not is_linear:
-            return None
-        if opcode is not ops.MULTIPLY:
-            return plus(self._form(operands[0], bits), self._form(operands[1], bits), 1 if opcode is ops.ADD else -1)
-        for term, factor in (operands, operands[::-1]):
-            form = self._form(term, bits)
-            if isinstance(factor, Constant) or _GLOBAL_ID in dict(form[0]):
-                if (known := request_value(self._module, factor, _MAX_STRIDE)) is not None:
-                    return plus(_ZERO, form, known)
-        return None
+        return (((_GLOBAL_ID, 1),), 0) if self._position(value) == "global_id" else super()._sum(value, bits)
+
+    def _is_nonnegative(self, value: Value) -> bool:
+        return self._position(value) is not None
+
+    def _coefficient(self, form: Linear, factor: Value) -> int | None:
+        is_stride = isinstance(factor, Constant) or _GLOBAL_ID in dict(form[0])
+        return request_value(self._module, factor, _MAX_STRIDE) if is_stride else None
 
     def _divisor(self, value: Value, limit: int) -> int:
         """Return a power of two up to `limit` that divides an integer."""
@@ -174,7 +142,3 @@ class Addresses:
         if opcode is ops.MULTIPLY:
             return last * self._divisor(operands[0], limit // last)
         return last if opcode is ops.AND else self._divisor(operands[0], last)
-
-
-def _is_wide(value: Value) -> bool:
-    return value.type.is_integer and value.type.bits >= 32

@@ -49,6 +49,18 @@ def two_rows(x, y, width, loop: bw.Const):
         y[0] = total
 
 
+def scattered(x, y, width, loop: bw.Const):
+    """The first index is neither the least nor the greatest, and a guard hides two of them."""
+    for step in (0, 3, -41, 1, -2, 9):
+        y[width // 2 + step] += x[width + step] + (x[width + 200] + x[width - 90] if width > 50 else 0)
+
+
+def unsigned(x, y, width, loop: bw.Const):
+    """An index wraps round below zero."""
+    for step in loop(6):
+        y[step] = x[np.uint32(width) + np.uint32(2) - np.uint32(step)]
+
+
 def outcome(kernel, x_length, y_length, width, loop):
     x, y = np.arange(x_length, dtype=np.float32), np.zeros(y_length, np.float32)
     try:
@@ -60,7 +72,14 @@ def outcome(kernel, x_length, y_length, width, loop):
 
 @pytest.mark.parametrize(
     ("function", "loop"),
-    [(through_registers, bw.unroll), (through_registers, range), (winding, bw.unroll), (two_rows, bw.unroll)],
+    [
+        (through_registers, bw.unroll),
+        (through_registers, range),
+        (winding, bw.unroll),
+        (two_rows, bw.unroll),
+        (scattered, None),
+        (unsigned, bw.unroll),
+    ],
 )
 def test_the_same_check_fails_after_the_same_writes(function, loop):
     merged, plain = bw.kernel(function), bw.kernel(passes=UNMERGED)(function)
@@ -98,6 +117,31 @@ def test_the_test_comes_before_loads_that_need_no_check():
     blocks = returning(modules[0])
     (test,) = (n for n, block in enumerate(blocks) if not set(block.successors) <= set(blocks))
     assert not any(it.opcode is ops.LOAD for block in blocks[: test + 1] for it in block.operations)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("steps", [(0, 1, 2, 3, 4), (2, 0, 7, 3, 1), (0, 1, 2**31, 3), (0, 1, 2**32 + 2, 3)])
+def test_a_span_of_indices_fails_like_its_checks(dtype, steps):
+    limits = np.iinfo(dtype)
+    steps = tuple(dtype(step % (limits.max + 1)) for step in steps)
+
+    def gather(x, y, start, _):
+        for position in bw.unroll(len(steps)):
+            y[position] = x[np.uint64(start + steps[position])]
+
+    merged, plain = bw.kernel(gather), bw.kernel(passes=UNMERGED)(gather)
+    starts = [0, 3, 5, 6, 9, 10, -1, -3, 2**31 - 2, 2**32 - 2, 2**32 + 1, limits.min, limits.max, limits.max - 1]
+    cases = [(10, 5, dtype(start), None) for start in starts if limits.min <= start <= limits.max]
+    assert [outcome(merged, *case) for case in cases] == [outcome(plain, *case) for case in cases]
+
+
+def test_neighbouring_indices_share_their_tests():
+    def window(x, y):
+        y[0] = sum([x[bw.global_id() + step] for step in bw.unroll(40)])
+
+    x, modules = np.zeros(256, np.float32), []
+    bw.kernel(passes=[*bw.DEFAULT_PASSES, modules.append])(window).compile(x, x.copy(), arch="sm_90")
+    assert sum(it.opcode is ops.LESS for block in returning(modules[0]) for it in block.operations) <= 3
 
 
 def test_each_of_many_checks_reports_its_own_numbers():
