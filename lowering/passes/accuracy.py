@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bytewarp.lowering.intrinsic import Expansion, Intrinsic
-from bytewarp.lowering.intrinsics.arithmetic.fast import exp2
-from bytewarp.lowering.passes.cursor import rewrite
+from bytewarp.lowering.intrinsics.arithmetic.fast import exp2, reciprocal
+from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.tracer.library import exact_math
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Module, Operation
+from bytewarp.tracer.mir.ir import Constant, Module, Operation, Value
 from bytewarp.tracer.types import F32
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
@@ -42,12 +42,20 @@ def choose_accuracy(module: Module, target: str) -> None:
         if "approximate" in operation.attributes:
             if name == "erf" and all(map(_adds_one, at.users(operation.result))):
                 operation.attributes = {**operation.attributes, "absolute": True}
+            elif name == "tanh" and operation.result.type is F32 and all(map(_adds_one, at.users(operation.result))):
+                at.replace(_absolute_tanh(at, *operation.operands))
             elif name in ("exp", "exp2") and target == "cuda" and operation.result.type is F32:
                 (power,) = operation.operands
                 at.replace(at.emit(exp2, power if name == "exp2" else at.emit(ops.MULTIPLY, power, _LOG2_E)))
         elif name in _INEXACT[target]:
             estimate = at.emit(ops.MATH, *operation.operands, name=name)
             at.replace(at.emit(_CORRECTIONS[name], estimate, *operation.operands))
+
+
+def _absolute_tanh(at: Cursor, x: Value) -> Value:
+    """Emit `1 - 2 / (1 + exp(2 * x))`. Its error is small beside 1, but not beside a small result."""
+    one, power = Constant(F32, 1.0), at.emit(ops.MULTIPLY, x, Constant(F32, 2 * _LOG2_E.value))
+    return at.emit(ops.FMA, at.emit(reciprocal, at.emit(ops.ADD, at.emit(exp2, power), one)), Constant(F32, -2.0), one)
 
 
 def _adds_one(operation: Operation) -> bool:

@@ -198,6 +198,23 @@ def test_the_assembler_is_left_nothing_to_fuse(backend, dtype):
     assert sorted(found) == [("add", ".rn"), *[("mul", ".rn")] * 3, ("sub", ".rn")]
 
 
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_a_sum_of_one_and_tanh_is_close_and_a_small_tanh_is_kept(fastmath):
+    @bw.kernel(fastmath=fastmath)
+    def sums(x, out):
+        if (i := bw.global_id()) < len(x):
+            out[0, i], out[1, i], out[2, i] = 1 + math.tanh(x[i]), 1 - np.tanh(x[i]), math.tanh(-x[i])
+
+    sizes = np.concatenate([np.linspace(0, 10, 100_001), np.geomspace(1e-30, 3e38, 10_000), [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    out, exact = np.empty((3, len(x)), np.float32), np.tanh(x.astype(float))
+    sums.over(len(x))(x, out)
+    np.testing.assert_allclose(out[:2], [1 + exact, 1 - exact], rtol=0, atol=4e-7)
+    np.testing.assert_allclose(out[2], -exact, rtol=4e-7)
+    assert (out[:2, 0] == 1).all() and 0 <= np.nanmin(out[:2]) and np.nanmax(out[:2]) <= 2
+    assert ("fast_exp2" in opcodes(sums.compile(x, out, arch="sm_90"))) == fastmath
+
+
 def test_only_fastmath_approximates_one_plus_erf():
     def normal(x, out):
         out[0] = 1 + math.erf(x[0])
