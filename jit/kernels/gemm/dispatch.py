@@ -49,7 +49,8 @@ def matmul(a: Any, b: Any, *, out: Any = None, epilogue: Epilogue = None) -> Any
     except ValueError as error:
         raise call.error(str(error)) from None
     widened = call.out is not None and call.out.dtype == np.float32 and a.dtype in HALVES
-    multiply(call, a, b, call.output(shape, np.float32 if widened else result_dtype(a.dtype)), epilogue)
+    out = call.output(shape, np.float32 if widened else result_dtype(a.dtype))
+    multiply(call, a, b, out, tiles.checked_epilogue(epilogue))
     return call.finish()
 
 

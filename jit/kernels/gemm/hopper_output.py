@@ -116,9 +116,7 @@ class Writer:
         return bw.Fragment.of(values, self.target.dtype) if self.staged else None
 
     def apply(self, value: Any, row: int, column: int) -> Any:
-        result = value
-        if self.epilogue is not None:
-            result = bw.checked(self.epilogue, value, row, column)
+        result = value if self.epilogue is None else self.epilogue(value, row, column)
         if self.staged:
             return np.float32(result)
         self.target[self.corner.layer, row, column] = self.target.dtype.type(result)

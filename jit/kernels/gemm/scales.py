@@ -40,7 +40,7 @@ def scaled_matmul(a: Any, b: Any, a_scale: Any, b_scale: Any, *, dtype: Any = No
 
     out = call.output(shape, dtype)
     if not blockwise:
-        dispatch.multiply(call, a, b, out, lambda total, i, j: np.float32(total) * left.at(i, 0) * right.at(j, 0))
+        dispatch.multiply(call, a, b, out, lambda total, i, j: np.float32(total) * left.inside(i) * right.inside(j))
     elif out.size:
         dispatch.multiply_blockwise(call, a[None], b[None], out[None], (left, right))
     return call.finish()

@@ -36,6 +36,10 @@ class Scale:
         """Return a scale. Positions beyond the edge have the last one's."""
         return self.values[min(position // self.grain, len(self.values) - 1) if self.grain else 0, block]
 
+    def inside(self, position: Any) -> Any:
+        """Return the first scale of a position within the matrix. Neighbours' loads then share one address."""
+        return self.values[position // self.grain if self.grain else 0, 0]
+
 
 @dataclass
 class Strips:
@@ -125,8 +129,8 @@ def _cut(matrix: Array, start: int, stop: int, last_axis: bool) -> Array:
 
 
 def element(out: Array, row: int, column: int, total: Any, epilogue: Epilogue) -> Any:
-    """Return what a finished sum is stored as. The kernels' own indices need no checks, but a user's do."""
-    return out.dtype.type(total if epilogue is None else bw.checked(epilogue, total, row, column))
+    """Return what a finished sum is stored as."""
+    return out.dtype.type(total if epilogue is None else epilogue(total, row, column))
 
 
 def store_run(out: Array, row: int, column: int, sums: Sequence[Any], epilogue: Epilogue, whole: bool) -> None:
@@ -154,6 +158,11 @@ def in_memory_order(operand: bw.DeviceArray) -> bw.DeviceArray:
 def transposed(matrices: bw.DeviceArray) -> bw.DeviceArray:
     (batches, rows, columns), (batch_stride, row_stride, column_stride) = matrices.shape, matrices.strides
     return view(matrices, (batches, columns, rows), (batch_stride, column_stride, row_stride))
+
+
+def checked_epilogue(epilogue: Any) -> Epilogue:
+    """The library's own indices need no checks, but a user's do."""
+    return None if epilogue is None else lambda total, row, column: bw.checked(epilogue, total, row, column)
 
 
 def transposed_epilogue(epilogue: Any) -> Epilogue:

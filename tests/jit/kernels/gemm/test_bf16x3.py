@@ -5,7 +5,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.kernels import matmul
-from bytewarp.kernels.gemm import bf16x3, simt
+from bytewarp.kernels.gemm import bf16x3, simt, tiles
 from bytewarp.kernels.repeats import repeatable
 from tests.jit.kernels.gemm.products import assert_product, column_major, random
 from tests.lowering.intrinsics.tensor.support import require_hopper
@@ -29,7 +29,7 @@ def on_device(matrix):
 
 def run(plan, a, b, epilogue=None):
     arrays = on_device(a), on_device(b), on_device(np.full((len(a), b.shape[1]), 77, a.dtype))
-    plan(*arrays)(*arrays, epilogue, bw.current_stream())
+    plan(*arrays)(*arrays, tiles.checked_epilogue(epilogue), bw.current_stream())
     return arrays[2].to_host()[0]
 
 

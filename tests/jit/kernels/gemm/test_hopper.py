@@ -3,7 +3,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.kernels.arrays import view
-from bytewarp.kernels.gemm import hopper
+from bytewarp.kernels.gemm import hopper, tiles
 from bytewarp.kernels.gemm.hopper_plans import PLANS, Choice, Plan
 from tests.lowering.intrinsics.tensor.support import BF16, product, require_hopper, small_numbers
 
@@ -36,7 +36,7 @@ def run(choice, shape, transposed=(False, False), dtype=BF16, result=None, epilo
     whole = bw.to_device(np.full((batches, m + 1, n + 8), 77, result or dtype))
     assert hopper.accepts(left, right)
     out = whole[:, :m, :n]
-    hopper.Launch(left, right, out, choice)(left, right, out, epilogue, bw.current_stream())
+    hopper.Launch(left, right, out, choice)(left, right, out, tiles.checked_epilogue(epilogue), bw.current_stream())
     whole = whole.to_host()
     assert (whole[:, m:] == 77).all() and (whole[:, :, n:] == 77).all()
     return whole[:, :m, :n], product(a, b)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.kernels.gemm import ampere, simt
+from bytewarp.kernels.gemm import ampere, simt, tiles
 from tests.jit.kernels.gemm.products import BFLOAT16, assert_product, random
 
 LARGE, SMALL = ampere.TILINGS
@@ -26,7 +26,7 @@ def check(kernel, tiling, dtype, shape, transposed, epilogue=None, expected=np.p
     a, b = random((batches, rows, depth), dtype), random((batches, depth, columns), dtype)
     out = aligned(np.full((batches, rows, columns), np.nan, dtype), False)
     arrays = aligned(a, transposed[0]), aligned(b, transposed[1]), out
-    kernel.plan(*arrays, tiling)(*arrays, epilogue, out.stream)
+    kernel.plan(*arrays, tiling)(*arrays, tiles.checked_epilogue(epilogue), out.stream)
     assert_product(out.to_host(), a, b, expected)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import bytewarp as bw
 from bytewarp import tcgen05, wgmma
-from bytewarp.kernels.gemm import hopper
+from bytewarp.kernels.gemm import hopper, tiles
 from bytewarp.kernels.gemm.hopper_plans import PLANS, Problem, choose
 from tests.lowering.intrinsics.tensor.support import BF16, E4M3, E5M2, refusal
 
@@ -122,5 +122,6 @@ def test_the_hopper_gemm_neither_spills_nor_serialises(with_epilogue, assemble):
     a, bias = bw.empty((1, 4096, 4096), BF16), bw.empty(4096, BF16)
     epilogue = (lambda total, row, column: math.erf(total + bias[column])) if with_epilogue else None
     launch = hopper.Launch(a, a, a, choose(PLANS, Problem(1, 4096, 4096, 4096), 132))
-    report = assemble(launch.kernel.compile(*launch.arguments(a, a, a, epilogue), arch="sm_90").ptx, level=3)
+    arguments = launch.arguments(a, a, a, tiles.checked_epilogue(epilogue))
+    report = assemble(launch.kernel.compile(*arguments, arch="sm_90").ptx, level=3)
     assert "Performance Loss" not in report and " 0 bytes spill stores" in report
