@@ -75,13 +75,13 @@ def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:
             key.append(value.__code__)
         else:
             key.append(id(kind))  # A metaclass may have a hash of its own.
-            inside = _attributes(value)
+            inside = attributes_of(value)
         if inside and len(pending) < _MAX_VALUES:
             pending += itertools.islice(inside, _MAX_ITEMS)
     return tuple(key)
 
 
-def _attributes(value: Any) -> Iterable[Any]:
+def attributes_of(value: Any) -> Iterable[Any]:
     """Return an object's attributes, without running any code of its own."""
     kind = type(value)
     if issubclass(kind, (type, ModuleType)) or type(descriptor(kind, "__dict__")) not in (

@@ -88,6 +88,12 @@ class Account:
         return self._warmup < -1 and self._model.has_lost_since(self._opening)
 
 
+def numpy_seconds(size: int) -> float:
+    """Return NumPy's time for one unit of weight on this many float64 elements."""
+    units = _units(8 * size)
+    return _UNIT_SECONDS * units * (_UNCACHED_SLOWDOWN if units > _ON_CPU.cached else 1)
+
+
 def _units(size: int) -> float:
     """Return the cost of one unit of weight for this many bytes."""
     return size / (8 * max(Engine.smallest, 1))

@@ -19,6 +19,7 @@ from bytewarp.acceleration.host.run import Run, must_report_errors
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite
+from bytewarp.acceleration.warmup import Warmup
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable
 from bytewarp.errors import CompileError, Location
@@ -47,6 +48,7 @@ class _Caller:
         self.function, self.strict = function, strict
         self.package = str(function.__module__).partition(".")[0]
         self._history = CallHistory()
+        self._warmup = Warmup(function, self.package)
         self._cache = ReplayCache(function.__name__)
 
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
@@ -58,6 +60,11 @@ class _Caller:
             result = function(*arguments, **keywords)
             self._history.ran_plain(key, time.perf_counter() - start)
             return result, None
+        if key is not None and self._warmup.runs_plain(key, values):
+            try:
+                return function(*arguments, **keywords), None
+            finally:
+                self._warmup.seconds += time.perf_counter() - start
         call = Miss()
         if on_device and not any(map(_records_gradients, values)):
             described = Engine.smallest, Engine.simulates_gpu, len(arguments), *keywords, *values
@@ -69,7 +76,7 @@ class _Caller:
                 call = Miss(reason="an argument is an array on the host")
         unfit = call.reason
         site = CallSite(Location(function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__))
-        if reason := self._fallback_reason(values):
+        if reason := self._fallback_reason(values, lines):
             if self.strict:
                 raise CompileError(
                     f"this would run as it is: {reason}", "drop strict=True to allow that", site.location
@@ -119,8 +126,8 @@ class _Caller:
             run.close()
             exchange.close()
 
-    def _fallback_reason(self, values: Sequence[Any]) -> str | None:
-        if fallback_reason := translation_of(self.function.__code__).fallback_reason:
+    def _fallback_reason(self, values: Sequence[Any], lines: bool) -> str | None:
+        if fallback_reason := translation_of(self.function.__code__, lines or self.strict).fallback_reason:
             large = any(isinstance(value, np.ndarray) and value.size >= Engine.smallest for value in values)
             small = not large and any(isinstance(value, np.ndarray) for value in values)
             return None if small and self.strict else f"the function holds {fallback_reason}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from types import CodeType
 
@@ -14,10 +15,15 @@ def with_lines(code: CodeType, lines: Sequence[int]) -> CodeType:
     """Return code whose line `n` has become `lines[n - 1]`. This is far quicker than changing a syntax tree."""
     table = bytearray()
     first = previous = lines[code.co_firstlineno - 1]
-    for start, end, old in code.co_lines():
-        line = lines[old - 1] if old else previous
-        for unit in range(start // 2, end // 2, _MAX_UNITS):
-            table.append(_NO_COLUMNS | min(end // 2 - unit, _MAX_UNITS) - 1)
+    starts: list[tuple[int, int]] = []
+    last = None
+    for start, _, old in code.co_lines():
+        if old and lines[old - 1] != last:
+            last = lines[old - 1]
+            starts.append((start // 2 if starts else 0, last))
+    for (start, line), (end, _) in itertools.pairwise([*starts, (len(code.co_code) // 2, 0)]):
+        for unit in range(start, end, _MAX_UNITS):
+            table.append(_NO_COLUMNS | min(end - unit, _MAX_UNITS) - 1)
             delta, previous = abs(line - previous) << 1 | (line < previous), line
             while delta >= 64:
                 table.append(64 | delta & 63)

@@ -22,6 +22,8 @@ _spare_roots: dict[Any, list[Array]] = {}
 
 _RECENT = 24
 _MAX_SPARE_LAYOUTS = 64
+_MAX_STEADY_LAYOUTS = 4
+"""With more layouts than this, a new one suggests that sizes are changing, so that dead buffers will not be reused."""
 _SWEEP_BYTES, _SWEEP_COUNT = 256 << 20, 64
 
 
@@ -66,6 +68,7 @@ class BufferTable:
         self.waiting: dict[Buffer, None] = {}
         """The buffers that have a pending expression."""
         self._recent: dict[tuple[Any, ...], list[Buffer]] = {}
+        self._layouts: set[tuple[Any, ...]] = set()
         self._latest: list[Buffer] = []
         self.has_borrowed_memory = False
         """Some root does not own its memory, which other arrays, or a file, may therefore share."""
@@ -120,6 +123,10 @@ class BufferTable:
                 buffer.keeper = []
                 self.forget_expression(buffer)
                 return buffer
+        if not self.mirrored and key not in self._layouts:
+            self._layouts.add(key)
+            if len(self._layouts) > _MAX_STEADY_LAYOUTS:  # Freed pages suit any size, and fresh ones fault.
+                self._spare_count -= 2 * _SWEEP_COUNT
         buffer = self.register(_empty(key), private=True)
         recent = self._recent.setdefault(key, [])
         recent.append(buffer)

@@ -111,7 +111,9 @@ DISPATCHER = type(np.sum)
 ADDRESSES = frozenset({"ctypes", "data", "__array_interface__", "__array_struct__"})
 """The attributes of an array through which other code can reach its memory."""
 GRIDS = frozenset({type(np.mgrid), type(np.ogrid)})
-_LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep, "<frozen"
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+"""An environment may see several such folders: its own, the system's and the user's."""
 
 
 def arrays_in(values: Iterable[Any]) -> list[Array] | None:
@@ -256,7 +258,7 @@ def _is_generator(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_library(filename: str) -> bool:
-    return filename.startswith(_LIBRARIES)
+    return filename.startswith(_STANDARD_LIBRARY) or not _INSTALLED.isdisjoint(filename.split(os.sep))
 
 
 def package_of(value: Any) -> str:
@@ -270,10 +272,17 @@ def undecorated(function: FunctionType) -> FunctionType:
     return plain if code is function.__code__ else function
 
 
-def is_users(function: FunctionType, package: str) -> bool:
-    """Say whether a function is the user's own: one that is not installed, or any of `package`."""
-    own = package_of(function)
-    return own not in ("numpy", "bytewarp") and (own == package or not _is_library(function.__code__.co_filename))
+def is_users(value: Any, package: str) -> bool:
+    """Say whether a function, class or module is the user's own: one that is not installed, or any of `package`."""
+    own = package_of(value)
+    if own in ("numpy", "bytewarp"):
+        return False
+    if own == package or own in _ARRAY_LIBRARIES:
+        return own == package
+    if type(value) is FunctionType:
+        return not _is_library(value.__code__.co_filename)
+    module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+    return not _is_library(getattr(module, "__dict__", {}).get("__file__") or "<frozen>")
 
 
 def is_followed(function: FunctionType, package: str) -> bool:

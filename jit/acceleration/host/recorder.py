@@ -85,7 +85,7 @@ class Recorder(Run):
         self._entries += function.__code__ is self._function.__code__
         if not internal and self.capture.abort_reason is None:
             self._read_function(self._function)
-            for name in translation_of(function.__code__).globals:
+            for name in translation_of(function.__code__, self.checks_results).globals:
                 if (value := self._reads.entry(function.__globals__, name)) is MISSING:
                     value = self._reads.entry(cast(Any, function).__builtins__, name)
                 self._check_immutable(value, f"`{name}`")

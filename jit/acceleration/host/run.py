@@ -63,6 +63,7 @@ class Run:
         self.engine, self.report = engine, engine.report
         self.cost_model = CostModel(engine)
         self._package, self._strict = package, strict
+        self.checks_results = strict or self.report.keeps_lines
         engine.weighs_copies = not strict
         self._idle = 0, 0
         """The count of operations at the latest call of an installed function, and the calls at that count."""
@@ -82,7 +83,7 @@ class Run:
 
     def follow(self, function: FunctionType, arguments: Sequence[Any], internal: bool = False) -> Function:
         """Return a function as one whose steps come here too, if it can be rewritten."""
-        translation = translation_of(function.__code__, internal)
+        translation = translation_of(function.__code__, self.checks_results, internal)
         if translation.fallback_reason is not None:
             return self._foreign(function, arguments, f"{function.__name__} holds {translation.fallback_reason}")
         if (account := self._accounts.get(translation)) is None:
@@ -429,7 +430,7 @@ class Run:
 
     def _on_host(self, callee: Function, values: Sequence[Any], text: str) -> Function:
         """List a step that runs on the host, or refuse it, if it is given a large array."""
-        if not (self._strict or self.report.keeps_lines):
+        if not self.checks_results:
             return callee
         if reach.largest_array(values) < self.engine.smallest:
             self.unlisted = text

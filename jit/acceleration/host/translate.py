@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import inspect
 import operator
 import threading
@@ -35,18 +36,31 @@ _PATTERNS = (Op.LENGTH, Op.IS_SEQUENCE, Op.IS_MAPPING, Op.MATCH_KEYS, Op.MATCH_C
 _FUNCTIONS = {Op.ITEM: operator.getitem, Op.SET_ITEM: operator.setitem, Op.DELETE_ITEM: operator.delitem}
 _MAY_RUN_ON_HOST = (Op.CALL, Op.CALL_UNPACKED, Op.ITEM, Op.OPERATOR, Op.ATTRIBUTE)
 _HOOKS = {Op.ITEM: "item", Op.SET_ITEM: "set_item", Op.DELETE_ITEM: "step"}
+_SYNTAX = {
+    Op.MOVE: "{0}",
+    Op.LOAD: "{0}",
+    Op.CLEAR: "_bw_unbound",
+    Op.GLOBAL: "{data}",
+    Op.CAUGHT: "_bw_caught; _bw_caught = None",
+    Op.TUPLE: "({listed})",
+    Op.LIST: "[{listed}]",
+    Op.SET: "{{*({listed})}}",
+    Op.APPEND: "{0}.append({1})",
+    Op.TO_TUPLE: "(*{0},)",
+    Op.CONCATENATE: "''.join(({listed}))",
+}
 
 
 class Translation:
     """The rewritten code of one function. `fallback_reason` says why there is none."""
 
-    def __init__(self, code: CodeType, internal: bool) -> None:
+    def __init__(self, code: CodeType, internal: bool, checks_results: bool) -> None:
         program = decode_for_host(code)
         self.fallback_reason = next(_fallback_reasons(program), None)
         self.instructions = sum(len(block.instructions) for block in program.blocks)
         self.globals = {step.data for block in program.blocks for step in block.instructions if step.op is Op.GLOBAL}
         if self.fallback_reason is None:
-            writer = _Translator(program, internal)
+            writer = _Translator(program, internal, checks_results)
             try:
                 self._code = writer.compile()
             except (SyntaxError, RecursionError):
@@ -61,17 +75,26 @@ class Translation:
         return bound
 
 
-_translations: dict[int, Translation] = {}
+_translations: dict[tuple[int, bool], Translation] = {}
 _lock = threading.RLock()
 
 
-def translation_of(code: CodeType, internal: bool = False) -> Translation:
-    """Return a function's translation. The steps of an `internal` one count as its caller's."""
-    found = _translations.get(id(code))
+def translation_of(code: CodeType, checks_results: bool, internal: bool = False) -> Translation:
+    """Return a function's translation. The steps of an `internal` one count as its caller's.
+
+    Only `strict` and `explain` need the one that `checks_results` of steps on the host, which is a third longer.
+    """
+    found = _translations.get(key := (id(code), checks_results))
     if found is None:
         with _lock:
-            found = _translations[id(code)] = Translation(code, internal)
-        weakref.finalize(code, _translations.pop, id(code), None).atexit = False
+            collects = gc.isenabled()
+            gc.disable()  # A full collection, which these many objects could start, would take longer than they do.
+            try:
+                found = _translations[key] = Translation(code, internal, checks_results)
+            finally:
+                if collects:
+                    gc.enable()
+        weakref.finalize(code, _translations.pop, key, None).atexit = False
     return found
 
 
@@ -91,8 +114,9 @@ def _fallback_reasons(program: Program) -> Iterator[str]:
 
 
 class _Translator:
-    def __init__(self, program: Program, internal: bool) -> None:
+    def __init__(self, program: Program, internal: bool, checks_results: bool) -> None:
         self.program, self.code, self.internal = program, program.code, internal
+        self._checks_results = checks_results
         self.constants: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._names: dict[str, str] = {}
@@ -100,7 +124,9 @@ class _Translator:
         """The temporaries of the current block that hold constants."""
         self._lines: list[tuple[str, int]] = []
         self.depth, self.line = 2, self.code.co_firstlineno
-        self._site = ""
+        self._aliases: dict[str, str] = {}
+        """The temporaries of the current block for which a variable stands."""
+        self._located: tuple[Instruction, bool]
         self.follows = True
         """False within the plain copy of a loop."""
         self._may_give_up = not internal and not program.is_generator
@@ -174,7 +200,9 @@ class _Translator:
         if register in self._folded:
             value = self._folded[register]
             return f"({value!r})" if not self.follows and is_literal(value) else self.constant(value)
-        return self._names.setdefault(register, register if register.isidentifier() else f"_bw_{len(self._names)}")
+        if (name := self._names.get(register := self._aliases.get(register, register))) is None:
+            name = self._names[register] = register if register.isidentifier() else f"_bw_{len(self._names)}"
+        return name
 
     def constant(self, value: Any) -> str:
         if id(value) not in self._numbers:
@@ -238,11 +266,15 @@ class _Translator:
         self.emit(f" if {iterator}.is_refused: {iterator} = None" if nest.is_while else f"  {iterator} = None")
 
     def locate(self, step: Instruction, is_returned: bool = False) -> None:
-        self.line = step.position.line or self.line
+        self.line, self._located = step.position.line or self.line, (step, is_returned)
+
+    @property
+    def _site(self) -> str:
+        step, is_returned = self._located
         named = any(not target.startswith("$") or target in self._returned for target in step.targets)
         location = Location(self.code.co_filename, self.line, self.code.co_name)
         site = CallSite(location, named, id(self.code) if is_returned else None)
-        self._site = "None" if self.internal else self.constant(site)
+        return "None" if self.internal else self.constant(site)
 
     def _without_constants(self, block: Block) -> list[Instruction]:
         """Fold constants, and subscripts such as `1:-1, :`, into their uses. They are half of a stencil's steps."""
@@ -280,7 +312,10 @@ class _Translator:
 
     def _block(self, index: int, block: Block) -> None:
         (*body, (last, _)), held = self.steps_of(index)
+        self._aliases = self._needless_loads(body, held)
         for step, dead in body:
+            if step.op is Op.LOAD and step.targets[0] in self._aliases:
+                continue
             self.locate(step, step is body[-1][0] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
             self._step(step, [self.name(argument) for argument in step.arguments])
             self.release(dead)
@@ -303,7 +338,21 @@ class _Translator:
                 self.release(held - self.program.blocks[successor].live)
                 if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
                     self._back_edge(successor)
-        self._folded = {}
+        self._folded, self._aliases = {}, {}
+
+    def _needless_loads(self, body: list[tuple[Instruction, set[str]]], held: set[str]) -> dict[str, str]:
+        """Return the temporaries that copy a variable which stays as it is for as long as they live."""
+        aliases: dict[str, str] = {}
+        living: dict[str, str] = {}
+        for step, dead in body:
+            if step.op is Op.LOAD and step.targets[0][0] == "$" and step.arguments[0] not in self._maybe_unbound:
+                living[step.targets[0]] = step.arguments[0]
+            for temporary, variable in list(living.items()):
+                if variable in dead or variable in step.targets or step.op is Op.CALL_UNPACKED or temporary in held:
+                    del living[temporary]
+                elif temporary in dead:
+                    aliases[temporary] = living.pop(temporary)
+        return aliases
 
     def assign(self, step: Instruction, expression: str) -> None:
         targets = [self.name(target) for target in step.targets]
@@ -313,13 +362,12 @@ class _Translator:
 
     def release(self, registers: set[str]) -> None:
         """Drop dead temporaries, as CPython does. The run may drop a dead variable's array too."""
-        for register in sorted(registers.difference(self._folded)):
-            name = self.name(register)
-            if register.startswith("$"):
-                self.emit(f"{name} = None")
-            elif self.follows:
-                is_array = f"{self.constant(type)}({name}) is {self.constant(np.ndarray)}"
-                self.emit(f"if {is_array}: {name} = _bw_run.release({name})")
+        dead = sorted(it for it in registers if it not in self._folded and it not in self._aliases)
+        if temporaries := [self.name(register) for register in dead if register[0] == "$"]:
+            self.emit(" = ".join([*temporaries, "None"]))
+        for name in [self.name(register) for register in dead if register[0] != "$" and self.follows]:
+            is_array = f"{self.constant(type)}({name}) is {self.constant(np.ndarray)}"
+            self.emit(f"if {is_array}: {name} = _bw_run.release({name})")
 
     def leave(self, last: Instruction, arguments: list[str]) -> None:
         """Write a step that returns, yields or raises."""
@@ -358,7 +406,7 @@ class _Translator:
         if step.op is Op.IMPORT:
             self.emit(f"_bw_run.import_module({self._site}, {step.data!r}, {', '.join(arguments)})")
         self.assign(step, self.expression(step, arguments))
-        if step.op in _MAY_RUN_ON_HOST:
+        if self._checks_results and step.op in _MAY_RUN_ON_HOST:
             self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{self.name(step.targets[0])}])")
 
     def expression(self, step: Instruction, arguments: list[str]) -> str:
@@ -398,24 +446,11 @@ class _Translator:
             return self._iterable(arguments[0])
         if op is Op.EXTEND:
             return f"{arguments[0]}.extend({self._iterable(arguments[1])})"
-        pairs = ", ".join(f"{key}: {value}" for key, value in zip(arguments[::2], arguments[1::2], strict=False))
-        first = arguments[0] if arguments else ""
-        return {
-            Op.MOVE: first,
-            Op.LOAD: first,
-            Op.CONSTANT: self.constant(data) if op is Op.CONSTANT else "",
-            Op.CLEAR: "_bw_unbound",
-            Op.GLOBAL: str(data),
-            Op.CAUGHT: "_bw_caught; _bw_caught = None",
-            Op.TUPLE: f"({listed})",
-            Op.LIST: f"[{listed}]",
-            Op.SET: f"{{*({listed})}}",
-            Op.DICT: f"{{{pairs}}}",
-            Op.SLICE: f"{self.constant(slice)}({listed})",
-            Op.APPEND: f"{first}.append({arguments[-1:] and arguments[-1]})",
-            Op.TO_TUPLE: f"(*{first},)",
-            Op.CONCATENATE: f"''.join(({listed}))",
-        }[op]
+        if op is Op.DICT:
+            return f"{{{', '.join(map('{}: {}'.format, arguments[::2], arguments[1::2]))}}}"
+        if op in (Op.CONSTANT, Op.SLICE):
+            return self.constant(data) if op is Op.CONSTANT else f"{self.constant(slice)}({listed})"
+        return _SYNTAX[op].format(*arguments, listed=listed, data=data)
 
     def _iterable(self, name: str) -> str:
         return f"_bw_run.iterable({self._site}, {name})" if self.follows else name

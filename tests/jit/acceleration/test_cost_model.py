@@ -38,7 +38,7 @@ def lattice(values, steps):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 14), (50_000, True, 100), (1 << 20, False, 100)])
+@pytest.mark.parametrize(("size", "strict", "count"), [(50_000, False, 13), (50_000, True, 100), (1 << 20, False, 100)])
 def test_a_loop_leaves_light_steps_to_numpy(size, strict, count):
     values, accelerated = np.random.default_rng(0).random(size), bw.accelerate(lattice, strict=strict)
     np.testing.assert_array_equal(accelerated(values, 100), lattice(values, 100))

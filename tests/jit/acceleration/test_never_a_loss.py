@@ -1,8 +1,11 @@
 """Calls and loops that gain nothing stop being followed, and harmless calls leave arrays on the device."""
 
+import itertools
 import logging
+import os
 import random
 import sysconfig
+import tracemalloc
 import typing
 from types import SimpleNamespace
 
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp.acceleration import decorator
 from bytewarp.acceleration.call_keys import CallHistory
 from bytewarp.acceleration.host.run import Run
 from bytewarp.acceleration.loops import launch
@@ -223,3 +227,66 @@ def test_a_carried_view_keeps_its_strides(view):
         return x
 
     check(real if view is np.real else flip, np.arange(5.0), strict=False)
+
+
+def long_function(body):
+    """Return a function of 60 lines, which takes far longer to rewrite than to run on a few numbers."""
+    namespace = {"np": np, "__name__": __name__}
+    lines = "\n".join(f"    x = np.sqrt(x * x + {n}) - x[::-1] / 2" for n in range(60))
+    exec(f"def f(x, n):\n    {body}\n{lines}\n    return x", namespace)
+    return namespace["f"]
+
+
+@pytest.mark.parametrize(
+    ("body", "n", "followed"),
+    [
+        ("pass", 3, False),
+        ("for i in range(len(x)): x[i] += n", 3, False),
+        ("for _ in range(n): x = x / 2", 3, False),
+        ("for _ in range(n): x = x / 2", 5000, True),
+        ("for _ in range(n.steps): x = x / 2", SimpleNamespace(steps=5000), True),
+        ("for _ in range(int(1 / n)): x = x / 2", 0.001, True),
+        ("for _ in n: x = x / 2", iter(()), True),
+        ("x = x[:1] + np.ones((n, n))[0]", 1000, True),
+        ("while x[0] > n: x = x / 2", 1e-9, True),
+    ],
+)
+def test_a_long_function_is_rewritten_only_if_its_call_may_be_long(body, n, followed, steps):
+    function = long_function(body)
+    np.testing.assert_array_equal(bw.accelerate(function)(np.arange(1.0, 9), n), function(np.arange(1.0, 9), n))
+    assert bool(steps) == followed
+
+
+def test_a_long_function_is_followed_once_its_calls_have_paid_for_that(steps, monkeypatch):
+    monkeypatch.setattr(decorator, "time", SimpleNamespace(perf_counter=itertools.count(step=0.1).__next__))
+    accelerated, followed = bw.accelerate(long_function("pass")), []
+    for _ in range(10):
+        accelerated(np.ones(8), 3)
+        followed.append(bool(steps))
+    assert not any(followed[:2]) and followed[-1]
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_a_package_is_installed_wherever_its_folder_is(folder, steps):
+    namespace = {"__name__": "installed"}
+    source = "def f(x): return abs(abs(abs(x)))"
+    exec(compile(source, os.path.join("elsewhere", folder, "installed.py"), "exec"), namespace)
+    assert bw.accelerate(lambda f: f(-2))(namespace["f"]) == 2 and len(steps) == 1
+
+
+@pytest.mark.cpu
+def test_arrays_that_shrink_do_not_pile_up():
+    @bw.accelerate(strict=True)
+    def lattice(v):
+        for _ in range(40):
+            v = (v[1:] + v[:-1]) / 2
+        return v
+
+    values = np.ones(100_000)
+    lattice(values)
+    tracemalloc.start()
+    try:
+        assert (lattice(values) == 1).all()
+        assert tracemalloc.get_traced_memory()[1] < 12 * values.nbytes
+    finally:
+        tracemalloc.stop()
