@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -16,9 +17,8 @@ import numpy as np
 
 from bytewarp import runtime
 from bytewarp.core import replay
-from bytewarp.core.arguments.facts import overlaps
 from bytewarp.core.configuration import Configuration, parse_over
-from bytewarp.core.interception import Interceptable, intercepting
+from bytewarp.core.interception import intercepting
 from bytewarp.core.kernel import Kernel, Launch, without_frames
 from bytewarp.core.launch.prepared import Prepared
 from bytewarp.core.loading import Loaded
@@ -26,8 +26,8 @@ from bytewarp.core.options import Options
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable, Recording
 from bytewarp.core.variants.table import Table
+from bytewarp.deferred.arrays import convert, dense_copy, share_memory
 from bytewarp.deferred.assumptions import Assumptions
-from bytewarp.deferred.conversion import convert, dense_copy
 from bytewarp.deferred.launches import open_launch
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
@@ -37,7 +37,6 @@ from bytewarp.lowering.gradients.launch import ArrayRole, LaunchKind
 from bytewarp.lowering.gradients.rules import gradient_type
 from bytewarp.lowering.gradients.transform import SCALAR_GRADIENTS, Derivation
 from bytewarp.runtime import DeviceArray
-from bytewarp.runtime.memory import layout
 from bytewarp.tracer import types
 from bytewarp.tracer.mir.ir import Module
 from bytewarp.tracer.requests import GRADIENT_ALIGNMENT, GradientOf, TensorMapOf
@@ -68,6 +67,17 @@ class _Derived:
     """The arguments that each wrote in its latest launch, and so is given copies of."""
     threads: int = 0
     tape_slots: int = 0
+
+
+class NoDerivative(LaunchError):
+    """The arguments of a launch rule out its derivative."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "{} has no derivative, since {}".format(*self.args)
 
 
 class _TooFewThreads(Exception):
@@ -136,18 +146,21 @@ def write_leaf_gradients(
     kernel: Any, call: Template, leaves: Sequence[Any], outputs: Mapping[int, Any], results: Mapping[int, Any]
 ) -> None:
     """Do as `gradients` does for a launch that a framework has traced. The keys are positions among its leaves."""
-    arguments, keywords = build(call, leaves)
-    forward = _prepare_forward(kernel, *arguments, **keywords)
-    arrays = forward.call.arrays
-    # The leaves are separate values, though the framework's compiler may keep equal ones in one buffer.
-    if shared := [
-        name for name in forward.written if sum(_share_memory(arrays[name], it) for it in arrays.values()) > 1
-    ]:
-        with forward.call.stream:
-            copies = {id(forward.given[name]): dense_copy(arrays[name]) for name in shared}
-        leaves = [copies.get(id(it), it) for it in leaves]
+
+    def prepare() -> Prepared:
         arguments, keywords = build(call, leaves)
-        forward = _prepare_forward(kernel, *arguments, **keywords)
+        return _prepare_forward(kernel, *arguments, **keywords)
+
+    # The leaves are separate values, though the framework's compiler may keep equal ones in one array or buffer.
+    counts = collections.Counter(map(id, leaves))
+    leaves = [it[...] if counts[id(it)] > 1 and runtime.is_array(it) else it for it in leaves]
+    forward = prepare()
+    arrays = {id(it): forward.call.arrays[name] for name, it in forward.given.items()}
+    written = {id(forward.given[name]) for name in forward.written}
+    if shared := [key for key in written if sum(share_memory(arrays[key], it) for it in arrays.values()) > 1]:
+        with forward.call.stream:
+            leaves = [dense_copy(arrays[id(it)]) if id(it) in shared else it for it in leaves]
+        forward = prepare()
     names = {id(array): name for name, array in forward.given.items()}
     seeds = {names[id(leaves[at])]: gradient for at, gradient in outputs.items()}
     into = {names[id(leaves[at])]: runtime.borrow(it) for at, it in results.items() if id(leaves[at]) in names}
@@ -156,13 +169,12 @@ def write_leaf_gradients(
         runtime.borrow(result).fill(0)
 
 
-def _prepare_forward(kernel: Interceptable, /, *arguments: Any, **keywords: Any) -> Prepared:
+def _prepare_forward(kernel: Any, /, *arguments: Any, **keywords: Any) -> Prepared:
     with intercepting(None):
-        candidates: list[Prepared] = kernel._candidates(*arguments, **keywords)
-    forward, *others = candidates
-    if others:  # What each block writes may depend on the choice that the launch made.
-        raise LaunchError(f"{forward.name} is autotuned, and has no derivative except in eager torch; fix its choice")
-    return forward
+        if isinstance(kernel, Kernel):
+            return kernel._candidates(*arguments, **keywords)[0]
+        chosen: Prepared = kernel._chosen(*arguments, **keywords)
+        return chosen
 
 
 class Backward:
@@ -171,7 +183,7 @@ class Backward:
     def __init__(self, forward: Prepared) -> None:
         self.name, leaves = forward.name, forward.arguments.leaves
         if forward.arguments.columns or any(isinstance(leaf.type, BlobType) for leaf in leaves):
-            raise LaunchError(f"{self.name} has no derivative, since it takes a TensorMap or a list; a tuple would do")
+            raise NoDerivative(self.name, "it takes a TensorMap or a list; a tuple would do")
         self._arrays = {name: forward.call.arrays[name] for name in forward.arguments.arrays}
         self._arguments, self._formals = forward.arguments.replacing(self._arrays), forward.formals
         self._derived, self._options = _derived.setdefault(forward.table, _Derived()), forward.options
@@ -326,13 +338,11 @@ class Backward:
             elif _layout(array) == _layout(other) and array.size:
                 if any(_layout(self._arrays[it]) == _layout(array) for it in written if it in first):
                     first[other_name] = first[name]
-            elif (name in written or other_name in written) and _share_memory(array, other):
-                raise LaunchError(
-                    f"{self.name} has no derivative for {name!r} and {other_name!r}, which overlap in part"
-                )
+            elif (name in written or other_name in written) and share_memory(array, other):
+                raise NoDerivative(self.name, f"{name!r} and {other_name!r} overlap in part")
         for name, array in self._arrays.items():
             if name in written and any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
-                raise LaunchError(f"{self.name} has no derivative for {name!r}, whose elements overlap")
+                raise NoDerivative(self.name, f"the elements of {name!r} overlap")
         return first
 
 
@@ -398,17 +408,8 @@ def _summed(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return gradient_type(element).dtype if element else dtype
 
 
-def _share_memory(one: DeviceArray, other: DeviceArray) -> bool:
-    return overlaps(one.byte_range, other.byte_range) and np.shares_memory(_outline(one), _outline(other))
-
-
 def _layout(array: DeviceArray) -> Sequence[Any]:
     return array.pointer, array.shape, array.strides, array.dtype
-
-
-def _outline(array: DeviceArray) -> Any:
-    """Return a NumPy array at the same addresses, whose elements must never be read."""
-    return layout.host_view(array.pointer, array.shape, array.strides, np.dtype(f"V{array.itemsize}"), None)
 
 
 def _like(given: Any, gradient: DeviceArray) -> Any:

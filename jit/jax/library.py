@@ -9,9 +9,9 @@ from typing import Any
 import jax
 
 from bytewarp.deferred import templates
+from bytewarp.deferred.arrays import convert
 from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.by_name import call_by_name
-from bytewarp.deferred.conversion import convert
 from bytewarp.deferred.templates import Template
 from bytewarp.errors import LaunchError
 from bytewarp.jax import ffi

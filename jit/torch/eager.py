@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from bytewarp import runtime
-from bytewarp.backward import Backward
+from bytewarp.backward import Backward, NoDerivative
 from bytewarp.core.launch.prepared import Prepared
-from bytewarp.errors import LaunchError
 from bytewarp.runtime.exchange.adapters.torch import GradientError, root_of
+from bytewarp.torch import views
 
 _adapter: Any = runtime.adapter_for(torch.Tensor)
 
@@ -29,11 +29,11 @@ class _Layout(NamedTuple):
 
 
 class _Root:
-    """A tensor with a history of its own, and the arguments that are views of it."""
+    """A tensor whose gradient autograd is given, and the arguments that are it, or are written views of it."""
 
-    def __init__(self, tensor: Any, views: dict[str, Any]) -> None:
+    def __init__(self, tensor: Any, arguments: dict[str, Any]) -> None:
         self._layout, self._like = _Layout.of(tensor, tensor), {"dtype": tensor.dtype, "device": tensor.device}
-        self.views = {name: _Layout.of(view, tensor) for name, view in views.items()}
+        self.views = {name: _Layout.of(view, tensor) for name, view in arguments.items()}
 
     def select(self, gradient: Any, name: str) -> Any:
         """Return a view's part of the root's gradient."""
@@ -41,20 +41,14 @@ class _Root:
             return gradient.resolve_conj().resolve_neg()
         return self._laid_out(gradient).as_strided(*self.views[name])
 
-    def combine(self, later: Any, found: dict[str, Any], written: Sequence[str]) -> Any:
+    def combine(self, later: Any, found: dict[str, Any]) -> Any:
         """Return the gradient before the launch, from that after it and those that were `found` for the views."""
         parts = {name: torch.from_dlpack(found[name]).to(**self._like) for name in self.views if name in found}
         if len(parts) == 1 and self.views[name := next(iter(parts))] == self._layout:
-            return parts[name] if later is None or name in written else later + parts[name]
+            return parts[name]
         total = self._laid_out(later)
         for name, part in parts.items():
-            view = self.views[name]
-            if name in written:
-                total.as_strided(*view).copy_(part)
-            else:  # A view that is only read may hold an element several times.
-                span = 1 + sum((extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True))
-                places = torch.arange(max(span, 0), device=total.device).as_strided(view.shape, view.strides)
-                total.as_strided((max(span, 0),), (1,), view.offset).index_add_(0, places.flatten(), part.flatten())
+            total.as_strided(*self.views[name]).copy_(part)
         return total
 
     def _laid_out(self, gradient: Any) -> Any:
@@ -64,12 +58,15 @@ class _Root:
 
 
 class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
-    """A launch that has written its first `count` roots in place."""
+    """A launch that writes its first `count` roots in place."""
 
     @staticmethod
-    def forward(ctx: Any, backward: Backward, roots: list[_Root], count: int, *tensors: Any) -> tuple[Any, ...]:
+    def forward(
+        ctx: Any, launch: Callable[[], None], backward: Backward, roots: list[_Root], count: int, *tensors: Any
+    ) -> tuple[Any, ...]:
+        launch()  # Only now, since a write resets the histories of the other views.
         ctx.derived, ctx.roots = backward, roots
-        ctx.save_for_backward(*[tensor for tensor in tensors[count:] if tensor.is_leaf])
+        ctx.save_for_backward(*filter(_is_part_of_leaf, tensors[count:]))
         ctx.set_materialize_grads(False)
         ctx.mark_dirty(*tensors[:count])
         return tensors[:count]
@@ -78,7 +75,7 @@ class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         refuse_second_derivative(ctx.derived.name)
         _ = ctx.saved_tensors  # Raises if a leaf, of which there is no copy, has changed.
-        derived, roots, needed = ctx.derived, ctx.roots, ctx.needs_input_grad[3:]
+        derived, roots, needed = ctx.derived, ctx.roots, ctx.needs_input_grad[4:]
         later = [*gradients, *[None] * (len(roots) - len(gradients))]
         outputs = {
             name: root.select(gradient, name)
@@ -90,10 +87,10 @@ class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
             outputs, [it for root, need in zip(roots, needed, strict=True) if need for it in root.views], narrow=True
         )
         combined = (
-            root.combine(gradient, found, derived.outputs) if need else None
+            root.combine(gradient, found) if need else None
             for root, gradient, need in zip(roots, later, needed, strict=True)
         )
-        return None, None, None, *combined
+        return None, None, None, None, *combined
 
 
 def refuse_second_derivative(name: str) -> None:
@@ -107,35 +104,49 @@ def run(launch: Prepared) -> None:
     tensors = {
         name: it for name, array in launch.given.items() if (it := runtime.autograd.tensor_of(array)) is not None
     }
-    targets, sources = _adapter.dependence(tensors.values(), [tensors[it] for it in launch.written if it in tensors])
-    roots = list({id(root): root for root in (*targets, *sources)}.values())
-    tracked = {
-        name: tensor
-        for name, tensor in tensors.items()
-        if (tensor.requires_grad or name in launch.written) and any(root_of(tensor) is root for root in roots)
-    }
-    backward = _derive(launch, tracked)
-    if backward is None:
-        return launch.run()
-    # Two names for one array have one gradient.
-    distinct = {name: tensor for name, tensor in tracked.items() if backward.first[name] == name}
-    views = [{name: it for name, it in distinct.items() if root_of(it) is root} for root in roots]
-    leaves = [root for root in roots[len(targets) :] if root.is_leaf]
-    backward.keep_copies([name for name, it in tracked.items() if any(root_of(it) is leaf for leaf in leaves)])
-    with torch.no_grad():
-        launch.run()
-    DerivedLaunch.apply(backward, list(map(_Root, roots, views)), len(targets), *roots)
-
-
-def _derive(launch: Prepared, tracked: dict[str, Any]) -> Backward | None:
-    """Return the backward, unless a gradient would pass through something other than a plain view of a tensor."""
-    are_plain = all(it.dtype == root_of(it).dtype and it is launch.given[name] for name, it in tracked.items())
-    if not are_plain or launch.variant.captured:  # A global array could change before `backward`.
-        return None
+    written = [tensors[it] for it in launch.written if it in tensors]
+    targets = _adapter.dependence(tensors.values(), written)[0]
     try:
+        if launch.variant.captured:  # It could change before `backward`.
+            raise NoDerivative(launch.name, "it uses a global array; pass that as an argument")
         backward = Backward(launch)
-    except LaunchError:
-        return None
-    firsts = {name: tracked.get(backward.first[name]) for name in tracked}
-    same = all(first is not None and root_of(first) is root_of(tracked[name]) for name, first in firsts.items())
-    return backward if same else None
+        parts, sources = _connect(launch, backward, tensors, targets)
+    except NoDerivative as refusal:
+        _adapter.record(launch.name, [*tensors.values()], written, refusal.reason)
+        with torch.no_grad():
+            return launch.run()
+    backward.keep_copies([name for name, it in sources.items() if _is_part_of_leaf(it)])
+    roots = [*map(_Root, targets, parts), *(_Root(it, {name: it}) for name, it in sources.items())]
+    DerivedLaunch.apply(launch.run, backward, roots, len(targets), *targets, *sources.values())
+
+
+def _connect(
+    launch: Prepared, backward: Backward, tensors: dict[str, Any], targets: Sequence[Any]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Return the written views of each target, and the other arguments that need gradients, by name.
+
+    Two names for one array have one gradient, which goes by the first.
+    """
+    parts: list[dict[str, Any]] = [{} for _ in targets]
+    sources, places = {}, {id(root): at for at, root in enumerate(targets)}
+    for name, first in backward.first.items():
+        root, first_root = (root_of(tensors[it]) if it in tensors else None for it in (name, first))
+        if name in backward.outputs and root is not first_root:
+            raise NoDerivative(launch.name, f"{first!r} and {name!r} are one array with two histories")
+        is_written = id(root) in places and (name in backward.outputs or name in launch.written)
+        if (tensor := tensors.get(name)) is None or not (is_written or tensor.requires_grad):
+            continue
+        if tensor is not launch.given[name]:
+            raise NoDerivative(launch.name, f"{name!r} is a view from bytewarp.asarray; pass the tensor")
+        if is_written and (reason := views.obstacle_to_writing(name, tensor)):
+            raise NoDerivative(launch.name, reason)
+        if first == name and is_written:
+            parts[places[id(root)]][name] = tensor
+        elif first == name:
+            sources[name] = views.current(tensor)
+    return parts, sources
+
+
+def _is_part_of_leaf(tensor: Any) -> bool:
+    """Such a tensor is saved without a copy."""
+    return bool(root_of(tensor).is_leaf)

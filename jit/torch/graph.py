@@ -18,6 +18,7 @@ from bytewarp.deferred import launches, templates
 from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.templates import FunctionParts, Splitter, Template
 from bytewarp.runtime.exchange.adapters.torch import no_derivative, numpy_dtype
+from bytewarp.torch import views
 
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
 _EXAMPLE_SIZE = 8
@@ -147,16 +148,24 @@ def trace_launch(kernel: Any, /, *arguments: Any, **keywords: Any) -> None:
     analysis = launches.analyse(kernel, call.template, call.examples())
     tensors, written = call.tensors, sorted(analysis.written)
     outputs = [at for at in written if tensors[at].is_floating_point() or tensors[at].is_complex()]
-    storages = list(map(_storage, tensors.values()))
-    are_whole = all(tensors[at]._base is None and storages.count(_storage(tensors[at])) == 1 for at in written)
-    if not (are_whole and _adapter.extends_graph(list(tensors.values()), [tensors[at] for at in written])):
-        return _trace_writes(kernel.__name__, call, analysis.run, written)
-    before = [leaf.clone() if at in tensors else leaf for at, leaf in enumerate(call.leaves)]
+    reason = next(filter(None, (_obstacle(at, tensors, analysis.names) for at in written)), "")
+    if reason or not _adapter.extends_graph(list(tensors.values()), [tensors[at] for at in written]):
+        return _trace_writes(kernel.__name__, call, analysis.run, written, reason)
+    before = [views.current(leaf).clone() if at in tensors else leaf for at, leaf in enumerate(call.leaves)]
     call.emit(functools.partial((assumptions := Assumptions()).run, analysis.run), written)
     after = {at: tensors[at].detach() for at in outputs}
     for at, joined in zip(outputs, _Derived.apply((kernel, call.template), assumptions, after, *before), strict=True):
-        tensors[at].copy_(joined)
+        views.writable(tensors[at]).copy_(joined)
     return None
+
+
+def _obstacle(written: int, tensors: dict[int, Any], names: dict[int, str]) -> str | None:
+    """Return why a written leaf is not a value of its own, of which the backward can be given a copy."""
+    tensor = tensors[written]
+    for at, other in tensors.items():
+        if at != written and _storage(other) == _storage(tensor) and not views.are_apart(tensor, other):
+            return f"{names[written]!r} may overlap {names.get(at, 'another argument')!r}; pass one tensor, or a clone"
+    return views.obstacle_to_writing(names[written], tensor)
 
 
 def trace_writes(name: str, outputs: Iterable[Any], function: Callable[..., Any], /, *arguments: Any) -> None:
@@ -178,17 +187,21 @@ def trace_call(name: str, function: Callable[..., Any], /, *arguments: Any, **ke
     return site.structure.unflatten([results.pop(0) if present else None for present in site.present])
 
 
-def _join_graph(name: str, tensors: Sequence[Any], written: Sequence[Any]) -> None:
+def _join_graph(name: str, tensors: Sequence[Any], written: Sequence[Any], reason: str = "") -> None:
     """Do for a traced operation what `TorchAdapter.record` does for one that runs."""
     targets, sources = _adapter.dependence(tensors, written)
     if targets:
-        for target, joined in zip(targets, _Backward.apply(name, len(targets), *targets, *sources), strict=True):
+        for target, joined in zip(
+            targets, _Backward.apply(name, reason, len(targets), *targets, *sources), strict=True
+        ):
             target.copy_(joined)
 
 
-def _trace_writes(name: str, call: _Call, function: Callable[..., Any], written: Collection[int]) -> None:
+def _trace_writes(
+    name: str, call: _Call, function: Callable[..., Any], written: Collection[int], reason: str = ""
+) -> None:
     call.emit(function, written)
-    _join_graph(name, list(call.tensors.values()), [call.tensors[at] for at in written])
+    _join_graph(name, list(call.tensors.values()), [call.tensors[at] for at in written], reason)
 
 
 class _Derived(torch.autograd.Function):  # type: ignore[misc]
@@ -221,19 +234,20 @@ class _Backward(torch.autograd.Function):  # type: ignore[misc]
     """The backward of a traced operation with no derivative. It is traced even if it never runs, so its node raises."""
 
     @staticmethod
-    def forward(ctx: Any, name: str, count: int, *tensors: Any) -> tuple[Any, ...]:
-        ctx.operation, ctx.layouts = name, [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+    def forward(ctx: Any, name: str, reason: str, count: int, *tensors: Any) -> tuple[Any, ...]:
+        ctx.operation, ctx.reason = name, reason
+        ctx.layouts = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
         return tuple(tensor.clone() for tensor in tensors[:count])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         results = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in ctx.layouts]
-        trace_writes(ctx.operation, results, _launch_backward, ctx.operation, gradients, results)
-        return None, None, *results
+        trace_writes(ctx.operation, results, _launch_backward, ctx.operation, ctx.reason, gradients, results)
+        return None, None, None, *results
 
 
-def _launch_backward(name: str, gradients: Sequence[Any], results: Sequence[Any]) -> None:
-    raise no_derivative(name)
+def _launch_backward(name: str, reason: str, gradients: Sequence[Any], results: Sequence[Any]) -> None:
+    raise no_derivative(name, reason)
 
 
 @functools.cache

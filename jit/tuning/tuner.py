@@ -198,6 +198,10 @@ class TunedKernel:
         except Error as error:
             raise without_frames(error) from error.__cause__
 
+    def _chosen(self, shape: _TunedShape, /, *arguments: Any, **keywords: Any) -> Prepared:
+        """Prepare the launch that `_run` makes. Copies of the arrays get the same choice, as a backward needs."""
+        return self._prepare(self._choose(shape, arguments, keywords), shape, arguments, keywords)
+
     def _call_key(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
         """Describe a call of plain arrays and numbers cheaply, and at least as finely as `_problem` does."""
         parts: list[Any] = [*keywords]

@@ -80,6 +80,82 @@ def test_views_of_one_tensor(leaves):
     assert_same_gradients(states, torch.stack(rows), leaves)
 
 
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.view_as(x))
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+def launched(a, b, out):
+    product.over(3)(a, b, out)
+
+
+def in_torch(a, b, out):
+    out.copy_(a.clone() * b.clone())
+
+
+def views_with_histories_of_their_own(multiply, x):
+    out, doubled, turned = x.new_empty(3, 3), x * 2, torch.complex(x[:3], x[3:]) * 1j
+    with torch.no_grad():
+        constant = doubled[:3]
+    multiply(Reversed.apply(doubled[3:]), constant, out[0])
+    multiply(turned.real, turned.imag, out[1])
+    multiply(out[0], out[1], out[2])
+    return out
+
+
+def written_views(multiply, x):
+    states = x.repeat(2).view(3, 4)
+    multiply(states[:, 0], x[:3], states[:, 1])
+    multiply(states[:, 1], states[:, 0], states.view(-1)[2::4])
+    return states
+
+
+def equal_values(multiply, x):
+    """A compiler of graphs computes each pair once."""
+    one, other = x[:3] + 1, x[:3] + 1
+    multiply(one, other, other)
+    multiply(x[3:] + 1, x[3:] + 1, one)
+    return one * other
+
+
+@pytest.mark.parametrize(
+    ("function", "backend"),
+    [(views_with_histories_of_their_own, None), (written_views, "aot_eager"), (equal_values, "aot_eager")],
+)
+def test_views_and_equal_values(leaves, function, backend):
+    ours = torch.compile(function, fullgraph=True, backend=backend) if backend else function
+    assert_same_gradients(ours(launched, leaves[0]), function(in_torch, leaves[0]), leaves[:1])
+
+
+def test_chunks_that_update_each_other(leaves):
+    x, y = leaves[0], leaves[0].clone()
+    low, high = y.chunk(2)
+    launched(low, high, low)
+    launched(low, high, high)
+    assert_same_gradients(y, torch.cat([x[:3] * x[3:], x[:3] * x[3:] ** 2]), [x])
+
+
+def test_part_of_a_broadcast_leaf(target):
+    x = torch.ones(1, device=target).expand(4).detach().requires_grad_()
+    launched(x[:3], x[1:], out := x.new_empty(3))
+    assert torch.autograd.grad(out.sum(), x)[0].tolist() == [1, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (lambda y: (y[:3].detach(), y[3:], y[:3]), "two histories"),
+        (lambda y: (y[:3], y[:3], y[1:4]), "overlap in part"),
+        (lambda y: (y[:3], y[:3], Reversed.apply(y[3:])), "custom function"),
+        (lambda y: (y[:3], y[:3], torch.view_as_complex(y.view(3, 2))[:0]), "another dtype"),
+    ],
+)
+def test_a_refusal_says_why(leaves, arguments, reason):
+    launched(*arguments(y := leaves[0].clone()))
+    with pytest.raises(bw.LaunchError, match=reason):
+        y.sum().backward()
+
+
 def test_16_bit_and_complex_tensors(target):
     for dtype in (torch.bfloat16, torch.complex64):
         a = torch.randn(3, device=target, dtype=dtype, requires_grad=True)
@@ -92,8 +168,19 @@ def test_an_autotuned_kernel(leaves):
     x = leaves[0]
     tuned.over(len(x))(x, x, out := torch.empty_like(x))
     assert_same_gradients(out, x * x, [x])
-    with pytest.raises(bw.LaunchError, match="autotuned"):
-        bw.gradients(tuned.over(len(x)), x, x, out, outputs={"out": 1})
+
+
+def test_an_autotuned_kernel_whose_result_depends_on_the_choice(leaves):
+    @bw.autotune({"power": [2, 3]}, progress=False)
+    def raised(x, out, power: bw.Const):
+        out[0] = x[0] ** power
+
+    def function(x):
+        raised[1, 1](x, out := torch.empty_like(x))
+        return out
+
+    x = leaves[1]
+    assert_same_gradients(torch.compile(function, fullgraph=True, backend="aot_eager")(x), function(x), [x])
 
 
 def test_a_second_derivative_is_refused(leaves):

@@ -23,8 +23,10 @@ class GradientError(LaunchError, RuntimeError):
     """Autograd needs a derivative that does not exist. torch's own errors of this kind are RuntimeErrors."""
 
 
-def no_derivative(name: str) -> GradientError:
-    """Return the error for a `backward` that has reached the operation `name`."""
+def no_derivative(name: str, reason: str = "") -> GradientError:
+    """Return the error for a `backward` that has reached the operation `name`. A `reason` replaces the usual hint."""
+    if reason:
+        return GradientError(f"backward reached {name}, which has no derivative, since {reason}")
     return GradientError(
         f"backward reached {name}, which has no derivative. Give it one with bytewarp.torch.operator or a "
         "torch.autograd.Function; or, if no gradient should flow through it, call it under torch.no_grad() or on "
@@ -84,13 +86,13 @@ class TorchAdapter(Adapter):
             raise BufferError("it has no memory behind its elements")
         return super().read(array, stream)
 
-    def record(self, name: str, tensors: Sequence[Any], written: Sequence[Any]) -> None:
+    def record(self, name: str, tensors: Sequence[Any], written: Sequence[Any], reason: str = "") -> None:
         """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
         if self.forward_ad._current_level >= 0 and any(map(_is_inexact, written)):
             self._refuse_tangents(name, tensors)
         targets, sources = self.dependence(tensors, written)
         if targets and not _are_joined(name, targets, sources):
-            self._join_graph(name, targets, sources)
+            self._join_graph(name, reason, targets, sources)
         self.increment_version(written)
 
     def dependence(self, tensors: Sequence[Any], written: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -110,13 +112,13 @@ class TorchAdapter(Adapter):
         if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise GradientError(f"{name} has no forward-mode derivative, but one of its tensors has a tangent")
 
-    def _join_graph(self, name: str, targets: Sequence[Any], sources: Sequence[Any]) -> None:
+    def _join_graph(self, name: str, reason: str, targets: Sequence[Any], sources: Sequence[Any]) -> None:
         if any(target.is_inference() for target in targets):
             raise GradientError(
                 f"{name} reads a tensor that requires gradients, and writes an inference tensor, which cannot carry "
                 "them; call it under torch.no_grad()"
             )
-        self._opaque_node.apply(name, len(targets), *targets, *sources)
+        self._opaque_node.apply(name, reason, len(targets), *targets, *sources)
 
     @functools.cached_property
     def _opaque_node(self) -> Any:
@@ -124,15 +126,16 @@ class TorchAdapter(Adapter):
 
         class BytewarpLaunch(self.library.autograd.Function):  # type: ignore[misc,name-defined]
             @staticmethod
-            def forward(ctx: Any, name: str, count: int, *tensors: Any) -> tuple[Any, ...]:
+            def forward(ctx: Any, name: str, reason: str, count: int, *tensors: Any) -> tuple[Any, ...]:
                 ctx.operation, ctx.leaves = name, [tensor for tensor in tensors if _is_trainable(tensor)]
+                ctx.reason = reason
                 ctx.set_materialize_grads(False)
                 ctx.mark_dirty(*tensors[:count])
                 return tensors[:count]
 
             @staticmethod
             def backward(ctx: Any, *gradients: Any) -> None:
-                raise no_derivative(ctx.operation)
+                raise no_derivative(ctx.operation, ctx.reason)
 
         return BytewarpLaunch
 
