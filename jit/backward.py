@@ -264,7 +264,9 @@ class Backward:
         derived, spans = self._derived, [blocks * size for blocks, size in zip(self._grid, self._block, strict=True)]
         slots = derived.tape_slots if derived.threads == math.prod(spans) else tape.LOCAL_SLOTS
         axes = tuple(axis for axis, span in enumerate(spans) if span > 1 or not axis)
-        kind = LaunchKind(roles, scalars, self._block, axes, self._shared_bytes, slots, True)
+        kind = LaunchKind(
+            roles, scalars, self._block, axes, self._shared_bytes, _has_warps(self._stream.device), slots, True
+        )
         while True:
             shadows.supplied.clear()
             try:
@@ -389,6 +391,10 @@ class _Shadows:
             return shadow if request.axes and not short else _filled(shadow, 0)
         convert(shadow, seed)
         return shadow
+
+
+def _has_warps(device: runtime.Device) -> bool:
+    return device.target != "cpu"
 
 
 @functools.cache

@@ -99,6 +99,14 @@ class Code:
             del copy.attributes["overflow"]
 
 
+def variable_read(operation: Operation) -> Variable | None:
+    return operation.attributes["variable"] if operation.opcode is _GET else None
+
+
+def variable_assigned(operation: Operation) -> Variable | None:
+    return operation.attributes["variable"] if operation.opcode is _SET else None
+
+
 def device_operation(function: Callable[..., Any], **declared: Unpack[Declaration]) -> Intrinsic:
     """Return an opcode that `expand` replaces by a function in device Python."""
     defaults: Declaration = {"nvptx": Expansion(function), "cpu": Expansion(function)}

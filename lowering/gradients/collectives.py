@@ -12,8 +12,9 @@ from bytewarp.lowering.analysis.written import written_parameters
 from bytewarp.lowering.gradients.code import Code, device_operation
 from bytewarp.lowering.intrinsics.collectives import warp
 from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
-from bytewarp.lowering.passes.cursor import Cursor, rewrite
+from bytewarp.lowering.passes.cursor import Cursor, clone_blocks, rewrite
 from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Module, Opcode, Operation, Value
 from bytewarp.tracer.semantics.formulas import like
 from bytewarp.tracer.types import U32, U64
@@ -128,6 +129,23 @@ def check_convergence(module: Module, block: tuple[int, int, int], sharing: Coll
     for last in early:
         last.opcode = ops.RETURN
     return not (early and any(it.opcode.convergent for it in function.operations()))
+
+
+def end_early_threads_apart(function: Function) -> None:
+    """Give the threads that returned before the first barrier their own copy of the backward kernel's last blocks.
+
+    They count as arrived only once they have ended, so they must not wait where the others will join them.
+    """
+    waiting = {it for it in function.blocks if any(map(is_block_barrier, it.operations))}
+    met = reachable(it for it in function.blocks if it in waiting)
+    entries = [edge for it in function.blocks if it not in met for edge in it.terminator.edges if edge.target in met]
+    early = [edge for edge in entries if waiting.isdisjoint(reachable([edge.target]))]
+    shared = reachable(edge.target for edge in early)
+    blocks = [it for it in function.blocks if it in shared]
+    copies = dict(zip(blocks, clone_blocks(blocks, {}), strict=True))
+    for edge in early:
+        edge.target = copies[edge.target]
+    function.blocks = reverse_postorder(function)
 
 
 def _check_forks(blocks: Iterable[Block], uniformity: Uniformity, is_collective: Callable[[Operation], bool]) -> None:

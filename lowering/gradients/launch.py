@@ -34,6 +34,8 @@ class LaunchKind:
     axes: tuple[int, ...]
     """Those along which there may be more than one thread."""
     shared_bytes: int
+    has_warps: bool
+    """It runs on a GPU, where summing over a warp is faster than an atomic add in each lane."""
     tape_slots: int
     may_gather: bool
     """False once a launch has had too few threads for a kernel that gathers."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from bytewarp.lowering.analysis.accesses import Access, access_of
 from bytewarp.lowering.gradients import collectives, rules
 from bytewarp.lowering.gradients.activity import Activity
+from bytewarp.lowering.gradients.batches import MirroredLoop
 from bytewarp.lowering.gradients.code import Code, Variable
 from bytewarp.lowering.gradients.primals import Primals
 from bytewarp.lowering.gradients.shadows import Primal, Shadows
@@ -95,6 +96,8 @@ class ReverseSweep:
         """Follows the mirror image of the entry block."""
         self._totals: dict[Block, list[_LoopTotal]] = collections.defaultdict(list)
         """By the loops' preheaders."""
+        self.simple_loops: list[MirroredLoop] = []
+        """The mirror images of the loops that have none inside them, and write no array that they read."""
         self._starts = {block: code.block for block, code in self._mirrors.items()}
         self._onward = {block: self._reverse(block) for block in blocks}
 
@@ -170,6 +173,12 @@ class ReverseSweep:
             and self.shadows.twins.keys().isdisjoint(pointers)
             and not has_barrier
         )
+
+    def _is_simple(self, loop: Loop) -> bool:
+        accesses = [access for block in loop.blocks for it in block.operations if (access := access_of(it))]
+        regions = [(self._activity.region(it.operation.operands[0]), it.writes) for it in accesses]
+        is_innermost = all(self._structure.innermost[it] is loop for it in loop.blocks if it in self._mirrors)
+        return is_innermost and not any((region, False) in regions for region, writes in regions if writes)
 
     def _reverse(self, block: Block) -> Block:
         """Fill a block's mirror image, and return the block that then finds the way by which the thread had come."""
@@ -265,6 +274,7 @@ class ReverseSweep:
         if loop := structure.loops.get(block):
             goes_on = code.emit(ops.NOT_EQUAL, code.get(loop.iteration), Constant(I64, 0))
             code.branch(goes_on, self._starts[loop.latch], self._starts[loop.preheader])
+            self.simple_loops += [MirroredLoop(code.block, loop.iteration)] * self._is_simple(loop)
             return code.block
         source = incoming[0][0]
         if idle := next((it for it in self._idle if source in it.blocks), None):

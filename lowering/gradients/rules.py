@@ -144,7 +144,7 @@ def pull_back(code: Code, operation: Operation, at: int, gradient: Value, primal
         factor = code.emit(partial, *[primal(values[name]) for name in names], type=gradient.type)
     if not (isinstance(factor, Constant) and math.isfinite(factor.value)):
         # A value that the path taken never used may be infinite, as `1 / r` is ahead of `if r > 0`.
-        factor = code.emit(ops.SELECT, code.emit(ops.EQUAL, gradient, nothing), nothing, factor)
+        factor = code.emit(ops.SELECT, code.emit(ops.EQUAL, gradient, nothing), nothing, factor, zero_guard=True)
     return code.emit(ops.MULTIPLY, gradient, factor, contract=True)
 
 

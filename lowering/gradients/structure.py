@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.gradients.code import Code, Variable
+from bytewarp.lowering.passes.cursor import clone_blocks
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, incoming_edges, reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
@@ -72,6 +73,31 @@ def join_edges(edges: list[Edge], near: Operation) -> None:
     block = Block(list(parameters.values()), [Operation(ops.JUMP, [], [], {}, near.location, (onward,))])
     for edge in edges:
         edge.target, edge.arguments = block, [edge.arguments[at] for at in parameters]
+
+
+def peel_checking_loops(function: Function) -> None:
+    """Peel the first iteration off each innermost loop that only makes checks, as a sum in the forward sweep does.
+
+    The checks that repeat are then known to pass, and a loop with no others disappears.
+    """
+    flow = Flow(function)
+    loops = flow.loops()
+    for header, blocks in loops.items():
+        operations = [it for block in blocks for it in block.operations[:-1]]
+        if {it.opcode for it in operations if it.opcode.effects or it.opcode.convergent} != {ops.CHECK}:
+            continue
+        made = {value for it in operations for value in it.results} | {
+            it for block in blocks for it in block.parameters
+        }
+        outside = (it for block in flow.blocks if block not in blocks for it in block.operations)
+        used = (value for it in outside for value in (*it.operands, *(a for edge in it.edges for a in edge.arguments)))
+        if loops.keys().isdisjoint(blocks[1:]) and made.isdisjoint(used):
+            copies = clone_blocks(blocks, {})
+            for edge in (edge for it in copies for edge in it.terminator.edges if edge.target is copies[0]):
+                edge.target = header
+            for edge in (edge for source, edge in flow.incoming[header] if source not in blocks):
+                edge.target = copies[0]
+    function.blocks = reverse_postorder(function)
 
 
 class Structure:

@@ -52,18 +52,23 @@ def _halve(low: Any, high: Any, step: int) -> Any:
     return (high if is_upper else low) + warp.shuffle_xor(low if is_upper else high, step)
 
 
+def sum_each(values: Any) -> Any:
+    """Sum up to 32 values over a whole warp, with about one shuffle for each. Lane `n` gets the sum of `values[n]`."""
+    for step in warp.STEPS:
+        values = [
+            _halve(values[at], values[at + 1], step)
+            if at + 1 < len(values)
+            else values[at] + warp.shuffle_xor(values[at], step)
+            for at in unroll(0, len(values), 2)
+        ]
+    return values[0]
+
+
 def _add_in_warp(cells: Any, address: Any, values: Any, offsets: Any) -> None:
-    """Add one, two or four values with one instruction for the warp, if all its lanes are here with one address."""
+    """Add a few values with one instruction for the warp, if all its lanes are here with one address."""
     if warp.active_mask() != ALL_LANES:
         return _add_each(cells, address, values, offsets)
-    lane, total, first = warp.lane(), values[0], warp.shuffle(address, 0)
-    if len(values) > 1:
-        total = _halve(values[0], values[1], 1)
-    if len(values) > 2:
-        total = _halve(total, _halve(values[2], values[3], 1), 2)
-    for step in warp.STEPS:
-        if step >= len(values):
-            total += warp.shuffle_xor(total, step)
+    lane, first, total = warp.lane(), warp.shuffle(address, 0), sum_each(values)
     if not warp.all(first == address):  # Asking only now lets the shuffles overlap.
         _add_each(cells, address, values, offsets)
     elif lane < len(values) and total != 0:
@@ -104,9 +109,7 @@ ADD_IN_WARP, ADD_IN_BLOCK = _declare(_add_in_warp), _declare(_add_in_block)
 def add_in_warp(code: Code, pointer: Value, terms: Sequence[tuple[int, Value]]) -> None:
     """Add values of one type at offsets from a pointer that the lanes are likely to share."""
     for start in range(0, len(terms), _AT_ONCE):
-        group = [*terms[start : start + _AT_ONCE]]
-        group += [(group[0][0], Constant(group[0][1].type, -0.0))] * (len(group) == _AT_ONCE - 1)
-        _append(code, ADD_IN_WARP, pointer, group)
+        _append(code, ADD_IN_WARP, pointer, terms[start : start + _AT_ONCE])
 
 
 def _append(code: Code, opcode: Intrinsic, pointer: Value, terms: Sequence[tuple[int, Value]]) -> None:

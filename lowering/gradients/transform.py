@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
-from bytewarp.lowering.analysis.accesses import access_of
-from bytewarp.lowering.gradients import collectives, gathers, totals
+from bytewarp.lowering.analysis.accesses import access_of, is_tile_operation
+from bytewarp.lowering.gradients import batches, collectives, gathers, totals
 from bytewarp.lowering.gradients.activity import Activity
 from bytewarp.lowering.gradients.addresses import Addresses
 from bytewarp.lowering.gradients.canonical import canonicalise
@@ -18,7 +18,7 @@ from bytewarp.lowering.gradients.launch import LaunchKind
 from bytewarp.lowering.gradients.reverse import ReverseSweep
 from bytewarp.lowering.gradients.shadows import Shadows
 from bytewarp.lowering.gradients.special_cases import guard_special_cases
-from bytewarp.lowering.gradients.structure import normalise
+from bytewarp.lowering.gradients.structure import normalise, peel_checking_loops
 from bytewarp.lowering.gradients.tape import Tapes
 from bytewarp.lowering.operations import POSITIONS
 from bytewarp.lowering.passes import remove_dead_code
@@ -55,6 +55,7 @@ class Derivation:
         for each in activity.functions:
             guard_special_cases(each, activity)
         is_relocatable = activity.is_relocatable(POSITIONS)
+        has_tiles = any(map(is_tile_operation, function.operations()))
 
         sweep = self._sweep(activity)
         end, sums = sweep.end, [*sweep.shadows.totals.values(), *self._sum_scalars(sweep, activity)]
@@ -62,6 +63,8 @@ class Derivation:
         for block in function.blocks:
             block.operations = [it for it in block.operations if not _is_never_read(it, activity)]
         sweep.attach()
+        if self.kind.has_warps and not has_tiles:
+            batches.batch_loops(function, sweep.simple_loops)
         promote_variables(function)
         self._gather(end, sweep.shadows)
         if sums and stays_together and is_relocatable and not self.tapes.count:
@@ -73,7 +76,11 @@ class Derivation:
         function.blocks = reverse_postorder(function)
         totals.resolve_accumulations(function)
         promote_variables(function)
+        if not stays_together:
+            collectives.end_early_threads_apart(function)
         remove_dead_code(module)
+        if not has_tiles:
+            peel_checking_loops(function)
 
     def _analyse(self) -> Activity:
         canonicalise(self.module, self.aliases)

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 import bytewarp as bw
-from bytewarp import runtime
+from bytewarp import backward, runtime
 from bytewarp.lowering.gradients import totals
 
 _AS_ON_A_GPU = {
@@ -21,9 +21,11 @@ def normal(*shape, seed=0, dtype=np.float64):
     return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
+@contextlib.contextmanager
 def as_a_large_gpu_launch():
     """Kernels that are derived within this sum over warps and blocks on any target, and blocks work for several."""
-    return mock.patch.multiple(totals, **_AS_ON_A_GPU)
+    with mock.patch.multiple(totals, **_AS_ON_A_GPU), mock.patch.object(backward, "_has_warps", lambda device: True):
+        yield
 
 
 @contextlib.contextmanager

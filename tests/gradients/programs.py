@@ -100,6 +100,34 @@ class _Threads:
         return lines, (BLOCKS, THREADS), (BLOCKS * THREADS,)
 
 
+class _Pairs(_Threads):
+    """Long loops in which all threads read the same elements, which a GPU reverses in batches."""
+
+    def value(self, counters, depth=2):
+        if depth or self.random.random() < 0.4:
+            return re.sub(r"\bw\b", "u", re.sub(r"\b(y|cells)\[", "z[", super().value(counters, depth)))
+        return f"z[{self.random.choice(['k', 'k', 'k + 1', 'n - 1 - k', '2 * k', 'k * k % n', 'k + r'])}]"
+
+    def program(self):
+        choose, counters = self.random.choice, ["k"]
+        span = choose(["n // 3", "n // 4", "n // 3, 0, -1", "1, n // 2, 2", "n // 3 - i // 40", "r, n // 3"])
+        lines = ["i, n = bw.global_id(), len(x)", "u, v, w = x[i], a, 0.5", f"for r in range({choose(['1', '2'])}):"]
+        lines += [f"    for k in range({span}):", "        w += math.sin(u * z[k])"]
+        for _ in range(self.random.randint(1, 3)):
+            value, condition = self.value(counters), self.condition(counters)
+            statements = (
+                [f"w += {value}"],
+                [f"v = v / 2 + math.sin({value}) / 4"],
+                [f"if {condition}:", f"    w += {value}"],
+                [f"if {condition} and k > 9:", f"    {choose(['break', 'continue'])}"],
+                [f"q = ({value}) / float(k - i % 40)", "w += q if k > i % 40 else 0.0"],
+                [f"bw.atomic.add(total, k % 4, {value})"],
+            )
+            lines += [f"        {it}" for it in choose(statements)]
+        lines += ["y[i] += u * v + w"]
+        return [f"    {it}" for it in lines], (BLOCKS, THREADS), (BLOCKS * THREADS,)
+
+
 def _formula(chooser, leaf, forms, depth=2):
     if not depth:
         return leaf()
@@ -210,6 +238,7 @@ def _bend(value, weight):
 def check_program(seed):
     chooser = random.Random(seed)
     writer = [_Threads, _Stencil, _Tiles, _Stencil, _Threads, _Stencil, _Threads, _Stencil][seed % 8]
+    writer = _Pairs if seed % 16 == 15 else writer
     lines, (grid, block), shape = writer(chooser).program()
     source = "\n".join(["def program(x, z, y, total, a):", *lines])
     scope = {"bw": bw, "math": math, "np": np, "tiles": tiles, "bend": _bend}
@@ -221,7 +250,7 @@ def check_program(seed):
     try:
         with (
             mock.patch.dict(os.environ, BYTEWARP_SANITIZE="1"),
-            as_a_large_gpu_launch() if chooser.random() < 0.3 else contextlib.nullcontext(),
+            as_a_large_gpu_launch() if writer is _Pairs or chooser.random() < 0.3 else contextlib.nullcontext(),
         ):
             check(launch, outputs, 1e-4, inputs, **arguments, total=np.zeros(4), a=0.7)
     except (AssertionError, bw.Error) as error:

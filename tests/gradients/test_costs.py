@@ -10,7 +10,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import backward, tiles
 from bytewarp.core.launch.prepared import Prepared
-from bytewarp.lowering.gradients import tape
+from bytewarp.lowering.gradients import batches, tape
 from bytewarp.lowering.passes.coarsening import coarsen_threads, force_coarsening
 from bytewarp.tracer.requests import Scratch
 from tests.gradients.differences import as_a_large_gpu_launch, check, normal, poisoned_memory
@@ -135,6 +135,53 @@ def test_sums_over_warps_and_blocks():
             check(
                 bw.kernel(function, block=64)[11, 64], "y", x=normal(690), w=normal(7, seed=2), y=np.zeros(690), a=0.7
             )
+
+
+def pulled(x, w, order, y):
+    """Where `j` is `i`, a factor is infinite and its gradient is zero."""
+    i, total = bw.global_id(), 0.0
+    for j in range(len(w)):
+        gap = w[j, 0] - x[i] if i != j else 0.0
+        inverse = 1 / math.sqrt(gap * gap + (w[j, 2] ** 2 if i != j else 0.0))
+        total += (inverse if i > j or i < j else 0.0) * w[0, 1]
+    y[i] = total
+
+
+def layers(x, w, order, y):
+    """It has a tape, a load that few lanes make, a loaded index and an outer loop."""
+    i = bw.global_id()
+    value = x[i]
+    for column in range(2):
+        for j in range(len(w)):
+            value = math.sin(value + w[order[j], column])
+            if (i + j) % 7 == 0:
+                value += w[j, 2]
+    y[i] = value
+
+
+def ragged(x, w, order, y):
+    """In the first warp the counts differ, and in the second the addresses. Each iteration writes a gradient."""
+    i, total = bw.global_id(), 0.0
+    column = 0
+    while bw.block_idx.x == 1 and column < i % 3:
+        column += 1
+    for j in range(len(w) - (i < 9)):
+        total += w[j, column] * x[(i + j) % len(x)]
+        if j == 16 and total > 100:
+            break
+    y[i] = total
+
+
+@pytest.mark.parametrize("function", [pulled, layers, ragged])
+def test_loops_that_are_reversed_in_batches(function):
+    arguments = {"x": normal(96), "w": normal(19, 3, seed=1), "order": np.arange(19) * 4 % 7, "y": np.zeros(96)}
+    with (
+        as_a_large_gpu_launch(),
+        mock.patch.object(batches._Batch, "_add", autospec=True, side_effect=batches._Batch._add) as adds,
+        mock.patch.dict("os.environ", BYTEWARP_CACHE_SIZE="0"),
+    ):
+        check(bw.kernel(function, block=32)[3, 32], "y", 1e-5, "x w", **arguments)
+    assert adds.called
 
 
 def rms_norm(x, w, y):

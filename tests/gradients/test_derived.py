@@ -348,6 +348,21 @@ def test_refusals_name_the_operation_and_its_line(function, culprit):
     assert caught.value.location.visible()[0].line == function.__code__.co_firstlineno + 1
 
 
+def test_a_return_before_the_first_barrier_passes_the_sanitizer(monkeypatch):
+    @bw.kernel
+    def mirrored(x, y, a):
+        i, staged = bw.global_id(), bw.shared(64, np.float64)
+        if i >= len(x):
+            return
+        staged[i] = x[i] * a
+        bw.sync_threads()
+        y[i] = staged[len(x) - 1 - i] * x[i]
+
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1")
+    with bw.get_device("cpu"):
+        check(mirrored[1, 64], "y", x=normal(40), y=normal(40), a=0.7)
+
+
 def test_a_shortcut_of_the_library_is_refused_where_it_is_taken():
     @bw.kernel
     def power(x, y):

@@ -5,6 +5,6 @@ import pytest
 from tests.gradients.programs import check_program
 
 
-@pytest.mark.parametrize("seed", [*range(8), 3122, 6170])
+@pytest.mark.parametrize("seed", [*range(8), 15, 3122, 6170])
 def test_random_program(seed):
     check_program(seed)
