@@ -9,7 +9,9 @@ from typing import Protocol
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.mir.ir import Module
-from bytewarp.tracer.options import TraceOptions
+from bytewarp.tracer.options import UFUNC_EXTENSIONS, TraceOptions
+
+UFUNC_EXTENSIONS.append("bytewarp.lowering.intrinsics.memory.ufunc_at")
 
 Pass = Callable[[Module], None]
 """Changes a module in place."""

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from bytewarp.tracer.semantics.rules import PYTHON, Rules
 
+UFUNC_EXTENSIONS: list[str] = []
+"""The modules of higher layers that give ufuncs further methods. They are imported when a kernel asks for one."""
+
 
 @dataclass(frozen=True)
 class TraceOptions:

@@ -1,7 +1,20 @@
 """Block-level NumPy: arrays of constant shape that the threads of a block hold together. See docs/tiles.md."""
 
 from bytewarp.tiles import operations as _operations
-from bytewarp.tiles.functions import add, arange, from_values, full, load, map, store, stream, zeros
+from bytewarp.tiles.functions import (
+    add,
+    arange,
+    for_each,
+    from_values,
+    full,
+    load,
+    map,
+    ones,
+    scan,
+    store,
+    stream,
+    zeros,
+)
 from bytewarp.tiles.owners import owned_by
 from bytewarp.tiles.ring import Ring
 from bytewarp.tiles.tile import BlockTile
@@ -12,11 +25,14 @@ __all__ = [
     "Ring",
     "add",
     "arange",
+    "for_each",
     "from_values",
     "full",
     "load",
     "map",
+    "ones",
     "owned_by",
+    "scan",
     "store",
     "stream",
     "zeros",

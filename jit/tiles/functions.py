@@ -10,91 +10,28 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.arguments import whole_number
-from bytewarp.lowering.intrinsics.tensor import tiles as shared_tiles
-from bytewarp.lowering.safety import markers
-from bytewarp.lowering.safety.ownership import DisjointSlice, DisjointTile
-from bytewarp.tiles import handles, indexing, operations
-from bytewarp.tiles.handles import Handle, Shape, element_type, read_shape
-from bytewarp.tiles.tile import on_tiles, share_length
+from bytewarp.tiles import handles, indexing, library, operations, views, writes
+from bytewarp.tiles.handles import Handle, element_type, read_shape, share_length
+from bytewarp.tiles.tile import on_tiles
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.interpret.iteration import mapped
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Value
-from bytewarp.tracer.semantics import elements
-from bytewarp.tracer.semantics.slicing import is_none, require_lengths
-from bytewarp.tracer.values.abstract import Abstract, Array, Range, Scalar, Struct
-
-
-def _read_view(context: Context, view: Any, shape: Shape) -> Array:
-    """Return the memory that a tile of this shape is moved to or from."""
-    if isinstance(view, Handle):
-        raise CompileError("this needs an array in memory, not a tile")
-    view = context.plain(view)
-    if isinstance(view, Struct) and view.cls in (DisjointSlice, DisjointTile):
-        tile, owner = (context.static(view.fields[name], "the owner") for name in ("_tile", "_owner"))
-        if owner != "block":
-            raise CompileError("a tile needs the block's own part of a DisjointSlice", 'take out.tile(shape, "block")')
-        owned = context.array(view.fields["_array"], "the view")
-        view = owned.with_item(0, Scalar(context.compute(markers.OWN, owned.pointer, tile=tile, owner=owner)))
-    array = context.array(view, "the view")
-    require_lengths(array.shape)
-    if array.source is not None or array.pointer.type not in (types.GLOBAL, types.SHARED):
-        cause = "a tile moves to and from global or shared memory, and this array may be one thread's own"
-        raise CompileError(cause, "load each array first, and compute with the tiles")
-    if array.ndim != len(shape):
-        raise CompileError(f"a tile of shape {shape} does not have the axes of {context.describe(array)}")
-    return array
-
-
-def _describe_view(context: Context, array: Array) -> tuple[list[Value], dict[str, Any]]:
-    """Return the operands and the attributes that stand for a view."""
-    unit = context.index(context.adopt(array.layout.unit))
-    strides = [elements.scaled(context, stride, unit) for stride in array.strides]
-    operands = [array.pointer, *(context.index(number) for number in (*array.shape, *strides))]
-    return operands, {"element": element_type(array.dtype).name, "alignment": array.layout.alignment}
-
-
-def _describe_tile(context: Context, view: Abstract, shape: Shape) -> tuple[list[Value], dict[str, Any]]:
-    """As `_describe_view`, for a `bw.Tile`."""
-    pointer, geometry = (tile := shared_tiles.View.of(context, view, "the view")).pointer, tile.geometry
-    if len(shape) != len(geometry.shape) or (geometry.swizzle and (len(shape) != 2 or shape != geometry.extents)):
-        hint = "a swizzled one is moved as a whole matrix, so slice it first" if geometry.swizzle else ""
-        raise CompileError(f"a tile of shape {shape} does not fit {geometry} in shared memory", hint)
-    strides = [geometry.strides[geometry.stored_axis(axis)] for axis in range(len(shape))]
-    operands = [pointer, *(Constant(types.I64, number) for number in (*geometry.extents, *strides))]
-    attributes: dict[str, Any] = {"element": geometry.type.name, "alignment": geometry.type.size}
-    if geometry.swizzle:
-        attributes["geometry"] = tuple(vars(geometry).values())[1:]
-    return operands, attributes
-
-
-def _describe(context: Context, view: Any, shape: Shape, writes: bool = False) -> tuple[list[Value], dict[str, Any]]:
-    content = None if isinstance(view, Handle) else context.content(view)
-    if isinstance(content, Struct) and content.cls is shared_tiles.Tile:
-        return _describe_tile(context, view, shape)
-    array = _read_view(context, view, shape)
-    if writes:
-        elements.require_writable(array)
-    return _describe_view(context, array)
+from bytewarp.tracer.mir.ir import Value
+from bytewarp.tracer.semantics.broadcasting import one_axis
+from bytewarp.tracer.semantics.slicing import is_none
+from bytewarp.tracer.values.abstract import Abstract, Array, Range, Scalar, Tuple, number_type
 
 
 def _read(
     context: Context, opcode: Intrinsic, view: Abstract, shape: Abstract, fill: Abstract, *more: Value, **options: Any
 ) -> Handle:
     extents = read_shape(context, shape)
-    operands, attributes = _describe(context, view, extents)
+    operands, attributes = views.describe(context, view, extents)
     type = types.named(attributes["element"])
     operands += [context.scalar(fill, type), *more]
     return handles.new_tiles(context, opcode, operands, extents, [type], **attributes, **options)[0]
-
-
-def _write(context: Context, opcode: Intrinsic, view: Abstract, tile: Handle, **options: Any) -> None:
-    shape = handles.require_tile(context, tile, "what is written").shape
-    operands, attributes = _describe(context, view, shape, writes=True)
-    tile = handles.astype(context, tile, types.named(attributes["element"]))
-    handles.emit(context, opcode, [*operands, tile.token], [], shape=shape, **attributes, **options)
 
 
 @on_tiles
@@ -106,13 +43,13 @@ def load(context: Context, view: Abstract, shape: Abstract, fill: Any = 0) -> Ha
 @on_tiles
 def store(context: Context, view: Abstract, tile: Handle) -> None:
     """Write a tile at the view's first corner, converted as by `astype`. What lies beyond the view is dropped."""
-    _write(context, operations.STORE, view, tile)
+    views.write(context, operations.STORE, view, tile)
 
 
 @on_tiles
 def add(context: Context, view: Abstract, tile: Handle) -> None:
     """Add a tile to the view, each element atomically. What lies beyond the view is dropped."""
-    _write(context, operations.ADD, view, tile, scope="device", order="relaxed")
+    views.write(context, operations.ADD, view, tile, scope="device", order="relaxed")
 
 
 @on_tiles
@@ -138,7 +75,7 @@ def _describe_order(context: Context, order: Abstract) -> tuple[list[Value], dic
         raise CompileError(f"a stream's order is a range or a 1-D array of integers, not {context.describe(order)}")
     if content.layout.alignment < content.dtype.itemsize:
         raise CompileError("the elements of a stream's order must be aligned")
-    (pointer, count, stride), attributes = _describe_view(context, _read_view(context, order, (1,)))
+    (pointer, count, stride), attributes = views.describe_view(context, views.read_view(context, order, (1,)))
     return [count, pointer, stride], {"order": attributes["element"]}
 
 
@@ -158,11 +95,11 @@ def stream(
     or an array of integers, it gives the tiles that have those numbers.
     """
     extents = read_shape(context, shape)
-    along = indexing.one_axis(context, axis, len(extents))
+    along = one_axis(context, axis, len(extents))
     depth = None if is_none(stages) else whole_number(context, stages, "the number of stages", 1)
     more, options = ([], {}) if is_none(order) else _describe_order(context, order)
     token = _read(context, operations.STREAM, view, shape, fill, *more, axis=along, stages=depth, **options).token
-    length = context.operate("add", _read_view(context, view, extents).shape[along], extents[along] - 1)
+    length = context.operate("add", views.read_view(context, view, extents).shape[along], extents[along] - 1)
     count = context.operate("floordiv", length, extents[along])
     if is_none(order):
         numbers = context.call(range, [count])
@@ -172,7 +109,7 @@ def stream(
 
 
 @on_tiles
-def full(context: Context, shape: Abstract, value: Abstract, dtype: Any = None) -> Handle:
+def full(context: Context, shape: Abstract, value: Handle | Abstract, dtype: Any = None) -> Handle:
     """Return a tile with one value everywhere. The dtype defaults to that of the value."""
     type = None if is_none(dtype) else element_type(context.dtype(dtype))
     return handles.filled(context, read_shape(context, shape), value, type)
@@ -183,15 +120,23 @@ def zeros(shape: Any, dtype: Any = np.float64) -> Any:
     return full(shape, 0, dtype)
 
 
+def ones(shape: Any, dtype: Any = np.float64) -> Any:
+    """Return a tile of ones."""
+    return full(shape, 1, dtype)
+
+
 @on_tiles
 def arange(context: Context, n: Abstract, dtype: Any = np.int64) -> Handle:
     """Return the tile of the numbers from 0 to `n - 1`."""
-    line = handles.positions(context, (whole_number(context, n, "the length of a tile", 1),), 0)
-    return handles.astype(context, line, element_type(context.dtype(dtype)))
+    if number_type(dtype):
+        raise CompileError("tiles.arange takes a length and a dtype", "write `start + tiles.arange(length)`")
+    return handles.astype(
+        context, handles.positions(context, read_shape(context, Tuple([n])), 0), element_type(context.dtype(dtype))
+    )
 
 
 @on_tiles
-def map(context: Context, function: Abstract, *tiles: Any) -> list[Handle]:
+def map(context: Context, function: Abstract, *tiles: Handle | Abstract) -> list[Handle]:
     """Apply a function of numbers to each element, with broadcasting. If it returns a tuple, so does `map`.
 
     The function may branch, loop, raise and read arrays. It may not write them, or wait for other threads.
@@ -199,6 +144,22 @@ def map(context: Context, function: Abstract, *tiles: Any) -> list[Handle]:
     if not any(isinstance(tile, Handle) for tile in tiles):
         raise CompileError("tiles.map needs at least one tile")
     return handles.map_all(context, function, tiles)
+
+
+@on_tiles
+def for_each(context: Context, function: Abstract, *tiles: Handle | Abstract) -> None:
+    """Call a function of numbers once for each element, with broadcasting and in no order. It may write arrays."""
+    if not any(isinstance(tile, Handle) for tile in tiles):
+        raise CompileError("tiles.for_each needs at least one tile")
+    writes.for_each(context, function, tiles)
+
+
+def scan(function: Any, *tiles: Any, axis: int = -1) -> Any:
+    """Return the running results of an associative `function(earlier, later)` along an axis.
+
+    With several tiles, which broadcast, the function takes and returns tuples of numbers, and so does `scan`.
+    """
+    return library.scan(function, tiles, axis)
 
 
 @on_tiles

@@ -15,12 +15,16 @@ from bytewarp.tiles import operations
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir.ir import Value
-from bytewarp.tracer.semantics.broadcasting import common_shape, is_array_like
+from bytewarp.tracer.semantics.array_values import frozen, pointers_in, to_array
+from bytewarp.tracer.semantics.broadcasting import broadcast, common_shape, is_array_like
+from bytewarp.tracer.semantics.elements import element
 from bytewarp.tracer.types import Type
 from bytewarp.tracer.values.abstract import Abstract, List, Partial, Scalar, Static, Tuple, lift, number_type
 
 Shape = tuple[int, ...]
 _MAX_ELEMENTS = 1 << 24
+_MAX_REQUESTED = 1 << 16
+"""No block has the registers for a longer axis."""
 
 
 class Handle(NamedTuple):
@@ -74,11 +78,19 @@ def items_of(context: Context, value: Abstract) -> list[Abstract]:
     return context.unpack(value) if isinstance(context.content(value), (Tuple, List)) else [value]
 
 
-def read_shape(context: Context, shape: Abstract) -> Shape:
+def constant_shape(context: Context, extents: Sequence[Abstract]) -> Shape:
+    """Return the extents of a tile. Those that the launch's arguments decide are compiled in."""
+    for extent in extents:
+        if isinstance(extent, Scalar) and extent.type.is_integer:
+            context.request_value(extent, _MAX_REQUESTED)
     hint = "annotate the parameter that it comes from with bw.Const"
+    return tuple(whole_number(context, extent, "the shape of a tile", 1, hint=hint) for extent in extents)
+
+
+def read_shape(context: Context, shape: Abstract) -> Shape:
     if not (extents := items_of(context, shape)):
         raise CompileError("a tile has at least one axis")
-    return tuple(whole_number(context, extent, "the shape of a tile", 1, hint=hint) for extent in extents)
+    return constant_shape(context, extents)
 
 
 def element_type(dtype: np.dtype[Any]) -> Type:
@@ -128,12 +140,44 @@ def collect(context: Context, result: Abstract, shape: Shape) -> list[Handle]:
     return new_tiles(context, operations.COLLECT, values, shape, [value.type for value in values])
 
 
+def _element_of(array: Any, *index: Any) -> Any:
+    return element(array, tuple([int(position) for position in index]))
+
+
+def from_array(context: Context, value: Abstract, around: Shape = ()) -> Handle:
+    """Return the tile of an array or a sequence. A run-time extent is checked against `around`, if it can be."""
+    array = to_array(context, value)
+    if any(pointer.type in (types.LOCAL, types.GENERIC) for pointer in pointers_in(frozen(context, array))):
+        cause = f"a tile cannot be combined with {context.describe(array)} that may be one thread's own"
+        raise CompileError(cause, "make it a tile first, with tiles.load or tiles.from_values")
+    others = ((1,) * array.ndim + around)[len(around) :]
+    pairs = zip(array.shape, others, strict=True)
+    shape = constant_shape(
+        context, [own if isinstance(own, Static) or other == 1 else Static(other) for own, other in pairs]
+    )
+    array = broadcast(context, array, tuple(map(Static, shape)))
+    places = [positions(context, shape, axis) for axis in range(len(shape))]
+    return map_one(context, partial(_element_of, array), *places)
+
+
+def as_tile(context: Context, value: Handle | Abstract, what: str) -> Handle:
+    """Return a tile as it is, and the tile of an array or a sequence."""
+    return value if isinstance(value, Handle) else require_tile(context, with_tiles(context, [value])[0], what)
+
+
+def with_tiles(context: Context, values: Sequence[Any], shape: Shape = ()) -> list[Any]:
+    """Make tiles of the arrays and sequences among values that broadcast together and with `shape`."""
+    around = broadcast_shape(context, [shape, *(value.shape for value in values if isinstance(value, Handle))])
+    return [
+        from_array(context, value, around) if isinstance(value, Abstract) and is_array_like(context, value) else value
+        for value in values
+    ]
+
+
 def map_all(context: Context, function: Any, operands: Sequence[Any], shape: Shape = ()) -> list[Handle]:
     """Apply a function of numbers to tiles and other values, broadcast together and with `shape`."""
-    for operand in operands:
-        if isinstance(operand, Abstract) and is_array_like(context, operand):
-            cause = f"a tile cannot be combined with {context.describe(operand)}"
-            raise CompileError(cause, "make it a tile first, with tiles.load")
+    if any(isinstance(operand, Abstract) and is_array_like(context, operand) for operand in operands):
+        operands = with_tiles(context, operands, shape)
     given = [operand for operand in operands if isinstance(operand, Handle)]
     shape = broadcast_shape(context, [tile.shape for tile in given] + [shape] * bool(shape))
     tokens = [padded(context, tile, len(shape) - tile.ndim).token for tile in given]
@@ -162,6 +206,11 @@ def filled(context: Context, shape: Shape, value: Handle | Abstract, type: Type 
         raise CompileError("the value must be a number, not a tile", "use np.broadcast_to")
     number = context.scalar(value, type)
     return map_one(context, number.type.dtype.type, Scalar(number), shape=shape)
+
+
+def share_length(context: Context, size: int) -> int:
+    """Return how many of a tile's elements each thread has in `values`."""
+    return -(-size // tile_threads(context))
 
 
 def as_view(context: Context, tile: Handle, base: Handle) -> Handle:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from bytewarp.tiles.lower.layouts import strides_of
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import arrays
-from bytewarp.tracer.semantics.broadcasting import normalised_axes
+from bytewarp.tracer.semantics.broadcasting import one_axis
 from bytewarp.tracer.types import BOOL, I32
-from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Slice, Static, number_type
+from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Slice, Static, lift, number_type
 
 
 def _linear(start: int, strides: tuple[int, ...], *index: Any) -> Any:
@@ -42,7 +42,7 @@ def _gather(
     return handles.new_tiles(context, operations.GATHER, [tile.token, places.token], shape, [tile.type], **hints)[0]
 
 
-def _along_axis(context: Context, tile: Handle, index: Handle, axis: int, **hints: Any) -> Handle:
+def along_axis(context: Context, tile: Handle, index: Handle, axis: int, **hints: Any) -> Handle:
     """Do `np.take_along_axis` with int32 positions that are known to be in bounds."""
     others = tuple(1 if each == axis else extent for each, extent in enumerate(tile.shape))
     terms = [
@@ -74,51 +74,90 @@ def _is(item: Any, constant: Any) -> bool:
     return isinstance(item, Static) and item.value is constant
 
 
-def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]) -> Handle:
-    """Return `tile[index]`, for constant slices, None, an ellipsis, integers and tiles of integers."""
+class Index(NamedTuple):
+    """What an index does to each axis of a tile or an array."""
+
+    kept: list[tuple[int | None, range]]
+    """The positions that are taken along each sliced axis. None stands for a new axis."""
+    picked: list[tuple[int, Handle | Abstract]]
+    """The axes that are given an integer or a tile."""
+    inner: Shape
+    """The shape to which those tiles broadcast."""
+    first: int
+    """The number of kept axes that come before theirs in the result."""
+
+    @property
+    def shape(self) -> Shape:
+        extents = [len(span) for _, span in self.kept]
+        return (*extents[: self.first], *self.inner, *extents[self.first :])
+
+    def place_of(self, kept: int) -> int:
+        """Return the axis of the result that one of `kept` becomes."""
+        return kept + len(self.inner) * (kept >= self.first)
+
+    def aligned(self, context: Context, item: Handle | Abstract) -> Handle | Abstract:
+        """Return one of `picked` with the axes that make it broadcast to the result."""
+        return handles.padded(context, item, 0, len(self.kept) - self.first) if isinstance(item, Handle) else item
+
+
+def _spelt_out(context: Context, ndim: int, index: Sequence[Handle | Abstract], what: str) -> list[Any]:
+    """Return an index in which every axis has an item, and arrays are tiles. Its ellipsis stands for no axes."""
     used = sum(not (_is(item, None) or _is(item, ...)) for item in index)
-    ellipses = sum(_is(item, ...) for item in index)
-    if used > tile.ndim or ellipses > 1:
-        raise CompileError(f"too many indices for a tile of shape {tile.shape}")
+    ellipses = [place for place, item in enumerate(index) if _is(item, ...)]
+    if used > ndim or len(ellipses) > 1:
+        raise CompileError(f"too many indices for {what}")
+    items, place = handles.with_tiles(context, index), ellipses[0] if ellipses else len(index)
+    return [*items[:place], *[lift(slice(None))] * (ndim - used), *items[place:]]
+
+
+def _read_index(context: Context, items: Sequence[Any], span_of: Callable[[int, Slice], range]) -> Index:
     kept: list[tuple[int | None, range]] = []
     picked: list[tuple[int, Handle | Abstract]] = []
     places, axis, first = [], 0, 0
-    for place, item in enumerate([*index, *[Static(...)] * (not ellipses)]):
+    for place, item in enumerate(items):
         if _is(item, None):
             kept.append((None, range(1)))
-        elif _is(item, ...):
-            kept += [(each, range(tile.shape[each])) for each in range(axis, axis + tile.ndim - used)]
-            axis += tile.ndim - used
         elif isinstance(item, Slice):
-            bounds = context.static(item, "a slice of a tile", "slice the array before it is loaded")
-            _on_host(operator.getitem, tile, bounds)
-            if not range(tile.shape[axis])[bounds]:
-                raise CompileError(f"this slice of an axis of {tile.shape[axis]} is empty, which a tile cannot be")
-            kept.append((axis, range(tile.shape[axis])[bounds]))
-            axis += 1
-        else:
+            kept.append((axis, span_of(axis, item)))
+        elif not _is(item, ...):
             first = first if picked else len(kept)
-            picked.append((axis, _checked_index(context, tile, axis, item)))
+            picked.append((axis, item))
             places.append(place)
-            axis += 1
-    if not picked and all(each is None or span == range(tile.shape[each]) for each, span in kept):
-        return handles.as_view(context, handles.transpose(context, tile, [each for each, _ in kept]), tile)
-
+        axis += not (_is(item, None) or _is(item, ...))
     # As in NumPy, the axes of index tiles replace theirs if those are adjacent, and otherwise come first.
     first = first if places and places[-1] - places[0] < len(places) else 0
     inner = handles.broadcast_shape(context, [item.shape for _, item in picked if isinstance(item, Handle)])
-    extents = [len(span) for _, span in kept]
-    shape, strides = (*extents[:first], *inner, *extents[first:]), strides_of(tile.shape)
-    terms = [
-        (strides[each], handles.padded(context, item, 0, len(kept) - first) if isinstance(item, Handle) else item)
-        for each, item in picked
-    ]
+    return Index(kept, picked, inner, first)
+
+
+def index_of_tile(context: Context, tile: Handle, index: Sequence[Handle | Abstract]) -> Index:
+    """Read constant slices, None, an ellipsis, integers and tiles of integers. Each position is checked."""
+
+    def span_of(axis: int, item: Slice) -> range:
+        bounds = context.static(item, "a slice of a tile", "slice the array before it is loaded, or index with a tile")
+        _on_host(operator.getitem, tile, bounds)
+        span: range = range(tile.shape[axis])[bounds]
+        if not span:
+            raise CompileError(f"this slice of an axis of {tile.shape[axis]} is empty, which a tile cannot be")
+        return span
+
+    read = _read_index(context, _spelt_out(context, tile.ndim, index, f"a tile of shape {tile.shape}"), span_of)
+    return read._replace(picked=[(axis, _checked_index(context, tile, axis, item)) for axis, item in read.picked])
+
+
+def subscript(context: Context, tile: Handle, index: Sequence[Handle | Abstract]) -> Handle:
+    """Return `tile[index]`."""
+    kept, picked, inner, _ = read = index_of_tile(context, tile, index)
+    if not picked and all(each is None or span == range(tile.shape[each]) for each, span in kept):
+        return handles.as_view(context, handles.transpose(context, tile, [each for each, _ in kept]), tile)
+    shape, strides = read.shape, strides_of(tile.shape)
+    terms = [(strides[each], read.aligned(context, item)) for each, item in picked]
     start, steps = 0, [0] * len(kept)
     for place, (source, span) in enumerate(kept):
         if source is not None:
             start += strides[source] * span.start
             step = steps[place] = strides[source] * span.step if len(span) > 1 else 0
-            terms.append((step, positions(context, shape, place + len(inner) * (place >= first))))
+            terms.append((step, positions(context, shape, read.place_of(place))))
     known = [strides[each] * item.value for each, item in picked if isinstance(item, Static)]
     hints = {"affine": (start + sum(known), tuple(steps))} if len(known) == len(picked) else {}
     result = _gather(context, tile, start, terms, shape, **hints)
@@ -129,13 +168,56 @@ def _element_of(array: Any, *index: Any) -> Any:
     return array[index]
 
 
+def index_of_array(
+    context: Context, array: Array, index: Sequence[Handle | Abstract]
+) -> tuple[Array, list[Any], Shape]:
+    """Return a view, an integer or a tile for each of its axes, and the shape of `array[index]`."""
+    items = _spelt_out(context, array.ndim, index, context.describe(array))
+    axes = [item for item in items if not (_is(item, None) or _is(item, ...))]
+    for item in (item for item in axes if not isinstance(item, Slice)):
+        kind = item.type if isinstance(item, Handle) else getattr(number_type(context.number(item)), "type", BOOL)
+        if not kind.is_integer:
+            cause = (
+                f"beside a tile, an index into {context.describe(array)} is an integer, a slice or a tile of integers"
+            )
+            raise CompileError(cause, "in place of a mask, use np.where")
+    bounds = tuple(item if isinstance(item, Slice) else slice(None) for item in axes)
+    view = context.array(context.operate("getitem", array, bounds), "this") if Slice in map(type, axes) else array
+    sliced = [axis for axis, item in enumerate(axes) if isinstance(item, Slice)]
+    extents = dict(zip(sliced, handles.constant_shape(context, [view.shape[axis] for axis in sliced]), strict=True))
+    read = _read_index(context, items, lambda axis, _: range(extents[axis]))
+    found = {axis: read.aligned(context, item) for axis, item in read.picked}
+    for place, (axis, _) in enumerate(read.kept):
+        if axis is not None:
+            found[axis] = positions(context, read.shape, read.place_of(place))
+    return view, [found[axis] for axis in range(array.ndim)], read.shape
+
+
 def gather_from_array(context: Context, array: Array, index: Sequence[Handle | Abstract]) -> Handle:
     """Return `array[index]`, where some indices are tiles."""
-    kinds = [item.type if isinstance(item, Handle) else getattr(number_type(item), "type", BOOL) for item in index]
-    if len(index) != array.ndim or not all(kind.is_integer for kind in kinds):
-        cause = f"to gather from {context.describe(array)}, give each axis an integer or a tile of integers"
-        raise CompileError(cause, "for whole rows, write x[rows[:, None], tiles.arange(width)]")
-    return map_one(context, partial(_element_of, array), *index)
+    view, places, shape = index_of_array(context, array, index)
+    return map_one(context, partial(_element_of, view), *places, shape=shape)
+
+
+def _located(locate: Any, *index: Any) -> Any:
+    return locate(*[int(position) for position in index])
+
+
+def rearranged(context: Context, tile: Handle, shape: Abstract, locate: Abstract) -> Handle:
+    """Return the tile whose elements are `tile[locate(*index)]`."""
+    extents = handles.read_shape(context, shape)
+    grids = [positions(context, extents, axis) for axis in range(len(extents))]
+    return subscript(context, tile, handles.map_all(context, partial(_located, locate), grids))
+
+
+def diagonal(context: Context, a: Handle, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Handle:
+    options = [context.static(option, "the place of a diagonal") for option in (offset, axis1, axis2)]
+    if not _on_host(np.diagonal, a, *options).size:
+        raise CompileError("this diagonal is empty, which a tile cannot be")
+    places = np.diagonal(np.arange(a.size, dtype=np.int32).reshape(a.shape), *options)
+    strides, start = tuple(stride // places.itemsize for stride in places.strides), int(places.flat[0])
+    terms = [(stride, positions(context, places.shape, axis)) for axis, stride in enumerate(strides)]
+    return _gather(context, a, start, terms, places.shape)
 
 
 def reshape_to(context: Context, tile: Handle, shape: Shape) -> Handle:
@@ -161,14 +243,12 @@ def _constants(context: Context, values: Sequence[Abstract], what: str) -> Any:
     return given[0] if len(given) == 1 else given
 
 
-def one_axis(context: Context, axis: Abstract, ndim: int) -> int:
-    if not hasattr(context.static(axis, "the axis"), "__index__"):
-        raise CompileError("this takes one axis, as an int")
-    return normalised_axes(context, axis, ndim)[0]
-
-
 def reshape(context: Context, a: Handle, shape: Abstract, *more: Abstract) -> Handle:
     return reshape_to(context, a, _on_host(np.reshape, a, _constants(context, (shape, *more), "a tile's shape")).shape)
+
+
+def flatten(context: Context, a: Handle) -> Handle:
+    return ravel(context, map_one(context, a.type.dtype.type, a))
 
 
 def ravel(context: Context, a: Handle) -> Handle:
@@ -200,11 +280,10 @@ def broadcast_to(context: Context, array: Handle, shape: Abstract) -> Handle:
 
 
 def take_along_axis(context: Context, arr: Handle, indices: Handle, axis: Any = -1) -> Handle:
-    arr, indices = (handles.require_tile(context, it, "each array of take_along_axis") for it in (arr, indices))
     if arr.ndim != indices.ndim:
         raise CompileError(f"indices of shape {indices.shape} do not fit a tile of shape {arr.shape}")
     along = one_axis(context, axis, arr.ndim)
-    return _along_axis(context, arr, map_one(context, partial(_checked, along, arr.shape[along]), indices), along)
+    return along_axis(context, arr, map_one(context, partial(_checked, along, arr.shape[along]), indices), along)
 
 
 def _within(position: Any, start: int, length: int) -> Any:
@@ -225,7 +304,7 @@ def join(context: Context, parts: Sequence[Handle], axis: int) -> Handle:
     for part in parts:
         strides, length = strides_of(part.shape), part.shape[axis]
         hints = {"affine": (-start * strides[axis], strides), "window": (axis, start, start + length)}
-        spread = _along_axis(context, part, map_one(context, _within, place, start, length), axis, **hints)
+        spread = along_axis(context, part, map_one(context, _within, place, start, length), axis, **hints)
         joined = map_one(context, _from, place, start, spread, joined) if start else spread
         start += part.shape[axis]
     return joined

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bytewarp.tracer.library import (  # noqa: F401  Each one fills the tables.
     builtin_functions,
     complex_math,
     container_members,
+    einsum,
     exception_members,
     iterables,
     linalg,
@@ -21,13 +23,18 @@ from bytewarp.tracer.library import (  # noqa: F401  Each one fills the tables.
     products,
     real_math,
     reductions,
+    selection,
     sequences,
+    shapes,
+    singular_values,
     sorting,
     summation,
     text_and_times,
+    type_queries,
     ufuncs,
 )
 from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, PROPERTIES
+from bytewarp.tracer.options import UFUNC_EXTENSIONS
 from bytewarp.tracer.values.abstract import Abstract, Method, Static
 from bytewarp.tracer.values.describe import class_of
 
@@ -45,6 +52,9 @@ def implementation(callee: Any) -> Any:
 def attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
     """Return an attribute of a number, array or built-in container, or None."""
     for cls in class_of(owner, context.heap).__mro__:
+        if cls is np.ufunc and callable(vars(cls).get(name)) and (cls, name) not in METHODS:
+            for module in UFUNC_EXTENSIONS:
+                importlib.import_module(module)
         if (cls, name) in PROPERTIES:
             return context.call(PROPERTIES[cls, name], [owner])
         if (cls, name) in METHODS:

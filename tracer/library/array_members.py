@@ -12,7 +12,7 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, member
+from bytewarp.tracer.library.registry import METHODS, PROPERTIES, composite, implements, member
 from bytewarp.tracer.semantics import arrays
 from bytewarp.tracer.semantics.array_values import asarray, constant_shape, in_local_memory, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to, normalised_axes
@@ -52,7 +52,14 @@ def _require_own_bytes(context: Context, self: Array) -> None:
         raise CompileError("a kernel holds a byte-swapped array as a native copy, without its own bytes", _MAKE_NATIVE)
 
 
-in_byte_order_of = Primitive(lambda context, copy, original: copy.in_byte_order_of(original))
+in_byte_order_of = Primitive(lambda context, copy, original: copy.in_byte_order_of(context.array(original, "this")))
+
+
+@Primitive
+def require_c_order(context: Context, order: Abstract) -> None:
+    if context.static(order, "the order") not in ("C", None):
+        raise CompileError("in a kernel, the order of an array's elements is always 'C'", "for 'F', work on its .T")
+
 
 _PROPERTIES = {
     "shape": Primitive(lambda context, self: arrays.shape_of(self)),
@@ -69,9 +76,9 @@ _PROPERTIES = {
 for _name, _property in _PROPERTIES.items():
     member(PROPERTIES, _name, np.ndarray)(_property)
 member(PROPERTIES, "dtype", np.void)(_PROPERTIES["dtype"])
-implements(np.shape)(lambda a: asarray(a).shape)
-implements(np.ndim)(lambda a: asarray(a).ndim)
-implements(np.size)(lambda a, axis=None: asarray(a).size if axis is None else asarray(a).shape[axis])
+composite(np.shape)(lambda a: asarray(a).shape)
+composite(np.ndim)(lambda a: asarray(a).ndim)
+composite(np.size)(lambda a, axis=None: asarray(a).size if axis is None else asarray(a).shape[axis])
 
 
 class Flat:
@@ -89,11 +96,16 @@ class Flat:
             raise IndexError(f"index {position} is out of bounds for size {len(self)}")
         return unravel(int(position + len(self) if position < 0 else position), self.array.shape)
 
-    def __getitem__(self, position: int) -> Any:
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, (slice, list, np.ndarray)):
+            return _flat_view(self.array)[position].copy()
         return self.array[self._index(position)]
 
-    def __setitem__(self, position: int, value: Any) -> None:
-        self.array[self._index(position)] = value
+    def __setitem__(self, position: Any, value: Any) -> None:
+        if isinstance(position, (slice, list, np.ndarray)):
+            _flat_view(self.array)[position] = value
+        else:
+            self.array[self._index(position)] = value
 
     def __iter__(self) -> Any:
         return self.items
@@ -150,7 +162,7 @@ def _permuted(context: Context, self: Array, axes: Abstract) -> Abstract:
     order = context.static(axes, "the order of the axes")
     if sorted(axis + self.ndim * (axis < 0) for axis in order) != list(range(self.ndim)):
         raise CompileError(f"{order} is not an order of the axes of {context.describe(self)}")
-    return self.restrided([self.shape[n] for n in order], [self.strides[n] for n in order])
+    return self.permuted(order)
 
 
 @member(METHODS, "transpose", np.ndarray)
@@ -159,7 +171,7 @@ def _transpose(self: Any, *axes: Any) -> Any:
     return _permuted(self, order or tuple(range(self.ndim))[::-1])
 
 
-implements(getattr(np, "transpose", None))(lambda a, axes=None: _transpose(a, axes))
+implements(getattr(np, "transpose", None))(lambda a, axes=None: _transpose(asarray(a), axes))
 
 
 @implements(getattr(np, "swapaxes", None))
@@ -170,9 +182,9 @@ def _swap_axes(self: Any, axis1: int, axis2: int) -> Any:
     return _permuted(self, order)
 
 
-@implements(getattr(np, "reshape", None))
 @member(METHODS, "reshape", np.ndarray)
-def _reshape(self: Any, *shape: Any) -> Any:
+def _reshape(self: Any, *shape: Any, order: str = "C") -> Any:
+    require_c_order(order)
     wanted = tuple([operator.index(extent) for extent in _sequence(shape)])
     known = math.prod([1 if extent == -1 else extent for extent in wanted])
     extents = tuple([self.size // max(known, 1) if extent == -1 else extent for extent in wanted])
@@ -184,13 +196,24 @@ def _reshape(self: Any, *shape: Any) -> Any:
     strides, even = _strides_for(view, extents)
     if _is_false(even):
         return _flatten(self).reshape(extents)
+    if _merges_cut_axes(view, len(extents)) and not even:
+        view = _flat_copy_in_memory(view)
+        return restrided(view, extents, _strides_for(view, extents)[0])
     require(even, f"cannot reshape a view of shape {self.shape}: its rows are not evenly spaced, so .copy() it first")
     return restrided(view, extents, strides)
 
 
+implements(np.reshape)(lambda a, shape, order="C": _reshape(asarray(a), shape, order=order))
 _has_several_axes_at_source = Primitive(lambda context, self: len(self.starts) > 1)
 _is_false = Primitive(lambda context, value: isinstance(value, Static) and not value.value)
 _is_value = Primitive(lambda context, self: self.source is not None)
+
+
+@Primitive
+def _merges_cut_axes(context: Context, self: Array, ndim: Static) -> bool:
+    """Say whether a reshape probably needs a copy. For any other, a pointer that might be a copy's would be a loss."""
+    inner_cuts = self.layout.cut & (1 << max(self.ndim - 1, 0)) - 1
+    return self.source is None and 0 < ndim.value < self.ndim and bool(inner_cuts >> ndim.value - 1)
 
 
 def _flat_view(array: Any) -> Any:
@@ -201,7 +224,8 @@ def _flat_view(array: Any) -> Any:
 
 
 @member(METHODS, "flatten", np.ndarray)
-def _flatten(self: Any) -> Any:
+def _flatten(self: Any, order: str = "C") -> Any:
+    require_c_order(order)
     if self.dtype.names is not None:
         return restrided(keep(self), (self.size,), (1,))
     return in_byte_order_of(lazy((self.size,), lambda position: element(self, unravel(position, self.shape))), self)
@@ -234,10 +258,10 @@ def _uneven_strides(view: Any, weights: list[int]) -> tuple[list[int], bool]:
     return strides, fits
 
 
-@implements(getattr(np, "ravel", None))
 @member(METHODS, "ravel", np.ndarray)
-def _ravel(self: Any) -> Any:
+def _ravel(self: Any, order: str = "C") -> Any:
     """NumPy gives a view only of a contiguous array, and otherwise a copy."""
+    require_c_order(order)
     if _has_several_axes_at_source(self):
         return _flat_view(self)
     covered, contiguous = 1, True
@@ -254,6 +278,7 @@ def _ravel(self: Any) -> Any:
     return restrided(self, (covered,), (_unit_stride(self),))
 
 
+implements(np.ravel)(lambda a, order="C": _ravel(asarray(a), order))
 _unit_stride = Primitive(lambda context, self: self.dtype.itemsize // self.layout.unit)
 
 
@@ -326,27 +351,6 @@ def _expand_dims(context: Context, a: Abstract, axis: Abstract) -> Abstract:
     ndim = context.array(a, "what np.expand_dims takes").ndim + np.size(context.static(axis, "the axis"))
     added = normalised_axes(context, axis, ndim)
     return context.operate("getitem", a, tuple(None if each in added else slice(None) for each in range(ndim)))
-
-
-@implements(np.flip)
-@Primitive
-def _flip(context: Context, m: Abstract, axis: Any = None) -> Abstract:
-    ndim = context.array(m, "what np.flip takes").ndim
-    axes = normalised_axes(context, axis, ndim)
-    return context.operate("getitem", m, tuple(slice(None, None, -1 if each in axes else None) for each in range(ndim)))
-
-
-@implements(np.moveaxis)
-@Primitive
-def _move_axis(context: Context, a: Abstract, source: Abstract, destination: Abstract) -> Abstract:
-    ndim = context.array(a, "what np.moveaxis takes").ndim
-    moved, places = normalised_axes(context, source, ndim), normalised_axes(context, destination, ndim)
-    if len(moved) != len(places):
-        raise CompileError("np.moveaxis() needs one destination for each source")
-    order = [axis for axis in range(ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved, strict=True)):
-        order.insert(place, axis)
-    return context.call(_permuted, [a, tuple(order)])
 
 
 @implements(np.squeeze)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator as Lazy
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +15,12 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.interpret import iteration
+from bytewarp.tracer.interpret import iteration, limits
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.array_members import Flat
 from bytewarp.tracer.library.registry import PROPERTIES, implements, member
 from bytewarp.tracer.mir import operations as ops
+from bytewarp.tracer.semantics import folding
 from bytewarp.tracer.semantics.conversion import choose, to_integer
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.semantics.slicing import is_writable
@@ -257,6 +260,65 @@ def _pairwise(iterable: Any) -> Lazy[Any]:
         for item in items:
             yield previous, item
             previous = item
+
+
+@implements(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Lazy[Any]:
+    items = iter(iterable) if initial is None else _chain((initial,), iterable)
+    for total in items:
+        yield total
+        for item in items:
+            total = (operator.add if func is None else func)(total, item)
+            yield total
+
+
+def _arrangements(function: Any) -> Primitive:
+    """Return what stands for `itertools.combinations` or its kin. The host arranges the positions."""
+
+    def arrange(context: Context, iterable: Abstract, r: Any = None) -> Abstract:
+        items, length = context.unpack(iterable), context.static(r, "the length of an arrangement")
+        places = folding.evaluate(context, _first_arrangements, function, len(items), length)
+        chosen = [tuple(items[place] for place in each) for each in context.static(places, "the positions")]
+        if len(chosen) > limits.UNROLL:
+            raise CompileError(f"{function.__name__}() gives more than {limits.UNROLL} items", "write nested loops")
+        return iteration.iterate(context, abstract.lift(tuple(chosen)))
+
+    return Primitive(arrange)
+
+
+def _first_arrangements(function: Any, count: int, length: int | None) -> tuple[tuple[int, ...], ...]:
+    return tuple(itertools.islice(function(range(count), length), limits.UNROLL + 1))
+
+
+for _function in (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations):
+    implements(_function)(_arrangements(_function))
+
+
+def first_position(low: int, high: int, is_before: Any) -> int:
+    """Return the first position from `low` to `high` for which `is_before` is false, by bisection."""
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if is_before(middle) else (low, middle)
+    return low
+
+
+def _bisection(is_before: Any) -> Any:
+    def search(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+        if lo < 0:
+            raise ValueError("lo must be non-negative")
+        high = len(a) if hi is None else int(hi)
+        return first_position(int(lo), high, lambda place: is_before(a[place] if key is None else key(a[place]), x))
+
+    return search
+
+
+implements(bisect.bisect_left)(_bisection(lambda item, x: item < x))
+implements(bisect.bisect_right)(_bisection(lambda item, x: not x < item))
+
+
+@implements(np.ndenumerate)
+def _enumerate_elements(arr: Any) -> Any:
+    return ((index, arr[index]) for index in _indices(arr.shape))
 
 
 @implements(getattr(np, "ndindex", None))

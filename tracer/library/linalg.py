@@ -15,15 +15,15 @@ from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.compile_time import static_assert, unroll
 from bytewarp.tracer.library.numeric import fold, fused
 from bytewarp.tracer.library.reduction_rules import real_dtype, squared_magnitude
-from bytewarp.tracer.library.reductions import reduce_whole
-from bytewarp.tracer.library.registry import implements
+from bytewarp.tracer.library.reductions import reduce
+from bytewarp.tracer.library.registry import composite, implements
 from bytewarp.tracer.semantics.array_values import asarray, constant_shape, empty, keep, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_shapes, broadcast_to, reduce_axes
 from bytewarp.tracer.values.abstract import Abstract
 
 _MAX_UNROLLED_ORDER = 6
 """The loops over a matrix of up to this order are unrolled, so that it stays in registers."""
-_MAX_SWEEPS = 40
+MAX_SWEEPS = 40
 """Jacobi's method converges quadratically, and needs fewer than 10 sweeps unless an element is not finite."""
 _MIN_DETERMINANT_SHARE = 2.0**-44
 """A determinant that is a smaller share of its terms may be nothing but their rounding errors."""
@@ -41,46 +41,56 @@ class SlogdetResult(NamedTuple):
     logabsdet: Any
 
 
-def _vector_norm(x: Any, order: Any) -> Any:
+def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
     static_assert(not isinstance(order, str), "this order is for the norm of a matrix")
     if order is None or order == 2:
-        return reduce_whole(_EUCLIDEAN, x)
+        return reduce(_EUCLIDEAN, x, axis, keepdims=keepdims)
     sizes = abs(x.astype(fold(rules.inexact, x.dtype)))
     if order == math.inf:
-        return sizes.max(initial=0)
+        return sizes.max(axis, keepdims=keepdims, initial=0)
     if order == -math.inf:
-        return sizes.min()
+        return sizes.min(axis, keepdims=keepdims)
     if order == 0:
-        return (sizes != 0).sum(dtype=sizes.dtype)
-    return sizes.sum() if order == 1 else sizes.dtype.type((sizes**order).sum() ** (1 / order))
+        return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
+    if order == 1:
+        return sizes.sum(axis, keepdims=keepdims)
+    return sizes.dtype.type((sizes**order).sum(axis, keepdims=keepdims) ** (1 / order))
 
 
 def _matrix_norm(x: Any, order: Any) -> Any:
-    if order is None or order in ("fro", "f"):
-        return reduce_whole(_EUCLIDEAN, x)
     static_assert(order in (1, -1, 2, math.inf, -math.inf), "kernels have the matrix norms 'fro', 2, ±1 and ±inf")
     if order == 2:
-        working, result = _dtypes(x.dtype)
+        working, result = linalg_dtypes(x.dtype)
         x = x.astype(working)
         return fold(real_dtype, result).type(np.sqrt(_eigvalsh(np.conjugate(x.T) @ x)[-1]))
     sums = abs(x.astype(fold(rules.inexact, x.dtype))).sum(axis=0 if abs(order) == 1 else 1)
     return sums.max(initial=0) if order > 0 else sums.min()
 
 
-@implements(np.linalg.norm)
+@composite(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = asarray(x)
     rank = x.ndim if axis is None else len(axis) if isinstance(axis, tuple) else 1
     static_assert(rank in (1, 2) or (ord is None and axis is None), "a norm is taken along one axis or two")
     if rank != 2:
-        return reduce_axes(lambda vector: _vector_norm(vector, ord), x, axis, keepdims)
+        return _vector_norm(x, ord, axis, keepdims)
+    if ord is None or ord in ("fro", "f"):
+        return _vector_norm(x, None, axis, keepdims)
     is_transposed = axis is not None and axis[0] % x.ndim > axis[1] % x.ndim
     axes = axis[::-1] if is_transposed else axis
     return reduce_axes(lambda matrix: _matrix_norm(matrix.T if is_transposed else matrix, ord), x, axes, keepdims)
 
 
+@composite(np.linalg.vector_norm)
+def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    return _vector_norm(asarray(x), ord, axis, keepdims)
+
+
+composite(np.linalg.matrix_norm)(lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims))
+
+
 @Primitive
-def _dtypes(context: Context, *given: Abstract) -> tuple[np.dtype[Any], np.dtype[Any]]:
+def linalg_dtypes(context: Context, *given: Abstract) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """Return the dtype to compute in, and that of the result. NumPy computes in 64 bits whatever it returns."""
     dtypes = [rules.inexact(context.dtype(dtype)) for dtype in given]
     for dtype in dtypes:
@@ -98,7 +108,7 @@ def _square_shape(a: Any) -> tuple[int, ...]:
     return shape
 
 
-def _loop_for(matrix: Any) -> Any:
+def loop_for(matrix: Any) -> Any:
     return unroll if len(matrix) <= _MAX_UNROLLED_ORDER else range
 
 
@@ -106,7 +116,7 @@ def _stack_indices(shape: tuple[int, ...]) -> Any:
     return np.ndindex(shape) if shape else ((),)
 
 
-def _swap_if(condition: Any, a: Any, first: Any, second: Any) -> None:
+def swap_if(condition: Any, a: Any, first: Any, second: Any) -> None:
     """Swap two elements with no branch, so that the threads of a warp stay together."""
     x, y = a[first], a[second]
     a[first], a[second] = np.where(condition, y, x), np.where(condition, x, y)
@@ -122,15 +132,15 @@ def _triangulate(a: Any, b: Any = None) -> Any:
     Only the upper triangle of `a` is valid afterwards. Each better pivot is swapped in as it is found, because the
     row of the best one would be a run-time index.
     """
-    loop, n, columns, is_odd = _loop_for(a), len(a), 0 if b is None else b.shape[1], np.False_
+    loop, n, columns, is_odd = loop_for(a), len(a), 0 if b is None else b.shape[1], np.False_
     for k in loop(n):
         for row in loop(k + 1, n):
             is_better = _pivot_size(a[row, k]) > _pivot_size(a[k, k])
             is_odd ^= is_better
             for column in loop(k, n):
-                _swap_if(is_better, a, (k, column), (row, column))
+                swap_if(is_better, a, (k, column), (row, column))
             for column in loop(columns) if columns else ():
-                _swap_if(is_better, b, (k, column), (row, column))
+                swap_if(is_better, b, (k, column), (row, column))
         pivot = np.where(a[k, k] == 0, 1, a[k, k])  # Then the whole column is zero.
         for row in loop(k + 1, n):
             factor = a[row, k] / pivot
@@ -142,7 +152,7 @@ def _triangulate(a: Any, b: Any = None) -> Any:
 
 
 def _solve_in_place(a: Any, b: Any) -> None:
-    loop, n = _loop_for(a), len(a)
+    loop, n = loop_for(a), len(a)
     _triangulate(a, b)
     if not np.all(np.diagonal(a)):
         raise LinAlgError("Singular matrix")
@@ -193,7 +203,7 @@ def _solve(a: Any, b: Any) -> Any:
     shape, sides = _square_shape(a), b[:, None] if b.ndim == 1 else b
     *others, rows, columns = constant_shape(sides)
     require(rows == shape[-1], f"shapes {a.shape} and {b.shape} are not aligned for solve")
-    stack, (working, result) = broadcast_shapes(shape[:-2], tuple(others)), _dtypes(a.dtype, b.dtype)
+    stack, (working, result) = broadcast_shapes(shape[:-2], tuple(others)), linalg_dtypes(a.dtype, b.dtype)
     a, x = broadcast_to(a, (*stack, rows, rows)), keep(broadcast_to(sides, (*stack, rows, columns)).astype(working))
     has_closed_form = rows in (2, 3) and (result, working) == (np.float32, np.float64)
     for index in _stack_indices(stack):
@@ -206,12 +216,12 @@ def _solve(a: Any, b: Any) -> Any:
 @implements(np.linalg.inv)
 def _inv(a: Any) -> Any:
     a = asarray(a)
-    return _solve(a, np.eye(_square_shape(a)[-1], dtype=_dtypes(a.dtype)[1]))
+    return _solve(a, np.eye(_square_shape(a)[-1], dtype=linalg_dtypes(a.dtype)[1]))
 
 
 def _signed_pivots(matrix: Any) -> tuple[Any, Any]:
     """Return a sign and a vector whose product is the determinant."""
-    a = keep(matrix.astype(_dtypes(matrix.dtype)[0]))
+    a = keep(matrix.astype(linalg_dtypes(matrix.dtype)[0]))
     sign = a.dtype.type(-1 if _triangulate(a) else 1)
     return sign, np.diagonal(a)
 
@@ -233,20 +243,20 @@ def _determinant(matrix: Any) -> Any:
 @implements(np.linalg.det)
 def _det(a: Any) -> Any:
     a = asarray(a)
-    return _for_each_matrix(_determinant, a, _dtypes(a.dtype)[1])
+    return _for_each_matrix(_determinant, a, linalg_dtypes(a.dtype)[1])
 
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> SlogdetResult:
     a = asarray(a)
     static_assert(len(_square_shape(a)) == 2, "in a kernel, slogdet takes one matrix")
-    (sign, pivots), result = _signed_pivots(a), _dtypes(a.dtype)[1]
+    (sign, pivots), result = _signed_pivots(a), linalg_dtypes(a.dtype)[1]
     logarithm = fold(real_dtype, result).type(np.log(abs(pivots)).sum())
     return SlogdetResult(result.type(sign * np.sign(pivots).prod()), logarithm)
 
 
 def _cholesky_in_place(a: Any) -> None:
-    loop, n = _loop_for(a), len(a)
+    loop, n = loop_for(a), len(a)
     for column in loop(n):
         square = a[column, column].real
         for k in loop(column):
@@ -264,7 +274,7 @@ def _cholesky_in_place(a: Any) -> None:
 @implements(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     a = asarray(a)
-    stack, (working, result) = _square_shape(a)[:-2], _dtypes(a.dtype)
+    stack, (working, result) = _square_shape(a)[:-2], linalg_dtypes(a.dtype)
     factors = keep((a.mT if upper else a).astype(working))
     for index in _stack_indices(stack):
         _cholesky_in_place(factors[index])
@@ -273,7 +283,7 @@ def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 def _rotate(a: Any, vectors: Any, p: int, q: int) -> None:
     """Apply the Jacobi rotation that makes `a[p, q]` zero. It must not be zero yet."""
-    loop, size = _loop_for(a), abs(a[p, q])
+    loop, size = loop_for(a), abs(a[p, q])
     ratio = (a[q, q].real - a[p, p].real) / (2 * size)
     tangent = np.copysign(1 / (abs(ratio) + np.sqrt(ratio * ratio + 1)), ratio)
     cosine = 1 / np.sqrt(tangent * tangent + 1)
@@ -292,9 +302,9 @@ def _rotate(a: Any, vectors: Any, p: int, q: int) -> None:
 
 def _diagonalise(a: Any, vectors: Any) -> None:
     """Run the cyclic Jacobi method on a Hermitian matrix, in place, and apply its rotations to `vectors` too."""
-    loop, n = _loop_for(a), len(a)
+    loop, n = loop_for(a), len(a)
     tolerance = np.finfo(a.dtype).eps / 2
-    for _ in range(_MAX_SWEEPS):
+    for _ in range(MAX_SWEEPS):
         is_diagonal = True
         for p in loop(n):
             for q in loop(p + 1, n):
@@ -308,7 +318,7 @@ def _diagonalise(a: Any, vectors: Any) -> None:
 
 def _eigh_into(lower: Any, values: Any, vectors: Any) -> None:
     """Decompose the Hermitian matrix that a lower triangle stands for. Eigenvalues ascend."""
-    loop, n = _loop_for(lower), len(values)
+    loop, n = loop_for(lower), len(values)
     a = keep(lower.astype(vectors.dtype))
     for row in loop(n):
         vectors[row, row] = 1
@@ -320,16 +330,16 @@ def _eigh_into(lower: Any, values: Any, vectors: Any) -> None:
     for p in loop(n):
         for q in loop(p + 1, n):
             is_lower = values[q] < values[p]
-            _swap_if(is_lower, values, p, q)
+            swap_if(is_lower, values, p, q)
             for k in loop(n):
-                _swap_if(is_lower, vectors, (k, p), (k, q))
+                swap_if(is_lower, vectors, (k, p), (k, q))
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: Any, UPLO: str = "L") -> EighResult:
     a = asarray(a)
     static_assert(UPLO in ("L", "U", "l", "u"), "UPLO must be 'L' or 'U'")
-    shape, (working, result) = _square_shape(a), _dtypes(a.dtype)
+    shape, (working, result) = _square_shape(a), linalg_dtypes(a.dtype)
     lower = broadcast_to(a if UPLO in "Ll" else np.conjugate(a.astype(working).mT), shape)
     values, vectors = empty(shape[:-1], fold(real_dtype, working)), empty(shape, working)
     for index in _stack_indices(shape[:-2]):

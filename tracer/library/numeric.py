@@ -15,11 +15,12 @@ from bytewarp.tracer.library.registry import METHODS, PROPERTIES, implements, me
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import conversion, folding
-from bytewarp.tracer.semantics.broadcasting import is_array_like, map_elements
+from bytewarp.tracer.semantics.broadcasting import block_method, is_array_like, map_elements
 from bytewarp.tracer.semantics.conversion import convert, from_parts, to_integer
 from bytewarp.tracer.semantics.formulas import c_math, like
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar, Static, from_ssa, number_type
+from bytewarp.tracer.values.describe import is_block_array
 
 _NUMBERS = (int, float, complex, np.generic)
 
@@ -36,9 +37,8 @@ def operand(context: Context, value: Abstract, function: str, method: str = "__f
         if (converter := context.special(value, name)) is not None:
             return operand(context, context.call(converter), function)
     if number is None:
-        hint = (
-            "use the NumPy function, or apply it to one element at a time" if isinstance(value, abstract.Array) else ""
-        )
+        hint = "use the NumPy function, or apply it to one element at a time" * isinstance(value, abstract.Array)
+        hint += "use the NumPy function, or tiles.map" * is_block_array(value, context.heap)
         title = f"{function}()" if function else "this function"
         raise CompileError(f"{title} needs a number, but this is {context.describe(value)}", hint)
     return value, number
@@ -97,7 +97,7 @@ def cast(context: Context, dtype: Abstract, value: Any = 0, *imaginary: Abstract
         raise CompileError(f"{context.dtype(dtype)} cannot be built from these arguments")
     if isinstance(value, Static) and isinstance(value.value, str):
         return folding.evaluate(context, number.dtype.type, value.value)
-    if not imaginary and is_array_like(context, value):
+    if not imaginary and (is_array_like(context, value) or block_method(context, "map", [value])):
         return map_elements(context, abstract.Method((Static(cast), dtype)), [value])
     if number.type is types.BOOL:
         return from_ssa(context.truth(value))

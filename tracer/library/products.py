@@ -11,12 +11,14 @@ from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.library.numeric import fold, is_constant
 from bytewarp.tracer.library.reduction_rules import widened
 from bytewarp.tracer.library.reductions import deliver, request_short_axes
-from bytewarp.tracer.library.registry import METHODS, implements, member
+from bytewarp.tracer.library.registry import METHODS, composite, implements, member
 from bytewarp.tracer.library.summation import accurate_sum, positions
-from bytewarp.tracer.semantics.array_values import asarray, constant_shape, lazy, require, reused
+from bytewarp.tracer.semantics.array_values import asarray, constant_shape, lazy, rearranged, require, reused
 from bytewarp.tracer.semantics.broadcasting import broadcast_shapes, broadcast_to
 from bytewarp.tracer.semantics.elements import element
+from bytewarp.tracer.values.block_array import BlockArray
 
+_ARRAYS = np.ndarray, BlockArray
 _MAX_RUNNING_SUM = 32
 """Up to this length, one chain of multiply-adds is accurate enough, and takes the fewest operations."""
 _OUTER_KEEPS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
@@ -82,13 +84,31 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
     return deliver(_dot_all_rows(a, b.mT if b.ndim > 1 else b), out)
 
 
-@implements(np.inner)
+@composite(np.inner)
 def _inner(a: Any, b: Any, /) -> Any:
     a, b = asarray(a), asarray(b)
-    if not (a.ndim and b.ndim):
-        return a * b
-    _require_aligned(a, b, -1)
-    return _dot_all_rows(a, b)
+    if a.ndim and b.ndim:
+        _require_aligned(a, b, -1)
+    return np.dot(a, b.mT if a.ndim and b.ndim > 1 else b)
+
+
+composite(getattr(np, "matvec", None))(lambda x1, x2, /: np.matmul(x1, asarray(x2)[..., None])[..., 0])
+composite(getattr(np, "vecmat", None))(
+    lambda x1, x2, /: np.matmul(_conjugated(asarray(x1))[..., None, :], x2)[..., 0, :]
+)
+
+
+@composite(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    ndim = max(np.ndim(a), np.ndim(b))
+    a, b = [np.array(it, copy=None, ndmin=ndim) for it in (a, b)]
+    shape = tuple([a.shape[axis] * b.shape[axis] for axis in range(ndim)])
+
+    def parts(*index: int) -> Any:
+        return [divmod(at, max(b.shape[axis], 1)) for axis, at in enumerate(index)]
+
+    left = rearranged(a, shape, lambda *index: tuple([block for block, _ in parts(*index)]))
+    return left * rearranged(b, shape, lambda *index: tuple([place for _, place in parts(*index)]))
 
 
 def _conjugated(a: Any) -> Any:
@@ -98,12 +118,14 @@ def _conjugated(a: Any) -> Any:
 def flattened(a: Any) -> Any:
     """Return the elements of an array or a sequence in C order, without a copy."""
     a = asarray(a)
-    return a if a.ndim == 1 else lazy((a.size,), lambda position: a.flat[position])
+    if a.ndim == 1 or isinstance(a, BlockArray):
+        return a.ravel() if a.ndim > 1 else a
+    return lazy((a.size,), lambda position: a.flat[position])
 
 
-@implements(np.vdot)
+@composite(np.vdot)
 def _vdot(a: Any, b: Any, /) -> Any:
-    return _dot(_conjugated(flattened(a)), flattened(b))
+    return np.dot(_conjugated(flattened(a)), flattened(b))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
@@ -116,7 +138,7 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 def outer_operands(a: Any, b: Any) -> tuple[Any, Any]:
     """Return the operands of `ufunc.outer`, shaped to broadcast. The host calls this too."""
     a, b = [it if _OUTER_KEEPS_WEAK and type(it) in (int, float, complex) else np.asarray(it) for it in (a, b)]
-    return a[(..., *[None] * b.ndim)] if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else a, b
+    return a[(..., *[None] * b.ndim)] if isinstance(a, _ARRAYS) and isinstance(b, _ARRAYS) else a, b
 
 
 @member(METHODS, "outer", np.ufunc)
@@ -124,7 +146,7 @@ def _ufunc_outer(self: Any, a: Any, b: Any, /) -> Any:
     return self(*outer_operands(a, b))
 
 
-@implements(np.outer, np.linalg.outer)
+@composite(np.outer, np.linalg.outer)
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return deliver(_ufunc_outer(np.multiply, flattened(a), flattened(b)), out)
 
@@ -146,15 +168,44 @@ def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, ax
     return np.moveaxis(lazy(shape, component), -1, axisc) if len(shape) > 1 else lazy(shape, component)
 
 
-@implements(np.trace)
+@composite(np.trace)
 @member(METHODS, "trace", np.ndarray)
 def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
 
 
-@implements(np.linalg.multi_dot)
+def _sliding_products(a: Any, v: Any, mode: str, leans_right: bool) -> Any:
+    """Return a mode's part of the full convolution. "same" may leave out one element more at the start."""
+    static_assert(mode in ("full", "same", "valid"), "mode must be 'full', 'same' or 'valid'")
+    static_assert(a.ndim == v.ndim == 1, "a convolution takes 1-D arrays")
+    require(a.size > 0 and v.size > 0, "cannot convolve an empty array")
+    request_short_axes(v)
+    shorter, longer = min(len(a), len(v)), max(len(a), len(v))
+    first = {"full": 0, "same": (shorter - 1 + leans_right) // 2, "valid": shorter - 1}[mode]
+    length = {"full": longer + shorter - 1, "same": longer, "valid": longer - shorter + 1}[mode]
+    a, taps = reused(a), reused(v)[::-1]
+
+    def item(place: int) -> Any:
+        start = first + place - (len(taps) - 1)
+        return _dot_vectors(a[max(start, 0) : start + len(taps)], taps[max(-start, 0) : len(a) - start])
+
+    return lazy((length,), item)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    return _sliding_products(np.atleast_1d(a), np.atleast_1d(v), mode, False)
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = asarray(a), asarray(v)
+    return _sliding_products(a, _conjugated(v)[::-1], mode, len(a) < len(v))
+
+
+@composite(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
-    return functools.reduce(_dot, tuple(arrays))
+    return functools.reduce(np.dot, tuple(arrays))
 
 
 @implements(np.linalg.matrix_power)

@@ -86,6 +86,14 @@ def _position_dtypes(source: DType, wanted: DType | None) -> tuple[DType, DType]
     return source, np.dtype(np.int64)
 
 
+def _loop_dtypes(ufunc: np.ufunc) -> Callable[[DType, DType | None], tuple[DType, DType]]:
+    def dtypes(source: DType, wanted: DType | None) -> tuple[DType, DType]:
+        result = ufunc.reduce(np.zeros(1, source), dtype=wanted).dtype
+        return widened(result), result
+
+    return dtypes
+
+
 def _zero(dtype: DType) -> Any:
     return dtype.type(0)
 
@@ -171,3 +179,8 @@ OF_UFUNCS: dict[Any, Reduction] = {
     np.bitwise_xor: Reduction("bitwise_xor", _own_dtypes, _zero, np.bitwise_xor),
 }
 """What `ufunc.reduce` stands for."""
+OF_FLOAT_UFUNCS: dict[Any, Reduction] = {
+    ufunc: Reduction(ufunc.__name__, _loop_dtypes(ufunc), identity, ufunc)
+    for ufunc, identity in ((np.hypot, _zero), (np.logaddexp, _least), (np.logaddexp2, _least))
+}
+"""The same for ufuncs that round at every step, so that another order changes the last bits of any result."""

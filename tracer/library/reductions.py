@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.library.numeric import fold, is_constant
 from bytewarp.tracer.library.reduction_rules import Reduction
-from bytewarp.tracer.library.registry import METHODS, implements, member
+from bytewarp.tracer.library.registry import METHODS, composite, implements, member
 from bytewarp.tracer.library.summation import accurate_sum, positions
 from bytewarp.tracer.semantics.array_values import SHORT_AXIS, asarray, known_shape, require
-from bytewarp.tracer.semantics.broadcasting import broadcast_to, reduce_axes
+from bytewarp.tracer.semantics.broadcasting import reduce_axes
 from bytewarp.tracer.semantics.elements import element
-from bytewarp.tracer.values.abstract import NONE, Abstract, Array
+from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Static
+from bytewarp.tracer.values.block_array import BlockArray
 
 
 @Primitive
@@ -65,7 +67,7 @@ def reduce_whole(reduction: Reduction, values: Any, dtype: Any = None, initial: 
     if reduction.needs_elements and initial is None:
         require(count > 0, f"cannot take the {reduction.name} of no elements")
     if reduction.skips_nan:
-        count = int(reduce_whole(rules.COUNT_NONZERO, values == values))
+        count = int(reduce_whole(rules.COUNT_NONZERO, asarray(values == values)))
     center = None
     if reduction.is_centered:
         center = reduce_whole(rules.NANMEAN if reduction.skips_nan else rules.MEAN, values, working)
@@ -93,7 +95,9 @@ def reduce(
     a, dtype = asarray(a), optional_dtype(dtype)
     if where is not True:
         static_assert(initial is not None or not reduction.needs_elements, "with `where`, this also needs `initial`")
-        a = np.where(broadcast_to(asarray(where), a.shape), a, a.dtype.type(fold(reduction.identity, a.dtype)))
+        a = np.where(np.broadcast_to(where, a.shape), a, a.dtype.type(fold(reduction.identity, a.dtype)))
+    if isinstance(a, BlockArray):
+        return deliver(a.__kernel_reduce__(reduction, axis, dtype, keepdims, initial, ddof), out)
     result = reduce_axes(lambda values: reduce_whole(reduction, values, dtype, initial, ddof), a, axis, keepdims)
     return deliver(result, out)
 
@@ -136,7 +140,7 @@ def _position_without_nan(reduction: Reduction) -> Any:
     def search(values: Any) -> Any:
         is_number = values == values
         require(is_number.any(), "All-NaN slice encountered")
-        return reduce_whole(reduction, np.where(is_number, values, fold(reduction.identity, values.dtype)[0]))
+        return reduce_whole(reduction, asarray(np.where(is_number, values, fold(reduction.identity, values.dtype)[0])))
 
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         return deliver(reduce_axes(search, asarray(a), axis, keepdims), out)
@@ -152,7 +156,7 @@ def _mean(reduction: Reduction) -> Any:
             return reduce(reduction, a, axis, dtype, out, keepdims)
         a = asarray(a)
         working, result = fold(reduction.dtypes, a.dtype, optional_dtype(dtype))
-        chosen = broadcast_to(asarray(where), a.shape) & (a == a if reduction.skips_nan else True)
+        chosen = np.broadcast_to(where, a.shape) & (a == a if reduction.skips_nan else True)
         total, count = a.sum(axis, working, None, keepdims, where=chosen), chosen.sum(axis, keepdims=keepdims)
         return deliver((total / count).astype(result), out)
 
@@ -182,12 +186,13 @@ for _signature, _reductions in _SIGNATURES.items():
     for _reduction in _reductions:
         _name, _function = _reduction.name, _signature(_reduction)
         _function.__code__ = _function.__code__.replace(co_name=_name)  # For messages about its arguments.
-        implements(getattr(np, _name), getattr(np, f"a{_name}", None))(_function)  # There are also amin and amax.
+        _register = implements if _signature is _position_without_nan else composite
+        _register(getattr(np, _name), getattr(np, f"a{_name}", None))(_function)  # There are also amin and amax.
         if hasattr(np.ndarray, _name):
             member(METHODS, _name, np.ndarray, np.generic)(_function)
 
 
-@implements(np.count_nonzero)
+@composite(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     count = reduce(rules.COUNT_NONZERO, a, axis, keepdims=keepdims)
     return _COUNT_TYPE(count) if axis is None and not keepdims else count
@@ -197,21 +202,27 @@ _COUNT_TYPE = type(np.count_nonzero(np.ones(1)))
 """It is `int` or `np.intp`, depending on NumPy's release."""
 
 
+@Primitive
+def reduction_of(context: Context, ufunc: Static) -> Reduction:
+    if (found := (rules.OF_UFUNCS | rules.OF_FLOAT_UFUNCS).get(ufunc.value)) is None:
+        raise CompileError("kernels reduce only with ufuncs whose order does not matter", "write a loop")
+    return found
+
+
 @member(METHODS, "reduce", np.ufunc)
 def _reduce(
     self: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
-    static_assert(self in rules.OF_UFUNCS, "kernels reduce only with ufuncs whose order does not matter")
-    return reduce(rules.OF_UFUNCS[self], array, axis, dtype, out, keepdims, initial, where)
+    return reduce(reduction_of(self), array, axis, dtype, out, keepdims, initial, where)
 
 
-@implements(np.ptp)
+@composite(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return deliver(reduce_axes(lambda values: values.max() - values.min(), asarray(a), axis, keepdims), out)
+    return deliver(np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims), out)
 
 
-@implements(np.average)
+@composite(np.average)
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     a = asarray(a)
     if weights is None:
@@ -224,18 +235,18 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         fits = weights.shape == a.shape
     require(fits, f"weights of shape {weights.shape} do not fit an array of shape {a.shape}")
     dtype = np.result_type(fold(rules.inexact, a.dtype), weights.dtype)
-    scale = broadcast_to(weights, a.shape).sum(axis, dtype, keepdims=keepdims)
+    scale = np.broadcast_to(weights, a.shape).sum(axis, dtype, keepdims=keepdims)
     if np.any(scale == 0):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     return (a.astype(dtype) * weights).sum(axis, keepdims=keepdims) / scale
 
 
-@implements(np.allclose)
+@composite(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
     return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
 
 
-@implements(np.array_equal)
+@composite(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = asarray(a1), asarray(a2)
     return a.shape == b.shape and bool(np.all((a == b) | (a != a) & (b != b) if equal_nan else a == b))

@@ -12,6 +12,8 @@ FUNCTIONS: dict[int, Any] = {}
 """By the identity of the host callable, which need not be hashable."""
 METHODS: dict[tuple[type, str], Any] = {}
 PROPERTIES: dict[tuple[type, str], Any] = {}
+COMPOSITES: set[Any] = set()
+"""The implementations that reach elements only through other NumPy calls and `BlockArray`, and so take tiles too."""
 _KEPT_ALIVE: list[Any] = []
 
 
@@ -21,6 +23,17 @@ def implements(*callables: Any) -> _Decorator[Any]:
     def register(implementation: _Implementation) -> _Implementation:
         _KEPT_ALIVE.extend(callables)
         FUNCTIONS.update((id(host), implementation) for host in callables if host is not None)
+        return implementation
+
+    return register
+
+
+def composite(*callables: Any) -> _Decorator[Any]:
+    """As `implements`, for one of `COMPOSITES`."""
+
+    def register(implementation: _Implementation) -> _Implementation:
+        COMPOSITES.add(implementation)
+        implements(*callables)(implementation)
         return implementation
 
     return register

@@ -10,17 +10,19 @@ import numpy as np
 
 from bytewarp.tracer.library import reduction_rules as rules
 from bytewarp.tracer.library.compile_time import static_assert, unroll
+from bytewarp.tracer.library.iterables import first_position
 from bytewarp.tracer.library.numeric import fold, is_constant
 from bytewarp.tracer.library.products import flattened
 from bytewarp.tracer.library.reductions import deliver
-from bytewarp.tracer.library.registry import METHODS, implements, member
+from bytewarp.tracer.library.registry import METHODS, composite, implements, member
 from bytewarp.tracer.semantics.array_values import asarray, constant_shape, finished, finished_copy, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import elementwise, reduce_axes
+from bytewarp.tracer.values.block_array import BlockArray
 
 _MAX_UNROLLED_NETWORK = 32
 
 
-def _precedes(x: Any, y: Any) -> Any:
+def precedes(x: Any, y: Any) -> Any:
     """NumPy's order, in which a nan comes last."""
     return np.less(x, y) | ((y != y) & (x == x))
 
@@ -56,10 +58,10 @@ def _sort_vector(keys: Any, places: Any = None) -> None:
     """Sort in place. `places` is permuted alike and breaks ties, which makes the sort stable."""
     for low, high in _network(len(keys)):
         x, y = keys[low], keys[high]
-        swaps = _precedes(y, x)
+        swaps = precedes(y, x)
         if places is not None:
             i, j = places[low], places[high]
-            swaps |= ~_precedes(x, y) & (j < i)
+            swaps |= ~precedes(x, y) & (j < i)
             places[low], places[high] = np.where(swaps, j, i), np.where(swaps, i, j)
         keys[low], keys[high] = np.where(swaps, y, x), np.where(swaps, x, y)
 
@@ -68,7 +70,7 @@ def _sort_places(keys: Any, places: Any) -> None:
     """Sort positions stably by the keys that are at them."""
     for low, high in _network(len(places)):
         i, j = places[low], places[high]
-        swaps = _precedes(keys[j], keys[i]) | (~_precedes(keys[i], keys[j]) & (j < i))
+        swaps = precedes(keys[j], keys[i]) | (~precedes(keys[i], keys[j]) & (j < i))
         places[low], places[high] = np.where(swaps, j, i), np.where(swaps, i, j)
 
 
@@ -104,6 +106,24 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     places = keep(lazy(a.shape, lambda *index: np.int32(index[axis])))
     for_each_vector(_sort_vector, axis, keep(a), places)  # Registers take no run-time index, so the keys move too.
     return places.astype(np.int64)
+
+
+@composite(np.partition)
+def _partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.sort(a, axis)
+
+
+@composite(np.argpartition)
+@member(METHODS, "argpartition", np.ndarray)
+def _argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.argsort(a, axis)
+
+
+def _require_rank(a: Any, kth: Any, axis: Any) -> None:
+    length = np.size(a, axis)
+    require(-length <= np.min(kth) and np.max(kth) < length, f"kth is out of bounds for an axis of {length}")
 
 
 def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -189,31 +209,25 @@ def _percentile(a: Any, q: Any, axis: Any = None, out: Any = None, *, keepdims: 
     return _quantile(a, (asarray(q) if isinstance(q, (tuple, list)) else q) / 100, axis, out, keepdims=keepdims)
 
 
-def _bisect(length: int, is_before: Any) -> int:
-    """Return the first position for which `is_before` is false."""
-    low, high = 0, length
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if is_before(middle) else (low, middle)
-    return low
-
-
-@implements(np.searchsorted)
+@composite(np.searchsorted)
 @member(METHODS, "searchsorted", np.ndarray)
 def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a = asarray(a) if sorter is None else asarray(a)[sorter]
     static_assert(a.ndim == 1, "searchsorted searches a 1-D array")
     static_assert(side in ("left", "right"), "side must be 'left' or 'right'")
+    if isinstance(a, BlockArray):
+        values = asarray(v)[..., None]
+        return (precedes(a, values) if side == "left" else ~precedes(values, a)).sum(-1)
 
     def search(value: Any) -> Any:
         if side == "left":
-            return np.int64(_bisect(len(a), lambda position: _precedes(a[position], value)))
-        return np.int64(_bisect(len(a), lambda position: not _precedes(value, a[position])))
+            return np.int64(first_position(0, len(a), lambda position: precedes(a[position], value)))
+        return np.int64(first_position(0, len(a), lambda position: not precedes(value, a[position])))
 
     return elementwise(search, asarray(v))
 
 
-@implements(np.digitize)
+@composite(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins, side = asarray(bins), "left" if right else "right"
     rises = np.all(bins[:-1] <= bins[1:])
@@ -222,10 +236,11 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.where(rises, found, len(bins) - found)
 
 
-@implements(np.interp)
+@composite(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     xp, fp = asarray(xp), asarray(fp)
     static_assert(xp.ndim == 1 and fp.ndim == 1, "interp takes 1-D tables")
+    static_assert(not any([isinstance(it, BlockArray) for it in (xp, fp)]), "interp's tables are arrays, not tiles")
     require((len(xp) == len(fp)) & (len(xp) > 0), f"interp needs tables of one length, not {len(xp)} and {len(fp)}")
     number = np.complex128 if fp.dtype.kind == "c" else np.float64
 
@@ -233,7 +248,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
         at = np.float64(given)
         if at != at and len(xp) > 1:
             return number(at)
-        above = _bisect(len(xp), lambda position: not at < xp[position])
+        above = first_position(0, len(xp), lambda position: not at < xp[position])
         if above == 0:
             return number(fp[0] if left is None else left)
         x0, y0 = np.float64(xp[above - 1]), number(fp[above - 1])

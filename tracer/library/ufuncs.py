@@ -15,10 +15,10 @@ from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library import real_math
 from bytewarp.tracer.library.complex_math import FORMULAS, is_complex, times_real
 from bytewarp.tracer.library.numeric import cast, conjugate, operand
-from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, implements, member
+from bytewarp.tracer.library.registry import FUNCTIONS, METHODS, composite, implements, member
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import assignment, folding
-from bytewarp.tracer.semantics.array_operators import UFUNCS, by_rank, require_same_kind
+from bytewarp.tracer.semantics.array_operators import UFUNCS, require_same_kind
 from bytewarp.tracer.semantics.array_values import to_array
 from bytewarp.tracer.semantics.broadcasting import elementwise, is_array_like, map_elements
 from bytewarp.tracer.semantics.comparison import REFLECTED
@@ -31,14 +31,16 @@ from bytewarp.tracer.values.abstract import (
     NONE,
     Abstract,
     Array,
-    NumberOrArray,
     NumberType,
     Partial,
     Static,
     Tuple,
     lift,
 )
+from bytewarp.tracer.values.block_array import BlockArray
 from bytewarp.tracer.values.describe import class_of
+
+_CASTINGS = "same_kind", "unsafe"
 
 
 def _is_float(value: Any) -> bool:
@@ -208,20 +210,22 @@ def ufunc_rule(ufunc: np.ufunc, formula: Any) -> Primitive:
     def rule(context: Context, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         inputs, outputs = arguments[: ufunc.nin], list(arguments[ufunc.nin :])
         if not keywords and not outputs and len(inputs) == ufunc.nin:
-            if any(isinstance(value, NumberOrArray) for value in inputs):
-                return by_rank(context, ufunc, inputs)
             if not any(is_array_like(context, value) for value in inputs):
                 return on_numbers.apply(context, inputs, {})
         out, dtype, where = (keywords.pop(keyword, NONE) for keyword in ("out", "dtype", "where"))
+        casting = context.static(keywords.pop("casting", Static("same_kind")), "`casting`")
         outputs += [] if is_none(out) else out.items if isinstance(out, Tuple) else [out]
-        if len(inputs) < ufunc.nin or len(outputs) not in (0, ufunc.nout) or keywords:
-            raise CompileError(f"in a kernel, np.{name}() takes {ufunc.nin} operands, `out`, `where` and `dtype`")
+        if len(inputs) < ufunc.nin or len(outputs) not in (0, ufunc.nout) or keywords or casting not in _CASTINGS:
+            options = '`out`, `where`, `dtype`, and a `casting` of "same_kind" or "unsafe"'
+            raise CompileError(f"in a kernel, np.{name}() takes {ufunc.nin} operands, {options}")
         function = lift(on_numbers) if is_none(dtype) else Partial((Static(_in_dtype), lift(on_numbers), dtype), ())
         picks = [Partial((Static(_one_result), function, Static(place)), ()) for place in range(ufunc.nout)]
         results = [map_elements(context, each, inputs) for each in (picks if ufunc.nout > 1 else [function])]
         for place, output in enumerate(outputs):
             if not is_none(output):
-                results[place] = _write_out(context, context.array(output, "`out`"), results[place], where)
+                out, result = context.array(output, "`out`"), results[place]
+                result = context.call(cast, [out.dtype, result]) if casting == "unsafe" else result
+                results[place] = _write_out(context, out, result, where)
         return Tuple(results) if ufunc.nout > 1 else results[0]
 
     return Primitive(rule)
@@ -321,6 +325,24 @@ def _on_arrays(function: Any) -> Primitive:
     return Primitive(rule)
 
 
+def _round_all(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    result = _rounded(a, decimals=decimals)
+    return result if out is None else np.positive(result, out=out)
+
+
+def _angle(z: Any, deg: bool = False) -> Any:
+    radians = elementwise(lambda item: np.arctan2(item.imag, item.real), z)
+    return radians * (180 / math.pi) if deg else radians
+
+
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = elementwise(lambda item: _nan_to_number(item, nan=nan, posinf=posinf, neginf=neginf), x)
+    if copy or not isinstance(x, (np.ndarray, BlockArray)):
+        return result
+    x[...] = result
+    return x
+
+
 def _nan_to_number(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = _typed(x)
     if is_complex(x):
@@ -334,24 +356,27 @@ def _nan_to_number(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = 
     return like(x, np.finfo(x.dtype).min if neginf is None else neginf)
 
 
-_select = _on_arrays(_where)
+_select, _rounded = _on_arrays(_where), _on_arrays(_round)
 _FUNCTIONS = {
     "where": Primitive(lambda context, *given: context.call(_select if given[1:] else nonzero, given)),
     "clip": _clip,
-    "round": _on_arrays(_round),
-    "around": _on_arrays(_round),
+    "round": _round_all,
+    "around": _round_all,
+    "fix": lambda x, out=None: np.trunc(x, out=out),
+    "isposinf": lambda x: np.isinf(x) & ~np.signbit(x),
+    "isneginf": lambda x: np.isinf(x) & np.signbit(x),
     "isclose": _on_arrays(_is_close),
-    "nan_to_num": _on_arrays(_nan_to_number),
+    "nan_to_num": _nan_to_num,
     "real": lambda value: value.real,
     "imag": lambda value: value.imag,
-    "angle": _on_arrays(lambda z: np.arctan2(z.imag, z.real)),
+    "angle": _angle,
     "sinc": _on_arrays(lambda x: np.sin(np.pi * x) / (np.pi * x) if x != 0 else np.cos(x * 1.0)),
 }
 
 for _name, _function in _FUNCTIONS.items():
-    implements(getattr(np, _name, None))(_function)
+    composite(getattr(np, _name, None))(_function)
 for _name, _formula in _FORMULAS.items():
     if hasattr(np, _name):
         implements(getattr(np, _name))(ufunc_rule(getattr(np, _name), _formula))
 for _name, _host in {"clip": np.clip, "round": np.round, "conj": np.conjugate, "conjugate": np.conjugate}.items():
-    member(METHODS, _name, np.ndarray)(FUNCTIONS[id(_host)])
+    member(METHODS, _name, np.ndarray, *[np.generic] * (_name in ("clip", "round")))(FUNCTIONS[id(_host)])

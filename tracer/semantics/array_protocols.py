@@ -9,7 +9,18 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
-from bytewarp.tracer.values.abstract import Abstract, Dict, List, Reference, Static, Tuple
+from bytewarp.tracer.semantics.array_operators import by_rank
+from bytewarp.tracer.values.abstract import (
+    Abstract,
+    Dict,
+    List,
+    Maybe,
+    NumberOrArray,
+    Partial,
+    Reference,
+    Static,
+    Tuple,
+)
 from bytewarp.tracer.values.describe import class_of
 
 _DISPATCHER = type(np.concatenate)
@@ -19,7 +30,8 @@ _DISPATCHER = type(np.concatenate)
 def _overriding(context: Context, values: Iterable[Abstract], name: str) -> dict[type, Abstract]:
     """Return the bound method of the first value of each class that has one: subclasses first, then from the left."""
     found: list[tuple[type, Abstract]] = []
-    for value in values:
+    for given in values:
+        value = given.items[1] if isinstance(given, (Maybe, NumberOrArray)) else given
         if (method := context.special(value, name)) is not None:
             cls = class_of(value, context.heap)
             bases = [place for place, (other, _) in enumerate(found) if issubclass(cls, other)]
@@ -41,6 +53,9 @@ def call(
     context: Context, callee: Any, arguments: Sequence[Abstract], keywords: Mapping[str, Abstract]
 ) -> Abstract | None:
     """Return the result of a NumPy call that an argument overrides, or None if none does."""
+    takes_numbers = callee is np.where or callee is np.clip or (isinstance(callee, np.ufunc) and not callee.signature)
+    if takes_numbers and NumberOrArray in map(type, arguments):
+        return by_rank(context, Partial((Static(callee), *keywords.values()), tuple(keywords)), arguments)
     if isinstance(callee, np.ufunc):
         inputs, named = arguments[: callee.nin], dict(keywords)
         out = named.pop("out", Tuple(arguments[callee.nin :]))

@@ -42,6 +42,8 @@ from bytewarp.tracer.values.abstract import (
     Unfinished,
     number_type,
 )
+from bytewarp.tracer.values.block_array import BlockArray
+from bytewarp.tracer.values.describe import is_block_array
 from bytewarp.tracer.values.flatten import flatten
 
 SHORT_AXIS = 8
@@ -320,6 +322,13 @@ def lazy(context: Context, shape: Abstract, function: Abstract) -> Abstract:
     return new_array(context, extents, function) if extents else context.call(function)
 
 
+def rearranged(array: Any, shape: Any, locate: Any) -> Any:
+    """Device Python: return a new array whose elements are `array[locate(*index)]`."""
+    if isinstance(array, BlockArray):
+        return array.__kernel_rearranged__(shape, locate)
+    return lazy(shape, lambda *index: array[locate(*index)])
+
+
 def is_sequence(context: Context, value: Abstract) -> bool:
     """Say whether NumPy would make an array of a value's items."""
     is_number = isinstance(value, (Scalar, abstract.Mixed))
@@ -328,6 +337,8 @@ def is_sequence(context: Context, value: Abstract) -> bool:
 
 def _nested_items(context: Context, value: Abstract) -> tuple[tuple[int, ...], list[Abstract]]:
     """Return the shape of nested sequences, and the numbers or arrays within them."""
+    if is_block_array(context.plain(value), context.heap):
+        raise CompileError("this works within one thread, and does not take a tile", "use the tile's `values`")
     if not is_sequence(context, value):
         return (), [context.number(value)]
     parts = [_nested_items(context, item) for item in context.unpack(value)]
@@ -369,6 +380,8 @@ def to_array(context: Context, value: Abstract, dtype: np.dtype[Any] | None = No
 
 
 @Primitive
-def asarray(context: Context, value: Abstract, dtype: Any = None) -> Array:
-    """Do `to_array`."""
+def asarray(context: Context, value: Abstract, dtype: Any = None) -> Abstract:
+    """Do `to_array`, but return a `BlockArray` as it is."""
+    if is_block_array(value := context.plain(value), context.heap):
+        return value
     return to_array(context, value, None if is_none(dtype) else context.dtype(dtype))

@@ -19,6 +19,7 @@ from bytewarp.tracer.semantics.elements import displaced, element_type, exact, l
 from bytewarp.tracer.semantics.slicing import UNKNOWN_LENGTH, is_unknown
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static, number_type
+from bytewarp.tracer.values.describe import is_block_array
 
 _ZERO = zero(types.I64)
 _FROM_THE_END = "a pointer has no known end to count from; slice it first, as in p[:n]"
@@ -84,6 +85,8 @@ def position(context: Context, index: Abstract, extent: Abstract, count: int = 1
 
 def _checked_position(context: Context, array: Array, axis: int, index: Abstract, count: int) -> Value:
     number = number_type(index)
+    if is_block_array(index, context.heap):
+        raise CompileError("this takes the index of one element, not a tile", "use np.add.at, or tiles.for_each")
     if isinstance(index, (Array, abstract.Reference, abstract.Tuple)) or (number and number.type is types.BOOL):
         if context.special(index, "__index__") is None and not (isinstance(index, Array) and not index.ndim):
             raise CompileError(
@@ -116,6 +119,7 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
     shape: list[Abstract] = []
     strides: list[Abstract] = []
     moves: list[tuple[Value, Abstract]] = []
+    cuts: list[int] = []
     axis, layout = 0, array.layout
     for item in indices:
         if _is(item, None) or _is(item, ...):
@@ -131,12 +135,14 @@ def _select(context: Context, array: Array, index: Abstract, count: int = 1) -> 
             shape.append(_slice_of_pointer(context, item, first, length) if is_unknown(array.shape[axis]) else length)
             strides.append(elements.scaled(context, stride, context.scalar(step)))
             is_cut = length is not array.shape[axis] and (len(shape) > 1 or not _is(item.items[2], None))
-            layout = layout._replace(cut=True) if is_cut and array.ndim > 1 else layout
+            cuts += [max(len(shape) - 1, 1)] * (is_cut and array.ndim > 1)
         else:
             start = _checked_position(context, array, axis, item, count if axis == array.ndim - 1 else 1)
         moves.append((start, stride))
         axis += 1
     first = elements.moved(context, array, moves).items[0]
+    for place in cuts:
+        layout = layout._replace(cut=layout.cut | 1 << max(len(shape) + array.ndim - axis - 1 - place, 0))
     view = Array((first, *shape, *array.shape[axis:], *strides, *array.strides[axis:]), layout)
     return view, not view.ndim and used == len(indices)
 

@@ -33,7 +33,9 @@ from bytewarp.tracer.values.abstract import (
     Abstract,
     Array,
     Expression,
+    Maybe,
     Mixed,
+    NumberOrArray,
     Partial,
     Scalar,
     Static,
@@ -42,8 +44,18 @@ from bytewarp.tracer.values.abstract import (
     lift,
     nested,
 )
+from bytewarp.tracer.values.describe import is_block_array
 
 _ONE = Static(1)
+
+
+def block_method(context: Context, name: str, values: Sequence[Abstract]) -> Abstract | None:
+    """Return a method of `BlockArray`'s protocol, bound to the first of the values that is one."""
+    for value in values:
+        held = value.items[1] if isinstance(value, (Maybe, NumberOrArray)) else value
+        if is_block_array(held, context.heap):
+            return context.special(held, f"__kernel_{name}__")
+    return None
 
 
 def _is_one(extent: Abstract) -> bool:
@@ -145,6 +157,8 @@ def map_elements(
     context: Context, function: Any, operands: Sequence[Abstract], site: Location | None = None
 ) -> Abstract:
     """Apply a function of numbers to arrays, sequences and numbers, with broadcasting. Its result gives the dtype."""
+    if method := block_method(context, "map", operands):
+        return context.call(method, [function, *operands])
     values = [
         to_array(context, operand) if is_array_like(context, operand) else _number(context, operand)
         for operand in operands
@@ -203,6 +217,12 @@ def normalised_axes(context: Context, axis: Abstract, ndim: int) -> list[int]:
     if len(set(axes)) < len(axes):
         raise CompileError(f"the axes {given} name one axis twice")
     return axes
+
+
+def one_axis(context: Context, axis: Abstract, ndim: int) -> int:
+    if not hasattr(context.static(axis, "the axis"), "__index__"):
+        raise CompileError("this takes one axis, as an int")
+    return normalised_axes(context, axis, ndim)[0]
 
 
 @Primitive

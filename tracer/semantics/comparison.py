@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Value, zero
+from bytewarp.tracer.semantics import folding
 from bytewarp.tracer.semantics.arithmetic import type_of
 from bytewarp.tracer.semantics.conversion import (
     cast,
@@ -36,6 +39,9 @@ def compare(context: Context, name: str, left: Abstract, right: Abstract) -> Abs
     if isinstance(left, Static) and isinstance(right, Static) and weak:
         return Static(getattr(operator, name)(left.value, right.value))
     if max(categories) < 2:
+        for flag, other in ((left_type, right), (right_type, left)):
+            if flag.type is types.BOOL and not flag.weak and isinstance(other, Static):
+                folding.evaluate(context, getattr(operator, name), np.True_, other.value)  # NumPy refuses a huge int.
         return from_ssa(_integers(context, name, left, right), weak)
     small = any(isinstance(side, Static) and abs(side.value) < _EXACT_IN_FLOAT for side in (left, right) if weak)
     if weak and sorted(categories) == [1, 2] and not small:

@@ -52,6 +52,7 @@ _is_constant = Primitive(lambda context, value: isinstance(value, Static))
 
 def nonzero(a: Any) -> tuple[Any, ...]:
     """Device Python: `np.nonzero`. The positions are kept, so there must be room for them."""
+    require(a.ndim > 0, "only an array has positions, but this is one number")
     count = 0
     for item in a.flat:
         count += bool(item)
@@ -110,6 +111,8 @@ def _locator(context: Context, array: Array, index: Abstract) -> tuple[Array, tu
     arrays = [to_array(context, each) for each in chosen.values()]
     inner = broadcasting.common_shape(context, [each.shape for each in arrays])
     sliced = [extent for axis, extent in enumerate(view.shape) if axis not in chosen]
+    if not chosen:
+        return view, view.shape, lift(_unmoved)
     first = min(chosen) if runs == 1 else 0  # NumPy puts the new axes first unless the index arrays are adjacent.
     stretched = tuple(broadcasting.stretched(context, each, inner) for each in arrays)
     locate = Partial(map(lift, (_locate, tuple(chosen), stretched, first)), ())
@@ -122,6 +125,10 @@ def _locate(axes: tuple[int, ...], arrays: Any, first: int, *index: int) -> tupl
     for axis, array in zip(axes, arrays):  # noqa: B905
         located.insert(axis, element(array, index[first:last]))
     return tuple(located)
+
+
+def _unmoved(*index: int) -> tuple[int, ...]:
+    return index
 
 
 def _gathered(view: Any, locate: Any, *index: int) -> Any:
@@ -139,9 +146,12 @@ def _put_where(number: Any, target: Any, index: tuple[int, ...], is_set: Any) ->
         set_element(target, index, number)
 
 
-def _put_located(index: tuple[int, ...], view: Any, locate: Any, values: Any) -> None:
-    item = element(values, index)
-    view[locate(*index)] = view.dtype.type(item)
+def _put_located(index: tuple[int, ...], put: Any, view: Any, locate: Any, values: Any) -> None:
+    put(view, locate(*index), element(values, index))
+
+
+def _put_cast(view: Any, place: tuple[Any, ...], item: Any) -> None:
+    view[place] = view.dtype.type(item)
 
 
 def _copied(context: Context, array: Array) -> Array:
@@ -164,8 +174,13 @@ def scatter(context: Context, array: Array, index: Abstract, value: Abstract) ->
             whole = context.operate("getitem", frozen(context, mask), (..., *[None] * (array.ndim - mask.ndim)))
             return assignment.assign(context, array, whole, Method((Static(_put_where), number)))
         value = number
+    put_each(context, array, index, to_array(context, value, array.dtype), _put_cast)
+
+
+def put_each(context: Context, array: Array, index: Abstract, values: Array, put: Any) -> None:
+    """Call `put(view, place, value)` for each element that an index names, where `view[place]` is that element."""
+    items = _items(context, index)
     copies = [_copied(context, it) if isinstance(it, Array) and it.ndim and not _is_mask(it) else it for it in items]
     view, shape, locate = _locator(context, array, Tuple(copies))
-    values = to_array(context, value, array.dtype)
     values = broadcasting.broadcast(context, _copied(context, values) if values.ndim else values, shape)
-    context.call(for_each_index, [shape, _put_located, view, locate, values])
+    context.call(for_each_index, [shape, _put_located, put, view, locate, values])

@@ -16,6 +16,7 @@ from bytewarp.tracer.mir.ir import Constant, Value
 from bytewarp.tracer.reads import MISSING
 from bytewarp.tracer.semantics import arithmetic, array_operators, arrays, containers, flags, folding, slicing, text
 from bytewarp.tracer.semantics.arithmetic import SYMBOLS
+from bytewarp.tracer.semantics.broadcasting import block_method
 from bytewarp.tracer.semantics.comparison import REFLECTED, compare
 from bytewarp.tracer.semantics.conversion import ALWAYS, negation, pick
 from bytewarp.tracer.semantics.presence import present
@@ -35,6 +36,7 @@ from bytewarp.tracer.values.abstract import (
     from_ssa,
     number_type,
 )
+from bytewarp.tracer.values.block_array import BlockArray
 from bytewarp.tracer.values.describe import class_of
 from bytewarp.tracer.values.merge import member_index
 
@@ -43,7 +45,10 @@ _IN_PLACE = {f"i{name.rstrip('_')}": name for name in SYMBOLS if hasattr(operato
 
 def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstract:
     if abstract.NumberOrArray in map(type, operands) and _takes_numbers(name, operands):
-        return array_operators.by_rank(context, getattr(operator, name, divmod), operands)
+        function = Static(getattr(operator, name, divmod))
+        updates_tile = name in _IN_PLACE and block_method(context, "map", operands[:1])
+        updating = abstract.Method((Static(_update_view), function))
+        return array_operators.by_rank(context, updating if updates_tile else function, operands)
     if name in flags.OPERATORS and (flag := flags.operate(context, name, operands)):
         return flag
     if name in _SPECIAL:
@@ -61,6 +66,11 @@ def operate(context: Context, name: str, operands: Sequence[Abstract]) -> Abstra
         described = f"{context.describe(left)} and {context.describe(right)}"
         raise CompileError(f"`{SYMBOLS[name]}` cannot be applied to {described}")
     return flags.mark_combined(context, (left, right), result) if name in flags.OPERATORS else result
+
+
+def _update_view(function: Any, target: Any, value: Any) -> Any:
+    """The result is a new object whether the target is a number or a tile, so the two paths merge into one."""
+    return function(target[...] if isinstance(target, BlockArray) else target, value)
 
 
 def _takes_numbers(name: str, operands: Sequence[Abstract]) -> bool:
@@ -273,10 +283,8 @@ def _contains(context: Context, container: Abstract, item: Abstract) -> Abstract
 def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     owner = context.plain(owner)
     if isinstance(owner, Array):
-        for item in index.items if isinstance(index, Tuple) else [index]:
-            # An index that a whole block holds, as a tile is, does the gather itself.
-            if isinstance(item, Reference) and (gathered := _method(context, "kernel_gather", item, owner, index)):
-                return gathered
+        if gather := block_method(context, "gather", index.items if isinstance(index, Tuple) else [index]):
+            return context.call(gather, [owner, index])
         return arrays.get(context, owner, index)
     _refuse_device_array(context, owner)
     result = _method(context, "getitem", owner, index)
@@ -292,6 +300,8 @@ def _get_item(context: Context, owner: Abstract, index: Abstract) -> Abstract:
     if isinstance(content, abstract.Range) or (isinstance(content, Static) and folding.is_immutable(content.value)):
         values = [context.static(value, f"an index into {context.describe(owner)}") for value in (content, index)]
         return folding.evaluate(context, operator.getitem, *values)
+    if method := context.builtin_attribute(owner, "__getitem__"):
+        return context.call(method, [index])
     raise CompileError(f"{context.describe(owner)} cannot be indexed", _host_hint(owner))
 
 
@@ -312,6 +322,11 @@ def _host_hint(owner: Abstract) -> str:
 def _set_item(context: Context, owner: Abstract, index: Abstract, value: Abstract) -> None:
     owner = context.plain(owner)
     if isinstance(owner, Array):
+        if scatter := block_method(
+            context, "scatter", [value, *(index.items if isinstance(index, Tuple) else [index])]
+        ):
+            context.call(scatter, [owner, index, value])
+            return None
         return arrays.assign(context, owner, index, value)
     _refuse_device_array(context, owner)
     if _method(context, "setitem", owner, index, value) is None:

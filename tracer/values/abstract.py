@@ -310,8 +310,8 @@ class Layout(NamedTuple):
 
     It has no bytes if paths that differ in this have merged.
     """
-    cut: bool = False
-    """A slice has probably left gaps between its rows. This only guides the choice of code."""
+    cut: int = 0
+    """A bit for each axis, from the last, after which a slice has probably left a gap. It only guides code choices."""
 
     @classmethod
     def dense(cls, dtype: np.dtype[Any], writable: bool = True) -> Layout:
@@ -390,6 +390,9 @@ class Array(Aggregate):
         strides: list[Abstract] = [Tuple(Static(int(other == axis)) for other in axes) for axis in axes]
         cursor = Cursor((source, *[Static(0)] * len(shape)))
         return cls((cursor, *shape, *([Static(1)] if len(shape) == 1 else strides)), Layout.dense(dtype))
+
+    def permuted(self, axes: Sequence[int]) -> Array:
+        return self.restrided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
 
     def in_byte_order_of(self, original: Array) -> Array:
         """Return this copy of an array such that it shows the original's dtype."""

@@ -12,6 +12,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import NeedsConstant
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Absent, Abstract, Array, Conflict, Heap, Maybe, Reference, Static
+from bytewarp.tracer.values.block_array import BlockArray
 
 _CLASSES: dict[type, type] = {
     abstract.List: list,
@@ -62,7 +63,13 @@ def class_of(value: Abstract, heap: Heap) -> type:
     return _CLASSES.get(type(value), object)
 
 
+def is_block_array(value: Abstract, heap: Heap) -> bool:
+    return isinstance(value, (Reference, abstract.Struct)) and issubclass(class_of(value, heap), BlockArray)
+
+
 def describe(value: Abstract, heap: Heap) -> str:
+    if is_block_array(value, heap):
+        return "a tile"
     if isinstance(value, Reference):
         value = heap[value.key].content
     if isinstance(value, Conflict):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, cast
@@ -41,7 +43,7 @@ from bytewarp.tracer.values.abstract import (
     constant_key,
     number_type,
 )
-from bytewarp.tracer.values.describe import describe
+from bytewarp.tracer.values.describe import describe, is_block_array
 from bytewarp.tracer.values.flatten import copy, flatten
 
 Sides = Sequence[Any]
@@ -138,8 +140,13 @@ class Merger:
         return Maybe((self.merge(flags), self.merge(values)), marker)
 
     def _number_or_array(self, sides: Sides, present: list[Abstract]) -> Abstract | None:
-        numbers = [side for side in present if not isinstance(side, (Array, NumberOrArray))]
-        if len(numbers) == len(present) or all(isinstance(side, Array) for side in present):
+        arrays = [
+            side
+            for path, side in enumerate(sides)
+            if isinstance(side, Array) or (isinstance(side, Reference) and is_block_array(side, self._heaps[path]))
+        ]
+        numbers = [side for side in present if not (isinstance(side, NumberOrArray) or side in arrays)]
+        if len(present) in (len(numbers), len(arrays)):
             return None
         if not all(number_type(case) for side in numbers for case in _cases(side)):
             return None
@@ -147,7 +154,7 @@ class Merger:
         def split(side: Abstract | None) -> tuple[Abstract | None, ...]:
             if isinstance(side, NumberOrArray):
                 return side.items
-            return (abstract.TRUE, side, None) if isinstance(side, Array) else (side and abstract.FALSE, None, side)
+            return (abstract.TRUE, side, None) if side in arrays else (side and abstract.FALSE, None, side)
 
         return NumberOrArray(map(self.merge, zip(*map(split, sides), strict=True)))
 
@@ -284,7 +291,7 @@ class Merger:
             small=all(side.layout.small for side in present),
             writable=all(side.layout.writable for side in present),
             repacked=any(side.layout.repacked for side in present),
-            cut=any(side.layout.cut for side in present),
+            cut=functools.reduce(operator.or_, (side.layout.cut for side in present)),
             swapped=_swapped(present),
         )
         return Array(self._items(sides, len(first.items)), layout)

@@ -53,7 +53,9 @@ def resolve_views(module: Module) -> None:
                         "this updates a tile in place while a view of it, or the tile that it views, is still in use"
                     )
                     related = [("that is used here", use.location)] if use.location else []
-                    raise CompileError(cause, "write `x = x + y`, or copy() the view", update.location, related)
+                    raise CompileError(
+                        cause, "write `x = x + y` or `x[i] = x[i] + y`, or copy() the view", update.location, related
+                    )
     for at in rewrite(module):
         if at.operation.opcode in (tile_ops.VIEW, tile_ops.UPDATE):
             at.replace(*at.operation.operands[: len(at.operation.results)])

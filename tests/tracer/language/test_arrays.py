@@ -79,7 +79,7 @@ def test_views_that_would_need_a_copy_fail():
 
     same(transpose, M.copy())
     fails(lambda m: m.fill(m.T), np.ones((20, 20)), match="room for 256")
-    fails(lambda m: print(m[:, :3].reshape(12)[5]), M, match="not evenly spaced")
+    fails(lambda m: print(m.T.reshape(24)[5]), M, match="not evenly spaced")
     fails(lambda m: print(m.reshape(5, 5)[0, 0]), M, match=r"shape \(4, 6\) to \(5, 5\)")
     fails(lambda m, n: print(m[:0].reshape(n, n)[5, 5]), M, 2**32, match="cannot reshape")
     fails(lambda m: m[0].fill(m[1, :2]), M.copy(), match="cannot broadcast")

@@ -162,7 +162,8 @@ VECTORISED = np.vectorize(abs)
         (lambda x: KERNEL[1, 1](), "cannot launch a kernel"),
         (lambda x: KERNEL.over(1)(), "cannot launch a kernel"),
         (lambda x: {1}.add(2), "cannot change a set"),
-        (lambda x: print(x.reshape(1, order="F")[0]), r"in a kernel, reshape\(\) got an unexpected keyword"),
+        (lambda x: print(x.reshape(1, copy=True)[0]), r"in a kernel, reshape\(\) got an unexpected keyword"),
+        (lambda x: print(x.reshape(1, order="F")[0]), "order of an array.s elements is always"),
     ],
 )
 def test_a_refusal_names_its_cause(function, message):

@@ -1,6 +1,8 @@
 """NumPy's reductions, products, sorting and linear algebra in kernels, against NumPy itself."""
 
+import bisect
 import copy
+import itertools
 import warnings
 
 import ml_dtypes
@@ -246,3 +248,103 @@ def test_linear_algebra_raises_where_numpy_does():
     fails(lambda a: print(np.linalg.eigvalsh(a)[0]), np.full((3, 3), NAN), match="did not converge")
     refused(lambda a: print(np.linalg.det(a)), np.ones((2, 3)), match="square")
     refused(lambda a: print(np.linalg.det(a)), np.ones((2, 2), np.float16), match="unsupported in linalg")
+
+
+def test_einsum_and_tensordot():
+    def products(m, v, small):
+        views = np.einsum("ji", m), np.einsum("ii->i", m[:, :9])
+        sums = np.einsum("i,ij,j", v[:9], m, v), np.einsum("...j,j", m, v), np.einsum("ij,ij->j", small, small[:1])
+        return *views, *sums, np.tensordot(m, m[:, :2], (0, 0)), np.kron(v[:2], small)
+
+    matches(products, numbers((9, 10)), numbers(10), numbers((2, 3), np.int8) * 9)
+    refused(lambda m: np.einsum("ij->k", m), numbers((2, 2)), match="never appeared")
+
+
+def test_convolutions_of_any_two_lengths():
+    def sliding(a, v):
+        return np.convolve(a, v), np.convolve(a, v, "valid"), np.correlate(a, v, "same"), np.correlate(v, a, "same")
+
+    matches(sliding, numbers(21), numbers(10, np.complex128))
+
+
+def test_padding_splitting_and_grids():
+    def shapes(m, v):
+        pads = np.pad(m, ((1, 0), (0, 2)), constant_values=7), np.pad(v, (13, 24), "symmetric"), np.gradient(v, 0.5)
+        grids = *np.meshgrid(v, v[:2]), np.mgrid[-2:3, 0:1:4j], np.r_[v, 1], np.linspace(m[0], m[1], 3)
+        return *pads, *grids, *np.array_split(v, 4), np.rot90(m), np.tril(v), np.dstack([m, m]), m.flat[::4]
+
+    matches(shapes, numbers((9, 10), np.int16), numbers(10))
+
+
+def test_selecting_and_counting():
+    def chosen(v, bins):
+        picks = np.select([v > 1, v < -1], [v, -v], 7), np.take(v, bins * 9, mode="wrap"), np.isin(bins, (1, 2))
+        return *picks, np.bincount(bins, v), *np.histogram(v, 4, (-3, 5)), *np.unravel_index(bins, (2, 3))
+
+    matches(chosen, numbers(20), RANDOM.integers(0, 6, 20))
+
+
+def test_copyto_casts_as_numpy_does():
+    def copy_into(v, small):
+        np.copyto(v[1:], v[:-1], where=small[1:] > 0)
+        np.copyto(small, v, casting="unsafe")
+
+    same(copy_into, numbers(20), numbers(20, np.int8))
+    refused(lambda small, v: np.copyto(small, v), numbers(3, np.int8), numbers(3), match="cannot copy float64 to int8")
+
+
+def test_ufunc_at_applies_repeated_indices_atomically():
+    def update(v, places):
+        own = np.zeros(6, np.uint8)
+        np.add.at(own, places, 100)
+        np.maximum.at(v, places, v[::-1])
+        np.subtract.at(v, places, own[places])
+
+    places = RANDOM.integers(0, 6, (4096, 12))
+    same(update, numbers(12), places[0])
+    bw.kernel(lambda counts, places: np.add.at(counts, places[bw.global_id()], 1))[64, 64](
+        counts := np.zeros(6), places
+    )
+    assert (counts == np.bincount(places.ravel())).all()
+
+
+def test_a_reshaped_window_is_a_copy_unless_it_can_be_a_view():
+    def flatten(image, top, rows):
+        pixels = image[top : top + rows, 1:4].reshape(-1, 3)
+        image[0, 0] = pixels.sum(0)
+        pixels[0] = 1
+
+    for rows in (1, 3):
+        same(flatten, numbers((9, 9, 3), np.int32), 2, rows)
+
+
+def test_singular_values():
+    def decomposed(a):
+        u, s, vh = np.linalg.svd(a)
+        return s, u[:, :2] * s @ vh, u.T @ u
+
+    for a in (numbers((3, 2)), np.ones((3, 2)), np.zeros((3, 2))):
+        matches(decomposed, a)
+    matches(lambda a, b: np.linalg.lstsq(a, b), numbers((3, 2)), numbers(3), rtol=1e-10)
+
+
+def test_what_may_be_none_or_a_number_is_an_array_once_it_is_one():
+    def converted(rows):
+        total, last = 0, None
+        for row in rows:
+            total, last = total + row, row
+        return np.array(total), np.asarray(last), np.nansum(rows[0, 0]), rows[0, 0].clip(0, 1)
+
+    matches(converted, numbers((9, 3)))
+    refused(lambda v: np.arange(v), numbers(3), match="takes numbers")
+    refused(lambda flags: flags[0] < 2**70, np.ones(1, bool), match="OverflowError")
+
+
+def test_iterators_and_searches_of_the_standard_library():
+    def gathered(v):
+        pairs = [x * y for x, y in itertools.combinations(v, 2)]
+        with np.errstate(divide="ignore"):
+            weighted = [index[0] / x for index, x in np.ndenumerate(v)]
+        return pairs, weighted, list(itertools.accumulate((v[0], v[1], v[2]))), bisect.bisect(np.sort(v), 0.5)
+
+    matches(gathered, numbers(4))
