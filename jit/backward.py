@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -28,7 +29,7 @@ from bytewarp.core.replay.recording import NotReplayable, Recording
 from bytewarp.core.variants.table import Table
 from bytewarp.deferred.arrays import convert, dense_copy, share_memory
 from bytewarp.deferred.assumptions import Assumptions
-from bytewarp.deferred.launches import open_launch
+from bytewarp.deferred.launches import example_array, open_launch
 from bytewarp.deferred.templates import Template, build
 from bytewarp.errors import Error, LaunchError
 from bytewarp.lowering.analysis.accesses import is_tile_operation
@@ -190,6 +191,7 @@ class Backward:
         self._grid, self._block = forward.loaded.user_shape(forward.configuration)
         self._shared_bytes, self._stream = forward.configuration.shared_bytes, forward.call.stream
         self._loaded, self._written = forward.loaded, forward.written
+        self._released: dict[str, DeviceArray] = {}
         self._assumptions = Assumptions(forward.variant.guards)
         compiled = forward.variant.compiled
         # A tensor map reads its array with no use of the pointer.
@@ -203,16 +205,36 @@ class Backward:
         """For each array, the first argument that is the same array. Its gradient stands for them all."""
         self.outputs = [it for it in self._floats if self.first[it] in map(self.first.get, self._written)]
 
-    def keep_copies(self, unchanging: Collection[str]) -> None:
-        """Copy the arrays that are read, but those named, so that the launch and later work may overwrite them."""
+    def release(self, unchanging: Collection[str]) -> dict[str, DeviceArray]:
+        """Let go of the arrays, but those named, and return the bytes of those that are read, for `restored`."""
         needed = {first for name, first in self.first.items() if name not in self._unread}
+        arrays = {name: it for name, it in self._arrays.items() if self.first[name] == name and name not in unchanging}
         with self._stream:
             copies = {
-                name: dense_copy(array) if name in needed else runtime.empty(array.shape, array.dtype)
-                for name, array in self._arrays.items()
-                if self.first[name] == name and name not in unchanging
+                name: dense_copy(it).ravel().view(np.uint8) for name, it in arrays.items() if name in needed and it.size
             }
-        self._arrays.update({name: copies[first] for name, first in self.first.items() if first in copies})
+        self._released = {
+            name: example_array(0, it.device, it.shape, (0,) * it.ndim, it.dtype) for name, it in arrays.items()
+        }
+        self._replace(self._released)
+        return copies
+
+    def restored(self, copies: Mapping[str, DeviceArray]) -> Backward:
+        """Return a backward that can run, from what `release` returned."""
+        twin = copy.copy(self)
+        with self._stream:
+            twin._replace(
+                {
+                    name: copies[name].view(it.dtype).reshape(it.shape)
+                    if name in copies
+                    else runtime.empty(it.shape, it.dtype)
+                    for name, it in self._released.items()
+                }
+            )
+        return twin
+
+    def _replace(self, arrays: Mapping[str, DeviceArray]) -> None:
+        self._arrays = self._arrays | {name: arrays[first] for name, first in self.first.items() if first in arrays}
         self._arguments = self._arguments.replacing(self._arrays)
 
     def run(

@@ -64,9 +64,17 @@ class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         ctx: Any, launch: Callable[[], None], backward: Backward, roots: list[_Root], count: int, *tensors: Any
     ) -> tuple[Any, ...]:
+        uncopied = {
+            name: it
+            for root, it in zip(roots[count:], tensors[count:], strict=True)
+            if root_of(it).is_leaf
+            for name in root.views
+        }
+        copies = backward.release(uncopied)
         launch()  # Only now, since a write resets the histories of the other views.
-        ctx.derived, ctx.roots = backward, roots
-        ctx.save_for_backward(*filter(_is_part_of_leaf, tensors[count:]))
+        ctx.derived, ctx.roots, ctx.copied = backward, roots, tuple(copies)
+        # As saved tensors, the copies are freed by `backward`, and dropped by a checkpoint.
+        ctx.save_for_backward(*map(torch.from_dlpack, copies.values()), *uncopied.values())
         ctx.set_materialize_grads(False)
         ctx.mark_dirty(*tensors[:count])
         return tensors[:count]
@@ -74,8 +82,9 @@ class DerivedLaunch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         refuse_second_derivative(ctx.derived.name)
-        _ = ctx.saved_tensors  # Raises if a leaf, of which there is no copy, has changed.
-        derived, roots, needed = ctx.derived, ctx.roots, ctx.needs_input_grad[4:]
+        saved = ctx.saved_tensors  # Raises if a leaf, of which there is no copy, has changed.
+        derived = ctx.derived.restored(dict(zip(ctx.copied, map(runtime.borrow, saved), strict=False)))
+        roots, needed = ctx.roots, ctx.needs_input_grad[4:]
         later = [*gradients, *[None] * (len(roots) - len(gradients))]
         outputs = {
             name: root.select(gradient, name)
@@ -105,6 +114,7 @@ def run(launch: Prepared) -> None:
         name: it for name, array in launch.given.items() if (it := runtime.autograd.tensor_of(array)) is not None
     }
     written = [tensors[it] for it in launch.written if it in tensors]
+    _adapter.refuse_tangents(launch.name, tensors.values(), written)
     targets = _adapter.dependence(tensors.values(), written)[0]
     try:
         if launch.variant.captured:  # It could change before `backward`.
@@ -115,7 +125,6 @@ def run(launch: Prepared) -> None:
         _adapter.record(launch.name, [*tensors.values()], written, refusal.reason)
         with torch.no_grad():
             return launch.run()
-    backward.keep_copies([name for name, it in sources.items() if _is_part_of_leaf(it)])
     roots = [*map(_Root, targets, parts), *(_Root(it, {name: it}) for name, it in sources.items())]
     DerivedLaunch.apply(launch.run, backward, roots, len(targets), *targets, *sources.values())
 
@@ -145,8 +154,3 @@ def _connect(
         elif first == name:
             sources[name] = views.current(tensor)
     return parts, sources
-
-
-def _is_part_of_leaf(tensor: Any) -> bool:
-    """Such a tensor is saved without a copy."""
-    return bool(root_of(tensor).is_leaf)

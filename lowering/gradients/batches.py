@@ -22,8 +22,8 @@ from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Operation, Value
 from bytewarp.tracer.types import BOOL, I64, U64
 
-_MAX_OPERATIONS, _MAX_PENDING = 1600, 32
-"""A batch has at most so many operations, and keeps so many gradients in registers."""
+_MAX_OPERATIONS, _MAX_PENDING = 2400, 32
+"""The most operations in all the batches of a kernel, and the most gradients that one keeps in registers."""
 _SIZES = 8, 4
 _ZERO, _ONE = Constant(I64, 0), Constant(I64, 1)
 
@@ -59,8 +59,9 @@ _AGREE, _IN_ANY_LANE, _SUM_EACH = (
 
 def batch_loops(function: Function, loops: list[MirroredLoop]) -> None:
     """The loops have none inside them, and write no array that they read. Their variables are not yet promoted."""
+    room = _MAX_OPERATIONS
     for loop in loops:
-        _Batch(function, loop).attach()
+        room -= _Batch(function, loop).attach(room)
 
 
 class _Batch:
@@ -100,11 +101,12 @@ class _Batch:
             for operand in self._definitions[value].operands if value in self._definitions else ():
                 yield from self._chain(operand, seen)
 
-    def attach(self) -> None:
+    def attach(self, room: int) -> int:
+        """Lead the loop into batches, if they help and fit. Return how many operations they take."""
         count, work = sum(len(it.attributes["offsets"]) for it in self._adds), len(self._operations)
-        sizes = [it for it in _SIZES if it * count <= _MAX_PENDING and it * work <= _MAX_OPERATIONS]
+        sizes = [it for it in _SIZES if it * count <= _MAX_PENDING and it * work <= room]
         if not (self._adds and sizes) or any(it.opcode.convergent or it.opcode is ops.CHECK for it in self._operations):
-            return
+            return 0
         size, iteration, (onward, after) = sizes[0], self._loop.iteration, self._loop.test.terminator.edges
         code, left, turns = Code(Block(), self._location), Variable(I64), Variable(I64)
         onward.target, next_batch, whole, plain, done = code.block, Block(), Block(), Block(), Block()
@@ -131,6 +133,7 @@ class _Batch:
 
         code.block = done
         code.branch(code.emit(ops.NOT_EQUAL, later, _ZERO), next_batch, after.target)
+        return size * work
 
     def _append_batch(self, code: Code, size: int, plain: Block) -> None:
         """One that is taken back goes to `plain`."""

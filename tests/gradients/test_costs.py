@@ -141,9 +141,8 @@ def pulled(x, w, order, y):
     """Where `j` is `i`, a factor is infinite and its gradient is zero."""
     i, total = bw.global_id(), 0.0
     for j in range(len(w)):
-        gap = w[j, 0] - x[i] if i != j else 0.0
-        inverse = 1 / math.sqrt(gap * gap + (w[j, 2] ** 2 if i != j else 0.0))
-        total += (inverse if i > j or i < j else 0.0) * w[0, 1]
+        pull = w[j, 0] * w[j, 2] * x[i] / float(j - i)
+        total += (pull if j != i else 0.0) * w[0, 1]
     y[i] = total
 
 

@@ -58,6 +58,18 @@ def test_a_chain_of_launches_that_update_in_place(leaves):
         assert_same_gradients(simulate(*leaves), simulate_in_torch(*leaves), leaves)
 
 
+def test_the_copies_are_saved_tensors(leaves):
+    from torch.utils.checkpoint import checkpoint
+
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: sizes.append(it.nbytes) or it.clone(), lambda it: it):
+        product.over(6)(leaves[0] + 1, leaves[0], out := leaves[0].new_empty(6))
+    assert sizes == [48, 48]  # A copy and a leaf, but nothing for the result.
+    assert_same_gradients(out, (leaves[0] + 1) * leaves[0], leaves[:1])
+    checkpointed = checkpoint(simulate, *leaves, use_reentrant=False)
+    assert_same_gradients(checkpointed, simulate_in_torch(*leaves), leaves)
+
+
 def test_the_chain_under_torch_compile(leaves):
     compiled = torch.compile(simulate, fullgraph=True, backend="aot_eager")
     assert_same_gradients(compiled(*leaves, 2), simulate_in_torch(*leaves, 2), leaves)
@@ -181,6 +193,12 @@ def test_an_autotuned_kernel_whose_result_depends_on_the_choice(leaves):
 
     x = leaves[1]
     assert_same_gradients(torch.compile(function, fullgraph=True, backend="aot_eager")(x), function(x), [x])
+
+
+def test_a_tangent_is_refused_beside_a_gradient(leaves):
+    x, forward_ad = leaves[0], torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(bw.LaunchError, match="no forward-mode derivative"):
+        product.over(len(x))(forward_ad.make_dual(x, x), x, torch.empty_like(x))
 
 
 def test_a_second_derivative_is_refused(leaves):

@@ -88,8 +88,7 @@ class TorchAdapter(Adapter):
 
     def record(self, name: str, tensors: Sequence[Any], written: Sequence[Any], reason: str = "") -> None:
         """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
-        if self.forward_ad._current_level >= 0 and any(map(_is_inexact, written)):
-            self._refuse_tangents(name, tensors)
+        self.refuse_tangents(name, tensors, written)
         targets, sources = self.dependence(tensors, written)
         if targets and not _are_joined(name, targets, sources):
             self._join_graph(name, reason, targets, sources)
@@ -108,7 +107,9 @@ class TorchAdapter(Adapter):
         is_plain = not any(map(_is_trainable, _roots(written))) and not any(it.is_inference() for it in targets)
         return bool(targets) and is_plain
 
-    def _refuse_tangents(self, name: str, tensors: Sequence[Any]) -> None:
+    def refuse_tangents(self, name: str, tensors: Iterable[Any], written: Sequence[Any]) -> None:
+        if self.forward_ad._current_level < 0 or not any(map(_is_inexact, written)):
+            return
         if any(self.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise GradientError(f"{name} has no forward-mode derivative, but one of its tensors has a tangent")
 
