@@ -20,7 +20,7 @@ from bytewarp.lowering.passes.cursor import clone_blocks
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 from bytewarp.tracer.mir.ir import Block, Constant, Effect, Function, Operation, Value
-from bytewarp.tracer.types import BOOL, I64, U64
+from bytewarp.tracer.types import BOOL, F32, F64, I64, U64
 
 _MAX_OPERATIONS, _MAX_PENDING = 2400, 32
 """The most operations in all the batches of a kernel, and the most gradients that one keeps in registers."""
@@ -155,7 +155,7 @@ class _Batch:
             for add, rows in pending.items()
         }
         if self._speculates:
-            results = [code.get(it) for it in (*self._assigned, *sums.values()) if it.type.is_float]
+            results = [code.get(it) for it in (*self._assigned, *sums.values()) if it.type in (F32, F64)]
             has_nan: Value = Constant(BOOL, False)
             for value in (*results, *(total for total, _ in found.values())):
                 has_nan = code.emit(ops.OR, has_nan, code.emit(ops.NOT_EQUAL, value, value))

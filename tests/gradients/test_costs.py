@@ -183,6 +183,20 @@ def test_loops_that_are_reversed_in_batches(function):
     assert adds.called
 
 
+def test_a_batch_with_narrow_types():
+    @bw.kernel(block=32)
+    def product(w, choices, y):
+        flag, row, value = choices[0] > 0, choices[1], w[0, 0]
+        for j in range(1, w.shape[1]):
+            value *= w[row, j if flag else 1]
+        y[bw.global_id()] = value
+
+    arguments = np.ones((2, 10), np.float16), np.ones(2, np.uint8), np.empty(32, np.float16)
+    with as_a_large_gpu_launch():
+        found = bw.gradients(product[1, 32], *arguments, outputs={"y": 1}, inputs=["w"])
+    assert found["w"].tolist() == [[32] + [0] * 9, [0] + [32] * 9]
+
+
 def rms_norm(x, w, y):
     row = tiles.load(x[bw.block_idx.x], 24).astype(np.float32)
     tiles.store(y[bw.block_idx.x], row * bw.fast.rsqrt((row * row).mean()) * tiles.load(w, 24))
