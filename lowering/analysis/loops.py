@@ -19,6 +19,8 @@ class Counter(NamedTuple):
     step: Value
     turns: int | None
     """How often the loop's body runs at most, if that is a constant."""
+    keeps_sign: bool
+    """The test makes no signed number unsigned, so it also means what it says of a negative one."""
     may_become_constant: bool
     """The bounds depend on nothing but constants and block parameters, such as an outer loop's counter."""
 
@@ -42,15 +44,19 @@ def find_counter(flow: Flow, body: list[Block], definitions: Mapping[Value, Oper
     if test is None or test.opcode is not ops.LESS or [block in inside for block in header.successors] != [True, False]:
         return None
 
+    conversions: set[tuple[str, str]] = set()
+
     def unconverted(value: Value) -> Value:
         # Narrowing converts between integers that hold the same value. It is all that stands between these.
         while (made := definitions.get(value)) and made.opcode is ops.CONVERT and made.operands[0].type.is_integer:
             if made.result.type.bits < made.operands[0].type.bits:
                 break
             value = made.operands[0]
+            conversions.add((value.type.kind, made.result.type.kind))
         return value
 
     value, stop = map(unconverted, test.operands)
+    keeps_sign = ("signed", "unsigned") not in conversions
     if value not in header.parameters:
         return None
     position = header.parameters.index(value)
@@ -65,7 +71,7 @@ def find_counter(flow: Flow, body: list[Block], definitions: Mapping[Value, Oper
         return None
     first, turns = entries[0].arguments[position], None
     if isinstance(first, Constant) and isinstance(stop, Constant) and isinstance(step, Constant):
-        if step.value <= 0 or first.value < 0:
+        if step.value <= 0 or first.value < 0 and not keeps_sign:
             return None
         turns = len(range(first.value, stop.value, step.value)) if stop.value < 1 << 62 else None
 
@@ -75,4 +81,5 @@ def find_counter(flow: Flow, body: list[Block], definitions: Mapping[Value, Oper
             return bound not in flow.blocks[0].parameters
         return not depth or bool(made.operands) and all(is_simple(it, depth - 1) for it in made.operands)
 
-    return Counter(value, first, stop, step, turns, all(is_simple(bound, 4) for bound in (first, stop, step)))
+    may_become_constant = all(is_simple(bound, 4) for bound in (first, stop, step))
+    return Counter(value, first, stop, step, turns, keeps_sign, may_become_constant)

@@ -10,6 +10,7 @@ from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import remove_dead_code
 from bytewarp.lowering.passes.fusion import fuse_multiply_add
 from bytewarp.lowering.passes.narrowing import apply_ranges
+from bytewarp.lowering.passes.versioning import version_loops
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
     simplify,
@@ -18,6 +19,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     fuse_multiply_add,
     merge_conditions,
     coarsen_threads,
+    version_loops,
     batch_loops,
     merge_checks,
     remove_dead_code,
@@ -36,4 +38,5 @@ __all__ = [
     "remove_dead_code",
     "rewrite",
     "simplify",
+    "version_loops",
 ]

@@ -29,6 +29,8 @@ def batch_loops(module: Module) -> None:
         definitions = {value: it for it in function.operations() for value in it.results} if loops else {}
         for header, blocks in loops.items():
             inside = set(blocks)
+            if header.terminator.attributes.get("unroll") is False:
+                continue
             if any(block in loops or not inside.issuperset(block.successors) for block in blocks[1:]):
                 continue
             counter = find_counter(flow, blocks, definitions)

@@ -13,10 +13,10 @@ import operator
 from collections.abc import Iterator
 
 from bytewarp.lowering.passes.coarsening.addresses import Access
-from bytewarp.lowering.passes.coarsening.code import TRUE, Code
 from bytewarp.lowering.passes.coarsening.paths import ALWAYS, Way
 from bytewarp.lowering.passes.coarsening.positions import Lane, Positions, position_along
 from bytewarp.lowering.passes.coarsening.traffic import Traffic
+from bytewarp.lowering.passes.code import TRUE, Code
 from bytewarp.lowering.passes.cursor import is_speculable
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Operation, Value

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from bytewarp.lowering.passes.coarsening.code import Code
+from bytewarp.lowering.passes.code import Code
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Opcode, Operation, Value
 from bytewarp.tracer.types import I32, Type

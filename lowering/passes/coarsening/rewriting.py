@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable
 
 from bytewarp.lowering.passes.coarsening.addresses import Access, Addresses
-from bytewarp.lowering.passes.coarsening.code import Code
 from bytewarp.lowering.passes.coarsening.lockstep import Lockstep
 from bytewarp.lowering.passes.coarsening.paths import Paths, Unprofitable
 from bytewarp.lowering.passes.coarsening.positions import Layout, Positions, position_along
 from bytewarp.lowering.passes.coarsening.serial import write_serial_loop
 from bytewarp.lowering.passes.coarsening.traffic import Traffic
 from bytewarp.lowering.passes.coarsening.unrolling import unrolled
+from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.dead import sweep
 from bytewarp.lowering.requests import VECTOR_BYTES, request_coarsening
 from bytewarp.tracer.mir import operations as ops

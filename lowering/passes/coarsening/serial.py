@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bytewarp.lowering.operations import BEGIN_THREAD
-from bytewarp.lowering.passes.coarsening.code import Code
 from bytewarp.lowering.passes.coarsening.positions import Positions, position_along
+from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.cursor import substitute
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Value

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.lowering.passes import batch_loops, merge_checks
+from bytewarp.lowering.passes import batch_loops, merge_checks, version_loops
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import reverse_postorder
 
-UNMERGED = [item for item in bw.DEFAULT_PASSES if item not in (batch_loops, merge_checks)]
+UNMERGED = [item for item in bw.DEFAULT_PASSES if item not in (version_loops, batch_loops, merge_checks)]
 
 
 def through_registers(x, y, width, loop: bw.Const):
