@@ -11,7 +11,8 @@ from bytewarp.tracer.mir.ir import Block, Constant, Edge, Module, Opcode, Operat
 from bytewarp.tracer.types import GLOBAL, LOCAL
 
 _BATCH = 4
-_MAX_BATCH = 8
+MAX_BATCH = 8
+"""A loop of up to so many iterations is one batch."""
 _MAX_OPERATIONS = 320
 _MAX_UNROLLED_OPERATIONS = 1024
 _NEVER_COPIED = frozenset({ops.SHARED, ops.LOCAL})
@@ -57,7 +58,7 @@ def _choose_batch(header: Block, counter: Counter, opcodes: set[Opcode]) -> int:
         return 1
     if ops.CHECK not in opcodes and isinstance(counter.step, Constant):
         return 1
-    return counter.turns if counter.turns is not None and counter.turns <= _MAX_BATCH else _BATCH
+    return counter.turns if counter.turns is not None and counter.turns <= MAX_BATCH else _BATCH
 
 
 def _copy_iteration(loop: list[Block], arguments: list[Value]) -> list[Block]:

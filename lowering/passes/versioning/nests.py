@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from bytewarp.lowering.analysis.loops import Counter, find_counter
+from bytewarp.lowering.passes.batching import MAX_BATCH
+from bytewarp.lowering.passes.branches import choose_edge
 from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.cursor import clone_blocks, is_speculable
 from bytewarp.lowering.passes.versioning.indices import Index, Indices, Test
@@ -43,7 +45,7 @@ def version_nests(function: Function, flow: Flow, bodies: dict[Block, list[Block
 
 
 def _may_copy(loop: _Loop) -> bool:
-    """The copy ends by entering the original's header, which must do no more than find that it is done.
+    """A copy ends by entering the original's header, which must therefore have no effects.
 
     A local array can live in registers only if no copy of its loop is left rolled.
     """
@@ -88,7 +90,9 @@ class _Nest:
                 else:
                     self.hoisted[check] = index
                     self._is_exact &= (index is None or index.is_tight) and self._always_runs(block, around)
-        self.pays = len(self.hoisted) > 2 * kept
+        counter = loops[header].counter
+        is_one_batch = len(self._loops) == 1 and counter and 0 < (counter.turns or 0) <= MAX_BATCH
+        self.pays = len(self.hoisted) > 2 * kept and not is_one_batch
 
     def _always_runs(self, block: Block, around: list[_Loop]) -> bool:
         """Say whether every iteration of the loops around a block reaches it."""
@@ -102,33 +106,36 @@ class _Nest:
         return True
 
     def version(self) -> None:
+        """Put a test and two copies before the header, which then leaves at once with the values that they end on."""
         header = self.blocks[0]
         (entry,) = (edge for source, edge in self._flow.incoming[header] if source not in self.blocks)
-        rest = Block([Value(value.type) for value in header.parameters])
-        Code(rest, header.terminator.location).end(ops.JUMP, Edge(header, list(rest.parameters)))
         test = Test(Code(Block(), header.terminator.location), self._indices)
         for check, index in self.hoisted.items():
             if index is None:
                 test.add_invariant(check.operands[0])
             else:
                 test.add_index(index)
-        ways = (Edge(block, list(entry.arguments)) for block in (self._unchecked_copy(rest), rest))
+        fast, slow = self._copy(), self._copy()
+        self._remove_checks(fast)
+        for loop in self._loops if self._is_exact else ():
+            slow[loop.blocks[0]].terminator.attributes["unroll"] = False
+        ways = (Edge(copy[header], list(entry.arguments)) for copy in (fast, slow))
         test.code.end(ops.BRANCH, *ways, condition=test.code.all(test.conditions))
         entry.target, entry.arguments = test.code.block, []
-        for loop in self._loops if self._is_exact else ():
-            loop.blocks[0].terminator.attributes["unroll"] = False
+        choose_edge(header.terminator, False)
 
-    def _unchecked_copy(self, rest: Block) -> Block:
-        """Return the header of a copy that goes on to `rest` when it is done."""
+    def _copy(self) -> dict[Block, Block]:
         copies = clone_blocks(self.blocks, {})
+        way_out = copies[0].terminator.edges[1]
+        way_out.target, way_out.arguments = self.blocks[0], list(copies[0].parameters)
+        return dict(zip(self.blocks, copies, strict=True))
+
+    def _remove_checks(self, copies: dict[Block, Block]) -> None:
         wraps = {wrap for index in self.hoisted.values() if index for wrap in index.wraps}
         for loop in self._loops:  # A header also sees its counter beyond the range that is tested.
             wraps.difference_update(loop.blocks[0].operations)
-        for block, copy in zip(self.blocks, copies, strict=True):
+        for block, copy in copies.items():
             pairs = list(zip(block.operations, copy.operations, strict=True))
             copy.operations = [it for original, it in pairs if original not in self.hoisted]
             for select in (it for original, it in pairs if original in wraps):
                 select.operands[0] = Constant(BOOL, False)
-        way_out = copies[0].terminator.edges[1]
-        way_out.target, way_out.arguments = rest, list(copies[0].parameters)
-        return copies[0]

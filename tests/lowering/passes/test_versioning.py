@@ -20,8 +20,8 @@ def window(x, y, m, a, b):
 
 
 def flattened(x, y, m, a, b):
-    for k in range(4):
-        y[k] = x[k * b + a]
+    for k in range(10):
+        y[0] += x[k * b + a]
 
 
 def backwards(x, y, m, a, b):
@@ -64,7 +64,7 @@ def cancelling(x, y, m, a, b):
 
 
 def in_32_bits(x, y, m, a, b):
-    for k in range(4):
+    for k in range(a):
         y[k] = x[np.int32(k) * np.int32(b & 0x7FFFFFFF) + np.int32(a & 0xFF)]
 
 
