@@ -12,7 +12,7 @@ from bytewarp.lowering.passes.cursor import clone_blocks, is_speculable
 from bytewarp.lowering.passes.versioning.indices import Index, Indices, Test
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow, reverse_postorder
-from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation, Value
+from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Operation
 from bytewarp.tracer.types import BOOL, GLOBAL, LOCAL
 
 _MAX_OPERATIONS = 256

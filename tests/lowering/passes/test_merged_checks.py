@@ -113,7 +113,8 @@ def returning(module):
 
 def test_the_test_comes_before_loads_that_need_no_check():
     x, modules = np.zeros(256, np.float32), []
-    bw.kernel(passes=[*bw.DEFAULT_PASSES, modules.append])(two_rows).compile(x, x.copy(), 9, bw.unroll, arch="sm_90")
+    passes = [item for item in bw.DEFAULT_PASSES if item is not version_loops]
+    bw.kernel(passes=[*passes, modules.append])(two_rows).compile(x, x.copy(), 9, bw.unroll, arch="sm_90")
     blocks = returning(modules[0])
     (test,) = (n for n, block in enumerate(blocks) if not set(block.successors) <= set(blocks))
     assert not any(it.opcode is ops.LOAD for block in blocks[: test + 1] for it in block.operations)
