@@ -1,4 +1,4 @@
-"""Checks in unrolled, guarded code: the backward pass of RMSNorm against itself with `boundscheck=False`."""
+"""Checks in unrolled code and in nests of loops: each kernel against itself with `boundscheck=False`."""
 
 import numpy as np
 import pytest
@@ -63,4 +63,41 @@ def bench_rms_norm_backward(compare, width):
         tolerance=5e-3,
         outputs=[dx],
         bytes_moved=6 * rows * width,
+    )
+
+
+def filter_image(image, weights, out, size: bw.Const):
+    x, y = bw.global_id(0), bw.global_id(1)
+    if y < out.shape[0] and x < out.shape[1]:
+        total = np.float32(0)
+        for dy in range(size or weights.shape[0]):
+            for dx in range(size or weights.shape[1]):
+                total += image[y + dy, x + dx] * weights[dy, dx]
+        out[y, x] = total
+
+
+@pytest.mark.parametrize(("size", "is_constant"), [(5, True), (9, False)])
+def bench_filter(compare, size, is_constant):
+    side = machine.choose(4096, 256)
+    image, weights = machine.random((side + size - 1,) * 2), machine.random((size, size))
+    out, exact, factors = machine.empty((side, side)), machine.wide(image), machine.wide(weights)
+
+    def launch(boundscheck):
+        over = bw.kernel(filter_image, boundscheck=boundscheck).over((side, side))
+
+        def run():
+            over(image, weights, out, size if is_constant else None)
+            return out
+
+        return run
+
+    compare(
+        "Bounds checks",
+        f"a {size} × {size} filter, its size known {'when compiled' if is_constant else 'at launch'}",
+        launch(True),
+        {"no checks": launch(False)},
+        reference=sum(exact[y : y + side, x : x + side] * factors[y, x] for y, x in np.ndindex(size, size)),
+        tolerance=1e-6,
+        outputs=[out],
+        flops=2 * (side * size) ** 2,
     )

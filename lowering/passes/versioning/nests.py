@@ -92,7 +92,7 @@ class _Nest:
                     self._is_exact &= (index is None or index.is_tight) and self._always_runs(block, around)
         counter = loops[header].counter
         is_one_batch = len(self._loops) == 1 and counter and 0 < (counter.turns or 0) <= MAX_BATCH
-        self.pays = len(self.hoisted) > 2 * kept and not is_one_batch
+        self.pays = len(self.hoisted) >= max(2 * kept, 1) and not is_one_batch
 
     def _always_runs(self, block: Block, around: list[_Loop]) -> bool:
         """Say whether every iteration of the loops around a block reaches it."""
