@@ -200,7 +200,7 @@ def gather_from_array(context: Context, array: Array, index: Sequence[Handle | A
 
 
 def _located(locate: Any, *index: Any) -> Any:
-    return locate(*[int(position) for position in index])
+    return tuple([np.int32(place) for place in locate(*[int(position) for position in index])])
 
 
 def rearranged(context: Context, tile: Handle, shape: Abstract, locate: Abstract) -> Handle:

@@ -338,7 +338,7 @@ def is_sequence(context: Context, value: Abstract) -> bool:
 def _nested_items(context: Context, value: Abstract) -> tuple[tuple[int, ...], list[Abstract]]:
     """Return the shape of nested sequences, and the numbers or arrays within them."""
     if is_block_array(context.plain(value), context.heap):
-        raise CompileError("this works within one thread, and does not take a tile", "use the tile's `values`")
+        raise CompileError("this works within one thread, and does not take a tile", "use np.stack, or its `values`")
     if not is_sequence(context, value):
         return (), [context.number(value)]
     parts = [_nested_items(context, item) for item in context.unpack(value)]

@@ -10,9 +10,12 @@ import numpy as np
 
 from bytewarp.lowering.requests import VECTOR_BYTES
 from bytewarp.tiles.lower.builder import Builder, Share
-from bytewarp.tiles.lower.layouts import Digit, Layout, Shape, divisors, strides_of
+from bytewarp.tiles.lower.layouts import WARP, Digit, Layout, Shape, divisors, strides_of
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Operation, Value, zero
+
+_MAX_COPIED = 32
+"""The most registers that a tile which fewer threads than a warp share may take, in order to save a move."""
 
 
 class Affine(NamedTuple):
@@ -38,6 +41,9 @@ class Affine(NamedTuple):
 
     def backward(self, result: Layout) -> Layout | None:
         source = _carried(result, self.strides, self.source, strides_of(self.source))
+        # A small slice that many threads hold copies of would give each of them a copy of most of its source.
+        if source and source.registers > _MAX_COPIED and math.prod(it.size for it in source.thread_digits) < WARP:
+            return None
         return source if source and self.registers(source, result) is not None else None
 
     def registers(self, source: Layout, result: Layout) -> dict[Shape, Shape] | None:

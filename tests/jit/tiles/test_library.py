@@ -98,3 +98,7 @@ def test_a_scan_solves_a_recurrence_and_for_each_visits_every_element_once():
     kernel[1, 32](factors := np.sign(integers(45)), terms := integers(45), out := np.zeros(45, f32))
     state = 0
     assert out.tolist() == [state := factor * state + term for factor, term in zip(factors, terms, strict=True)]
+
+
+def test_a_small_slice_does_not_give_every_thread_the_whole_tile():
+    check(lambda m: (m[::-1][2:3, 10:11] + m,), integers((5, 33), np.float64), block=256)
