@@ -37,6 +37,8 @@ from bytewarp.tracer.values.describe import class_of
 _NAMES = {
     "map": "where clip round around copy array asarray flip transpose roll diff cumsum cross "
     "zeros_like ones_like empty_like",
+    "reshape": "ravel reshape",
+    "lookup": "searchsorted interp",
     "reduce": "sum prod min max amin amax mean median var std argmin argmax any all count_nonzero trace linalg.norm",
     "product": "dot vdot inner",
     "outer": "outer ufunc.outer",
@@ -45,7 +47,7 @@ _NAMES = {
     "join": "concatenate stack hstack vstack",
 }
 KINDS: dict[Any, str] = {sum: "reduce"} | dict.fromkeys((np.ndarray.astype, np.ndarray.flatten, np.ndarray.conj), "map")
-KINDS |= {
+KINDS |= {np.sort: "sort"} | {
     function: kind
     for kind, names in _NAMES.items()
     for name in names.split()
@@ -53,11 +55,11 @@ KINDS |= {
 }
 """The functions and methods of arrays that the dialect has besides ufuncs, by how their results' shapes arise."""
 PROPERTIES = frozenset({"shape", "size", "ndim", "dtype", "T", "real", "imag"})
-_KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord"})
+_KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord", "side"})
 _CHEAP = (
     "add subtract multiply divide negative positive absolute fabs sqrt square sign conjugate minimum maximum invert"
 )
-_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "where", "_like")
+_NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "where", "_like", "searchsorted")
 _MAX_CASES = 4
 _PLAIN_ON_COMPLEX = (np.add, np.subtract, np.multiply, np.negative, np.conjugate, np.matmul)
 
@@ -112,13 +114,16 @@ def apply(context: Context, function: Any, values: Sequence[Abstract], keywords:
         return _evaluated(context, result, True) if gathers.has_index_arrays(context, values[1]) else result
     if function in (min, max, sum) and len(values) == 1 and isinstance(values[0], Array) and values[0].ndim == 1:
         return context.call(function, values, keywords)
+    if KINDS.get(function) == "reshape" and (keywords or not isinstance(values[0], Array)):
+        raise CompileError(f"it calls {function.__name__} with these arguments")
     return _call(context, function, values, keywords)
 
 
 def _call(context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]) -> Abstract:
     ufunc, name, kind = ufunc_of(function), function.__name__, KINDS.get(function)
     is_ufunc = type(ufunc) is np.ufunc
-    count = ufunc.nin if is_ufunc else 3 if kind in ("map", "create") or function is np.ufunc.outer else 2
+    count = ufunc.nin if is_ufunc else 3 if kind in ("map", "create", "lookup") or function is np.ufunc.outer else 2
+    count = len(values) if kind == "reshape" else count
     outputs = [*values[count:], *[keywords[key] for key in keywords if is_ufunc or key not in _KEYWORDS]]
     has_order = any(isinstance(it, Static) and type(it.value) is str and it.value in ("F", "K", "A") for it in values)
     if not (is_ufunc or kind) or has_order or len(outputs) > is_ufunc or (is_ufunc and keywords.keys() - {"out"}):
@@ -128,6 +133,12 @@ def _call(context: Context, function: Any, values: Sequence[Abstract], keywords:
     kinds = {number.dtype.kind for number in numbers[:1]}
     if (name == "conj" and kinds != {"c"}) or (name.endswith("round") and not kinds & {"f", "c"}):
         raise CompileError(f"NumPy's {name} may give the same array again")
+    if kind in ("lookup", "sort"):
+        table = values[function is np.interp]
+        is_odd = any(it.complex or it.dtype == np.uint64 for it in numbers)
+        if is_odd or not isinstance(table, Array) or len(numbers) < len(values) - 1:
+            raise CompileError(f"it calls {name} with these arguments")
+        context.call(wrappers.assert_sortable if kind == "sort" else wrappers.assert_ascending, [table])
     if is_ufunc and type(expected) is tuple and expected[0].kind in "iu":
         for value in values:  # A Python int must fit even if no element is ever read.
             if class_of(value, context.heap) is int:
@@ -152,7 +163,7 @@ def _call(context: Context, function: Any, values: Sequence[Abstract], keywords:
     truncates = is_integer and any(it.type.is_float for it in numbers) and not name.endswith(_NEVER_TRUNCATE)
     if truncates or (expected is not None and found != expected) or getattr(result, "ndim", 1) == 0:
         raise CompileError(f"{name} would give {context.describe(result)}, which may differ from NumPy's")
-    if kind in ("reduce", "product") or (is_ufunc and is_costly(ufunc) and not _is_square(ufunc, values)):
+    if kind in ("reduce", "product", "lookup") or (is_ufunc and is_costly(ufunc) and not _is_square(ufunc, values)):
         return _evaluated(context, result, ufunc is np.power and is_integer)
     return result
 

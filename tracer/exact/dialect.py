@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from bytewarp.tracer.decode import Instruction, Op
 from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.dialect import Dialect
 from bytewarp.tracer.exact import arrays, wrappers
+from bytewarp.tracer.exact.containers import Character, Elements, Entries, StandIn
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import exceptions
 from bytewarp.tracer.semantics.array_operators import by_rank
@@ -52,7 +54,7 @@ CODES[WEAK_UINT] = CODES[WEAK_INT]
 _INTS = (WEAK_INT, WEAK_UINT)
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 _REAL_ONLY = (int, float, *(np.dtype(code).type for code in "bBhHiIlLefd"), math.isnan, math.isinf, math.isfinite)
-_AS_THEY_ARE = (range, enumerate, zip, reversed, len)
+_AS_THEY_ARE = (range, enumerate, zip, reversed, len, itertools.product)
 STEPS = frozenset(
     {Op.CONSTANT, Op.MOVE, Op.LOAD, Op.GLOBAL, Op.LOAD_CELL, Op.ATTRIBUTE, Op.ITEM, Op.SET_ITEM, Op.OPERATOR, Op.CALL}
     | {Op.CLEAR, Op.TUPLE, Op.LIST, Op.EXTEND, Op.SLICE, Op.UNPACK, Op.ITERATE, Op.JUMP, Op.BRANCH, Op.NEXT}
@@ -114,6 +116,10 @@ def _attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
             raise CompileError(f"it uses the attribute {name}")
         return context.call(_call, [getattr(np, name), owner])
     cls = class_of(owner, context.heap)
+    if issubclass(cls, StandIn):
+        raise CompileError(f"it uses the attribute {name}")
+    if cls is np.ndarray and name == "flat":
+        return context.call(Elements, [owner])
     if cls not in (np.ndarray, np.ufunc) or name in arrays.PROPERTIES:
         return None
     return Method((Static(getattr(cls, name, None)), owner))
@@ -123,6 +129,15 @@ def _attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
 def _call(context: Context, callee: Abstract, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     """Trace an operator or a library function."""
     function = context.static(callee, "a function")
+    classes = [class_of(argument, context.heap) for argument in (*arguments, *keywords.values())]
+    if function in (operator.getitem, operator.setitem) and classes[0] is Elements:
+        place = context.call(Elements.locate, [arguments[0], context.plain(arguments[1])])
+        return context.call(_call, [callee, *context.unpack(place), *arguments[2:]])
+    is_allowed = function in (operator.is_, operator.is_not, operator.truth, operator.not_)
+    is_allowed |= function in (operator.eq, operator.ne) and {Character, str}.issuperset(classes)
+    is_allowed |= function is operator.getitem and classes == [Entries, Character]
+    if not is_allowed and any(issubclass(cls, StandIn) for cls in classes[function is operator.getitem :]):
+        raise CompileError(f"it gives {function.__name__} a list, a string, a dict or an iterator")
     if function is not operator.getitem and any(isinstance(argument, NumberOrArray) for argument in arguments):
         return by_rank(context, Partial((Static(_call), callee, *keywords.values()), tuple(keywords)), arguments)
     if function.__name__ in IN_PLACE and not isinstance(arguments[0], Array):
@@ -212,7 +227,7 @@ def _apply(context: Context, callee: Abstract, *values: Abstract, **keywords: Ab
     if function not in (operator.eq, operator.ne) and any(map(_holds_none, values)):
         _fail(context)
     numbers, expected = list(map(number_type, values)), None
-    if all(number in CODES for number in numbers):
+    if all(number in CODES for number in numbers) and function is not np.ndindex:
         samples = [KINDS[CODES[number]](1) for number in numbers]
         if function is operator.pow and isinstance(last := values[1], Static) and type(last.value) is int:
             samples[1] = -1 if last.value < 0 and type(samples[0]) in (bool, int) else 1

@@ -163,6 +163,22 @@ def assert_unchanged(target: Any, source: Any, before: Any) -> None:
         assert ((source == before) | (source != source) & (before != before)).all()
 
 
+def indices(function: Any, *shape: Any) -> Any:
+    for extent in shape[0] if isinstance(shape[0], tuple) else shape:
+        assert extent >= 0 and not isinstance(extent, (bool, np.bool_))
+    return function(*shape)
+
+
+def assert_ascending(table: Any) -> None:
+    """What NumPy finds in a table that is out of order depends on its version, and on the keys before."""
+    assert table.ndim == 1 and np.count_nonzero(table[:-1] <= table[1:]) == len(table) - 1
+
+
+def assert_sortable(array: Any) -> None:
+    """NumPy leaves 0.0 and -0.0 in an order that depends on the processor."""
+    assert not ((array == 0) & np.signbit(array)).any()
+
+
 _REAL = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot "
 _REAL += "fabs pow fmod copysign erf erfc gamma lgamma degrees radians cbrt exp2"
 FUNCTIONS: dict[Any, Any] = {
@@ -170,7 +186,7 @@ FUNCTIONS: dict[Any, Any] = {
     **dict.fromkeys((round, math.floor, math.ceil, math.trunc), rounding),
     **dict.fromkeys(np.dtype(code).type for code in "?bBhHiIlLefdFD"),
     **dict.fromkeys((min, max, int, float, complex, bool, math.isnan, math.isinf, math.isfinite, np.real, np.imag)),
-    **{abs: magnitude, divmod: quotient_and_remainder, np.clip: clipping},
+    **{abs: magnitude, divmod: quotient_and_remainder, np.clip: clipping, np.ndindex: indices},
 }
 """What the dialect has besides ufuncs and the functions of arrays, each with the wrapper that it needs."""
 WRAPPERS: dict[Any, Any] = {

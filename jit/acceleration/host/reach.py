@@ -6,6 +6,7 @@ import builtins
 import enum
 import functools
 import inspect
+import itertools
 import logging
 import math
 import operator
@@ -75,8 +76,10 @@ _OPERATORS = {name: f"`{symbol}`" for name, symbol in (plain.BINARY | IN_PLACE).
 }
 _ARRAY_LIBRARIES = frozenset({"scipy", "torch", "jax", "cupy", "numba"})
 """Their Python only checks arguments for compiled code."""
+_COMBINATORS = itertools.product, itertools.combinations, itertools.permutations
+"""They read their arguments at once."""
 _QUIET: list[Any] = [[], (), {}, {}.items(), {}.values(), set(), "", "é", range(0), range(2**64), reversed([])]
-_QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET)
+_QUIET_ITERATORS = frozenset(type(iter(example)) for example in _QUIET) | {*_COMBINATORS, np.ndindex}
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 _NUMPY_IN_PYTHON = (
     "diff outer vstack hstack dstack column_stack append tril triu split array_split "
@@ -175,7 +178,7 @@ def is_blind(callee: Any, values: Sequence[Any]) -> bool:
         return TRANSPARENT.issuperset(map(type, values)) or (callee is isinstance and type(values[-1]) is type)
     if key in _BLIND_ON_ANYTHING:
         return callee is not type or len(values) == 1
-    if callee is list or callee is tuple:
+    if kind is type and callee in (list, tuple, *_COMBINATORS):
         return all(read_by_iterating(value) == [] for value in values)
     if kind is type:
         return hasattr(callee, "_make") and str(getattr(callee.__new__, "__globals__", {}).get("__name__")).startswith(

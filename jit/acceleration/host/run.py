@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import sys
 import warnings
@@ -24,6 +25,7 @@ from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
 from bytewarp.acceleration.host.translate import Translation, translation_of
+from bytewarp.acceleration.loops.inputs import ranges_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.method import AcceleratedMethod
@@ -74,6 +76,7 @@ class Run:
         """The error that `strict` has raised, which the function's own handlers must not hide."""
         self._cell = CellType(self)
         self._result: Any = None
+        self._latest_product: list[range] = []
         self._generators = Generators()
         self._launches = KernelLaunches(engine)
         self._reports_errors: bool | None = None
@@ -253,7 +256,7 @@ class Run:
         self.report.site = site
         self.cost_model.instructions += _OFFER_INSTRUCTIONS
         try:
-            return run_loop(self.engine, nest, namespace, values, self._must_report_errors)
+            return run_loop(self.engine, nest, namespace, values, self._must_report_errors, self._latest_product)
         except Unsupported as error:
             self.report.note(f"Python: {error}")
         return None
@@ -270,6 +273,8 @@ class Run:
             if (callee is getattr or callee is hasattr) and len(values) > 1 and type(values[1]) is str:
                 if type(values[0]) in reach.TRANSPARENT:
                     Run.attribute(self, site, getattr, *values[:2])
+            elif callee is np.ndindex or callee is itertools.product:
+                self._latest_product = ranges_of(callee, arguments, keywords)
             elif callee is id and len(values) == 1 and type(values[0]) is np.ndarray:
                 self.engine.escape(values[0])
             if reach.is_blind(callee, values):

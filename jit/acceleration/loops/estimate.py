@@ -19,24 +19,26 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops.inputs import Attributes, Inputs, Item
+from bytewarp.acceleration.loops.inputs import Attributes, Inputs, Item, ranges_of
 from bytewarp.acceleration.loops.nest import Nest, lookup, prange
 from bytewarp.tracer.decode import Instruction, Op, Program, decode
 from bytewarp.tracer.exact import arrays
+from bytewarp.tracer.exact.containers import Entries, Items, StandIn
 from bytewarp.tracer.exact.dialect import STEPS, is_library
 
 _UNKNOWN: Any = object()
 _DEFAULT_LENGTH = 16
 _MAX_STEPS = 5000
 _MAX_CALL_DEPTH = _MAX_MATRIX_ROWS = 8
-_INERT = (int, bool, type(None), ModuleType, Attributes)
+_INERT = (int, bool, type(None), ModuleType, Attributes, Items, Entries, str)
 _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
+_ON_STAND_INS = (len, operator.is_, operator.is_not, operator.truth, operator.not_)
 _COSTLY_ON_COMPLEX = (np.absolute, np.divide, np.sqrt, np.sign)
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
     "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
     "create": (500, 0.2, 0.2), "join": (1500, 0.5, 1), "matrix": (5000, 0.5, 1), "mask": (1000, 0.5, 3),
-    "search": (500, 0.1, 2),
+    "search": (500, 0.1, 2), "reshape": (200, 0, 0), "lookup": (2000, 0, 0.3), "sort": (1000, 3, 25),
 }  # fmt: skip
 """For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
 
@@ -70,6 +72,7 @@ class Estimate:
         """The bytes in each array that a subscript assigns to."""
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
+        self._reshapes = False
         self._width = max((it.itemsize for it in inputs.arrays.values()), default=8) / 8
         self._has_complex = any(it.dtype.kind == "c" for it in inputs.arrays.values())
         self._is_away = is_away
@@ -81,6 +84,8 @@ class Estimate:
         if not nest.is_while:
             registers[nest.iterator] = _Items(1, self._item(item, registers, count // 2))
         self._walk(nest.program, sorted(nest.body), registers, None, 0)
+        if self._reshapes and self.reorders:
+            raise Unsupported("whether a reshaped array is a view depends on an order that only NumPy knows")
         self.shapes = {name: it.base is None and it.shape for name, it in registers.items() if type(it) is np.ndarray}
         """The shape of each variable that ends as an array, or False for a view."""
 
@@ -99,6 +104,10 @@ class Estimate:
         if item[0] == "tuple":
             return tuple(self._item(part, registers, position) for part in item[1:])
         part = registers[f"$part{item[1]}"]
+        if item[0] == "flat" or type(part) is Items:
+            return _UNKNOWN
+        if item[0] == "digit":
+            position = registers[f"$length{item[1]}"] // 2
         if item[0] != "element":
             return part + position * registers.get(f"$step{item[1]}", 1)
         return _array(part.shape[1:]) if part.ndim > 1 or not len(part) else self._integer(part, (position,))
@@ -157,6 +166,8 @@ class Estimate:
             self.elements[size] += self._repeats * size
 
     def _items(self, value: Any) -> _Items:
+        if type(value) is Items:
+            value = _Items(len(value), _UNKNOWN) if value.kind else self._adopt(value.items)
         if type(value) in (range, tuple, np.ndarray) and len(value):
             return _Items(len(value), _array(value.shape[1:]) if type(value) is np.ndarray else value[len(value) // 2])
         return value if type(value) is _Items else _Items(_DEFAULT_LENGTH, _UNKNOWN)
@@ -168,6 +179,7 @@ class Estimate:
         if op in (Op.LOAD, Op.MOVE, Op.LOAD_CELL):
             return values[0]
         if op is Op.UNPACK:
+            values[0] = self._adopt(values[0].items) if type(values[0]) is Items else values[0]
             return values[0] if type(values[0]) is tuple else (self._items(values[0]).middle,) * len(step.targets)
         if op in (Op.TUPLE, Op.LIST):
             return tuple(values) or (_UNKNOWN,) * 3 * (op is Op.LIST)
@@ -180,6 +192,7 @@ class Estimate:
             return self._items(values[0]).middle
         if op is Op.ATTRIBUTE:
             self.reorders |= step.data in ("T", "transpose")
+            self._reshapes |= step.data in ("ravel", "reshape")
             return self._attribute(values[0], step.data)
         if op in (Op.ITEM, Op.SET_ITEM):
             return self._subscript(*values)
@@ -205,6 +218,10 @@ class Estimate:
         kind = type(owner)
         if kind is np.ndarray and name in arrays.PROPERTIES:
             return _UNKNOWN if name == "dtype" else owner[...] if name in ("real", "imag") else getattr(owner, name)
+        if kind is np.ndarray and name == "flat":
+            return owner.reshape(-1)
+        if issubclass(kind, StandIn):
+            raise Unsupported(f"the loop uses the attribute {name} of a list, a string or a dict")
         if kind is np.ndarray or kind is np.ufunc:
             if not is_library(getattr(kind, name, None)):
                 raise Unsupported(f"the loop uses the attribute {name}")
@@ -216,10 +233,20 @@ class Estimate:
     def _subscript(self, owner: Any, index: Any, *stored: Any) -> Any:
         if type(owner) is not np.ndarray:
             self._charge("number")
+            if isinstance(owner, StandIn) and (stored or type(index) is slice):
+                raise Unsupported("the loop writes or slices a list, a string or a dict")
+            if type(owner) is str and index is _UNKNOWN:
+                raise Unsupported("the loop reads the characters of a short string")
+            if type(owner) is Entries and type(index) is str and index not in owner.kind:
+                raise Unsupported("the loop reads an entry of a dict that is no number or array")
+            if type(owner) is Entries or type(owner) is Items and owner.kind is None:
+                return self._adopt(owner[index])
             return owner[index] if type(owner) is tuple else _UNKNOWN
         if stored and (root := id(owner if owner.base is None else owner.base)) in self._originals:
             self.written[root] = self._originals[root][1].nbytes
         items = index if type(index) is tuple else (index,)
+        if any(isinstance(value, StandIn) for value in (*items, *stored)):
+            raise Unsupported("the loop subscripts an array with a list, or assigns one to it")
         tables = [item.shape for item in items if type(item) is np.ndarray]
         basic = [it if it is None or it is ... or type(it) is slice else 0 for it in items]
         kind = "mask" if tables == [owner.shape] else "gather" if tables else "map" if stored else "view"
@@ -249,6 +276,16 @@ class Estimate:
                 min(part.length for part in parts),
                 middle if function is zip else middle[0] if function is reversed else (parts[0].length // 2, *middle),
             )
+        if function in (np.ndindex, itertools.product):
+            parts = [self._items(it) for it in ranges_of(function, values, keywords) or values]
+            return _Items(math.prod(part.length for part in parts), tuple(part.middle for part in parts))
+        if function not in _ON_STAND_INS and any(isinstance(value, StandIn) for value in (*values, *keywords.values())):
+            raise Unsupported(f"the loop gives {reach.name_of(function)} a list, a string or a dict")
+        if kind == "reshape":
+            self._charge(kind)
+            self._reshapes = True
+            return _array(values[0].reshape(*values[1:] or [-1]).shape)
+        self.reorders |= function is np.transpose
         if function is len or not shapes and kind not in ("map", "create", "join"):
             self._charge("number")
             if function is len or function in (*_ON_INTEGERS, range) and all(type(it) is int for it in values):
@@ -276,6 +313,10 @@ class Estimate:
             if shapes[0][-1] > _MAX_MATRIX_ROWS:
                 raise Unsupported(f"the loop calls {function.__name__} on a large matrix")
             size, shape = size * shapes[0][-1], shapes[-1][: -2 if function is np.linalg.det else None]
+        elif kind == "lookup":
+            table, keys = values[1::-1] if function is np.interp else values[:2]
+            size, shape = table.size, [*getattr(keys, "shape", ())]
+            self._charge("costly", 4 * math.prod(shape))
         elif kind == "outer":
             size = math.prod(shape := [*itertools.chain(*shapes)])
         is_square = ufunc is np.power and type(values[1]) is int

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -17,13 +19,22 @@ from bytewarp.acceleration.loops.nest import Nest, lookup
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.errors import CompileError
 from bytewarp.tracer.decode import Op
+from bytewarp.tracer.exact.containers import Character, Entries, Items
 from bytewarp.tracer.intrinsic import Primitive
 
 Item = tuple[Any, ...]
-"""("count", part), ("stride", part), ("element", part) or ("tuple", *items)."""
-_RANGE_ITERATOR, _ARRAY_ITERATOR = type(iter(range(0))), type(iter(np.empty(1)))
+"""("count", part), ("stride", part), ("digit", part), ("element", part), ("flat", part) or ("tuple", *items).
+
+A digit is one index of a product of ranges: a stride through `iteration // $weight % $length`.
+"""
+_RANGE_ITERATOR = type(iter(range(0)))
+_SEQUENCE_ITERATORS = type(iter(np.empty(1))), type(iter([0])), type(iter("e")), type(iter("é"))
+PRODUCTS = np.ndindex, itertools.product
+"""Iterators that do not tell what they were made from."""
 _CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), type(np.sum))
-_MAX_DEPTH, _MAX_ITEMS = 4, 16
+_MAX_DEPTH, _MAX_ITEMS, _MAX_ENTRIES = 4, 16, 64
+_MAX_NAME = 24
+"""A longer string is data, and is not compiled in."""
 
 
 class Attributes:
@@ -42,6 +53,8 @@ class Inputs:
     def __init__(self, nest: Nest, given: Sequence[Any], namespace: dict[str, Any], parts: dict[str, Any]) -> None:
         self._names = sorted({step.data for step in nest.steps if step.op is Op.ATTRIBUTE})
         self.arrays: dict[int, Any] = {}
+        self.copies: list[tuple[Any, Any]] = []
+        """Each long list or string, and the array that `fill` will put it in."""
         self.kinds: list[Any] = []
         """Enough about the values to tell whether the loop compiles."""
         self.first = dict(zip(nest.inputs[1:], given, strict=True))
@@ -57,6 +70,18 @@ class Inputs:
         """Return the values with `place(array)` for each array, and with other first values for some variables."""
         return tuple([self._passed(value, place) for value in (self.values | starts).values()])
 
+    def fill(self) -> None:
+        for source, array in self.copies:
+            if type(source) is str:
+                array[:] = np.frombuffer(source.encode("utf-32-le", "surrogatepass"), "<u4")
+                continue
+            if len({*map(type, source)}) > 1:
+                raise Unsupported("the loop uses a long list whose items are of several types")
+            try:
+                array[:] = source
+            except OverflowError:
+                raise Unsupported("the loop uses a list of integers that a kernel cannot hold") from None
+
     def name_of(self, argument: str) -> str:
         """Return the user's name for a part of the kernel's parameter `values`."""
         position, _, rest = argument.removeprefix("values[").partition("]")
@@ -70,8 +95,28 @@ class Inputs:
     def _passed(self, value: Any, place: Callable[[Any], Any], depth: int = _MAX_DEPTH) -> Any:
         kind = type(value)
         is_library = kind is ModuleType and reach.package_of(value) in ("numpy", "math", "bytewarp")
+        if kind is str and len(value) > _MAX_NAME or kind is list and len(value) > _MAX_ITEMS:
+            if kind is list and type(value[0]) not in NUMBERS:
+                raise Unsupported(f"the loop uses a long list of {type(value[0]).__name__}s")
+            array = np.empty(len(value), np.uint32 if kind is str else type(value[0]))
+            self.copies.append((value, array))
+            value, kind = Items(array, Character if kind is str else type(value[0])), Items
         if place == self._note:
             self.kinds.append(id(value if is_library or issubclass(kind, _CONSTANTS) else kind))
+        if kind is Items or kind is Entries:
+            self.kinds += [value.kind] * (place == self._note)
+            if type(value.items) is np.ndarray:
+                return Items(place(value.items), value.kind)
+            return kind(tuple([self._passed(item, place, depth - 1) for item in value.items]), value.kind)
+        if kind is list and depth:
+            return Items(self._passed(tuple(value), place, depth))
+        if kind is dict and len(value) <= _MAX_ENTRIES and {*map(type, value)} == {str} and depth:
+            entries = {}
+            for key, item in value.items():
+                with contextlib.suppress(Unsupported):
+                    entries[key] = self._passed(item, place, depth - 1)
+            self.kinds += entries
+            return Entries(tuple(entries.values()), tuple(entries))
         if kind in NUMBERS or is_library or issubclass(kind, _CONSTANTS) and not issubclass(kind, np.generic):
             return value
         if kind is np.ndarray and value.dtype in DTYPES and value.ndim:
@@ -105,24 +150,58 @@ def _contents(value: Any) -> Any:
         return UNBOUND
 
 
-def take_apart(holder: Sequence[Any], place: int, values: dict[str, Any], owners: int = 1) -> tuple[Item, int]:
+def ranges_of(maker: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[range]:
+    """Return the ranges whose product a call of one of `PRODUCTS` yields, or none if it is given anything else."""
+    if maker is np.ndindex:
+        shape = arguments[0] if len(arguments) == 1 and type(arguments[0]) is tuple else arguments
+        return [range(n) for n in shape] if all(type(n) in (int, np.int64) for n in shape) else []
+    repeat = keywords.get("repeat", 1)
+    return [*arguments] * repeat if type(repeat) is int and all(type(it) is range for it in arguments) else []
+
+
+def _digits(ranges: Sequence[range], values: dict[str, Any]) -> tuple[Item, int]:
+    if any(max(abs(it.start), abs(it.stop)) >> 62 for it in ranges) or (count := math.prod(map(len, ranges))) >> 62:
+        raise Unsupported("the loop is too long")
+    digits, weight = [], count
+    for each in ranges:
+        weight //= max(len(each), 1)
+        digits.append(("digit", number := len(values)))
+        values |= {f"$part{number}": each.start, f"$step{number}": each.step}
+        values |= {f"$weight{number}": weight, f"$length{number}": len(each)}
+    return ("tuple", *digits), count
+
+
+def take_apart(
+    holder: Sequence[Any], place: int, values: dict[str, Any], owners: int = 1, ranges: Sequence[range] = ()
+) -> tuple[Item, int]:
     """Describe what `holder[place]` yields, put its parts in `values`, and count its items.
 
     A kernel does not use the iterator up, so nothing may refer to it but `holder` and its known `owners`.
+    If it is a new product of `ranges`, it need not tell that itself.
     """
     kind, number = type(holder[place]), len(values)
-    if kind not in (_RANGE_ITERATOR, _ARRAY_ITERATOR, enumerate, zip):
+    if kind not in (_RANGE_ITERATOR, *_SEQUENCE_ITERATORS, enumerate, zip, np.flatiter, np.ndenumerate) and not ranges:
         raise Unsupported("the loop is not over a range or an array")
     if other_references(holder, place) > owners:
         raise Unsupported("other code can use the iterator")
+    if ranges:
+        return _digits(ranges, values)
+    if kind in (np.flatiter, np.ndenumerate):
+        flat = [holder[place] if kind is np.flatiter else holder[place].iter]
+        if flat[0].index or kind is np.ndenumerate and other_references(flat, 0) > 1:
+            raise Unsupported("the iterator has been used")
+        array = values[f"$part{number}"] = flat[0].base
+        if kind is np.flatiter:
+            return ("flat", number), array.size
+        return ("tuple", _digits([*map(range, array.shape)], values)[0], ("flat", number)), array.size
     _, parts, *state = holder[place].__reduce__()
     if any(state):
         raise Unsupported("the iterator is strict, or has been used")
     if kind is _RANGE_ITERATOR:
         values[f"$part{number}"], values[f"$step{number}"] = parts[0].start, parts[0].step
         return ("count" if parts[0].step == 1 else "stride", number), len(parts[0])
-    if kind is _ARRAY_ITERATOR:
-        if type(parts[0]) is not np.ndarray:
+    if kind in _SEQUENCE_ITERATORS:
+        if type(parts[0]) is not np.ndarray and (type(parts[0]) not in (list, str) or len(parts[0]) <= _MAX_NAME):
             raise Unsupported("the loop is not over a range or an array")
         values[f"$part{number}"] = parts[0]
         return ("element", number), len(parts[0])

@@ -16,7 +16,7 @@ from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.loops import outputs
 from bytewarp.acceleration.loops.estimate import Estimate
-from bytewarp.acceleration.loops.inputs import Inputs, Item, take_apart
+from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.outline import AMPLE, LoopRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
@@ -38,6 +38,8 @@ _MAX_WHILE_NANOSECONDS = 1 << 26
 """After this long, a `while` loop comes back to Python, where a signal or another thread can end it."""
 _COPY_NANOSECONDS = 0.3
 """For each byte that is saved in case the kernel fails."""
+_ITEM_NANOSECONDS = 50
+"""For each item of a list that is copied to an array."""
 
 # These are in nanoseconds for each of `Engine.smallest` elements, so that they scale with it.
 _WORTH_COMPILING = 50
@@ -68,14 +70,19 @@ _ON_CPU = _ON_GPU.with_options(backend="cpu", rules=AMPLE, transforms=[move_loca
 
 
 def run_loop(
-    engine: Engine, nest: Nest, namespace: dict[str, Any], given: Sequence[Any], must_report_errors: Callable[[], bool]
-) -> list[Any]:
-    """Return the block at which Python goes on, and the outputs. Raises Unsupported if Python is to run the loop."""
+    engine: Engine, nest: Nest, namespace: dict[str, Any], given: Sequence[Any], must_report_errors: Callable[[], bool],
+    latest_product: Sequence[range],
+) -> list[Any]:  # fmt: skip
+    """Return the block at which Python goes on, and the outputs. Raises Unsupported if Python is to run the loop.
+
+    `latest_product` has the ranges of the latest call of one of `PRODUCTS`.
+    """
+    ranges = latest_product if type(given[0]) in PRODUCTS and nest.maker(namespace) is type(given[0]) else ()
     parts: dict[str, Any] = {}
     trips = given[0] if nest.is_while else None
     if trips is not None:
         trips.is_refused = True
-    item, count = take_apart(given, 0, parts) if trips is None else ((), trips.done)
+    item, count = take_apart(given, 0, parts, ranges=ranges) if trips is None else ((), trips.done)
     inputs = Inputs(nest, given[1:], namespace, parts)
     if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
@@ -93,6 +100,7 @@ def run_loop(
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
         job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * job.saving) * count / max(estimate.native, count)), 1)
+    inputs.fill()
     try:
         left = job.run()
     except (CompileError, LaunchError) as error:
@@ -127,6 +135,7 @@ class _LoopLaunch:
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
+        self.saving += _ITEM_NANOSECONDS * sum(array.size for _, array in inputs.copies)
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None

@@ -91,7 +91,7 @@ class Nest:
         """Return the function that was called to make the iterable, or None."""
         step = self.made.get(self.iterator)
         call = step and self.made.get(step.arguments[0])
-        return self.global_in(call.arguments[0], namespace) if call and call.op is Op.CALL else None
+        return self.global_in(call.arguments[0], namespace) if call and call.op in (Op.CALL, Op.CALL_UNPACKED) else None
 
     @classmethod
     def of(cls, program: Program, header: int) -> Nest | None:

@@ -97,8 +97,15 @@ class _Writer:
             self.emit(Op.TUPLE, target, *names)
         elif item[0] == "element":
             self.emit(Op.ITEM, target, f"$part{item[1]}", "$iteration")
-        elif item[0] == "stride":
-            self.emit(Op.OPERATOR, "$offset", "$iteration", f"$step{item[1]}", data="mul")
+        elif item[0] == "flat":
+            self.emit(Op.ATTRIBUTE, "$flat", f"$part{item[1]}", data="flat")
+            self.emit(Op.ITEM, target, "$flat", "$iteration")
+        elif item[0] in ("stride", "digit"):
+            position = "$iteration"
+            if item[0] == "digit":
+                self.emit(Op.OPERATOR, "$quotient", position, f"$weight{item[1]}", data="floordiv")
+                self.emit(Op.OPERATOR, position := "$digit", "$quotient", f"$length{item[1]}", data="mod")
+            self.emit(Op.OPERATOR, "$offset", position, f"$step{item[1]}", data="mul")
             self.emit(Op.OPERATOR, target, f"$part{item[1]}", "$offset", data="add")
         else:
             self.emit(Op.OPERATOR, target, f"$part{item[1]}", "$iteration", data="add")

@@ -290,3 +290,14 @@ def test_arrays_that_shrink_do_not_pile_up():
         assert tracemalloc.get_traced_memory()[1] < 12 * values.nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_a_loop_over_tuples_of_indices_leaves_arrays_where_they_are(eager, like_gpu):
+    def f(x):
+        y = x + 1
+        for (i, j), (k, _) in zip(itertools.product(range(2), repeat=2), np.ndindex(2, 2), strict=False):
+            y = y * (i + k) + j
+        return y.sum()
+
+    check(f, np.arange(40.0))
+    assert totals(bw.accelerate(f).explain(np.arange(40.0)))[2:] == [320, 8]
