@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Iterable, Sequence
 from types import FunctionType, GetSetDescriptorType, ModuleType, NoneType
@@ -89,6 +90,8 @@ def attributes_of(value: Any) -> Iterable[Any]:
         NoneType,
     ):
         return ()
+    if kind.__new__ is object.__new__:  # Asking for its `__dict__` would make one, and slow every use of an attribute.
+        return [item for item in gc.get_referents(value) if item is not kind]
     try:
         return list(object.__getattribute__(value, "__dict__").values())
     except AttributeError:

@@ -6,6 +6,7 @@ NumPy spends on one unit of weight for `Engine.smallest` float64 elements in the
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from bytewarp.acceleration.arrays.engine import Engine
@@ -59,9 +60,15 @@ class CostModel:
         copies = _COPY_WEIGHT * _units(report.sent + report.fetched) + _WAIT_COST * report.waits
         return self._saved - following - kernels - costs.size * len(self._sizes) - copies
 
+    def retract(self, credit: float) -> None:
+        self._saved -= credit
+
     def gain(self) -> float:
         """Return the balance in seconds, roughly."""
         return self.balance() * _UNIT_SECONDS
+
+    def is_cheap_to_give_up(self) -> bool:
+        return self.has_lost_since(self.balance() + 2 * _MAX_LOSS)
 
     def has_lost_since(self, balance: float) -> bool:
         """Say whether the loss since an earlier balance outweighs bringing every array back, and sending it again."""
@@ -78,6 +85,11 @@ class Account:
     def __init__(self, model: CostModel, instructions: int, warmup: int = 1) -> None:
         self._model, self._instructions, self._warmup = model, instructions, warmup
         self._opening = 0.0
+
+    def close(self) -> Account:
+        """Count as losing from the start."""
+        self._warmup, self._opening = -1, math.inf
+        return self
 
     def is_losing(self) -> bool:
         """Count a repetition. The first few are not judged, since they pay for copies that the others use."""

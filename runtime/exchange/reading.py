@@ -21,10 +21,13 @@ Reader = Callable[[Any, Stream | None], View | HostArray]
 def is_array(value: object) -> bool:
     """Return whether a value is an array of any library."""
     kind: type = type(value)
-    return _reader_for(kind) is not None or (
-        # The interface may be an attribute of the instance alone.
-        "__cuda_array_interface__" in getattr(value, "__dict__", ()) and not isinstance(value, type)
-    )
+    if _reader_for(kind) is not None:
+        return True
+    try:  # The instance alone may have the interface. Asking for its `__dict__` would slow all its attributes.
+        object.__getattribute__(value, "__cuda_array_interface__")
+    except AttributeError:
+        return False
+    return not isinstance(value, type)
 
 
 def read_view(value: Any, name: str, stream: Stream | None = None) -> View | HostArray:

@@ -28,6 +28,7 @@ from bytewarp.acceleration.host.translate import Translation, translation_of
 from bytewarp.acceleration.loops.inputs import ranges_of
 from bytewarp.acceleration.loops.launch import run_loop
 from bytewarp.acceleration.loops.nest import Nest
+from bytewarp.acceleration.loops.trial import Trial
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.elementwise import handler_for_scipy
@@ -76,6 +77,8 @@ class Run:
         """The error that `strict` has raised, which the function's own handlers must not hide."""
         self._cell = CellType(self)
         self._result: Any = None
+        self._trials: dict[Nest, Trial] = {}
+        self._starts_plain = False
         self._latest_product: list[range] = []
         self._generators = Generators()
         self._launches = KernelLaunches(engine)
@@ -96,7 +99,9 @@ class Run:
         return translation.bind(function, self._cell)
 
     def account(self, instructions: int) -> Account:
-        return Account(self.cost_model, instructions)
+        """Open the account of a loop, just after it has been offered."""
+        account, is_plain, self._starts_plain = Account(self.cost_model, instructions), self._starts_plain, False
+        return account.close() if is_plain else account
 
     def gives_up(self, site: CallSite | None) -> bool:
         """Say whether code that does not pay may run as it is, and if so make every array ready for it."""
@@ -255,11 +260,24 @@ class Run:
     ) -> Sequence[Any] | None:
         self.report.site = site
         self.cost_model.instructions += _OFFER_INSTRUCTIONS
+        if (trial := self._trials.get(nest)) is not None and trial.runs_plain():
+            if trial.is_lost:
+                self.cost_model.retract(trial.credit)
+                trial.credit = 0
+            self._starts_plain = True
+            return None
+        before = self.cost_model.balance()
         try:
-            return run_loop(self.engine, nest, namespace, values, self._must_report_errors, self._latest_product)
+            left = run_loop(self.engine, nest, namespace, values, self._must_report_errors, self._latest_product)
         except Unsupported as error:
             self.report.note(f"Python: {error}")
-        return None
+            self._trials.pop(nest, None)
+            return None
+        if nest.is_while or self._strict or not self.cost_model.is_cheap_to_give_up():
+            self._trials.pop(nest, None)
+        else:
+            self._trials.setdefault(nest, Trial(nest)).launched(self.cost_model.balance() - before)
+        return left
 
     def step(self, site: CallSite | None, callee: Any, /, *arguments: Any, **keywords: Any) -> Function:
         """Any call, operator or subscript."""

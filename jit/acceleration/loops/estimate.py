@@ -220,7 +220,7 @@ class Estimate:
             return _UNKNOWN if name == "dtype" else owner[...] if name in ("real", "imag") else getattr(owner, name)
         if kind is np.ndarray and name == "flat":
             return owner.reshape(-1)
-        if issubclass(kind, StandIn):
+        if kind is tuple or issubclass(kind, StandIn):
             raise Unsupported(f"the loop uses the attribute {name} of a list, a string or a dict")
         if kind is np.ndarray or kind is np.ufunc:
             if not is_library(getattr(kind, name, None)):

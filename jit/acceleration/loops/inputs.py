@@ -53,7 +53,7 @@ class Inputs:
     def __init__(self, nest: Nest, given: Sequence[Any], namespace: dict[str, Any], parts: dict[str, Any]) -> None:
         self._names = sorted({step.data for step in nest.steps if step.op is Op.ATTRIBUTE})
         self.arrays: dict[int, Any] = {}
-        self.copies: list[tuple[Any, Any]] = []
+        self._copies: list[tuple[Any, Any]] = []
         """Each long list or string, and the array that `fill` will put it in."""
         self.kinds: list[Any] = []
         """Enough about the values to tell whether the loop compiles."""
@@ -70,8 +70,12 @@ class Inputs:
         """Return the values with `place(array)` for each array, and with other first values for some variables."""
         return tuple([self._passed(value, place) for value in (self.values | starts).values()])
 
+    @property
+    def copied(self) -> int:
+        return sum(array.size for _, array in self._copies)
+
     def fill(self) -> None:
-        for source, array in self.copies:
+        for source, array in self._copies:
             if type(source) is str:
                 array[:] = np.frombuffer(source.encode("utf-32-le", "surrogatepass"), "<u4")
                 continue
@@ -99,7 +103,7 @@ class Inputs:
             if kind is list and type(value[0]) not in NUMBERS:
                 raise Unsupported(f"the loop uses a long list of {type(value[0]).__name__}s")
             array = np.empty(len(value), np.uint32 if kind is str else type(value[0]))
-            self.copies.append((value, array))
+            self._copies.append((value, array))
             value, kind = Items(array, Character if kind is str else type(value[0])), Items
         if place == self._note:
             self.kinds.append(id(value if is_library or issubclass(kind, _CONSTANTS) else kind))

@@ -40,6 +40,7 @@ _COPY_NANOSECONDS = 0.3
 """For each byte that is saved in case the kernel fails."""
 _ITEM_NANOSECONDS = 50
 """For each item of a list that is copied to an array."""
+_MAX_ITEMS_AT_RISK = 1 << 16
 
 # These are in nanoseconds for each of `Engine.smallest` elements, so that they scale with it.
 _WORTH_COMPILING = 50
@@ -100,6 +101,8 @@ def run_loop(
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
         job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * job.saving) * count / max(estimate.native, count)), 1)
+    if nest.ends_early and trips is None and inputs.copied > _MAX_ITEMS_AT_RISK:
+        raise Unsupported("the loop may end before it has paid for a copy of its long list or string")
     inputs.fill()
     try:
         left = job.run()
@@ -107,7 +110,8 @@ def run_loop(
         text = f"the loop does not compile: {getattr(error, 'cause', error)}"
         nest.refusals |= {kinds: text} if isinstance(error, CompileError) else {}
         raise Unsupported(text) from None
-    engine.report.weigh(Engine.smallest, 8, 6 * estimate.python * job.count / count / max(Engine.smallest, 1))
+    saved = estimate.python * job.count / count - job.saving  # It may have ended early.
+    engine.report.weigh(Engine.smallest, 8, 6 * saved / max(Engine.smallest, 1))
     if trips is not None:
         trips.done, trips.wanted, trips.is_refused = trips.done + job.count, 0, False
     return left
@@ -135,7 +139,7 @@ class _LoopLaunch:
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
-        self.saving += _ITEM_NANOSECONDS * sum(array.size for _, array in inputs.copies)
+        self.saving += _ITEM_NANOSECONDS * inputs.copied
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None
@@ -285,7 +289,8 @@ class _LoopLaunch:
             if rows:
                 whole, real = integers.to_host(), reals.to_host()
                 left |= {name: finish(name, Left(real[n], *whole[n])) for n, name in enumerate(self.changed)}
-                way = whole[-1, 1, 0] if rows > len(self.changed) else 0
+                before, way = divmod(int(whole[-1, 1, 0]) if rows > len(self.changed) else 0, len(nest.exits))
+                self.count = before + 1 if way else self.count
             return [nest.exits[way], *[left[name] for name in nest.outputs]]
         except (KernelError, OverflowError, OrderMatters) as error:
             self.engine.report.effect()

@@ -63,6 +63,8 @@ class Nest:
     refusals: dict[Any, str] = field(default_factory=dict)
     """Why the loop does not compile for some kinds of value."""
     compiles: int = 0
+    trials_won: int = 0
+    """How often its kernel has been timed against Python, and was faster."""
 
     @property
     def is_while(self) -> bool:

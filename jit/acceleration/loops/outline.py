@@ -140,6 +140,10 @@ class _Writer:
             if register not in live or register in self.arrays:
                 self.emit(Op.CLEAR, register)
         self.emit(Op.CONSTANT, "$exit", data=number)
+        if number:
+            self.emit(Op.CONSTANT, "$exits", data=len(self.nest.exits))
+            self.emit(Op.OPERATOR, "$earlier", "$iteration", "$exits", data="mul")
+            self.emit(Op.OPERATOR, "$exit", "$earlier", "$exit", data="add")
         self.call("$checked", _refuse_tables)
         for n, register in enumerate(self.left):
             self.call("$encoded", outputs.encode, register)
@@ -156,7 +160,8 @@ def outline(
     """Return `function(iterations, lane, lanes, inputs)`, which runs the iterations with those numbers.
 
     `inputs` has a value for each of `registers`. Lanes share the inner loop `shared`. For each register in `left` it
-    returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken.
+    returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken,
+    and for an early one adds the number of exits for each iteration before.
     A variable `x` that carries an array has the input "$homes x", and leaves its place among those.
     """
     program, writer = nest.program, _Writer(nest, registers, left)

@@ -1,5 +1,6 @@
 """Calls and loops that gain nothing stop being followed, and harmless calls leave arrays on the device."""
 
+import gc
 import itertools
 import logging
 import os
@@ -16,7 +17,7 @@ import bytewarp as bw
 from bytewarp.acceleration import decorator
 from bytewarp.acceleration.call_keys import CallHistory
 from bytewarp.acceleration.host.run import Run
-from bytewarp.acceleration.loops import launch
+from bytewarp.acceleration.loops import launch, trial
 from tests.jit.acceleration.support import check, totals
 
 
@@ -301,3 +302,68 @@ def test_a_loop_over_tuples_of_indices_leaves_arrays_where_they_are(eager, like_
 
     check(f, np.arange(40.0))
     assert totals(bw.accelerate(f).explain(np.arange(40.0)))[2:] == [320, 8]
+
+
+def first_above(x, level):
+    for i in range(len(x)):
+        if x[i] > level:
+            return i
+
+
+def walk(x, level):
+    i = 0
+    while x[i] <= level:
+        i += 1
+    return i
+
+
+@pytest.mark.parametrize("search", [first_above, walk])
+def test_a_loop_that_ends_early_is_credited_with_what_it_did(search, monkeypatch):
+    monkeypatch.setattr(trial, "_QUICK_SECONDS", 0)
+
+    def searches(x):
+        return [search(x, 20 if k else 50_000) for k in range(500)]
+
+    x = np.arange(100_000.0)
+    check(searches, x, strict=False)
+    assert 0 < totals(bw.accelerate(searches).explain(x))[0] < 100
+
+
+@pytest.mark.parametrize(("plain_seconds", "launches"), [(1e-6, 16), (1, 59)])
+def test_a_loop_of_many_quick_launches_is_timed_against_python(plain_seconds, launches, monkeypatch):
+    clock, account = [0.0], Run.account
+
+    def now():
+        clock[0] += 1e-4
+        return clock[0]
+
+    def open_account(run, instructions):
+        clock[0] += (plain_seconds - 1e-4) * run._starts_plain
+        return account(run, instructions)
+
+    def scan(a):
+        found = []
+        for step in range(60):
+            for i in range(len(a)):
+                if a[i, 0] > step:
+                    for j in range(a.shape[1]):
+                        a[i, j] -= 1
+            found.append(a[0, 0])
+        return found
+
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=now))
+    monkeypatch.setattr(Run, "account", open_account)
+    a = np.ones((40, 2000))
+    check(scan, a, strict=False)
+    assert totals(bw.accelerate(scan).explain(a))[0] == launches
+
+
+def test_a_call_does_not_give_its_arguments_a_dict():
+    class Neuron:
+        def __init__(self):
+            self.voltage = 1.0
+
+    neuron = Neuron()
+    before = list(map(type, gc.get_referents(neuron)))
+    assert bw.accelerate(lambda it: it.voltage)(neuron) == 1
+    assert list(map(type, gc.get_referents(neuron))) == before
