@@ -84,7 +84,7 @@ def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:
 
 def attributes_of(value: Any) -> Iterable[Any]:
     """Return an object's attributes, without running any code of its own."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, (type, ModuleType)) or type(descriptor(kind, "__dict__")) not in (
         GetSetDescriptorType,
         NoneType,
