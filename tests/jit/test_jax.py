@@ -211,3 +211,13 @@ def test_the_library_and_its_gradients(ours, theirs, shapes, dtype):
         expected = jax.jit(lambda: derivatives(theirs))()
     for found, wanted in zip(jax.jit(lambda: derivatives(ours))(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad])
+def test_a_plain_launch_on_a_traced_value_names_the_call_to_use(transform):
+    @bw.kernel
+    def first(x, out):
+        out[0] = x[0]
+
+    with pytest.raises(bw.LaunchError, match=r"'x' is being traced by JAX.*bytewarp\.jax\.call"):
+        transform(lambda x: first[1, 1](x, np.zeros(1)))(jnp.ones((2, 2)))

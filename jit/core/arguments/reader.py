@@ -160,6 +160,10 @@ class Arguments:
         problem = f"is a {type(value).__name__}, whose own {overridden_member(type(value))} a kernel would not call"
         return self._refuse(value, name, f"{problem}; pass its plain value, as float(...) or np.asarray(...) gives it")
 
+    def _jax_tracer(self, value: Any, name: str) -> ArgumentType:
+        way_out = "write `result = bytewarp.jax.call(kernel.over(n), ...)`"
+        raise LaunchError(f"argument {name!r} is being traced by JAX, and so has no memory for a launch; {way_out}")
+
     def _python_number(self, value: Any, name: str) -> ArgumentType:
         if isinstance(value, int) and not types.I64.minimum <= value <= types.I64.maximum:
             shown = value if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
@@ -348,6 +352,8 @@ def _method_for(value: Any) -> _Method:
         return Arguments._blob
     if getattr(kind, "__kernel_constant__", False) or is_torch_dtype(value):
         return Arguments._constant
+    if issubclass(kind, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        return Arguments._jax_tracer
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())  # Its adapter refuses it, in better words.
     if not issubclass(kind, (enum.Enum, _CONSTANTS, masked)) and overridden_member(kind):
         return Arguments._overriding_subclass
