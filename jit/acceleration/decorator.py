@@ -20,6 +20,7 @@ from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite
 from bytewarp.acceleration.warmup import Warmup
+from bytewarp.core.interception import breaks_graph
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable
 from bytewarp.errors import CompileError, Location
@@ -51,6 +52,7 @@ class _Caller:
         self._warmup = Warmup(function, self.package)
         self._cache = ReplayCache(function.__name__)
 
+    @breaks_graph
     def call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], lines: bool) -> tuple[Any, CallReport | None]:
         function, values = self.function, (*arguments, *keywords.values())
         on_device = any(map(is_device_array, values))

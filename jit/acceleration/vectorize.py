@@ -25,7 +25,7 @@ from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Node, Unsupported
 from bytewarp.acceleration.operations.elementwise import converted, layout_of
 from bytewarp.acceleration.operations.reductions import axes_of, folded
 from bytewarp.acceleration.operations.scans import scan
-from bytewarp.core.interception import torch_support
+from bytewarp.core.interception import breaks_graph, torch_support
 from bytewarp.core.kernel import without_frames
 from bytewarp.core.launch.prepared import DEFAULT_ARCH
 from bytewarp.core.options import Options
@@ -98,6 +98,7 @@ class Vectorized:
                 return len(self._resolve(runtime.current_device(), [sample] * self.nin)[1])
         return len(self._resolve(runtime.current_device(), [last] * self.nin)[1])
 
+    @breaks_graph
     def __call__(
         self, /, *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, stream: Any = None
     ) -> Any:
@@ -111,6 +112,7 @@ class Vectorized:
         )
         return self._results_of(results, values)
 
+    @breaks_graph
     def outer(
         self, left: Any, right: Any, /, *, out: Any = None, where: Any = True, dtype: Any = None, stream: Any = None
     ) -> Any:
@@ -142,6 +144,7 @@ class Vectorized:
         chosen = [result if given is None else given for result, given in pairs]
         return chosen[0] if len(chosen) == 1 else tuple(chosen)
 
+    @breaks_graph
     def reduce(
         self, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False, *,
         stream: Any = None,
@@ -150,6 +153,7 @@ class Vectorized:
         self._require_pairs("reduce")
         return self._along(stream, array, out, lambda engine, given: self._fold(engine, given, axis, dtype, keepdims))
 
+    @breaks_graph
     def accumulate(self, array: Any, axis: int = 0, dtype: Any = None, out: Any = None, *, stream: Any = None) -> Any:
         """Return the running results of `reduce` along one axis."""
         self._require_pairs("accumulate")

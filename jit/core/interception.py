@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import inspect
 from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from bytewarp.runtime.scope import Scope
 
@@ -71,6 +72,23 @@ def torch_support(part: str) -> Any:
 def interceptor() -> Interceptor | None:
     """Return what takes the launches that are made here, or None if they are to run."""
     return _interceptor.get()
+
+
+@under_dynamo(lambda: True)
+def _is_dynamo_tracing() -> bool:
+    return False
+
+
+def breaks_graph(function: Function) -> Function:
+    """Decorate a function that Dynamo cannot trace, so that it runs eagerly between two graphs."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if _is_dynamo_tracing():
+            return torch_support("dynamo").call_outside_graph(function, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    return cast(Function, wrapper)
 
 
 @contextlib.contextmanager

@@ -43,12 +43,12 @@ def call_in_graph(function: Callable[..., Any], arguments: tuple[Any, ...], keyw
     splitter = _TracedSplitter()
     template = splitter.split((function, arguments, keywords))
     if splitter.foreign:
-        return _call_outside_graph(function, arguments, keywords)
+        return call_outside_graph(function, arguments, keywords)
     return _node(splitter.constant(template)[1], *splitter.leaves)
 
 
-@torch.compiler.disable(reason="only tensors can be in a graph, and not other arrays or streams")  # type: ignore[untyped-decorator]
-def _call_outside_graph(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+@torch.compiler.disable(reason="a graph holds only launches and library calls, and only on tensors")  # type: ignore[untyped-decorator]
+def call_outside_graph(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return function(*arguments, **keywords)
 
 

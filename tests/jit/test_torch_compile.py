@@ -283,6 +283,26 @@ def test_a_tensor_map_that_is_made_inside(ramp):
     assert compiled(step)(ramp(128)).item() == 24
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_vectorized_and_accelerated_functions_run_between_graphs(ramp):
+    @bw.vectorize(identity=0)
+    def add(a, b):
+        return a + b
+
+    @bw.accelerate
+    def square(x):
+        return x * x
+
+    def step(x):
+        fixed = x.detach() + 1
+        return add(square(x + 1), x).sum() + add.outer(fixed, fixed).sum() + add.accumulate(fixed).sum()
+
+    x = ramp(4).requires_grad_()
+    result = compiled(step, fullgraph=False)(x)
+    result.backward()
+    assert result.item() == 36 + 80 + 20 and x.grad.tolist() == [3, 5, 7, 9]
+
+
 def test_torch_may_be_imported_last_and_is_never_imported_for_the_user(tmp_path):
     script = """
 import sys, numpy as np, bytewarp as bw
