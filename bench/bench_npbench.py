@@ -74,7 +74,10 @@ class Program:
 
 def row(compare, section, name, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
-    compare(f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=3, rounds=1, **options)
+    rounds = machine.choose(1, 3)  # Near a ratio of 1, one round on a small machine is mostly noise.
+    compare(
+        f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=3, rounds=rounds, **options
+    )
 
 
 @pytest.mark.gpu
