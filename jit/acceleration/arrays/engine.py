@@ -211,7 +211,7 @@ class Engine(BufferTable):
     def launch(
         self, assignments: list[Assignment], shape: Shape, buffers: Sequence[Buffer] = (), fold: _Fold | None = None
     ) -> None:
-        """Run one kernel over a shape. It also fills `buffers`, and any costly part that a variable still holds."""
+        """Run one kernel over a shape. It also fills `buffers`, and what would have to repeat a costly part of it."""
         filled = list(buffers)
         if len(self.waiting) > len(filled):
             values = [fold.value] if fold else [value for _, value in assignments]
@@ -252,9 +252,15 @@ class Engine(BufferTable):
         least = self._least_kept
         if max(value.weight for value in values) < least:
             return []
-        costly = (node.buffer for node in nodes.parts(values) if node.weight >= least and node.shape == shape)
-        held = [buffer for buffer in costly if buffer is not None and buffer.pending is not None and buffer.named]
-        return [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
+        costly = [node for node in nodes.parts(values) if node.weight >= least and node.shape == shape]
+        held = [
+            it.buffer for it in costly if it.buffer is not None and it.buffer.pending is not None and it.buffer.named
+        ]
+        kept = [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
+        stored, shared = set(map(_pending, chosen + kept)), set(costly)
+        others = [it for it in self.waiting if it.root.shape == shape and _pending(it) not in shared | stored]
+        repeating = [it for it in others if not it.is_dead() and _repeats(_pending(it), shared, stored, least)]
+        return kept + repeating[: max(_MAX_OUTPUTS - len(stored), 0)]
 
     def _run(self, fills: list[Assignment], assignments: list[Assignment], shape: Shape, fold: _Fold | None) -> None:
         listed, stores = Linearizer(self), fills + assignments
@@ -415,6 +421,14 @@ class Engine(BufferTable):
 def _pending(buffer: Buffer) -> Node:
     assert buffer.pending is not None
     return buffer.pending
+
+
+def _repeats(node: Node, shared: set[Node], stored: set[Node], least: int) -> bool:
+    """Say whether an expression has one of the `shared` parts, other than within one that is about to be `stored`."""
+    found = [node]
+    for part in found:
+        found += [it for it in part.arguments if it.weight >= least and it not in stored and it not in found]
+    return not shared.isdisjoint(found)
 
 
 def _viewed(buffer: Buffer, view: Array) -> Node | None:
