@@ -82,3 +82,19 @@ def test_an_int_beyond_64_bits_does_not_become_a_float_at_a_join():
 
     with pytest.raises(bw.CompileError, match="on one path"):
         kernel[1, 1](1, np.zeros(1, np.bool_))
+
+
+def slice_of_either(x, y, out, p, q):
+    chosen = (y if p else np.array(x))[::-1]
+    if q:
+        chosen = out[1]
+    out[0] = chosen
+
+
+@pytest.mark.parametrize("length", [4, 11])
+def test_a_slice_of_either_array_meets_a_third(length):
+    kernel, (x, y, z) = bw.kernel(slice_of_either), np.arange(3.0 * length).reshape(3, length)
+    for p, q in (False, False), (False, True), (True, False), (True, True):
+        out = np.stack([z * 0, z])
+        kernel[1, 1](x, y, out, p, q)
+        np.testing.assert_array_equal(out[0], z if q else y[::-1] if p else x[::-1])

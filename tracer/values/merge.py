@@ -309,7 +309,7 @@ class Merger:
 
         def code(side: Array, option: dict[Hashable, Array]) -> Abstract:
             codes = [Static(kinds.index(kind)) for kind in option]
-            if not isinstance(side.source, Choice):
+            if len(option) == 1 or not isinstance(side.source, Choice):  # A sliced choice is one option.
                 return codes[0]
             own = side.source.items[0]
             assert isinstance(own, Scalar)
