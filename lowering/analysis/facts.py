@@ -9,6 +9,7 @@ Terms = tuple[tuple[int, int], ...]
 """Pairs of an atom and its coefficient, in order of the atoms. An atom stands for a value that is not a sum."""
 Linear = tuple[Terms, int]
 """Terms and a constant, whose sum is exactly some value: nothing in it wraps."""
+ZERO: Linear = (), 0
 
 _RECENT = 6
 """How many facts about one atom a proof tries, which keeps the analysis linear in the size of the code."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bytewarp.lowering.analysis.facts import Facts, Interval, Linear, plus
+from bytewarp.lowering.analysis.facts import ZERO, Facts, Interval, Linear, plus
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.tracer import types
 from bytewarp.tracer.mir import operations as ops
@@ -10,7 +10,6 @@ from bytewarp.tracer.mir.ir import Constant, Opcode, Operation, Value
 from bytewarp.tracer.types import Type
 
 LIMITS: dict[Type, Interval] = {type: (type.minimum, type.maximum) for type in types.NUMBERS if type.is_integer}
-_ZERO: Linear = ((), 0)
 _MOST_TERMS = 6
 _DEEPEST = 6
 """How far a condition is followed through `and`, `or` and `not`."""
@@ -29,9 +28,9 @@ def _form_of(opcode: Opcode, a: Linear, b: Linear, bits: int) -> Linear | None:
     if opcode is ops.ADD or opcode is ops.SUBTRACT:
         return plus(a, b, 1 if opcode is ops.ADD else -1)
     if opcode is ops.MULTIPLY and not (a[0] and b[0]):
-        return plus(_ZERO, a, b[1]) if a[0] else plus(_ZERO, b, a[1])
+        return plus(ZERO, a, b[1]) if a[0] else plus(ZERO, b, a[1])
     if opcode is ops.SHIFT_LEFT and not b[0] and 0 <= b[1] < bits:
-        return plus(_ZERO, a, 1 << b[1])
+        return plus(ZERO, a, 1 << b[1])
     return None
 
 
@@ -158,7 +157,7 @@ class Integers:
             facts.learn(plus(form, b, -1), -1)
         elif min(x[0], y[0]) >= 0 and (opcode is ops.DIVIDE or opcode is ops.SHIFT_RIGHT and y[1] < result.type.bits):
             for factor in {1, max(y[0], 1) if opcode is ops.DIVIDE else 1 << y[0]}:
-                facts.learn(plus(plus(_ZERO, form, factor), a, -1), 0)
+                facts.learn(plus(plus(ZERO, form, factor), a, -1), 0)
         return None
 
     # Conditions.
@@ -196,7 +195,7 @@ class Integers:
             interval = self._unwrapped(definition)[1]
             return True if interval and within(interval, LIMITS[types.I64]) else None
         if opcode in ops.COMPARISONS and (difference := self._difference(definition)) is not None:
-            at_most, opposite = self.facts.at_most, plus(_ZERO, difference, -1)
+            at_most, opposite = self.facts.at_most, plus(ZERO, difference, -1)
             if opcode is ops.LESS or opcode is ops.LESS_EQUAL:
                 strict = opcode is ops.LESS
                 return True if at_most(difference, -strict) else False if at_most(opposite, strict - 1) else None
@@ -230,7 +229,7 @@ class Integers:
             self.assume(operands[2 - first], truth, depth - 1)
         elif opcode is ops.FITS and truth and (form := self._unwrapped(definition)[0]) is not None:
             self.facts.learn(form, types.I64.maximum)
-            self.facts.learn(plus(_ZERO, form, -1), -types.I64.minimum)
+            self.facts.learn(plus(ZERO, form, -1), -types.I64.minimum)
         elif opcode in ops.COMPARISONS and operands[0].type in LIMITS:
             if truth and opcode in (ops.LESS, ops.LESS_EQUAL):
                 self._learn_sign(*operands)
@@ -243,10 +242,10 @@ class Integers:
             source = definition.operands[0]
             if source.type.kind == "signed" and source.type.bits <= lesser.type.bits:
                 if self.interval(greater)[1] <= source.type.maximum:
-                    self.facts.learn(plus(_ZERO, self.form(source), -1), 0)
+                    self.facts.learn(plus(ZERO, self.form(source), -1), 0)
 
     def _learn(self, opcode: Opcode, difference: Linear, truth: bool) -> None:
-        learn, opposite = self.facts.learn, plus(_ZERO, difference, -1)
+        learn, opposite = self.facts.learn, plus(ZERO, difference, -1)
         if opcode is ops.LESS or opcode is ops.LESS_EQUAL:
             learn(difference if truth else opposite, -((opcode is ops.LESS) == truth))
         elif (opcode is ops.EQUAL) == truth:

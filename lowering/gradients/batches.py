@@ -57,7 +57,7 @@ _AGREE, _IN_ANY_LANE, _SUM_EACH = (
 )
 
 
-def batch_loops(function: Function, loops: list[MirroredLoop]) -> None:
+def batch_mirrored_loops(function: Function, loops: list[MirroredLoop]) -> None:
     """The loops have none inside them, and write no array that they read. Their variables are not yet promoted."""
     room = _MAX_OPERATIONS
     for loop in loops:

@@ -64,7 +64,7 @@ class Derivation:
             block.operations = [it for it in block.operations if not _is_never_read(it, activity)]
         sweep.attach()
         if self.kind.has_warps and not has_tiles:
-            batches.batch_loops(function, sweep.simple_loops)
+            batches.batch_mirrored_loops(function, sweep.simple_loops)
         promote_variables(function)
         self._gather(end, sweep.shadows)
         if sums and stays_together and is_relocatable and not self.tapes.count:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from bytewarp.lowering.analysis.integers import within
 from bytewarp.lowering.analysis.ranges import Ranges
+from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.cursor import conjunction
 from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.lowering.passes.forms import LinearForms
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Constant, Function, Module, Opcode, Operation, Value
-from bytewarp.tracer.types import BOOL, I32, U32
+from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Operation, Value
+from bytewarp.tracer.types import I32, U32
 
 _MIN_CHECKS = 4
 """A span takes up to three tests."""
@@ -65,19 +66,13 @@ class Spans:
 
     def _test(self, checks: list[Operation]) -> list[Operation]:
         """Start from the first check's own numbers: a later index may mean nothing unless earlier checks hold."""
-        first, location = self._bounds[checks[0]], checks[0].location
-        code: list[Operation] = []
-
-        def emit(opcode: Opcode, result: Value, *operands: Value) -> Value:
-            code.append(Operation(opcode, list(operands), [result], {}, location))
-            return result
-
-        index, limit = (it if it.type is U32 else emit(ops.CONVERT, Value(U32), it) for it in first.comparison.operands)
+        first, code = self._bounds[checks[0]], Code(Block(), checks[0].location)
+        index, limit = (code.convert(it, U32) for it in first.comparison.operands)
         steps = [wrapped(I32, self._bounds[check].offset - first.offset).value for check in checks]
-        ends = [emit(ops.ADD, Value(U32), index, wrapped(U32, step)) for step in (min(steps), max(steps)) if step]
-        tests = [emit(ops.LESS, Value(BOOL), end, limit) for end in ends or [index]]
-        conjunction([first.comparison.result, *tests], code, location)
-        return code
+        ends = [code.emit(ops.ADD, index, wrapped(U32, step)) for step in (min(steps), max(steps)) if step]
+        tests = [code.emit(ops.LESS, end, limit) for end in ends or [index]]
+        conjunction([first.comparison.result, *tests], code.block.operations, code.location)
+        return code.block.operations
 
 
 def _comparisons_in_families(function: Function) -> dict[Operation, _Bound]:

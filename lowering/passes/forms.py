@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from bytewarp.lowering.analysis.facts import Linear, plus
+from bytewarp.lowering.analysis.facts import ZERO, Linear, plus
 from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
@@ -12,7 +12,6 @@ from bytewarp.tracer.types import I32, I64
 
 _MAX_TERMS = 16
 """A longer sum is an atom, so that a chain of additions takes linear time."""
-_ZERO: Linear = (), 0
 
 
 class LinearForms:
@@ -28,7 +27,7 @@ class LinearForms:
     def form(self, value: Value, bits: int | None) -> Linear:
         """Return a form that equals the value in its 32 or 64 low bits, or with None wherever it is computed."""
         if (value, bits) not in self._forms:
-            found = self._sum(value, bits) if _is_wide(value) else None
+            found = self._sum(value, bits) if is_wide(value) else None
             terms, constant = found if found and len(found[0]) <= _MAX_TERMS else self._atom(value, bits)
             self._forms[value, bits] = terms, wrapped(I32 if bits == 32 else I64, constant).value if bits else constant
         return self._forms[value, bits]
@@ -36,7 +35,7 @@ class LinearForms:
     def _atom(self, value: Value, bits: int | None) -> Linear:
         key: object = value
         # Narrowing leaves copies of one product in several types.
-        if bits == 32 and _is_wide(value) and (made := self.definitions.get(value)) and made.opcode is ops.MULTIPLY:
+        if bits == 32 and is_wide(value) and (made := self.definitions.get(value)) and made.opcode is ops.MULTIPLY:
             key = tuple(self.form(factor, bits) for factor in made.operands)
         atom = self._numbers.setdefault(key, len(self._numbers) + 1)
         self._atoms.setdefault(atom, value)
@@ -48,7 +47,7 @@ class LinearForms:
         if (operation := self.definitions.get(value)) is None:
             return None
         opcode, operands = operation.opcode, operation.operands
-        if opcode is ops.CONVERT and _is_wide(source := operands[0]):
+        if opcode is ops.CONVERT and is_wide(source := operands[0]):
             keeps = source.type.bits == 32 and (value.type is I64 or self._is_nonnegative(source))
             return self.form(source, bits) if bits == 32 or keeps else None
         is_linear = value.type.bits >= bits if bits else "exact" in operation.attributes
@@ -58,7 +57,7 @@ class LinearForms:
             return plus(self.form(operands[0], bits), self.form(operands[1], bits), 1 if opcode is ops.ADD else -1)
         for term, factor in (operands, operands[::-1]):
             if (known := self._coefficient(form := self.form(term, bits), factor)) is not None:
-                return plus(_ZERO, form, known)
+                return plus(ZERO, form, known)
         return None
 
     def _is_nonnegative(self, value: Value) -> bool:
@@ -70,5 +69,5 @@ class LinearForms:
         return factor.value if isinstance(factor, Constant) else None
 
 
-def _is_wide(value: Value) -> bool:
+def is_wide(value: Value) -> bool:
     return value.type.is_integer and value.type.bits >= 32

@@ -258,7 +258,8 @@ class Engine(BufferTable):
         ]
         kept = [each for each in held if each not in chosen and not each.is_dead() and _pending(each).weight >= least]
         stored, shared = set(map(_pending, chosen + kept)), set(costly)
-        others = [it for it in self.waiting if it.root.shape == shape and _pending(it) not in shared | stored]
+        computed = shared | stored
+        others = [it for it in self.waiting if it.root.shape == shape and _pending(it) not in computed]
         repeating = [it for it in others if not it.is_dead() and _repeats(_pending(it), shared, stored, least)]
         return kept + repeating[: max(_MAX_OUTPUTS - len(stored), 0)]
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import inspect
 import operator
 import threading
@@ -27,6 +26,7 @@ from bytewarp.acceleration.host.plain import PlainCopy, is_literal
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter
 from bytewarp.acceleration.report import CallSite
+from bytewarp.core.collector import collector_paused
 from bytewarp.errors import Location
 from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_for_host
 from bytewarp.tracer.decode.lines import with_lines
@@ -86,14 +86,8 @@ def translation_of(code: CodeType, checks_results: bool, internal: bool = False)
     """
     found = _translations.get(key := (id(code), checks_results))
     if found is None:
-        with _lock:
-            collects = gc.isenabled()
-            gc.disable()  # A full collection, which these many objects could start, would take longer than they do.
-            try:
-                found = _translations[key] = Translation(code, internal, checks_results)
-            finally:
-                if collects:
-                    gc.enable()
+        with _lock, collector_paused():
+            found = _translations[key] = Translation(code, internal, checks_results)
         weakref.finalize(code, _translations.pop, key, None).atexit = False
     return found
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops.inputs import Attributes, Inputs, Item, ranges_of
+from bytewarp.acceleration.loops.inputs import PRODUCTS, Attributes, Inputs, Item, ranges_of
 from bytewarp.acceleration.loops.nest import Nest, lookup, prange
 from bytewarp.tracer.decode import Instruction, Op, Program, decode
 from bytewarp.tracer.exact import arrays
@@ -276,7 +276,7 @@ class Estimate:
                 min(part.length for part in parts),
                 middle if function is zip else middle[0] if function is reversed else (parts[0].length // 2, *middle),
             )
-        if function in (np.ndindex, itertools.product):
+        if function in PRODUCTS:
             parts = [self._items(it) for it in ranges_of(function, values, keywords) or values]
             return _Items(math.prod(part.length for part in parts), tuple(part.middle for part in parts))
         if function not in _ON_STAND_INS and any(isinstance(value, StandIn) for value in (*values, *keywords.values())):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
-import gc
 import math
 import os
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from bytewarp.core.arguments.facts import VECTOR_BYTES
 from bytewarp.core.arguments.packing import written_arrays
 from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
+from bytewarp.core.collector import collector_paused
 from bytewarp.core.options import SANITIZE
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.lowering.options import CompileOptions
@@ -145,14 +145,8 @@ class Inputs(NamedTuple):
 
 def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
     """Run the whole compiler."""
-    # It makes many objects and few cycles, and each full collection would also walk all of the program's own.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         return _compile(request, observe)
-    finally:
-        if collects:
-            gc.enable()
 
 
 # CPython keeps frames in small chunks, and maps and unmaps one whenever a call crosses the end of another. The tracer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from bytewarp.lowering.analysis.facts import Linear, Terms, plus
+from bytewarp.lowering.analysis.facts import ZERO, Linear, Terms, plus
 from bytewarp.lowering.passes.coarsening.positions import position_along
 from bytewarp.lowering.passes.forms import LinearForms
 from bytewarp.lowering.requests import VECTOR_BYTES, request_alignment, request_value
@@ -17,7 +17,6 @@ _MAX_STRIDE = 4
 """A stride of up to this many elements, such as a pixel's channels, is compiled in."""
 _GLOBAL_ID = 0
 """The atom that stands for `global_id(axis)`."""
-_ZERO: Linear = (), 0
 
 
 class Stream(NamedTuple):
@@ -60,7 +59,7 @@ class Addresses(LinearForms):
 
     def access(self, operation: Operation) -> Access:
         pointer, *stored = operation.operands
-        elements, form = stored or operation.results, _ZERO
+        elements, form = stored or operation.results, ZERO
         while (offset := self.definitions.get(pointer)) and offset.opcode is ops.OFFSET:
             pointer, index = offset.operands
             bits = 32 if "small" in offset.attributes else 64

@@ -9,6 +9,7 @@ from bytewarp.lowering.analysis.loops import Counter
 from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.cursor import clone
 from bytewarp.lowering.passes.folding import wrapped
+from bytewarp.lowering.passes.forms import is_wide
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Constant, Operation, Value
 from bytewarp.tracer.types import I32, I64, U32, U64, Type
@@ -54,13 +55,13 @@ class Indices(NamedTuple):
         if comparison is None or comparison.opcode is not ops.LESS:
             return None
         value, limit = comparison.operands
-        if not _is_wide(value) or limit in self.varying:
+        if not is_wide(value) or limit in self.varying:
             return None
         bits, wraps = value.type.bits, []
         while made := self.definitions.get(value):
             if self._is_wrap(made):
                 wraps.append(made)
-            elif made.opcode is not ops.CONVERT or not _is_wide(made.operands[0]):
+            elif made.opcode is not ops.CONVERT or not is_wide(made.operands[0]):
                 break
             value = made.operands[-1]
             bits = min(bits, value.type.bits)
@@ -87,13 +88,13 @@ class Indices(NamedTuple):
         if value in counters:
             return [Term(counters[value], 1, ())]
         made = self.definitions.get(value)
-        if made is None or not _is_wide(value):
+        if made is None or not is_wide(value):
             return None
         opcode, operands, is_whole = made.opcode, made.operands, value.type.bits >= bits
         if opcode is ops.CONVERT:
             (source,) = operands  # The test requires that a counter which may lose its sign is not negative.
             keeps = source.type is I32 and source in counters and not counters[source].keeps_sign
-            return self._terms(source, bits, counters) if keeps or is_whole and _is_wide(source) else None
+            return self._terms(source, bits, counters) if keeps or is_whole and is_wide(source) else None
         if opcode not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY) or not (is_whole or made.attributes.get("exact")):
             return None
         if (left := self._terms(operands[0], bits, counters)) is None:
@@ -169,7 +170,3 @@ class Test:
             self.code.block.operations.append(copy := clone(operation, self._copies))
             copy.attributes.pop("exact", None)
         return self._copies.get(value, value)
-
-
-def _is_wide(value: Value) -> bool:
-    return value.type.is_integer and value.type.bits >= 32
