@@ -10,7 +10,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsic import Intrinsic
 from bytewarp.lowering.intrinsics.arguments import whole_number
-from bytewarp.tiles import handles, indexing, library, operations, views, writes
+from bytewarp.tiles import handles, library, operations, views, writes
 from bytewarp.tiles.handles import Handle, element_type, read_shape, share_length
 from bytewarp.tiles.tile import on_tiles
 from bytewarp.tracer import types
@@ -170,6 +170,4 @@ def from_values(context: Context, values: Abstract, shape: Abstract, dtype: Any 
     if len(items) != (count := share_length(context, size)):
         raise CompileError(f"each thread has {count} values of a tile of shape {extents}, not {len(items)}")
     type = context.scalar(items[0]).type if is_none(dtype) else element_type(context.dtype(dtype))
-    numbers = [context.scalar(item, type) for item in items]
-    (line,) = handles.new_tiles(context, operations.FROM_VALUES, numbers, (size,), [type])
-    return indexing.reshape_to(context, line, extents)
+    return writes.tile_of(context, items, extents, type)

@@ -170,8 +170,8 @@ def _element_of(array: Any, *index: Any) -> Any:
 
 def index_of_array(
     context: Context, array: Array, index: Sequence[Handle | Abstract]
-) -> tuple[Array, list[Any], Shape]:
-    """Return a view, an integer or a tile for each of its axes, and the shape of `array[index]`."""
+) -> tuple[Array, list[Any], Index]:
+    """Return a view, an integer or a tile for each of its axes, and what the index does to those."""
     items = _spelt_out(context, array.ndim, index, context.describe(array))
     axes = [item for item in items if not (_is(item, None) or _is(item, ...))]
     for item in (item for item in axes if not isinstance(item, Slice)):
@@ -190,13 +190,13 @@ def index_of_array(
     for place, (axis, _) in enumerate(read.kept):
         if axis is not None:
             found[axis] = positions(context, read.shape, read.place_of(place))
-    return view, [found[axis] for axis in range(array.ndim)], read.shape
+    return view, [found[axis] for axis in range(array.ndim)], read
 
 
 def gather_from_array(context: Context, array: Array, index: Sequence[Handle | Abstract]) -> Handle:
     """Return `array[index]`, where some indices are tiles."""
-    view, places, shape = index_of_array(context, array, index)
-    return map_one(context, partial(_element_of, view), *places, shape=shape)
+    view, places, read = index_of_array(context, array, index)
+    return map_one(context, partial(_element_of, view), *places, shape=read.shape)
 
 
 def _located(locate: Any, *index: Any) -> Any:

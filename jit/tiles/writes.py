@@ -10,14 +10,14 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.lowering.intrinsics.collectives import warp
-from bytewarp.lowering.intrinsics.collectives.barriers import sync_threads
+from bytewarp.lowering.intrinsics.collectives.barriers import sync_any, sync_threads
 from bytewarp.lowering.intrinsics.position import thread_rank
-from bytewarp.tiles import handles, indexing, operations, views
+from bytewarp.tiles import duplicates, handles, indexing, operations, views
 from bytewarp.tiles.handles import Handle, Shape, map_one, partial, positions
 from bytewarp.tiles.lower.layouts import WARP
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.semantics.broadcasting import broadcast, is_array_like
-from bytewarp.tracer.types import BOOL
+from bytewarp.tracer.types import BOOL, Type
 from bytewarp.tracer.values.abstract import Abstract, Array, Scalar, Static
 
 
@@ -89,14 +89,32 @@ def _call_on_share(function: Any, rows: Any, size: int, threads: int) -> None:
             function(*row)
 
 
-def for_each(context: Context, function: Abstract, operands: Sequence[Handle | Abstract], shape: Shape = ()) -> None:
-    """Call a function once for each element. It comes after the tile operations before it, and before the next."""
-    threads = handles.tile_threads(context)
-    if threads not in (WARP, handles.block_threads(context)):
+def tile_of(context: Context, values: Sequence[Abstract], shape: Shape, type: Type) -> Handle:
+    """Return the tile of which each thread has these values as its share."""
+    numbers = [context.scalar(value, type) for value in values]
+    (line,) = handles.new_tiles(context, operations.FROM_VALUES, numbers, (math.prod(shape),), [type])
+    return indexing.reshape_to(context, line, shape)
+
+
+def _barrier(context: Context) -> tuple[Any, Any]:
+    """Return the functions with which a tile's threads wait for each other, and vote."""
+    if (threads := handles.tile_threads(context)) == handles.block_threads(context):
+        return sync_threads, sync_any
+    if threads != WARP:
         raise CompileError(
             "a warpgroup cannot write a tile's elements one by one", "loop over `values` and positions()"
         )
-    wait = sync_threads if threads == handles.block_threads(context) else warp.sync
+    return warp.sync, _warp_sync_any
+
+
+def _warp_sync_any(predicate: Any) -> Any:
+    warp.sync()
+    return warp.any(predicate)
+
+
+def for_each(context: Context, function: Abstract, operands: Sequence[Handle | Abstract], shape: Shape = ()) -> None:
+    """Call a function once for each element. It comes after the tile operations before it, and before the next."""
+    threads, (wait, _) = handles.tile_threads(context), _barrier(context)
     operands = handles.with_tiles(context, operands, shape)
     shape = handles.broadcast_shape(context, [shape, *(it.shape for it in operands if isinstance(it, Handle))])
     size = math.prod(shape)
@@ -112,10 +130,25 @@ def for_each(context: Context, function: Abstract, operands: Sequence[Handle | A
 
 
 def _put(put: Any, view: Any, value: Any, *place: Any) -> None:
-    if put is None:
-        view[place] = value
-    else:
-        put(view, place, value if isinstance(value, np.generic) else np.asarray(value)[()])
+    put(view, place, value if isinstance(value, np.generic) else np.asarray(value)[()])
+
+
+def _assign(view: Any, is_last: Any, value: Any, *place: Any) -> None:
+    element = view[*place, ...]  # Each index is checked, even where nothing is written.
+    if is_last:
+        element[()] = value
+
+
+def _are_last(context: Context, view: Array, places: Sequence[Any], read: indexing.Index) -> Handle | Abstract:
+    """Return the bools that say where an index names an element for the last time."""
+    axes = [axis for axis, item in read.picked if isinstance(item, Handle)]
+    if math.prod(read.inner) == 1:
+        return Static(True)
+    number = partial(duplicates.element_number, tuple(view.shape[axis] for axis in axes))
+    keys, threads = map_one(context, number, *(places[axis] for axis in axes)), handles.tile_threads(context)
+    sizes = keys.size, threads, handles.block_threads(context) // threads
+    found = context.call(duplicates.are_last, [tuple(values_of(context, keys)), *sizes, *_barrier(context)])
+    return tile_of(context, context.unpack(found), keys.shape, BOOL)
 
 
 def scatter(context: Context, array: Array, index: Sequence[Any], value: Handle | Abstract, put: Abstract) -> None:
@@ -125,12 +158,16 @@ def scatter(context: Context, array: Array, index: Sequence[Any], value: Handle 
         return _store(
             context, context.operate("getitem", array, tuple(index)), handles.require_tile(context, value, "this")
         )
-    view, places, shape = indexing.index_of_array(context, array, index)
+    view, places, read = indexing.index_of_array(context, array, index)
+    shape = read.shape
     views.read_view(context, view, (1,) * view.ndim)
     if isinstance(value := handles.with_tiles(context, [value], shape)[0], Handle):
         value = _fitted(context, value, shape)
         value = handles.astype(context, value, handles.element_type(view.dtype)) if is_store else value
-    for_each(context, partial(_put, put, view), [value, *places], shape)
+    if is_store:
+        for_each(context, partial(_assign, view), [_are_last(context, view, places, read), value, *places], shape)
+    else:
+        for_each(context, partial(_put, put, view), [value, *places], shape)
 
 
 def _store(context: Context, target: Abstract, tile: Handle) -> None:

@@ -61,6 +61,61 @@ def test_rows_are_gathered_scattered_and_added():
         np.testing.assert_array_equal(got, wanted)
 
 
+@pytest.mark.parametrize(("count", "room", "block"), [(5, 3, 32), (100, 40, 64), (1500, 900, 128), (300, 1, 32)])
+def test_the_last_assignment_to_an_element_stays(count, room, block, monkeypatch):
+    def assign(rows, columns, values, line, table, points):
+        line[rows] = values[:, 0]
+        table[rows, 1:] = values
+        points[rows[:, None], columns] = values
+
+    @bw.kernel(block=block)
+    def kernel(rows, columns, values, *outputs):
+        assign(*[tiles.load(array, array.shape) for array in (rows, columns, values)], *outputs)
+
+    monkeypatch.setenv("BYTEWARP_SANITIZE", "1" if count <= 100 else "0")
+    random = np.random.default_rng(count)
+    inputs = random.integers(-room, room, count), random.integers(-3, 3, (count, 2), np.int8), random.random((count, 2))
+    got, wanted = ([np.zeros(room), np.zeros((room, 3)), np.zeros((room, 3))] for _ in range(2))
+    kernel[1, block](*inputs, *got)
+    assign(*inputs, *wanted)
+    np.testing.assert_equal(got, wanted)
+
+
+def test_each_warp_keeps_its_own_last_assignment():
+    @tiles.owned_by("warp")
+    def assign(rows, out):
+        out[tiles.load(rows, 70)] = tiles.arange(70)
+
+    @bw.kernel(block=96)
+    def kernel(rows, out):
+        assign(rows[bw.warp.index()], out[bw.warp.index()])
+
+    rows = np.random.default_rng(0).integers(0, 30, (3, 70))
+    kernel[1, 96](rows, out := np.full((3, 30), -1))
+    np.put_along_axis(wanted := np.full((3, 30), -1), rows, np.arange(70), 1)
+    np.testing.assert_array_equal(out, wanted)
+
+
+def test_an_assignment_that_a_later_one_replaces_has_no_gradient():
+    @bw.kernel(block=32)
+    def kernel(x, rows, out):
+        out[tiles.load(rows, 5)] = tiles.load(x, 5)
+
+    arguments = np.ones(5), np.array([2, 0, 2, -1, 0]), np.zeros(3)
+    found = bw.gradients(kernel[1, 32], *arguments, outputs={"out": np.array([1.0, 2, 3])})
+    assert found["x"].tolist() == [0, 0, 0, 3, 1] and found["out"].tolist() == [0, 2, 0]
+
+
+def test_a_bad_index_is_reported_when_it_overflows_into_a_later_element():
+    @bw.kernel(block=32)
+    def kernel(rows, columns, out):
+        out[tiles.load(rows, 2), tiles.load(columns, 2)] = tiles.ones(2)
+
+    with pytest.raises(bw.KernelError, match="index 4 is out of bounds"):
+        kernel[1, 32](np.array([0, 1]), np.array([4, 0]), np.zeros((2, 4)))
+        bw.synchronize()
+
+
 @pytest.mark.parametrize(("length", "room"), [(7, 9), (9, 7)])
 def test_an_array_must_broadcast_with_the_tile_that_it_meets(length, room):
     @bw.kernel(block=32)
