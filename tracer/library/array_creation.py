@@ -139,6 +139,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = Non
 
 @implements(np.linspace)
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+    start, stop = [float(end) if type(end) is int else end for end in (start, stop)]
     ends = np.multiply(np.add(start, stop), 1.0)
     own, intervals = ends.dtype, max(num - 1 if endpoint else num, 1)
     start, stop = [broadcast_to(cast(own, end), ends.shape) for end in (start, stop)]

@@ -162,16 +162,29 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
         return base**exp
     if is_constant(base, exp, mod):
         return fold(pow, base, exp, mod)
-    if exp < 0 or mod == 0:
-        raise ValueError("pow() with a modulus needs an exponent of 0 or more, and a modulus that is not 0")
+    if mod == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
     mod = operator.index(mod)
     size = np.uint64(abs(mod))
-    result, factor, exponent = np.uint64(1) % size, np.uint64(int(base) % int(size)), int(exp)
+    rest = int(base) % int(size)
+    factor = np.uint64(_inverse_modulo(rest, int(size)) if exp < 0 else rest)
+    result, exponent = np.uint64(1) % size, abs(int(exp))
     while exponent:
         if exponent & 1:
             result = _multiply_modulo(result, factor, size)
         factor, exponent = _multiply_modulo(factor, factor, size), exponent >> 1
     return int(result) % mod
+
+
+def _inverse_modulo(number: int, size: int) -> int:
+    """Run the extended Euclidean algorithm."""
+    divisor, rest, inverse, following = size, number, 0, 1
+    while rest:
+        quotient = divisor // rest
+        divisor, rest, inverse, following = rest, divisor % rest, following, inverse - quotient * following
+    if divisor != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    return inverse % size
 
 
 def _multiply_modulo(left: Any, right: Any, size: Any) -> Any:

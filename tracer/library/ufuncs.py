@@ -378,5 +378,7 @@ for _name, _function in _FUNCTIONS.items():
 for _name, _formula in _FORMULAS.items():
     if hasattr(np, _name):
         implements(getattr(np, _name))(ufunc_rule(getattr(np, _name), _formula))
-for _name, _host in {"clip": np.clip, "round": np.round, "conj": np.conjugate, "conjugate": np.conjugate}.items():
-    member(METHODS, _name, np.ndarray, *[np.generic] * (_name in ("clip", "round")))(FUNCTIONS[id(_host)])
+for _name in ("clip", "round"):
+    member(METHODS, _name, np.ndarray, np.generic)(FUNCTIONS[id(getattr(np, _name))])
+for _name in ("conj", "conjugate"):
+    member(METHODS, _name, np.ndarray)(lambda self: np.conjugate(self) if self.dtype.kind == "c" else self)

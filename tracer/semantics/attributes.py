@@ -283,6 +283,8 @@ def store(context: Context, owner: Abstract, name: str, value: Abstract) -> None
         context.call(setter, [owner, value])
     elif isinstance(content, abstract.Array) and name in (content.dtype.names or ()):
         context.operate("setitem", owner, name, value)
+    elif isinstance(content, abstract.Array) and (name == "real" or name == "imag" and content.dtype.kind == "c"):
+        context.operate("setitem", context.call(getattr, [owner, name]), ..., value)
     elif isinstance(owner, Reference) and isinstance(content, Struct):
         if name in ("__class__", "__dict__"):
             raise CompileError(f"a kernel cannot assign to an object's {name}", "build a new object")

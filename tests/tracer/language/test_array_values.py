@@ -460,3 +460,22 @@ def test_a_python_number_in_an_outer_operation_has_numpys_dtype():
         out[2] = np.add.outer(x[0], number) + np.add.outer((1, 2, 3), x)[1]
 
     same(function, rows(3, np.float32)[0], 0.1, np.zeros((3, 3)))
+
+
+def test_the_parts_of_an_array_can_be_assigned():
+    def assign(z, x):
+        z.imag *= 2
+        z.real = x[0]
+        own = z + 1
+        own.imag = 3
+        z[:] = own
+        x.real = 7
+
+    same(assign, rows(SHORT, complex)[0] * (1 + 2j), rows(SHORT))
+
+
+def test_the_conjugate_of_a_real_array_is_that_array():
+    def assign(z, x):
+        z.conj()[0] = x.conj()[0] = np.conj(x)[1] = 0
+
+    same(assign, rows(SHORT, complex), rows(SHORT))

@@ -181,3 +181,9 @@ def test_low_bits_of_a_float_are_stored_as_bits(narrow):
         out[3] = narrow((double[0] * 3).view(np.uint64))
 
     same(f, np.zeros(4, narrow), np.array([7.1]), np.array([7.1], np.float32))
+
+
+@pytest.mark.parametrize("modulus", [1, 1009, -1009, 2**63 - 25])
+def test_a_negative_power_with_a_modulus_is_that_of_the_inverse(modulus):
+    agrees(lambda a, m: (pow(a, -1, m), pow(-a, -5, m), pow(1, -1, m)), 3**39, modulus, dtype=np.int64)
+    fails(lambda a, out: out.fill(pow(a, -1, 10)), 4, np.zeros(1), match="not invertible")
