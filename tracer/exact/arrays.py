@@ -42,7 +42,7 @@ _NAMES = {
     "reduce": "sum prod min max amin amax mean median var std argmin argmax any all count_nonzero trace linalg.norm",
     "product": "dot vdot inner",
     "outer": "outer ufunc.outer",
-    "create": "zeros ones empty full arange eye",
+    "create": "zeros ones empty full arange linspace eye",
     "matrix": "linalg.inv linalg.solve linalg.det linalg.cholesky",
     "join": "concatenate stack hstack vstack",
 }
@@ -55,7 +55,7 @@ KINDS |= {np.sort: "sort"} | {
 }
 """The functions and methods of arrays that the dialect has besides ufuncs, by how their results' shapes arise."""
 PROPERTIES = frozenset({"shape", "size", "ndim", "dtype", "T", "real", "imag"})
-_KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord", "side"})
+_KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord", "side", "num", "endpoint"})
 _CHEAP = (
     "add subtract multiply divide negative positive absolute fabs sqrt square sign conjugate minimum maximum invert"
 )

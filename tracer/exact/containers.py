@@ -16,6 +16,9 @@ from bytewarp.tracer.semantics.slicing import unravel
 
 
 class StandIn:
+    methods: tuple[str, ...] = ()
+    """The only attributes that the dialect allows."""
+
     @Primitive
     def _refuse(context: Any, *_: Any) -> None:
         raise CompileError("it uses a list, a string or a dict other than to read its items")

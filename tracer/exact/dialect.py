@@ -116,7 +116,7 @@ def _attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
             raise CompileError(f"it uses the attribute {name}")
         return context.call(_call, [getattr(np, name), owner])
     cls = class_of(owner, context.heap)
-    if issubclass(cls, StandIn):
+    if issubclass(cls, StandIn) and name not in cls.methods:
         raise CompileError(f"it uses the attribute {name}")
     if cls is np.ndarray and name == "flat":
         return context.call(Elements, [owner])

@@ -50,6 +50,16 @@ class _Items(NamedTuple):
     middle: Any
 
 
+class Appends:
+    """Stands for a list that the loop builds."""
+
+    def __init__(self) -> None:
+        self.room = 0
+        """How many items to allow for in an iteration."""
+        self.shape: tuple[int, ...] = ()
+        """The length of the items, if they are tuples."""
+
+
 def _array(shape: Sequence[Any]) -> Any:
     return np.empty([n if type(n) is int else _DEFAULT_LENGTH for n in shape], "V0") if shape else _UNKNOWN
 
@@ -81,6 +91,8 @@ class Estimate:
         self.count = self._repeats = count
         registers = {name: self._adopt(value) for name, value in inputs.values.items()}
         registers |= {name: _UNKNOWN for name in nest.outputs if type(registers.get(name)) is not np.ndarray}
+        self.appends = {name: Appends() for name in inputs.lists}
+        registers |= self.appends
         if not nest.is_while:
             registers[nest.iterator] = _Items(1, self._item(item, registers, count // 2))
         self._walk(nest.program, sorted(nest.body), registers, None, 0)
@@ -138,7 +150,7 @@ class Estimate:
                 self._steps += 1
                 if self._steps > _MAX_STEPS or depth > _MAX_CALL_DEPTH:
                     raise Unsupported("the loop has too much code, or calls a recursive function")
-                if step.op not in STEPS and step.op is not Op.RETURN:
+                if step.op not in STEPS and step.op is not Op.RETURN and (depth or step.op is not Op.APPEND):
                     raise Unsupported(f"{program.code.co_name} does more than arithmetic")
                 values, value = [registers.get(name, _UNKNOWN) for name in step.arguments], _UNKNOWN
                 if step.op is Op.GLOBAL:
@@ -176,6 +188,8 @@ class Estimate:
         op = step.op
         if op is Op.CONSTANT:
             return step.data
+        if op is Op.APPEND or op is Op.CALL and type(values[0]) is Appends:
+            return self._append(*values)
         if op in (Op.LOAD, Op.MOVE, Op.LOAD_CELL):
             return values[0]
         if op is Op.UNPACK:
@@ -214,13 +228,24 @@ class Estimate:
         registers = dict(zip((*code.co_freevars, *code.co_varnames), (*cells, *values[:count]), strict=False))
         return self._walk(program, range(len(program.blocks)), registers | keywords, function.__globals__, depth + 1)
 
+    def _append(self, owner: Any, item: Any) -> Any:
+        parts = item if type(item) is tuple else (item,)
+        if type(owner) is not Appends or any(type(part) in (np.ndarray, tuple, str) for part in parts):
+            raise Unsupported("the loop appends something other than numbers, or to a list that other code can see")
+        self._charge("number")
+        times = self._repeats // max(self.count, 1)
+        owner.room += 2 * times + 1 if times != 1 else 1  # The last row of a triangle is twice the middle one.
+        owner.shape = (len(parts),) * (parts is item)
+
     def _attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
+        if kind is Appends and name == "append":
+            return owner
         if kind is np.ndarray and name in arrays.PROPERTIES:
             return _UNKNOWN if name == "dtype" else owner[...] if name in ("real", "imag") else getattr(owner, name)
         if kind is np.ndarray and name == "flat":
             return owner.reshape(-1)
-        if kind is tuple or issubclass(kind, StandIn):
+        if kind is tuple or issubclass(kind, (StandIn, Appends)):
             raise Unsupported(f"the loop uses the attribute {name} of a list, a string or a dict")
         if kind is np.ndarray or kind is np.ufunc:
             if not is_library(getattr(kind, name, None)):
@@ -233,6 +258,8 @@ class Estimate:
     def _subscript(self, owner: Any, index: Any, *stored: Any) -> Any:
         if type(owner) is not np.ndarray:
             self._charge("number")
+            if type(owner) is Appends:
+                raise Unsupported("the loop reads a list that it appends to")
             if isinstance(owner, StandIn) and (stored or type(index) is slice):
                 raise Unsupported("the loop writes or slices a list, a string or a dict")
             if type(owner) is str and index is _UNKNOWN:
@@ -291,7 +318,9 @@ class Estimate:
             if function is len or function in (*_ON_INTEGERS, range) and all(type(it) is int for it in values):
                 return function(*values)
             return _UNKNOWN
-        if kind == "create":
+        if function is np.linspace:
+            shapes = [values[2:3] or [keywords.get("num", 50)]]
+        elif kind == "create":
             shapes = [values[0] if type(values[0]) is tuple else values[:1] * (1 + (function is np.eye))]
         elif not shapes:  # It is given a list.
             parts = [it.shape for it in values[0] if type(it) is np.ndarray]

@@ -15,6 +15,7 @@ from bytewarp.acceleration.arrays.nodes import DTYPES, Unsupported
 from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.results import other_references
 from bytewarp.acceleration.host.steps import UNBOUND
+from bytewarp.acceleration.loops.lists import private_lists
 from bytewarp.acceleration.loops.nest import Nest, lookup
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.errors import CompileError
@@ -51,15 +52,17 @@ class Inputs:
     """The value of each register that a loop reads. A global `x` is in the register "$global x"."""
 
     def __init__(self, nest: Nest, given: Sequence[Any], namespace: dict[str, Any], parts: dict[str, Any]) -> None:
+        self.lists = private_lists(nest, given)
+        """The lists that the loop builds, which are not among `values`."""
         self._names = sorted({step.data for step in nest.steps if step.op is Op.ATTRIBUTE})
         self.arrays: dict[int, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
         """Each long list or string, and the array that `fill` will put it in."""
-        self.kinds: list[Any] = []
+        self.kinds: list[Any] = [*self.lists]
         """Enough about the values to tell whether the loop compiles."""
-        self.first = dict(zip(nest.inputs[1:], given, strict=True))
+        self.first = dict(zip(nest.inputs[1:], given[1:], strict=True))
         """Each variable before the loop, as the host has it."""
-        values = parts | self.first
+        values = parts | {name: it for name, it in self.first.items() if name not in self.lists}
         values |= {f"$global {step.data}": lookup(namespace, step.data) for step in nest.steps if step.op is Op.GLOBAL}
         values = {
             name: _contents(it) for name, it in values.items() if name in nest.carried or name not in nest.outputs
@@ -69,6 +72,9 @@ class Inputs:
     def placed(self, place: Callable[[Any], Any], starts: dict[str, Any]) -> tuple[Any, ...]:
         """Return the values with `place(array)` for each array, and with other first values for some variables."""
         return tuple([self._passed(value, place) for value in (self.values | starts).values()])
+
+    def add(self, name: str, array: Any) -> None:
+        self.values[name] = self.arrays[id(array)] = array
 
     @property
     def copied(self) -> int:

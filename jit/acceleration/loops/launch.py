@@ -14,7 +14,7 @@ from bytewarp import runtime
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import Unsupported
-from bytewarp.acceleration.loops import outputs
+from bytewarp.acceleration.loops import lists, outputs
 from bytewarp.acceleration.loops.estimate import Estimate
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
 from bytewarp.acceleration.loops.nest import Nest, prange
@@ -39,8 +39,10 @@ _MAX_WHILE_NANOSECONDS = 1 << 26
 _COPY_NANOSECONDS = 0.3
 """For each byte that is saved in case the kernel fails."""
 _ITEM_NANOSECONDS = 50
-"""For each item of a list that is copied to an array."""
+"""For each item of a list that is copied to an array, or that is made from one."""
 _MAX_ITEMS_AT_RISK = 1 << 16
+_MAX_SLOTS = 1 << 23
+"""For the numbers that a loop may append to lists, at 24 bytes each."""
 
 # These are in nanoseconds for each of `Engine.smallest` elements, so that they scale with it.
 _WORTH_COMPILING = 50
@@ -83,8 +85,10 @@ def run_loop(
     trips = given[0] if nest.is_while else None
     if trips is not None:
         trips.is_refused = True
-    item, count = take_apart(given, 0, parts, ranges=ranges) if trips is None else ((), trips.done)
-    inputs = Inputs(nest, given[1:], namespace, parts)
+    # A comprehension that is a function has its iterator as an argument too, and so has its caller.
+    owners = 3 if nest.iterator in nest.made and nest.made[nest.iterator].arguments == (".0",) else 1
+    item, count = take_apart(given, 0, parts, owners, ranges) if trips is None else ((), trips.done)
+    inputs = Inputs(nest, given, namespace, parts)
     if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
@@ -101,8 +105,15 @@ def run_loop(
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
         job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * job.saving) * count / max(estimate.native, count)), 1)
-    if nest.ends_early and trips is None and inputs.copied > _MAX_ITEMS_AT_RISK:
+        if job.slots:
+            job.count = min(job.count, max(_MAX_ITEMS_AT_RISK // job.slots, 1))
+    if nest.ends_early and trips is None and inputs.copied + count * job.slots > _MAX_ITEMS_AT_RISK:
         raise Unsupported("the loop may end before it has paid for a copy of its long list or string")
+    if job.count * job.slots > _MAX_SLOTS:
+        raise Unsupported("there is no room for all that the loop may append")
+    slots = {name: lists.new_slots(job.count, it.room, it.shape) for name, it in estimate.appends.items()}
+    for name, array in slots.items():
+        inputs.add(f"$slots {name}", array)
     inputs.fill()
     try:
         left = job.run()
@@ -110,6 +121,9 @@ def run_loop(
         text = f"the loop does not compile: {getattr(error, 'cause', error)}"
         nest.refusals |= {kinds: text} if isinstance(error, CompileError) else {}
         raise Unsupported(text) from None
+    for name, array in slots.items():
+        engine.expose(array)
+        inputs.lists[name] += lists.items_in(array[: job.count])
     saved = estimate.python * job.count / count - job.saving  # It may have ended early.
     engine.report.weigh(Engine.smallest, 8, 6 * saved / max(Engine.smallest, 1))
     if trips is not None:
@@ -139,7 +153,9 @@ class _LoopLaunch:
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
-        self.saving += _ITEM_NANOSECONDS * inputs.copied
+        self.slots = sum(it.room * math.prod(it.shape) for it in self.estimate.appends.values())
+        """How many numbers an iteration may append to lists."""
+        self.saving += _ITEM_NANOSECONDS * (inputs.copied + count * self.slots)
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None

@@ -55,6 +55,8 @@ class Nest:
     """The registers that the loop assigns, and that later iterations or later code may read."""
     carried: tuple[str, ...]
     """The outputs whose first values it may read."""
+    appended: tuple[str, ...]
+    """The inputs on which it calls `append`, as a comprehension does on its list."""
     steps: list[Instruction]
     made: dict[str, Instruction]
     """The step that assigns each of the program's registers, where only one does."""
@@ -101,7 +103,9 @@ class Nest:
         inside = range(header, loop.end)
         body = _reaching(program, inside, {header})
         steps = [step for index in sorted(body) for step in blocks[index].instructions]
-        if header not in body or any(step.op not in STEPS for step in steps):
+        assigned = {name for step in steps for name in step.targets}
+        others = (step for step in steps if step.op not in STEPS)
+        if header not in body or any(step.op is not Op.APPEND or step.arguments[0] in assigned for step in others):
             return None
         # A path that can only raise stays in the kernel, as a failure, so that an `assert` does not impose an order.
         ends = {index for index in inside if blocks[index].instructions[-1].op is Op.RETURN}
@@ -114,7 +118,6 @@ class Nest:
         else:
             iterator, entry, finish = f"$trips{header}", header, header
         exits = (finish, *sorted(ways - {finish}))
-        assigned = {name for step in steps for name in step.targets}
         used = {name for step in steps for name in step.arguments}
         outputs = tuple(sorted(assigned & live.union(*(blocks[way].live for way in exits))))
         inputs = (iterator, *sorted((live & used | set(outputs)) - {iterator}))
@@ -123,7 +126,15 @@ class Nest:
         definitions = [(name, step) for block in blocks for step in block.instructions for name in step.targets]
         first = dict(reversed(definitions))
         made = {name: step for name, step in dict(definitions).items() if first[name] is step}
-        return cls(detached, header, loop.end, frozenset(body), exits, iterator, inputs, outputs, carried, steps, made)
+        appended = tuple(sorted(_appended(steps, made) - assigned & {*inputs}))
+        registers = iterator, inputs, outputs, carried, appended
+        return cls(detached, header, loop.end, frozenset(body), exits, *registers, steps, made)
+
+
+def _appended(steps: list[Instruction], made: dict[str, Instruction]) -> set[str]:
+    owners = [made.get(step.arguments[0]) for step in steps if step.op is Op.ATTRIBUTE and step.data == "append"]
+    appends = [step for step in steps if step.op is Op.APPEND]
+    return {step.arguments[0] for step in (*owners, *appends) if step and step.op in (Op.LOAD, Op.APPEND)}
 
 
 def _reaching(program: Program, inside: range, goals: set[int]) -> set[int]:

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops import outputs
+from bytewarp.acceleration.loops import lists, outputs
 from bytewarp.acceleration.loops.inputs import Item
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.reductions import Reduction
@@ -20,12 +20,14 @@ from bytewarp.tracer.exact.dialect import ExactRules
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.values.abstract import Abstract, Array, Iterator, nested
 
+_OWN_MODULES = __name__, outputs.__name__, lists.__name__, carried.__name__
+
 
 class LoopRules(ExactRules):
     """The dialect of an outlined loop, which calls the helpers that `accelerate` would follow."""
 
     def helper(self, callee: Any) -> Any:
-        if callee is prange or getattr(callee, "__module__", None) in (__name__, outputs.__name__, carried.__name__):
+        if callee is prange or getattr(callee, "__module__", None) in _OWN_MODULES:
             return range if callee is prange else callee
         is_followed = type(callee) is FunctionType and reach.is_followed(callee := reach.undecorated(callee), "")
         return callee if is_followed else None
@@ -118,6 +120,9 @@ class _Writer:
                 self.call(f"$seen {name}", outputs.note, f"$seen {name}", operand)
             if step.op is Op.GLOBAL:
                 step = step._replace(op=Op.LOAD, arguments=(f"$global {step.data}",))
+            elif step.op is Op.APPEND:
+                self.call("$appended", lists.Appender.append, *step.arguments)
+                continue
             elif step.op is Op.LOAD_CELL:
                 step = step._replace(op=Op.LOAD)
             elif shared is not None and step.op is Op.ITERATE and step.targets == (shared.iterator,):
@@ -163,6 +168,7 @@ def outline(
     returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken,
     and for an early one adds the number of exits for each iteration before.
     A variable `x` that carries an array has the input "$homes x", and leaves its place among those.
+    A list `x` that the loop builds has the input "$slots x".
     """
     program, writer = nest.program, _Writer(nest, registers, left)
     # The blocks are the entry, a new header, the iterator's item, the loop's own, the back edge, and the exits.
@@ -177,6 +183,9 @@ def outline(
     blocks = [writer.entry()]
     writer.emit(Op.NEXT, "$iteration", nest.iterator)
     blocks.append(writer.block(2, end))
+    for name in nest.appended:
+        if f"$slots {name}" in registers:
+            writer.call(name, lists.Appender, f"$slots {name}", "$iteration")
     if not nest.is_while:
         writer.item(program.blocks[nest.header].instructions[-1].targets[0], item)
     writer.emit(Op.JUMP, None)

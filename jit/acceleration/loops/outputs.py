@@ -60,8 +60,18 @@ class Left(NamedTuple):
 
     def last(self, first: Any) -> Any:
         """Return the variable after a loop of one thread."""
-        code = self.codes[0]
-        return first if code == _UNASSIGNED else None if code == _NONE else KINDS[code](self._of_kind(code)[0])
+        return first if self.codes[0] == _UNASSIGNED else self.each()[0]
+
+    def each(self) -> list[Any]:
+        """Return every value as the object that Python would have."""
+        values = np.empty(len(self.codes), object)
+        for code in np.flatnonzero(np.bincount(self.codes[self.codes != _NONE])).tolist():
+            numbers, kind = self._of_kind(code), KINDS[code]
+            found = list(numbers.astype(kind)) if issubclass(kind, np.generic) else numbers.astype(kind).tolist()
+            if len(found) == len(values):
+                return found
+            values[self.codes == code] = np.fromiter(found, object, len(found))
+        return list(values)
 
     def combined(self, name: str, first: Any, way: Any) -> Any:
         """Return a sum, a minimum or a maximum after a grid. Its threads began with `start(first, way)`."""

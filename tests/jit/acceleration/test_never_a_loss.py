@@ -70,7 +70,7 @@ def test_arrays_are_ready_for_a_loop_that_is_left_alone_and_kernels_resume(eithe
     def mixed(x):
         y, seen = np.exp(x), []
         for i in range(5000):
-            seen.append(y[i : i + 2].sum())
+            seen.insert(i, y[i : i + 2].sum())
             y[i] = 0
         return np.sqrt(y), seen
 
@@ -348,7 +348,7 @@ def test_a_loop_of_many_quick_launches_is_timed_against_python(plain_seconds, la
                 if a[i, 0] > step:
                     for j in range(a.shape[1]):
                         a[i, j] -= 1
-            found.append(a[0, 0])
+            found.insert(step, a[0, 0])
         return found
 
     monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=now))
