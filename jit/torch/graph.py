@@ -64,7 +64,7 @@ class _Site:
 
     structure: Any
     present: list[bool]
-    """The tree of the latest dry run's results, and which of its leaves are tensors and not None."""
+    """The tree of the latest call's results, and which of its leaves are tensors and not None."""
 
     def __init__(self, function: Callable[..., Any], template: Template, order: tuple[int, ...]) -> None:
         self._function, self._build = function, templates.builder(template)
@@ -267,16 +267,16 @@ def _run(site: int, read: list[Any], sizes: list[int], written: list[Any]) -> No
     templates.constant_at(site)(read + sizes + written)
 
 
-def _compute(site: int, read: list[Any], sizes: list[int], written: list[Any]) -> list[Any]:
-    return _unshared(_pytree.tree_leaves(templates.constant_at(site)(read + sizes)), read)
+def _compute(handle: int, read: list[Any], sizes: list[int], written: list[Any]) -> list[Any]:
+    site = templates.constant_at(handle)
+    results, site.structure = _pytree.tree_flatten(site(read + sizes))
+    site.present = [result is not None for result in results]
+    return _unshared(results, read)
 
 
 def _dry_run(handle: int, read: list[Any], sizes: list[int], written: list[Any]) -> list[Any]:
-    site = templates.constant_at(handle)
     with intercepting(skip_launch):
-        results, site.structure = _pytree.tree_flatten(site(read + sizes))
-    site.present = [result is not None for result in results]
-    return _unshared(results, read)
+        return _compute(handle, read, sizes, written)
 
 
 def _unshared(results: Iterable[Any], arguments: Iterable[Any]) -> list[Any]:

@@ -79,6 +79,9 @@ class CallTracer:
         program.expect_status(failed, 0)
         placed = any(array.adapter is None for array in self._arrays.values())
         for adapter in dict.fromkeys(array.adapter for array in self._arrays.values()):
+            for sign in adapter.tracing_signs if isinstance(adapter, TorchAdapter) else ():
+                found = evaluate(program, sign)
+                require(not _is_true(found))
             if adapter is not None and (handle := adapter.stream_handle(device)) is not None:
                 placed = True
                 current = evaluate(program, handle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bytewarp.errors import LaunchError
 from bytewarp.runtime.devices.cpu import cpu_device
 from bytewarp.runtime.devices.device import Device
 from bytewarp.runtime.devices.selection import get_gpu
-from bytewarp.runtime.exchange.adapters.base import Adapter, ArrayLayout
+from bytewarp.runtime.exchange.adapters.base import Adapter, ArrayLayout, Key
 from bytewarp.runtime.exchange.dtypes import dtype_named
 from bytewarp.runtime.memory.layout import HostArray, Shape
 from bytewarp.runtime.memory.view import View
@@ -47,6 +48,8 @@ class TorchAdapter(Adapter):
         """Raises the version counters of a sequence of tensors. It skips inference tensors, which have none."""
         self.is_grad_enabled = self.library.is_grad_enabled
         self.forward_ad = self.library.autograd.forward_ad
+        self.tracing_signs = self.library._C._is_tracing, self.library._C._len_torch_dispatch_stack
+        """Fast functions. While all their results are false, torch is recording no operations."""
 
     def is_plain(self, cls: type) -> bool:
         return cls in (self.library.Tensor, self.library.nn.Parameter)
@@ -85,6 +88,21 @@ class TorchAdapter(Adapter):
         if array.untyped_storage().device.type != array.device.type:  # As in a FakeTensor.
             raise BufferError("it has no memory behind its elements")
         return super().read(array, stream)
+
+    def identify(self, array: Any) -> tuple[int, Key]:
+        if any(map(call, self.tracing_signs)) and (tracer := self._blind_tracer()):
+            raise BufferError(
+                f"{tracer} would leave this work out of its graph; use torch.compile, or bytewarp.torch.operator"
+            )
+        return super().identify(array)
+
+    def _blind_tracer(self) -> str | None:
+        """Name what is recording torch's own operations on real tensors, and will later repeat only those."""
+        native = self.library._C
+        # A trace holds an `autograd.Function` as one call, within which torch turns forward-mode gradients off.
+        if native._is_tracing() and (native._is_fwd_grad_enabled() or self.library.is_inference_mode_enabled()):
+            return "torch.jit.trace"
+        return "make_fx" if native._get_dispatch_mode(native._TorchDispatchModeKey.PROXY) else None
 
     def record(self, name: str, tensors: Sequence[Any], written: Sequence[Any], reason: str = "") -> None:
         """Tell autograd that the operation `name` is about to write `written`, which are some of its `tensors`."""
