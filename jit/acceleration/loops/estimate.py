@@ -232,7 +232,6 @@ class Estimate:
         parts = item if type(item) is tuple else (item,)
         if type(owner) is not Appends or any(type(part) in (np.ndarray, tuple, str) for part in parts):
             raise Unsupported("the loop appends something other than numbers, or to a list that other code can see")
-        self._charge("number")
         times = self._repeats // max(self.count, 1)
         owner.room += 2 * times + 1 if times != 1 else 1  # The last row of a triangle is twice the middle one.
         owner.shape = (len(parts),) * (parts is item)

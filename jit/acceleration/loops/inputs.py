@@ -54,6 +54,7 @@ class Inputs:
     def __init__(self, nest: Nest, given: Sequence[Any], namespace: dict[str, Any], parts: dict[str, Any]) -> None:
         self.lists = private_lists(nest, given)
         """The lists that the loop builds, which are not among `values`."""
+        self.slots: dict[str, Any] = {}
         self._names = sorted({step.data for step in nest.steps if step.op is Op.ATTRIBUTE})
         self.arrays: dict[int, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
@@ -73,8 +74,12 @@ class Inputs:
         """Return the values with `place(array)` for each array, and with other first values for some variables."""
         return tuple([self._passed(value, place) for value in (self.values | starts).values()])
 
-    def add(self, name: str, array: Any) -> None:
-        self.values[name] = self.arrays[id(array)] = array
+    def add_slots(self, name: str, array: Any) -> None:
+        self.slots[name] = self.values[f"$slots {name}"] = self.arrays[id(array)] = array
+
+    def is_slots(self, array: Any) -> bool:
+        """Slots need not be restored after a failed launch: another fills the same ones, and Python reads none."""
+        return any(array is slots for slots in self.slots.values())
 
     @property
     def copied(self) -> int:

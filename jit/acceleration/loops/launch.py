@@ -39,7 +39,9 @@ _MAX_WHILE_NANOSECONDS = 1 << 26
 _COPY_NANOSECONDS = 0.3
 """For each byte that is saved in case the kernel fails."""
 _ITEM_NANOSECONDS = 50
-"""For each item of a list that is copied to an array, or that is made from one."""
+"""For each item of a list that is copied to an array."""
+_SLOT_NANOSECONDS = 150
+"""For each number that may be appended to a list. Python appends in less, so only the work before that can gain."""
 _MAX_ITEMS_AT_RISK = 1 << 16
 _MAX_SLOTS = 1 << 23
 """For the numbers that a loop may append to lists, at 24 bytes each."""
@@ -94,6 +96,8 @@ def run_loop(
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
     _refuse_large_steps(engine, estimate)
+    if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.slots:
+        raise Unsupported("the loop does little but append")
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
@@ -111,9 +115,8 @@ def run_loop(
         raise Unsupported("the loop may end before it has paid for a copy of its long list or string")
     if job.count * job.slots > _MAX_SLOTS:
         raise Unsupported("there is no room for all that the loop may append")
-    slots = {name: lists.new_slots(job.count, it.room, it.shape) for name, it in estimate.appends.items()}
-    for name, array in slots.items():
-        inputs.add(f"$slots {name}", array)
+    for name, appends in estimate.appends.items():
+        inputs.add_slots(name, lists.new_slots(job.count, appends.room, appends.shape))
     inputs.fill()
     try:
         left = job.run()
@@ -121,7 +124,7 @@ def run_loop(
         text = f"the loop does not compile: {getattr(error, 'cause', error)}"
         nest.refusals |= {kinds: text} if isinstance(error, CompileError) else {}
         raise Unsupported(text) from None
-    for name, array in slots.items():
+    for name, array in inputs.slots.items():
         engine.expose(array)
         inputs.lists[name] += lists.items_in(array[: job.count])
     saved = estimate.python * job.count / count - job.saving  # It may have ended early.
@@ -155,7 +158,7 @@ class _LoopLaunch:
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
         self.slots = sum(it.room * math.prod(it.shape) for it in self.estimate.appends.values())
         """How many numbers an iteration may append to lists."""
-        self.saving += _ITEM_NANOSECONDS * (inputs.copied + count * self.slots)
+        self.saving += _ITEM_NANOSECONDS * inputs.copied + _SLOT_NANOSECONDS * count * self.slots
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None
@@ -296,6 +299,7 @@ class _LoopLaunch:
             for array in written:
                 self.engine.target(array)
                 self.engine.expose(array, written=True)
+            written = [array for array in written if not self.inputs.is_slots(array)]
         saved = [array.copy() for array in written]
         try:
             self.engine.report.launch(kernel, shape, arguments)
@@ -359,7 +363,7 @@ class _LoopLaunch:
                 return parts["$part0"] + (count - 1) * parts["$step0"]
             return left.combined(name, self.inputs.first[name], self.reductions[name].way)
 
-        views = [engine.view(target) for target in targets]
+        views = [engine.view(it) for it, array in zip(targets, written, strict=True) if not self.inputs.is_slots(array)]
         left = self._launch(engine.on_gpu, self._function(shared), values, views, (workers, lanes, share), finish)
         for target in targets:
             engine.wrote(target)

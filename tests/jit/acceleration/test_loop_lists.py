@@ -15,7 +15,7 @@ GRID, NATIVE = "are a grid", "one native loop"
 
 @pytest.fixture(autouse=True)
 def always_worth_it(monkeypatch):
-    for name in ("_WORTH_COMPILING", "_WORTH_A_GRID", "_COPY_NANOSECONDS", "_ITEM_NANOSECONDS"):
+    for name in ("_WORTH_COMPILING", "_WORTH_A_GRID", "_COPY_NANOSECONDS", "_ITEM_NANOSECONDS", "_SLOT_NANOSECONDS"):
         monkeypatch.setattr(launch, name, 0)
 
 
@@ -58,6 +58,7 @@ def test_independent_iterations_keep_their_order_and_types(body):
     [
         "s = 0\nfor v in x: out.append(s); s = s / 2 + v",
         "for i in range(40):\n out.append(i)\n if k[i] < 10 < i: break",
+        "t = 0\nfor i in range(40):\n t += x[i] if i % 2 else k[i] * 0.5\n if x[i] > 0: out.append(i)\nout += [t]",
         "t = 0.0\nwhile t < 500: t += 0.75; out.append((t, t * t))",
     ],
 )

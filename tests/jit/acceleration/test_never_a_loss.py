@@ -367,3 +367,15 @@ def test_a_call_does_not_give_its_arguments_a_dict():
     before = list(map(type, gc.get_referents(neuron)))
     assert bw.accelerate(lambda it: it.voltage)(neuron) == 1
     assert list(map(type, gc.get_referents(neuron))) == before
+
+
+@pytest.mark.parametrize(
+    ("function", "launches"),
+    [
+        (lambda x: [i * i for i in range(len(x))], 0),
+        (lambda x: [v for v in x.tolist() if v > 0.5], 0),
+        (lambda x: [x[i : i + 3].max() for i in range(len(x))], 1),
+    ],
+)
+def test_a_comprehension_is_compiled_only_if_its_items_take_work(function, launches):
+    assert totals(bw.accelerate(function).explain(np.linspace(0, 1, 30_000)))[0] == launches
