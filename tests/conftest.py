@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,8 @@ def active_target():
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the kernels that tests interrupt would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if active_target() == "cuda" and not hasattr(config, "workerinput") and not has_gpu():
         raise pytest.UsageError("BYTEWARP_TARGET=cuda, but this machine has no usable GPU")
     if not os.environ.get("BYTEWARP_CACHE_DIR"):

@@ -76,12 +76,8 @@ def test_ctrl_c_stops_a_long_launch():
     launch = cpu_function(entry, abort_address=ctypes.addressof(abort)).bind(100, 1, STREAM)
     for _ in range(3):  # However short its earlier launches were.
         launch(b"short")
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            launch(b"long")
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        launch(b"long")
     assert not running and not abort.value
     launch(b"short")
 
