@@ -137,7 +137,6 @@ def compile_cpp(source: str, name: str, arch: str, options: Sequence[str] = ()) 
 def _linked(inputs: Sequence[Input], options: Sequence[str]) -> Iterator[tuple[Any, Any]]:
     found = library("nvJitLink")
     linker, handle = found.bindings, None
-    upgrade = f"pip install --upgrade {PACKAGES['nvJitLink']}"
     try:
         handle = linker.create(len(options), list(options))
         for format, name, code in inputs:
@@ -148,10 +147,12 @@ def _linked(inputs: Sequence[Input], options: Sequence[str]) -> Iterator[tuple[A
     except linker.nvJitLinkError as error:
         log = _text(_fetch(linker.get_error_log_size, linker.get_error_log, handle)) if handle else ""
         mismatched = handle is None or re.search(r"newer|Unsupported \.version|nvvmAddNVVMContainerToProgram", log)
-        hint = "this is nvJitLink {}.{}, and it must be as new as each compiler of its input: ".format(
-            *found.version or ()
+        release = ".".join(map(str, found.version or ()))
+        hint = (
+            f"this is nvJitLink {release}, and it must be as new as each compiler of its input: pip install --upgrade "
+            f"{PACKAGES['nvJitLink']}; or, where torch fixes its version, pip install '{PACKAGES['nvvm']}=={release}.*'"
         )
-        raise CompileError(f"the linker reports:\n{log or error}", hint + upgrade if mismatched else "") from None
+        raise CompileError(f"the linker reports:\n{log or error}", hint if mismatched else "") from None
     finally:
         if handle is not None:
             linker.destroy(handle)
