@@ -81,6 +81,7 @@ class _Tracer(CallTracer):
         shape = launch.loaded.shape(configuration)
         launch.loaded.function.check(shape)
         require(0 not in shape.grid)
+        self._check_not_traced()
         self._check_stream(configuration.stream)
         run = launch.loaded.bind(launch.configuration, self._stream, reports.stream_block(self._stream))
         native = getattr(run, "native", None)

@@ -64,6 +64,12 @@ class CallTracer:
         with program.unless_equal(found.register, program.known(found.value)):
             return evaluate(program, guard.holds).expect_is(True)
 
+    def _check_not_traced(self) -> None:
+        """Leave the call to the general path while torch may be recording, since only that can refuse it."""
+        for adapter in dict.fromkeys(array.adapter for array in self._arrays.values()):
+            for sign in adapter.tracing_signs if isinstance(adapter, TorchAdapter) else ():
+                require(not _is_true(evaluate(self._program, sign)))
+
     # The stream. The plan takes the same one if all that chose it is the same.
 
     def _check_stream(self, given: Ref | None) -> None:
@@ -79,9 +85,6 @@ class CallTracer:
         program.expect_status(failed, 0)
         placed = any(array.adapter is None for array in self._arrays.values())
         for adapter in dict.fromkeys(array.adapter for array in self._arrays.values()):
-            for sign in adapter.tracing_signs if isinstance(adapter, TorchAdapter) else ():
-                found = evaluate(program, sign)
-                require(not _is_true(found))
             if adapter is not None and (handle := adapter.stream_handle(device)) is not None:
                 placed = True
                 current = evaluate(program, handle)

@@ -121,6 +121,7 @@ class _ReplayTracer(CallTracer):
         for layout, example in zip(recording.new_arrays, arrays[len(blocks) :], strict=True):
             blocks.append(Ref(plan, invoke(plan, new_like, blocks[like], *layout), example))
             addresses.append(self._read_block(blocks[-1]))
+        self._check_not_traced()
         self._check_stream(None)
         self._order_stream()
         self._tell_autograd()
