@@ -87,16 +87,14 @@ def run_loop(
     trips = given[0] if nest.is_while else None
     if trips is not None:
         trips.is_refused = True
-    # A comprehension that is a function has its iterator as an argument too, and so has its caller.
-    owners = 3 if nest.iterator in nest.made and nest.made[nest.iterator].arguments == (".0",) else 1
-    item, count = take_apart(given, 0, parts, owners, ranges) if trips is None else ((), trips.done)
+    item, count = take_apart(given, 0, parts, nest.iterator_owners, ranges) if trips is None else ((), trips.done)
     inputs = Inputs(nest, given, namespace, parts)
     if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
     _refuse_large_steps(engine, estimate)
-    if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.slots:
+    if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
         raise Unsupported("the loop does little but append")
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
@@ -109,11 +107,11 @@ def run_loop(
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
         job.count = max(int(max(_MAX_WHILE_NANOSECONDS, 4 * job.saving) * count / max(estimate.native, count)), 1)
-        if job.slots:
-            job.count = min(job.count, max(_MAX_ITEMS_AT_RISK // job.slots, 1))
-    if nest.ends_early and trips is None and inputs.copied + count * job.slots > _MAX_ITEMS_AT_RISK:
+        if job.appended:
+            job.count = min(job.count, max(_MAX_ITEMS_AT_RISK // job.appended, 1))
+    if nest.ends_early and trips is None and inputs.copied + count * job.appended > _MAX_ITEMS_AT_RISK:
         raise Unsupported("the loop may end before it has paid for a copy of its long list or string")
-    if job.count * job.slots > _MAX_SLOTS:
+    if job.count * job.appended > _MAX_SLOTS:
         raise Unsupported("there is no room for all that the loop may append")
     for name, appends in estimate.appends.items():
         inputs.add_slots(name, lists.new_slots(job.count, appends.room, appends.shape))
@@ -155,10 +153,10 @@ class _LoopLaunch:
             if not is_array or any(nest.renews(step) for step in nest.steps if name in step.targets):
                 self.changed.append(name)
         self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
-        self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
-        self.slots = sum(it.room * math.prod(it.shape) for it in self.estimate.appends.values())
+        self.appended = sum(it.room * math.prod(it.shape) for it in self.estimate.appends.values())
         """How many numbers an iteration may append to lists."""
-        self.saving += _ITEM_NANOSECONDS * inputs.copied + _SLOT_NANOSECONDS * count * self.slots
+        self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
+        self.saving += _ITEM_NANOSECONDS * inputs.copied + _SLOT_NANOSECONDS * count * self.appended
         self._add_homes()
         self.reductions: dict[str, Reduction] = {}
         self.counter: str | None = None

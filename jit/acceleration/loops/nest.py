@@ -78,6 +78,12 @@ class Nest:
             way in self.exits for index in self.body - {self.header} for way in self.program.blocks[index].successors
         )
 
+    @property
+    def iterator_owners(self) -> int:
+        """How many variables hold the iterator. A comprehension that is a function adds its own and its caller's."""
+        step = self.made.get(self.iterator)
+        return 3 if step is not None and step.arguments == (".0",) else 1
+
     def renews(self, step: Instruction) -> bool:
         """Say whether a step gives its variable another array, which `total += row` does not."""
         loaded = self.made.get(step.arguments[0]) if step.op is Op.OPERATOR and step.data in IN_PLACE else None
