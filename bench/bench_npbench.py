@@ -1,7 +1,8 @@
 """`bytewarp.accelerate` on the unmodified NumPy programs of NPBench, from the user's own checkout of spcl/npbench.
 
 BENCH_NPBENCH names the checkout, and BENCH_NPBENCH_PRESET the sizes, which are "M" by default. The peers are the same
-programs on NumPy, and NPBench's CuPy versions. The times are the host's, from the call until the device is idle.
+programs on NumPy, and NPBench's CuPy versions. The times are the host's, from the call until the device is idle. On a
+GPU, a peer whose second call takes over 50 ms is timed by that call alone: some CuPy versions take seconds.
 """
 
 import copy
@@ -20,6 +21,7 @@ from bench.harness.clocks import Timed
 
 CHECKOUT = os.environ.get("BENCH_NPBENCH")
 PRESET = os.environ.get("BENCH_NPBENCH_PRESET", "M")
+SLOW_SECONDS = 0.05
 NAMES = sorted(path.stem for path in Path(CHECKOUT, "bench_info").glob("*.json")) if CHECKOUT else []
 if CHECKOUT and not NAMES:
     raise pytest.UsageError(f"{CHECKOUT} is not a checkout of NPBench: it has no bench_info/*.json")
@@ -72,6 +74,12 @@ class Program:
         return functools.partial(self.timed, function, *array)
 
 
+def once_if_slow(side):
+    """Call a side, and return it, or a side that repeats this outcome if it was slow."""
+    outcome = side()
+    return side if outcome.seconds < SLOW_SECONDS else lambda: outcome
+
+
 def row(compare, section, name, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
     rounds = machine.choose(1, 3)  # Near a ratio of 1, one round on a small machine is mostly noise.
@@ -83,7 +91,8 @@ def row(compare, section, name, program, peers, *array, **options):
 @pytest.mark.gpu
 def bench_from_host(compare, name):
     program = Program(name)
-    row(compare, "from NumPy arrays", name, program, {"NumPy": lambda: program.numpy}, target=0.9, mean_target=8)
+    peers = {"NumPy": once_if_slow(program.side(program.function("_numpy")))}
+    row(compare, "from NumPy arrays", name, program, peers, target=0.9, mean_target=8)
 
 
 @pytest.mark.gpu
@@ -91,7 +100,9 @@ def bench_on_device(compare, name):
     cupy, program = pytest.importorskip("cupy"), Program(name)
     if not program.path("_cupy").exists():
         pytest.skip("NPBench has no CuPy version")
-    peers = {"CuPy": program.side(program.function("_cupy"), cupy.array)}
+    side = program.side(program.function("_cupy"), cupy.array)
+    side()  # CuPy compiles its kernels.
+    peers = {"CuPy": once_if_slow(side)}
     row(compare, "with data on the device", name, program, peers, cupy.array, target=0.8, mean_target=4)
 
 
