@@ -16,7 +16,7 @@ from bytewarp.tracer.interpret import cases, generators
 from bytewarp.tracer.interpret.frame import Interpreter
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.mir.ir import Opcode
-from bytewarp.tracer.semantics import array_protocols, array_values, classes, folding
+from bytewarp.tracer.semantics import array_protocols, array_values, classes, folding, memory_order
 from bytewarp.tracer.semantics.mixed import TakesMixed
 from bytewarp.tracer.values import abstract
 from bytewarp.tracer.values.abstract import Abstract, Body, Closure, Dict, Static, Tuple
@@ -39,7 +39,11 @@ def call(
         return _call_closure(tracer, callee, arguments, keywords)
     elif isinstance(callee, abstract.Method):
         result = call(tracer, callee.items[0], (callee.items[1], *arguments), keywords)
-        return array_values.with_callers_site(tracer, result, (callee, *arguments, *keywords.values()))
+        result = array_values.with_callers_site(tracer, result, (callee, *arguments, *keywords.values()))
+        function, owner = callee.items
+        if isinstance(function, Static) and isinstance(owner, abstract.Array):
+            return memory_order.after_call(tracer, function.value, result, (owner, *arguments, *keywords.values()))
+        return result
     elif isinstance(callee, abstract.Partial):
         count = len(callee.items) - len(callee.tag)
         preset = dict(zip(callee.tag, callee.items[count:], strict=True))
@@ -62,8 +66,8 @@ def _call_host(
         return overridden
     built_in = callee if isinstance(callee, Primitive) else tracer.dialect.implementation(callee)
     if built_in is not None:
-        result = _call_built_in(tracer, built_in, arguments, keywords)
-        return array_values.with_callers_site(tracer, result, (*arguments, *keywords.values()))
+        result, given = _call_built_in(tracer, built_in, arguments, keywords), (*arguments, *keywords.values())
+        return memory_order.after_call(tracer, callee, array_values.with_callers_site(tracer, result, given), given)
     implementation = overloads.lookup(reads, callee)
     if implementation is not None:
         return tracer.call(implementation, arguments, keywords)

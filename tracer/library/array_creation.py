@@ -13,7 +13,7 @@ from bytewarp.tracer.library.array_members import in_byte_order_of, require_c_or
 from bytewarp.tracer.library.compile_time import static_assert
 from bytewarp.tracer.library.numeric import cast
 from bytewarp.tracer.library.registry import METHODS, implements, member
-from bytewarp.tracer.semantics import gathers
+from bytewarp.tracer.semantics import gathers, memory_order
 from bytewarp.tracer.semantics.array_values import asarray, empty, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to, elementwise, one_axis
 from bytewarp.tracer.semantics.elements import element
@@ -42,6 +42,9 @@ def _converted(array: Any, dtype: Any) -> Any:
 @member(METHODS, "copy", np.ndarray, np.void)
 def _copy(a: Any, order: str = "C") -> Any:
     return keep(a) if isinstance(a, np.void) else _array(a)
+
+
+memory_order.C_ORDERED.append(_copy)  # The method. `np.copy` follows its operand.
 
 
 @implements(getattr(np, "astype", None))

@@ -13,7 +13,7 @@ from bytewarp.tracer import types
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.library.registry import METHODS, PROPERTIES, composite, implements, member
-from bytewarp.tracer.semantics import arrays
+from bytewarp.tracer.semantics import arrays, memory_order
 from bytewarp.tracer.semantics.array_values import asarray, constant_shape, in_local_memory, keep, lazy, require
 from bytewarp.tracer.semantics.broadcasting import broadcast_to, normalised_axes
 from bytewarp.tracer.semantics.elements import element, set_element
@@ -32,6 +32,8 @@ def _size(context: Context, self: Array) -> Abstract:
 def _strides(context: Context, self: Array) -> tuple[Abstract, ...]:
     if self.source and not isinstance(context.content(self.source), Registers):
         raise CompileError("a computed array has no strides")
+    if self.layout.reordered and context.location and not context.location.internal:
+        raise CompileError("NumPy may hold this array in another order than C, with other strides", memory_order.HINT)
     if self.layout.repacked:
         hint = "pass it as an argument, or apply np.ascontiguousarray on the host"
         raise CompileError("a kernel holds this global array as a C-ordered copy, without its own strides", hint)
@@ -279,6 +281,7 @@ def _ravel(self: Any, order: str = "C") -> Any:
 
 
 implements(np.ravel)(lambda a, order="C": _ravel(asarray(a), order))
+memory_order.REGROUPING += [_reshape, _ravel]
 _unit_stride = Primitive(lambda context, self: self.dtype.itemsize // self.layout.unit)
 
 

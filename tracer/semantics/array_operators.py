@@ -10,7 +10,7 @@ import numpy as np
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import REPLACE, Context
-from bytewarp.tracer.semantics import assignment, broadcasting
+from bytewarp.tracer.semantics import assignment, broadcasting, memory_order
 from bytewarp.tracer.semantics.arithmetic import SYMBOLS
 from bytewarp.tracer.semantics.array_values import frozen, to_array
 from bytewarp.tracer.semantics.rules import category
@@ -96,7 +96,8 @@ def in_place(context: Context, name: str, target: Array, value: Abstract) -> Abs
         value = broadcasting.broadcast(context, value, target.shape) if isinstance(value, Array) else value
         operands = [frozen(context, operand) for operand in (target, value)]
         context.emit(REPLACE, [token.ssa])
-        return broadcasting.map_elements(context, Method((Static(_updated), combine)), operands, source.tag)
+        result = broadcasting.map_elements(context, Method((Static(_updated), combine)), operands, source.tag)
+        return memory_order.following(context, result, [target])
     assignment.assign(context, target, value, Method((Static(assignment.update), combine)))
     return target
 

@@ -9,7 +9,7 @@ import numpy as np
 from bytewarp.errors import CompileError
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.semantics import assignment, broadcasting, elements
+from bytewarp.tracer.semantics import assignment, broadcasting, elements, memory_order
 from bytewarp.tracer.semantics.array_values import (
     SHORT_AXIS,
     empty,
@@ -138,7 +138,11 @@ def _gathered(view: Any, locate: Any, *index: int) -> Any:
 def gather(context: Context, array: Array, index: Abstract) -> Array:
     """Return `array[index]`."""
     view, shape, locate = _locator(context, array, index)
-    return new_array(context, shape, Partial((Static(_gathered), view, locate), ())).in_byte_order_of(array)
+    result = new_array(context, shape, Partial((Static(_gathered), view, locate), ())).in_byte_order_of(array)
+    first, *rest = items = _items(context, index)
+    if not broadcasting.is_array_like(context, first) and has_index_arrays(context, Tuple(rest)):
+        return memory_order.reordered(result)  # In memory, NumPy puts the axes of the index arrays first.
+    return context.array(memory_order.following(context, result, (array, *items)), "this")
 
 
 def _put_where(number: Any, target: Any, index: tuple[int, ...], is_set: Any) -> None:

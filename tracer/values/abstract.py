@@ -305,6 +305,8 @@ class Layout(NamedTuple):
     """It is one element of a structured array, which NumPy also makes a view."""
     repacked: bool = False
     """It is a C-ordered copy of a host array, whose own strides differ."""
+    reordered: bool = False
+    """It is a new array that NumPy may hold in another order than C. See `semantics/memory_order.py`."""
     swapped: np.dtype[Any] | None = None
     """The dtype of the argument that it views, if that is byte-swapped. The kernel works on a native copy.
 

@@ -291,6 +291,7 @@ class Merger:
             small=all(side.layout.small for side in present),
             writable=all(side.layout.writable for side in present),
             repacked=any(side.layout.repacked for side in present),
+            reordered=any(side.layout.reordered for side in present),
             cut=functools.reduce(operator.or_, (side.layout.cut for side in present)),
             swapped=_swapped(present),
         )
@@ -319,7 +320,8 @@ class Merger:
         merged = [self.merge([option.get(kind) for option in options]) for kind in kinds]
         shape = [self.merge([side and side.shape[axis] for side in sides]) for axis in range(present[0].ndim)]
         chosen = Array.over(Choice((self._scalar(codes, types.I32, False), *merged), kinds), shape, present[0].dtype)
-        return Array(chosen.items, chosen.layout._replace(swapped=_swapped(present)))
+        reordered = any(side.layout.reordered for side in present)
+        return Array(chosen.items, chosen.layout._replace(swapped=_swapped(present), reordered=reordered))
 
     def _items(self, sides: Sides, count: int) -> list[Abstract]:
         columns = zip(*([None] * count if side is None else side.items for side in sides), strict=True)

@@ -23,6 +23,12 @@ def write(heap: Heap, key: int, content: Registers, location: Location | None) -
     heap[key] = Entry(content, labels and labels | _WRITTEN)
 
 
+def pair(heap: Heap, first: int, second: int, location: Location | None) -> None:
+    """Make twins of two arrays that NumPy may or may not hold in the same memory."""
+    labels = heap[first].ambiguous | {location}
+    heap[first], heap[second] = Entry(heap[first].content, labels), Entry(heap[second].content, labels - _WRITTEN)
+
+
 def unwritten(heap: Heap) -> Heap:
     """Return the heap with which a called function starts."""
     return {key: Entry(content, labels - _WRITTEN) for key, (content, labels) in heap.items()}
