@@ -15,7 +15,17 @@ from bytewarp.lowering.analysis.facts import Interval, Linear, plus
 from bytewarp.lowering.analysis.integers import LIMITS
 from bytewarp.lowering.analysis.loops import unclamped
 from bytewarp.lowering.analysis.ranges import Ranges
-from bytewarp.lowering.analysis.solver import All, at_most, constant, equal, is_impossible, less, unequal
+from bytewarp.lowering.analysis.solver import (
+    All,
+    Either,
+    Formula,
+    at_most,
+    constant,
+    equal,
+    is_impossible,
+    less,
+    unequal,
+)
 from bytewarp.lowering.analysis.symbols import Pair, Subject, Thread, between
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Module, Operation, Value
@@ -129,7 +139,20 @@ def _are_apart(subject: _Launch, differing: Value, gaps: Sequence[Gap], *uses: _
         return True
     # A triangle's bounds are only in the tests of its loops.
     tests = [run.holds(*test) for run, use in zip(runs, uses, strict=True) for test in subject.branches(use.block)]
-    return is_impossible([*question, *pair.facts, *tests])
+    known = [*pair.facts, *tests]
+    return is_impossible([*question, *known]) or is_impossible([*question, *_by_axes(plus(a, b, -1)), *known])
+
+
+def _by_axes(distance: Linear) -> Iterator[Formula]:
+    """Yield cases that delinearise a distance: along each axis it is negative, zero or positive.
+
+    They hold of any integers, but the solver would not find that a row and a column of one matrix meet in one element.
+    """
+    while (stride := max((abs(it) for _, it in distance[0]), default=0)) > 0:
+        terms = tuple((atom, whole) for atom, it in distance[0] if (whole := round(it / stride)))
+        steps = terms, round(distance[1] / stride)
+        yield Either([less(steps, constant(0)), less(constant(0), steps), equal(steps, constant(0))])
+        distance = plus(distance, steps, -stride)
 
 
 class _Run(Thread):
@@ -161,8 +184,9 @@ class _Run(Thread):
             if len(ways) == 1:
                 return self.form(ways[0][1].arguments[home.parameters.index(value)])
             return self._counter(value)
-        if made.opcode is ops.SELECT and isinstance(truth := subject.ranges.equal.get(made.operands[0]), Constant):
-            return self.form(made.operands[2 - truth.value])
+        if made.opcode in (ops.SELECT, ops.CONVERT) and made.operands[0].type is BOOL:
+            if isinstance(truth := subject.ranges.equal.get(made.operands[0]), Constant):
+                return self.form(made.operands[2 - truth.value] if made.opcode is ops.SELECT else truth)
         if made.opcode in (ops.ADD, ops.MULTIPLY, ops.OFFSET):  # By now a bounds check may have said more of an index.
             integers = [operand for operand in made.operands if operand.type in LIMITS]
             for operand, bounds in zip(integers, subject.ranges.operands.get(made, ()), strict=False):
@@ -181,7 +205,7 @@ class _Run(Thread):
                 source = self._launch.origins.definitions.get(flag)
                 if source is None or source.opcode is not ops.CONVERT or source.operands[0].type is not BOOL:
                     continue
-                if self._launch.interval(flag) == (0, 1) and product.attributes.get("exact"):
+                if source.operands[0] not in self._launch.ranges.equal and product.attributes.get("exact"):
                     whole = self._pair.product(self.form(index), self.form(rest[0]) if rest else constant(1))
                     return self._one_of(value, [(All([]), whole), (All([]), constant(0))])
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,10 +97,14 @@ def is_write_back(context: Any, step: Instruction, owner: Abstract, index: Abstr
     if not (isinstance(owner, Array) and isinstance(value, Array)) or gathers.has_index_arrays(context, index):
         return False
     made = {name: it for block in context.frame.program.blocks for it in block.instructions for name in it.targets}
-    update = made[step.arguments[2]]
-    view = made[update.arguments[0]] if update.op is Op.OPERATOR and update.data in IN_PLACE else step
-    is_same = view.op is Op.ITEM and view.arguments == step.arguments[:2]
-    return is_same and isinstance(context.operate("getitem", owner, index), Array)
+    return ends_update(step, made) and isinstance(context.operate("getitem", owner, index), Array)
+
+
+def ends_update(step: Instruction, made: Mapping[str, Instruction]) -> bool:
+    """Say whether a store is the last step of `a[index] += b`, given the step that assigns each register."""
+    update = made.get(step.arguments[2], step)
+    item = made.get(update.arguments[0], step) if update.op is Op.OPERATOR and update.data in IN_PLACE else step
+    return item.op is Op.ITEM and item.arguments == step.arguments[:2]
 
 
 def apply(context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]) -> Abstract:

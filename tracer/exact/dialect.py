@@ -88,7 +88,7 @@ class ExactRules(Dialect):
             return Static(None)
         if step.op in (Op.OPERATOR, Op.ITEM, Op.SET_ITEM):
             name = {Op.ITEM: "getitem", Op.SET_ITEM: "setitem"}.get(step.op, step.data)
-            result = context.call(_call, [getattr(operator, name), *arguments])
+            result = context.call(operate, [getattr(operator, name), *arguments])
             return arrays.kept_if_reused(context, step, result) if step.op is Op.OPERATOR else result
         if step.op is Op.ATTRIBUTE:
             return _attribute(context, context.plain(arguments[0]), step.data)
@@ -100,7 +100,7 @@ class ExactRules(Dialect):
         function, count = getattr(callee, "value", None), len(values) - len(step.data)
         keywords = dict(zip(step.data, values[count:], strict=True))
         if is_library(function):
-            return None if function in _AS_THEY_ARE else context.call(_call, [callee, *values[:count]], keywords)
+            return None if function in _AS_THEY_ARE else context.call(operate, [callee, *values[:count]], keywords)
         if isinstance(function, type) and issubclass(function, BaseException):
             _fail(context)
         if isinstance(callee, Closure):
@@ -114,7 +114,7 @@ def _attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
     if isinstance(owner, Mixed) or number_type(owner) is not None:
         if name not in ("real", "imag"):
             raise CompileError(f"it uses the attribute {name}")
-        return context.call(_call, [getattr(np, name), owner])
+        return context.call(operate, [getattr(np, name), owner])
     cls = class_of(owner, context.heap)
     if issubclass(cls, StandIn) and name not in cls.methods:
         raise CompileError(f"it uses the attribute {name}")
@@ -126,20 +126,20 @@ def _attribute(context: Context, owner: Abstract, name: str) -> Abstract | None:
 
 
 @TakesMixed
-def _call(context: Context, callee: Abstract, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+def operate(context: Context, callee: Abstract, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     """Trace an operator or a library function."""
     function = context.static(callee, "a function")
     classes = [class_of(argument, context.heap) for argument in (*arguments, *keywords.values())]
     if function in (operator.getitem, operator.setitem) and classes[0] is Elements:
         place = context.call(Elements.locate, [arguments[0], context.plain(arguments[1])])
-        return context.call(_call, [callee, *context.unpack(place), *arguments[2:]])
+        return context.call(operate, [callee, *context.unpack(place), *arguments[2:]])
     is_allowed = function in (operator.is_, operator.is_not, operator.truth, operator.not_)
     is_allowed |= function in (operator.eq, operator.ne) and {Character, str}.issuperset(classes)
     is_allowed |= function is operator.getitem and classes == [Entries, Character]
     if not is_allowed and any(issubclass(cls, StandIn) for cls in classes[function is operator.getitem :]):
         raise CompileError(f"it gives {function.__name__} a list, a string, a dict or an iterator")
     if function is not operator.getitem and any(isinstance(argument, NumberOrArray) for argument in arguments):
-        return by_rank(context, Partial((Static(_call), callee, *keywords.values()), tuple(keywords)), arguments)
+        return by_rank(context, Partial((Static(operate), callee, *keywords.values()), tuple(keywords)), arguments)
     if function.__name__ in IN_PLACE and not isinstance(arguments[0], Array):
         if isinstance(arguments[0], Reference) or class_of(arguments[0], context.heap) is np.ndarray:
             raise CompileError(f"it updates {context.describe(arguments[0])} in place")
@@ -174,7 +174,7 @@ def _first_best(context: Context, beats: Any, arguments: tuple[Abstract, ...]) -
         _fail(context)
     best, *rivals = items
     for rival in rivals:
-        best = choose(context, context.truth(context.call(_call, [beats, rival, best])), rival, best)
+        best = choose(context, context.truth(context.call(operate, [beats, rival, best])), rival, best)
     return best
 
 

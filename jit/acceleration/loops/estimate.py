@@ -22,6 +22,7 @@ from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Attributes, Inputs, Item, ranges_of
 from bytewarp.acceleration.loops.nest import Nest, lookup, prange
 from bytewarp.tracer.decode import Instruction, Op, Program, decode
+from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import arrays
 from bytewarp.tracer.exact.containers import Entries, Items, StandIn
 from bytewarp.tracer.exact.dialect import STEPS, is_library
@@ -60,6 +61,15 @@ class Appends:
         """The length of the items, if they are tuples."""
 
 
+def estimate_of(nest: Nest, inputs: Inputs, item: Item, count: int, is_away: Callable[[Any], bool]) -> Estimate:
+    """Return the estimate for a run, which is that of the latest one if their sizes agree."""
+    key = item, count, inputs.kinds, inputs.sizes
+    if nest.latest is None or (latest := nest.latest)[0] != key or latest[1].reads_elements:
+        latest = nest.latest = key, Estimate(nest, inputs, item, count, is_away)
+    estimate: Estimate = latest[1]
+    return estimate
+
+
 def _array(shape: Sequence[Any]) -> Any:
     return np.empty([n if type(n) is int else _DEFAULT_LENGTH for n in shape], "V0") if shape else _UNKNOWN
 
@@ -76,13 +86,19 @@ class Estimate:
         self.elements: collections.Counter[int] = collections.Counter()
         """The elements that are computed in steps of each size."""
         self.array_steps = self._steps = 0
+        self.unshared = 0.0
+        """The native time of the steps that lanes cannot share: those that give a number, and products of matrices."""
+        self.stores = self.columns = self.most_columns = 0
+        """How often a slice is written, the longest last axis of one, and the longest that this can become."""
+        self.conflict: str | None = None
+        """Why a run with this estimate had to keep its order."""
         self.loops: dict[int, tuple[int, float]] = {}
         """The trip count of each inner loop, and the native time of one run of it, by its header."""
         self.written: dict[int, int] = {}
         """The bytes in each array that a subscript assigns to."""
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
-        self._reshapes = False
+        self._reshapes = self.reads_elements = False
         self._width = max((it.itemsize for it in inputs.arrays.values()), default=8) / 8
         self._has_complex = any(it.dtype.kind == "c" for it in inputs.arrays.values())
         self._is_away = is_away
@@ -100,6 +116,7 @@ class Estimate:
             raise Unsupported("whether a reshaped array is a view depends on an order that only NumPy knows")
         self.shapes = {name: it.base is None and it.shape for name, it in registers.items() if type(it) is np.ndarray}
         """The shape of each variable that ends as an array, or False for a view."""
+        del self._originals, self._is_away  # An estimate outlives its call.
 
     def _adopt(self, value: Any) -> Any:
         if type(value) is np.ndarray:
@@ -129,6 +146,7 @@ class Estimate:
         array = self._originals.get(id(owner), (None, None))[1]
         if array is None or array.dtype.kind not in "iu" or self._is_away(array):
             return _UNKNOWN
+        self.reads_elements = True
         return int(array[index]) if all(type(it) is int for it in index) else _UNKNOWN
 
     def _walk(
@@ -168,11 +186,12 @@ class Estimate:
                 )
         return result
 
-    def _charge(self, kind: str, size: int = 1) -> None:
+    def _charge(self, kind: str, size: int = 1, is_array: bool = False) -> None:
         step, each, native = _COSTS[kind]
         work = size * self._width if kind == "map" else size  # Cheap steps go as fast as their bytes move.
         self.python += self._repeats * (step + work * each)
         self.native += self._repeats * work * native
+        self.unshared += 0 if is_array and kind != "matrices" else self._repeats * work * native
         if each:
             self.array_steps += 1
             self.elements[size] += self._repeats * size
@@ -211,6 +230,8 @@ class Estimate:
         if op in (Op.ITEM, Op.SET_ITEM):
             return self._subscript(*values)
         if op is Op.OPERATOR:
+            if step.data in IN_PLACE and type(values[0]) is np.ndarray and id(values[0]) in self._originals:
+                self._store(values[0].shape[-1], values[0].shape[-1])
             return self._call(getattr(operator, step.data), values, {})
         if op is not Op.CALL or (function := values.pop(0)) is _UNKNOWN:
             return _UNKNOWN
@@ -280,10 +301,17 @@ class Estimate:
         view = owner[tuple(basic)]
         self.reorders |= bool(tables) and owner.ndim > 1 and not stored
         shape = (*_broadcast(*tables), *view.shape)
-        self._charge(kind if shape else "number", math.prod(shape))
+        self._charge(kind if shape else "number", math.prod(shape), bool(shape))
+        if stored and kind == "map" and shape:
+            whole = owner[tuple(slice(None) if type(it) is slice else it for it in basic)]
+            self._store(shape[-1], whole.shape[-1])
         if not shape:
             return self._integer(owner, items)
         return _array(shape) if tables else view
+
+    def _store(self, columns: int, most: int) -> None:
+        self.stores += self._repeats
+        self.columns, self.most_columns = max(self.columns, columns), max(self.most_columns, most)
 
     def _call(self, function: Any, values: list[Any], keywords: dict[str, Any]) -> Any:
         shapes = [value.shape for value in values if type(value) is np.ndarray]
@@ -349,6 +377,6 @@ class Estimate:
             size = math.prod(shape := [*itertools.chain(*shapes)])
         is_square = ufunc is np.power and type(values[1]) is int
         is_costly = arrays.is_costly(ufunc) and not is_square or self._has_complex and ufunc in _COSTLY_ON_COMPLEX
-        self._charge(kind or ("costly" if is_costly else "map"), size)
+        self._charge(kind or ("costly" if is_costly else "map"), size, bool(shape))
         result = _array(shape)
         return result.T if function.__name__ == "transpose" else result[...] if function is np.flip else result

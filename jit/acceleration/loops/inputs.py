@@ -61,6 +61,8 @@ class Inputs:
         """Each long list or string, and the array that `fill` will put it in."""
         self.kinds: list[Any] = [*self.lists]
         """Enough about the values to tell whether the loop compiles."""
+        self.sizes: list[Any] = []
+        """What else decides the loop's cost: its integers, functions and layouts."""
         self.first = dict(zip(nest.inputs[1:], given[1:], strict=True))
         """Each variable before the loop, as the host has it."""
         values = parts | {name: it for name, it in self.first.items() if name not in self.lists}
@@ -105,6 +107,7 @@ class Inputs:
 
     def _note(self, array: Any) -> Any:
         self.kinds += array.dtype, array.ndim
+        self.sizes += array.shape, array.strides, array.base is None, id(array) in self.arrays
         return self.arrays.setdefault(id(array), array)
 
     def _passed(self, value: Any, place: Callable[[Any], Any], depth: int = _MAX_DEPTH) -> Any:
@@ -118,6 +121,7 @@ class Inputs:
             value, kind = Items(array, Character if kind is str else type(value[0])), Items
         if place == self._note:
             self.kinds.append(id(value if is_library or issubclass(kind, _CONSTANTS) else kind))
+            self.sizes.append(value if issubclass(kind, (int, np.integer)) else kind is FunctionType and value.__code__)
         if kind is Items or kind is Entries:
             self.kinds += [value.kind] * (place == self._note)
             if type(value.items) is np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
@@ -15,8 +16,9 @@ from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.loops import lists, outputs
-from bytewarp.acceleration.loops.estimate import Estimate
+from bytewarp.acceleration.loops.estimate import estimate_of
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
+from bytewarp.acceleration.loops.lanes import COLUMNS, TOO_WIDE
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.outline import AMPLE, LoopRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
@@ -34,6 +36,15 @@ _MAX_LANES = 2 * BLOCK
 _CPU_WORKERS, _WORKERS_PER_CORE = 256, 8
 _GPU_THREADS_PER_CORE = 100
 """How many of a GPU's threads, each going along a row, are taken to match a core."""
+_GPU_THREADS = 1 << 16
+"""About how many run at once."""
+_STORE_NANOSECONDS = 500
+"""Until a GPU's thread can read what it has written."""
+_STEP_NANOSECONDS = 30_000
+"""For Python to follow a step on whole arrays, and launch its kernel."""
+_MIN_STEPS_FOLLOWED = 1000
+"""From so many on, following large steps takes about as long as finding out whether one kernel can do them all."""
+_WHOLE_ARRAYS = "the loop works on whole arrays"
 _MAX_WHILE_NANOSECONDS = 1 << 26
 """After this long, a `while` loop comes back to Python, where a signal or another thread can end it."""
 _COPY_NANOSECONDS = 0.3
@@ -93,13 +104,15 @@ def run_loop(
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
-    _refuse_large_steps(engine, estimate)
+    if job.has_large_steps and (estimate.stores < _MIN_STEPS_FOLLOWED or not job.gains_by_columns(count)):
+        raise Unsupported(_WHOLE_ARRAYS)
     if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
         raise Unsupported("the loop does little but append")
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
-    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * job.saving):
+    saving = 0 if job.gains_by_columns(1) else job.saving  # A GPU copies its own memory in next to no time.
+    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
             trips.is_refused = False
         raise Unsupported("the loop is short")
@@ -132,12 +145,11 @@ def run_loop(
     return left
 
 
-def _refuse_large_steps(engine: Engine, estimate: Estimate) -> None:
+def _has_large_steps(engine: Engine, elements: Counter[int]) -> bool:
     """On the CPU, one core beats following each step until the steps are several times as large as a kernel needs."""
     limit = Engine.smallest * (1 if engine.mirrored else 8)
-    large = sum(elements for size, elements in estimate.elements.items() if size >= limit)
-    if 2 * large > estimate.elements.total() or max(estimate.elements, default=0) > AMPLE.capacity:
-        raise Unsupported("the loop works on whole arrays")
+    large = sum(count for size, count in elements.items() if size >= limit)
+    return 2 * large > elements.total() or max(elements, default=0) > AMPLE.capacity
 
 
 class _LoopLaunch:
@@ -152,7 +164,8 @@ class _LoopLaunch:
             is_array = type(inputs.values.get(name)) is np.ndarray
             if not is_array or any(nest.renews(step) for step in nest.steps if name in step.targets):
                 self.changed.append(name)
-        self.estimate = Estimate(nest, inputs, item, count, engine.is_away)
+        self.estimate = estimate_of(nest, inputs, item, count, engine.is_away)
+        self.has_large_steps = _has_large_steps(engine, self.estimate.elements)
         self.appended = sum(it.room * math.prod(it.shape) for it in self.estimate.appends.values())
         """How many numbers an iteration may append to lists."""
         self.saving = _COPY_NANOSECONDS * sum(self.estimate.written.values())
@@ -185,13 +198,19 @@ class _LoopLaunch:
         is_short = not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest
         if reason is None and (is_short or not self._pays(self._speedup())):
             reason = "it is too short to share out"
-        if reason is None:
+        if (reason := reason or estimate.conflict) is None:
             proof = self._proof(None)
             if nest.maker(self.namespace) is not prange and (shared := proof.conflict(estimate.native)) is not None:
                 reason = f"iterations may share an element of {self.inputs.name_of(shared)}"
+                estimate.conflict = reason if shared else None  # With no name, the proof was put off.
+        inner = self._shared_loop() if reason is None and engine.on_gpu else None
+        if (left := self._by_columns(reason, inner)) is not None:
+            return left
+        if self.has_large_steps:
+            raise Unsupported(_WHOLE_ARRAYS)
         if reason is None:
             try:
-                return self._on_grid(proof.written)
+                return self._as_grid(proof.written, inner)
             except OrderMatters as error:
                 reason = error.reason
                 nest.refusals |= {(*self.inputs.kinds, "order"): reason} if error.lasting else {}
@@ -208,8 +227,48 @@ class _LoopLaunch:
         """Return how much faster a grid is than one native loop."""
         if not self.engine.on_gpu:
             return max(min(self.engine.device.multiprocessors, self.count) / 1.5, 1)
-        lanes = max((trips for trips, _ in self.estimate.loops.values()), default=1)
-        return self.count * min(lanes, _MAX_LANES) / _GPU_THREADS_PER_CORE if self.estimate.array_steps else math.inf
+        trips = max((trips for trips, _ in self.estimate.loops.values()), default=1)
+        lanes = max(min(trips, _MAX_LANES), self.estimate.columns)
+        return self.count * lanes / _GPU_THREADS_PER_CORE if self.estimate.array_steps else math.inf
+
+    def gains_by_columns(self, workers: int, rivals: int = 1) -> bool:
+        """Say whether a GPU's lanes should each take a column, if so many workers share the iterations.
+
+        The other way is to follow large steps, or one native loop, or a grid with `rivals` threads.
+        """
+        estimate, lanes = self.estimate, self._columns()
+        if not (self.engine.on_gpu and WARP // 2 <= estimate.columns and lanes <= 4 * max(estimate.columns, WARP)):
+            return False
+        serial = _GPU_THREADS_PER_CORE * estimate.native
+        lane = _GPU_THREADS_PER_CORE * estimate.unshared + serial / estimate.columns
+        time = (lane + _STORE_NANOSECONDS * estimate.stores) / max(min(workers, _GPU_THREADS / lanes), 1)
+        if self.has_large_steps:
+            return time < _STEP_NANOSECONDS * estimate.stores
+        return 2 * time < serial / min(rivals, _GPU_THREADS) if workers > 1 else time < estimate.native
+
+    def _columns(self) -> int:
+        return ceil_divide(self.estimate.most_columns, WARP) * WARP
+
+    def _by_columns(self, reason: str | None, inner: Nest | None) -> list[Any] | None:
+        """Give each column a lane, if that pays and is proved right. With a `reason`, lanes keep the loop's order."""
+        nest, estimate, key = self.nest, self.estimate, (*self.inputs.kinds, COLUMNS)
+        rivals = self.count * (min(estimate.loops[inner.header][0], _MAX_LANES) if inner else 1)
+        workers = self.count if reason is None else 1
+        if nest.is_while or self.appended or (self.reductions and reason is None) or key in nest.refusals:
+            return None
+        if not self.gains_by_columns(workers, rivals):
+            return None
+        try:
+            proof = self._proof(COLUMNS)
+            if proof.conflict(estimate.native) is not None:
+                return None
+            left = self._on_device(proof.written, COLUMNS, workers, self._columns(), 0, reason is not None)
+        except (CompileError, OrderMatters) as error:
+            nest.refusals[key] = str(error)
+            return None
+        how = "the iterations are a grid, with" if reason is None else "the iterations keep their order, with"
+        self.engine.report.note(f"{self.engine.report.place}: {how} a thread for each column")
+        return left
 
     def _pays(self, speedup: float) -> bool:
         return self.estimate.python >= 1.25 * (self.estimate.native / speedup + self.saving)
@@ -234,23 +293,27 @@ class _LoopLaunch:
                 return f"{name} is carried from one iteration to the next"
         return nest.refusals.get((*self.inputs.kinds, "order"))
 
-    def _function(self, shared: Nest | None) -> FunctionType:
+    def _function(self, shared: Nest | str | None) -> FunctionType:
         nest = self.nest
         left = (*self.changed, "$exit") if len(nest.exits) > 1 else tuple(self.changed)
-        key = self.item, tuple(self.inputs.values), left, tuple(self.reductions.items()), shared and shared.header
+        reductions = {} if shared is COLUMNS else self.reductions
+        key = self.item, tuple(self.inputs.values), left, tuple(reductions.items()), getattr(shared, "header", shared)
         if key not in nest.outlines:
-            nest.outlines[key] = outline(nest, self.item, key[1], left, self.reductions, shared)
+            nest.outlines[key] = outline(nest, self.item, key[1], left, reductions, shared)
         function: FunctionType = nest.outlines[key]
         return function
 
-    def _starts(self) -> dict[str, Any]:
-        return {name: outputs.start(self.inputs.first[name], it.way) for name, it in self.reductions.items()}
+    def _starts(self, shared: Nest | str | None) -> dict[str, Any]:
+        """Return the first values of a grid's totals. Lanes that take columns each find the whole of one."""
+        reductions = {} if shared is COLUMNS else self.reductions
+        return {name: outputs.start(self.inputs.first[name], it.way) for name, it in reductions.items()}
 
-    def _proof(self, shared: Nest | None) -> Any:
+    def _proof(self, shared: Nest | str | None) -> Any:
         from bytewarp.acceleration.loops.proofs import Proof  # It loads the whole compiler.
 
-        values = self.inputs.placed(lambda array: array, self._starts())
-        return Proof(self.nest.proofs, self._function(shared), values, self.count, _MAX_LANES if shared else 1)
+        values = self.inputs.placed(lambda array: array, self._starts(shared))
+        lanes = self._columns() if shared is COLUMNS else _MAX_LANES if shared else 1
+        return Proof(self.nest.proofs, self._function(shared), values, self.count, lanes, shared is COLUMNS)
 
     def _inner_loops(self, headers: Iterable[int]) -> Iterator[Nest]:
         """Yield those of some loops that go over the whole of a range."""
@@ -316,6 +379,8 @@ class _LoopLaunch:
                 array[...] = before
             if isinstance(error, OrderMatters):
                 raise
+            if TOO_WIDE in str(error):
+                raise OrderMatters(TOO_WIDE, True) from None
             if "must be kept" in str(error):
                 reason = "a temporary array is too large for one thread"
                 raise (OrderMatters(reason, True) if on_gpu else Unsupported(reason)) from None
@@ -337,26 +402,36 @@ class _LoopLaunch:
         self.engine.report.note(f"CPU: one native loop, as {reason}")
         return left
 
-    def _on_grid(self, written: list[Any]) -> list[Any]:
-        engine, count, parts = self.engine, self.count, self.inputs.values
-        shared, lanes, share = None, 1, 0
-        if engine.on_gpu:
-            if (shared := self._shared_loop()) is not None:
-                lanes = 1 << (self.estimate.loops[shared.header][0] - 1).bit_length()
-                lanes = min(lanes, WARP if self.reductions else _MAX_LANES)
-            workers = min(count, (_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // lanes)
-        else:  # Each worker has its own room for temporaries.
+    def _as_grid(self, written: list[Any], inner: Nest | None) -> list[Any]:
+        engine, count = self.engine, self.count
+        workers, lanes, share = count, 1, 0
+        if inner is not None:
+            lanes = 1 << (self.estimate.loops[inner.header][0] - 1).bit_length()
+            lanes = min(lanes, WARP if self.reductions else _MAX_LANES)
+        elif not engine.on_gpu:  # Each worker has its own room for temporaries.
             workers = _WORKERS_PER_CORE * engine.device.multiprocessors if self.estimate.array_steps else _CPU_WORKERS
             share = ceil_divide(count, workers)
             workers = ceil_divide(count, share)
+        left = self._on_device(written, inner, workers, lanes, share, False)
+        engine.report.note(f"{engine.report.place}: the iterations are a grid")
+        return left
+
+    def _on_device(
+        self, written: list[Any], shared: Nest | str | None, workers: int, lanes: int, share: int, is_ordered: bool
+    ) -> list[Any]:
+        engine, count, parts = self.engine, self.count, self.inputs.values
+        if engine.on_gpu:
+            workers = min(workers, max((_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // lanes, 1))
         targets = [engine.target(array) for array in written]
         loads = {key: engine.load(array) for key, array in self.inputs.arrays.items()}
         for target in targets:
             assert target.buffer is not None
             engine.protect(target.buffer)
-        values = self.inputs.placed(lambda array: engine.view(loads[id(array)]), self._starts())
+        values = self.inputs.placed(lambda array: engine.view(loads[id(array)]), self._starts(shared))
 
         def finish(name: str, left: Left) -> Any:
+            if is_ordered:
+                return left.last(self.inputs.first[name])
             if name == self.counter:
                 return parts["$part0"] + (count - 1) * parts["$step0"]
             return left.combined(name, self.inputs.first[name], self.reductions[name].way)
@@ -365,5 +440,4 @@ class _LoopLaunch:
         left = self._launch(engine.on_gpu, self._function(shared), values, views, (workers, lanes, share), finish)
         for target in targets:
             engine.wrote(target)
-        engine.report.note(f"{engine.report.place}: the iterations are a grid")
         return left

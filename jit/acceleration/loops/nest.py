@@ -64,6 +64,8 @@ class Nest:
     proofs: dict[Any, Any] = field(default_factory=dict)
     refusals: dict[Any, str] = field(default_factory=dict)
     """Why the loop does not compile for some kinds of value."""
+    latest: tuple[Any, Any] | None = None
+    """What the latest estimate was made from, and that estimate."""
     compiles: int = 0
     trials_won: int = 0
     """How often its kernel has been timed against Python, and was faster."""

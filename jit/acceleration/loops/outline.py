@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops import lists, outputs
+from bytewarp.acceleration.loops import lanes, lists, outputs
 from bytewarp.acceleration.loops.inputs import Item
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.reductions import Reduction
 from bytewarp.errors import CompileError
-from bytewarp.tracer import decode, types
+from bytewarp.tracer import decode
 from bytewarp.tracer.decode import Block, Instruction, Op
+from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import carried
+from bytewarp.tracer.exact.arrays import ends_update
 from bytewarp.tracer.exact.dialect import ExactRules
 from bytewarp.tracer.intrinsic import Primitive
-from bytewarp.tracer.values.abstract import Abstract, Array, Iterator, nested
 
-_OWN_MODULES = __name__, outputs.__name__, lists.__name__, carried.__name__
+_OWN_MODULES = __name__, lanes.__name__, outputs.__name__, lists.__name__, carried.__name__
 
 
 class LoopRules(ExactRules):
@@ -35,20 +37,6 @@ class LoopRules(ExactRules):
 
 AMPLE = LoopRules(1 << 18)
 """For the CPU, where a thread's temporaries can be as large as the steps that are left to it."""
-
-
-@Primitive
-def _share(context: Any, steps: Abstract, lane: Abstract, lanes: Abstract) -> Any:
-    """Return one lane's part of a range. Lanes would each have their own copy of an array or list that they fill."""
-    arrays = [it for value in context.frame.registers.values() for it in nested(value) if isinstance(it, Array)]
-    is_private = any(it.source is not None or it.pointer.type is not types.GLOBAL for it in arrays)
-    if is_private or not all(isinstance(entry.content, Iterator) for entry in context.heap.values()):
-        raise CompileError("an iteration has arrays of its own")
-    return context.call(_every_nth, [steps, lane, lanes])
-
-
-def _every_nth(steps: range, lane: int, lanes: int) -> range:
-    return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
 
 
 @Primitive
@@ -69,9 +57,12 @@ class _Writer:
     def emit(self, op: Op, target: str | None, *arguments: str, data: Any = None) -> None:
         self.steps.append(Instruction(op, (target,) if target else (), arguments, data, self._position))
 
-    def call(self, target: str, function: Any, *arguments: str) -> None:
+    def load(self, target: str, function: Any) -> None:
         self.namespace[function.__name__] = function
-        self.emit(Op.GLOBAL, "$function", data=function.__name__)
+        self.emit(Op.GLOBAL, target, data=function.__name__)
+
+    def call(self, target: str, function: Any, *arguments: str) -> None:
+        self.load("$function", function)
         self.emit(Op.CALL, target, "$function", *arguments, data=())
 
     def unpack(self, targets: Sequence[str], source: str) -> None:
@@ -112,7 +103,7 @@ class _Writer:
         else:
             self.emit(Op.OPERATOR, target, f"$part{item[1]}", "$iteration", data="add")
 
-    def copy(self, block: Block, reductions: Mapping[str, Reduction], shared: Nest | None) -> None:
+    def copy(self, block: Block, reductions: Mapping[str, Reduction], shared: Nest | str | None) -> None:
         updates = {key: (name, operand) for name, it in reductions.items() for key, operand in it.updates}
         for step in block.instructions:
             if id(step) in updates:
@@ -125,9 +116,17 @@ class _Writer:
                 continue
             elif step.op is Op.LOAD_CELL:
                 step = step._replace(op=Op.LOAD)
-            elif shared is not None and step.op is Op.ITERATE and step.targets == (shared.iterator,):
-                self.call("$share", _share, *step.arguments, "_lane", "_lanes")
+            elif isinstance(shared, Nest) and step.op is Op.ITERATE and step.targets == (shared.iterator,):
+                self.call("$share", lanes.share, *step.arguments, "_lane", "_lanes")
                 step = step._replace(arguments=("$share",))
+            elif shared is lanes.COLUMNS and step.op is Op.SET_ITEM:
+                self.emit(Op.CONSTANT, "$is_update", data=ends_update(step, self.nest.made))
+                self.call("$stored", lanes.set_item, *step.arguments, "$is_update", "_lane", "_lanes")
+                continue
+            elif shared is lanes.COLUMNS and step.op is Op.OPERATOR and step.data in IN_PLACE:
+                self.load("$operator", getattr(operator, step.data))
+                self.call(step.targets[0], lanes.update, "$operator", *step.arguments, "_lane", "_lanes")
+                continue
             self.steps.append(step)
 
     def settle(self) -> None:
@@ -160,13 +159,13 @@ class _Writer:
 
 def outline(
     nest: Nest, item: Item, registers: Sequence[str], left: Sequence[str], reductions: Mapping[str, Reduction],
-    shared: Nest | None,
+    shared: Nest | str | None,
 ) -> FunctionType:  # fmt: skip
     """Return `function(iterations, lane, lanes, inputs)`, which runs the iterations with those numbers.
 
-    `inputs` has a value for each of `registers`. Lanes share the inner loop `shared`. For each register in `left` it
-    returns the value, encoded, and the types that have met it. The register "$exit" numbers the exit that was taken,
-    and for an early one adds the number of exits for each iteration before.
+    `inputs` has a value for each of `registers`. Lanes share the inner loop `shared`, or else `lanes.COLUMNS`.
+    For each register in `left` it returns the value, encoded, and the types that have met it. The register "$exit"
+    numbers the exit that was taken, and for an early one adds the number of exits for each iteration before.
     A variable `x` that carries an array has the input "$homes x", and leaves its place among those.
     A list `x` that the loop builds has the input "$slots x".
     """

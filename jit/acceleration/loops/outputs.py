@@ -59,8 +59,8 @@ class Left(NamedTuple):
     seen: Any
 
     def last(self, first: Any) -> Any:
-        """Return the variable after a loop of one thread."""
-        return first if self.codes[0] == _UNASSIGNED else self.each()[0]
+        """Return the variable after a loop in which the first thread ran every iteration."""
+        return first if self.codes[0] == _UNASSIGNED else Left(*[field[:1] for field in self]).each()[0]
 
     def each(self) -> list[Any]:
         """Return every value as the object that Python would have."""

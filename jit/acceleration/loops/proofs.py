@@ -7,7 +7,7 @@ import itertools
 from types import FunctionType
 from typing import Any, cast
 
-from bytewarp.acceleration.loops.outline import AMPLE
+from bytewarp.acceleration.loops.outline import AMPLE, LoopRules
 from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
 from bytewarp.core.arguments.parameters import Parameters
@@ -31,14 +31,20 @@ def _one_iteration(iteration: int, lane: int, lanes: int, count: int, function: 
     print(function((iteration,), lane, lanes, values))  # What only feeds a reduction must not look dead.
 
 
+def _every_iteration(iteration: int, lane: int, lanes: int, count: int, function: Any, values: Any) -> None:
+    print(function(range(count), lane, lanes, values))
+
+
 _PARAMETERS = Parameters(cast(FunctionType, _one_iteration))
 
 
 class _Traced:
-    """One iteration's MIR for some types of argument, and what has been proved of it."""
+    """The MIR of one iteration or of all, for some types of argument, and what has been proved of it."""
 
-    def __init__(self, types: Any, values: Any, exclusive: bool) -> None:
-        trace = trace_kernel(_one_iteration, types, TraceOptions("cpu", rules=AMPLE), values, exclusive)
+    def __init__(self, types: Any, values: Any, exclusive: bool, is_whole: bool) -> None:
+        # With ample room, each lane would compute the whole of a costly expression, and so read the others' columns.
+        body, rules = (_every_iteration, LoopRules()) if is_whole else (_one_iteration, AMPLE)
+        trace = trace_kernel(body, types, TraceOptions("cpu", rules=rules), values, exclusive)
         self.module, self.guards = trace.module, trace.reads.guards()
         for prepare in (inline, lower_overflow, simplify):
             prepare(self.module)
@@ -52,9 +58,14 @@ class _Traced:
 
 
 class Proof:
-    """The independence of the iterations of one run of a loop, or else of the lanes that share each iteration."""
+    """The independence of the iterations of one run of a loop, or else of its lanes.
 
-    def __init__(self, known: dict[Any, Any], function: FunctionType, inputs: Any, count: int, lanes: int) -> None:
+    Those are compared within one iteration, or with `is_whole` throughout the loop.
+    """
+
+    def __init__(
+        self, known: dict[Any, Any], function: FunctionType, inputs: Any, count: int, lanes: int, is_whole: bool
+    ) -> None:
         read = Arguments(_PARAMETERS, (0, 0, lanes, count, function, inputs), examples=True)
         kinds, ranges, values = describe_examples(read)
         values, exclusive = [None, None, *values[_LANES:]], not any(overlapping(ranges))
@@ -62,7 +73,7 @@ class Proof:
         with compiler_lock:
             variants = known.setdefault((types, exclusive), [])
             if (traced := next((each for each in variants if each.suits(values)), None)) is None:
-                variants[:] = (traced := _Traced(types, values, exclusive)), *variants[:_MAX_VARIANTS]
+                variants[:] = (traced := _Traced(types, values, exclusive, is_whole)), *variants[:_MAX_VARIANTS]
         self._traced, self._differing, parameters = traced, _LANE if lanes > 1 else _ITERATION, traced.module.parameters
         pointers = [position for position, parameter in enumerate(parameters) if parameter.type.is_pointer]
         self._arrays = dict(zip(pointers, read.arrays.items(), strict=True))

@@ -1,0 +1,170 @@
+"""Loops in which a GPU gives each column of the slices a thread."""
+
+import collections
+import os
+import random
+
+import numpy as np
+import pytest
+
+import bytewarp as bw
+from bytewarp.acceleration.loops import launch
+from bytewarp.acceleration.report import CallReport
+from tests.jit.acceleration.support import check, exactly
+
+pytestmark = pytest.mark.usefixtures("like_gpu")
+BY_COLUMNS = "a thread for each column"
+SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:12").split(":")))
+
+
+@pytest.fixture
+def always(monkeypatch, eager, reversed_grid):
+    monkeypatch.setattr(launch._LoopLaunch, "gains_by_columns", lambda self, *_: self.estimate.columns > 0)
+    monkeypatch.setattr(launch, "_MIN_STEPS_FOLLOWED", 0)
+
+
+def matrix(*shape):
+    return np.random.default_rng(0).random(shape)
+
+
+def explained(function, *arguments):
+    check(function, *arguments, strict=False)
+    return bw.accelerate(function).explain(*arguments)
+
+
+def gram(data):
+    out = np.zeros((data.shape[1],) * 2)
+    for i in range(len(out)):
+        out[i:, i] = out[i, i:] = data[:, i] @ data[:, i:]
+    return out
+
+
+def test_independent_iterations_of_large_steps_are_one_kernel():
+    assert f"a grid, with {BY_COLUMNS}" in explained(gram, matrix(150, 520))
+
+
+def recursive_filter(x):
+    y, gain = np.zeros_like(x), 1.0
+    for j in range(1, len(x)):
+        gain = 0.5 * gain + 0.25
+        y[j] = 0.5 * y[j - 1] + gain * x[j] - 0.25 * x[j - 1]
+    return y, gain, j
+
+
+def test_a_recurrence_keeps_its_order_in_each_column():
+    assert f"keep their order, with {BY_COLUMNS}" in explained(recursive_filter, matrix(400, 3000))
+
+
+def updates_a_triangle(c, a):
+    for i in range(len(c)):
+        c[i, : i + 1] *= 1.5
+        for k in range(a.shape[1]):
+            c[i, : i + 1] += a[i, k] * a[: i + 1, k]
+
+
+def through_a_name(c, a):
+    for k in range(a.shape[1]):
+        row = c[k % 2]
+        row -= a[:, k] * c[2]
+        c[3:5, :] = c[0]
+
+
+def ends_early(c, a):
+    for k in range(1, len(c)):
+        c[k, 1:] = c[k - 1, 1:] + 1
+        if a[k, 0] > 0.9:
+            return k
+
+
+def writes_an_element(c, a):
+    for k in range(1, len(c)):
+        c[k] = c[k - 1] * 2
+        a[k, 0] = k
+
+
+@pytest.mark.parametrize("function", [updates_a_triangle, through_a_name, ends_early, writes_an_element])
+def test_lanes_share_every_kind_of_store(function, always):
+    assert BY_COLUMNS in explained(function, matrix(40, 40), matrix(40, 30))
+
+
+def reads_a_neighbour(c):
+    for k in range(1, len(c)):
+        c[k, 1:] = c[k - 1, :-1] + 1
+
+
+def reads_a_total(c):
+    for k in range(1, len(c)):
+        c[k] = c[k - 1] / c[k - 1].sum()
+
+
+def shifts_its_columns(c):
+    for k in range(1, len(c)):
+        c[k, k:] = c[k - 1, k:] + 1
+
+
+def repeats_one_column(c):
+    for k in range(1, len(c)):
+        c[k] = c[k - 1, :1] + c[k]
+
+
+def branches_on_an_element(c):
+    for k in range(1, len(c)):
+        c[k] = c[k - 1] + (1 if c[k - 1, 5] > 3 else 2)
+
+
+@pytest.mark.parametrize(
+    "function", [reads_a_neighbour, reads_a_total, shifts_its_columns, repeats_one_column, branches_on_an_element]
+)
+def test_lanes_that_would_meet_are_not_used(function, always):
+    assert BY_COLUMNS not in explained(function, matrix(40, 40))
+
+
+def grows_past_its_estimate(c):
+    for k in range(1, len(c)):
+        row = c[k, : 2 * k]
+        row[:] = c[k - 1, : 2 * k] + 1
+
+
+def test_a_row_that_is_wider_than_the_lanes_is_written_whole(always):
+    check(grows_past_its_estimate, matrix(40, 80), strict=False)
+
+
+def mismatches_late(c, a):
+    for k in range(1, len(c)):
+        c[k, :20] = c[k - 1, :20] + a[k, : 20 - k // 35 * 2]
+
+
+def test_an_error_leaves_what_python_would(always):
+    check(mismatches_late, matrix(40, 40), matrix(40, 30), strict=False, raises=ValueError)
+
+
+def column_source(seed):
+    """Return a loop whose slices mostly line up, and now and then do not."""
+    draw = random.Random(seed)
+
+    def view():
+        row, columns = draw.choice(["k", "k", "k - 1", "0"]), draw.choice(["1:-1"] * 14 + [":-2", "2:", "1:2"])
+        name = draw.choice("aabc")
+        return f"{name}[{columns}, {row}]" if name == "c" and draw.random() < 0.9 else f"{name}[{row}, {columns}]"
+
+    def statement():
+        value = draw.choice([view(), f"{view()} * 3 - {view()}", f"np.maximum({view()}, k)", "t", "k", "b[k, 0]"])
+        return draw.choice([f"{view()} = {value}"] * 3 + [f"{view()} += {value}", f"t = {view()} + 1", f"t = {view()}"])
+
+    body = "".join(f"        {statement()}\n" for _ in range(draw.randint(2, 4)))
+    return f"def function(a, b, c):\n    for k in range(1, 24):\n        t = {view()} * 2\n{body}"
+
+
+def test_random_loops_match_python(always, monkeypatch):
+    notes = collections.Counter()
+    monkeypatch.setattr(CallReport, "note", lambda self, text: notes.update([BY_COLUMNS in text]))
+    for seed in SEEDS:
+        namespace = {"np": np}
+        exec(text := column_source(seed), namespace)
+        for sources in ((0, 1, 2), (0, 0, 2)):
+            outcomes = []
+            for function in (namespace["function"], bw.accelerate(namespace["function"])):
+                arrays = np.random.default_rng(seed).integers(0, 9, (3, 24, 24)).astype(float)
+                outcomes.append(exactly(function, [arrays[at] for at in sources]))
+            assert outcomes[0] == outcomes[1], text
+    assert notes[True] >= len(SEEDS) // 3
