@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, Unpack
 
-from bytewarp.errors import Location
 from bytewarp.lowering.intrinsic import Declaration, Expansion, Intrinsic
+from bytewarp.lowering.passes import code
 from bytewarp.lowering.passes.cursor import clone, substitute
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.flow import Flow
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Function, Opcode, Operation, Value, zero
-from bytewarp.tracer.types import BOOL, I32, Type
+from bytewarp.tracer.types import I32, Type
 
 _GET = Opcode("get_variable", doc="The value of the attribute `variable`.")
 _SET = Opcode("set_variable", doc="Assigns the operand to the attribute `variable`.")
@@ -26,26 +25,8 @@ class Variable:
         self.type, self.initial = type, initial or zero(type)
 
 
-class Code:
-    """The end of a block that has no terminator yet."""
-
-    def __init__(self, block: Block, location: Location | None) -> None:
-        self.block, self.location = block, location
-
-    def append(
-        self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type] = (), /, **more: Any
-    ) -> list[Value]:
-        results = [Value(type) for type in types]
-        self.block.operations.append(Operation(opcode, list(operands), results, more, self.location))
-        return results
-
-    def emit(self, opcode: Opcode, *operands: Value, type: Type | None = None, **attributes: Any) -> Value:
-        """Append an operation with one result, whose type follows from the operands unless it is given."""
-        type = type or (BOOL if opcode in ops.COMPARISONS else operands[opcode is ops.SELECT].type)
-        return self.append(opcode, operands, [type], **attributes)[0]
-
-    def convert(self, value: Value, type: Type) -> Value:
-        return value if value.type is type else self.emit(ops.CONVERT, value, type=type)
+class Code(code.Code):
+    """Also writes what the sweeps need: sums of gradients, accesses and variables."""
 
     def add(self, left: Value, right: Value) -> Value:
         """Add two gradients. A product may be fused into the sum."""
@@ -67,30 +48,10 @@ class Code:
         self.append(_SET, [value], variable=variable)
 
     def jump(self, target: Block, *arguments: Value) -> None:
-        self.append(ops.JUMP, [])
-        self.block.terminator.edges = (Edge(target, list(arguments)),)
+        self.end(ops.JUMP, Edge(target, list(arguments)))
 
     def branch(self, condition: Value, if_true: Block, if_false: Block) -> None:
-        self.append(ops.BRANCH, [condition])
-        self.block.terminator.edges = Edge(if_true), Edge(if_false)
-
-    @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        """What is appended within the `with` runs only if the condition holds."""
-        body, after = Block(), Block()
-        self.branch(condition, body, after)
-        self.block = body
-        yield
-        self.jump(after)
-        self.block = after
-
-    def recompute(self, value: Value, definitions: Mapping[Value, Operation], known: dict[Value, Value]) -> Value:
-        """Append copies of the operations that give a value, back to parameters and what is `known`. None checks."""
-        if value not in known and (operation := definitions.get(value)):
-            for operand in operation.operands:
-                self.recompute(operand, definitions, known)
-            self.repeat(operation, known)
-        return known.get(value, value)
+        self.end(ops.BRANCH, Edge(if_true), Edge(if_false), condition=condition)
 
     def repeat(self, operation: Operation, known: dict[Value, Value]) -> None:
         """Append a copy of an operation of the forward sweep, which has checked it for overflow."""

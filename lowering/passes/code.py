@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bytewarp.errors import Location
+from bytewarp.lowering.passes.cursor import clone
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Edge, Opcode, Operation, Value, zero
 from bytewarp.tracer.types import BOOL, Type
@@ -22,7 +23,7 @@ class Code:
         self.block, self.location = block, location
 
     def append(
-        self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type], **attributes: Any
+        self, opcode: Opcode, operands: Sequence[Value], types: Sequence[Type] = (), /, **attributes: Any
     ) -> list[Value]:
         results = [Value(type) for type in types]
         self.block.operations.append(Operation(opcode, list(operands), results, attributes, self.location))
@@ -56,6 +57,19 @@ class Code:
         if absorbing in distinct:
             return absorbing
         return functools.reduce(functools.partial(self.emit, opcode), distinct) if distinct else neutral
+
+    def recompute(self, value: Value, definitions: Mapping[Value, Operation], known: dict[Value, Value]) -> Value:
+        """Append copies of the operations that give a value, back to parameters and what is `known`."""
+        if value not in known and (operation := definitions.get(value)):
+            for operand in operation.operands:
+                self.recompute(operand, definitions, known)
+            self.repeat(operation, known)
+        return known.get(value, value)
+
+    def repeat(self, operation: Operation, known: dict[Value, Value]) -> None:
+        """Append a copy of an operation. It is not `exact` without the guards and checks that came before it."""
+        self.block.operations.append(copy := clone(operation, known))
+        copy.attributes.pop("exact", None)
 
     def end(self, opcode: Opcode, *edges: Edge, condition: Value | None = None, **attributes: Any) -> None:
         """Append the block's terminator."""

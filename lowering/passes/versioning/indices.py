@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from bytewarp.lowering.analysis.loops import Counter
 from bytewarp.lowering.passes.code import Code
-from bytewarp.lowering.passes.cursor import clone
 from bytewarp.lowering.passes.folding import wrapped
 from bytewarp.lowering.passes.forms import is_wide
 from bytewarp.tracer.mir import operations as ops
@@ -163,10 +162,4 @@ class Test:
         return self._distances[counter]
 
     def _early(self, value: Value) -> Value:
-        """Compute an invariant here. Nothing is `exact` without the guards and checks that came before it."""
-        if value not in self._copies and (operation := self._indices.definitions.get(value)):
-            for operand in operation.operands:
-                self._early(operand)
-            self.code.block.operations.append(copy := clone(operation, self._copies))
-            copy.attributes.pop("exact", None)
-        return self._copies.get(value, value)
+        return self.code.recompute(value, self._indices.definitions, self._copies)
