@@ -11,6 +11,7 @@ from bytewarp.errors import CompileError
 from bytewarp.lowering.analysis.aliasing import alias_attributes
 from bytewarp.lowering.backends.nvptx import erf, fp8
 from bytewarp.lowering.backends.nvptx.assembly import inline_assembly
+from bytewarp.lowering.backends.nvptx.latches import MEET, pin_latches
 from bytewarp.lowering.backends.nvptx.lines import LineTable
 from bytewarp.lowering.backends.nvptx.unrolling import FULLY, choose_unrolling
 from bytewarp.lowering.backends.protocol import Program
@@ -70,10 +71,13 @@ class NvptxEmitter(Emitter):
         self._local_bytes = 0
         self._constant_tables: set[bytes] = set()
         self._unrolling = choose_unrolling(program.module.kernel) if program.options.opt >= 2 else {}
+        for function in program.module.functions.values():
+            pin_latches(function)
         self._loop_nodes: dict[Block, str] = {}
         self._chain_lengths: dict[Value, int] = {}
         self._converts_fp8 = self.sm >= 89 and program.architecture.ptx >= (78 if self.sm > 89 else 81)
         self._fp8_groups = fp8.find_groups(program.module) if self._converts_fp8 else {}
+        self._awaited_sums: set[Value] = set()
 
     # For intrinsics.
 
@@ -153,14 +157,22 @@ class NvptxEmitter(Emitter):
         return self.function_attributes + "".join(f' "nvvm.{k}"="{",".join(map(str, v))}"' for k, v in given.items())
 
     def emit_operation(self, operation: Operation) -> None:
+        if operation.opcode is MEET:
+            self.invoke("void", 'asm sideeffect "", ""() nounwind convergent inaccessiblememonly')
+            return
         if (group := self._fp8_groups.get(operation)) is not None:
             if operation is group.operations[-1]:
                 self.locate(operation)
                 results = fp8.convert(self, group, [self.operand(source) for source in group.sources])
                 self.values.update(zip((it.result for it in group.operations), results, strict=True))
             return
+        if operation.opcode is ops.CONVERT and operation.operands[0] in self._awaited_sums:
+            if operation.result.type in (types.F16, types.BF16):
+                return self._round_sum(operation)
         super().emit_operation(operation)
-        if operation.opcode.name == "global_size" and self._unrolling:
+        if operation.opcode.name == "wgmma_wait":
+            self._awaited_sums.update(it for it in operation.results if it.type is types.F32)
+        elif operation.opcode.name == "global_size" and self._unrolling:
             # Seeing a product, LLVM would multiply it out in a loop that it strides, at a cost of many registers.
             self.call("void", "llvm.assume", self.compare("sgt", self._hide(operation.result), 0))
         elif operation.opcode in _CHAINED and operation.result.type.is_integer and operation.result.type.bits > 8:
@@ -168,6 +180,13 @@ class NvptxEmitter(Emitter):
             self._chain_lengths[operation.result] = length % _MAX_CHAIN
             if length == _MAX_CHAIN:
                 self._hide(operation.result)
+
+    def _round_sum(self, conversion: Operation) -> None:
+        """ptxas would pair it with its neighbour's, move that before the wait, and then serialise every `wgmma`."""
+        self.locate(conversion)
+        given = {"from": self.operand(conversion.operands[0])}
+        (same,) = inline_assembly(self, ops.ADD, "add.rn.f32 $to, $from, 0f80000000;", {"to": types.F32}, {}, given)
+        self.values[conversion.result] = self.narrow(same, conversion.result.type)
 
     def stop_in_debugger(self) -> None:
         self.asm("brkpt;")

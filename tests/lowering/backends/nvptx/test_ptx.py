@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
+from bytewarp import tiles
 from bytewarp.lowering.intrinsic import Needs, intrinsic
 from bytewarp.tracer.mir.operations import MATH_FUNCTIONS
 from bytewarp.tracer.semantics.formulas import c_math
 from bytewarp.tracer.types import I32, NUMBERS
 from bytewarp.tracer.values.abstract import Scalar
+from tests.listings import opcodes
 
 
 def floats(*shape):
@@ -254,3 +256,16 @@ def test_every_conversion_assembles(options, tmp_path):
     text = ptx(kernel, arrays, boundscheck=False, **options)
     assert ".extern .func" not in text
     assemble(text, tmp_path)
+
+
+def test_lanes_that_part_at_the_end_of_a_loop_meet_at_one_barrier():
+    """LLVM may peel the first iteration, but must not give the lanes that skip the last load a loop of their own."""
+
+    def doubles(x):
+        tile, previous = tiles.load(x, (9, 9)), None
+        while tile.max() < 50:
+            tile, previous = (tile.T if previous is None else tile + abs(previous)) + 1, tile
+        tiles.store(x, tile)
+
+    compiled = bw.kernel(doubles, block=64).compile(np.zeros((9, 9), np.float32), arch="sm_90")
+    assert compiled.ptx.count("bar.sync") <= 2 * opcodes(compiled)["sync_threads"]

@@ -13,7 +13,7 @@ import pytest
 import bytewarp as bw
 from bytewarp import tcgen05, wgmma
 from bytewarp.kernels.gemm import hopper, tiles
-from bytewarp.kernels.gemm.hopper_plans import PLANS, Problem, choose
+from bytewarp.kernels.gemm.hopper_plans import NARROW_PLANS, PLANS, Choice, Problem, choose
 from tests.lowering.intrinsics.tensor.support import BF16, E4M3, E5M2, refusal
 
 
@@ -115,6 +115,14 @@ def test_tensor_memory_errors(kernel, rule):
 
 def test_hopper_has_no_tensor_memory():
     assert "needs sm_100a" in refusal(lambda: allocated().free()).cause
+
+
+@pytest.mark.parametrize("plan", NARROW_PLANS)
+def test_sums_that_are_rounded_one_by_one_do_not_serialise(plan, assemble):
+    a, vectors = bw.empty((1, 4096, 4096), BF16), tiles.transposed(bw.empty((1, plan.columns, 4096), BF16))
+    launch = hopper.Launch(a, vectors, vectors, Choice(plan))
+    compiled = launch.kernel.compile(*launch.arguments(a, vectors, vectors, None), arch="sm_90")
+    assert "Performance Loss" not in assemble(compiled.ptx, level=3)
 
 
 @pytest.mark.parametrize("with_epilogue", [False, True])
