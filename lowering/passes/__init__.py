@@ -8,6 +8,7 @@ from bytewarp.lowering.passes.coarsening import coarsen_threads
 from bytewarp.lowering.passes.conditions import merge_conditions
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.dead import remove_dead_code
+from bytewarp.lowering.passes.differences import share_differences
 from bytewarp.lowering.passes.fusion import fuse_multiply_add
 from bytewarp.lowering.passes.narrowing import apply_ranges
 from bytewarp.lowering.passes.versioning import version_loops
@@ -16,6 +17,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
     simplify,
     apply_ranges,
     simplify,
+    share_differences,
     fuse_multiply_add,
     merge_conditions,
     coarsen_threads,
@@ -37,6 +39,7 @@ __all__ = [
     "merge_conditions",
     "remove_dead_code",
     "rewrite",
+    "share_differences",
     "simplify",
     "version_loops",
 ]

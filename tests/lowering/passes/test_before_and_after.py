@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from bytewarp.errors import CompileError
-from bytewarp.lowering.passes import apply_ranges, fuse_multiply_add, remove_dead_code, simplify
+from bytewarp.lowering.passes import apply_ranges, fuse_multiply_add, remove_dead_code, share_differences, simplify
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.tracer.mir.parser import parse_module
 from bytewarp.tracer.mir.printer import format_module
@@ -133,3 +133,29 @@ def test_inlining_chains_locations_and_keeps_recursion():
     call = module.kernel.blocks[0].operations[0]
     assert [link.line for link in call.location.chain()] == [2, 1]
     assert call.attributes == {"callee": "g", "recursive": True} and set(module.functions) == {"k", "g"}
+
+
+def test_differences_that_become_floats_share_one_subtraction():
+    before = """
+    kernel k(%a:i32, %b:i32)
+      %first:i32 = subtract %a, %b
+      %x:f32 = convert %first
+      %c:i32 = add %a, 9:i32
+      %d:i32 = add %b, 8:i32
+      %second:i32 = subtract %c, %d
+      %y:f32 = convert %second
+      %other:i32 = subtract %b, %a
+      %z:f32 = convert %other
+      print %x, %y, %z {message=""}
+      return
+    """
+    assert body(after(before, share_differences, remove_dead_code)) == body("""
+      %2:i32 = subtract %0, %1
+      %3:f32 = convert %2
+      %4:i32 = add %2, 1:i32
+      %5:f32 = convert %4
+      %6:i32 = subtract %1, %0
+      %7:f32 = convert %6
+      print %3, %5, %7 {message=""}
+      return
+    """)
