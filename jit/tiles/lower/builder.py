@@ -187,9 +187,15 @@ class Builder(Tracer):
         """Return a function that says whether the element at an offset lies within the extents that are not None."""
         corner, reaches = self.corner(layout), [layout.reach(axis) for axis in range(len(extents))]
 
+        def is_before(start: Int, distance: int, extent: Int) -> Any:
+            """Compare with a constant, so that the offsets take no registers."""
+            if isinstance(extent, Value):
+                return self.calculate(ops.LESS, distance, self.calculate(ops.SUBTRACT, extent, start))
+            return self.calculate(ops.LESS, start, extent - distance)
+
         def is_inside(offset: Shape) -> Condition:
             return self.all_of(
-                self.calculate(ops.LESS, start, self.calculate(ops.SUBTRACT, extent, distance))
+                is_before(start, distance, extent)
                 for start, reach, distance, extent in zip(corner, reaches, offset, extents, strict=True)
                 if extent is not None and (isinstance(extent, Value) or reach + distance >= extent)
             )

@@ -22,6 +22,7 @@ from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
 from bytewarp.tiles.lower.layouts import Layout, Shape, coalesced, striped
 from bytewarp.tiles.lower.memory import View
+from bytewarp.tiles.lower.prefetch import next_tile
 from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tiles.lower.propagation import choose_layouts, inverse
 from bytewarp.tiles.lower.scans import Scanner
@@ -135,6 +136,9 @@ class _Lowering:
         fragments, free = [it for it in uses_cores if not buffers.is_in_place(it, 0)], self._formulas | self._in_buffers
         self._rows = {} if budget is Budget.LEAST else unaligned.choose_rows(builder, graph, self._views)
         self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments, self._rows)
+        reads = (it for it in accesses if it.opcode in (tile_ops.LOAD, tile_ops.FETCH))
+        plain = (it for it in reads if it.result not in self._in_buffers and it.result not in buffers.streams)
+        self._next_tiles = {it: next_tile(builder, graph, it, self._views[it]) for it in plain}
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""
         self._held: dict[Value, Share | View] = {}
@@ -260,6 +264,8 @@ class _Lowering:
                 return
             if tile not in self._in_buffers and operation.opcode is not tile_ops.TRANSPOSE:
                 self._require_room(self._layouts[tile], self._graph.types[tile].type)
+        if following := self._next_tiles.get(operation):
+            following.prefetch(self._builder)
         self._held.update(zip(tiles, _RULES[operation.opcode](self, operation) or (), strict=True))
         for tile in filter(self._buffers.resident.__contains__, tiles):
             if self._builder.repeats:

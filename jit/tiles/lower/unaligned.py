@@ -105,12 +105,13 @@ def _unpacked(builder: Builder, view: View, layout: Layout, chunks: dict[int, li
 def read(builder: Builder, view: View, layout: Layout, fill: Value) -> Share:
     (extent,), is_whole = view.clipped(builder)
     share = _unpacked(builder, view, layout, _chunks(builder, view, layout, extent))
+    is_inside = builder.bounds_test(layout, [extent])
 
     def filled() -> list[Value]:
-        is_inside = builder.bounds_test(layout, [extent])
         return [builder.select(is_inside(at), value, fill) for at, value in share.values.items()]
 
-    values = builder.branch(is_whole, share.values.values, filled)
+    # Few warps hold the row's end.
+    values = builder.branch(is_whole is True or is_inside(max(share.values)), share.values.values, filled)
     return share._replace(values=dict(zip(share.values, values, strict=True)))
 
 

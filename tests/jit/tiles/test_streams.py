@@ -139,3 +139,18 @@ def test_code_after_a_break_waits_for_the_loop(moved):
     x, out = np.zeros((2, 128), np.int64)
     kernel[1, 64](x, out, 2)
     assert out.tolist() == list(range(129, 1, -1))
+
+
+@pytest.mark.parametrize(("shape", "picks", "count"), [((1, 500), False, 1), ((5, 70), False, 1), ((5, 70), True, 0)])
+def test_a_loop_prefetches_its_next_tile_if_arithmetic_finds_it(shape, picks, count):
+    @bw.kernel(block=32)
+    def sums(x, chosen, out):
+        total = tiles.zeros(shape, f32)
+        for step in range(1, len(x), 2):
+            total += tiles.load(x[chosen[step] if picks else step], shape)
+        tiles.store(out, total)
+
+    (x, host), chosen, out = operand(6, shape[0], shape[1] - 2, dtype=f32), np.arange(6), np.empty(shape, f32)
+    sums[1, 32](x, chosen, out)
+    assert (out == padded(host[1::2].sum(0), *shape)).all()
+    assert min(sums.compile(x, chosen, out, arch="sm_90").ptx.count("prefetch.global.L2"), 1) == count
