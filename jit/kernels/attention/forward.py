@@ -9,22 +9,35 @@ from bytewarp import tiles
 from bytewarp.kernels.arrays import Array
 from bytewarp.kernels.attention.schedule import Run, Schedule, key_head
 from bytewarp.kernels.attention.scores import Head, Rules, Tile, positions
+from bytewarp.tracer.library.numeric import fused
 
 _LOWEST = np.finfo(np.float32).min
 """The first peak. It is finite, so that a row with nothing but -inf gets weights of 0, and not nan."""
+_COARSE, _STEEP = np.float32(2.0**27), np.float32(2.0**100)
 
 
-def _weight(logit: Any, peak: Any, exponent: Any) -> Any:
-    """Subtracting first is exact near the peak, however large that is."""
-    return bw.fast.exp2((logit - peak) * exponent)
+def _line(peak: Any, exponent: Any) -> tuple[Any, Any, Any]:
+    """Return the slope and offset that take a row's logits to powers of two in one instruction, and the peak's own power.
+
+    That power is the offset's rounding error, and from `_COARSE` on could overflow a weight. But there the next float
+    below the peak has next to no weight, so any steep power of two will do as the slope, and its product is exact.
+    """
+    slope = np.where(abs(peak * exponent) < _COARSE, exponent, np.where(abs(peak) < _COARSE, _STEEP, np.float32(1)))
+    offset = -(peak * slope)
+    return slope, offset, fused(peak, slope, offset)
+
+
+def _weight(logit: Any, slope: Any, offset: Any) -> Any:
+    return bw.fast.exp2(fused(logit, slope, offset))
 
 
 class _Softmax:
-    """For each query: the greatest logit so far, and the sum of the weights relative to it."""
+    """For each query: the greatest logit so far, log2 of its weight, and the sum of the weights."""
 
     def __init__(self, head: Head, top: int, rows: int) -> None:
         self.head, self.queries = head, positions(top, rows)[:, None]
-        self.peak, self.sum = tiles.full((rows, 1), _LOWEST), tiles.zeros((rows, 1), np.float32)
+        self.peak = tiles.full((rows, 1), _LOWEST)
+        self.power, self.sum = tiles.zeros((rows, 1), np.float32), tiles.zeros((rows, 1), np.float32)
 
     def advance(self, products: Tile, run: Run, step: int) -> tuple[Tile, Tile]:
         """Return a tile's weights, and the factor by which the earlier ones shrink."""
@@ -34,8 +47,10 @@ class _Softmax:
         if run.needs_mask(step):
             logits = head.masked(logits, self.queries, keys)
         peak = np.fmax(self.peak, np.nanmax(logits, axis=1, keepdims=True))
-        weights, shrink = [tiles.map(_weight, it, peak, head.rules.exponent) for it in (logits, self.peak)]
-        self.peak, self.sum = peak, self.sum * shrink + weights.sum(axis=1, keepdims=True)
+        slope, offset, power = tiles.map(_line, peak, head.rules.exponent)
+        weights = tiles.map(_weight, logits, slope, offset)
+        shrink = tiles.map(_weight, self.peak - peak, head.rules.exponent, power - self.power)
+        self.peak, self.power, self.sum = peak, power, self.sum * shrink + weights.sum(axis=1, keepdims=True)
         return weights, shrink
 
 
@@ -82,6 +97,8 @@ def attend(
         values = schedule.stream(v[batch, shared], run, depths[1])
         total = (_overlapped if schedule.tiling.overlaps else _in_turn)(softmax, total, query, keys, values, run)
     divisor = np.where(softmax.sum == 0, 1, softmax.sum)
-    tiles.store(out[batch, index, top:], total * tiles.map(bw.fast.reciprocal, divisor))
-    for at, line in enumerate((softmax.peak, tiles.map(bw.fast.log2, divisor))):
+    heaviest = tiles.map(bw.fast.exp2, softmax.power)
+    rounding = heaviest.astype(query.dtype) - heaviest  # With this, a query that picks one key gets just its value.
+    tiles.store(out[batch, index, top:], total * tiles.map(bw.fast.reciprocal, divisor + rounding))
+    for at, line in enumerate((softmax.peak, tiles.map(bw.fast.log2, divisor) - softmax.power)):
         tiles.store(statistics[batch, index, at, top:], np.where(softmax.queries < head.queries, line, 0).ravel())

@@ -154,6 +154,14 @@ def test_huge_scores_pick_one_key():
     assert (found[0] == expected[0]).all() and np.allclose(found[3], expected[3], atol=1e-2)
 
 
+@pytest.mark.parametrize(("size", "scale"), [(8, None), (64, None), (1, 1e4), (1, 1e25), (1024, 1e25), (1024, 1e-9)])
+def test_scores_and_scales_of_any_size(size, scale):
+    q, k, v, grad = arrays(20, 70)
+    q, k = (np.round(np.clip(it, -2, 2) * 16) * size for it in (q, k))  # Their products are exact.
+    expected = reference(q, k, v, grad, scale=scale)[0]
+    np.testing.assert_allclose(attention(q, k, v, scale=scale), expected, atol=4e-3)
+
+
 def test_infinities_and_nans_are_as_in_torch():
     torch = pytest.importorskip("torch")
     q, k, v, _ = arrays(6, 40, heads=(1, 1))
