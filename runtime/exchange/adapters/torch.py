@@ -90,11 +90,19 @@ class TorchAdapter(Adapter):
         return super().read(array, stream)
 
     def identify(self, array: Any) -> tuple[int, Key]:
-        if any(map(call, self.tracing_signs)) and (tracer := self._blind_tracer()):
+        if not any(map(call, self.tracing_signs)):
+            return super().identify(array)
+        if tracer := self._blind_tracer():
             raise BufferError(
                 f"{tracer} would leave this work out of its graph; use torch.compile, or bytewarp.torch.operator"
             )
-        return super().identify(array)
+        native = self.library._C
+        trace = native._get_tracing_state()
+        native._set_tracing_state(None)  # Or the extents would be tensors.
+        try:
+            return super().identify(array)
+        finally:
+            native._set_tracing_state(trace)
 
     def _blind_tracer(self) -> str | None:
         """Name what is recording torch's own operations on real tensors, and will later repeat only those."""
