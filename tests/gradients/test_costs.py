@@ -31,6 +31,7 @@ def observe(launch, **arguments):
     with (
         mock.patch.object(backward.Differentiate, "__call__", count),
         mock.patch.object(Prepared, "run", run),
+        mock.patch("bytewarp.lowering.gradients.batches._MAX_OPERATIONS", 0),  # A GPU's batches repeat a loop's code.
         mock.patch.object(backward, "_filled", wraps=backward._filled) as fills,
         mock.patch.dict("os.environ", BYTEWARP_CACHE_SIZE="0"),
     ):

@@ -52,7 +52,8 @@ def _folded(context: Context, function: Any, *values: Abstract) -> Abstract | No
 @implements(int)
 @Primitive
 def _int(context: Context, value: Any = 0, *base: Abstract) -> Abstract:
-    folded = _folded(context, int, value, *base)
+    is_narrow = isinstance(value, Static) and type(value.value).__module__ == "ml_dtypes"
+    folded = _folded(context, int, Static(float(value.value)) if is_narrow else value, *base)  # Older ones never raise.
     if folded is not None:
         return folded
     if base:
@@ -97,6 +98,8 @@ def cast(context: Context, dtype: Abstract, value: Any = 0, *imaginary: Abstract
         raise CompileError(f"{context.dtype(dtype)} cannot be built from these arguments")
     if isinstance(value, Static) and isinstance(value.value, str):
         return folding.evaluate(context, number.dtype.type, value.value)
+    if not imaginary and isinstance(value, abstract.Array) and value.ndim and value.dtype == number.dtype:
+        return value if value.layout.swapped is None else map_elements(context, number.dtype.type, [value])
     if not imaginary and (is_array_like(context, value) or block_method(context, "map", [value])):
         return map_elements(context, abstract.Method((Static(cast), dtype)), [value])
     if number.type is types.BOOL:

@@ -213,13 +213,15 @@ def _matrix_power(a: Any, n: int) -> Any:
     a = asarray(a)
     shape = constant_shape(a)
     static_assert(a.ndim == 2 and shape[0] == shape[1], "matrix_power takes one square matrix")
+    if is_constant(n) and n == 1:
+        return a
     if is_constant(n) and n < 0:
         return _matrix_power(np.linalg.inv(a), -n)
     require(n >= 0, f"a negative power must be a constant, but {n} is not; invert the matrix first")
-    result, base = np.eye(shape[0], dtype=a.dtype), a.copy()
+    result, base, is_first = np.eye(shape[0], dtype=a.dtype), a.copy(), True
     while n:
-        if n & 1:
-            result[...] = result @ base
+        if n & 1:  # The zeros of the identity would make nans of infinities.
+            result[...], is_first = np.where(is_first, base, result @ base), False
         base[...] = base @ base
         n >>= 1
     return result

@@ -307,6 +307,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
 
 def _round(a: Any, decimals: int = 0) -> Any:
     a = _typed(a)
+    if isinstance(a, np.bool_):
+        return np.rint(a)
     return like(a, round(a.real, decimals), round(a.imag, decimals)) if is_complex(a) else round(a, decimals)
 
 

@@ -158,7 +158,7 @@ def _put_cast(view: Any, place: tuple[Any, ...], item: Any) -> None:
     view[place] = view.dtype.type(item)
 
 
-def _copied(context: Context, array: Array) -> Array:
+def copied(context: Context, array: Array) -> Array:
     """Return a lazy copy. It is kept if a store that it must not see comes before it is read."""
     return context.array(broadcasting.map_elements(context, _same, [array]), "this")
 
@@ -184,7 +184,7 @@ def scatter(context: Context, array: Array, index: Abstract, value: Abstract) ->
 def put_each(context: Context, array: Array, index: Abstract, values: Array, put: Any) -> None:
     """Call `put(view, place, value)` for each element that an index names, where `view[place]` is that element."""
     items = _items(context, index)
-    copies = [_copied(context, it) if isinstance(it, Array) and it.ndim and not _is_mask(it) else it for it in items]
+    copies = [copied(context, it) if isinstance(it, Array) and it.ndim and not _is_mask(it) else it for it in items]
     view, shape, locate = _locator(context, array, Tuple(copies))
-    values = broadcasting.broadcast(context, _copied(context, values) if values.ndim else values, shape)
+    values = broadcasting.broadcast(context, copied(context, values) if values.ndim else values, shape)
     context.call(for_each_index, [shape, _put_located, put, view, locate, values])

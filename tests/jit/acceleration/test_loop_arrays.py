@@ -60,7 +60,6 @@ def each(*statements, first="pass", last="None"):
         (["for j in range(i): a[i, j] -= a[i, :j] @ a[:j, j]"], GRID),
         (["for j in range(12): a[i, j] -= a[i, :j] @ a[:j, j]"], NATIVE),
         (["x[: 25 * i] += np.flip(x[: 25 * i]) / 2"], NATIVE),
-        (["row = a[i].copy()", "a[i] = 0", "row[1:] += row[:-1]", "a[i, ::-1] -= row"], GRID),
         (["f = 0", "for q in p: f += (q - p[i]) / (1 + np.linalg.norm(q - p[i]))", "a[i, :3] = f"], GRID),
         (["x[: i + 1] = (a[:i, : i + 1, None] * p[:i, None]).sum(axis=0)[:, 1]"], NATIVE),
         (["p[i] = np.sum(a[:, i : i + 9, None] * k[0, :3], (0, 1))"], GRID),
@@ -86,6 +85,11 @@ def each(*statements, first="pass", last="None"):
 )
 def test_where_a_loop_runs(statements, place):
     run(each(*statements), place)
+
+
+def test_a_loop_that_keeps_a_long_row_is_a_grid_only_where_threads_have_room():
+    body = each("row = a[i].copy()", "a[i] = 0", "row[1:] += row[:-1]", "a[i, ::-1] -= row")
+    run(body, GRID if bw.current_device().target == "cpu" else NATIVE)
 
 
 @pytest.mark.parametrize(

@@ -86,3 +86,13 @@ def test_a_flattened_array_can_be_written_if_the_original_is_done_with():
         out[:] = flat
 
     same(kernel, matrix((2, 3)), np.zeros(6))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda m: np.float64(m), lambda m: np.linalg.matrix_power(m, 1), lambda m: m[np.array(1)]]
+)
+def test_the_odd_functions_that_return_a_view_or_a_copy(make):
+    def kernel(m):
+        make(m)[0] = -5
+
+    same(kernel, matrix((3, 3)))

@@ -240,6 +240,14 @@ def test_stacks_of_matrices():
     matches(factorise, numbers((3, 2, 2)), numbers((2, 3)))
 
 
+def test_a_power_of_a_matrix_with_an_infinity_makes_no_new_nans():
+    matches(lambda a: (np.linalg.matrix_power(a, 1), np.linalg.matrix_power(a, 2)), np.array([[INF, 1], [2, 3]]))
+
+
+def test_rounded_bools_are_floats():
+    matches(lambda a: (np.round(a > 0),), numbers(3))
+
+
 def test_linear_algebra_raises_where_numpy_does():
     singular = np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]])
     matches(lambda a: (np.linalg.det(a),), singular)
