@@ -420,6 +420,9 @@ class fast:
     @staticmethod
     def divide(x: Any, y: Any) -> Any:
         """Return `x / y`, for `abs(y)` up to `2 ** 126`."""
+    @staticmethod
+    def fma(x: Any, y: Any, z: Any) -> Any:
+        """Return `x * y + z`, rounded once. This one is exact, and keeps subnormal numbers."""
 
 class packed:
     """Arithmetic on two float16 or two bfloat16 numbers in one instruction.

@@ -9,7 +9,6 @@ from bytewarp import tiles
 from bytewarp.kernels.arrays import Array
 from bytewarp.kernels.attention.schedule import Run, Schedule, key_head
 from bytewarp.kernels.attention.scores import Head, Rules, Tile, positions
-from bytewarp.tracer.library.numeric import fused
 
 _LOWEST = np.finfo(np.float32).min
 """The first peak. It is finite, so that a row with nothing but -inf gets weights of 0, and not nan."""
@@ -24,11 +23,11 @@ def _line(peak: Any, exponent: Any) -> tuple[Any, Any, Any]:
     """
     slope = np.where(abs(peak * exponent) < _COARSE, exponent, np.where(abs(peak) < _COARSE, _STEEP, np.float32(1)))
     offset = -(peak * slope)
-    return slope, offset, fused(peak, slope, offset)
+    return slope, offset, bw.fast.fma(peak, slope, offset)
 
 
 def _weight(logit: Any, slope: Any, offset: Any) -> Any:
-    return bw.fast.exp2(fused(logit, slope, offset))
+    return bw.fast.exp2(bw.fast.fma(logit, slope, offset))
 
 
 class _Softmax:

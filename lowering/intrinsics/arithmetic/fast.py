@@ -14,12 +14,15 @@ from bytewarp.lowering.intrinsic import Expansion, Intrinsic, Needs, Partial, in
 from bytewarp.lowering.intrinsics.arguments import example
 from bytewarp.tracer.context import Context
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.numeric import fused
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Value
 from bytewarp.tracer.types import F32, F64
 from bytewarp.tracer.values.abstract import Abstract, NumberType, Scalar, number_type
 
-__all__ = ["exp", "exp2", "log", "log2", "pow", "sin", "cos", "sincos", "tanh", "sqrt", "rsqrt", "reciprocal", "divide"]
+__all__ = [
+    "exp", "exp2", "log", "log2", "pow", "sin", "cos", "sincos", "tanh", "sqrt", "rsqrt", "reciprocal", "divide", "fma",
+]  # fmt: skip
 
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 
@@ -106,6 +109,11 @@ def divide(context: Context, x: Abstract, y: Abstract) -> Scalar:
 
 
 divide.example = example(lambda x: divide(x[0], x[1]), "float32")
+
+
+def fma(x: Any, y: Any, z: Any) -> Any:
+    """Return `x * y + z`, rounded once. This one is exact, and keeps subnormal numbers."""
+    return fused(_float32(x), _float32(y), _float32(z))
 
 
 def exp(x: Any) -> Any:
