@@ -14,7 +14,7 @@ from bytewarp.kernels.attention.tilings import Tiling
 
 OVERLAPPED, PAIRED = functools.partial(Tiling, overlaps=True), functools.partial(Tiling, stages=2, blocks=2)
 OTHERS = {
-    ("forward", 64): [OVERLAPPED(128, 128, 256), OVERLAPPED(192, 128, 384), PAIRED(128, 64, 256, overlaps=True)],
+    ("forward", 64): [OVERLAPPED(128, 128, 256), OVERLAPPED(192, 128, 384), PAIRED(128, 64, 256)],
     ("forward", 128): [
         OVERLAPPED(128, 128, 256),
         OVERLAPPED(128, 160, 256),

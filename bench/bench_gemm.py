@@ -69,7 +69,7 @@ def bench_square(compare, dtype, n):
 def bench_shapes(compare, name):
     m, n, k = SHAPES[name]
     a, b = machine.random((m, k), "bfloat16"), machine.random((k, n), "bfloat16")
-    product(compare, "bfloat16 GEMM, 12 shapes", name, a, b, mean_target=0.9)
+    product(compare, "bfloat16 GEMM, 12 shapes", name, a, b, target=0.95, mean_target=0.9)
 
 
 @pytest.mark.parametrize("name", ["a @ b.T", "a.T @ b", "a.T @ b.T"], ids=["nt", "tn", "tt"])

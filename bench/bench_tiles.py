@@ -18,10 +18,6 @@ row_kernels, product_kernels = (
 ROWS = {4096: 8192, 4093: 8192, 50257: 1024}
 """By the width."""
 BACKWARD_BLOCKS = 528
-GEMM_VARIANTS = [(256, 128, 256, 3), (256, 256, 128, 4), (256, 128, 128, 3), (128, 128, 128, 3), (384, 192, 192, 4)]
-"""Threads, rows, columns and stages to compare with the example's own. Only the latter have the target."""
-ATTENTION_VARIANTS = [(256, 128, 2), (128, 64, 2), (128, 64, 3)]
-"""Threads, size and stages."""
 
 
 @pytest.fixture
@@ -113,41 +109,34 @@ def bench_cross_entropy(compare, triton, width):
     )
 
 
-@pytest.mark.parametrize("variant", [None, *ATTENTION_VARIANTS], ids=str)
 @pytest.mark.parametrize("depth", [64, 128])
-def bench_attention(compare, triton, depth, variant, heads=32, length=4096):
+def bench_attention(compare, triton, depth, heads=32, length=4096):
     q, k, v, out = machine.random((4, heads, length, depth), "bfloat16")
     grid, arguments = (length // 128, heads), (q, k, v, out, depth**-0.5)
-    threads, size, stages = variant or (256, 128, None)
-    kernel = product_kernels.attention.with_options(block=threads)
     against_triton(
         compare,
-        f"causal attention, {heads} × {length} × {depth}"
-        + f", {threads} threads, size {size}, {stages} stages" * bool(variant),
-        lambda: kernel[(length // size, heads), threads](*arguments, depth, size, stages),
+        f"causal attention, {heads} × {length} × {depth}",
+        lambda: product_kernels.attention[grid, 256](*arguments, depth, 128),
         lambda: triton.attention[grid](*arguments, length, depth, 128, num_warps=8, num_stages=2),
         out,
         machine.xp.nn.functional.scaled_dot_product_attention(*(it[None].float() for it in (q, k, v)), is_causal=True)[
             0
         ],
-        target=None if variant else 1.1,
+        target=1.1,
         flops=2 * heads * length * length * depth,
     )
 
 
-@pytest.mark.parametrize("variant", [None, *GEMM_VARIANTS], ids=str)
-def bench_gemm(compare, variant, n=4096):
-    threads, rows, columns, stages = variant or (256, 128, 256, None)
-    kernel, grid = product_kernels.gemm.with_options(block=threads), (-(-n // columns), -(-n // rows))
+def bench_gemm(compare, n=4096):
     a, b, out = machine.random((3, n, n), "bfloat16")
     compare(
         SECTION,
-        f"GEMM, {n}³" + f", {threads} threads, {rows} × {columns}, {stages} stages" * bool(variant),
-        lambda: (kernel[grid, threads](a, b, out, rows, columns, 64, stages), out)[1],
+        f"GEMM, {n}³",
+        lambda: (product_kernels.gemm[(n // 256, n // 128), 256](a, b, out, 128, 256, 64), out)[1],
         {"cuBLAS": lambda: machine.xp.matmul(a, b, out=out)},
         reference=machine.wide(a) @ machine.wide(b),
         tolerance=4e-3,
         outputs=[out],
-        target=None if variant else 0.9,
+        target=0.9,
         flops=2 * n**3,
     )

@@ -21,7 +21,8 @@ Shape = tuple[int, ...]
 
 _MAX_AXES = 5
 _MAX_SIDE = 256
-_L2_LINE = 256
+_L2_LINE = 128
+"""The L2 promotion. With 256, GEMMs that are bound by their loads lose up to a tenth."""
 
 
 def refuse(rule: str) -> LaunchError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import struct
 import warnings
 import weakref
@@ -11,8 +10,7 @@ from contextlib import nullcontext
 from types import FunctionType
 
 from bytewarp.core import reports
-from bytewarp.core.cache import keys
-from bytewarp.core.cache.store import Entry, Store
+from bytewarp.core.assembly import assembler_warnings, machine_code
 from bytewarp.core.configuration import Configuration, Triple, coarsened
 from bytewarp.core.options import Options
 from bytewarp.errors import PerformanceWarning
@@ -20,7 +18,6 @@ from bytewarp.lowering import status
 from bytewarp.lowering.backends.cpu import workers
 from bytewarp.lowering.compiled import Compiled
 from bytewarp.runtime import (
-    Binary,
     Call,
     CpuFunction,
     Device,
@@ -29,16 +26,12 @@ from bytewarp.runtime import (
     Module,
     StatusBlock,
     Stream,
-    assemble,
     default_stream,
-    driver_version,
 )
 from bytewarp.runtime.launch.function import LaunchShape
 from bytewarp.tracer.requests import Coarsening
 
 _STATUS_PARAMETERS = struct.Struct("=QQ")
-_ADVICE = re.compile(r"\(C75\d\d\).*")
-_SPILLS = re.compile(r"([1-9]\d*) bytes spill stores, (\d+) bytes spill loads")
 
 
 class Loaded:
@@ -65,7 +58,7 @@ class Loaded:
             self._native = load(compiled)
             self.function = self._function_for(reports.stream_block(default_stream(device)))
         else:
-            binary = _machine_code(compiled, device)
+            binary = machine_code(compiled, device)
             for message in assembler_warnings(binary.log):
                 text = f"{self._name}: {message}"
                 if str(function.__module__).startswith("bytewarp."):  # A user can do nothing about the library's code.
@@ -154,24 +147,3 @@ class Loaded:
             reports.give_back(block, self.device)
 
         return launch
-
-
-def _machine_code(compiled: Compiled, device: Device) -> Binary:
-    if compiled.format != "ptx":
-        return Binary(compiled.code, "")
-    store, key = Store.default(), keys.digest("cubin", compiled.code, device.arch, driver_version())
-    if (entry := store.load(key)) is not None:
-        return Binary(entry.blobs[0], entry.record)
-    binary = assemble(device, compiled.code.decode())
-    store.save(key, Entry(binary.log, [binary.cubin]))
-    return binary
-
-
-def assembler_warnings(log: str) -> list[str]:
-    """Return what in ptxas's log costs speed."""
-    spills = [
-        f"registers spill to local memory ({stores} bytes stored and {loads} loaded by each thread); keep fewer values "
-        "alive, or allow more registers with max_threads, min_blocks or max_registers"
-        for stores, loads in _SPILLS.findall(log)
-    ]
-    return [*dict.fromkeys(f"ptxas: {advice}" for advice in _ADVICE.findall(log)), *spills[:1]]

@@ -13,8 +13,8 @@ from types import CodeType
 from typing import Any
 
 from bytewarp.cli.inspection.lines import Place, bytecode_lines, mir_lines
+from bytewarp.core.assembly import assembler_warnings
 from bytewarp.core.kernel import Kernel
-from bytewarp.core.loading import assembler_warnings
 from bytewarp.core.variants.table import Signature, Table
 from bytewarp.core.variants.variant import Request, Variant, compile_variant
 from bytewarp.errors import CompileError, Error, Location

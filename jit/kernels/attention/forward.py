@@ -12,11 +12,13 @@ from bytewarp.kernels.attention.scores import Head, Rules, Tile, positions
 
 _LOWEST = np.finfo(np.float32).min
 """The first peak. It is finite, so that a row with nothing but -inf gets weights of 0, and not nan."""
+_LANES_OF_A_ROW = 4
+"""The tensor cores deal a row out to so many lanes, in pairs. A sum for each needs no shuffles until the end."""
 _COARSE, _STEEP = np.float32(2.0**27), np.float32(2.0**100)
 
 
 def _line(peak: Any, exponent: Any) -> tuple[Any, Any, Any]:
-    """Return the slope and offset that take a row's logits to powers of two in one instruction, and the peak's own power.
+    """Return the slope and offset that take a row's logits to powers of two in one step, and the peak's power.
 
     That power is the offset's rounding error, and from `_COARSE` on could overflow a weight. But there the next float
     below the peak has next to no weight, so any steep power of two will do as the slope, and its product is exact.
@@ -31,12 +33,12 @@ def _weight(logit: Any, slope: Any, offset: Any) -> Any:
 
 
 class _Softmax:
-    """For each query: the greatest logit so far, log2 of its weight, and the sum of the weights."""
+    """For each query: the greatest logit so far, log2 of its weight, and the sum of the weights in some parts."""
 
-    def __init__(self, head: Head, top: int, rows: int) -> None:
+    def __init__(self, head: Head, top: int, rows: int, parts: int) -> None:
         self.head, self.queries = head, positions(top, rows)[:, None]
         self.peak = tiles.full((rows, 1), _LOWEST)
-        self.power, self.sum = tiles.zeros((rows, 1), np.float32), tiles.zeros((rows, 1), np.float32)
+        self.power, self.sum = tiles.zeros((rows, 1), np.float32), tiles.zeros((rows, parts), np.float32)
 
     def advance(self, products: Tile, run: Run, step: int) -> tuple[Tile, Tile]:
         """Return a tile's weights, and the factor by which the earlier ones shrink."""
@@ -49,7 +51,9 @@ class _Softmax:
         slope, offset, power = tiles.map(_line, peak, head.rules.exponent)
         weights = tiles.map(_weight, logits, slope, offset)
         shrink = tiles.map(_weight, self.peak - peak, head.rules.exponent, power - self.power)
-        self.peak, self.power, self.sum = peak, power, self.sum * shrink + weights.sum(axis=1, keepdims=True)
+        rows, parts = self.sum.shape
+        sums = weights.sum(axis=1, keepdims=True) if parts == 1 else weights.reshape(rows, -1, parts, 2).sum((1, 3))
+        self.peak, self.power, self.sum = peak, power, self.sum * shrink + sums
         return weights, shrink
 
 
@@ -90,12 +94,14 @@ def attend(
     batch, index, top = schedule.own_rows(q)
     head, shared = Head(rules, batch, index, q.shape[2], k.shape[2], schedule.is_ragged), key_head(q, k, index)
     query = schedule.load(q[batch, index, top:], depths[0])
-    softmax, total = _Softmax(head, top, len(query)), tiles.zeros((len(query), depths[1]), np.float32)
+    parts = _LANES_OF_A_ROW if schedule.tiling.overlaps else 1
+    softmax, total = _Softmax(head, top, len(query), parts), tiles.zeros((len(query), depths[1]), np.float32)
     for run in schedule.runs(head, top):
         keys = schedule.stream(k[batch, shared], run, depths[0])
         values = schedule.stream(v[batch, shared], run, depths[1])
         total = (_overlapped if schedule.tiling.overlaps else _in_turn)(softmax, total, query, keys, values, run)
-    divisor = np.where(softmax.sum == 0, 1, softmax.sum)
+    weight = softmax.sum.sum(axis=1, keepdims=True)
+    divisor = np.where(weight == 0, 1, weight)
     heaviest = tiles.map(bw.fast.exp2, softmax.power)
     rounding = heaviest.astype(query.dtype) - heaviest  # With this, a query that picks one key gets just its value.
     tiles.store(out[batch, index, top:], total * tiles.map(bw.fast.reciprocal, divisor + rounding))

@@ -1,4 +1,4 @@
-"""The tile sizes for each card and depth. They fit the registers and shared memory, and are otherwise estimates."""
+"""The tile sizes for each card and depth. Hopper's are measured, and the others just fit their cards."""
 
 from typing import NamedTuple
 
@@ -40,9 +40,16 @@ _HOPPER = {
     128: Tilings(Tiling(128, 128, 256, overlaps=True), Tiling(128, 128, 256), Tiling(128, 64, 256)),
     256: Tilings(Tiling(128, 64, 256, overlaps=True), Tiling(128, 32, 256), Tiling(128, 32, 256), one_pass=False),
 }
+_HOPPER_LONG = {
+    64: _HOPPER[64]._replace(queries=Tiling(192, 96, 384)),
+    128: _HOPPER[128]._replace(forward=Tiling(128, 160, 256, overlaps=True), queries=Tiling(192, 64, 384)),
+    256: _HOPPER[256]._replace(forward=Tiling(128, 80, 256, 2, overlaps=True)),
+}
 _HOPPER_SHORT = _HOPPER | {64: _HOPPER[64]._replace(queries=_PAIRED), 128: _HOPPER[128]._replace(forward=_PAIRED)}
 _SHORT = 2048
 """Where a query attends to fewer keys than this, a block spends much of its time on its start and its end."""
+_LONG = 4096
+"""From so many on, larger tiles gain more than they waste at the edges. With `causal` it takes twice as many."""
 _AMPERE = {
     64: Tilings(Tiling(128, 64, 128), Tiling(64, 64, 128), Tiling(64, 32, 128)),
     128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
@@ -64,11 +71,14 @@ def choose_tilings(device: bw.Device, depth: int, queries: int, keys: int, rules
         return _TURING
     depth, is_hopper = max(tile_depth(depth), 64), device.compute_capability == (9, 0)
     if rules.score is None and rules.mask is None:
-        return (_AMPERE if not is_hopper else _HOPPER_SHORT if keys >> rules.causal < _SHORT else _HOPPER)[depth]
+        reach = keys >> rules.causal
+        hopper = _HOPPER_SHORT if reach < _SHORT else _HOPPER if reach >> rules.causal < _LONG else _HOPPER_LONG
+        return (hopper if is_hopper else _AMPERE)[depth]
     forward, by_queries, by_keys, one_pass = (_HOPPER if is_hopper else _AMPERE)[depth]
     gathers = _gathers(rules, keys)
     if is_hopper and depth < MAX_DEPTH and not (gathers or queries % _PAIRED.rows or keys % _PAIRED.columns):
-        forward = _PAIRED  # More warps hide the functions' latencies, if those need few registers and no clamping.
+        # More warps hide the functions' latencies, if those need few registers and no clamping.
+        forward = _PAIRED._replace(stages=3) if depth == 64 else _PAIRED
     else:
         forward = _narrower(forward)._replace(blocks=None, overlaps=is_hopper)
     if gathers or rules.score is not None:

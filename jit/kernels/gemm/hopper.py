@@ -143,7 +143,10 @@ def plan_narrow(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spare
         return None
     if not accepts(matrix, vectors) or tiles.in_memory_order(vectors) is vectors:
         return None
-    launch = plan(matrix, vectors, result, spare_bytes, {narrowest: plans[narrowest]})
+    stage_time = plans[narrowest]
+    if rows > narrowest.rows * out.device.multiprocessors:  # Blocks that take several tiles do better with less.
+        narrowest = narrowest._replace(stages=ceil_divide(narrowest.stages, 2))
+    launch = plan(matrix, vectors, result, spare_bytes, {narrowest: stage_time})
     return lambda a, b, out, epilogue, stream: launch(
         *arrange(a, b, out), tiles.transposed_epilogue(epilogue) if swapped else epilogue, stream
     )

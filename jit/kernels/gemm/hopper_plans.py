@@ -111,11 +111,8 @@ PLANS = {
 }
 """With the time that one stage takes. This and the times below are microseconds, measured on an H100."""
 SPLIT_PLAN = Plan(128, 128, 7, cluster=(2, 1), summation="split")
-NARROW_PLANS = {Plan(64, columns, stages, consumers=1): 0.26 for columns, stages in ((8, 12), (16, 10), (32, 9))}
-"""For results of so few columns that the time goes in reading A. B must be contiguous along K.
-
-They take half of the shared memory, so that the next kernel can start beside them.
-"""
+NARROW_PLANS = {Plan(64, columns, stages, consumers=1): 0.14 for columns, stages in ((8, 24), (16, 20), (32, 17))}
+"""For results of so few columns that the time goes in reading A. B must be contiguous along K."""
 FP8_PLANS = {
     Plan(192, 128, 5, consumers=3, cluster=(1, 2), itemsize=1, summation="promoted"): 0.52,
     Plan(128, 128, 6, cluster=(2, 1), itemsize=1, summation="promoted"): 0.40,

@@ -1,6 +1,7 @@
 """Splits a deep product with a small result along the depth, so that it has enough blocks to fill the device."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,19 +18,29 @@ GRAIN = 64
 MIN_DEPTH = 2048
 MIN_PART = 512
 BLOCKS_PER_MULTIPROCESSOR = 4
+_IN_FLIGHT = 16
+"""The partial sums that a thread loads before it adds any."""
+_MIN_FOR_RUNS = 1 << 18
+"""With so many elements, each thread takes 16 bytes of each part, and they still fill the device."""
 
 
 @bw.kernel(boundscheck=False, block=THREADS)
-def add_parts(parts: Array, out: Array, epilogue: Epilogue, early: bw.Const[bool]) -> None:
-    row, column = divmod(bw.global_id(), out.shape[2])
+def add_parts(parts: Array, out: Array, epilogue: Epilogue, early: bw.Const[bool], run: bw.Const[int]) -> None:
+    row, column = divmod(bw.global_id() * run, out.shape[2])
+
+    def read(part: int) -> Any:
+        return (parts[part, row, column],) if run == 1 else bw.load(parts, (part, row, column), run)
+
     if early:
         bw.grid.launch_dependents()
         bw.grid.wait_for_dependencies()
     if row < out.shape[1]:
-        total = parts[0, row, column]
-        for part in range(1, len(parts)):
-            total += parts[part, row, column]
-        out[0, row, column] = tiles.element(out, row, column, total, epilogue)
+        totals = zeros = (parts.dtype.type(0),) * run
+        for first in range(0, len(parts), _IN_FLIGHT // run):
+            group = [read(first + n) if first + n < len(parts) else zeros for n in bw.unroll(_IN_FLIGHT // run)]
+            totals = tuple([sum([it[n] for it in group], totals[n]) for n in bw.unroll(run)])
+        for n in bw.unroll(run):
+            out[0, row, column + n] = tiles.element(out, row, column + n, totals[n], epilogue)
 
 
 _add_parts_early = add_parts.with_options(dependent=True)
@@ -38,7 +49,8 @@ _add_parts_early = add_parts.with_options(dependent=True)
 def add(parts: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: bw.Stream, early: bool = False) -> None:
     """Add partial sums in a fixed order. With `early`, on sm_90, the launch overlaps the kernel that makes them."""
     kernel = _add_parts_early if early else add_parts
-    kernel[ceil_divide(out.size, THREADS), THREADS, stream](parts, out, epilogue, early)
+    run = 4 if out.size >= _MIN_FOR_RUNS and out.shape[2] % 4 == 0 and parts.itemsize == 4 else 1
+    kernel[ceil_divide(out.size, run * THREADS), THREADS, stream](parts, out, epilogue, early, run)
 
 
 def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, blocks: int, spare_bytes: int) -> int | None:

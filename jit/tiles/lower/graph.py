@@ -242,6 +242,10 @@ class Graph:
         )
 
 
+def can_fail(operation: Operation) -> bool:
+    return Effect.FAIL in operation.opcode.effects or operation.attributes.get("overflow") == "fail"
+
+
 def used_by(operation: Operation) -> list[Value]:
     return [*operation.operands, *(value for edge in operation.edges for value in edge.arguments)]
 

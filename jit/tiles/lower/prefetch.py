@@ -1,6 +1,7 @@
 """Starts the tile that a loop will load in its next iteration on its way to the L2 cache.
 
 A block waits for each plain load, and then asks for nothing while it computes. This keeps the memory busy meanwhile.
+Plain streams are left alone: their loops are light, so the registers that a prefetch takes cost more than it saves.
 """
 
 from __future__ import annotations
@@ -13,38 +14,36 @@ from bytewarp.lowering.analysis.accesses import is_tile_operation
 from bytewarp.lowering.intrinsics.memory import access
 from bytewarp.lowering.passes.code import Code
 from bytewarp.lowering.passes.cursor import is_speculable
-from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.builder import Builder, Int
-from bytewarp.tiles.lower.graph import Graph
+from bytewarp.tiles.lower.graph import Graph, can_fail
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Operation, Value
 from bytewarp.tracer.types import GLOBAL
 
-_LINE_BYTES = 128
-_MAX_LINES_PER_THREAD = 2
+_LINE_BYTES = 64
+_MAX_LINES_PER_THREAD = 4
 
 
 class NextTile:
-    """Where a load or a fetch reads in the next iteration of its loop. Build it before the kernel is rewritten."""
+    """Where a load reads in the next iteration of its loop. Build it before the kernel is rewritten."""
 
-    def __init__(self, graph: Graph, read: Operation, view: View, header: Block) -> None:
-        self._read, self._view, body = read, view, graph.loops[header]
+    def __init__(self, graph: Graph, view: View, header: Block) -> None:
+        self._view, body = view, graph.loops[header]
         self._inner = {value for block in body if block is not header for value in block.parameters}
         self._definitions = {value: it for block in body for it in block.operations for value in it.results}
         (_, back), *others = graph.flow.back_edges(header)
         self._steps = dict(zip(header.parameters, back.arguments, strict=True))
-        self._place = [view.pointer, *read.operands[-1:] * (read.opcode is tile_ops.FETCH)]
         self._tests = header.terminator.operands
         stays = [edge.target in body for edge in header.terminator.edges]
         sizes = [it for it in (*view.extents, *view.strides) if isinstance(it, Value)]
-        counters = self._counters([*self._place, *sizes, *self._tests])
+        counters = self._counters([view.pointer, *sizes, *self._tests])
         self._counted = [it for it in header.parameters if it in (counters or ())]
         self.is_known = (
             not others
             and stays == [True, False]
             and counters is not None
-            and bool(self._counters(self._place))
+            and bool(self._counters([view.pointer]))
             and self._counters(map(self._steps.__getitem__, counters)) is not None
         )
 
@@ -56,7 +55,7 @@ class NextTile:
             if value in self._inner:
                 return None
             if made := self._definitions.get(value):
-                if not is_speculable(made) or is_tile_operation(made) or made.attributes.get("overflow") == "fail":
+                if not is_speculable(made) or is_tile_operation(made) or can_fail(made):
                     return None
                 waiting += [it for it in made.operands if it not in seen]
         return seen & self._steps.keys()
@@ -68,17 +67,14 @@ class NextTile:
         def following(number: Int) -> Int:
             return code.recompute(number, self._definitions, known) if isinstance(number, Value) else number
 
-        goes_on, pointer, *step = (code.recompute(it, self._definitions, known) for it in self._tests + self._place)
+        goes_on, pointer = (code.recompute(it, self._definitions, known) for it in (*self._tests, view.pointer))
         extents, strides = (tuple(map(following, numbers)) for numbers in (view.extents, view.strides))
         view = view._replace(pointer=pointer, extents=extents, strides=strides)
-        if step:
-            axis = self._read.attributes["axis"]
-            view = view.moved(builder, axis, builder.calculate(ops.MULTIPLY, step[0], view.shape[axis]))
         builder.branch(goes_on, functools.partial(_prefetch, builder, view))
 
 
 def next_tile(builder: Builder, graph: Graph, read: Operation, view: View) -> NextTile | None:
-    """Plan the prefetch for a plain load or fetch, if it has one."""
+    """Plan the prefetch for a plain load, if it has one."""
     headers = graph.loops_around(graph.homes[read])
     if not headers or builder.options.target != "cuda" or view.pointer.type is not GLOBAL or view.axis is None:
         return None
@@ -87,7 +83,7 @@ def next_tile(builder: Builder, graph: Graph, read: Operation, view: View) -> Ne
     header = max(headers, key=graph.flow.rank.__getitem__)
     if not all(graph.flow.dominates(graph.homes[read], latch) for latch, _ in graph.flow.back_edges(header)):
         return None
-    found = NextTile(graph, read, view, header)
+    found = NextTile(graph, view, header)
     return found if found.is_known else None
 
 

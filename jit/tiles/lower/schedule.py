@@ -13,17 +13,13 @@ from typing import Any
 from bytewarp.lowering.passes.waits import WAIT_IF_CHECKED
 from bytewarp.tiles import operations as tile_ops
 from bytewarp.tiles.lower.buffers import Buffers, may_signal
-from bytewarp.tiles.lower.graph import Graph, used_by
+from bytewarp.tiles.lower.graph import Graph, can_fail, used_by
 from bytewarp.tiles.lower.lifetimes import Lifetime, latest_point
 from bytewarp.tiles.lower.products import Method, Product
 from bytewarp.tracer.mir import operations as ops
-from bytewarp.tracer.mir.ir import Block, Edge, Effect, Operation, Value
+from bytewarp.tracer.mir.ir import Block, Edge, Operation, Value
 
 _MAX_PENDING = 7
-
-
-def _can_fail(operation: Operation) -> bool:
-    return Effect.FAIL in operation.opcode.effects or operation.attributes.get("overflow") == "fail"
 
 
 def schedule(
@@ -67,9 +63,9 @@ class _Scheduler:
     def _may_end_some_threads(self, operation: Operation) -> bool:
         """Say whether no product may be in flight here. `poll_in_waits` deals with a check that all threads fail."""
         graph = self._graph
-        if operation in graph.regions and any(map(_can_fail, graph.regions[operation].operations())):
+        if operation in graph.regions and any(map(can_fail, graph.regions[operation].operations())):
             return True
-        if _can_fail(operation):
+        if can_fail(operation):
             return operation.opcode is ops.CALL or not (self._mapped and graph.is_uniform(operation))
         return not self._failing.isdisjoint(used_by(operation))
 

@@ -20,6 +20,7 @@ from bytewarp.tiles.lower.alignment import Alignments
 from bytewarp.tiles.lower.buffers import Budget, Buffers
 from bytewarp.tiles.lower.builder import Builder, OutOfSharedMemory, Share
 from bytewarp.tiles.lower.graph import Graph
+from bytewarp.tiles.lower.hoisting import hoist_checks
 from bytewarp.tiles.lower.layouts import Layout, Shape, coalesced, striped
 from bytewarp.tiles.lower.memory import View
 from bytewarp.tiles.lower.prefetch import next_tile
@@ -65,6 +66,7 @@ def _lower_within_shared_memory(module: Module) -> None:
 
 def _lower(module: Module, budget: Budget) -> None:
     graph = Graph(module)
+    hoist_checks(graph)
     builder = Builder(module, *graph.machine, graph.owners)
     plans = _plan_products(builder, graph)
     _fuse_sums(graph, plans)
@@ -136,8 +138,7 @@ class _Lowering:
         fragments, free = [it for it in uses_cores if not buffers.is_in_place(it, 0)], self._formulas | self._in_buffers
         self._rows = {} if budget is Budget.LEAST else unaligned.choose_rows(builder, graph, self._views)
         self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments, self._rows)
-        reads = (it for it in accesses if it.opcode in (tile_ops.LOAD, tile_ops.FETCH))
-        plain = (it for it in reads if it.result not in self._in_buffers and it.result not in buffers.streams)
+        plain = (it for it in accesses if it.opcode is tile_ops.LOAD and it.result not in self._in_buffers)
         self._next_tiles = {it: next_tile(builder, graph, it, self._views[it]) for it in plain}
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""

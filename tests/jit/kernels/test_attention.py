@@ -111,7 +111,8 @@ def test_a_backward_in_two_passes(monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
-def test_hopper_neither_spills_nor_serialises(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("table", "depth"), [("_HOPPER", 128), ("_HOPPER_LONG", 128)])
+def test_hopper_neither_spills_nor_serialises(monkeypatch, tmp_path, table, depth):
     def assemble(kernel, *arguments):
         (tmp_path / "kernel.ptx").write_text(ptx := kernel.compile(*arguments, arch="sm_90").ptx)
         run = subprocess.run(
@@ -120,9 +121,9 @@ def test_hopper_neither_spills_nor_serialises(monkeypatch, tmp_path):
         reports.append((" 0 bytes spill stores" in run.stderr, "serialized" not in run.stderr, "cp.async.bulk" in ptx))
 
     reports = []
-    monkeypatch.setattr(tilings, "choose_tilings", lambda *_: tilings._HOPPER[128])
+    monkeypatch.setattr(tilings, "choose_tilings", lambda *_: getattr(tilings, table)[depth])
     monkeypatch.setattr(bw.Kernel, "__getitem__", lambda kernel, shape: functools.partial(assemble, kernel))
-    both_ways(*arrays(3, 3, 128, ml_dtypes.bfloat16), causal=True)
+    both_ways(*arrays(3, 3, depth, ml_dtypes.bfloat16), causal=True)
     assert reports == [(True, True, True)] * 3
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from bytewarp.core.loading import assembler_warnings
+from bytewarp.core.assembly import assembler_warnings
 from tests.jit.support import builds, evaluate
 
 GAIN = 2
