@@ -84,7 +84,7 @@ def row(compare, section, name, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
     rounds = machine.choose(1, 3)  # Near a ratio of 1, one round on a small machine is mostly noise.
     compare(
-        f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=3, rounds=rounds, **options
+        f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=4, rounds=rounds, **options
     )
 
 

@@ -27,7 +27,7 @@ _CALLS_BEFORE_TRIAL = 3
 class CallHistory:
     """Decides which calls of one function skip acceleration.
 
-    Counts cannot see page faults or a busy BLAS, so where the estimate for the CPU is close, one plain call is timed.
+    Counts cannot see page faults or a busy BLAS, so where the estimate is close, one plain call is timed.
     """
 
     def __init__(self) -> None:
@@ -47,12 +47,12 @@ class CallHistory:
                 self._plain[key] = seconds
             times.append(seconds)
 
-    def followed(self, key: CallKey, seconds: float, gain: float, is_timed: bool) -> None:
+    def followed(self, key: CallKey, seconds: float, gain: float) -> None:
         if len(self._plain) + len(self._close) >= _MAX_KEYS:
             self._plain, self._close = {}, {}
         if gain <= 0:
             self._plain[key] = seconds
-        elif is_timed and gain < 2 * seconds and len(times := self._close.setdefault(key, [])) < _CALLS_BEFORE_TRIAL:
+        elif gain < 2 * seconds and len(times := self._close.setdefault(key, [])) < _CALLS_BEFORE_TRIAL:
             times.append(seconds)
 
 

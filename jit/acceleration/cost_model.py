@@ -29,7 +29,8 @@ _ON_CPU = _Costs(1.5, 4, 10, 30, 16)
 _UNIT_SECONDS = 5e-6
 _UNCACHED_SLOWDOWN = 3
 _INSTRUCTION_COST = 0.05
-_WAIT_COST = 5
+_WAIT_COST = 40
+"""The host can queue nothing while it waits, and the device then idles until the next launch."""
 _COPY_WEIGHT = 3
 """The weight of a float64's trip across the bus."""
 _MAX_LOSS = 600

@@ -105,8 +105,7 @@ class _Caller:
             run = Run(exchange.engine, self.package, self.strict)
             result = self._run(run, exchange, arguments, keywords)
             if key is not None:
-                gain, is_timed = run.cost_model.gain(), not exchange.engine.on_gpu
-                self._history.followed(key, time.perf_counter() - start, gain, is_timed)
+                self._history.followed(key, time.perf_counter() - start, run.cost_model.gain())
         if unfit is not None:
             report.remark = f"Later calls cannot replay this one: {unfit}."
         return result, report

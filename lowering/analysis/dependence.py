@@ -1,4 +1,4 @@
-"""Dependence analysis: proves that no run of a kernel writes what another uses, if they differ in one parameter.
+"""Dependence analysis: proves that no run of a kernel writes what another uses, if they differ in some parameters.
 
 The caller gives bounds on the other parameters. With the strides as constants an address is linear in the loops'
 counters, however the views were cut and whichever arguments overlap.
@@ -70,10 +70,11 @@ def addresses_of(arrays: Mapping[int, tuple[Any, int, int]]) -> dict[int, Any]:
 
 
 def find_conflict(
-    module: Module, differing: int, known: Mapping[int, Interval | Address], gaps: Sequence[Gap] = ()
+    module: Module, differing: Sequence[int], known: Mapping[int, Interval | Address], gaps: Sequence[Gap] = ()
 ) -> int | None:
     """Return the position of an array that one run may write where the other uses it, or None if there is none.
 
+    The runs differ in at least one of the parameters at the positions `differing`, and agree in all the others.
     `known` has every pointer parameter, and any of the integers, by position. The module is inlined and simplified,
     and checks its indices.
     """
@@ -84,8 +85,9 @@ def find_conflict(
         if not one.access.writes:
             break
         regions = [{subject.addresses[array].region for array in side.arrays} for side in (one, other)]
-        if regions[0] & regions[1] and not _are_apart(subject, parameters[differing], gaps, one, other):
-            return parameters.index(one.arrays[0])
+        for first in range(len(differing)) if regions[0] & regions[1] else ():
+            if not _are_apart(subject, [parameters[at] for at in differing[first:]], gaps, one, other):
+                return parameters.index(one.arrays[0])
     return None
 
 
@@ -126,12 +128,13 @@ class _Launch(Subject):
         ]
 
 
-def _are_apart(subject: _Launch, differing: Value, gaps: Sequence[Gap], *uses: _Use) -> bool:
+def _are_apart(subject: _Launch, differing: Sequence[Value], gaps: Sequence[Gap], *uses: _Use) -> bool:
+    """Judge two runs that differ in the first of some parameters, and may in the rest."""
     pair = Pair(subject, (1, 1, 1))
     runs = [_Run(pair, subject, differing) for _ in uses]
     a, b = (run.form(use.access.operation.operands[0]) for run, use in zip(runs, uses, strict=True))
     overlap = All([less(a, plus(b, constant(uses[1].access.size))), less(b, plus(a, constant(uses[0].access.size)))])
-    question = [unequal(runs[0].form(differing), runs[1].form(differing)), overlap]
+    question = [unequal(runs[0].form(differing[0]), runs[1].form(differing[0])), overlap]
     for run, gap in itertools.product(runs, gaps):
         lower, upper = (run.form(subject.flow.blocks[0].parameters[position]) for position in gap[:2])
         question.append((equal if gap.is_exact else at_most)(plus(lower, constant(gap.size)), upper))
@@ -158,10 +161,10 @@ def _by_axes(distance: Linear) -> Iterator[Formula]:
 class _Run(Thread):
     """One of the two runs. They agree on whatever follows from the parameters that do not differ."""
 
-    def __init__(self, pair: Pair, subject: _Launch, differing: Value) -> None:
+    def __init__(self, pair: Pair, subject: _Launch, differing: Sequence[Value]) -> None:
         super().__init__(pair, lambda value, _: "both" if value is not None and self._is_common(value) else None)
         self._launch = subject
-        self._common = {value: value is not differing for value in subject.flow.blocks[0].parameters}
+        self._common = {value: value not in differing for value in subject.flow.blocks[0].parameters}
 
     def _is_common(self, value: Value) -> bool:
         if value not in self._common:

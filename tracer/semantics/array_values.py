@@ -293,7 +293,8 @@ def new_array(context: Context, shape: Shape, function: Abstract, site: Location
 def _defined(context: Context, array: Array, site: Location | None) -> Array:
     """Give an expression its site and its token, or keep it if an earlier trace has demanded that."""
     if (Demand.KEEP, site) in context.demands or len(abstract.nested(array)) > _MAX_PARTS:
-        return kept(context, array)
+        part: Array | None = context.options.rules.kept_part(context, array, site)
+        return kept(context, array) if part is None else part
     assert isinstance(array.source, Expression)
     function = array.source.items[0]
     (token,) = context.emit(DEFINE, pointers_in(function), [TOKEN], site=site)

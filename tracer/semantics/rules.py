@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,10 @@ class Rules:
 
     def __repr__(self) -> str:
         return f"Rules({self.name})"
+
+    def kept_part(self, context: Any, array: Abstract, site: Any) -> Any:
+        """Return what stands for an expression that must be kept, if this thread needs only a part of it, or None."""
+        return None
 
     def operand_type(self, operator: str, left: NumberType, right: NumberType) -> NumberType:
         """Return the type to which a binary operator converts both sides. Integer comparisons do not ask."""

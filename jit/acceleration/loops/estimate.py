@@ -88,8 +88,12 @@ class Estimate:
         self.array_steps = self._steps = 0
         self.unshared = 0.0
         """The native time of the steps that lanes cannot share: those that give a number, and products of matrices."""
-        self.stores = self.columns = self.most_columns = 0
-        """How often a slice is written, the longest last axis of one, and the longest that this can become."""
+        self.stores = 0
+        """How often a slice is written."""
+        self.columns: list[int] = []
+        """The least shape within which all those slices fit, aligned at their last axes."""
+        self.most_columns: list[int] = []
+        """The same, for the largest that they can become."""
         self.conflict: str | None = None
         """Why a run with this estimate had to keep its order."""
         self.loops: dict[int, tuple[int, float]] = {}
@@ -231,7 +235,7 @@ class Estimate:
             return self._subscript(*values)
         if op is Op.OPERATOR:
             if step.data in IN_PLACE and type(values[0]) is np.ndarray and id(values[0]) in self._originals:
-                self._store(values[0].shape[-1], values[0].shape[-1])
+                self._store(values[0].shape, values[0].shape)
             return self._call(getattr(operator, step.data), values, {})
         if op is not Op.CALL or (function := values.pop(0)) is _UNKNOWN:
             return _UNKNOWN
@@ -304,14 +308,14 @@ class Estimate:
         self._charge(kind if shape else "number", math.prod(shape), bool(shape))
         if stored and kind == "map" and shape:
             whole = owner[tuple(slice(None) if type(it) is slice else it for it in basic)]
-            self._store(shape[-1], whole.shape[-1])
+            self._store(shape, whole.shape)
         if not shape:
             return self._integer(owner, items)
         return _array(shape) if tables else view
 
-    def _store(self, columns: int, most: int) -> None:
+    def _store(self, columns: Sequence[int], most: Sequence[int]) -> None:
         self.stores += self._repeats
-        self.columns, self.most_columns = max(self.columns, columns), max(self.most_columns, most)
+        self.columns, self.most_columns = _broadcast(self.columns, columns), _broadcast(self.most_columns, most)
 
     def _call(self, function: Any, values: list[Any], keywords: dict[str, Any]) -> Any:
         shapes = [value.shape for value in values if type(value) is np.ndarray]

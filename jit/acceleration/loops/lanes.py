@@ -1,21 +1,26 @@
-"""The ways in which a GPU's lanes divide an iteration. Each lane repeats the rest, and a proof keeps them apart."""
+"""The ways in which a GPU's lanes divide an iteration. Each lane repeats the rest, and a proof keeps them apart.
+
+A `lane` is a tuple of coordinates, within the shape `lanes`.
+"""
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
+from bytewarp.tracer.context import Demand
 from bytewarp.tracer.exact.dialect import operate
 from bytewarp.tracer.intrinsic import Primitive
 from bytewarp.tracer.semantics import array_values, broadcasting, elements, gathers
 from bytewarp.tracer.semantics.mixed import TakesMixed
-from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Iterator, Static, nested
+from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Iterator, Method, Static, nested
 
 COLUMNS = "columns"
-"""In place of an inner loop: the lanes share the last axis of every slice that the loop writes."""
-TOO_WIDE = "a row has more elements than there are lanes"
+"""In place of an inner loop: the lanes share the last axes of every slice that the loop writes."""
+TOO_WIDE = "a lane needs more than its own column"
 
 
 def _is_global(value: Abstract) -> bool:
@@ -31,8 +36,8 @@ def share(context: Any, steps: Abstract, lane: Abstract, lanes: Abstract) -> Any
     return context.call(_every_nth, [steps, lane, lanes])
 
 
-def _every_nth(steps: range, lane: int, lanes: int) -> range:
-    return range(steps.start + lane * steps.step, steps.stop, steps.step * lanes)
+def _every_nth(steps: range, lane: Any, lanes: Any) -> range:
+    return range(steps.start + lane[0] * steps.step, steps.stop, steps.step * lanes[0])
 
 
 @TakesMixed
@@ -50,8 +55,8 @@ def set_item(
     return NONE
 
 
-def _in_first_lane(owner: Any, index: Any, value: Any, lane: int, lanes: int) -> None:
-    if lane == 0:
+def _in_first_lane(owner: Any, index: Any, value: Any, lane: Any, lanes: Any) -> None:
+    if _lies_within((), lane, lanes):
         operate(operator.setitem, owner, index, value)
 
 
@@ -74,9 +79,23 @@ def _write_column(context: Any, write: Any, target: Array, value: Abstract, plac
     context.call(_in_own_column, [write, target, value, *place])
 
 
-def _in_own_column(write: Any, target: Any, value: Any, lane: int, lanes: int) -> None:
-    array_values.require(target.shape[-1] <= lanes, TOO_WIDE)
-    if lane < target.shape[-1]:
+@TakesMixed
+def _lies_within(context: Any, shape: Abstract, lane: Abstract, lanes: Abstract) -> Abstract:
+    """Say whether a lane has a place in a shape, which is taken to have further axes of 1 at its front."""
+    places, counts = context.unpack(lane), context.unpack(lanes)
+    extents = [*[Static(1)] * len(places), *context.unpack(shape)][-len(places) :]
+    tests = [context.call(_is_before, list(axis)) for axis in zip(places, extents, counts, strict=True)]
+    found: Abstract = functools.reduce(functools.partial(context.operate, "and_"), tests)
+    return found
+
+
+def _is_before(place: int, extent: int, count: int) -> bool:
+    array_values.require(extent <= count, TOO_WIDE)
+    return place < extent
+
+
+def _in_own_column(write: Any, target: Any, value: Any, lane: Any, lanes: Any) -> None:
+    if _lies_within(target.shape, lane, lanes):
         if write is operator.setitem:
             operate(write, _column(target, lane), ..., _column(value, lane))
         else:
@@ -85,8 +104,32 @@ def _in_own_column(write: Any, target: Any, value: Any, lane: int, lanes: int) -
 
 @TakesMixed
 def _column(context: Any, value: Abstract, lane: Abstract) -> Abstract:
-    """Return `value[..., lane : lane + 1]` with a constant last extent, or a number as it is."""
+    """Return the lane's part of an array, in which the shared axes have a constant extent of 1; or a number as it is."""
     if not isinstance(value, Array):
         return value
-    moved = elements.moved(context, value, [(context.index(lane), value.strides[-1])])
-    return moved.restrided((*value.shape[:-1], Static(1)), value.strides)
+    steps = list(zip(map(context.index, context.unpack(lane)[::-1]), value.strides[::-1], strict=False))
+    shape = *value.shape[: value.ndim - len(steps)], *[Static(1)] * len(steps)
+    return elements.moved(context, value, steps).restrided(shape, value.strides)
+
+
+def own_element(context: Any, array: Array, site: Any) -> Array | None:
+    """Keep only the lane's element of an expression in the loop's own code. Reading any other fails."""
+    lane, part_site = context.frame.registers.get("_lane"), site and site._replace(function="a lane's element")
+    is_written = (Demand.KEEP, part_site) in context.demands
+    if lane is None or is_written or array.ndim > len(context.unpack(lane)) or array_values.as_unfinished(array):
+        return None
+    own = context.call(_element_of_lane, [array, lane])
+    return array_values.new_array(context, array.shape, Method((Static(_if_own), own)), part_site)
+
+
+def _element_of_lane(array: Any, lane: Any) -> Any:
+    index, is_inside = lane[:0], True
+    for place, extent in zip(lane[-array.ndim :], array.shape, strict=True):
+        index = *index, place * (extent != 1)
+        is_inside &= index[-1] < extent
+    return index, elements.element(array, index) if is_inside else array.dtype.type(0)
+
+
+def _if_own(own: Any, *index: int) -> Any:
+    array_values.require(index == own[0], TOO_WIDE)
+    return own[1]

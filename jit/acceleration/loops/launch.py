@@ -12,6 +12,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp import runtime
+from bytewarp.acceleration.arrays.buffers import Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.fusion import PASSES
 from bytewarp.acceleration.arrays.nodes import Unsupported
@@ -20,7 +21,7 @@ from bytewarp.acceleration.loops.estimate import estimate_of
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
 from bytewarp.acceleration.loops.lanes import COLUMNS, TOO_WIDE
 from bytewarp.acceleration.loops.nest import Nest, prange
-from bytewarp.acceleration.loops.outline import AMPLE, LoopRules, outline
+from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules, LoopRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
 from bytewarp.acceleration.loops.reductions import Reduction, find_reduction
 from bytewarp.acceleration.operations.registry import NUMBERS
@@ -33,6 +34,7 @@ from bytewarp.lowering.passes.scratch import move_locals_to_scratch
 _MAX_COMPILES = 32
 _MAX_REDUCTION_THREADS = 1 << 15
 _MAX_LANES = 2 * BLOCK
+_MAX_SHARED_AXES = 3
 _CPU_WORKERS, _WORKERS_PER_CORE = 256, 8
 _GPU_THREADS_PER_CORE = 100
 """How many of a GPU's threads, each going along a row, are taken to match a core."""
@@ -67,11 +69,14 @@ _WORTH_A_LAUNCH = {False: 60, True: 8}
 
 
 def _run_iterations(
-    function: Any, values: Any, reals: Any, integers: Any, count: int, workers: int, lanes: int, share: int
+    function: Any, values: Any, reals: Any, integers: Any, count: int, workers: int, lanes: Shape, share: int
 ) -> None:
     """Each worker takes `share` iterations in a row or, if that is 0, every `workers`th one."""
     thread = bw.global_id()
-    worker, lane = divmod(thread, max(lanes, 1))
+    worker, lane = thread, lanes[:0]
+    for extent in lanes[::-1]:
+        worker, place = divmod(worker, max(extent, 1))
+        lane = place, *lane
     if worker < workers:
         first, last, stride = (
             (worker * share, min(worker * share + share, count), 1) if share else (worker, count, workers)
@@ -82,6 +87,7 @@ def _run_iterations(
 
 
 _ON_GPU = bw.kernel(_run_iterations, passes=PASSES, rules=LoopRules())
+_BY_COLUMNS = _ON_GPU.with_options(rules=ColumnRules())
 _ON_CPU = _ON_GPU.with_options(backend="cpu", rules=AMPLE, transforms=[move_locals_to_scratch])
 
 
@@ -104,14 +110,14 @@ def run_loop(
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
-    if job.has_large_steps and (estimate.stores < _MIN_STEPS_FOLLOWED or not job.gains_by_columns(count)):
+    if job.has_large_steps and (estimate.stores < _MIN_STEPS_FOLLOWED or not job.gainful_lanes(count)):
         raise Unsupported(_WHOLE_ARRAYS)
     if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
         raise Unsupported("the loop does little but append")
     # The limit is the class's: an engine raises its own where NumPy would do the work, but here Python would.
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
-    saving = 0 if job.gains_by_columns(1) else job.saving  # A GPU copies its own memory in next to no time.
+    saving = 0 if job.gainful_lanes(1) else job.saving  # A GPU copies its own memory in next to no time.
     if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
             trips.is_refused = False
@@ -228,47 +234,55 @@ class _LoopLaunch:
         if not self.engine.on_gpu:
             return max(min(self.engine.device.multiprocessors, self.count) / 1.5, 1)
         trips = max((trips for trips, _ in self.estimate.loops.values()), default=1)
-        lanes = max(min(trips, _MAX_LANES), self.estimate.columns)
+        lanes = max([min(trips, _MAX_LANES), *self.estimate.columns[-1:]])
         return self.count * lanes / _GPU_THREADS_PER_CORE if self.estimate.array_steps else math.inf
 
-    def gains_by_columns(self, workers: int, rivals: int = 1) -> bool:
-        """Say whether a GPU's lanes should each take a column, if so many workers share the iterations.
+    def gainful_lanes(self, workers: int, rivals: int = 1) -> list[Shape]:
+        """Return the shapes of lanes that are worth a try, best first. They share more axes until the GPU is full."""
+        most, found = self.estimate.most_columns, list[Shape]()
+        for rank in range(1, min(len(most), _MAX_SHARED_AXES) + 1) if self.engine.on_gpu else ():
+            lanes = tuple(most[-rank:]) if rank > 1 else (ceil_divide(most[-1], WARP) * WARP,)
+            if lanes[0] > 1 and self._gains_by_columns(lanes, workers, rivals):
+                found.insert(0, lanes)
+                if workers * math.prod(lanes) >= _GPU_THREADS:
+                    break
+        return found
+
+    def _gains_by_columns(self, shape: Shape, workers: int, rivals: int) -> bool:
+        """Say whether lanes of a shape should each take a column, if so many workers share the iterations.
 
         The other way is to follow large steps, or one native loop, or a grid with `rivals` threads.
         """
-        estimate, lanes = self.estimate, self._columns()
-        if not (self.engine.on_gpu and WARP // 2 <= estimate.columns and lanes <= 4 * max(estimate.columns, WARP)):
+        estimate, lanes, columns = self.estimate, math.prod(shape), math.prod(self.estimate.columns[-len(shape) :])
+        if columns < WARP // 2 or lanes > 4 * max(columns, WARP):
             return False
         serial = _GPU_THREADS_PER_CORE * estimate.native
-        lane = _GPU_THREADS_PER_CORE * estimate.unshared + serial / estimate.columns
+        lane = _GPU_THREADS_PER_CORE * estimate.unshared + serial / columns
         time = (lane + _STORE_NANOSECONDS * estimate.stores) / max(min(workers, _GPU_THREADS / lanes), 1)
         if self.has_large_steps:
             return time < _STEP_NANOSECONDS * estimate.stores
         return 2 * time < serial / min(rivals, _GPU_THREADS) if workers > 1 else time < estimate.native
 
-    def _columns(self) -> int:
-        return ceil_divide(self.estimate.most_columns, WARP) * WARP
-
     def _by_columns(self, reason: str | None, inner: Nest | None) -> list[Any] | None:
         """Give each column a lane, if that pays and is proved right. With a `reason`, lanes keep the loop's order."""
-        nest, estimate, key = self.nest, self.estimate, (*self.inputs.kinds, COLUMNS)
+        nest, estimate = self.nest, self.estimate
         rivals = self.count * (min(estimate.loops[inner.header][0], _MAX_LANES) if inner else 1)
         workers = self.count if reason is None else 1
-        if nest.is_while or self.appended or (self.reductions and reason is None) or key in nest.refusals:
+        if nest.is_while or self.appended or (self.reductions and reason is None):
             return None
-        if not self.gains_by_columns(workers, rivals):
-            return None
-        try:
-            proof = self._proof(COLUMNS)
-            if proof.conflict(estimate.native) is not None:
-                return None
-            left = self._on_device(proof.written, COLUMNS, workers, self._columns(), 0, reason is not None)
-        except (CompileError, OrderMatters) as error:
-            nest.refusals[key] = str(error)
-            return None
-        how = "the iterations are a grid, with" if reason is None else "the iterations keep their order, with"
-        self.engine.report.note(f"{self.engine.report.place}: {how} a thread for each column")
-        return left
+        for lanes in self.gainful_lanes(workers, rivals):
+            key = *self.inputs.kinds, COLUMNS, len(lanes)
+            try:
+                if key in nest.refusals or (proof := self._proof(COLUMNS, lanes)).conflict(estimate.native) is not None:
+                    continue
+                left = self._on_device(proof.written, COLUMNS, workers, lanes, 0, reason is not None)
+            except (CompileError, OrderMatters) as error:
+                nest.refusals[key] = str(error)
+                continue
+            how = "the iterations are a grid, with" if reason is None else "the iterations keep their order, with"
+            self.engine.report.note(f"{self.engine.report.place}: {how} a thread for each column")
+            return left
+        return None
 
     def _pays(self, speedup: float) -> bool:
         return self.estimate.python >= 1.25 * (self.estimate.native / speedup + self.saving)
@@ -308,11 +322,10 @@ class _LoopLaunch:
         reductions = {} if shared is COLUMNS else self.reductions
         return {name: outputs.start(self.inputs.first[name], it.way) for name, it in reductions.items()}
 
-    def _proof(self, shared: Nest | str | None) -> Any:
+    def _proof(self, shared: Nest | str | None, lanes: Shape = (1,)) -> Any:
         from bytewarp.acceleration.loops.proofs import Proof  # It loads the whole compiler.
 
         values = self.inputs.placed(lambda array: array, self._starts(shared))
-        lanes = self._columns() if shared is COLUMNS else _MAX_LANES if shared else 1
         return Proof(self.nest.proofs, self._function(shared), values, self.count, lanes, shared is COLUMNS)
 
     def _inner_loops(self, headers: Iterable[int]) -> Iterator[Nest]:
@@ -336,18 +349,18 @@ class _LoopLaunch:
                 and key not in refusals
             ):
                 try:
-                    if self._proof(inner).conflict(self.estimate.native) is None:
+                    if self._proof(inner, (_MAX_LANES,)).conflict(self.estimate.native) is None:
                         return inner
                 except CompileError as error:
                     refusals[key] = error.cause
         return None
 
     def _launch(
-        self, on_gpu: bool, function: FunctionType, values: Any, written: Any, numbers: tuple[int, int, int],
+        self, kernel: bw.Kernel, function: FunctionType, values: Any, written: Any, numbers: tuple[int, Shape, int],
         finish: Callable[[str, Left], Any],
     ) -> list[Any]:  # fmt: skip
-        nest, threads = self.nest, numbers[0] * numbers[1]
-        kernel, device = (_ON_GPU, self.engine.device) if on_gpu else (_ON_CPU, runtime.cpu_device)
+        nest, threads = self.nest, numbers[0] * math.prod(numbers[1])
+        device = self.engine.device if (on_gpu := kernel is not _ON_CPU) else runtime.cpu_device
         rows, block = len(self.changed) + (len(nest.exits) > 1), BLOCK // 2 if on_gpu else 1
         reals = runtime.empty((rows, threads if rows else 0), np.complex128, device=device)
         integers = runtime.empty((rows, 3, threads if rows else 0), np.int64, device=device)
@@ -398,7 +411,7 @@ class _LoopLaunch:
             homes = values.get(f"$homes {name}")
             return homes[left.seen[0]] if homes else left.last(self.inputs.first[name])
 
-        left = self._launch(False, self._function(None), tuple(values.values()), None, (1, 1, self.count), finish)
+        left = self._launch(_ON_CPU, self._function(None), tuple(values.values()), None, (1, (1,), self.count), finish)
         self.engine.report.note(f"CPU: one native loop, as {reason}")
         return left
 
@@ -412,16 +425,16 @@ class _LoopLaunch:
             workers = _WORKERS_PER_CORE * engine.device.multiprocessors if self.estimate.array_steps else _CPU_WORKERS
             share = ceil_divide(count, workers)
             workers = ceil_divide(count, share)
-        left = self._on_device(written, inner, workers, lanes, share, False)
+        left = self._on_device(written, inner, workers, (lanes,), share, False)
         engine.report.note(f"{engine.report.place}: the iterations are a grid")
         return left
 
     def _on_device(
-        self, written: list[Any], shared: Nest | str | None, workers: int, lanes: int, share: int, is_ordered: bool
+        self, written: list[Any], shared: Nest | str | None, workers: int, lanes: Shape, share: int, is_ordered: bool
     ) -> list[Any]:
         engine, count, parts = self.engine, self.count, self.inputs.values
         if engine.on_gpu:
-            workers = min(workers, max((_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // lanes, 1))
+            workers = min(workers, max((_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // math.prod(lanes), 1))
         targets = [engine.target(array) for array in written]
         loads = {key: engine.load(array) for key, array in self.inputs.arrays.items()}
         for target in targets:
@@ -437,7 +450,8 @@ class _LoopLaunch:
             return left.combined(name, self.inputs.first[name], self.reductions[name].way)
 
         views = [engine.view(it) for it, array in zip(targets, written, strict=True) if not self.inputs.is_slots(array)]
-        left = self._launch(engine.on_gpu, self._function(shared), values, views, (workers, lanes, share), finish)
+        kernel = _BY_COLUMNS if shared is COLUMNS else _ON_GPU if engine.on_gpu else _ON_CPU
+        left = self._launch(kernel, self._function(shared), values, views, (workers, lanes, share), finish)
         for target in targets:
             engine.wrote(target)
         return left

@@ -35,6 +35,13 @@ class LoopRules(ExactRules):
         return callee if is_followed else None
 
 
+class ColumnRules(LoopRules):
+    """That of a loop whose lanes share the columns."""
+
+    def kept_part(self, context: Any, array: Any, site: Any) -> Any:
+        return lanes.own_element(context, array, site)
+
+
 AMPLE = LoopRules(1 << 18)
 """For the CPU, where a thread's temporaries can be as large as the steps that are left to it."""
 

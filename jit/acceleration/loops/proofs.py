@@ -7,7 +7,8 @@ import itertools
 from types import FunctionType
 from typing import Any, cast
 
-from bytewarp.acceleration.loops.outline import AMPLE, LoopRules
+from bytewarp.acceleration.arrays.buffers import Shape
+from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules
 from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
 from bytewarp.core.arguments.parameters import Parameters
@@ -21,17 +22,18 @@ from bytewarp.lowering.passes.overflow import lower_overflow
 from bytewarp.tracer.options import TraceOptions
 from bytewarp.tracer.trace import trace_kernel
 
-_ITERATION, _LANE, _LANES, _COUNT = range(4)
+_ITERATION, _COUNT, _LANE = range(3)
+"""The first parameters. The lane's coordinates are followed by as many extents."""
 _MAX_VARIANTS = 16
 _FREE_PROOFS = 16
 _PROOF_NANOSECONDS = 5e7
 
 
-def _one_iteration(iteration: int, lane: int, lanes: int, count: int, function: Any, values: Any) -> None:
+def _one_iteration(iteration: int, count: int, lane: Any, lanes: Any, function: Any, values: Any) -> None:
     print(function((iteration,), lane, lanes, values))  # What only feeds a reduction must not look dead.
 
 
-def _every_iteration(iteration: int, lane: int, lanes: int, count: int, function: Any, values: Any) -> None:
+def _every_iteration(iteration: int, count: int, lane: Any, lanes: Any, function: Any, values: Any) -> None:
     print(function(range(count), lane, lanes, values))
 
 
@@ -43,7 +45,7 @@ class _Traced:
 
     def __init__(self, types: Any, values: Any, exclusive: bool, is_whole: bool) -> None:
         # With ample room, each lane would compute the whole of a costly expression, and so read the others' columns.
-        body, rules = (_every_iteration, LoopRules()) if is_whole else (_one_iteration, AMPLE)
+        body, rules = (_every_iteration, ColumnRules()) if is_whole else (_one_iteration, AMPLE)
         trace = trace_kernel(body, types, TraceOptions("cpu", rules=rules), values, exclusive)
         self.module, self.guards = trace.module, trace.reads.guards()
         for prepare in (inline, lower_overflow, simplify):
@@ -64,27 +66,31 @@ class Proof:
     """
 
     def __init__(
-        self, known: dict[Any, Any], function: FunctionType, inputs: Any, count: int, lanes: int, is_whole: bool
+        self, known: dict[Any, Any], function: FunctionType, inputs: Any, count: int, lanes: Shape, is_whole: bool
     ) -> None:
-        read = Arguments(_PARAMETERS, (0, 0, lanes, count, function, inputs), examples=True)
+        read = Arguments(_PARAMETERS, (0, count, (0,) * len(lanes), lanes, function, inputs), examples=True)
         kinds, ranges, values = describe_examples(read)
-        values, exclusive = [None, None, *values[_LANES:]], not any(overlapping(ranges))
+        coordinates, extents = (range(_LANE + n * len(lanes), _LANE + (n + 1) * len(lanes)) for n in (0, 1))
+        values = [None if at == _ITERATION or at in coordinates else it for at, it in enumerate(values)]
+        exclusive = not any(overlapping(ranges))
         types = with_arrays(read.types, (dataclasses.replace(kind, aligned=False) for kind in kinds.values()))
         with compiler_lock:
             variants = known.setdefault((types, exclusive), [])
             if (traced := next((each for each in variants if each.suits(values)), None)) is None:
                 variants[:] = (traced := _Traced(types, values, exclusive, is_whole)), *variants[:_MAX_VARIANTS]
-        self._traced, self._differing, parameters = traced, _LANE if lanes > 1 else _ITERATION, traced.module.parameters
+        self._traced, parameters = traced, traced.module.parameters
+        self._differing = coordinates if max(lanes) > 1 else [_ITERATION]
         pointers = [position for position, parameter in enumerate(parameters) if parameter.type.is_pointer]
         self._arrays = dict(zip(pointers, read.arrays.items(), strict=True))
         self.written = [self._arrays[position][1] for position in traced.written]
         numbers = {at: it for at, it in enumerate(values) if type(it) is int and at not in pointers}
         # An array's extents and strides are the only parameters whose names end in an index after a dot.
         fixed = [
-            at for at in numbers if at == _LANES or parameters[at].name.endswith("]") and "." in parameters[at].name
+            at for at in numbers if at in extents or parameters[at].name.endswith("]") and "." in parameters[at].name
         ]
         layout = addresses_of({at: (values[at], *span) for at, span in zip(pointers, ranges, strict=True)})
-        layout |= {_LANE: (0, lanes - 1)} | {at: (numbers[at], numbers[at]) for at in fixed}
+        layout |= {at: (0, extent - 1) for at, extent in zip(coordinates, lanes, strict=True)}
+        layout |= {at: (numbers[at], numbers[at]) for at in fixed}
         exact = layout | {at: (it, it) for at, it in numbers.items()} | {_ITERATION: (0, count - 1)}
         ascending = sorted(numbers.keys() - fixed, key=lambda at: (numbers[at], at))
         gaps = [Gap.between(a, b, numbers[b] - numbers[a]) for a, b in itertools.pairwise(ascending)]

@@ -48,6 +48,7 @@ class Mask:
             view = engine.view(engine.load(self._flat))
             self._selection = Selection(queue_for(view, engine.options), operator.getitem, view)
             self.count = self._selection.count
+            engine.report.launches, engine.report.waits = engine.report.launches + 2, engine.report.waits + 1
 
     @classmethod
     def of(cls, engine: Engine, array: Array) -> Mask:

@@ -3,6 +3,7 @@
 import collections
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ SEEDS = range(*map(int, os.environ.get("BYTEWARP_LOOP_SEEDS", "0:12").split(":")
 
 @pytest.fixture
 def always(monkeypatch, eager, reversed_grid):
-    monkeypatch.setattr(launch._LoopLaunch, "gains_by_columns", lambda self, *_: self.estimate.columns > 0)
+    monkeypatch.setattr(launch._LoopLaunch, "_gains_by_columns", lambda *_: True)
     monkeypatch.setattr(launch, "_MIN_STEPS_FOLLOWED", 0)
 
 
@@ -119,6 +120,41 @@ def test_lanes_that_would_meet_are_not_used(function, always):
     assert BY_COLUMNS not in explained(function, matrix(40, 40))
 
 
+def sweeps_a_volume(u, f):
+    for k in range(1, u.shape[2]):
+        mean = (f[1:, :, k] + f[:-1, :, k]) / 2
+        u[:, :, k] = mean - u[:, :, k - 1] / 3
+        u[:, :, k] *= 1.5
+
+
+def pools(out, x):
+    for i in range(out.shape[1]):
+        out[:, i, :] = np.max(x[:6, i : i + 2, :], axis=1)
+
+
+def mixes_ranks(u, f):
+    for k in range(1, u.shape[2]):
+        u[:, :, k] += f[1:, :, k]
+        f[0, :, k] = u[0, :, k]
+        f[0, 0, 0] = k
+
+
+def reads_the_row_above(u, f):
+    for k in range(1, u.shape[2]):
+        u[1:, :, k] = u[:-1, :, k - 1] + f[0, :, k]
+
+
+@pytest.mark.parametrize(
+    ("function", "lanes"),
+    [(sweeps_a_volume, (6, 5)), (pools, (6, 8)), (mixes_ranks, (6, 5)), (reads_the_row_above, (32,))],
+)
+def test_lanes_share_as_many_axes_as_keep_them_apart(function, lanes, always, monkeypatch):
+    used, run = [], launch._LoopLaunch._on_device
+    monkeypatch.setattr(launch._LoopLaunch, "_on_device", lambda *given: used.append(given[4]) or run(*given))
+    assert BY_COLUMNS in explained(function, matrix(6, 5, 8), matrix(7, 5, 8))
+    assert set(used) == {lanes}
+
+
 def grows_past_its_estimate(c):
     for k in range(1, len(c)):
         row = c[k, : 2 * k]
@@ -155,16 +191,57 @@ def column_source(seed):
     return f"def function(a, b, c):\n    for k in range(1, 24):\n        t = {view()} * 2\n{body}"
 
 
-def test_random_loops_match_python(always, monkeypatch):
+def plane_source(seed):
+    """The same, on slices with two axes."""
+    draw = random.Random(seed)
+    return re.sub(
+        r"([abc])\[(?!k, 0)",
+        lambda it: f"{it[1]}[{draw.choice(['1:-1'] * 12 + [':-2', '1', '1:2'])}, ",
+        column_source(seed),
+    ).replace("b[k, 0]", "b[0, k, 0]")
+
+
+@pytest.mark.parametrize(("source", "shape"), [(column_source, (24, 24)), (plane_source, (5, 24, 24))])
+def test_random_loops_match_python(source, shape, always, monkeypatch):
     notes = collections.Counter()
     monkeypatch.setattr(CallReport, "note", lambda self, text: notes.update([BY_COLUMNS in text]))
     for seed in SEEDS:
         namespace = {"np": np}
-        exec(text := column_source(seed), namespace)
+        exec(text := source(seed), namespace)
         for sources in ((0, 1, 2), (0, 0, 2)):
             outcomes = []
             for function in (namespace["function"], bw.accelerate(namespace["function"])):
-                arrays = np.random.default_rng(seed).integers(0, 9, (3, 24, 24)).astype(float)
+                arrays = np.random.default_rng(seed).integers(0, 9, (3, *shape)).astype(float)
                 outcomes.append(exactly(function, [arrays[at] for at in sources]))
             assert outcomes[0] == outcomes[1], text
     assert notes[True] >= len(SEEDS) // 3
+
+
+def eliminates(a, b):
+    for k in range(1, len(a)):
+        factor = 1 / (b[k] - a[k - 1])
+        b[k] *= factor
+        a[k] = (a[k] - b[k - 1]) * factor
+
+
+def shifts_what_it_kept(a, b):
+    for k in range(1, len(a)):
+        old = a[k] * 2
+        a[k] = b[k]
+        b[k, 1:] = old[:-1]
+
+
+def updates_what_it_kept(a, b):
+    for k in range(1, len(a)):
+        old = a[k] * 2
+        old += b[k - 1]
+        b[k] = old
+
+
+def test_a_lane_keeps_only_its_own_element_of_a_wide_temporary(always):
+    assert BY_COLUMNS in explained(eliminates, matrix(9, 700), matrix(9, 700) + 3)
+
+
+@pytest.mark.parametrize("function", [shifts_what_it_kept, updates_what_it_kept])
+def test_a_temporary_of_which_a_lane_needs_more_is_still_right(function, always):
+    check(function, matrix(9, 700), matrix(9, 700) + 3, strict=False)

@@ -152,13 +152,13 @@ def test_a_close_estimate_is_settled_by_one_plain_call(gain, plain, skips):
     history = CallHistory()
     for seconds in (3, 1.2, 1):
         assert not history.runs_plain("key")
-        history.followed("key", seconds, gain, is_timed=True)
+        history.followed("key", seconds, gain)
     assert history.runs_plain("key") == (plain is not None)
     if plain is not None:
         history.ran_plain("key", plain)
     for _ in range(5):
         assert history.runs_plain("key") == skips
-        history.ran_plain("key", plain) if skips else history.followed("key", 1, gain, is_timed=True)
+        history.ran_plain("key", plain) if skips else history.followed("key", 1, gain)
 
 
 def test_a_while_loop_is_compiled_after_it_was_left_alone():
