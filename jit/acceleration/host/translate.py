@@ -24,7 +24,7 @@ import numpy as np
 from bytewarp.acceleration.host import steps
 from bytewarp.acceleration.host.plain import PlainCopy, is_literal
 from bytewarp.acceleration.host.steps import UNBOUND
-from bytewarp.acceleration.loops.nest import Nest, TripCounter
+from bytewarp.acceleration.loops.nest import Nest, TripCounter, ignores_item
 from bytewarp.acceleration.report import CallSite
 from bytewarp.core.collector import collector_paused
 from bytewarp.errors import Location
@@ -374,11 +374,7 @@ class _Translator:
         first = blocks[header].instructions[-1]
         inside = range(header, loop.end)
         stays = all(block.successors and set(block.successors) <= {*inside} for block in blocks[header + 1 : loop.end])
-        if (
-            first.op is not Op.NEXT
-            or not stays
-            or any(first.targets[0] in blocks[n].live for n in (header, *blocks[header].successors))
-        ):
+        if not (stays and ignores_item(self.program, header)):
             self.emit("_bw_run.next_iteration()")
             return
         variables = "".join(f"{self.name(name)}, " for name in sorted(loop.assigned & blocks[header].live))

@@ -104,7 +104,7 @@ def _in_own_column(write: Any, target: Any, value: Any, lane: Any, lanes: Any) -
 
 @TakesMixed
 def _column(context: Any, value: Abstract, lane: Abstract) -> Abstract:
-    """Return the lane's part of an array, in which the shared axes have a constant extent of 1; or a number as it is."""
+    """Return the lane's part of an array, with constant extents of 1 on the shared axes; or a number as it is."""
     if not isinstance(value, Array):
         return value
     steps = list(zip(map(context.index, context.unpack(lane)[::-1]), value.strides[::-1], strict=False))

@@ -20,7 +20,7 @@ from bytewarp.acceleration.loops import lists, outputs
 from bytewarp.acceleration.loops.estimate import estimate_of
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
 from bytewarp.acceleration.loops.lanes import COLUMNS, TOO_WIDE
-from bytewarp.acceleration.loops.nest import Nest, prange
+from bytewarp.acceleration.loops.nest import Nest, ignores_item, prange
 from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules, LoopRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
 from bytewarp.acceleration.loops.reductions import Reduction, find_reduction
@@ -110,7 +110,8 @@ def run_loop(
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
-    if job.has_large_steps and (estimate.stores < _MIN_STEPS_FOLLOWED or not job.gainful_lanes(count)):
+    may_be_shared = estimate.stores >= _MIN_STEPS_FOLLOWED and job.has_large_steps and job.gainful_lanes(count)
+    if job.has_large_steps and not (may_be_shared or job.beats_following()):
         raise Unsupported(_WHOLE_ARRAYS)
     if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
         raise Unsupported("the loop does little but append")
@@ -213,7 +214,9 @@ class _LoopLaunch:
         if (left := self._by_columns(reason, inner)) is not None:
             return left
         if self.has_large_steps:
-            raise Unsupported(_WHOLE_ARRAYS)
+            if not (self.beats_following() and self._pays(1)):
+                raise Unsupported(_WHOLE_ARRAYS)
+            return self._in_order(reason or "its steps are too small for kernels")
         if reason is None:
             try:
                 return self._as_grid(proof.written, inner)
@@ -228,6 +231,15 @@ class _LoopLaunch:
         if not self._pays(1):
             raise Unsupported("NumPy's own routines do most of the loop's work")
         return self._in_order(reason)
+
+    def beats_following(self) -> bool:
+        """Say whether one core does a loop's large steps in less time than Python takes to hand them to a GPU."""
+        nest, elements, arrays = self.nest, self.estimate.elements, self.inputs.arrays.values()
+        is_followed = nest.is_while or ignores_item(nest.program, nest.header)  # The latter is replayed.
+        if is_followed or not self.engine.mirrored or max(elements) > AMPLE.capacity:
+            return False
+        steps = sum(count / size for size, count in elements.items() if size >= Engine.smallest)
+        return self.estimate.native < _STEP_NANOSECONDS * steps and not any(map(self.engine.is_away, arrays))
 
     def _speedup(self) -> float:
         """Return how much faster a grid is than one native loop."""

@@ -157,3 +157,12 @@ def _reaching(program: Program, inside: range, goals: set[int]) -> set[int]:
 def lookup(namespace: dict[str, Any], name: str) -> Any:
     """Return a global or a built-in."""
     return namespace.get(name, vars(builtins).get(name, UNBOUND))
+
+
+def ignores_item(program: Program, header: int) -> bool:
+    """Say whether a loop is a `for` whose variable nothing reads."""
+    block = program.blocks[header]
+    step = block.instructions[-1]
+    return step.op is Op.NEXT and not any(
+        step.targets[0] in program.blocks[n].live for n in (header, *block.successors)
+    )

@@ -1,4 +1,4 @@
-"""`numpy.linalg` on stacks of small matrices, with a thread for each matrix."""
+"""`numpy.linalg` on stacks of small matrices, with a thread for each matrix; and `cholesky` of a large one."""
 
 from __future__ import annotations
 
@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 
 import bytewarp as bw
+from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import Unsupported
 from bytewarp.acceleration.arrays.orders import joint_layout
 from bytewarp.acceleration.operations.filters import refuse_non_finite
-from bytewarp.acceleration.operations.launching import launch
+from bytewarp.acceleration.operations.launching import launch, run_algorithm
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles
 from bytewarp.core.replay import abort_recording
 from bytewarp.errors import KernelError
+from bytewarp.kernels.cholesky import factorise
 
 _MAX_ORDER = 6
+_MIN_FACTORISED = 16
+"""The size, over `smallest`, from which one matrix on the host is worth sending."""
 _WEIGHT = 200
 """What LAPACK spends on each element of a small matrix."""
 _EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))
@@ -87,8 +91,28 @@ def _function(function: Any, rank: int, engine: Engine, a: Any) -> Any:
     return _for_each(engine, _apply, a.shape[:-2], [a], [(n,) * rank], function, n)[0]
 
 
-for _each, _rank in ((np.linalg.det, 0), (np.linalg.eigvalsh, 1), (np.linalg.inv, 2), (np.linalg.cholesky, 2)):
+for _each, _rank in ((np.linalg.det, 0), (np.linalg.eigvalsh, 1), (np.linalg.inv, 2)):
     handles(_each)(functools.partial(_function, _each, _rank))
+
+
+@handles(np.linalg.cholesky)
+def _cholesky(engine: Engine, a: Any) -> Any:
+    a = array_operand(a)
+    least = engine.smallest * (1 if engine.is_away(a) else _MIN_FACTORISED)
+    if not (engine.on_gpu and a.ndim == 2 and len(a) == a.shape[1] and a.size >= least and a.dtype.char in "fdFD"):
+        return _function(np.linalg.cholesky, 2, engine, a)
+    wide = np.promote_types(a.dtype, np.float64)  # As in NumPy.
+    rest, diagonal = (engine.result(nodes.cast(engine.load(it), wide)) for it in (a, a.diagonal()))
+    out, is_doubtful = (
+        engine.result(nodes.filled(nodes.scalar(zero), shape))
+        for zero, shape in ((wide.type(0), a.shape), (np.False_, (1,)))
+    )
+    run_algorithm(engine, factorise, [diagonal], [rest, out, is_doubtful])
+    engine.report.weigh(a.size, wide.itemsize, _WEIGHT)
+    engine.expose(is_doubtful)
+    if is_doubtful[0]:
+        raise Unsupported("the matrix may not be positive definite")
+    return do(engine, np.asarray, out, a.dtype)
 
 
 @handles(np.linalg.eigh)

@@ -245,3 +245,12 @@ def test_a_lane_keeps_only_its_own_element_of_a_wide_temporary(always):
 @pytest.mark.parametrize("function", [shifts_what_it_kept, updates_what_it_kept])
 def test_a_temporary_of_which_a_lane_needs_more_is_still_right(function, always):
     check(function, matrix(9, 700), matrix(9, 700) + 3, strict=False)
+
+
+def shortest_paths(path):
+    for k in range(len(path)):
+        path[:] = np.minimum(path, np.add.outer(path[:, k], path[k, :]))
+
+
+def test_steps_that_one_core_does_sooner_than_python_launches_them_are_one_native_loop():
+    assert "one native loop" in explained(shortest_paths, matrix(200, 200))

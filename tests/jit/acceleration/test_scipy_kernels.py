@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bytewarp as bw
-from tests.jit.acceleration.support import assert_same, check, totals
+from tests.jit.acceleration.support import assert_same, check, outcome, totals
 
 ndimage = pytest.importorskip("scipy.ndimage")
 fft = pytest.importorskip("scipy.fft")
@@ -145,3 +145,23 @@ def test_stacks_of_small_matrices():
     check(lambda a: np.linalg.inv(a.swapaxes(0, 1)), stack, strict=False)
     stack[1, 2] = 1
     check(lambda a: np.linalg.inv(a + 0), stack, strict=False, raises=np.linalg.LinAlgError)
+
+
+def positive_definite(n, dtype):
+    root = RANDOM.random((n, n)) + (1j * RANDOM.random((n, n)) if np.dtype(dtype).kind == "c" else 0)
+    return (root @ root.conj().T + np.eye(n)).astype(dtype)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(31, "d"), (64, "f"), (330, "d"), (97, "D")])
+def test_the_cholesky_factor_of_a_large_matrix(n, dtype, like_gpu):
+    matrix = positive_definite(n, dtype)
+    matrix[np.triu_indices(n, 1)] = np.nan
+    check(lambda a: (np.linalg.cholesky(a), np.linalg.cholesky(a.copy("F")), a), matrix, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (69, 69), (40, 3)])
+@pytest.mark.parametrize("value", [-1, 1e9, np.nan, np.inf])
+def test_numpy_judges_a_matrix_that_may_not_be_positive_definite(place, value, like_gpu):
+    matrix = positive_definite(70, "d")
+    matrix[place] = value
+    assert_same(*(outcome(it, [matrix]) for it in (bw.accelerate(np.linalg.cholesky), np.linalg.cholesky)))
