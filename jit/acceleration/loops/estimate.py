@@ -88,8 +88,8 @@ class Estimate:
         self.array_steps = self._steps = 0
         self.unshared = 0.0
         """The native time of the steps that lanes cannot share: those that give a number, and products of matrices."""
-        self.stores = 0
-        """How often a slice is written."""
+        self.stores = self.masks = 0
+        """How often a slice is written, and how often that is through a mask."""
         self.columns: list[int] = []
         """The least shape within which all those slices fit, aligned at their last axes."""
         self.most_columns: list[int] = []
@@ -306,7 +306,10 @@ class Estimate:
         self.reorders |= bool(tables) and owner.ndim > 1 and not stored
         shape = (*_broadcast(*tables), *view.shape)
         self._charge(kind if shape else "number", math.prod(shape), bool(shape))
-        if stored and kind == "map" and shape:
+        if stored and kind == "mask":
+            self._store(owner.shape, owner.shape)
+            self.masks += self._repeats
+        elif stored and kind == "map" and shape:
             whole = owner[tuple(slice(None) if type(it) is slice else it for it in basic)]
             self._store(shape, whole.shape)
         if not shape:

@@ -9,6 +9,7 @@ import functools
 import operator
 from typing import Any
 
+from bytewarp.acceleration.loops import masked
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Demand
@@ -45,7 +46,14 @@ def set_item(
     context: Any, owner: Abstract, index: Abstract, value: Abstract, is_update: Static, *place: Abstract
 ) -> Abstract:
     """Do `owner[index] = value`. In an argument, a lane writes its own column of a slice, and the first an element."""
-    if not _is_global(owner) or gathers.has_index_arrays(context, index):
+    if masked.is_mask(index):
+        if not _is_global(owner):
+            raise CompileError("lanes cannot share a mask of a temporary array")
+        context.call(masked.require_same_shape, [owner, index])
+        whole = context.array(owner, "this").shape
+        value = broadcasting.broadcast(context, value, whole) if isinstance(value, Array) else value
+        context.call(_where_set, [owner, index, value, *place])
+    elif not _is_global(owner) or gathers.has_index_arrays(context, index):
         context.call(operate, [operator.setitem, owner, index, value])
     elif isinstance(view := context.call(operate, [operator.getitem, owner, index]), Array):
         if not is_update.value:  # Or `update` has written the view already.
@@ -53,6 +61,12 @@ def set_item(
     else:
         context.call(_in_first_lane, [owner, index, value, *place])
     return NONE
+
+
+def _where_set(owner: Any, mask: Any, value: Any, lane: Any, lanes: Any) -> None:
+    array_values.require(owner.ndim <= len(lane), "lanes must share every axis of a mask")
+    if _lies_within(owner.shape, lane, lanes) and elements.element(mask, lane[-owner.ndim :]):
+        operate(operator.setitem, _column(owner, lane), ..., _column(value, lane))
 
 
 def _in_first_lane(owner: Any, index: Any, value: Any, lane: Any, lanes: Any) -> None:

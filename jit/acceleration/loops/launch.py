@@ -46,6 +46,8 @@ _STEP_NANOSECONDS = 30_000
 """For Python to follow a step on whole arrays, and launch its kernel."""
 _MIN_STEPS_FOLLOWED = 1000
 """From so many on, following large steps takes about as long as finding out whether one kernel can do them all."""
+_STEPS_IN_A_MASK = 10
+"""It is counted, and the host waits for that."""
 _WHOLE_ARRAYS = "the loop works on whole arrays"
 _MAX_WHILE_NANOSECONDS = 1 << 26
 """After this long, a `while` loop comes back to Python, where a signal or another thread can end it."""
@@ -110,7 +112,8 @@ def run_loop(
         raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
     job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
     estimate = job.estimate
-    may_be_shared = estimate.stores >= _MIN_STEPS_FOLLOWED and job.has_large_steps and job.gainful_lanes(count)
+    followed = estimate.stores + _STEPS_IN_A_MASK * estimate.masks
+    may_be_shared = followed >= _MIN_STEPS_FOLLOWED and job.has_large_steps and job.gainful_lanes(count)
     if job.has_large_steps and not (may_be_shared or job.beats_following()):
         raise Unsupported(_WHOLE_ARRAYS)
     if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
@@ -119,7 +122,9 @@ def run_loop(
     # A `while` loop that has a kernel need not prove again that it is worth compiling.
     least = 0 if trips is not None and nest.outlines else Engine.smallest * _WORTH_COMPILING
     saving = 0 if job.gainful_lanes(1) else job.saving  # A GPU copies its own memory in next to no time.
-    if not count or estimate.python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
+    is_away = engine.mirrored and any(map(engine.is_away, inputs.arrays.values()))
+    python = estimate.python + _STEP_NANOSECONDS * estimate.stores * is_away  # Each store would be a launch.
+    if not count or python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
             trips.is_refused = False
         raise Unsupported("the loop is short")

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops import lanes, lists, outputs
+from bytewarp.acceleration.loops import lanes, lists, masked, outputs
 from bytewarp.acceleration.loops.inputs import Item
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.reductions import Reduction
@@ -22,7 +22,7 @@ from bytewarp.tracer.exact.arrays import ends_update
 from bytewarp.tracer.exact.dialect import ExactRules
 from bytewarp.tracer.intrinsic import Primitive
 
-_OWN_MODULES = __name__, lanes.__name__, outputs.__name__, lists.__name__, carried.__name__
+_OWN_MODULES = __name__, lanes.__name__, masked.__name__, outputs.__name__, lists.__name__, carried.__name__
 
 
 class LoopRules(ExactRules):
@@ -112,6 +112,9 @@ class _Writer:
 
     def copy(self, block: Block, reductions: Mapping[str, Reduction], shared: Nest | str | None) -> None:
         updates = {key: (name, operand) for name, it in reductions.items() for key, operand in it.updates}
+        stores = [step for step in block.instructions if step.op is Op.SET_ITEM and shared is lanes.COLUMNS]
+        statements = {id(step): masked.statement_of(self.nest, block, step) for step in stores}
+        selections = {id(step) for it in statements.values() for step in it.selections}
         for step in block.instructions:
             if id(step) in updates:
                 name, operand = updates[id(step)]
@@ -126,7 +129,12 @@ class _Writer:
             elif isinstance(shared, Nest) and step.op is Op.ITERATE and step.targets == (shared.iterator,):
                 self.call("$share", lanes.share, *step.arguments, "_lane", "_lanes")
                 step = step._replace(arguments=("$share",))
-            elif shared is lanes.COLUMNS and step.op is Op.SET_ITEM:
+            elif id(step) in selections:
+                self.load("$operator", operator.getitem)
+                self.call(step.targets[0], masked.select, "$operator", *step.arguments)
+                continue
+            elif id(step) in statements:
+                self._require_elementwise(step.arguments[1], statements[id(step)])
                 self.emit(Op.CONSTANT, "$is_update", data=ends_update(step, self.nest.made))
                 self.call("$stored", lanes.set_item, *step.arguments, "$is_update", "_lane", "_lanes")
                 continue
@@ -135,6 +143,13 @@ class _Writer:
                 self.call(step.targets[0], lanes.update, "$operator", *step.arguments, "_lane", "_lanes")
                 continue
             self.steps.append(step)
+
+    def _require_elementwise(self, index: str, statement: masked.Statement) -> None:
+        for number, step in enumerate(statement.calls):
+            self.emit(Op.TUPLE, f"$call{number}", *step.arguments)
+        self.emit(Op.TUPLE, "$calls", *[f"$call{number}" for number in range(len(statement.calls))])
+        self.emit(Op.TUPLE, "$others", *statement.others)
+        self.call("$checked", masked.require_elementwise, index, "$others", "$calls")
 
     def settle(self) -> None:
         if self.arrays:

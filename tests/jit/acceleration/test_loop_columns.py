@@ -254,3 +254,43 @@ def shortest_paths(path):
 
 def test_steps_that_one_core_does_sooner_than_python_launches_them_are_one_native_loop():
     assert "one native loop" in explained(shortest_paths, matrix(200, 200))
+
+
+def escapes(z, c, counts):
+    for n in range(40):
+        inside = np.less(abs(z), 2)
+        counts[inside] = n
+        z[inside] = np.square(z[inside]) + c[inside] * (n % 2 + 1) / 2
+
+
+def test_each_lane_applies_a_mask_to_its_own_element(always):
+    assert BY_COLUMNS in explained(escapes, matrix(9, 50) * 0j, matrix(9, 50) - 0.7j, np.zeros((9, 50), int))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "a[m] = b[m] - b[m].mean()",
+        "a[m] = np.cumsum(b[m])",
+        "a[m] = b[m][::-1]",
+        "a[m] = b[m] @ b[m]",
+        "a[m] += b[m]",
+        "a[m] = b[m] + b[0, :1]",
+        "a[m] = np.add(a[m], 1, b[m])",
+        "a[m] = b[m] / len(b[m])",
+        "a[m] = b[::-1][m]",
+        "a[m] = b[~m].size",
+        "kept = a[m] = b[m] + 1; b[0, 0] = kept.size",
+        "a[m] = b[m] + (m := m[::-1])[0, 0]",
+        "rows = m[:, 0]; a[rows] = b[rows] + 1",
+        "a[m], b[m] = b[m], a[m]",
+        "t = a * 1; t[m] = b[m] + 1; a[:] = t",
+        "a[m] = np.float32(b[m]) * n",
+    ],
+)
+def test_other_uses_of_a_mask_keep_their_meaning(statement, always):
+    namespace = {"np": np}
+    exec(f"def function(a, b):\n for n in range(30):\n  m = (a * 7 + n) % 3 < 1\n  {statement}", namespace)
+    check(
+        namespace["function"], np.round(matrix(6, 20) * 9), np.round(matrix(6, 20).T * 5).reshape(6, 20), strict=False
+    )
