@@ -1,6 +1,7 @@
 """What extensions are worth: GEMM and FFT through libNVVM beside the default back end, and a pass from outside."""
 
 import functools
+import inspect
 from unittest import mock
 
 import pytest
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.gpu
 SECTION = "The libNVVM back end"
 DEFAULT = "default back end"
 # Without their wrappers, which would replay the launches of an earlier call on the same memory, whatever compiled it.
-matmul, fft = kernels.matmul.__wrapped__, kernels.fft.__wrapped__
+matmul, fft = inspect.unwrap(kernels.matmul), inspect.unwrap(kernels.fft)
 
 
 def through_nvvm(call):
