@@ -1,6 +1,7 @@
 """What the optimiser is worth: the library's GEMM and FFT compiled with none of it, with fusion alone, and with all."""
 
 import functools
+import inspect
 
 import pytest
 
@@ -17,7 +18,7 @@ PIPELINES = {
 SECTION = "The optimiser's share"
 PEER = machine.choose("cuBLAS or cuFFT", "NumPy")
 # Without their wrappers, which would replay the launches of an earlier call on the same memory, whatever compiled it.
-matmul, fft = kernels.matmul.__wrapped__, kernels.fft.__wrapped__
+matmul, fft = inspect.unwrap(kernels.matmul), inspect.unwrap(kernels.fft)
 
 
 @pytest.fixture(params=PIPELINES)

@@ -1,6 +1,7 @@
 """The Cholesky factor of one large matrix, a panel of columns at a time. Only the lower triangle is read."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, 
                 out[first + row, first + column] = square[row, column]
     bw.sync_threads()
     if (row := first + _PANEL + bw.global_id()) < n:
-        found = []
+        found: list[Any] = []
         for at in bw.unroll(_PANEL):
             value = rest[row, first + at]
             for before in bw.unroll(at):

@@ -241,7 +241,7 @@ class _LoopLaunch:
         """Say whether one core does a loop's large steps in less time than Python takes to hand them to a GPU."""
         nest, elements, arrays = self.nest, self.estimate.elements, self.inputs.arrays.values()
         is_followed = nest.is_while or ignores_item(nest.program, nest.header)  # The latter is replayed.
-        if is_followed or not self.engine.mirrored or max(elements) > AMPLE.capacity:
+        if is_followed or not (self.engine.mirrored and self.engine.weighs_copies) or max(elements) > AMPLE.capacity:
             return False
         steps = sum(count / size for size, count in elements.items() if size >= Engine.smallest)
         return self.estimate.native < _STEP_NANOSECONDS * steps and not any(map(self.engine.is_away, arrays))

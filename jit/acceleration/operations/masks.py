@@ -22,6 +22,8 @@ from bytewarp.kernels.arrays import merge_axes
 _SPARSE = 24
 _OPERATIONS = 6
 """Following a mask and its uses takes the host as long as this many further operations."""
+_COUNTING_OPERATIONS = 10
+"""The same, for the launches that count it on a GPU."""
 _SELECTION_WEIGHT, _RUN_WEIGHT = 3, 50
 """NumPy's work with each element of a mask, and with each run of equal ones, whose end it fails to predict."""
 _LISTING_WEIGHT = 48
@@ -48,7 +50,8 @@ class Mask:
             view = engine.view(engine.load(self._flat))
             self._selection = Selection(queue_for(view, engine.options), operator.getitem, view)
             self.count = self._selection.count
-            engine.report.launches, engine.report.waits = engine.report.launches + 2, engine.report.waits + 1
+            engine.report.operations += _COUNTING_OPERATIONS
+            engine.report.waits += 1
 
     @classmethod
     def of(cls, engine: Engine, array: Array) -> Mask:

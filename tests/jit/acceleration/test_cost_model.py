@@ -13,7 +13,7 @@ from tests.jit.acceleration.support import totals
 def column_by_column(a, rounds):
     a[...] = np.sqrt(a)
     for column in range(1, rounds):
-        a[:, column] += a[:, column - 1] * 0.5
+        a[:, column] += a[:, column - 1] * np.take([0.5], 0)  # No compiled loop has `take`.
     return a
 
 

@@ -157,7 +157,7 @@ def test_lanes_share_only_an_independent_inner_loop(statement, lanes, like_gpu, 
     used, perform = set(), launch._LoopLaunch._launch
     monkeypatch.setattr(launch._LoopLaunch, "_launch", lambda *given: used.add(given[5][1]) or perform(*given))
     run(each(f"t = p[i]{'.copy()' * ('t[0] +=' in statement)}", f"for j in range(40): {statement}"), GRID)
-    assert used == {lanes}
+    assert used == {(lanes,)}
 
 
 def test_arguments_that_overlap_in_one_call_only():

@@ -270,7 +270,7 @@ def test_each_lane_applies_a_mask_to_its_own_element(always):
 @pytest.mark.parametrize(
     "statement",
     [
-        "a[m] = b[m] - b[m].mean()",
+        "a[m] = b[m] - b[m].sum() % 7",
         "a[m] = np.cumsum(b[m])",
         "a[m] = b[m][::-1]",
         "a[m] = b[m] @ b[m]",

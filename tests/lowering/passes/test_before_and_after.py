@@ -2,8 +2,10 @@
 
 import textwrap
 
+import numpy as np
 import pytest
 
+import bytewarp as bw
 from bytewarp.errors import CompileError
 from bytewarp.lowering.passes import apply_ranges, fuse_multiply_add, remove_dead_code, share_differences, simplify
 from bytewarp.lowering.passes.inline import inline
@@ -159,3 +161,14 @@ def test_differences_that_become_floats_share_one_subtraction():
       print %3, %5, %7 {message=""}
       return
     """)
+
+
+def test_shared_differences_wrap_as_the_originals_do():
+    @bw.kernel
+    def distances(out, a, b):
+        for n in bw.unroll(4):
+            out[n] = np.float64((a[0] + np.int32(3 * n)) - (b[0] + np.int32(n)))
+
+    a, b, out = np.int32([2**31 - 4]), np.int32([-1]), np.zeros(4)
+    distances[1, 1](out, a, b)
+    assert out.tolist() == [2**31 - 3, 2**31 - 1, -(2**31) + 1, -(2**31) + 3]

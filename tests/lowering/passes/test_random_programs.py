@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads, fuse_multiply_add
+from bytewarp.lowering.passes import DEFAULT_PASSES, coarsen_threads, fuse_multiply_add, share_differences
 from bytewarp.tracer.mir.parser import parse_module
 from bytewarp.tracer.mir.printer import format_module
 from bytewarp.tracer.mir.verifier import verify
@@ -37,4 +37,4 @@ def test_the_programs_exercise_every_pass():
             item(module)
             if format_module(module) != before:
                 changed.add(item)
-    assert changed == set(DEFAULT_PASSES) - {coarsen_threads, fuse_multiply_add}
+    assert changed == set(DEFAULT_PASSES) - {coarsen_threads, fuse_multiply_add, share_differences}

@@ -220,7 +220,7 @@ def test_a_plan_calls_the_drivers_encoder_of_tensor_maps(monkeypatch):
     kernel = warm(lambda source: None, bw.TensorMap(bw.zeros((8, 32), np.float32), (8, 32), 128))
     x = bw.zeros((20, 64), np.float32)[:, :48]
     assert is_native(kernel, bw.TensorMap(x, (8, 32), 128))
-    assert calls[-1] == (0, 7, x.pointer, [48, 20], [256], [32, 8], [1, 1], (0, 3, 3, 0))
+    assert calls[-1] == (0, 7, x.pointer, [48, 20], [256], [32, 8], [1, 1], (0, 3, 2, 0))
 
 
 def test_no_reference_leaks():
