@@ -101,7 +101,10 @@ def bench_on_device(compare, name):
     if not program.path("_cupy").exists():
         pytest.skip("NPBench has no CuPy version")
     side = program.side(program.function("_cupy"), cupy.array)
-    side()  # CuPy compiles its kernels.
+    try:
+        program.check(side().result)  # CuPy also compiles its kernels.
+    except Exception as error:
+        pytest.skip(f"NPBench's CuPy version does not give NumPy's results: {error!r}")
     peers = {"CuPy": once_if_slow(side)}
     row(compare, "with data on the device", name, program, peers, cupy.array, target=0.8, mean_target=4)
 
