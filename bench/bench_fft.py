@@ -68,7 +68,7 @@ def bench_other(compare, case):
     transform(compare, "Other transforms", name, x, function, axis)
 
 
-@pytest.mark.parametrize("power", [10, 13, 16, 20])
+@pytest.mark.parametrize("power", range(10, 21))
 def bench_real(compare, power):
     n = min(2**power, POINTS)
     transform(compare, "Real FFT", f"n = 2^{power}", lines(n, "float32"), "rfft", target=0.97)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -226,16 +226,32 @@ class BlockFFT:
     def _unpair(self, values: Sequence[Complex], seat: Seat) -> list[Complex]:
         """Turn the transform of `Paired` real numbers into theirs. In thread 0, one more value is term `n`."""
         self._share(values, seat)
-        root, terms = scale(rotate(self._half_turn[seat.thread], 1, 4), 0.5), []
-        for i in bw.unroll(self.points):
-            mirror = self.n - seat.thread - i * self.threads
-            other = seat.buffer[mirror % self.n if i == 0 else mirror].conjugate()
-            terms.append(scale(values[i] + other, 0.5) + (values[i] - other) * rotate(root, i, 2 * self.points))
-        return [*terms, self.dtype(values[0].real - values[0].imag, 0.0)]
+
+        def mirror(i: int) -> Complex:
+            place = self.n - seat.thread - i * self.threads
+            return seat.buffer[place % self.n if i == 0 else place]
+
+        return [*unpaired(values, mirror, self._half_turn[seat.thread]), last_term(values[0])]
 
     def _inverse(self, values: Sequence[Complex], seat: Seat, new_seat: Seat) -> list[Complex]:
         mirrored = self._forward([value.conjugate() for value in values], seat, new_seat)
         return [scale(value.conjugate(), 1 / self.n) for value in mirrored]
+
+
+def unpaired(values: Sequence[Complex], mirror: Callable[[int], Complex], root: Complex) -> Iterator[Complex]:
+    """Yield terms of a real transform, from evenly spaced terms `k` of that of its `Paired` numbers.
+
+    `mirror(i)` is term `n - k` for the `i`th, and `root` is exp(-πi k / n) for the first.
+    """
+    root = scale(rotate(root, 1, 4), 0.5)
+    for i in bw.unroll(len(values)):
+        other = mirror(i).conjugate()
+        yield scale(values[i] + other, 0.5) + (values[i] - other) * rotate(root, i, 2 * len(values))
+
+
+def last_term(first: Complex) -> Complex:
+    """Return term `n` of a real transform, from term 0 of that of its `Paired` numbers."""
+    return type(first)(first.real - first.imag, 0.0)
 
 
 def _radices(n: int, points: int) -> list[int]:

@@ -65,6 +65,8 @@ class Passes:
         if n % 2 == 0 and _has_butterflies(n // 2):
             if self._launch(Paired(source), None, target, self.batch, n // 2, real=True):
                 return
+            if self._in_clusters(Paired(source), target, n // 2, real=True):
+                return
         if _has_butterflies(n) and self._tiling(source, target, self.batch, n) is None:
             self._real_in_passes(source, target, n)
         else:
@@ -98,7 +100,7 @@ class Passes:
         source, target = (Window(Weighted(side, chirp), self.dtype, np.uint32(n)) for side in (source, target))
         self.convolve(source, spectrum, target, padded)
 
-    def _in_clusters(self, source: Any, target: Any, n: int) -> bool:
+    def _in_clusters(self, source: Any, target: Any, n: int, real: bool = False) -> bool:
         """Do the work in one kernel, if a cluster of blocks can hold a line. Return whether it could."""
         plan = clusters.choose_plan(source.strides, target.strides, n, self.dtype, self.call.device)
         if plan is None:
@@ -107,7 +109,7 @@ class Passes:
         twiddles = _on_device(self.call.device, tables.twiddles, first.n, second.n, FINE_POWERS, self.dtype)
         blocks = math.prod(self.batch) * plan.blocks
         launch = clusters.kernel_for(plan)[blocks, first.threads, self.call.stream, plan.shared_bytes]
-        launch(source, target, *twiddles, tuple(map(np.uint32, self.batch)))
+        launch(source, target, *twiddles, tuple(map(np.uint32, self.batch)), real)
         return True
 
     def _in_passes(self, source: Any, target: Any, n: int, work: bw.DeviceArray) -> None:

@@ -230,3 +230,11 @@ def test_long_tables_of_twiddle_factors_keep_their_precision():
     for table, step in zip(tables.twiddles(radix, span, 16, np.complex128), (1, 16), strict=True):
         angles = 8 * np.arctan(np.longdouble(1)) * np.outer(step * np.arange(len(table)), range(span)) / (radix * span)
         assert abs(table - np.exp(-1j * angles)).max() < 1.5 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(2 * CLUSTERED, np.float32), pytest.param(2**17, np.float32, marks=pytest.mark.gpu), (2**15, float)],
+)
+def test_a_real_line_that_fills_a_cluster(n, dtype):
+    check("rfft", signal((2, n), dtype))
