@@ -246,3 +246,11 @@ def test_scratch_stays_within_one_copy(rows, depth, columns, monkeypatch):
     matmul(*arrays[:2], out=arrays[2])
     assert sum(array.nbytes for array in scratch) <= sum(array.nbytes for array in arrays)
     assert_product(arrays[2].to_host(), a, b)
+
+
+@pytest.mark.parametrize(("count", "columns", "dtype"), [(2, 8, "f"), (7, 8, "i"), (19, 6, "f"), (5, 8, "d")])
+def test_partial_sums_are_added_in_runs_and_groups(count, columns, dtype, monkeypatch):
+    monkeypatch.setattr(split, "_MIN_FOR_RUNS", 0)
+    parts, out = np.arange(count * 3 * columns, dtype=dtype).reshape(count, 3, -1), bw.empty((1, 3, columns), dtype)
+    split.add(bw.to_device(parts), out, lambda total, row, column: total + column, bw.current_stream())
+    assert (out.to_host()[0] == parts.sum(0) + np.arange(columns)).all()
