@@ -139,7 +139,8 @@ def _along(line: Any, axis: int, ndim: int) -> Any:
 def _open_mesh(*args: Any) -> Any:
     lines = [asarray(line) for line in args]
     static_assert(all([line.ndim == 1 for line in lines]), "ix_ takes 1-D arrays")
-    return _meshgrid(*[np.flatnonzero(it) if it.dtype == np.bool_ else it for it in lines], sparse=True, indexing="ij")
+    lines = [np.flatnonzero(it) if it.dtype == np.bool_ else it for it in lines]
+    return tuple([line[(None,) * n + (...,) + (None,) * (len(lines) - 1 - n)] for n, line in enumerate(lines)])
 
 
 def _range_of(bounds: slice) -> Any:

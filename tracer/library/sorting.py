@@ -186,6 +186,8 @@ def _quantile_of(values: Any, q: Any) -> Any:
     static_assert(values.dtype.kind not in "bc", "a quantile is taken of real numbers")
     require(values.size > 0, "cannot take a quantile of no elements")
     require(0 <= q <= 1, "a quantile must be from 0 to 1, and a percentile from 0 to 100")
+    if isinstance(q, (int, np.integer)):
+        return values.max() if q else values.min()
     result = fold(rules.inexact, values.dtype).type
     values, place = values.astype(fold(rules.widened, np.dtype(result))), q * (values.size - 1)
     rank = int(place)

@@ -333,7 +333,7 @@ def _round_all(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 def _angle(z: Any, deg: bool = False) -> Any:
-    radians = elementwise(lambda item: np.arctan2(item.imag, item.real), z)
+    radians = elementwise(lambda item: np.arctan2(item.imag if is_complex(item) else 0, item.real), z)
     return radians * (180 / math.pi) if deg else radians
 
 

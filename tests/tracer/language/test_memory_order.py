@@ -89,7 +89,13 @@ def test_a_flattened_array_can_be_written_if_the_original_is_done_with():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda m: np.float64(m), lambda m: np.linalg.matrix_power(m, 1), lambda m: m[np.array(1)]]
+    "make",
+    [
+        lambda m: np.float64(m),
+        lambda m: np.linalg.matrix_power(m, 1),
+        lambda m: m[np.array(1)],
+        lambda m: np.ix_(m[0], m[1])[0],
+    ],
 )
 def test_the_odd_functions_that_return_a_view_or_a_copy(make):
     def kernel(m):

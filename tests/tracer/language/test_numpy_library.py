@@ -244,8 +244,13 @@ def test_a_power_of_a_matrix_with_an_infinity_makes_no_new_nans():
     matches(lambda a: (np.linalg.matrix_power(a, 1), np.linalg.matrix_power(a, 2)), np.array([[INF, 1], [2, 3]]))
 
 
-def test_rounded_bools_are_floats():
-    matches(lambda a: (np.round(a > 0),), numbers(3))
+def test_bools_become_numpys_floats():
+    matches(lambda a: (np.round(a > 0), np.angle(a > 0), np.angle(a)), numbers(3))
+
+
+@pytest.mark.parametrize("x", [np.uint8([100, 3, 7]), np.float32([2.5, 3, -1])])
+def test_a_whole_quantile_is_an_element(x):
+    matches(lambda x: (np.quantile(x, 1), np.quantile(x, 0)), x)
 
 
 def test_linear_algebra_raises_where_numpy_does():
