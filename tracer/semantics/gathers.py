@@ -43,7 +43,7 @@ def _is_ellipsis(item: Abstract) -> bool:
     return isinstance(item, Static) and item.value is ...
 
 
-def _is_mask(item: Abstract) -> bool:
+def is_mask(item: Abstract) -> bool:
     return isinstance(item, Array) and item.dtype.kind == "b"
 
 
@@ -70,7 +70,7 @@ def _coordinate_of(positions: Any, shape: tuple[int, ...], axis: int) -> Any:
     return lambda place: np.int64(unravel(positions[place], shape)[axis])
 
 
-def _require_mask_shape(mask: Any, shape: tuple[int, ...]) -> None:
+def require_mask_shape(mask: Any, shape: tuple[int, ...]) -> None:
     require(mask.shape == shape, f"a mask of shape {mask.shape} does not match axes of shape {shape}")
 
 
@@ -80,7 +80,7 @@ def _spelt_out(context: Context, array: Array, index: Abstract) -> list[Abstract
         to_array(context, item) if broadcasting.is_array_like(context, item) else context.plain(item)
         for item in _items(context, index)
     ]
-    counts = [item.ndim if isinstance(item, Array) and _is_mask(item) else 1 for item in items]
+    counts = [item.ndim if isinstance(item, Array) and is_mask(item) else 1 for item in items]
     used = sum(count for item, count in zip(items, counts, strict=True) if not (is_none(item) or _is_ellipsis(item)))
     if used > array.ndim or sum(map(_is_ellipsis, items)) > 1:
         raise CompileError(f"too many indices for {context.describe(array)}")
@@ -100,9 +100,9 @@ def _locator(context: Context, array: Array, index: Abstract) -> tuple[Array, tu
             basic += [] if _is_ellipsis(item) else [item]
             continue
         positions = [item]
-        if isinstance(item, Array) and _is_mask(item):
+        if isinstance(item, Array) and is_mask(item):
             axis = sum(not is_none(each) for each in basic)
-            context.call(_require_mask_shape, [item, array.shape[axis : axis + item.ndim]])
+            context.call(require_mask_shape, [item, array.shape[axis : axis + item.ndim]])
             positions = context.unpack(context.call(nonzero, [item]))
         for each in positions:
             chosen[len(basic)] = each
@@ -172,9 +172,9 @@ def scatter(context: Context, array: Array, index: Abstract, value: Abstract) ->
     items = _items(context, index)
     if not broadcasting.is_array_like(context, value):
         number = from_parts(to_element(context, value, elements.element_type(array)))
-        if len(items) == 1 and isinstance(mask := context.plain(items[0]), Array) and _is_mask(mask):
+        if len(items) == 1 and isinstance(mask := context.plain(items[0]), Array) and is_mask(mask):
             known_shape(context, (*array.shape, *mask.shape), SHORT_AXIS)
-            context.call(_require_mask_shape, [mask, array.shape[: mask.ndim]])
+            context.call(require_mask_shape, [mask, array.shape[: mask.ndim]])
             whole = context.operate("getitem", frozen(context, mask), (..., *[None] * (array.ndim - mask.ndim)))
             return assignment.assign(context, array, whole, Method((Static(_put_where), number)))
         value = number
@@ -184,7 +184,7 @@ def scatter(context: Context, array: Array, index: Abstract, value: Abstract) ->
 def put_each(context: Context, array: Array, index: Abstract, values: Array, put: Any) -> None:
     """Call `put(view, place, value)` for each element that an index names, where `view[place]` is that element."""
     items = _items(context, index)
-    copies = [copied(context, it) if isinstance(it, Array) and it.ndim and not _is_mask(it) else it for it in items]
+    copies = [copied(context, it) if isinstance(it, Array) and it.ndim and not is_mask(it) else it for it in items]
     view, shape, locate = _locator(context, array, Tuple(copies))
     values = broadcasting.broadcast(context, copied(context, values) if values.ndim else values, shape)
     context.call(for_each_index, [shape, _put_located, put, view, locate, values])

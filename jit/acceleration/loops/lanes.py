@@ -9,7 +9,6 @@ import functools
 import operator
 from typing import Any
 
-from bytewarp.acceleration.loops import masked
 from bytewarp.errors import CompileError
 from bytewarp.tracer import types
 from bytewarp.tracer.context import Demand
@@ -46,11 +45,11 @@ def set_item(
     context: Any, owner: Abstract, index: Abstract, value: Abstract, is_update: Static, *place: Abstract
 ) -> Abstract:
     """Do `owner[index] = value`. In an argument, a lane writes its own column of a slice, and the first an element."""
-    if masked.is_mask(index):
+    if gathers.is_mask(index):
         if not _is_global(owner):
             raise CompileError("lanes cannot share a mask of a temporary array")
-        context.call(masked.require_same_shape, [owner, index])
         whole = context.array(owner, "this").shape
+        context.call(gathers.require_mask_shape, [index, whole])
         value = broadcasting.broadcast(context, value, whole) if isinstance(value, Array) else value
         context.call(_where_set, [owner, index, value, *place])
     elif not _is_global(owner) or gathers.has_index_arrays(context, index):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from bytewarp.errors import CompileError
 from bytewarp.tracer.decode import Block, Instruction, Op
 from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact.dialect import operate
-from bytewarp.tracer.semantics import array_values, broadcasting
+from bytewarp.tracer.semantics import broadcasting, gathers
 from bytewarp.tracer.semantics.mixed import TakesMixed
-from bytewarp.tracer.values.abstract import NONE, Abstract, Array
+from bytewarp.tracer.values.abstract import NONE, Abstract
 
 _INERT = (Op.LOAD, Op.CONSTANT, Op.GLOBAL, Op.LOAD_CELL, Op.ATTRIBUTE, Op.ITEM, Op.TUPLE, Op.SLICE)
 
@@ -55,28 +56,20 @@ def statement_of(nest: Nest, block: Block, store: Instruction) -> Statement:
     return Statement([], [store.arguments[2]], [])
 
 
-def is_mask(value: Abstract) -> bool:
-    return isinstance(value, Array) and value.dtype.kind == "b"
-
-
 @TakesMixed
-def select(context: Any, function: Abstract, owner: Abstract, index: Abstract) -> Abstract:
+def select(context: Any, owner: Abstract, index: Abstract) -> Abstract:
     """Do `owner[index]`, but for a mask return the whole array."""
-    if not is_mask(index):
-        found: Abstract = context.call(operate, [function, owner, index])
+    if not gathers.is_mask(index):
+        found: Abstract = context.call(operate, [operator.getitem, owner, index])
         return found
-    context.call(require_same_shape, [context.array(owner, "what a mask selects from"), index])
+    context.call(gathers.require_mask_shape, [index, context.array(owner, "what a mask selects from").shape])
     return owner
-
-
-def require_same_shape(array: Any, mask: Any) -> None:
-    array_values.require(array.shape == mask.shape, "a mask has another shape than its array")
 
 
 @TakesMixed
 def require_elementwise(context: Any, index: Abstract, others: Abstract, calls: Abstract) -> Abstract:
     """With a mask, refuse a value whose other leaves are not numbers, or that calls anything but ufuncs."""
-    if is_mask(index):
+    if gathers.is_mask(index):
         for function, *arguments in map(context.unpack, context.unpack(calls)):
             callee = getattr(function, "value", None)
             if callee is not abs and not (type(callee) is np.ufunc and not callee.signature):

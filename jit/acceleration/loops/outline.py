@@ -130,8 +130,7 @@ class _Writer:
                 self.call("$share", lanes.share, *step.arguments, "_lane", "_lanes")
                 step = step._replace(arguments=("$share",))
             elif id(step) in selections:
-                self.load("$operator", operator.getitem)
-                self.call(step.targets[0], masked.select, "$operator", *step.arguments)
+                self.call(step.targets[0], masked.select, *step.arguments)
                 continue
             elif id(step) in statements:
                 self._require_elementwise(step.arguments[1], statements[id(step)])
