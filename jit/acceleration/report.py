@@ -35,6 +35,8 @@ class CallSite(NamedTuple):
     """The step's result goes to a variable, or to the caller."""
     ends: int | None = None
     """The identity of the function's code, if that returns the step's result at once."""
+    is_operand: bool = False
+    """The step's result may be a `LateNumber`."""
 
 
 class CallReport:

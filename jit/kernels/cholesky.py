@@ -12,7 +12,7 @@ from bytewarp.kernels.arrays import Array, ceil_divide
 _PANEL, _THREADS = 32, 256
 _SIDE, _SHARE = 16, 4
 """In an update, a block is a square of so many threads, each of which takes a square of so many elements."""
-_LEAST_PIVOT = 2.0**-36
+LEAST_PIVOT = 2.0**-36
 """Relative to the matrix's own diagonal. Below it, rounding may decide whether the matrix is positive definite."""
 
 
@@ -35,7 +35,7 @@ def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, 
     if thread < width:
         pivot = square[thread, thread].real
         scales[thread] = 1 / np.sqrt(pivot)
-        if not _LEAST_PIVOT * abs(diagonal[first + thread]) < pivot < math.inf:
+        if not LEAST_PIVOT * abs(diagonal[first + thread]) < pivot < math.inf:
             is_doubtful[0] = True
     bw.sync_threads()
     for row in own_rows:

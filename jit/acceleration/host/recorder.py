@@ -17,8 +17,8 @@ import numpy as np
 from bytewarp import runtime
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.exchange import Exchange, export
-from bytewarp.acceleration.arrays.nodes import DTYPES
 from bytewarp.acceleration.host import reach
+from bytewarp.acceleration.host.operands import reduced_whole
 from bytewarp.acceleration.host.run import Function, Run
 from bytewarp.acceleration.host.translate import translation_of
 from bytewarp.acceleration.loops.nest import Nest
@@ -31,7 +31,6 @@ from bytewarp.tracer.reads import MISSING, Reads
 
 _MAX_TEMPORARY_BYTES = 2 << 30
 _IMPURE_BUILTINS = frozenset(map(id, (id, getattr, hasattr, super, object.__setattr__))) | reach.OUTWARD
-_REDUCTIONS = (np.sum, np.prod, np.max, np.min, np.mean, np.var, np.std, np.any, np.all, np.argmax, np.argmin)
 
 
 class Recorder(Run):
@@ -158,7 +157,12 @@ class Recorder(Run):
             if callee is not np.errstate and (site is not None or callee not in (getattr, hasattr)):
                 abort_recording(f"it calls {reach.name_of(callee)}")
         ends_call = site is not None and site.ends == id(self._function.__code__) and self._entries == 1
-        if ends_call and self.capture.abort_reason is None and not keywords and _reduces_whole(callee, arguments):
+        if (
+            ends_call
+            and self.capture.abort_reason is None
+            and not keywords
+            and reduced_whole(callee, arguments) is not None
+        ):
             return functools.partial(self._reduce_to_bytes, super().step(site, callee, *arguments, keepdims=True))
         return super().step(site, callee, *arguments, **keywords)
 
@@ -166,15 +170,6 @@ class Recorder(Run):
         result = reduce(*arguments, keepdims=True)
         self._number = result.dtype
         return result.view(np.uint8)
-
-
-def _reduces_whole(callee: Any, arguments: tuple[Any, ...]) -> bool:
-    """Say whether a call is like `np.sum(array)` or `array.sum()`."""
-    if type(callee) is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
-        callee, arguments = getattr(np, callee.__name__, None), (callee.__self__, *arguments)
-    if len(arguments) != 1 or not any(callee is known for known in (*_REDUCTIONS, np.linalg.norm)):
-        return False
-    return type(array := arguments[0]) is np.ndarray and array.ndim > 0 and array.dtype in DTYPES
 
 
 def _only_element(array: Any, dtype: np.dtype[Any]) -> Any:

@@ -22,6 +22,7 @@ from bytewarp.acceleration.host import reach
 from bytewarp.acceleration.host.generators import Generators
 from bytewarp.acceleration.host.launches import KernelLaunches
 from bytewarp.acceleration.host.loop_replay import LoopReplay
+from bytewarp.acceleration.host.operands import LateNumber, reduced_whole
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
 from bytewarp.acceleration.host.translate import Translation, translation_of
@@ -145,6 +146,11 @@ class Run:
         if kind is np.ndarray:
             if is_view(owner, index):
                 return function
+            if site is not None and site.is_operand and self.engine.mirrored:
+                self.report.site = site
+                if (late := LateNumber.element(self.engine, owner, index)) is not None:
+                    self._result = late
+                    return self._take
         elif kind in CONTAINERS and reach.arrays_in([index]) == []:
             return function
         elif kind in reach.GRIDS and reach.arrays_in([index]) == []:
@@ -283,6 +289,10 @@ class Run:
         """Any call, operator or subscript."""
         if site is not None:
             self.report.site = site
+            if site.is_operand and self.engine.mirrored and not keywords:
+                array = reduced_whole(callee, arguments)
+                if array is not None and (array.size >= self.engine.smallest or self.engine.is_away(array)):
+                    return functools.partial(self._reduce_late, self.step(site, callee, *arguments, keepdims=True))
         kind, key = type(callee), id(callee)
         values = (*arguments, *keywords.values()) if keywords else arguments
         handler = FUNCTIONS.get(key)
@@ -342,6 +352,9 @@ class Run:
         return self._foreign(callee, values, reach.blame(callee, values))
 
     # The ways in which a step can go.
+
+    def _reduce_late(self, reduce: Function, *arguments: Any) -> LateNumber:
+        return LateNumber(self.engine, reduce(*arguments, keepdims=True).reshape(()))
 
     def _stand_in(self, callee: Any, values: Sequence[Any]) -> Function | None:
         """Return what runs in place of a callable that has no handler, if anything does."""

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from bytewarp.acceleration.host import steps
+from bytewarp.acceleration.host.operands import LateNumber, operands_among
 from bytewarp.acceleration.host.plain import PlainCopy, is_literal
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter, ignores_item
@@ -120,6 +121,8 @@ class _Translator:
         self.depth, self.line = 2, self.code.co_firstlineno
         self._aliases: dict[str, str] = {}
         """The temporaries of the current block for which a variable stands."""
+        self._operands: set[str] = set()
+        """The temporaries of the current block that may hold a `LateNumber`."""
         self._located: tuple[Instruction, bool]
         self.follows = True
         """False within the plain copy of a loop."""
@@ -267,7 +270,9 @@ class _Translator:
         step, is_returned = self._located
         named = any(not target.startswith("$") or target in self._returned for target in step.targets)
         location = Location(self.code.co_filename, self.line, self.code.co_name)
-        site = CallSite(location, named, id(self.code) if is_returned else None)
+        site = CallSite(
+            location, named, id(self.code) if is_returned else None, not self._operands.isdisjoint(step.targets)
+        )
         return "None" if self.internal else self.constant(site)
 
     def _without_constants(self, block: Block) -> list[Instruction]:
@@ -307,6 +312,7 @@ class _Translator:
     def _block(self, index: int, block: Block) -> None:
         (*body, (last, _)), held = self.steps_of(index)
         self._aliases = self._needless_loads(body, held)
+        self._operands = set() if self.internal else operands_among(block.instructions, held)
         for step, dead in body:
             if step.op is Op.LOAD and step.targets[0] in self._aliases:
                 continue
@@ -332,7 +338,7 @@ class _Translator:
                 self.release(held - self.program.blocks[successor].live)
                 if successor <= index and self._may_give_up and not self.program.loops[successor].appends:
                     self._back_edge(successor)
-        self._folded, self._aliases = {}, {}
+        self._folded, self._aliases, self._operands = {}, {}, set()
 
     def _needless_loads(self, body: list[tuple[Instruction, set[str]]], held: set[str]) -> dict[str, str]:
         """Return the temporaries that copy a variable which stays as it is for as long as they live."""
@@ -395,6 +401,11 @@ class _Translator:
             self.emit(f"_bw_run.unpack_mapping({self._site}, {arguments[-1]})")
         if step.op is Op.IMPORT:
             self.emit(f"_bw_run.import_module({self._site}, {step.data!r}, {', '.join(arguments)})")
+        for place, (register, name) in enumerate(zip(step.arguments, arguments, strict=True)):
+            if register in self._operands:
+                others = ", ".join(arguments[:place] + arguments[place + 1 :])
+                settled = f"{name}.{'into' if step.op is Op.SET_ITEM else 'beside'}({others})"
+                self.emit(f"if {self.constant(type)}({name}) is {self.constant(LateNumber)}: {name} = {settled}")
         self.assign(step, self.expression(step, arguments))
         if self._checks_results and step.op in _MAY_RUN_ON_HOST:
             self.emit(f"if _bw_run.unlisted: _bw_run.check_result([{self.name(step.targets[0])}])")

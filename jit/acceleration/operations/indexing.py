@@ -11,7 +11,7 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape, address_of, region_of
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
 from bytewarp.acceleration.arrays.orders import Order, miniature, order_of
 from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.masks import Mask, is_mask_of, unmasked
@@ -202,15 +202,20 @@ def _count_single(engine: Engine, array: Array) -> None:
             raise Unsupported("Python visits the elements one by one")
 
 
+def element_index(index: Any) -> tuple[Any, ...] | None:
+    """Return the integers of a subscript that gives no view, if that is all that it holds."""
+    return items if INTEGERS.issuperset(map(type, items := _items(index))) else None
+
+
 @handles(operator.getitem)
 def _get(engine: Engine, array: Array, index: Any) -> Any:
     if type(array) is not np.ndarray:
         raise Unsupported("an array is the index of a Python object")
     picks = arrays_in(index)
     if not picks:
-        if INTEGERS.issuperset(map(type, _items(index))):  # Otherwise it is a slice with unusual bounds.
+        if (items := element_index(index)) is not None:  # Otherwise it is a slice with unusual bounds.
             _count_single(engine, array)
-            engine.expose_element(array[(*_items(index), ...)])
+            engine.expose_element(array[(*items, ...)])
         return HOST
     # A few elements of a large array that is on the host are not worth sending it.
     large = [array] if engine.is_away(array) else []
@@ -270,6 +275,17 @@ def _refuse_crossing(target: Array, value: Any) -> None:
             raise Unsupported("two vectors cross, and NumPy's result depends on the order of its copy")
 
 
+def stores_by_kernel(engine: Engine, array: Array, index: Any) -> bool:
+    """Say whether a subscript is a view, or one of the few elements that are worth a launch each."""
+    if is_view(array, index):
+        return True
+    return element_index(index) is not None and engine.is_away(array) and engine.element_accesses < _MAX_SINGLE_WRITES
+
+
+def _is_one_number(value: Any) -> bool:
+    return type(value) in NUMBERS or (type(value) is np.ndarray and not value.ndim and value.dtype in DTYPES)
+
+
 @handles(operator.setitem)
 def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
     if type(array) is not np.ndarray:
@@ -278,7 +294,7 @@ def _set(engine: Engine, array: Array, index: Any, value: Any) -> Any:
         target = array[index]
     elif picks := arrays_in(index):
         return _scatter(engine, array, index, picks, value)
-    elif type(value) in NUMBERS and engine.mirrored and engine.element_accesses < _MAX_SINGLE_WRITES:
+    elif _is_one_number(value) and engine.mirrored and engine.element_accesses < _MAX_SINGLE_WRITES:
         engine.element_accesses += 1
         target = array[(*_items(index), ...)]
     else:

@@ -1,4 +1,4 @@
-"""`numpy.linalg` on stacks of small matrices, with a thread for each matrix; and `cholesky` of a large one."""
+"""`numpy.linalg` on stacks of small matrices, with a thread for each matrix; and on one large matrix."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ from bytewarp.acceleration.operations.launching import launch, run_algorithm
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles
 from bytewarp.core.replay import abort_recording
 from bytewarp.errors import KernelError
-from bytewarp.kernels.cholesky import factorise
+from bytewarp.kernels import cholesky, lu
 
 _MAX_ORDER = 6
 _MIN_FACTORISED = 16
 """The size, over `smallest`, from which one matrix on the host is worth sending."""
+_SOLVED_PER_ELEMENT = 1000
+"""The products in a solve, over `smallest`, from which a system on the host is worth sending."""
 _WEIGHT = 200
 """What LAPACK spends on each element of a small matrix."""
 _EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))
@@ -91,28 +93,59 @@ def _function(function: Any, rank: int, engine: Engine, a: Any) -> Any:
     return _for_each(engine, _apply, a.shape[:-2], [a], [(n,) * rank], function, n)[0]
 
 
-for _each, _rank in ((np.linalg.det, 0), (np.linalg.eigvalsh, 1), (np.linalg.inv, 2)):
+for _each, _rank in ((np.linalg.det, 0), (np.linalg.eigvalsh, 1)):
     handles(_each)(functools.partial(_function, _each, _rank))
+
+
+def _is_one_matrix(engine: Engine, a: Array) -> bool:
+    return engine.on_gpu and a.ndim == 2 and len(a) == a.shape[1] and a.dtype.char in "fdFD"
+
+
+def _factor(engine: Engine, work: Any, inputs: list[Array], outputs: list[Array], weight: float, doubt: str) -> None:
+    """Run a factorisation, whose last argument says whether rounding may have decided if there is one."""
+    is_doubtful = engine.result(nodes.filled(nodes.scalar(np.False_), (1,)))
+    run_algorithm(engine, work, inputs, [*outputs, is_doubtful])
+    engine.report.weigh(outputs[0].size, outputs[0].itemsize, weight)
+    engine.expose(is_doubtful)
+    if is_doubtful[0]:
+        raise Unsupported(doubt)
 
 
 @handles(np.linalg.cholesky)
 def _cholesky(engine: Engine, a: Any) -> Any:
     a = array_operand(a)
     least = engine.smallest * (1 if engine.is_away(a) else _MIN_FACTORISED)
-    if not (engine.on_gpu and a.ndim == 2 and len(a) == a.shape[1] and a.size >= least and a.dtype.char in "fdFD"):
+    if not _is_one_matrix(engine, a) or a.size < least:
         return _function(np.linalg.cholesky, 2, engine, a)
     wide = np.promote_types(a.dtype, np.float64)  # As in NumPy.
     rest, diagonal = (engine.result(nodes.cast(engine.load(it), wide)) for it in (a, a.diagonal()))
-    out, is_doubtful = (
-        engine.result(nodes.filled(nodes.scalar(zero), shape))
-        for zero, shape in ((wide.type(0), a.shape), (np.False_, (1,)))
-    )
-    run_algorithm(engine, factorise, [diagonal], [rest, out, is_doubtful])
-    engine.report.weigh(a.size, wide.itemsize, _WEIGHT)
-    engine.expose(is_doubtful)
-    if is_doubtful[0]:
-        raise Unsupported("the matrix may not be positive definite")
+    out = engine.result(nodes.filled(nodes.scalar(wide.type(0)), a.shape))
+    _factor(engine, cholesky.factorise, [diagonal], [rest, out], _WEIGHT, "the matrix may not be positive definite")
     return do(engine, np.asarray, out, a.dtype)
+
+
+def _is_large_system(engine: Engine, a: Array, sides: int) -> bool:
+    if not _is_one_matrix(engine, a) or len(a) <= _MAX_ORDER or not sides:
+        return False
+    products = a.size * (len(a) / 3 + sides) * (4 if a.dtype.kind == "c" else 1)
+    return products >= _SOLVED_PER_ELEMENT * engine.smallest or (engine.is_away(a) and a.size >= engine.smallest)
+
+
+def _solve_large(engine: Engine, a: Array, b: Array) -> Array:
+    n, dtype = len(a), np.result_type(a, b if b.dtype.kind in "fc" else float)
+    columns = engine.new((n + b.shape[1], n), np.promote_types(dtype, np.float64)).root  # As wide as in NumPy.
+    for part, given in ((columns[:n], a), (columns[n:], b)):
+        engine.assign(part, nodes.cast(engine.load(given.T), columns.dtype))
+    _factor(engine, lu.solve, [], [columns], _WEIGHT, "the matrix may be singular, or the solution not finite")
+    return engine.result(nodes.cast(engine.load(columns[n:].T), dtype))
+
+
+@handles(np.linalg.inv)
+def _inverse(engine: Engine, a: Any) -> Any:
+    a = array_operand(a)
+    if a.ndim and _is_large_system(engine, a, len(a)):
+        return _solve_large(engine, a, do(engine, np.eye, len(a), dtype=a.dtype))
+    return _function(np.linalg.inv, 2, engine, a)
 
 
 @handles(np.linalg.eigh)
@@ -126,6 +159,9 @@ def _eigh(engine: Engine, a: Any) -> Any:
 @handles(np.linalg.solve)
 def _solve(engine: Engine, a: Any, b: Any) -> Any:
     a, b = array_operand(a), array_operand(b)
+    if b.ndim in (1, 2) and b.shape[:1] == a.shape[:1] and b.dtype != np.float16:
+        if _is_large_system(engine, a, math.prod(b.shape[1:])):
+            return _solve_large(engine, a, b) if b.ndim == 2 else _solve_large(engine, a, b[:, None])[:, 0]
     if not (n := _order(engine, a, b)):
         return HOST
     right = b[:, None] if b.ndim == 1 else b

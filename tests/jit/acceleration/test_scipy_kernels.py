@@ -165,3 +165,37 @@ def test_numpy_judges_a_matrix_that_may_not_be_positive_definite(place, value, l
     matrix = positive_definite(70, "d")
     matrix[place] = value
     assert_same(*(outcome(it, [matrix]) for it in (bw.accelerate(np.linalg.cholesky), np.linalg.cholesky)))
+
+
+def system(n, dtype, *sides):
+    def random(*shape):
+        return (RANDOM.normal(size=shape) + (1j * RANDOM.normal(size=shape) if dtype in "FD" else 0)).astype(dtype)
+
+    matrix = random(n, n)
+    np.fill_diagonal(matrix, 0)  # It needs pivots.
+    return matrix, random(n, *sides)
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "sides"), [(31, "d", ()), (48, "f", (9,)), (290, "d", (3,)), (70, "D", (17,)), (33, "F", ())]
+)
+def test_a_large_system(n, dtype, sides, like_gpu):
+    def solved(a, b):
+        return np.linalg.solve(a, b), np.linalg.solve(a.T, b[::-1] > 0.5), np.linalg.inv(a[-30:, :30]), a, b
+
+    check(solved, *system(n, dtype, *sides), tolerance=1e-8)
+
+
+@pytest.mark.parametrize("fault", ["a repeated row", "a column of zeros", "a nan", "an infinite side"])
+def test_numpy_judges_a_system_that_may_have_no_solution(fault, like_gpu):
+    a, b = system(40, "d")
+    if fault == "a repeated row":
+        a[35] = a[2]
+    elif fault == "a column of zeros":
+        a[:, 20] = 0
+    elif fault == "a nan":
+        a[39, 3] = np.nan
+    else:
+        b[7] = np.inf
+    solve = bw.accelerate(lambda a, b: np.linalg.solve(a, b))  # noqa: PLW0108
+    assert_same(*(outcome(it, [a, b]) for it in (solve, np.linalg.solve)))

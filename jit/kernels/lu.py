@@ -1,0 +1,129 @@
+"""Solves one large linear system by LU factors with partial pivoting, a panel of columns at a time.
+
+The system is `columns`: each of its rows is a column of the matrix, or after those of the right-hand sides. The sides are
+eliminated with the matrix, so the lower factor is used up at once, and only the upper one is left to solve with.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import bytewarp as bw
+from bytewarp.kernels.algorithms.lines import Queue
+from bytewarp.kernels.arrays import Array, ceil_divide
+from bytewarp.kernels.cholesky import LEAST_PIVOT
+
+_PANEL, _STRIPE = 16, 8
+"""One block factors a panel. Each other block keeps to a stripe of columns, so it waits for no other."""
+_THREADS = 2 * _PANEL * _STRIPE
+"""One for each element of a stripe that a panel's row swaps can move."""
+
+
+def _magnitude(x: Any) -> Any:
+    """As LAPACK ranks pivots."""
+    return abs(x.real) + abs(x.imag)
+
+
+def _largest(one: Any, other: Any) -> Any:
+    return other if other[0] > one[0] or (other[0] == one[0] and other[1] < one[1]) else one
+
+
+@bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
+def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int) -> None:
+    n, thread = columns.shape[1], bw.thread_idx.x
+    width, top = min(n - first, _PANEL), bw.shared(_PANEL, columns.dtype)
+    panel, zero = columns[first : first + width], columns.dtype.type(0)
+    best = np.float64(-1), np.int32(first)
+    for row in range(first + thread, n, _THREADS):
+        best = _largest(best, (_magnitude(panel[0, row]), np.int32(row)))
+    for step in range(width):
+        at, chosen = first + step, int(bw.block.reduce(best, _largest)[1])
+        if thread < width:
+            top[thread], panel[thread, chosen] = panel[thread, chosen], panel[thread, at]
+            panel[thread, at], pivots[step] = top[thread], chosen
+        bw.sync_threads()
+        inverse, best = 1 / top[step], (np.float64(-1), np.int32(at + 1))
+        for row in range(at + 1 + thread, n, _THREADS):
+            olds = [panel[k, row] if step < k < width else zero for k in bw.unroll(_PANEL)]
+            panel[step, row] = factor = panel[step, row] * inverse
+            for k in bw.unroll(_PANEL):
+                if step < k < width:
+                    panel[k, row] = new = olds[k] - factor * top[k]
+                    best = _largest(best, (_magnitude(new), np.int32(row))) if k == step + 1 else best
+    bw.sync_threads()
+    if (k := thread // (_THREADS // _PANEL)) < width:
+        pivot = _magnitude(panel[k, first + k])
+        for row in range(thread % (_THREADS // _PANEL), first + k + 1, _THREADS // _PANEL):
+            if not LEAST_PIVOT * _magnitude(panel[k, row]) < pivot < math.inf:
+                is_doubtful[0] = True
+
+
+def _eliminate(columns: Array, stripe: Array, first: int, upwards: bool) -> None:
+    """Solve a stripe's rows beside a panel with that panel's triangle, and take their share from the rows beyond."""
+    n, thread, zero = columns.shape[1], bw.thread_idx.x, columns.dtype.type(0)
+    width, (k, j) = min(n - first, _PANEL), divmod(thread, _PANEL)
+    square, solved = bw.shared((_PANEL, _PANEL), columns.dtype), bw.shared((_STRIPE, _PANEL + 1), columns.dtype)
+    bw.sync_threads()
+    element = columns[first + k, first + j] if max(k, j) < width else zero
+    square[k, j] = 1 / element if k == j < width else element
+    if k < _STRIPE:
+        solved[k, j] = stripe[k, first + j] if k < len(stripe) and j < width else zero
+    bw.sync_threads()
+    if thread < len(stripe):
+        found: dict[int, Any] = {}
+        for at in bw.unroll(_PANEL - 1, -1, -1) if upwards else bw.unroll(_PANEL):
+            value = solved[thread, at]
+            for before, known in found.items():
+                value -= square[before, at] * known
+            solved[thread, at] = found[at] = value * square[at, at] if upwards else value
+    bw.sync_threads()
+    if k < len(stripe) and j < width:
+        stripe[k, first + j] = solved[k, j]
+    for row in range(thread, first, _THREADS) if upwards else range(first + width + thread, n, _THREADS):
+        totals = [stripe[c, row] if c < len(stripe) else zero for c in bw.unroll(_STRIPE)]
+        factors = [columns[first + at, row] if at < width else zero for at in bw.unroll(_PANEL)]
+        for c in bw.unroll(_STRIPE):
+            if c < len(stripe):
+                stripe[c, row] = totals[c] - sum([factors[at] * solved[c, at] for at in bw.unroll(_PANEL)], zero)
+
+
+@bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
+def _update(columns: Array, pivots: Array, first: int) -> None:
+    """Swap the rows of what lies to a panel's right, and eliminate it."""
+    width = min(columns.shape[1] - first, _PANEL)
+    stripe = columns[first + width + bw.block_idx.x * _STRIPE :][:_STRIPE]
+    column, slot = divmod(bw.thread_idx.x, 2 * _PANEL)
+    step = min(slot // 2, width - 1)
+    source = target = int(pivots[step]) if slot % 2 else first + step
+    for step in range(width - 1, -1, -1):
+        chosen = int(pivots[step])
+        source = chosen if source == first + step else first + step if source == chosen else source
+    moved = stripe[min(column, len(stripe) - 1), source]
+    bw.sync_threads()
+    if column < len(stripe):
+        stripe[column, target] = moved
+    _eliminate(columns, stripe, first, False)
+
+
+@bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
+def _substitute(columns: Array, is_doubtful: Array) -> None:
+    n = columns.shape[1]
+    stripe = columns[n + bw.block_idx.x * _STRIPE :][:_STRIPE]
+    for first in range((n - 1) // _PANEL * _PANEL, -1, -_PANEL):
+        _eliminate(columns, stripe, first, True)
+    bw.sync_threads()
+    for column in range(len(stripe)):
+        for row in range(bw.thread_idx.x, n, _THREADS):
+            if not np.isfinite(stripe[column, row]):
+                is_doubtful[0] = True
+
+
+def solve(queue: Queue, columns: Array, is_doubtful: Array) -> None:
+    """Use up the matrix in `columns`, of float64 or complex128, and replace the right-hand sides by the solutions."""
+    total, n = columns.shape
+    pivots = bw.empty(_PANEL, np.int32, stream=queue.stream)
+    for first in range(0, n, _PANEL):
+        _factor_panel[1, _THREADS, queue.stream](columns, pivots, is_doubtful, first)
+        _update[ceil_divide(total - min(first + _PANEL, n), _STRIPE), _THREADS, queue.stream](columns, pivots, first)
+    _substitute[ceil_divide(total - n, _STRIPE), _THREADS, queue.stream](columns, is_doubtful)
