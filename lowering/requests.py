@@ -43,6 +43,22 @@ def request_alignment(module: Module, value: Value, limit: int) -> int:
     return limit if known >= limit else module.requests.ask(Question("alignment", position, limit)) or known
 
 
+def equal_parameters(module: Module) -> dict[Value, list[Value]]:
+    """Return for each extent or count the others with its value in this launch. That is only a guess at what to ask."""
+    groups: dict[int, list[Value]] = {}
+    for parameter, known, value in zip(
+        module.kernel.parameters, module.parameters, module.requests.values, strict=False
+    ):
+        if value is not None and known.nonnegative:
+            groups.setdefault(value, []).append(parameter)
+    return {each: [it for it in group if it is not each] for group in groups.values() if group[1:] for each in group}
+
+
+def request_within(module: Module, lesser: Value, greater: Value) -> bool:
+    """Say whether one integer parameter is at most another."""
+    return bool(module.requests.ask(Question("within", *map(module.kernel.parameters.index, (lesser, greater)))))
+
+
 def request_may_hold(module: Module, array: int, count: int) -> bool:
     """Say whether the array at this position may have `count` elements. It cannot if all its extents are short."""
     extras = dict(enumerate(module.requests.extras, len(module.parameters) - len(module.requests.extras)))

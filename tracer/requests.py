@@ -27,11 +27,14 @@ class Fact(NamedTuple):
     bits: int = 0
     if_unknown: bool = False
     """Whether it holds for an `argument_type`, which has no value."""
+    origin: int | None = None
+    """The position of a parameter that is subtracted first."""
 
     def holds(self, values: ParameterValues) -> bool:
-        value = _value_at(values, self.position)
-        if value is None:
+        value, origin = _value_at(values, self.position), 0 if self.origin is None else _value_at(values, self.origin)
+        if value is None or origin is None:
             return self.if_unknown
+        value = value if self.origin is None else value - origin
         return self.low <= value <= self.high and value & self.mask == self.bits
 
 
@@ -40,9 +43,10 @@ class Question(NamedTuple):
 
     "value" is answered by the value if that is from 0 to `limit`, "alignment" by the greatest power of two up to
     `limit` that divides it, and "at_least" by whether it reaches `limit`. So is "large", but no for an `argument_type`.
+    "within" is answered by whether it is at most the parameter whose position is `limit`.
     """
 
-    kind: Literal["value", "alignment", "at_least", "large"]
+    kind: Literal["value", "alignment", "at_least", "large", "within"]
     position: int
     limit: int
 
@@ -54,6 +58,12 @@ class Question(NamedTuple):
             return False, Fact(position, high=limit - 1, if_unknown=True)
         if value is None:
             return None, None
+        if kind == "within":
+            if (bound := _value_at(values, limit)) is None:
+                return None, None
+            return value <= bound, Fact(position, high=0, origin=limit) if value <= bound else Fact(
+                position, 1, origin=limit
+            )
         if kind in ("at_least", "large"):
             return value >= limit, Fact(position, low=limit) if value >= limit else Fact(position, high=limit - 1)
         if kind == "alignment":

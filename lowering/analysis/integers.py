@@ -162,7 +162,7 @@ class Integers:
 
     # Conditions.
 
-    def _compared(self, value: Value) -> Linear:
+    def compared(self, value: Value) -> Linear:
         """A conversion that might have wrapped where it was made may be known by now not to have."""
         definition = self._definitions.get(value)
         if definition is not None and definition.opcode in (ops.CONVERT, ops.BITCAST):
@@ -173,7 +173,7 @@ class Integers:
 
     def _difference(self, comparison: Operation) -> Linear | None:
         left, right = comparison.operands
-        return plus(self._compared(left), self._compared(right), -1) if left.type in LIMITS else None
+        return plus(self.compared(left), self.compared(right), -1) if left.type in LIMITS else None
 
     def _unwrapped(self, fits: Operation) -> tuple[Linear | None, Interval | None]:
         """Return the form, if it is linear, and the bounds of the result that a `fits` asks about."""
@@ -233,7 +233,7 @@ class Integers:
         elif opcode in ops.COMPARISONS and operands[0].type in LIMITS:
             if truth and opcode in (ops.LESS, ops.LESS_EQUAL):
                 self._learn_sign(*operands)
-            self._learn(opcode, plus(self._compared(operands[0]), self._compared(operands[1]), -1), truth)
+            self._learn(opcode, plus(self.compared(operands[0]), self.compared(operands[1]), -1), truth)
 
     def _learn_sign(self, lesser: Value, greater: Value) -> None:
         """A signed number that is small as an unsigned one is not negative."""

@@ -41,10 +41,16 @@ def _slack(start: int, bound: int) -> int:
 class Ranges:
     """The result for one function. Code that can never run is left out of the tables.
 
-    `given` bounds some of the function's parameters.
+    `given` bounds some of the function's parameters. `twins` has, for some, others that may stand in as a limit.
     """
 
-    def __init__(self, function: Function, module: Module, given: Mapping[Value, Interval] | None = None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        module: Module,
+        given: Mapping[Value, Interval] | None = None,
+        twins: Mapping[Value, Sequence[Value]] | None = None,
+    ) -> None:
         self.flow = Flow(function)
         self.intervals: dict[Value, Interval] = {}
         """The bounds of each integer, where it is defined."""
@@ -54,6 +60,9 @@ class Ranges:
         """Results that equal a constant or an operand."""
         self.decided: dict[Operation, bool] = {}
         """The checks, assumptions and branches whose condition is known."""
+        self.covered: dict[Operation, tuple[Value, Value]] = {}
+        """The checks that hold if one parameter, a twin, is at most another."""
+        self._twins = twins or {}
         facts = module.parameters if function is module.kernel else ()
         nonnegative = (value for value, fact in zip(function.parameters, facts, strict=False) if fact.nonnegative)
         self._given = {value: (0, value.type.maximum) for value in nonnegative} | dict(given or {})
@@ -71,7 +80,7 @@ class Ranges:
         return self._marks.keys()
 
     def _walk(self) -> bool:
-        self.intervals, self.operands, self.equal, self.decided = {}, {}, {}, {}
+        self.intervals, self.operands, self.equal, self.decided, self.covered = {}, {}, {}, {}, {}
         self._known = known = Integers()
         self._arriving: dict[Block, list[Interval | None]] = {self.flow.blocks[0]: []}
         self._guesses: dict[Value, Interval] = {}
@@ -157,6 +166,8 @@ class Ranges:
             if (truth := known.decide(operation.operands[0])) is not None:
                 self.decided[operation] = truth
             elif opcode is not ops.BRANCH:
+                if opcode is ops.CHECK and self._twins:
+                    self._find_cover(operation)
                 known.assume(operation.operands[0], True)
             return
         if len(results) != 1:
@@ -176,6 +187,19 @@ class Ranges:
             known.define(operation)
             if (truth := known.decide(result, 1)) is not None:
                 self.equal[result] = Constant(BOOL, truth)
+
+    def _find_cover(self, check: Operation) -> None:
+        comparison = self._definitions.get(check.operands[0])
+        if comparison is None or comparison.opcode is not ops.LESS:
+            return
+        index, limit = comparison.operands
+        while (made := self._definitions.get(limit)) and made.opcode is ops.CONVERT and made.operands[0].type in LIMITS:
+            limit = made.operands[0]
+        if limit in self._twins and self._known.form(limit) == self._known.compared(comparison.operands[1]):
+            for twin in self._twins[limit]:
+                if self._known.facts.at_most(plus(self._known.compared(index), self._known.form(twin), -1), -1):
+                    self.covered[check] = twin, limit
+                    return
 
     def _leave(self, block: Block) -> None:
         known, last = self._known, block.terminator

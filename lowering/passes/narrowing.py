@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from bytewarp.lowering.analysis.ranges import Ranges
 from bytewarp.lowering.passes.branches import choose_edge
 from bytewarp.lowering.passes.cursor import Cursor, rewrite
 from bytewarp.lowering.passes.folding import wrapped
+from bytewarp.lowering.requests import equal_parameters, request_within
 from bytewarp.tracer.mir import operations as ops
 from bytewarp.tracer.mir.ir import Block, Constant, Function, Module, Operation, Value
 from bytewarp.tracer.types import I32, I64, SHARED, U32, Type
@@ -21,12 +23,18 @@ _LOW_BITS = _CAN_WRAP | {ops.AND, ops.OR, ops.XOR, ops.SELECT}
 _SHIFTS = frozenset({ops.SHIFT_LEFT, ops.SHIFT_RIGHT})
 _WHOLE = _SHIFTS | ops.COMPARISONS | {ops.DIVIDE, ops.REMAINDER, ops.MINIMUM, ops.MAXIMUM}
 _DEEPEST = 5
+_MIN_COVERED = 8
+"""So many checks are worth a variant in which one extent is known to be at most another."""
 
 
 def apply_ranges(module: Module) -> None:
     """Remove the checks, selects and branches that integer ranges decide, and narrow what fits 32 bits."""
     for function in module.functions.values():
-        _Narrower(function, Ranges(function, module)).run()
+        ranges = Ranges(function, module, twins=equal_parameters(module) if function is module.kernel else None)
+        counts = collections.Counter(ranges.covered.values())
+        ordered = {pair for pair, count in counts.items() if count >= _MIN_COVERED and request_within(module, *pair)}
+        ranges.decided |= {check: True for check, pair in ranges.covered.items() if pair in ordered}
+        _Narrower(function, ranges).run()
 
 
 def _narrow_type(intervals: Sequence[Interval], preferred: Sequence[Type] = (I32, U32)) -> Type | None:

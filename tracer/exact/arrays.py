@@ -153,7 +153,8 @@ def _call(context: Context, function: Any, values: Sequence[Abstract], keywords:
     elif name == "astype" and kinds == {"f"} and not keywords and type(expected) is tuple and expected[0].kind == "i":
         return broadcasting.map_elements(context, expected[0].type, values[:1])  # Each element must fit.
     else:
-        total, wrapper = _sum_of_rows(context, function, values, keywords), None
+        rules: Any = context.options.rules
+        total, wrapper = rules.reduction(context, function, values, keywords), None
         result = total or context.call(function, values, {} if is_ufunc else keywords)
     for target in [values[0]] if name in IN_PLACE else outputs:
         if not isinstance(target, Array) or any(getattr(value, "ndim", 0) > target.ndim for value in values):
@@ -172,7 +173,7 @@ def _call(context: Context, function: Any, values: Sequence[Abstract], keywords:
     return result
 
 
-def _sum_of_rows(
+def sum_of_rows(
     context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]
 ) -> Abstract | None:
     """Trace a sum that leaves the last axis as NumPy runs it, a row at a time, if there is room for the totals."""

@@ -81,6 +81,12 @@ class ExactRules(Dialect):
         """Return what is traced for a callable that is not the library's, or None to refuse it."""
         return callee if type(callee) is FunctionType else None
 
+    def reduction(
+        self, context: Context, function: Any, values: Sequence[Abstract], keywords: dict[str, Abstract]
+    ) -> Abstract | None:
+        """Return the result of a call on arrays, if it is a reduction that takes another order here, or None."""
+        return arrays.sum_of_rows(context, function, values, keywords)
+
     def execute(self, context: Context, step: Instruction, arguments: Sequence[Abstract]) -> Abstract | None:
         if step.op not in STEPS and step.op not in (Op.FORMAT, Op.CONCATENATE):
             raise CompileError("a function that it calls does more than arithmetic")

@@ -39,7 +39,7 @@ def assume_declined(module: Module) -> None:
     kernel = module.kernel
     for fact in module.requests.facts:
         parameter, holds = kernel.parameters[fact.position], Value(types.BOOL)
-        if 0 < fact.low < fact.high and fact.low <= parameter.type.maximum:
+        if 0 < fact.low < fact.high and fact.origin is None and fact.low <= parameter.type.maximum:
             test = Operation(ops.LESS_EQUAL, [Constant(parameter.type, fact.low), parameter], [holds])
             kernel.blocks[0].operations[:0] = test, Operation(ops.ASSUME, [holds])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from bytewarp.tracer.library.summation import accurate_sum, positions
 from bytewarp.tracer.semantics.array_values import SHORT_AXIS, asarray, known_shape, require
 from bytewarp.tracer.semantics.broadcasting import reduce_axes
 from bytewarp.tracer.semantics.elements import element
+from bytewarp.tracer.semantics.slicing import unravel
 from bytewarp.tracer.values.abstract import NONE, Abstract, Array, Static
 from bytewarp.tracer.values.block_array import BlockArray
 
@@ -59,29 +60,52 @@ def _flat_position(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
     return _flat_position(index[:-1], shape[:-1]) * shape[-1] + index[-1] if index else 0
 
 
-def reduce_whole(reduction: Reduction, values: Any, dtype: Any = None, initial: Any = None, ddof: Any = 0) -> Any:
-    """Reduce all elements of an array to one number."""
+class Team(NamedTuple):
+    """Threads that each have the same array. They take turns at its elements, and all get the result."""
+
+    rank: int
+    size: int
+    reduce: Any
+    """Merges a state from each thread, given the function that merges two."""
+
+
+def reduce_whole(
+    reduction: Reduction, values: Any, dtype: Any = None, initial: Any = None, ddof: Any = 0, where: Any = None,
+    team: Team | None = None,
+) -> Any:  # fmt: skip
+    """Reduce all elements of an array to one number. Those that a mask `where` leaves out are not computed."""
     request_short_axes(values)
     working, result = fold(reduction.dtypes, values.dtype, dtype)
     identity, shape, count = fold(reduction.identity, working), values.shape, values.size
+    if where is not None:
+        count = int(reduce_whole(rules.COUNT_NONZERO, where, team=team))
     if reduction.needs_elements and initial is None:
         require(count > 0, f"cannot take the {reduction.name} of no elements")
     if reduction.skips_nan:
-        count = int(reduce_whole(rules.COUNT_NONZERO, asarray(values == values)))
+        count = int(reduce_whole(rules.COUNT_NONZERO, asarray(values == values), where=where, team=team))
     center = None
     if reduction.is_centered:
-        center = reduce_whole(rules.NANMEAN if reduction.skips_nan else rules.MEAN, values, working)
+        center = reduce_whole(
+            rules.NANMEAN if reduction.skips_nan else rules.MEAN, values, working, where=where, team=team
+        )
 
     def state_at(index: tuple[int, ...]) -> Any:
+        if team is not None:
+            index = unravel(team.rank + index[0] * team.size, shape)
+        if where is not None and not element(where, index):
+            return identity
         given = element(values, index)
         value = working.type(given)
         state = reduction.element(value if center is None else value - center, _flat_position(index, shape))
         return identity if reduction.skips_nan and given != given else state
 
+    own = shape if team is None else (len(range(team.rank, values.size, max(team.size, 1))),)
     if reduction.combine is np.add and isinstance(identity, np.inexact):
-        state = accurate_sum(state_at, shape, identity)
+        state = accurate_sum(state_at, own, identity)
     else:
-        state = _combine_all(reduction, state_at, shape, identity)
+        state = _combine_all(reduction, state_at, own, identity)
+    if team is not None:
+        state = team.reduce(state, reduction.combine)
     if initial is not None:
         state = reduction.combine(working.type(initial), state)
     return result.type(reduction.finish(state, max(count - ddof, 0)))

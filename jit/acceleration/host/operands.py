@@ -94,6 +94,7 @@ class LateNumber:
         return self.beside(owner if fits and stores_by_kernel(self._engine, owner, index) else None)
 
     def _read(self) -> Any:
+        self._engine.commit()
         buffer = self._engine.find(self._array)
         if self._source is not None and buffer is not None and buffer.pending is not None:  # It has not changed.
             self._engine.expose_element(self._source)

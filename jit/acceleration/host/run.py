@@ -33,7 +33,7 @@ from bytewarp.acceleration.loops.trial import Trial
 from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.operations.compounds import grid
 from bytewarp.acceleration.operations.elementwise import handler_for_scipy
-from bytewarp.acceleration.operations.indexing import is_view
+from bytewarp.acceleration.operations.indexing import element_index, is_view
 from bytewarp.acceleration.operations.registry import FUNCTIONS, HOST, METHODS, Handler, are_few, scipy_handler
 from bytewarp.acceleration.operations.segments import CSR_METADATA, csr_product, is_csr
 from bytewarp.acceleration.report import CallSite
@@ -162,8 +162,9 @@ class Run:
         if type(owner) in (list, dict) and type(index) is not slice and reach.arrays_in([index]) == []:
             self.report.effect()
             return function
-        if type(owner) is np.ndarray and (type(value) is np.ndarray or type(value) in ATOMS) and is_view(owner, index):
-            if not owner.dtype.hasobject and not (type(value) is np.ndarray and value.dtype.hasobject):
+        if type(owner) is np.ndarray and (type(value) is np.ndarray or type(value) in ATOMS):
+            is_plain = is_view(owner, index) or element_index(index) is not None
+            if is_plain and not owner.dtype.hasobject and not (type(value) is np.ndarray and value.dtype.hasobject):
                 self.report.site = site or self.report.site
                 return self._attempt(FUNCTIONS[id(function)], function, (owner, index, value), {})
         return self.step(site, function, owner, index, value)

@@ -26,6 +26,7 @@ from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import arrays
 from bytewarp.tracer.exact.containers import Entries, Items, StandIn
 from bytewarp.tracer.exact.dialect import STEPS, is_library
+from bytewarp.tracer.semantics.rules import CAPACITY
 
 _UNKNOWN: Any = object()
 _DEFAULT_LENGTH = 16
@@ -42,6 +43,7 @@ _COSTS = {
     "search": (500, 0.1, 2), "reshape": (200, 0, 0), "lookup": (2000, 0, 0.3), "sort": (1000, 3, 25),
 }  # fmt: skip
 """For each kind of step: Python's time for the step, NumPy's for an element, and native code's for an element."""
+_IN_TERMS = ("view", "map", "costly", "mask", "reduce", "search", "product")
 
 
 class _Items(NamedTuple):
@@ -88,6 +90,8 @@ class Estimate:
         self.array_steps = self._steps = 0
         self.unshared = 0.0
         """The native time of the steps that lanes cannot share: those that give a number, and products of matrices."""
+        self.repeated = 0.0
+        """The same for lanes that share the terms of reductions, and so of the expressions that feed those."""
         self.stores = self.masks = 0
         """How often a slice is written, and how often that is through a mask."""
         self.columns: list[int] = []
@@ -196,6 +200,7 @@ class Estimate:
         self.python += self._repeats * (step + work * each)
         self.native += self._repeats * work * native
         self.unshared += 0 if is_array and kind != "matrices" else self._repeats * work * native
+        self.repeated += 0 if kind in _IN_TERMS and size > CAPACITY else self._repeats * work * native
         if each:
             self.array_steps += 1
             self.elements[size] += self._repeats * size

@@ -23,7 +23,7 @@ COLUMNS = "columns"
 TOO_WIDE = "a lane needs more than its own column"
 
 
-def _is_global(value: Abstract) -> bool:
+def is_global(value: Abstract) -> bool:
     return isinstance(value, Array) and value.source is None and value.pointer.type is types.GLOBAL
 
 
@@ -31,7 +31,7 @@ def _is_global(value: Abstract) -> bool:
 def share(context: Any, steps: Abstract, lane: Abstract, lanes: Abstract) -> Any:
     """Return one lane's part of a range. Lanes would each have their own copy of an array or list that they fill."""
     arrays = [it for value in context.frame.registers.values() for it in nested(value) if isinstance(it, Array)]
-    if not all(map(_is_global, arrays)) or not all(isinstance(it.content, Iterator) for it in context.heap.values()):
+    if not all(map(is_global, arrays)) or not all(isinstance(it.content, Iterator) for it in context.heap.values()):
         raise CompileError("an iteration has arrays of its own")
     return context.call(_every_nth, [steps, lane, lanes])
 
@@ -46,13 +46,13 @@ def set_item(
 ) -> Abstract:
     """Do `owner[index] = value`. In an argument, a lane writes its own column of a slice, and the first an element."""
     if gathers.is_mask(index):
-        if not _is_global(owner):
+        if not is_global(owner):
             raise CompileError("lanes cannot share a mask of a temporary array")
         whole = context.array(owner, "this").shape
         context.call(gathers.require_mask_shape, [index, whole])
         value = broadcasting.broadcast(context, value, whole) if isinstance(value, Array) else value
         context.call(_where_set, [owner, index, value, *place])
-    elif not _is_global(owner) or gathers.has_index_arrays(context, index):
+    elif not is_global(owner) or gathers.has_index_arrays(context, index):
         context.call(operate, [operator.setitem, owner, index, value])
     elif isinstance(view := context.call(operate, [operator.getitem, owner, index]), Array):
         if not is_update.value:  # Or `update` has written the view already.
@@ -76,7 +76,7 @@ def _in_first_lane(owner: Any, index: Any, value: Any, lane: Any, lanes: Any) ->
 @TakesMixed
 def update(context: Any, function: Abstract, target: Abstract, value: Abstract, *place: Abstract) -> Abstract:
     """Do an in-place operator, likewise. A matrix product is not elementwise."""
-    if isinstance(target, Array) and _is_global(target) and context.static(function, "this") is not operator.imatmul:
+    if isinstance(target, Array) and is_global(target) and context.static(function, "this") is not operator.imatmul:
         _write_column(context, function, target, value, place)
         return target
     result: Abstract = context.call(operate, [function, target, value])

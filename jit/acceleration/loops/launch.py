@@ -21,7 +21,7 @@ from bytewarp.acceleration.loops.estimate import estimate_of
 from bytewarp.acceleration.loops.inputs import PRODUCTS, Inputs, Item, take_apart
 from bytewarp.acceleration.loops.lanes import COLUMNS, TOO_WIDE
 from bytewarp.acceleration.loops.nest import Nest, ignores_item, prange
-from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules, LoopRules, outline
+from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules, LoopRules, TermRules, outline
 from bytewarp.acceleration.loops.outputs import Left, OrderMatters
 from bytewarp.acceleration.loops.reductions import Reduction, find_reduction
 from bytewarp.acceleration.operations.registry import NUMBERS
@@ -30,11 +30,13 @@ from bytewarp.errors import CompileError, KernelError, LaunchError
 from bytewarp.kernels.algorithms.lines import BLOCK, WARP
 from bytewarp.kernels.arrays import ceil_divide
 from bytewarp.lowering.passes.scratch import move_locals_to_scratch
+from bytewarp.tracer.semantics.array_values import SHORT_AXIS
 
 _MAX_COMPILES = 32
 _MAX_REDUCTION_THREADS = 1 << 15
 _MAX_LANES = 2 * BLOCK
 _MAX_SHARED_AXES = 3
+_GPU_BLOCK = BLOCK // 2
 _CPU_WORKERS, _WORKERS_PER_CORE = 256, 8
 _GPU_THREADS_PER_CORE = 100
 """How many of a GPU's threads, each going along a row, are taken to match a core."""
@@ -90,6 +92,7 @@ def _run_iterations(
 
 _ON_GPU = bw.kernel(_run_iterations, passes=PASSES, rules=LoopRules())
 _BY_COLUMNS = _ON_GPU.with_options(rules=ColumnRules())
+_BY_TERMS = _ON_GPU.with_options(rules=TermRules())
 _ON_CPU = _ON_GPU.with_options(backend="cpu", rules=AMPLE, transforms=[move_locals_to_scratch])
 
 
@@ -114,7 +117,7 @@ def run_loop(
     estimate = job.estimate
     followed = estimate.stores + _STEPS_IN_A_MASK * estimate.masks
     may_be_shared = followed >= _MIN_STEPS_FOLLOWED and job.has_large_steps and job.gainful_lanes(count)
-    if job.has_large_steps and not (may_be_shared or job.beats_following()):
+    if job.has_large_steps and not (may_be_shared or job.beats_following() or job.gainful_teams()):
         raise Unsupported(_WHOLE_ARRAYS)
     if estimate.python < 2 * _SLOT_NANOSECONDS * count * job.appended:
         raise Unsupported("the loop does little but append")
@@ -208,7 +211,7 @@ class _LoopLaunch:
         engine, nest, estimate = self.engine, self.nest, self.estimate
         reason = self._carried()
         is_short = not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest
-        if reason is None and (is_short or not self._pays(self._speedup())):
+        if reason is None and (is_short or not (self._pays(self._speedup()) or self.gainful_teams())):
             reason = "it is too short to share out"
         if (reason := reason or estimate.conflict) is None:
             proof = self._proof(None)
@@ -217,6 +220,8 @@ class _LoopLaunch:
                 estimate.conflict = reason if shared else None  # With no name, the proof was put off.
         inner = self._shared_loop() if reason is None and engine.on_gpu else None
         if (left := self._by_columns(reason, inner)) is not None:
+            return left
+        if reason is None and inner is None and (left := self._by_teams(proof.written)) is not None:
             return left
         if self.has_large_steps:
             if not (self.beats_following() and self._pays(1)):
@@ -243,8 +248,48 @@ class _LoopLaunch:
         is_followed = nest.is_while or ignores_item(nest.program, nest.header)  # The latter is replayed.
         if is_followed or not (self.engine.mirrored and self.engine.weighs_copies) or max(elements) > AMPLE.capacity:
             return False
-        steps = sum(count / size for size, count in elements.items() if size >= Engine.smallest)
-        return self.estimate.native < _STEP_NANOSECONDS * steps and not any(map(self.engine.is_away, arrays))
+        return self.estimate.native < _STEP_NANOSECONDS * self._large_steps and not any(
+            map(self.engine.is_away, arrays)
+        )
+
+    @property
+    def _large_steps(self) -> float:
+        return sum(count / size for size, count in self.estimate.elements.items() if size >= Engine.smallest)
+
+    def gainful_teams(self) -> list[int]:
+        """Return how many of a GPU's threads might take each iteration, best first. Several share its reductions.
+
+        The other way is to follow large steps, or else a thread for each iteration.
+        """
+        estimate = self.estimate
+        if not self.engine.on_gpu or self.nest.is_while or self.appended or not estimate.array_steps:
+            return []
+
+        # The expression for a longer slice is computed by the one thread that writes it.
+        repeated = estimate.repeated if math.prod(estimate.columns) <= SHORT_AXIS else estimate.native
+
+        def time(team: int) -> float:
+            thread = repeated + (estimate.native - repeated) / team
+            return _GPU_THREADS_PER_CORE * thread / max(min(self.count, _GPU_THREADS / team), 1)
+
+        if not self.has_large_steps:
+            return [_GPU_BLOCK] if 2 * time(_GPU_BLOCK) < min(time(1), estimate.native) else []
+        following = _STEP_NANOSECONDS * self._large_steps if self._large_steps >= _MIN_STEPS_FOLLOWED else 0
+        return sorted((team for team in (1, _GPU_BLOCK) if time(team) < following), key=time)
+
+    def _by_teams(self, written: list[Any]) -> list[Any] | None:
+        """Run independent iterations that are mostly reductions, if a thread needs to keep none of their arrays."""
+        for team in self.gainful_teams():
+            if (key := (*self.inputs.kinds, "team", team)) not in self.nest.refusals:
+                try:
+                    left = self._on_device(_BY_TERMS if team > 1 else _ON_GPU, written, None, self.count, (team,))
+                except (CompileError, OrderMatters) as error:
+                    self.nest.refusals[key] = str(error)
+                    continue
+                how = ", with a block for the reductions of each" * (team > 1)
+                self.engine.report.note(f"{self.engine.report.place}: the iterations are a grid{how}")
+                return left
+        return None
 
     def _speedup(self) -> float:
         """Return how much faster a grid is than one native loop."""
@@ -292,7 +337,9 @@ class _LoopLaunch:
             try:
                 if key in nest.refusals or (proof := self._proof(COLUMNS, lanes)).conflict(estimate.native) is not None:
                     continue
-                left = self._on_device(proof.written, COLUMNS, workers, lanes, 0, reason is not None)
+                left = self._on_device(
+                    _BY_COLUMNS, proof.written, COLUMNS, workers, lanes, is_ordered=reason is not None
+                )
             except (CompileError, OrderMatters) as error:
                 nest.refusals[key] = str(error)
                 continue
@@ -378,7 +425,7 @@ class _LoopLaunch:
     ) -> list[Any]:  # fmt: skip
         nest, threads = self.nest, numbers[0] * math.prod(numbers[1])
         device = self.engine.device if (on_gpu := kernel is not _ON_CPU) else runtime.cpu_device
-        rows, block = len(self.changed) + (len(nest.exits) > 1), BLOCK // 2 if on_gpu else 1
+        rows, block = len(self.changed) + (len(nest.exits) > 1), _GPU_BLOCK if on_gpu else 1
         reals = runtime.empty((rows, threads if rows else 0), np.complex128, device=device)
         integers = runtime.empty((rows, 3, threads if rows else 0), np.int64, device=device)
         shape = ceil_divide(threads, block), block
@@ -442,13 +489,14 @@ class _LoopLaunch:
             workers = _WORKERS_PER_CORE * engine.device.multiprocessors if self.estimate.array_steps else _CPU_WORKERS
             share = ceil_divide(count, workers)
             workers = ceil_divide(count, share)
-        left = self._on_device(written, inner, workers, (lanes,), share, False)
+        left = self._on_device(_ON_GPU if engine.on_gpu else _ON_CPU, written, inner, workers, (lanes,), share)
         engine.report.note(f"{engine.report.place}: the iterations are a grid")
         return left
 
     def _on_device(
-        self, written: list[Any], shared: Nest | str | None, workers: int, lanes: Shape, share: int, is_ordered: bool
-    ) -> list[Any]:
+        self, kernel: bw.Kernel, written: list[Any], shared: Nest | str | None, workers: int, lanes: Shape,
+        share: int = 0, is_ordered: bool = False,
+    ) -> list[Any]:  # fmt: skip
         engine, count, parts = self.engine, self.count, self.inputs.values
         if engine.on_gpu:
             workers = min(workers, max((_MAX_REDUCTION_THREADS if self.changed else 1 << 30) // math.prod(lanes), 1))
@@ -464,10 +512,11 @@ class _LoopLaunch:
                 return left.last(self.inputs.first[name])
             if name == self.counter:
                 return parts["$part0"] + (count - 1) * parts["$step0"]
+            if kernel is _BY_TERMS:  # A block's threads have found the same.
+                left = Left(*[field[:: lanes[0]] for field in left])
             return left.combined(name, self.inputs.first[name], self.reductions[name].way)
 
         views = [engine.view(it) for it, array in zip(targets, written, strict=True) if not self.inputs.is_slots(array)]
-        kernel = _BY_COLUMNS if shared is COLUMNS else _ON_GPU if engine.on_gpu else _ON_CPU
         left = self._launch(kernel, self._function(shared), values, views, (workers, lanes, share), finish)
         for target in targets:
             engine.wrote(target)

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from bytewarp.acceleration.host import reach
-from bytewarp.acceleration.loops import lanes, lists, masked, outputs
+from bytewarp.acceleration.loops import lanes, lists, masked, outputs, terms
 from bytewarp.acceleration.loops.inputs import Item
 from bytewarp.acceleration.loops.nest import Nest, prange
 from bytewarp.acceleration.loops.reductions import Reduction
@@ -40,6 +40,16 @@ class ColumnRules(LoopRules):
 
     def kept_part(self, context: Any, array: Any, site: Any) -> Any:
         return lanes.own_element(context, array, site)
+
+
+class TermRules(LoopRules):
+    """That of a loop whose lanes share the terms of its reductions."""
+
+    def reduction(self, context: Any, function: Any, values: Any, keywords: Any) -> Any:
+        return terms.reduction(context, function, values, keywords)
+
+    def execute(self, context: Any, step: Instruction, arguments: Any) -> Any:
+        return terms.execute(context, step, arguments) or super().execute(context, step, arguments)
 
 
 AMPLE = LoopRules(1 << 18)

@@ -12,7 +12,7 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Unsupported
 from bytewarp.acceleration.operations import reductions, scans, sorting  # noqa: F401  Their handlers are wrapped.
 from bytewarp.acceleration.operations.elementwise import converted, layout_of
 from bytewarp.acceleration.operations.registry import (
@@ -80,10 +80,18 @@ def grid(engine: Engine, kind: Any, index: Any) -> Any:
             return do(engine, np.add, steps, start)
     if kind.sparse or type(index) is not tuple or len(index) < 2:
         raise Unsupported("kernels make no such grid")
-    lines = np.broadcast_arrays(*np.ogrid[index])
-    if len({line.dtype for line in lines}) > 1 or lines[0].size < engine.smallest:
+    lines = np.ogrid[index]
+    shape = tuple(line.size for line in lines)
+    if len({line.dtype for line in lines}) > 1 or math.prod(shape) < engine.smallest:
         return HOST
-    return do(engine, np.array, list(lines))
+    if all(type(it) is int for part in index for it in (part.start or 0, part.stop, part.step or 1)):  # None is sent.
+        ranges = [do(engine, np.arange, part.start or 0, part.stop, part.step or 1) for part in index]
+        lines = (
+            [each.reshape(line.shape) for each, line in zip(ranges, lines, strict=True)]
+            if lines[0].dtype == INDEX
+            else lines
+        )
+    return do(engine, np.array, list(np.broadcast_arrays(*lines)))
 
 
 def _reduction(function: Any, plain: Handler, engine: Engine, /, a: Any, *rest: Any, **keywords: Any) -> Any:

@@ -28,6 +28,8 @@ _SELECTION_WEIGHT, _RUN_WEIGHT = 3, 50
 """NumPy's work with each element of a mask, and with each run of equal ones, whose end it fails to predict."""
 _LISTING_WEIGHT = 48
 """The work of listing, gathering and scattering one element, in additions on whole arrays."""
+_LAUNCH_WEIGHT = 2000
+"""What a GPU does, for each of `smallest` elements, while the host makes the launch that lists them."""
 
 
 class Mask:
@@ -125,7 +127,8 @@ def unmasked(engine: Engine, node: Node) -> tuple[Mask, Node] | None:
     whole = _widened(node, len(node.shape), masks, {}) if engine.array_facts else None
     if whole is None or len({*masks}) != 1 or node.shape[0] != (mask := masks[0]).count:
         return None
-    if mask.array.size * whole.weight > mask.count * (2 * whole.weight + _LISTING_WEIGHT):
+    listing = mask.count * (2 * whole.weight + _LISTING_WEIGHT) + engine.on_gpu * _LAUNCH_WEIGHT * engine.smallest
+    if mask.array.size * whole.weight > listing:
         return None
     engine.report.weigh(mask.array.size, 8, (len(masks) + 1) * mask.weight)
     return mask, whole

@@ -169,7 +169,8 @@ class _Tracer(CallTracer):
         self._values.append(None)
 
     def _pack_number(self, kind: signature.ScalarType, value: Ref) -> None:
-        if isinstance(value.value, int) or any(fact.position == len(self._values) for fact in self._compiled.facts):
+        is_asked = any(len(self._values) in (fact.position, fact.origin) for fact in self._compiled.facts)
+        if isinstance(value.value, int) or is_asked:
             self._put(value.integer())
         else:
             for part in range(1 + kind.number.complex):

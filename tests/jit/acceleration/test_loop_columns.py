@@ -150,7 +150,9 @@ def reads_the_row_above(u, f):
 )
 def test_lanes_share_as_many_axes_as_keep_them_apart(function, lanes, always, monkeypatch):
     used, run = [], launch._LoopLaunch._on_device
-    monkeypatch.setattr(launch._LoopLaunch, "_on_device", lambda *given: used.append(given[4]) or run(*given))
+    monkeypatch.setattr(
+        launch._LoopLaunch, "_on_device", lambda *given, **more: used.append(given[5]) or run(*given, **more)
+    )
     assert BY_COLUMNS in explained(function, matrix(6, 5, 8), matrix(7, 5, 8))
     assert set(used) == {lanes}
 

@@ -108,6 +108,10 @@ def test_each_replay_has_results_of_its_own(library, replays, eager):
     "statements",
     [
         "a[1:] += k * a[:-1]",
+        "return (a - np.mean(a)) / a.std(), b.max() > b",
+        "for i in range(6):\n    a[i] += b[i, 0] * a[0]\n    b[i, 1] = a[i].sum()\n    a[:, i] = b[i, 1]",
+        "def g():\n    a[:] = 7\n    return b\nreturn a[1, 1] * g()",
+        "return a * np.mgrid[0:6, 1:21:2][1]",
         "return a[::2], [b.T, 3, 'text', None]",
         "c = a * b\nreturn c, c",
         "c = a * b\nreturn c.T, c.ravel(), c[1], c",
@@ -133,7 +137,7 @@ def test_a_pure_function_is_replayed(statements, replays, eager):
 @pytest.mark.parametrize(
     ("setting", "statements"),
     [
-        ("", "return a / a.sum()"),
+        ("", "return a * (1 / a.sum())"),
         ("", "return a + 1 if b[0, 0] > 0.5 else a - 1"),
         ("", "return a[b > 0.5]"),
         ("", "return a.max() + 1"),
@@ -314,3 +318,19 @@ def test_a_written_tensor_is_stale_for_autograd(calls, replays, eager, cpu_tenso
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         written.backward()
     assert bool(replays) == bool(calls)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "return a[0, 0] + b[1, 1], a.sum() * 2, [1, 2][0] * b.argmax(), a[0, 0] * np.ones(2, np.float32)",
+        "def g():\n    a[:] = 7\n    return 2\nreturn a[1, 1] * g()",
+        "kept = [0, {}]\nkept[0] = a[1, 1]\nkept[1]['x'] = b.max()\nreturn kept",
+        "c = (9 * a).astype(np.int8)\nc[0] = a[0, 0]\nc[1, 1] = b.sum()\nc[c > 7] = c[0, 0]\nreturn c",
+        "total = a[0, 0]\ntotal += b[0, 0]\nreturn total, a.sum() + b",
+        "for i in range(70):\n    a[i % 6, 0] = b[0, i % 10]\n    if i == 99: print()",
+    ],
+)
+def test_a_number_that_stays_on_the_device_is_a_scalar_wherever_that_shows(statements, eager):
+    plain, _, accelerated = program(*body(statements))
+    compare(plain["f"], accelerated, pair(0))

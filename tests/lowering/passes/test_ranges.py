@@ -117,3 +117,22 @@ def test_a_counter_of_nested_loops_is_known_not_to_be_negative():
                 place += 1
 
     assert "IndexError" not in flatten.compile(np.zeros((2, 2)), np.zeros(4), arch="sm_90").mir
+
+
+def test_a_guard_on_one_array_covers_another_for_as_long_as_that_is_no_shorter():
+    @bw.kernel
+    def copy(x, y):
+        for first in bw.unroll(0, 320, 32):
+            if (i := first + bw.thread_idx.x) < len(x):
+                y[i] = x[i]
+
+    x = bw.to_device(np.arange(300.0))
+    assert " check " not in copy.compile(x, bw.zeros(300)).mir
+    for length in (300, 300, 300, 310, 300):  # The later launches run from a plan.
+        copy[1, 32](x, y := bw.zeros(length))
+        np.testing.assert_array_equal(y.to_host()[:300], np.arange(300))
+    whole = bw.zeros(300)
+    with pytest.raises(bw.KernelError, match="index 299 is out of bounds"):
+        copy[1, 32](x, whole[:299])
+        bw.synchronize()
+    assert whole.to_host()[299] == 0
