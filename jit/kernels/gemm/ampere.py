@@ -32,6 +32,8 @@ class Tiling(NamedTuple):
     warp_rows: int
     warp_columns: int
     stages: int
+    double_steps: int = 1
+    """How many steps in float64 make one instruction."""
 
     @property
     def threads(self) -> int:
@@ -80,10 +82,11 @@ class FragmentLoader(NamedTuple):
             [bw.load_matrix(slab, (depth + line, first + n), transpose=True) for n in bw.unroll(0, count, PIECE)]
         )
 
-    def doubles(self, stage: int, depth: int, first: int, count: int) -> tuple[Any, ...]:
-        """Read every eighth of `count` positions, at one depth."""
+    def doubles(self, stage: int, depth: int, first: int, count: int, steps: int) -> tuple[Any, ...]:
+        """Read every eighth of `count` positions, for each of some steps."""
         slab = self.slabs[stage] if self.along_depth else self.slabs[stage].T
-        return tuple([slab[first + n, depth] for n in bw.unroll(0, count, RUN)])
+        depths = [depth + step * DOUBLE_STEP for step in bw.unroll(steps)]
+        return tuple([tuple([slab[first + n, at] for n in bw.unroll(0, count, RUN)]) for at in depths])
 
 
 def complex_mma(left: tuple[Any, ...], right: Any, sums: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -95,9 +98,12 @@ def complex_mma(left: tuple[Any, ...], right: Any, sums: tuple[Any, ...]) -> tup
 
 def add_double_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
     for i in bw.unroll(len(sums)):
-        for j in bw.unroll(len(right)):
-            multiply = complex_mma if isinstance(right[j], np.complex128) else bw.mma
-            sums[i][j] = multiply(left[2 * i : 2 * i + 2], right[j], sums[i][j])
+        rows = tuple([number for step in left for number in step[2 * i : 2 * i + 2]])
+        for j in bw.unroll(len(right[0])):
+            if isinstance(rows[0], np.complex128):
+                sums[i][j] = complex_mma(rows, right[0][j], sums[i][j])
+            else:
+                sums[i][j] = bw.mma(rows, tuple([step[j] for step in right]), sums[i][j])
 
 
 def add_products(sums: list[list[Any]], left: tuple[Any, ...], right: tuple[Any, ...]) -> None:
@@ -124,7 +130,7 @@ def warp_tiled(
 ) -> None:
     if not tiles.has_tile(out, tiling.columns, strips):
         return
-    rows, columns, slab, warp_rows, warp_columns, stages = tiling
+    rows, columns, slab, warp_rows, warp_columns, stages, steps = tiling
     a, b, out, top, left = tiles.own_matrices(a, b, out, tiling, (a_along_depth, b_along_depth), strips)
     a_part = FragmentLoader(a, top, ring(rows, a_along_depth, tiling, a.dtype), a_along_depth, a_run)
     b_part = FragmentLoader(b, left, ring(columns, b_along_depth, tiling, b.dtype), b_along_depth, b_run)
@@ -133,7 +139,7 @@ def warp_tiled(
     warp_row, warp_column = divmod(warp, columns // warp_columns)
     row, column = warp_row * warp_rows, warp_column * warp_columns
     zeros, double = (tiles.sum_type(a.dtype)(0),) * 4, a.dtype in DOUBLES
-    step = DOUBLE_STEP if double else PIECE
+    step = steps * DOUBLE_STEP if double else PIECE
     sums = [[zeros for _ in bw.unroll(0, warp_columns, RUN)] for _ in bw.unroll(0, warp_rows, PIECE)]
 
     def start_copies(stage: int, index: int) -> None:
@@ -145,8 +151,8 @@ def warp_tiled(
         if double:
             position, own = divmod(lane, DOUBLE_STEP)
             return (
-                a_part.doubles(stage, depth + own, row + position, warp_rows),
-                b_part.doubles(stage, depth + own, column + position, warp_columns),
+                a_part.doubles(stage, depth + own, row + position, warp_rows, steps),
+                b_part.doubles(stage, depth + own, column + position, warp_columns, steps),
             )
         # Each eight lanes address one quarter of a piece. `mma` takes those of `a` by rows first, of `b` by depth.
         slow, fast = lane // PIECE * RUN, lane // RUN % 2 * RUN

@@ -151,7 +151,7 @@ def _plan(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spent: int)
     elif a.dtype in ampere.DOUBLES and device.target == "cuda" and device.compute_capability in FAST_DOUBLES:
         plan = ampere.plan
     launch = plan(a, b, out)
-    step = split.part_depth(a, out, launch.blocks, spare)
+    step = split.part_depth(a, out, launch, spare)
     if step is None:
         return launch
     return functools.partial(split.multiply, step=step, plan=plan)

@@ -85,7 +85,7 @@ def grouped_matmul(a: Any, b: Any, sizes: Any, *, out: Any = None) -> Any:
     ):
         plan = next(plan for plan, least in GROUPED_PLANS.items() if len(a) >= least * len(b))
         launch = hopper.Launch(*operands, Choice(plan), groups=len(b))
-        launch(*operands, None, call.stream, strips=_strips(call, sizes, len(a), plan.rows, out))
+        launch(*operands, None, call.stream, strips=_strips(call, sizes, len(a), plan.rows * plan.cluster[0], out))
     else:
         tiled = _tiled_launch(*operands)
         height, width = tiled.settings[0][:2]

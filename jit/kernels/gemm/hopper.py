@@ -54,7 +54,7 @@ class _Reader:
 
 @functools.cache
 def _kernel(plan: Plan) -> bw.Kernel:
-    cluster: Any = plan.blocks if plan.blocks > 1 else None
+    cluster: Any = plan.cluster_size if plan.cluster_size > 1 else None
     return bw.kernel(hopper_gemm, block=plan.threads, min_blocks=1, cluster=cluster, boundscheck=False, dependent=True)
 
 
@@ -74,11 +74,14 @@ class Launch:
         self.staged = splits == 1 and plan.columns >= CHUNK and whole_runs and _is_mappable(out)
 
         rows, columns = ceil_divide(m, plan.rows * down) + (groups or 0), ceil_divide(n, plan.columns * across)
-        count, steps = batches * splits * rows * columns, ceil_divide(a.shape[2], plan.depth * splits)
+        count, steps = (
+            batches * splits * rows * columns,
+            ceil_divide(a.shape[2], plan.depth * splits * (1 + plan.paired)),
+        )
         self.schedule = Schedule(*map(np.uint32, (count, rows, columns, min(_BAND // down, rows), splits, steps)))
         # The fewest blocks that take no more rounds than all the processors would.
-        rounds = ceil_divide(count, max(out.device.multiprocessors // plan.blocks, 1))
-        self.blocks = ceil_divide(count, rounds) * plan.blocks
+        rounds = 1 if plan.paired else ceil_divide(count, max(out.device.multiprocessors // plan.blocks, 1))
+        self.blocks = ceil_divide(count, rounds) * plan.cluster_size
 
     def arguments(
         self, a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue

@@ -13,6 +13,7 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp import tma, warpgroup
+from bytewarp.kernels.gemm import tiles
 from bytewarp.kernels.gemm.hopper_output import Corner, Output, Writer
 from bytewarp.kernels.gemm.hopper_plans import SLAB, SWIZZLE, WARPS, Plan
 from bytewarp.kernels.gemm.hopper_sums import SUMMATIONS, Scaling
@@ -77,11 +78,11 @@ class Schedule(NamedTuple):
             column = self.columns - 1 - column
         down, across = plan.cluster
         rank = np.uint32(bw.cluster.rank() if plan.blocks > 1 else 0)
-        row, column = (top + row) * down + rank % down, column * across + rank // down
+        row, below, left = top + row, rank % down * plan.rows, (column * across + rank // down) * plan.columns
         if self.strips is None:
-            return Corner(layer, row * plan.rows, column * plan.columns)
+            return Corner(layer, row * down * plan.rows + below, left)
         group, top, bottom = self.strips.get(row)
-        return Corner(layer, top, column * plan.columns, group, bottom)
+        return Corner(layer, top + below, left, group, bottom)
 
 
 class Stages:
@@ -94,6 +95,8 @@ class Stages:
         self.a = a.allocate(plan, plan.rows)
         self.b = b.allocate(plan, plan.columns)
         self.ring = Ring(plan.stages)
+        self.pair = Pair(plan, a.source.dtype) if plan.paired else None
+        self.lead = bw.mbarrier() if plan.lag else None
 
     def operands(self, slot: Any) -> tuple[Any, Any]:
         """Wait until a stage is full, and return this consumer's rows of A, and B."""
@@ -108,8 +111,33 @@ class Stages:
             self.ring.release(slot, lane if self.plan.blocks > 1 else None)
 
 
+class Pair:
+    """The exchange between two blocks that each have half of K. Block `c` finishes the rows of consumer `c`."""
+
+    def __init__(self, plan: Plan, dtype: Any) -> None:
+        self.inbox = bw.shared((plan.slabs, plan.columns // 8, WARPS * 32, 4), tiles.sum_type(dtype))
+        self.delivered = bw.mbarrier()
+
+    def add(self, sums: Any, consumer: Any) -> bool:
+        """Send a consumer's sums or add the other block's to them, and say whether it has the totals."""
+        thread, is_ours = bw.thread_idx.x % (WARPS * 32), consumer == bw.cluster.rank()
+        runs = self.inbox.shape[1]
+        if is_ours:
+            self.delivered.wait(0, scope="cluster")
+            for slab, own in enumerate(sums):
+                others = [it for run in bw.unroll(runs) for it in bw.load(self.inbox, (slab, run, thread, 0), 4)]
+                own.values = tuple([mine + other for mine, other in zip(own.values, others, strict=True)])
+        else:
+            inbox = bw.cluster.map(self.inbox, consumer)
+            for slab, own in enumerate(sums):
+                for run in bw.unroll(runs):
+                    bw.store(inbox, (slab, run, thread, 0), own.values[4 * run : 4 * run + 4])
+            self.delivered.arrive(block=consumer, scope="cluster")
+        return bool(is_ours)
+
+
 def cluster_and_count(plan: Plan) -> tuple[Any, Any]:
-    return np.uint32(bw.block_idx.x // plan.blocks), np.uint32(bw.grid_dim.x // plan.blocks)
+    return np.uint32(bw.block_idx.x // plan.cluster_size), np.uint32(bw.grid_dim.x // plan.cluster_size)
 
 
 def produce(stages: Stages, a: MappedMatrix, b: MappedMatrix, schedule: Schedule, plan: Plan) -> None:
@@ -118,6 +146,7 @@ def produce(stages: Stages, a: MappedMatrix, b: MappedMatrix, schedule: Schedule
     while number < schedule.tasks:
         task = schedule.task(number, plan)
         batch, part = divmod(task.layer, schedule.splits)
+        part = 2 * part + np.uint32(bw.cluster.rank()) if plan.paired else part
         bw.grid.wait_for_dependencies()  # All the above overlaps the end of the kernel before this one.
         for step in range(part * schedule.steps, (part + 1) * schedule.steps):
             stage = stages.ring.wait_until_empty(slot)
@@ -135,7 +164,7 @@ def produce(stages: Stages, a: MappedMatrix, b: MappedMatrix, schedule: Schedule
 def consume(consumer: Any, stages: Stages, out: Writer, schedule: Schedule, plan: Plan, scales: Any) -> None:
     """Multiply and write this warpgroup's rows of each tile."""
     number, stride = cluster_and_count(plan)
-    slot = np.uint32(0)
+    slot = done = np.uint32(0)
 
     def own_corner(number: Any) -> Corner:
         layer, row, column, group, bottom = schedule.task(number, plan)
@@ -146,12 +175,20 @@ def consume(consumer: Any, stages: Stages, out: Writer, schedule: Schedule, plan
         scaling = None if scales is None else Scaling(scales[0], scales[1], own_corner(number))
         sums = SUMMATIONS[plan.summation](plan, stages.a.dtype, scaling)
         for step in range(0, schedule.steps, sums.stages_per_step):
+            if plan.lag and consumer == 1 and step + plan.lag == schedule.steps:
+                stages.lead.wait(done % 2)
             sums.add(stages, slot, step)
             out.trickle(step, schedule.steps)
             slot += sums.stages_per_step
+        if plan.lag and consumer == 0 and bw.warp.lane() == 0:
+            stages.lead.arrive()
         corner = own_corner(number)  # Its divisions hide behind the last products.
-        out.write(sums.finish(stages, slot), corner)
-        number += stride
+        totals = sums.finish(stages, slot)
+        if stages.pair is None or stages.pair.add(totals, consumer):
+            out.write(totals, corner)
+        if plan.paired:
+            break
+        number, done = number + stride, done + 1
     out.close()
 
 
@@ -179,8 +216,12 @@ def hopper_gemm(
         stages.ring.init(WARPS * plan.consumers * plan.blocks)
         for consumer in bw.unroll(plan.consumers):
             present[consumer].init(WARPS * 32)
+        if stages.pair is not None:
+            stages.pair.delivered.init(WARPS * 32)
+        if plan.lag:
+            stages.lead.init(WARPS)
         bw.fence_mbarrier_init()
-    if plan.blocks > 1:
+    if plan.cluster_size > 1:
         bw.cluster.arrive("relaxed")
         bw.cluster.wait()
     else:

@@ -57,7 +57,8 @@ class Writer:
         if self.staged:
             shape = (plan.consumers, WARPS, plan.buffers, STRIP, CHUNK)
             self.buffers = bw.shared_tile(shape, self.target.dtype, swizzle=SWIZZLE)[consumer, self.warp]
-        if self.staged and not self.ragged:  # The tests at the edges leave no registers to wait in.
+        # Tests at the edges leave no registers to wait in, nor does a large tile with a second set of sums.
+        if self.staged and not self.ragged and (plan.summation == "direct" or plan.chunks <= 2):
             self.waiting = (bw.Fragment.of((0,) * SHARE, self.target.dtype),) * (plan.chunks - plan.buffers)
 
     def chunk_corner(self, number: int) -> Corner:

@@ -38,6 +38,10 @@ class Plan(NamedTuple):
     """Of the operands."""
     summation: str = "direct"
     """A key of `hopper_sums.SUMMATIONS`."""
+    paired: bool = False
+    """Two blocks each take half of K for the same tile, and add their sums in shared memory. They take only one."""
+    lag: int = 0
+    """The second consumer's last stages of a tile wait for the first, whose epilogue they then hide."""
 
     @property
     def depth(self) -> int:
@@ -50,7 +54,12 @@ class Plan(NamedTuple):
 
     @property
     def blocks(self) -> int:
+        """Those that share an operand."""
         return self.cluster[0] * self.cluster[1]
+
+    @property
+    def cluster_size(self) -> int:
+        return self.blocks * (1 + self.paired)
 
     @property
     def threads(self) -> int:
@@ -79,6 +88,7 @@ class Plan(NamedTuple):
     def buffers(self) -> int:
         """The chunks that a warp can stage at once. It divides a tile's chunks, so that buffers rotate evenly."""
         spare = _SHARED_BYTES - self.stages * (self.rows + self.columns) * SWIZZLE
+        spare -= self.paired * self.slabs * SLAB * self.columns * 4
         fit = spare // (self.consumers * WARPS * STRIP * SWIZZLE)
         return max([count for count in range(1, fit + 1) if self.chunks % count == 0])
 

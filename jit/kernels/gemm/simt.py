@@ -191,6 +191,8 @@ TILINGS = {
     16: {Tiling(64, 64, 8, 4, 4): 1.0},
 }
 """For each size of a sum in bytes, the tilings with their rough relative speeds on Hopper."""
+FEW_ROWS = Tiling(16, 64, 16, 4, 8)
+"""For float32 sums, where most rows of the others would be empty."""
 
 
 # A launch recognises a constant soonest when it is the very object that was compiled for.
@@ -203,6 +205,8 @@ def plan(
     """Plan a product of batches of matrices, none of whose extents is zero. Without `vectors`, loads are scalar."""
     number = tiles.sum_type(a.dtype)
     vector = 16 // np.dtype(number).itemsize
+    if tiling is None and number is np.float32 and out.shape[1] <= FEW_ROWS.rows:
+        tiling = FEW_ROWS
     tiling = tiling or tiles.fastest(TILINGS[np.dtype(number).itemsize], out)
     a_lines, b_lines = tiles.in_memory_order(a), tiles.in_memory_order(b)
     a_reading = _reading(a_lines is a, vector if vectors and tiles.has_whole_runs(a_lines, vector) else 1)

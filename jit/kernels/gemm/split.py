@@ -18,6 +18,8 @@ GRAIN = 64
 MIN_DEPTH = 2048
 MIN_PART = 512
 BLOCKS_PER_MULTIPROCESSOR = 4
+_LEAST_BLOCK = 128
+"""Smaller blocks count as parts of one with so many threads."""
 _IN_FLIGHT = 16
 """The partial sums that a thread loads before it adds any."""
 _MIN_FOR_RUNS = 1 << 18
@@ -53,9 +55,10 @@ def add(parts: bw.DeviceArray, out: bw.DeviceArray, epilogue: Epilogue, stream: 
     kernel[ceil_divide(out.size, run * THREADS), THREADS, stream](parts, out, epilogue, early, run)
 
 
-def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, blocks: int, spare_bytes: int) -> int | None:
-    """Return the depth of each part, or None if a product that has that many blocks is best left whole."""
+def part_depth(a: bw.DeviceArray, out: bw.DeviceArray, launch: tiles.Launch, spare_bytes: int) -> int | None:
+    """Return the depth of each part, or None if a product with this launch is best left whole."""
     depth, multiprocessors = a.shape[2], out.device.multiprocessors
+    blocks = ceil_divide(launch.blocks * min(launch.threads, _LEAST_BLOCK), _LEAST_BLOCK)
     if depth < MIN_DEPTH or out.shape[0] > 1 or blocks >= multiprocessors:
         return None
     affordable = spare_bytes // (out.size * np.dtype(tiles.sum_type(a.dtype)).itemsize)

@@ -26,7 +26,9 @@ from bytewarp.tracer.mir.ir import Operation, Value
 from bytewarp.tracer.types import F64, Type
 from bytewarp.tracer.values.abstract import Abstract, Scalar, Tuple, number_type
 
-_DOUBLES = "n8k4.row.col.f64.f64.f64.f64"
+_DOUBLES = "row.col.f64.f64.f64.f64"
+_DOUBLE_COUNTS = ((1, 1), (2, 1), (4, 2))
+"""How many float64 numbers `a` and `b` may hold. Each of the latter is 4 deep."""
 
 
 def read_sums(context: Context, sums: Abstract, count: int, type: Type) -> list[Value]:
@@ -55,14 +57,19 @@ def _dot(a: Any, row: Any, b: Any, column: Any) -> Any:
     return total
 
 
-def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any) -> Any:
+def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any, steps: int) -> Any:
     cpu.sync_warp()
     if a_dtype == np.float64:
-        a, b = cpu.scratch("warp", "a", (16, 4), np.float64), cpu.scratch("warp", "b", (8, 4), np.float64)
-        (row, depth), halves = divmod(cpu.lane(), 4), len(operands) // 3
-        for half in unroll(halves):
-            a[row + 8 * half, depth] = operands[half]
-        b[row, depth], sums = operands[halves], operands[halves + 1 :]
+        a, b = (
+            cpu.scratch("warp", "a", (16, 4 * steps), np.float64),
+            cpu.scratch("warp", "b", (8, 4 * steps), np.float64),
+        )
+        (row, depth), halves = divmod(cpu.lane(), 4), (len(operands) - steps) // (steps + 2)
+        for step in unroll(steps):
+            for half in unroll(halves):
+                a[row + 8 * half, depth + 4 * step] = operands[halves * step + half]
+            b[row, depth + 4 * step] = operands[halves * steps + step]
+        sums = operands[-2 * halves :]
     else:
         a, b, sums = gather("a", operands[:4], 2, a_dtype), gather("b", operands[4:6], 1, b_dtype), operands[6:]
     cpu.sync_warp()
@@ -75,7 +82,7 @@ def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any) 
 
 def _cpu_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
     a, b = (types.named(operation.attributes[name]).dtype for name in "ab")
-    return [tuple(operands), a, b, operation.operands[-1].type.dtype]
+    return [tuple(operands), a, b, operation.operands[-1].type.dtype, operation.attributes.get("steps", 1)]
 
 
 def _needs(operation: Operation) -> Needs:
@@ -90,15 +97,16 @@ def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
     A has 16 rows and B 8 columns, and K is 32 bytes. `a` is a `Fragment` of 4 registers, `b` one of 2, and `sums` are
     4 float32 numbers, or int32 for integer operands. float32 operands are read as tf32. For float64, the shape is
     8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums. With a pair for `a` and 4 sums, it is two such
-    products, one below the other, which sm_90 does in one instruction.
+    products, one below the other. With two such pairs for `a` and a pair for `b`, K is 8. Each of these forms is one
+    instruction on sm_90.
     """
-    pair = context.content(a)
-    factors = [*pair.items, b] if isinstance(pair, Tuple) and len(pair.items) == 2 else [a, b]
-    numbers = [number_type(context.number(operand)) for operand in factors]
-    if all(number and number.type is F64 and not number.complex for number in numbers):
-        totals = read_sums(context, sums, 2 * len(factors) - 2, F64)
-        operands = [*(context.scalar(factor, F64) for factor in factors), *totals]
-        return Tuple(map(Scalar, context.emit(mma, operands, [F64] * len(totals), a=F64.name, b=F64.name)))
+    lefts, rights = (it.items if isinstance(it, Tuple) else (it,) for it in map(context.content, (a, b)))
+    numbers = [number_type(context.number(operand)) for operand in (*lefts, *rights)]
+    if (len(lefts), len(rights)) in _DOUBLE_COUNTS and all(it and it.type is F64 and not it.complex for it in numbers):
+        totals = read_sums(context, sums, 2 * len(lefts) // len(rights), F64)
+        operands = [*(context.scalar(factor, F64) for factor in (*lefts, *rights)), *totals]
+        results = context.emit(mma, operands, [F64] * len(totals), a=F64.name, b=F64.name, steps=len(rights))
+        return Tuple(map(Scalar, results))
     (left, a_type), (right, b_type) = read_fragment(context, a, "a"), read_fragment(context, b, "b")
     type = common_format(a_type, b_type).sums
     if (len(left), len(right)) != (4, 2):
@@ -115,8 +123,16 @@ def _multiply(emitter: Any, operation: Operation, *operands: Any) -> Any:
 
     if operation.results[0].type is not F64:
         return issue(instruction_form(operation, DEPTH_BYTES), operands[:4], operands[4:6], operands[6:])
-    halves = len(operands) // 3
-    left, right, sums = operands[:halves], operands[halves : halves + 1], operands[halves + 1 :]
+    halves, steps = len(operation.results) // 2, operation.attributes["steps"]
+    left, right, sums = (
+        operands[: halves * steps],
+        operands[halves * steps : -2 * halves],
+        list(operands[-2 * halves :]),
+    )
     if halves == 2 and emitter.sm >= 90:
-        return issue(f"m16{_DOUBLES}", left, right, sums)
-    return [it for n in range(halves) for it in issue(f"m8{_DOUBLES}", left[n : n + 1], right, sums[2 * n : 2 * n + 2])]
+        return issue(f"m16n8k{4 * steps}.{_DOUBLES}", left, right, sums)
+    for place, factor_of_a in enumerate(left):
+        step, half = divmod(place, halves)
+        own = slice(2 * half, 2 * half + 2)
+        sums[own] = issue(f"m8n8k4.{_DOUBLES}", [factor_of_a], [right[step]], sums[own])
+    return sums

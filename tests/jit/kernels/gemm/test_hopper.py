@@ -66,6 +66,24 @@ def test_split_depth_with_an_epilogue():
     np.testing.assert_array_equal(result, (expected + np.arange(50)[:, None]).astype(np.float32).astype(BF16))
 
 
+@pytest.mark.parametrize(
+    ("plan", "splits"), [(Plan(128, 128, 5, paired=True), 1), (Plan(64, 16, 4, consumers=1, paired=True), 2)], ids=str
+)
+def test_a_pair_of_blocks_shares_the_depth(plan, splits):
+    result, expected = run(
+        Choice(plan, splits),
+        (1, 150, 136 // plan.columns * 8, 330),
+        (False, True),
+        epilogue=lambda total, row, _: total + row,
+    )
+    np.testing.assert_array_equal(result, (expected + np.arange(150)[:, None]).astype(np.float32).astype(BF16))
+
+
+@pytest.mark.parametrize("k", [8, 330])
+def test_one_consumer_lags(k):
+    check(Choice(Plan(128, 64, 4, cluster=(2, 1), lag=2)), (bw.current_device().multiprocessors + 1, 200, 64, k))
+
+
 def add_bias(bias):
     return lambda total, row, column: total + bias[column] - row
 

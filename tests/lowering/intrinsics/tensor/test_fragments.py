@@ -124,6 +124,21 @@ def test_mma_of_sixteen_rows_in_float64():
     assert [multiply.compile(a, b, c, arch=arch).ptx.count("mma.sync") for arch in ("sm_80", "sm_90")] == [2, 1]
 
 
+def test_mma_of_depth_eight_in_float64():
+    @bw.kernel
+    def multiply(a, b, c):
+        row, k = divmod(bw.thread_idx.x, 4)
+        left = a[row, k], a[row + 8, k], a[row, k + 4], a[row + 8, k + 4]
+        sums = bw.mma(left, (b[k, row], b[k + 4, row]), (0.0, 1.0, 2.0, 3.0))
+        c[row, 2 * k], c[row, 2 * k + 1], c[row + 8, 2 * k], c[row + 8, 2 * k + 1] = sums
+
+    random = np.random.default_rng(0)
+    a, b, c = random.normal(size=(16, 8)), random.normal(size=(8, 8)), np.zeros((16, 8))
+    multiply[1, 32](a, b, c)
+    np.testing.assert_allclose(c, a @ b + np.tile([[0, 1], [2, 3]], 4).repeat(8, 0), atol=1e-14)
+    assert [multiply.compile(a, b, c, arch=arch).ptx.count("mma.sync") for arch in ("sm_80", "sm_90")] == [4, 1]
+
+
 def zeros(registers, dtype):
     return bw.Fragment.of((0,) * (registers * 4 // np.dtype(dtype).itemsize), dtype)
 
