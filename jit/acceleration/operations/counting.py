@@ -11,7 +11,7 @@ import numpy as np
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import FLOAT, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, INDEX, Node, Unsupported
 from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in
 from bytewarp.acceleration.operations.launching import flat, run_algorithm
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
@@ -72,6 +72,17 @@ def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
     return nodes.apply(_corrected, INDEX, guess, x, *sides)
 
 
+def _ends(engine: Engine, a: Array) -> tuple[Any, Any]:
+    """Return the least element and the greatest, from one reduction and one wait."""
+    reverse, x = np.negative if a.dtype.kind == "f" else np.invert, engine.load(a)
+    is_second = nodes.cast(nodes.position((2, *[1] * a.ndim), 0), BOOL)
+    found = engine.new((2,), a.dtype).root
+    both = nodes.select(is_second, x, nodes.apply(reverse, a.dtype, x))
+    engine.reduce(both, tuple(range(1, a.ndim + 1)), found, np.maximum)
+    engine.expose(found)
+    return reverse(found[0]), found[1]
+
+
 @handles(np.histogram)
 def _histogram(
     engine: Engine, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
@@ -85,7 +96,7 @@ def _histogram(
     if weights is not None and (weights.shape != a.shape or weights.dtype not in (np.float32, np.float64, INDEX)):
         raise Unsupported("the weights have another shape, or an unusual dtype")
     if even:
-        ends = [do(engine, np.min, a), do(engine, np.max, a)] if range is None else []
+        ends = engine.remember(a, _ends, lambda: _ends(engine, a)) if range is None else []
         edges = np.histogram_bin_edges(np.array(ends, a.dtype), bins, range)
         if range is not None and np.result_type(a, 1.0) != edges.dtype:
             raise Unsupported("the range has another dtype")

@@ -35,6 +35,8 @@ Condition = bool | Value
 
 _FIRST_BARRIER = 8
 """Each warpgroup that owns tiles takes one, from this on."""
+_SMALL_SCRATCH = 256
+"""Uses of up to so many bytes, as of a reduction, take turns at two buffers."""
 _FOLDS: dict[Opcode, Callable[[int, int], Any]] = {
     ops.ADD: operator.add,
     ops.SUBTRACT: operator.sub,
@@ -113,6 +115,8 @@ class Builder(Tracer):
         allocations = (it for it in module.kernel.operations() if it.opcode is ops.SHARED)
         self.shared_bytes = sum(it.attributes["size"] for it in allocations)
         self._scratch: _Allocation | None = None
+        self._halves: tuple[Value, Variable] | None = None
+        """The small buffers, and the offset of the one that was used last."""
         self.scratch_readers: set[Value] = set()
         """The sums of the products in flight that read the scratch memory."""
         self._unrounded: dict[Value, Value] = {}
@@ -344,7 +348,15 @@ class Builder(Tracer):
         return self._grow(self._allocate(), size, f"{what} take {size} bytes", alignment)
 
     def scratch(self, size: int, what: str, alignment: int = VECTOR_BYTES) -> Value:
-        """Return shared memory that may be written now, and lasts until the next call."""
+        """Return shared memory that may be written now, and lasts until the next call. A barrier must follow the writes."""
+        if size <= _SMALL_SCRATCH and alignment <= VECTOR_BYTES:
+            # The barrier of the last use comes after every read of the use before it, so none is needed here.
+            if self._halves is None:
+                halves = self.shared(2 * _SMALL_SCRATCH, "the buffers of reductions", VECTOR_BYTES)
+                self._halves = halves, self.new_variable(Constant(I32, 0))
+            halves, turn = self._halves
+            turn.set(offset := self.compute(ops.XOR, turn.get(), Constant(I32, _SMALL_SCRATCH)))
+            return self.advanced(halves, offset, 1)
         if self.scratch_readers:
             self.emit(wgmma.wait, pending=0)
         if self._scratch is not None or self.repeats:

@@ -80,9 +80,15 @@ def _multiply_on_cpu(operands: Any, a_dtype: Any, b_dtype: Any, sums_type: Any, 
     return tuple(results)
 
 
+def _double_steps(operation: Operation) -> int:
+    """Return how many numbers `b` holds in float64. For each, `a` holds half as many as there are sums."""
+    sums = len(operation.results)
+    return (len(operation.operands) - sums) // (1 + sums // 2)
+
+
 def _cpu_arguments(operation: Operation, operands: list[Abstract]) -> list[Any]:
     a, b = (types.named(operation.attributes[name]).dtype for name in "ab")
-    return [tuple(operands), a, b, operation.operands[-1].type.dtype, operation.attributes.get("steps", 1)]
+    return [tuple(operands), a, b, operation.operands[-1].type.dtype, _double_steps(operation)]
 
 
 def _needs(operation: Operation) -> Needs:
@@ -105,8 +111,7 @@ def mma(context: Context, a: Abstract, b: Abstract, sums: Abstract) -> Abstract:
     if (len(lefts), len(rights)) in _DOUBLE_COUNTS and all(it and it.type is F64 and not it.complex for it in numbers):
         totals = read_sums(context, sums, 2 * len(lefts) // len(rights), F64)
         operands = [*(context.scalar(factor, F64) for factor in (*lefts, *rights)), *totals]
-        results = context.emit(mma, operands, [F64] * len(totals), a=F64.name, b=F64.name, steps=len(rights))
-        return Tuple(map(Scalar, results))
+        return Tuple(map(Scalar, context.emit(mma, operands, [F64] * len(totals), a=F64.name, b=F64.name)))
     (left, a_type), (right, b_type) = read_fragment(context, a, "a"), read_fragment(context, b, "b")
     type = common_format(a_type, b_type).sums
     if (len(left), len(right)) != (4, 2):
@@ -123,7 +128,7 @@ def _multiply(emitter: Any, operation: Operation, *operands: Any) -> Any:
 
     if operation.results[0].type is not F64:
         return issue(instruction_form(operation, DEPTH_BYTES), operands[:4], operands[4:6], operands[6:])
-    halves, steps = len(operation.results) // 2, operation.attributes["steps"]
+    halves, steps = len(operation.results) // 2, _double_steps(operation)
     left, right, sums = (
         operands[: halves * steps],
         operands[halves * steps : -2 * halves],
