@@ -752,7 +752,8 @@ def mma(a: Any, b: Any, sums: Any) -> Any:
     A has 16 rows and B 8 columns, and K is 32 bytes. `a` is a `Fragment` of 4 registers, `b` one of 2, and `sums` are
     4 float32 numbers, or int32 for integer operands. float32 operands are read as tf32. For float64, the shape is
     8 x 8 x 4, `a` and `b` are plain numbers, and there are 2 sums. With a pair for `a` and 4 sums, it is two such
-    products, one below the other, which sm_90 does in one instruction."""
+    products, one below the other. With two such pairs for `a` and a pair for `b`, K is 8. Each of these forms is one
+    instruction on sm_90."""
 
 def sparse_mma(a: Any, b: Any, sums: Any, metadata: Any, selector: Any = 0) -> Any:
     """Return `a @ b + sums` as `mma` does, for an A with two zeros in each run of four along a row (`mma.sp`).

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from bytewarp.core.intervals import constant_over
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.core.user_functions import arguments_used
 from bytewarp.kernels.arrays import Array, ceil_divide
-from bytewarp.kernels.attention.schedule import Schedule
+from bytewarp.kernels.attention.schedule import Run, Schedule
 from bytewarp.kernels.attention.scores import Head, Rules
 from bytewarp.kernels.attention.tilings import Tiling
 
@@ -76,18 +77,26 @@ def _rank() -> tuple[int, int]:
     return bw.thread_idx.x + bw.block_dim.x * bw.thread_idx.y, bw.block_dim.x * bw.block_dim.y
 
 
+def _tiles_with_work(row: _Row, verdicts: Array, bounds: Run) -> Iterator[tuple[int, int]]:
+    """Yield each tile that is not empty, and its verdict. The block estimates a tile for each thread at once."""
+    rank, threads = _rank()
+    for first in range(bounds.start, bounds.stop, threads):
+        verdict = row.estimate(first + rank) if first + rank < bounds.stop else _EMPTY
+        bw.sync_threads()
+        verdicts[rank] = verdict
+        low = bw.block.min(np.int32(threads if verdict == _EMPTY else rank))
+        high = bw.block.max(np.int32(-1 if verdict == _EMPTY else rank))
+        bw.sync_threads()
+        for place in range(low, high + 1):
+            verdict = row.survey(first + place) if verdicts[place] == _PARTIAL else int(verdicts[place])
+            if verdict != _EMPTY:
+                yield first + place, verdict
+
+
 def _write_runs(row: _Row, verdicts: Array, tables: Array) -> None:
-    bounds, (rank, threads) = row.schedule.unmasked_run(row.head, row.top), _rank()
+    bounds = row.schedule.unmasked_run(row.head, row.top)
     count = start = stop = inner_start = inner_stop = 0
-    for tile in range(bounds.start, bounds.stop):
-        if (place := (tile - bounds.start) % threads) == 0:
-            bw.sync_threads()
-            if tile + rank < bounds.stop:
-                verdicts[rank] = row.estimate(tile + rank)
-            bw.sync_threads()
-        verdict = row.survey(tile) if verdicts[place] == _PARTIAL else int(verdicts[place])
-        if verdict == _EMPTY:
-            continue
+    for tile, verdict in _tiles_with_work(row, verdicts, bounds):
         if count == 0 or (tile > stop and count + 1 < tables.shape[2]):
             _publish(tables[:, :, count], (start, stop, inner_start, inner_stop))
             count, start, inner_start, inner_stop = count + 1, tile, tile, tile

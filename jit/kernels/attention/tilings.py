@@ -1,6 +1,8 @@
 """The tile sizes for each card and depth. Hopper's are measured, and the others just fit their cards."""
 
-from typing import NamedTuple
+import dis
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import bytewarp as bw
 from bytewarp.deferred.templates import Snapshot
@@ -50,6 +52,7 @@ _SHORT = 2048
 """Where a query attends to fewer keys than this, a block spends much of its time on its start and its end."""
 _LONG = 4096
 """From so many on, larger tiles gain more than they waste at the edges. With `causal` it takes twice as many."""
+_MAX_LIGHT_STEPS = 24
 _AMPERE = {
     64: Tilings(Tiling(128, 64, 128), Tiling(64, 64, 128), Tiling(64, 32, 128)),
     128: Tilings(Tiling(64, 64, 128), Tiling(64, 32, 128), Tiling(64, 32, 128)),
@@ -78,7 +81,8 @@ def choose_tilings(device: bw.Device, depth: int, queries: int, keys: int, rules
     gathers = _gathers(rules, keys)
     if is_hopper and depth < MAX_DEPTH and not (gathers or queries % _PAIRED.rows or keys % _PAIRED.columns):
         # More warps hide the functions' latencies, if those need few registers and no clamping.
-        forward = _PAIRED._replace(stages=3) if depth == 64 else _PAIRED
+        is_wide = depth == 64 and not keys % forward.columns and all(map(_is_light, (rules.score, rules.mask)))
+        forward = forward if is_wide else _PAIRED._replace(stages=3) if depth == 64 else _PAIRED
     else:
         forward = _narrower(forward)._replace(blocks=None, overlaps=is_hopper)
     if gathers or rules.score is not None:
@@ -90,6 +94,14 @@ def _gathers(rules: Rules, keys: int) -> bool:
     """Guess whether the functions read an array by position, which takes registers: one of theirs is long enough."""
     (captured := Snapshot()).copy((rules.score, rules.mask))
     return any(extent >= keys for array in captured.leaves for extent in getattr(array, "shape", ()))
+
+
+def _is_light(function: Any) -> bool:
+    """Guess whether a function takes few registers: it is a short formula, and calls nothing."""
+    if type(function) is not FunctionType:
+        return function is None
+    steps = list(dis.get_instructions(function))
+    return len(steps) <= _MAX_LIGHT_STEPS and not any("CALL" in it.opname or it.argrepr == "**" for it in steps)
 
 
 def _narrower(tiling: Tiling) -> Tiling:

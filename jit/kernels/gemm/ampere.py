@@ -189,7 +189,7 @@ def warp_tiled(
 
 TILINGS = {Tiling(128, 128, 32, 64, 64, 3): 1.0, Tiling(64, 64, 32, 32, 32, 4): 0.6}
 """With their rough relative speeds on Hopper. Each fits the 48 KB of shared memory that any GPU gives a block."""
-DOUBLE_TILINGS = {Tiling(128, 128, 16, 64, 32, 3): 1.0, Tiling(64, 64, 16, 32, 32, 3): 0.75}
+DOUBLE_TILINGS = {Tiling(128, 128, 16, 64, 32, 3, double_steps=2): 1.0, Tiling(64, 64, 16, 32, 32, 3): 0.75}
 """These need more, as every GPU with fast float64 tensor cores has."""
 COMPLEX_TILINGS = {Tiling(64, 64, 8, 32, 32, 3): 1.0}
 

@@ -88,8 +88,8 @@ def multiply_blockwise(
     if is_hopper(out.device) and _bytes_to_align(a, b) <= a.nbytes + b.nbytes + out.nbytes - call.scratch_bytes:
         a, b = _aligned(a, b, call.stream)
         if hopper.accepts(a, b):
-            # Three consumers have too few registers for the scales.
-            plans = {plan: time for plan, time in hopper_plans.FP8_PLANS.items() if plan.consumers <= 2}
+            # Taller tiles leave too few registers for the scales.
+            plans = {plan: time for plan, time in hopper_plans.FP8_PLANS.items() if plan.rows <= tiles.SCALE_BLOCK}
             return hopper.plan(a, b, out, 0, plans)(a, b, out, None, call.stream, scales=scales)
     simt.plan(a, b, out)(a, b, out, None, call.stream, scales=scales)
 

@@ -18,6 +18,7 @@ from bytewarp.kernels.gemm.tiles import Epilogue
 MAX_EXTENT = 2**31 - 2**16  # TMA's coordinates have 32 bits, and a tile may start beyond the edge.
 _MIN_NARROW_OPERAND = 2**18
 """Elements. With fewer, the kernel's start takes longer than its work."""
+_PAIRED_STAGES = 16
 _BAND = 16
 """The rows of blocks in a band of the schedule."""
 _CHUNK_BOX = (1, STRIP, CHUNK)
@@ -149,7 +150,8 @@ def plan_narrow(a: bw.DeviceArray, b: bw.DeviceArray, out: bw.DeviceArray, spare
     stage_time = plans[narrowest]
     if rows > narrowest.rows * out.device.multiprocessors:  # Blocks that take several tiles do better with less.
         narrowest = narrowest._replace(stages=ceil_divide(narrowest.stages, 2))
-    launch = plan(matrix, vectors, result, spare_bytes, {narrowest: stage_time})
+    paired = narrowest._replace(stages=min(narrowest.stages, _PAIRED_STAGES), paired=True)
+    launch = plan(matrix, vectors, result, spare_bytes, dict.fromkeys((narrowest, paired), stage_time))
     return lambda a, b, out, epilogue, stream: launch(
         *arrange(a, b, out), tiles.transposed_epilogue(epilogue) if swapped else epilogue, stream
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from bytewarp.kernels.arrays import ceil_divide
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
     summation: str = "direct"
     """A key of `hopper_sums.SUMMATIONS`."""
     paired: bool = False
-    """Two blocks each take half of K for the same tile, and add their sums in shared memory. They take only one."""
+    """Two blocks each take half of K for the same tile, and add their sums in shared memory. They take only one tile."""
     lag: int = 0
     """The second consumer's last stages of a tile wait for the first, whose epilogue they then hide."""
 
@@ -110,12 +111,13 @@ class Problem(NamedTuple):
 
 
 PLANS = {
-    Plan(128, 256, 4, cluster=(2, 1)): 0.62,
+    Plan(128, 256, 4, cluster=(2, 1), lag=2): 0.62,
     Plan(128, 256, 4): 0.63,
     Plan(192, 192, 4, consumers=3, cluster=(2, 1)): 0.70,
     Plan(128, 192, 5, cluster=(2, 1)): 0.48,
     Plan(128, 128, 6, cluster=(2, 1)): 0.36,
     Plan(128, 128, 6): 0.35,
+    Plan(128, 128, 4, paired=True): 0.38,
     Plan(64, 128, 8, consumers=1): 0.25,
     Plan(64, 64, 8, consumers=1): 0.18,
 }
@@ -124,18 +126,23 @@ SPLIT_PLAN = Plan(128, 128, 7, cluster=(2, 1), summation="split")
 NARROW_PLANS = {Plan(64, columns, stages, consumers=1): 0.14 for columns, stages in ((8, 24), (16, 20), (32, 17))}
 """For results of so few columns that the time goes in reading A. B must be contiguous along K."""
 FP8_PLANS = {
+    Plan(256, 128, 4, cluster=(1, 2), itemsize=1, summation="promoted"): 0.72,
     Plan(192, 128, 5, consumers=3, cluster=(1, 2), itemsize=1, summation="promoted"): 0.52,
     Plan(128, 128, 6, cluster=(2, 1), itemsize=1, summation="promoted"): 0.40,
     Plan(64, 64, 8, consumers=1, itemsize=1, summation="promoted"): 0.25,
 }
 INT8_PLANS = {Plan(128, 256, 4, cluster=(2, 1), itemsize=1): 0.62, Plan(64, 64, 8, consumers=1, itemsize=1): 0.18}
-GROUPED_PLANS = {Plan(128, 256, 4, cluster=(1, 2)): 64, Plan(64, 128, 8, consumers=1): 0}
-"""With the least mean size of a group for each. Blocks down a cluster could not share B."""
+GROUPED_PLANS = {
+    Plan(128, 256, 4, cluster=(2, 1), lag=2): 2048,
+    Plan(128, 256, 4, cluster=(1, 2), lag=2): 64,
+    Plan(64, 128, 8, consumers=1): 0,
+}
+"""With the least mean size of a group for each. Blocks down a cluster share more, but waste more at the end of a group."""
 _CROOKED_LINE = 0.0032
 _STRAIGHT_LINE = 0.0012
 _WRITTEN_SUM = 4e-5
 _BYTE_FROM_MEMORY = 1 / 2.8e6
-_SECOND_KERNEL = 3.5
+_SECOND_KERNEL, _EXCHANGE = 3.5, 1.0
 _ADDED_SUM = 2.5e-6
 
 
@@ -143,13 +150,17 @@ def _estimate(choice: Choice, stage_time: float, problem: Problem, processors: i
     (plan, splits), (batches, m, n, k, *crooked) = choice, problem
     down, across = plan.cluster
     tasks = batches * splits * ceil_divide(m, plan.rows * down) * ceil_divide(n, plan.columns * across)
-    rounds = ceil_divide(tasks, max(processors // plan.blocks, 1))
+    rounds = ceil_divide(tasks, max(processors // plan.cluster_size, 1))
+    if plan.paired and rounds > 1:
+        return math.inf
     lines = zip((plan.rows / across, plan.columns / down), crooked, strict=True)
     step = max(stage_time, sum(count * (_CROOKED_LINE if slow else _STRAIGHT_LINE) for count, slow in lines))
-    multiplying = rounds * (ceil_divide(k, plan.depth * splits) * step + plan.rows * plan.columns * _WRITTEN_SUM)
+    multiplying = rounds * (
+        ceil_divide(k, plan.depth * splits * (1 + plan.paired)) * step + plan.rows * plan.columns * _WRITTEN_SUM
+    )
     reading = batches * (m + n) * k * plan.itemsize * _BYTE_FROM_MEMORY
     adding = _SECOND_KERNEL + splits * m * n * _ADDED_SUM if splits > 1 else 0
-    return max(multiplying, reading) + min(multiplying, reading) / 16 + adding
+    return max(multiplying, reading) + min(multiplying, reading) / 4 + adding + plan.paired * _EXCHANGE
 
 
 def choose(plans: dict[Plan, float], problem: Problem, processors: int, most_splits: int = 1) -> Choice:

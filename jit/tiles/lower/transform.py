@@ -139,7 +139,7 @@ class _Lowering:
         self._rows = {} if budget is Budget.LEAST else unaligned.choose_rows(builder, graph, self._views)
         self._layouts = choose_layouts(graph, builder.threads, self._views, self._products, free, fragments, self._rows)
         plain = (it for it in accesses if it.opcode is tile_ops.LOAD and it.result not in self._in_buffers)
-        self._next_tiles = {it: next_tile(builder, graph, it, self._views[it]) for it in plain}
+        self._next_tiles = {it: found for it in plain if (found := next_tile(builder, graph, it, self._views[it]))}
         self._fragments: dict[Value, list[Value]] = {}
         """The registers that each product in flight reads."""
         self._held: dict[Value, Share | View] = {}
@@ -265,8 +265,10 @@ class _Lowering:
                 return
             if tile not in self._in_buffers and operation.opcode is not tile_ops.TRANSPOSE:
                 self._require_room(self._layouts[tile], self._graph.types[tile].type)
-        if following := self._next_tiles.get(operation):
-            following.prefetch(self._builder)
+        if operation in self._next_tiles:  # ptxas would put the prefetches after the wait for these loads.
+            for load in [it for it in self._next_tiles if self._graph.homes[it] is self._graph.homes[operation]]:
+                self._next_tiles.pop(load).prefetch(self._builder)
+            self._builder.emit(warpgroups.scheduling_barrier)
         self._held.update(zip(tiles, _RULES[operation.opcode](self, operation) or (), strict=True))
         for tile in filter(self._buffers.resident.__contains__, tiles):
             if self._builder.repeats:

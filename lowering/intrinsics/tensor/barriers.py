@@ -30,8 +30,8 @@ from bytewarp.tracer.values.abstract import Abstract, Scalar, Static, Struct
 _SIZE = 8
 _COUNT_BITS = 20
 _MOST = (1 << _COUNT_BITS) - 1
-_PATIENCE = 1_000_000
-"""In nanoseconds."""
+_PATIENCE = 2_000_000
+"""In the multiprocessor's cycles, about a millisecond. The global timer is too slow to read in every wait."""
 _AMPERE, _HOPPER = Needs(sm=80, ptx=71), Needs(sm=90, ptx=80)
 _SCOPES = {"block": "cta", "cluster": "cluster"}
 
@@ -205,8 +205,8 @@ def _test(emitter: Any, operation: Operation, pointer: Any, parity: Any) -> Any:
         # its warpgroup is stuck too, and not in a wgmma, and no other block is still writing to this one.
         attempt = f"{text} @$done bra over;"
         text = (
-            f"{{ .reg .b32 start, time; .reg .pred early; {attempt} mov.u32 start, %globaltimer_lo; again: {attempt} "
-            f"mov.u32 time, %globaltimer_lo; sub.u32 time, time, start; setp.lt.u32 early, time, {_PATIENCE}; "
+            f"{{ .reg .b32 start, time; .reg .pred early; {attempt} mov.u32 start, %clock; again: {attempt} "
+            f"mov.u32 time, %clock; sub.u32 time, time, start; setp.lt.u32 early, time, {_PATIENCE}; "
             "@early bra again; over: }"
         )
     return emitter.asm(text, {"done": BOOL}, barrier=pointer, parity=parity)
