@@ -2,7 +2,8 @@
 
 BENCH_NPBENCH names the checkout, and BENCH_NPBENCH_PRESET the sizes, which are "M" by default. The peers are the same
 programs on NumPy, and NPBench's CuPy versions. The times are the host's, from the call until the device is idle. On a
-GPU, a peer whose second call takes over 50 ms is timed by that call alone: some CuPy versions take seconds.
+GPU, a peer is first run at the smallest sizes. If a call then takes over a second, or the next over 50 ms, the peer is
+timed by that call alone: some CuPy versions take many seconds.
 """
 
 import copy
@@ -21,25 +22,29 @@ from bench.harness.clocks import Timed
 
 CHECKOUT = os.environ.get("BENCH_NPBENCH")
 PRESET = os.environ.get("BENCH_NPBENCH_PRESET", "M")
-SLOW_SECONDS = 0.05
+SLOW_SECONDS = 1, 0.05
 NAMES = sorted(path.stem for path in Path(CHECKOUT, "bench_info").glob("*.json")) if CHECKOUT else []
 if CHECKOUT and not NAMES:
     raise pytest.UsageError(f"{CHECKOUT} is not a checkout of NPBench: it has no bench_info/*.json")
 
-pytestmark = [pytest.mark.parametrize("name", NAMES), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 class Program:
     """One program, with its inputs and NumPy's results."""
 
-    def __init__(self, name):
+    def __init__(self, name, preset):
+        self.name = name
         self.info = info = json.loads(Path(CHECKOUT, "bench_info", f"{name}.json").read_text())["benchmark"]
-        self.inputs = dict(info["parameters"][PRESET])
+        self.inputs = dict(info["parameters"][preset])
         if init := info.get("init"):
             np.random.seed(0)
             made = self.function("", init["func_name"])(*[self.inputs[key] for key in init["input_args"]])
             self.inputs.update(zip(init["output_args"], made if len(init["output_args"]) > 1 else [made], strict=True))
-        self.numpy = self.timed(self.function("_numpy"))
+
+    @functools.cached_property
+    def numpy(self):
+        return self.timed(self.function("_numpy"))
 
     def path(self, suffix):
         return Path(
@@ -74,43 +79,62 @@ class Program:
         return functools.partial(self.timed, function, *array)
 
 
-def once_if_slow(side):
-    """Call a side, and return it, or a side that repeats this outcome if it was slow."""
-    outcome = side()
-    return side if outcome.seconds < SLOW_SECONDS else lambda: outcome
+@pytest.fixture(scope="module", params=NAMES)
+def programs(request):
+    """One program at the smallest sizes, and at those that are timed."""
+    return Program(request.param, "S"), Program(request.param, PRESET)
 
 
-def row(compare, section, name, program, peers, *array, **options):
+def once_if_slow(side, first):
+    """Return a side whose first call gave `first`, or else one that repeats a slow outcome."""
+    outcome = first if first.seconds > SLOW_SECONDS[0] else side()
+    return side if outcome.seconds < SLOW_SECONDS[1] else lambda: outcome
+
+
+def row(compare, section, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
     rounds = machine.choose(1, 3)  # Near a ratio of 1, one round on a small machine is mostly noise.
     compare(
-        f"NPBench, {section}", name, ours, peers, check=program.check, clock="own", warm=4, rounds=rounds, **options
+        f"NPBench, {section}",
+        program.name,
+        ours,
+        peers,
+        check=program.check,
+        clock="own",
+        warm=4,
+        rounds=rounds,
+        **options,
     )
 
 
 @pytest.mark.gpu
-def bench_from_host(compare, name):
-    program = Program(name)
-    peers = {"NumPy": once_if_slow(program.side(program.function("_numpy")))}
-    row(compare, "from NumPy arrays", name, program, peers, target=0.9, mean_target=8)
+def bench_from_host(compare, programs):
+    small, program = programs
+    small.timed(small.function("_numpy"))
+    peers = (
+        {} if compare.check_only else {"NumPy": once_if_slow(program.side(program.function("_numpy")), program.numpy)}
+    )
+    row(compare, "from NumPy arrays", program, peers, target=0.9, mean_target=8)
 
 
 @pytest.mark.gpu
-def bench_on_device(compare, name):
-    cupy, program = pytest.importorskip("cupy"), Program(name)
+def bench_on_device(compare, programs):
+    cupy, (small, program) = pytest.importorskip("cupy"), programs
     if not program.path("_cupy").exists():
         pytest.skip("NPBench has no CuPy version")
-    side = program.side(program.function("_cupy"), cupy.array)
+    function = program.function("_cupy")
     try:
-        program.check(side().result)  # CuPy also compiles its kernels.
+        small.timed(function, cupy.array)  # CuPy compiles its kernels.
+        first = program.numpy if compare.check_only else program.timed(function, cupy.array)
+        program.check(first.result)
     except Exception as error:
         pytest.skip(f"NPBench's CuPy version does not give NumPy's results: {error!r}")
-    peers = {"CuPy": once_if_slow(side)}
-    row(compare, "with data on the device", name, program, peers, cupy.array, target=0.8, mean_target=4)
+    peers = {} if compare.check_only else {"CuPy": once_if_slow(program.side(function, cupy.array), first)}
+    row(compare, "with data on the device", program, peers, cupy.array, target=0.8, mean_target=4)
 
 
-def bench_on_cpu(compare, name):
-    program = Program(name)
+def bench_on_cpu(compare, programs):
+    _, program = programs
     peers = {"NumPy": program.side(program.function("_numpy"))}
     with bw.get_device("cpu"):
-        row(compare, "on the CPU target", name, program, peers, target=0.9, mean_target=2.5, on_cpu=True)
+        row(compare, "on the CPU target", program, peers, target=0.9, mean_target=2.5, on_cpu=True)

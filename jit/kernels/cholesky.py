@@ -16,21 +16,21 @@ LEAST_PIVOT = 2.0**-36
 """Relative to the matrix's own diagonal. Below it, rounding may decide whether the matrix is positive definite."""
 
 
-@bw.kernel(block=_THREADS, boundscheck=False)
+@bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
 def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, first: int) -> None:
     """Every block factors the panel's top square for itself, and then each thread solves one row below that."""
     square, thread, n = bw.shared((_PANEL, _PANEL + 1), rest.dtype), bw.thread_idx.x, len(rest)
     width, column = min(n - first, _PANEL), thread % _PANEL
-    own_rows = range(thread // _PANEL, width, _THREADS // _PANEL)
-    for row in own_rows:
-        square[row, column] = rest[first + row, first + column] if column <= row else 0
-    for step in range(width):
+    rows = [thread // _PANEL + start for start in bw.unroll(0, _PANEL, _THREADS // _PANEL)]
+    own = [rest[first + row, first + column] if column <= row < width else rest.dtype.type(0) for row in rows]
+    for step in range(width):  # A column stays in registers until its turn. What lies above the diagonal is unused.
+        if column == step:
+            for row, element in zip(rows, own, strict=True):
+                square[row, step] = element
         bw.sync_threads()
-        inverse = 1 / square[step, step].real
-        for row in own_rows:
-            if step < column <= row:
-                square[row, column] -= square[row, step] * inverse * np.conj(square[column, step])
-    bw.sync_threads()
+        if column > step:
+            factor = np.conj(square[column, step]) * (1 / square[step, step].real)
+            own = [element - square[row, step] * factor for row, element in zip(rows, own, strict=True)]
     scales = bw.shared(_PANEL, np.float64)
     if thread < width:
         pivot = square[thread, thread].real
@@ -38,9 +38,8 @@ def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, 
         if not LEAST_PIVOT * abs(diagonal[first + thread]) < pivot < math.inf:
             is_doubtful[0] = True
     bw.sync_threads()
-    for row in own_rows:
-        if column <= row:
-            element = square[row, column]
+    for row, element in zip(rows, own, strict=True):
+        if column <= row < width:
             square[row, column] = element * scales[column] if column < row else np.sqrt(element.real)
             if bw.block_idx.x == 0:
                 out[first + row, first + column] = square[row, column]

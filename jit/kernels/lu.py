@@ -1,7 +1,7 @@
 """Solves one large linear system by LU factors with partial pivoting, a panel of columns at a time.
 
-The system is `columns`: each of its rows is a column of the matrix, or after those of the right-hand sides. The sides are
-eliminated with the matrix, so the lower factor is used up at once, and only the upper one is left to solve with.
+The rows of `columns` are the matrix's columns, and then the right-hand sides. Those are eliminated with the matrix, so
+the lower factor is used up at once, and only the upper one is left to solve with.
 """
 
 import math

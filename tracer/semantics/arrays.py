@@ -202,8 +202,7 @@ def get(context: Context, array: Array, index: Abstract) -> Abstract:
     if gathers.has_index_arrays(context, index):
         return gathers.gather(context, array, index)
     view, element = _select(context, array, index)
-    items = index.items if isinstance(index, abstract.Tuple) else [index]
-    if not element and any(isinstance(it, Array) for it in items):
+    if not element and any(isinstance(it, Array) for it in gathers.items_of(index)):
         return gathers.copied(context, view)  # An index array makes a copy, even if it has no axes.
     return load(context, view) if element else view
 

@@ -29,13 +29,12 @@ from bytewarp.tracer.values.abstract import Abstract, Array, Maybe, Method, Part
 _ALL = lift(slice(None))
 
 
-def _items(context: Context, index: Abstract) -> tuple[Abstract, ...]:
-    index = context.plain(index)
+def items_of(index: Abstract) -> tuple[Abstract, ...]:
     return index.items if isinstance(index, Tuple) else (index,)
 
 
 def has_index_arrays(context: Context, index: Abstract) -> bool:
-    items = index.items if isinstance(index, Tuple) else (index,)
+    items = items_of(index)
     return any(broadcasting.is_array_like(context, it.items[1] if isinstance(it, Maybe) else it) for it in items)
 
 
@@ -78,7 +77,7 @@ def _spelt_out(context: Context, array: Array, index: Abstract) -> list[Abstract
     """Return an index with sequences as arrays, and slices for every axis that it leaves out."""
     items = [
         to_array(context, item) if broadcasting.is_array_like(context, item) else context.plain(item)
-        for item in _items(context, index)
+        for item in items_of(context.plain(index))
     ]
     counts = [item.ndim if isinstance(item, Array) and is_mask(item) else 1 for item in items]
     used = sum(count for item, count in zip(items, counts, strict=True) if not (is_none(item) or _is_ellipsis(item)))
@@ -139,7 +138,7 @@ def gather(context: Context, array: Array, index: Abstract) -> Array:
     """Return `array[index]`."""
     view, shape, locate = _locator(context, array, index)
     result = new_array(context, shape, Partial((Static(_gathered), view, locate), ())).in_byte_order_of(array)
-    first, *rest = items = _items(context, index)
+    first, *rest = items = items_of(context.plain(index))
     if not broadcasting.is_array_like(context, first) and has_index_arrays(context, Tuple(rest)):
         return memory_order.reordered(result)  # In memory, NumPy puts the axes of the index arrays first.
     return context.array(memory_order.following(context, result, (array, *items)), "this")
@@ -169,7 +168,7 @@ def _same(item: Any) -> Any:
 
 def scatter(context: Context, array: Array, index: Abstract, value: Abstract) -> None:
     """Do `array[index] = value`."""
-    items = _items(context, index)
+    items = items_of(context.plain(index))
     if not broadcasting.is_array_like(context, value):
         number = from_parts(to_element(context, value, elements.element_type(array)))
         if len(items) == 1 and isinstance(mask := context.plain(items[0]), Array) and is_mask(mask):
@@ -183,7 +182,7 @@ def scatter(context: Context, array: Array, index: Abstract, value: Abstract) ->
 
 def put_each(context: Context, array: Array, index: Abstract, values: Array, put: Any) -> None:
     """Call `put(view, place, value)` for each element that an index names, where `view[place]` is that element."""
-    items = _items(context, index)
+    items = items_of(context.plain(index))
     copies = [copied(context, it) if isinstance(it, Array) and it.ndim and not is_mask(it) else it for it in items]
     view, shape, locate = _locator(context, array, Tuple(copies))
     values = broadcasting.broadcast(context, copied(context, values) if values.ndim else values, shape)

@@ -71,7 +71,7 @@ class LateNumber:
 
     @classmethod
     def element(cls, engine: Engine, array: Array, index: Any) -> LateNumber | None:
-        """Return `array[index]`, if that is one element which the host lacks. It is copied only before a write to it."""
+        """Return `array[index]`, if that is one element which the host lacks. It is copied only before a write."""
         items = element_index(index)
         if items is None or len(items) != array.ndim or array.dtype not in DTYPES or not engine.is_away(array):
             return None

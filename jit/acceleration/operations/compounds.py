@@ -80,17 +80,12 @@ def grid(engine: Engine, kind: Any, index: Any) -> Any:
             return do(engine, np.add, steps, start)
     if kind.sparse or type(index) is not tuple or len(index) < 2:
         raise Unsupported("kernels make no such grid")
-    lines = np.ogrid[index]
-    shape = tuple(line.size for line in lines)
-    if len({line.dtype for line in lines}) > 1 or math.prod(shape) < engine.smallest:
+    lines = list(np.ogrid[index])
+    if len({line.dtype for line in lines}) > 1 or math.prod(line.size for line in lines) < engine.smallest:
         return HOST
-    if all(type(it) is int for part in index for it in (part.start or 0, part.stop, part.step or 1)):  # None is sent.
-        ranges = [do(engine, np.arange, part.start or 0, part.stop, part.step or 1) for part in index]
-        lines = (
-            [each.reshape(line.shape) for each, line in zip(ranges, lines, strict=True)]
-            if lines[0].dtype == INDEX
-            else lines
-        )
+    bounds = [(part.start or 0, part.stop, part.step or 1) for part in index]
+    if lines[0].dtype == INDEX and all(type(it) is int for own in bounds for it in own):  # A long one need not be sent.
+        lines = [do(engine, np.arange, *own).reshape(line.shape) for own, line in zip(bounds, lines, strict=True)]
     return do(engine, np.array, list(np.broadcast_arrays(*lines)))
 
 

@@ -84,8 +84,8 @@ def _tiles_with_work(row: _Row, verdicts: Array, bounds: Run) -> Iterator[tuple[
         verdict = row.estimate(first + rank) if first + rank < bounds.stop else _EMPTY
         bw.sync_threads()
         verdicts[rank] = verdict
-        low = bw.block.min(np.int32(threads if verdict == _EMPTY else rank))
-        high = bw.block.max(np.int32(-1 if verdict == _EMPTY else rank))
+        low = bw.block.reduce(np.int32(threads if verdict == _EMPTY else rank), min)
+        high = bw.block.reduce(np.int32(-1 if verdict == _EMPTY else rank), max)
         bw.sync_threads()
         for place in range(low, high + 1):
             verdict = row.survey(first + place) if verdicts[place] == _PARTIAL else int(verdicts[place])

@@ -96,7 +96,8 @@ class Stages:
         self.b = b.allocate(plan, plan.columns)
         self.ring = Ring(plan.stages)
         self.pair = Pair(plan, a.source.dtype) if plan.paired else None
-        self.lead = bw.mbarrier() if plan.lag else None
+        self.lead: Any = bw.mbarrier() if plan.lag else None
+        """Its phase ends when the first consumer has started a tile's last products."""
 
     def operands(self, slot: Any) -> tuple[Any, Any]:
         """Wait until a stage is full, and return this consumer's rows of A, and B."""

@@ -40,7 +40,7 @@ class Plan(NamedTuple):
     summation: str = "direct"
     """A key of `hopper_sums.SUMMATIONS`."""
     paired: bool = False
-    """Two blocks each take half of K for the same tile, and add their sums in shared memory. They take only one tile."""
+    """Two blocks take only one tile. Each has half of K, and they add their sums in shared memory."""
     lag: int = 0
     """The second consumer's last stages of a tile wait for the first, whose epilogue they then hide."""
 
@@ -137,12 +137,12 @@ GROUPED_PLANS = {
     Plan(128, 256, 4, cluster=(1, 2), lag=2): 64,
     Plan(64, 128, 8, consumers=1): 0,
 }
-"""With the least mean size of a group for each. Blocks down a cluster share more, but waste more at the end of a group."""
+"""With the least mean size of a group for each. Blocks down a cluster share more, but waste more at a group's end."""
 _CROOKED_LINE = 0.0032
 _STRAIGHT_LINE = 0.0012
 _WRITTEN_SUM = 4e-5
 _BYTE_FROM_MEMORY = 1 / 2.8e6
-_SECOND_KERNEL, _EXCHANGE = 3.5, 1.0
+_SECOND_KERNEL, _EXCHANGE = 3.5, 0.8
 _ADDED_SUM = 2.5e-6
 
 

@@ -348,7 +348,7 @@ class Builder(Tracer):
         return self._grow(self._allocate(), size, f"{what} take {size} bytes", alignment)
 
     def scratch(self, size: int, what: str, alignment: int = VECTOR_BYTES) -> Value:
-        """Return shared memory that may be written now, and lasts until the next call. A barrier must follow the writes."""
+        """Return shared memory that lasts until the next call. It may be written now, and a barrier must follow."""
         if size <= _SMALL_SCRATCH and alignment <= VECTOR_BYTES:
             # The barrier of the last use comes after every read of the use before it, so none is needed here.
             if self._halves is None:

@@ -5,10 +5,11 @@ import pytest
 
 import bytewarp as bw
 from bytewarp.kernels import grouped_matmul, matmul, scaled_matmul
-from bytewarp.kernels.gemm import dispatch, hopper
+from bytewarp.kernels.gemm import dispatch, groups, hopper
 from bytewarp.kernels.gemm.declarations import grouped_outer_product
+from bytewarp.kernels.gemm.hopper_plans import Plan
 from tests.jit.kernels.gemm.products import column_major
-from tests.lowering.intrinsics.tensor.support import BF16, E4M3, E5M2, product, small_numbers
+from tests.lowering.intrinsics.tensor.support import BF16, E4M3, E5M2, product, require_hopper, small_numbers
 
 rng = np.random.default_rng(0)
 
@@ -159,3 +160,14 @@ def test_a_few_rows(any_kernel, target, rows):
     result = matmul(x, weights, epilogue=lambda total, row, column: total + row - column % 7)
     expected = product(x, w.T) + np.arange(rows)[:, None] - np.arange(columns) % 7
     np.testing.assert_array_equal(result, rounded(expected, BF16))
+
+
+def test_large_groups_have_strips_as_tall_as_a_cluster(monkeypatch):
+    require_hopper(exactly=True)
+    monkeypatch.setattr(dispatch, "is_hopper", lambda device: True)
+    monkeypatch.setattr(groups, "GROUPED_PLANS", {Plan(128, 64, 4, cluster=(2, 1), lag=2): 0})
+    sizes = np.array([100, 0, 270, 129], np.int32)
+    a, b = small_numbers((510, 72), BF16, 1), small_numbers((4, 72, 64), BF16, 2)
+    parts = [product(rows, matrix) for rows, matrix in zip(np.split(a, sizes.cumsum()), [*b, 0 * b[0]], strict=True)]
+    found = groups.grouped_matmul(*map(bw.to_device, (a, b, sizes))).to_host()
+    np.testing.assert_array_equal(found, np.concatenate(parts).astype(np.float32).astype(BF16))

@@ -52,7 +52,7 @@ def test_large_register_tiles(dtype, transposed, odd):
         check(simt, tiling, dtype, (2, 132 + odd, depth + odd, 260 + odd), transposed)
 
 
-@pytest.mark.parametrize("tiling", [*simt.TILINGS[4]][1:], ids=["medium", "small"])
+@pytest.mark.parametrize("tiling", [*[*simt.TILINGS[4]][1:], simt.FEW_ROWS], ids=["medium", "small", "few rows"])
 @pytest.mark.parametrize(
     ("transposed", "odd"),
     [((False, False), 0), on_gpu((True, True), 0), on_gpu((True, False), 1), on_gpu((False, True), 1)],
