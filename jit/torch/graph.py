@@ -18,7 +18,7 @@ from bytewarp.deferred import launches, templates
 from bytewarp.deferred.assumptions import Assumptions
 from bytewarp.deferred.templates import FunctionParts, Splitter, Template
 from bytewarp.runtime.exchange.adapters.torch import no_derivative, numpy_dtype
-from bytewarp.torch import views
+from bytewarp.torch import caches, views
 
 _TRACING_MODES = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
 _EXAMPLE_SIZE = 8
@@ -137,7 +137,8 @@ class _Call(Splitter):
         site = _site(function, self.template, (*read, *sizes, *changed))
         groups = [[self.leaves[at] for at in group] for group in (read, sizes, changed)]
         with torch.no_grad():
-            results = _operator(bool(changed), returns, not self.scalars)(templates.handle_of(site), *groups)
+            results = _operator(bool(changed), returns, not self.scalars)(handle := templates.handle_of(site), *groups)
+        caches.add_to_keys(handle, results)
         _adapter.increment_version([self.tensors[at] for at in written])
         return site, results
 

@@ -16,7 +16,7 @@ from bytewarp import runtime
 from bytewarp.core.interception import intercepting
 from bytewarp.deferred.by_name import parameter_names
 from bytewarp.errors import LaunchError
-from bytewarp.torch import graph, saving
+from bytewarp.torch import caches, graph, saving
 
 if TYPE_CHECKING:
     from bytewarp.core.kernel import Kernel
@@ -47,7 +47,9 @@ def operator(
 
         def dry_run(*arguments: Any, **keywords: Any) -> Any:
             with intercepting(graph.skip_launch):
-                return function(*arguments, **keywords)
+                made = function(*arguments, **keywords)
+            caches.add_to_keys(name, made)
+            return made
 
         run: Any = _where_tensors_are(function)
         run.__signature__ = signature

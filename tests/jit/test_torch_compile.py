@@ -1,6 +1,7 @@
 """Plain launches inside torch.compile."""
 
 import dataclasses
+import shutil
 import subprocess
 import sys
 from typing import NamedTuple
@@ -321,3 +322,35 @@ torch.compile(lambda x: double[1, 4](x), fullgraph=True, backend="aot_eager")(x)
 assert x.tolist() == [2] * 4 and "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+EDITED_SCRIPT = """
+import sys, torch
+from bytewarp import kernels
+from bytewarp.torch import operator
+
+device, is_edited = sys.argv[1], sys.argv[2] == "edited"
+x = torch.tensor([3.0, 1.0, 2.0], device=device, requires_grad=True)
+order = kernels.argsort if is_edited else kernels.sort
+
+@operator("edited::twice", backward=(lambda grad_result, x: x) if is_edited else (lambda grad_result: grad_result * 2))
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+@operator("edited::convert")
+def convert(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.int32 if is_edited else torch.float32, copy=True)
+
+ours, theirs = (torch.autograd.grad(function(x), x, x + 1) for function in (torch.compile(lambda x: twice(x)), twice))
+torch.testing.assert_close(ours, theirs)
+for function in (lambda x: order(x) + x, lambda x: convert(x) + x):
+    torch.testing.assert_close(torch.compile(function, fullgraph=True)(x.detach()), function(x.detach()))
+"""
+
+
+def test_an_edited_script_is_not_given_the_graphs_of_its_last_run(tmp_path, target, monkeypatch):
+    if target == "cpu" and not shutil.which("g++"):
+        pytest.skip("Inductor needs a C++ compiler on the CPU")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    for version in ("first", "edited"):
+        subprocess.run([sys.executable, "-c", EDITED_SCRIPT, target, version], cwd=tmp_path, check=True)
