@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import bytewarp as bw
 from bytewarp.core.arguments.facts import VECTOR_BYTES
-from bytewarp.kernels.arrays import Array, ceil_divide, merge_axes, view
+from bytewarp.kernels.arrays import Array, Shape, ceil_divide, merge_axes, view
 
 WARP, BLOCK = 32, 256
 Options = tuple[tuple[str, Any], ...]
@@ -75,11 +76,19 @@ def _clear(array: Array) -> None:
 
 
 def as_lines(axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
-    """View arrays with `axis` last, after one or more axes into which the others are merged as far as they can be."""
-    shape, *strides = (each[:axis] + each[axis + 1 :] for each in (arrays[0].shape, *(a.strides for a in arrays)))
-    batch, *merged = merge_axes(shape, *strides)
+    return as_batches((axis,), *arrays)
+
+
+def as_batches(axes: tuple[int, ...], *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
+    """View arrays with `axes` last, after one or more axes into which the others are merged as far as they can be."""
+
+    def pick(values: Shape, chosen: Iterable[int]) -> Shape:
+        return tuple([values[axis] for axis in chosen])
+
+    others = [axis for axis in range(arrays[0].ndim) if axis not in axes]
+    batch, *merged = merge_axes(pick(arrays[0].shape, others), *(pick(array.strides, others) for array in arrays))
     return [
-        view(array, (*batch, array.shape[axis]), (*steps, array.strides[axis]))
+        view(array, (*batch, *pick(array.shape, axes)), (*steps, *pick(array.strides, axes)))
         for array, steps in zip(arrays, merged, strict=True)
     ]
 

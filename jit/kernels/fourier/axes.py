@@ -1,4 +1,4 @@
-"""Transforms or convolves device arrays along one axis, and pads and crops the lines on the way."""
+"""Transforms or convolves device arrays along one axis, padding and cropping on the way, or along two at once."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import numpy as np
 
 import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
-from bytewarp.kernels.algorithms.lines import as_lines
-from bytewarp.kernels.arrays import broadcast_to, ceil_divide, view, with_extent
+from bytewarp.kernels.algorithms.lines import as_batches, as_lines
+from bytewarp.kernels.arrays import Shape, broadcast_to, ceil_divide, view, with_extent
+from bytewarp.kernels.fourier import clusters
 from bytewarp.kernels.fourier.access import Cropped, RealPart, Segmented, Weighted, Window, scaled
 from bytewarp.kernels.fourier.passes import Passes, scratch_like
 
@@ -123,3 +124,16 @@ class Axis(NamedTuple):
     def _work(self, source: bw.DeviceArray, target: bw.DeviceArray) -> bw.DeviceArray | None:
         """Return the target, if it can hold the lines between two passes."""
         return target if target.shape[-1] == self.n and source.pointer != target.pointer else None
+
+
+def transform_planes(
+    call: LibraryCall, axes: Shape, source: bw.DeviceArray, target: bw.DeviceArray, factor: float, inverse: bool
+) -> bool:
+    """Write `factor` times the unscaled transform along two axes, if a cluster holds a plane. Return whether it did."""
+    source, target = as_batches(axes, source, target)
+    dtype: type = target.dtype.type
+    plan = clusters.choose_plan(source.strides, target.strides, target.shape[-2:], dtype, call.device)
+    if plan is not None:
+        reader, writer = scaled(source, dtype, conjugate=inverse), scaled(target, dtype, factor, conjugate=inverse)
+        plan.launch(target.shape[:-2], call.stream, reader, writer, None, real=False)
+    return plan is not None

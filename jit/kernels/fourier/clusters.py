@@ -1,12 +1,13 @@
-"""Transforms a line that is too long for one block in the shared memory of a cluster, with one pass over memory.
+"""Transforms a plane, or a line that is too long for one block, in a cluster, with one pass over memory.
 
-The line is read as a matrix. Each block transforms some of its columns, the blocks exchange the results, and each then
-transforms some of the rows.
+Each block transforms some of the columns, the blocks exchange the results, and each then transforms some of the rows.
+A line is read as a matrix. It needs twiddle factors before the exchange, and its result is written transposed.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,13 @@ import numpy as np
 import bytewarp as bw
 from bytewarp.kernels.fourier import tables
 from bytewarp.kernels.fourier.access import Index, twiddle
-from bytewarp.kernels.fourier.block import last_term, unpaired
-from bytewarp.kernels.fourier.tiles import TILE_BYTES, Shape, Tiling, tiling_for, unravel
+from bytewarp.kernels.fourier.block import BANK_ROW_BYTES, last_term, unpaired
+from bytewarp.kernels.fourier.tiles import SECTOR_BYTES, TILE_BYTES, Shape, Tiling, tiling_for, unravel
 
 COLUMN_LENGTH = 256
 POINTS = 16
 RESIDENT_BLOCKS = 2
-CLUSTER_SIZES = (2, 4, 8)
+MOST_BLOCKS = 8
 MIRRORS_IN_FLIGHT = 4
 """A real transform reads so many terms from another block before it stores any. More would spill."""
 
@@ -31,29 +32,47 @@ class ClusterPlan(NamedTuple):
     second: Tiling
 
     @property
+    def is_plane(self) -> bool:
+        return not self.second.writes_across
+
+    @property
+    def pitch(self) -> int:
+        """The elements for each column in a block's inbox. A gap keeps the senders of short columns in other banks."""
+        senders = self.first.fft.threads
+        is_short = senders * np.dtype(self.first.shape.dtype).itemsize < BANK_ROW_BYTES
+        return self.second.shape.lines + senders * is_short
+
+    @property
     def shared_bytes(self) -> int:
-        return max(self.first.shared_bytes, self.second.shared_bytes)
+        inbox = self.second.shape.n * self.pitch * np.dtype(self.first.shape.dtype).itemsize
+        return max(self.first.shared_bytes, self.second.shared_bytes, inbox)
+
+    def launch(self, batch: Index, stream: bw.Stream, source: Any, target: Any, twiddles: Any, real: bool) -> None:
+        run = _kernel_for(self)[math.prod(batch) * self.blocks, self.first.shape.threads, stream, self.shared_bytes]
+        run(source, target, twiddles, tuple(map(np.uint32, batch)), real)
 
 
 @functools.lru_cache(maxsize=256)
-def choose_plan(source: Index, target: Index, n: int, dtype: type, device: bw.Device) -> ClusterPlan | None:
-    """Return a plan if the device has clusters, the line fills one, and these strides let its accesses coalesce."""
-    size = np.dtype(dtype).itemsize
-    blocks, rest = divmod(n * size, TILE_BYTES)
-    if rest or blocks not in CLUSTER_SIZES or max(abs(source[-1]), abs(target[-1])) > size:
+def choose_plan(source: Index, target: Index, lengths: Index, dtype: type, device: bw.Device) -> ClusterPlan | None:
+    """Return a plan for one or two lengths, if the device has clusters that hold them and the accesses coalesce."""
+    size, n, is_plane = np.dtype(dtype).itemsize, math.prod(lengths), len(lengths) == 2
+    height, width = lengths if is_plane else (COLUMN_LENGTH, n // COLUMN_LENGTH)
+    blocks = max(n * size // TILE_BYTES, 1)
+    if n.bit_count() > 1 or not (1 if is_plane else 2) <= blocks <= MOST_BLOCKS:
+        return None
+    if min(height, width) * size < POINTS * SECTOR_BYTES or max(abs(source[-1]), abs(target[-1])) > size:
         return None
     if device.compute_capability < (9, 0) or device.limits.shared_bytes < RESIDENT_BLOCKS * TILE_BYTES:
         return None
-    first, second = (
-        Shape(length, dtype, POINTS, n // blocks // length, RESIDENT_BLOCKS)
-        for length in (COLUMN_LENGTH, n // COLUMN_LENGTH)
-    )
-    return ClusterPlan(blocks, tiling_for(first, 0, True, False), tiling_for(second, 0, True, True))
+    resident = RESIDENT_BLOCKS * TILE_BYTES * blocks // (n * size)
+    first, second = (Shape(length, dtype, POINTS, n // blocks // length, resident) for length in (height, width))
+    return ClusterPlan(blocks, tiling_for(first, 0, True, False), tiling_for(second, 0, True, not is_plane))
 
 
 @functools.cache
-def kernel_for(plan: ClusterPlan) -> Any:
+def _kernel_for(plan: ClusterPlan) -> Any:
     blocks, first, second = plan
+    is_plane, pitch = plan.is_plane, plan.pitch
     height, width = first.shape.n, second.shape.n
     rows_each, points = second.shape.lines, first.shape.points
     n = height * width
@@ -81,37 +100,39 @@ def kernel_for(plan: ClusterPlan) -> Any:
         min_blocks=first.shape.resident_blocks,
         cluster=blocks,
     )
-    def transform_in_cluster(
-        source: Any, target: Any, fine: Any, coarse: Any, batch: Index, real: bw.Const[bool]
-    ) -> None:
+    def transform_in_cluster(source: Any, target: Any, twiddles: Any, batch: Index, real: bw.Const[bool]) -> None:
         line = unravel(np.uint32(bw.cluster.index()), batch)
         rank = bw.cluster.rank() % blocks
         inbox = bw.dynamic_shared(first.shape.dtype)
 
         reader, place = first.seat(across=True)
         column = rank * first.shape.lines + place
-        values = [source[(*line, (reader.thread + i * first.fft.threads) * width + column)] for i in bw.unroll(points)]
+        rows = [reader.thread + i * first.fft.threads for i in bw.unroll(points)]
+        values = [source[(*line, row, column) if is_plane else (*line, row * width + column)] for row in rows]
         sender, place = first.seat(across=False)
         column = rank * first.shape.lines + place
         values = first.fft._forward(values, reader, sender)
 
         bw.cluster.arrive()  # This thread has done with its block's shared memory, which now becomes the inbox.
         rows = [sender.thread + i * first.fft.threads for i in bw.unroll(points)]
-        values = [values[i] * twiddle(fine, coarse, rows[i], column) for i in bw.unroll(points)]
+        if not is_plane:
+            values = [values[i] * twiddle(twiddles[0], twiddles[1], rows[i], column) for i in bw.unroll(points)]
         bw.cluster.wait()
         for i in bw.unroll(points):
             owner, place = divmod(rows[i], rows_each)
-            bw.cluster.map(inbox, owner)[column * rows_each + place] = values[i]
+            bw.cluster.map(inbox, owner)[column * pitch + place] = values[i]
         bw.cluster.sync()
 
         seat, place = second.seat(across=True)
         columns = [seat.thread + i * second.fft.threads for i in bw.unroll(points)]
-        values = second.fft._forward([inbox[column * rows_each + place] for column in columns], seat, seat)
-        row = rank * rows_each + place
+        values = [inbox[column * pitch + place] for column in columns]
+        writer, place = second.seat(second.writes_across)
+        values = second.fft._forward(values, seat, writer)
+        row, columns = rank * rows_each + place, [writer.thread + i * second.fft.threads for i in bw.unroll(points)]
         terms = unpair(values, inbox, columns, row) if real else iter(values)
         for start in bw.unroll(0, points, MIRRORS_IN_FLIGHT):
             for i, term in [(start + i, next(terms)) for i in bw.unroll(MIRRORS_IN_FLIGHT)]:
-                target[(*line, columns[i] * height + row)] = term
+                target[(*line, row, columns[i]) if is_plane else (*line, columns[i] * height + row)] = term
         if real:
             if row == 0 and seat.thread == 0:
                 target[(*line, row + n)] = last_term(inbox[0])

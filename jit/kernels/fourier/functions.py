@@ -12,7 +12,7 @@ import bytewarp as bw
 from bytewarp.core.library_call import LibraryCall
 from bytewarp.kernels.arrays import narrow, with_extent
 from bytewarp.kernels.fourier import shapes
-from bytewarp.kernels.fourier.axes import Axis
+from bytewarp.kernels.fourier.axes import Axis, transform_planes
 from bytewarp.kernels.fourier.shapes import Step, Transform
 
 FFT, IFFT = Transform(inverse=False, real=False), Transform(inverse=True, real=False)
@@ -111,18 +111,23 @@ def _transform(call: LibraryCall, kind: Transform, s: Any, axes: Any, norm: Any)
         return call.finish()
     steps, dtype = kind.steps(source.shape, s, axes), shapes.complex_type(source.dtype)
     source, overwritable = _cropped(source, steps), False
+    power = _FORWARD_POWERS[norm] - 1 if kind.inverse else -_FORWARD_POWERS[norm]
+    is_each_once = len({step.axis for step in steps}) == len(steps)
+    if len(steps) > 1 and is_each_once and not kind.real and source.shape == result.shape:
+        rows, columns, *others = steps
+        if transform_planes(
+            call, (columns.axis, rows.axis), source, result, (rows.n * columns.n) ** power, kind.inverse
+        ):
+            steps, source = others, result
     for step in steps:
         axis = Axis(call, dtype, step.axis, step.n, step.real)
         extent = step.after[step.axis]
         fits = result.dtype == dtype and result.shape == with_extent(source.shape, step.axis, extent)
-        if step is steps[-1] or (fits and len({each.axis for each in steps}) == len(steps)):
+        if step is steps[-1] or (fits and is_each_once):
             target = result
         else:
             target = source if overwritable and source.shape[step.axis] == extent else axis.scratch(source, extent)
-        if kind.inverse:
-            axis.inverse(source, target, step.n ** (_FORWARD_POWERS[norm] - 1))
-        else:
-            axis.forward(source, target, step.n ** -_FORWARD_POWERS[norm])
+        (axis.inverse if kind.inverse else axis.forward)(source, target, step.n**power)
         source, overwritable = target, True
     return call.finish()
 

@@ -102,14 +102,12 @@ class Passes:
 
     def _in_clusters(self, source: Any, target: Any, n: int, real: bool = False) -> bool:
         """Do the work in one kernel, if a cluster of blocks can hold a line. Return whether it could."""
-        plan = clusters.choose_plan(source.strides, target.strides, n, self.dtype, self.call.device)
+        plan = clusters.choose_plan(source.strides, target.strides, (n,), self.dtype, self.call.device)
         if plan is None:
             return False
         first, second = plan.first.shape, plan.second.shape
         twiddles = _on_device(self.call.device, tables.twiddles, first.n, second.n, FINE_POWERS, self.dtype)
-        blocks = math.prod(self.batch) * plan.blocks
-        launch = clusters.kernel_for(plan)[blocks, first.threads, self.call.stream, plan.shared_bytes]
-        launch(source, target, *twiddles, tuple(map(np.uint32, self.batch)), real)
+        plan.launch(self.batch, self.call.stream, source, target, twiddles, real)
         return True
 
     def _in_passes(self, source: Any, target: Any, n: int, work: bw.DeviceArray) -> None:

@@ -45,6 +45,30 @@ def test_in_place():
     assert_close(array.to_host(), np.fft.fftn(wide(x)))
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "options"),
+    [
+        ("fft2", (3, 64, 64), np.float32, {}),
+        ("ifftn", (2, 64, 256), np.complex64, {"norm": "ortho"}),
+        ("fftn", (128, 2, 130), np.complex64, {"s": (128, 128), "axes": (0, 2)}),
+        ("ifft2", (32, 32), np.complex128, {}),
+        *[
+            pytest.param("fftn", (2, *shape), dtype, {}, marks=pytest.mark.gpu)
+            for shape in [(256, 256), (64, 1024), (1024, 64), (128, 64), (128, 256), (32, 1024), (1024, 32)]
+            for dtype in (np.complex64, np.complex128)
+        ],
+    ],
+)
+def test_planes_that_a_cluster_holds(name, shape, dtype, options):
+    check(name, signal(shape, dtype), **options)
+
+
+def test_a_plane_in_place():
+    x = signal((2, 64, 256))
+    array = bw.to_device(x)
+    assert_close(kernels.fft2(array, out=array).to_host(), np.fft.fft2(wide(x)))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(4096, 24), (4092, 90), (3, 360, 360), (2**13, 6), (67 * 16, 127 * 4)])
 def test_large_images(shape):
