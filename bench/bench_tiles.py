@@ -101,8 +101,8 @@ def bench_cross_entropy(compare, triton, width):
     against_triton(
         compare,
         f"cross-entropy, {rows} × {width}",
-        lambda: row_kernels.cross_entropy[rows, 256](x, labels, losses),
-        lambda: triton.cross_entropy[(rows,)](x, labels, losses, width, **triton_shape(4096)),
+        lambda: row_kernels.cross_entropy[rows, 128](x, labels, losses),
+        lambda: triton.cross_entropy[(rows,)](x, labels, losses, width),
         losses,
         machine.xp.nn.functional.cross_entropy(machine.wide(x), labels, reduction="none"),
         bytes_moved=x.nbytes,

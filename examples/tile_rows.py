@@ -37,7 +37,7 @@ def softmax(x, out, width: bw.Const):
     tiles.store(out[bw.block_idx.x], powers * (1 / powers.sum()))
 
 
-@bw.kernel(block=256, fastmath=True)
+@bw.kernel(block=128, fastmath=True)
 def cross_entropy(logits, labels, losses, chunk: bw.Const = 4096):
     """One pass over a row of any length, which need not fit the registers."""
     row, peak, total = bw.block_idx.x, f32(-3e38), f32(0)
@@ -67,7 +67,7 @@ def main(rows=6, width=1000):
     assert np.allclose(out, np.exp(x) / np.exp(x).sum(1, keepdims=True))
 
     labels, losses = random.integers(width, size=rows), np.empty(rows, f32)
-    cross_entropy[rows, 256](x, labels, losses, 512)
+    cross_entropy[rows, 128](x, labels, losses, 512)
     assert np.allclose(losses, -np.log(out[range(rows), labels]))
     print(f"RMSNorm, its gradients, softmax and cross-entropy match NumPy on {rows} rows of {width}")
 

@@ -38,6 +38,7 @@ def softmax(x, out, width, BLOCK: tl.constexpr):
     tl.store(out + row * width + columns, powers / tl.sum(powers), columns < width)
 
 
+@triton.autotune([triton.Config({"BLOCK": 4096}, num_warps=warps) for warps in (4, 8)], key=["width"])
 @triton.jit
 def cross_entropy(logits, labels, losses, width, BLOCK: tl.constexpr):
     row, peak, total = tl.program_id(0), -3e38, 0.0

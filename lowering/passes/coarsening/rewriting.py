@@ -68,6 +68,8 @@ def _choose_layout(module: Module, traffic: Traffic, min_row: int) -> Layout:
     addresses, accesses = traffic.addresses, traffic.varying
     if not traffic.stores or not accesses or any(it.length * it.stream.type.size >= VECTOR_BYTES for it in accesses):
         raise Unprofitable
+    if (row := traffic.stored_row_bytes) % VECTOR_BYTES and 2 * row > VECTOR_BYTES:
+        raise Unprofitable  # Such a thread moves enough by itself, and a warp's stores of several rows each are slow.
     cost = sum(_cost(it) for it in traffic.block_of if not addresses.varying.isdisjoint(it.results))
     most = min(_power_of_two(_MAX_COST // max(cost, 1)), _MAX_LANES)
     while most >= _MIN_LANES:
@@ -105,7 +107,7 @@ def _choose_width(traffic: Traffic, most: int) -> int:
     steps = [step for access in traffic.varying if (step := addresses.step(access.stream))]
     width = min(most, *(VECTOR_BYTES // math.gcd(step, VECTOR_BYTES) for step in steps)) if steps else 1
 
-    while width > 1 and not _pays(traffic, width):
+    while width > 1 and (width * traffic.stored_row_bytes > VECTOR_BYTES or not _pays(traffic, width)):
         width //= 2
     return width
 

@@ -46,6 +46,15 @@ class Traffic:
         """The accesses whose address may differ between lanes."""
         return [it for it in self.accesses.values() if it.operation.operands[0] in self.addresses.varying]
 
+    @property
+    def stored_row_bytes(self) -> int:
+        """The most bytes that a thread stores with no gap before its neighbour's, or 0."""
+        rows = [0]
+        for batch in self.stores:
+            size = len({offset for access in batch for offset in access.offsets}) * batch[0].stream.type.size
+            rows.append(size if size == abs(self.addresses.step(batch[0].stream) or 0) else 0)
+        return max(rows)
+
     def elements(self, accesses: Sequence[Access], lanes: range) -> Iterator[tuple[int, Access, int, int]]:
         """Yield the offset, access, lane and number of each element that neighbouring lanes touch in one stream."""
         step = self.addresses.step(accesses[0].stream) or 0

@@ -135,6 +135,20 @@ def test_short_rows_of_bytes_are_not_coarsened(width, lanes):
     assert factor(kernel) == lanes
 
 
+@pytest.mark.parametrize(("dtype", "lanes"), [(np.uint8, 8), (np.float16, 4), (np.float32, 1)])
+def test_a_hardware_thread_stores_rows_together_only_within_a_vector(dtype, lanes):
+    @bw.kernel
+    def double_rows(x, y):
+        if (i := bw.global_id()) < len(x):
+            y[i] = x[i] * 2
+
+    x = (np.arange(3 * LARGE + 3) % 101).astype(dtype).reshape(-1, 3)
+    y = np.zeros_like(x)
+    assert accesses(double_rows, x, y) == (0, 0) and factor(double_rows) == lanes
+    double_rows.over(len(x))(x, y)
+    assert np.array_equal(y, x * 2)
+
+
 def test_only_large_arrays_pay_for_the_longer_code():
     kernel, vector = bw.kernel(double), bw.argument_type("float32[::1]")
     assert accesses(kernel, vector, vector) == accesses(kernel, large(shape=8), large(shape=8)) == (0, 0)
