@@ -11,9 +11,10 @@ run: $(VENV)/.installed
 	$(BIN)/python -m bytewarp demo $(ARGS)
 
 # Many tests start a Python of their own, which would compile the source anew under PYTHONDONTWRITEBYTECODE.
+# There is a process for each core, so BLAS's own threads would only take time from the others.
 test: $(VENV)/.installed-$(EXTRAS)
 	@$(BIN)/python -m compileall -q jit $(FOLDERS)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
 
 bench: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python -m bench $(ARGS)

@@ -352,5 +352,6 @@ def test_an_edited_script_is_not_given_the_graphs_of_its_last_run(tmp_path, targ
     if target == "cpu" and not shutil.which("g++"):
         pytest.skip("Inductor needs a C++ compiler on the CPU")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")  # Probing the processor would take half the time.
     for version in ("first", "edited"):
         subprocess.run([sys.executable, "-c", EDITED_SCRIPT, target, version], cwd=tmp_path, check=True)
