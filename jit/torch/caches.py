@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch._functorch.config
-import torch._inductor.config
-
 from bytewarp.torch.saving import tensors_in
 
 
 def add_to_keys(name: str | int, results: Any) -> None:
     """Tell the caches that the graph being traced calls the function `name`, which gives results like these."""
+    from torch._functorch import config as autograd
+    from torch._inductor import config as inductor  # Slow to import, and eager programs need none of it.
+
     # AOTAutograd's key is made before the backward is traced, so it cannot cover the handles in that.
-    torch._functorch.config.enable_autograd_cache = torch._functorch.config.enable_remote_autograd_cache = False
+    autograd.enable_autograd_cache = autograd.enable_remote_autograd_cache = False
     # Inductor's key holds this table. Its code for a call depends only on the results' layouts.
     layouts = [(tensor.dtype, tensor.device, tensor.shape, tensor.stride()) for tensor in tensors_in(results)]
     if layouts:
-        config = torch._inductor.config
-        config.unsafe_marked_cacheable_functions = config.unsafe_marked_cacheable_functions | {f"{name} {layouts}": ""}
+        table = inductor.unsafe_marked_cacheable_functions
+        inductor.unsafe_marked_cacheable_functions = table | {f"{name} {layouts}": ""}  # Assigned, so torch notices.

@@ -316,7 +316,8 @@ def double(x):
 for _ in range(3):
     double[1, 4](kernels.sort(np.ones(0, np.float32)).sum() + np.ones(4, np.float32))
 assert not {"torch", "jax"} & set(sys.modules)
-import torch
+import torch, bytewarp.torch.eager
+assert "torch._dynamo" not in sys.modules  # It takes over a second to import.
 x = torch.ones(4)
 torch.compile(lambda x: double[1, 4](x), fullgraph=True, backend="aot_eager")(x)
 assert x.tolist() == [2] * 4 and "jax" not in sys.modules

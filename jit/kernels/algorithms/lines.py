@@ -76,6 +76,7 @@ def _clear(array: Array) -> None:
 
 
 def as_lines(axis: int, *arrays: bw.DeviceArray) -> list[bw.DeviceArray]:
+    """View arrays as batches of lines along one axis."""
     return as_batches((axis,), *arrays)
 
 
