@@ -18,6 +18,9 @@ _PANEL, _STRIPE = 16, 8
 """One block factors a panel. Each other block keeps to a stripe of columns, so it waits for no other."""
 _THREADS = 2 * _PANEL * _STRIPE
 """One for each element of a stripe that a panel's row swaps can move."""
+_GROUP = 4
+"""The columns of a panel that a thread applies at once. With all of them, it runs out of registers."""
+_ROWS = (1 << 24) - 1
 
 
 def _magnitude(x: Any) -> Any:
@@ -25,8 +28,17 @@ def _magnitude(x: Any) -> Any:
     return abs(x.real) + abs(x.imag)
 
 
-def _largest(one: Any, other: Any) -> Any:
-    return other if other[0] > one[0] or (other[0] == one[0] and other[1] < one[1]) else one
+def _less(total: Any, a: Any, b: Any) -> Any:
+    """Return `total - a * b`, in fused steps alone."""
+    if not isinstance(total, np.complexfloating):
+        return total - a * b
+    real, imag = total.real - a.real * b.real + a.imag * b.imag, total.imag - a.real * b.imag - a.imag * b.real
+    return np.complex128(complex(real, imag))
+
+
+def _bid(x: Any, row: int) -> Any:
+    """Return a number that is greatest for the best pivot: the leading bits of its magnitude, and then its row."""
+    return np.float64(_magnitude(x)).view(np.int64) & ~_ROWS | _ROWS - row
 
 
 @bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
@@ -34,23 +46,27 @@ def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int)
     n, thread = columns.shape[1], bw.thread_idx.x
     width, top = min(n - first, _PANEL), bw.shared(_PANEL, columns.dtype)
     panel, zero = columns[first : first + width], columns.dtype.type(0)
-    best = np.float64(-1), np.int32(first)
+    if first == thread == 0:
+        is_doubtful[0] = False
+    best = np.int64(0)
     for row in range(first + thread, n, _THREADS):
-        best = _largest(best, (_magnitude(panel[0, row]), np.int32(row)))
+        best = max(best, _bid(panel[0, row], row))
     for step in range(width):
-        at, chosen = first + step, int(bw.block.reduce(best, _largest)[1])
+        at, chosen = first + step, int(_ROWS - (bw.block.reduce(best, max) & _ROWS))
         if thread < width:
             top[thread], panel[thread, chosen] = panel[thread, chosen], panel[thread, at]
             panel[thread, at], pivots[step] = top[thread], chosen
         bw.sync_threads()
-        inverse, best = 1 / top[step], (np.float64(-1), np.int32(at + 1))
+        inverse, best, following = 1 / top[step], np.int64(0), min(step + 1, width - 1)
         for row in range(at + 1 + thread, n, _THREADS):
+            # With no branch in between, the columns' long chains of operations overlap.
             olds = [panel[k, row] if step < k < width else zero for k in bw.unroll(_PANEL)]
-            panel[step, row] = factor = panel[step, row] * inverse
+            factor, next_old = panel[step, row] * inverse, panel[following, row]
+            news = [_less(old, factor, top[k]) for k, old in enumerate(olds)]
+            panel[step, row], best = factor, max(best, _bid(_less(next_old, factor, top[following]), row))
             for k in bw.unroll(_PANEL):
                 if step < k < width:
-                    panel[k, row] = new = olds[k] - factor * top[k]
-                    best = _largest(best, (_magnitude(new), np.int32(row))) if k == step + 1 else best
+                    panel[k, row] = news[k]
     bw.sync_threads()
     if (k := thread // (_THREADS // _PANEL)) < width:
         pivot = _magnitude(panel[k, first + k])
@@ -67,25 +83,27 @@ def _eliminate(columns: Array, stripe: Array, first: int, upwards: bool) -> None
     bw.sync_threads()
     element = columns[first + k, first + j] if max(k, j) < width else zero
     square[k, j] = 1 / element if k == j < width else element
+    is_own = k < len(stripe) and j < width
+    value = stripe[k, first + j] if is_own else zero
+    bw.sync_threads()
+    for at in bw.unroll(_PANEL - 1, -1, -1) if upwards else bw.unroll(_PANEL):  # Half a warp has each column.
+        known = bw.warp.shuffle(value * square[at, at] if upwards else value, thread & _PANEL | at)
+        is_later = j < at if upwards else j > at
+        value = _less(value, square[at, j], known) if is_later else known if j == at else value
     if k < _STRIPE:
-        solved[k, j] = stripe[k, first + j] if k < len(stripe) and j < width else zero
+        solved[k, j] = value
+    if is_own:
+        stripe[k, first + j] = value
     bw.sync_threads()
-    if thread < len(stripe):
-        found: dict[int, Any] = {}
-        for at in bw.unroll(_PANEL - 1, -1, -1) if upwards else bw.unroll(_PANEL):
-            value = solved[thread, at]
-            for before, known in found.items():
-                value -= square[before, at] * known
-            solved[thread, at] = found[at] = value * square[at, at] if upwards else value
-    bw.sync_threads()
-    if k < len(stripe) and j < width:
-        stripe[k, first + j] = solved[k, j]
     for row in range(thread, first, _THREADS) if upwards else range(first + width + thread, n, _THREADS):
         totals = [stripe[c, row] if c < len(stripe) else zero for c in bw.unroll(_STRIPE)]
-        factors = [columns[first + at, row] if at < width else zero for at in bw.unroll(_PANEL)]
+        for group in range(0, width, _GROUP):
+            factors = [columns[first + min(group + at, width - 1), row] for at in bw.unroll(_GROUP)]
+            for at, factor in enumerate(factors):
+                totals = [_less(total, factor, solved[c, group + at]) for c, total in enumerate(totals)]
         for c in bw.unroll(_STRIPE):
             if c < len(stripe):
-                stripe[c, row] = totals[c] - sum([factors[at] * solved[c, at] for at in bw.unroll(_PANEL)], zero)
+                stripe[c, row] = totals[c]
 
 
 @bw.kernel(block=_THREADS, boundscheck=False, fastmath=True)
