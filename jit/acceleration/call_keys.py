@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from types import FunctionType, GetSetDescriptorType, ModuleType, NoneType
 from typing import Any
 
@@ -24,36 +26,49 @@ _CALLS_BEFORE_TRIAL = 3
 """The first ones compile, and plan their launches."""
 
 
+@dataclass
+class _Race:
+    """The calls of one kind that are expected to gain, with the seconds of the quickest and of the latest plain one."""
+
+    calls: int = 0
+    gain: float = 0
+    followed: float = math.inf
+    plain: float = math.inf
+
+
 class CallHistory:
     """Decides which calls of one function skip acceleration.
 
-    Counts cannot see page faults or a busy BLAS, so where the estimate is close, one plain call is timed.
+    Counts cannot see page faults or a busy BLAS, so where the estimate is close, one plain call is timed. A busy
+    machine may have let that win, so a call is still followed now and then, ever more rarely.
     """
 
     def __init__(self) -> None:
         self._plain: dict[CallKey, float] = {}
         """The seconds that a call took which gained nothing."""
-        self._close: dict[CallKey, list[float]] = {}
-        """The seconds of the calls whose estimate was close, and then those of the plain one."""
+        self._races: dict[CallKey, _Race] = {}
 
     def runs_plain(self, key: CallKey) -> bool:
-        return key in self._plain or len(self._close.get(key, ())) == _CALLS_BEFORE_TRIAL
+        if key in self._plain or (race := self._races.get(key)) is None:
+            return key in self._plain
+        if race.plain == math.inf:
+            return race.calls >= _CALLS_BEFORE_TRIAL and race.gain < race.followed
+        return race.plain < 0.9 * race.followed and race.calls.bit_count() > 1
 
     def ran_plain(self, key: CallKey, seconds: float) -> None:
         if seconds > 4 * self._plain.get(key, seconds) + _TIMING_NOISE:  # The work has grown where the key is blind.
             self._plain.pop(key, None)
-        elif key not in self._plain and (times := self._close.get(key)):
-            if seconds < 0.9 * min(times):
-                self._plain[key] = seconds
-            times.append(seconds)
+        elif (race := self._races.get(key)) is not None:
+            race.calls, race.plain = race.calls + 1, seconds
 
     def followed(self, key: CallKey, seconds: float, gain: float) -> None:
-        if len(self._plain) + len(self._close) >= _MAX_KEYS:
-            self._plain, self._close = {}, {}
+        if len(self._plain) + len(self._races) >= _MAX_KEYS:
+            self._plain, self._races = {}, {}
         if gain <= 0:
             self._plain[key] = seconds
-        elif gain < 2 * seconds and len(times := self._close.setdefault(key, [])) < _CALLS_BEFORE_TRIAL:
-            times.append(seconds)
+        else:
+            race = self._races.setdefault(key, _Race())
+            race.calls, race.gain, race.followed = race.calls + 1, gain, min(race.followed, seconds)
 
 
 def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:

@@ -68,37 +68,31 @@ class CostModel:
         """Return the balance in seconds, roughly."""
         return self.balance() * _UNIT_SECONDS
 
-    def is_cheap_to_give_up(self) -> bool:
-        return self.has_lost_since(self.balance() + 2 * _MAX_LOSS)
-
-    def has_lost_since(self, balance: float) -> bool:
-        """Say whether the loss since an earlier balance outweighs bringing every array back, and sending it again."""
-        excess, engine = balance - self.balance() - _MAX_LOSS, self._engine
-        if excess <= 0 or not engine.mirrored:
-            return excess > 0
-        held = sum(buffer.high - buffer.low for buffer in engine.buffers.values() if buffer.storage is not None)
-        return excess > 2 * _COPY_WEIGHT * _units(held)
+    def outweighs_copies(self, loss: float = _MAX_LOSS) -> bool:
+        """Say whether a loss is more than the cost of bringing every array back, and sending it again."""
+        if loss <= 0 or not self._engine.mirrored:
+            return loss > 0
+        held = sum(buffer.high - buffer.low for buffer in self._engine.buffers.values() if buffer.storage is not None)
+        return loss > 2 * _COPY_WEIGHT * _units(held)
 
 
 class Account:
-    """The balance of code that repeats: one run of a loop, or the calls of one function."""
+    """The balance of code that repeats: one run of a loop, or the calls of one function.
 
-    def __init__(self, model: CostModel, instructions: int, warmup: int = 1) -> None:
-        self._model, self._instructions, self._warmup = model, instructions, warmup
-        self._opening = 0.0
+    It may lose the share `patience` of the usual limit. With none, it counts as losing from the start.
+    """
 
-    def close(self) -> Account:
-        """Count as losing from the start."""
-        self._warmup, self._opening = -1, math.inf
-        return self
+    def __init__(self, model: CostModel, instructions: int, warmup: int, patience: float = 1) -> None:
+        self._model, self._instructions, self._warmup = model, instructions, warmup if patience else -1
+        self._patience, self._floor = patience, math.inf
 
     def is_losing(self) -> bool:
         """Count a repetition. The first few are not judged, since they pay for copies that the others use."""
         self._model.instructions += self._instructions
         self._warmup -= 1
         if self._warmup == -1:
-            self._opening = self._model.balance()
-        return self._warmup < -1 and self._model.has_lost_since(self._opening)
+            self._floor = self._model.balance() - self._patience * _MAX_LOSS
+        return self._warmup < -1 and self._model.outweighs_copies(self._floor - self._model.balance())
 
 
 def numpy_seconds(size: int) -> float:

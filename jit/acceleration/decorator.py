@@ -21,6 +21,7 @@ from bytewarp.acceleration.method import AcceleratedMethod
 from bytewarp.acceleration.report import CallReport, CallSite
 from bytewarp.acceleration.warmup import Warmup
 from bytewarp.core.interception import breaks_graph
+from bytewarp.core.replay import Diverged
 from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable
 from bytewarp.errors import CompileError, Location
@@ -70,9 +71,12 @@ class _Caller:
         call = Miss()
         if on_device and not any(map(_records_gradients, values)):
             described = Engine.smallest, Engine.simulates_gpu, len(arguments), *keywords, *values
-            if lines or must_report_errors(self.strict):
-                call = Miss.of(described)
-            elif type(call := self._cache.replay(*described)) is not Miss:
+            try:
+                is_watched = lines or must_report_errors(self.strict)
+                call = Miss.of(described) if is_watched else self._cache.replay(*described)
+            except Diverged:
+                call = Miss()
+            if type(call) is not Miss:
                 return call, None
             if not all(map(is_device_array, call.arrays)):
                 call = Miss(reason="an argument is an array on the host")

@@ -80,10 +80,10 @@ class CallReport:
     def small(self) -> None:
         self.note("host: too few elements for a kernel")
 
-    def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...]) -> None:
+    def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...], prepared: Any = None) -> None:
         if self._lines is not None:
             self.kernels.add(kernel)
-        self.perform(_launch, (kernel, shape, *arguments))
+        self.perform(*(prepared.run, ()) if prepared else (_launch, (kernel, shape, *arguments)))
 
     def perform(self, launch: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.launches += 1

@@ -21,6 +21,8 @@ def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, 
     """Every block factors the panel's top square for itself, and then each thread solves one row below that."""
     square, thread, n = bw.shared((_PANEL, _PANEL + 1), rest.dtype), bw.thread_idx.x, len(rest)
     width, column = min(n - first, _PANEL), thread % _PANEL
+    if first == bw.global_id() == 0:
+        is_doubtful[0] = False
     rows = [thread // _PANEL + start for start in bw.unroll(0, _PANEL, _THREADS // _PANEL)]
     own = [rest[first + row, first + column] if column <= row < width else rest.dtype.type(0) for row in rows]
     for step in range(width):  # A column stays in registers until its turn. What lies above the diagonal is unused.
@@ -35,7 +37,7 @@ def _factor_panel(rest: Array, diagonal: Array, out: Array, is_doubtful: Array, 
     if thread < width:
         pivot = square[thread, thread].real
         scales[thread] = 1 / np.sqrt(pivot)
-        if not LEAST_PIVOT * abs(diagonal[first + thread]) < pivot < math.inf:
+        if bw.block_idx.x == 0 and not LEAST_PIVOT * abs(diagonal[first + thread]) < pivot < math.inf:
             is_doubtful[0] = True
     bw.sync_threads()
     for row, element in zip(rows, own, strict=True):

@@ -21,7 +21,7 @@ from bytewarp.acceleration.arrays.memory import BufferTable
 from bytewarp.acceleration.arrays.nodes import COPY, DTYPES, LATE, LOAD, POSITION, TOTAL, Buffer, Node, Unsupported
 from bytewarp.acceleration.arrays.orders import Order
 from bytewarp.acceleration.report import CallReport
-from bytewarp.core.replay import abort_recording
+from bytewarp.core.replay import abort_recording, is_set
 from bytewarp.kernels.algorithms import strided
 from bytewarp.kernels.algorithms.lines import Options
 from bytewarp.kernels.arrays import ceil_divide
@@ -390,6 +390,14 @@ class Engine(BufferTable):
             buffer.version += 1
             buffer.touched = True
             buffer.sent = buffer.low, buffer.low
+
+    def is_set(self, flag: Array) -> bool:
+        """Read a flag that a kernel sets only for unusual data. A replay of the call checks that it is clear again."""
+        view = self.view(self.load(flag))
+        self.report.effect()
+        self.report.waits += self.mirrored
+        self.report.fetched += self.mirrored
+        return is_set(view)
 
     def expose_element(self, element: Array) -> None:
         """Make one element, given as a view with no axes, ready to be read."""

@@ -27,7 +27,7 @@ from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
 from bytewarp.acceleration.host.translate import Translation, translation_of
 from bytewarp.acceleration.loops.inputs import ranges_of
-from bytewarp.acceleration.loops.launch import run_loop
+from bytewarp.acceleration.loops.launch import ShortLoop, run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.loops.trial import Trial
 from bytewarp.acceleration.method import AcceleratedMethod
@@ -45,6 +45,7 @@ Function = Callable[..., Any]
 _RANGE_ITERATOR = type(iter(range(0)))
 _UNJUDGED_CALLS = 64
 _MAX_IDLE_CALLS = 16
+_SHORT_PATIENCE = 0.1
 _OFFER_INSTRUCTIONS = 200
 """The cost of a loop's analysis, in followed instructions."""
 
@@ -79,7 +80,8 @@ class Run:
         self._cell = CellType(self)
         self._result: Any = None
         self._trials: dict[Nest, Trial] = {}
-        self._starts_plain = False
+        self._patience = 1.0
+        """That of the loop that has just been offered."""
         self._latest_product: list[range] = []
         self._generators = Generators()
         self._launches = KernelLaunches(engine)
@@ -101,8 +103,8 @@ class Run:
 
     def account(self, instructions: int) -> Account:
         """Open the account of a loop, just after it has been offered."""
-        account, is_plain, self._starts_plain = Account(self.cost_model, instructions), self._starts_plain, False
-        return account.close() if is_plain else account
+        patience, self._patience = self._patience, 1
+        return Account(self.cost_model, instructions, 1, patience)
 
     def gives_up(self, site: CallSite | None) -> bool:
         """Say whether code that does not pay may run as it is, and if so make every array ready for it."""
@@ -271,7 +273,7 @@ class Run:
             if trial.is_lost:
                 self.cost_model.retract(trial.credit)
                 trial.credit = 0
-            self._starts_plain = True
+            self._patience = 0
             return None
         before = self.cost_model.balance()
         try:
@@ -279,8 +281,9 @@ class Run:
         except Unsupported as error:
             self.report.note(f"Python: {error}")
             self._trials.pop(nest, None)
+            self._patience = _SHORT_PATIENCE if type(error) is ShortLoop and not nest.is_while else 1
             return None
-        if nest.is_while or self._strict or not self.cost_model.is_cheap_to_give_up():
+        if nest.is_while or self._strict or not self.cost_model.outweighs_copies():
             self._trials.pop(nest, None)
         else:
             self._trials.setdefault(nest, Trial(nest)).launched(self.cost_model.balance() - before)

@@ -72,6 +72,10 @@ _WORTH_A_LAUNCH = {False: 60, True: 8}
 """The native time for one run of an inner loop, on the CPU and on a GPU."""
 
 
+class ShortLoop(Unsupported):
+    """Python is expected to finish a loop within a few milliseconds."""
+
+
 def _run_iterations(
     function: Any, values: Any, reals: Any, integers: Any, count: int, workers: int, lanes: Shape, share: int
 ) -> None:
@@ -130,7 +134,7 @@ def run_loop(
     if not count or python < max(least * (1 + estimate.array_steps / 8), 2 * saving):
         if trips is not None:
             trips.is_refused = False
-        raise Unsupported("the loop is short")
+        raise ShortLoop("the loop is short")
     if must_report_errors():
         raise Unsupported("kernels cannot report floating-point errors")
     if trips is not None:
@@ -369,6 +373,8 @@ class _LoopLaunch:
             else:
                 self.reductions.clear()
                 return f"{name} is carried from one iteration to the next"
+        if self.estimate.written and self.count > 1 and ignores_item(nest.program, nest.header):
+            return "every iteration writes the same elements"
         return nest.refusals.get((*self.inputs.kinds, "order"))
 
     def _function(self, shared: Nest | str | None) -> FunctionType:
@@ -430,7 +436,7 @@ class _LoopLaunch:
         integers = runtime.empty((rows, 3, threads if rows else 0), np.int64, device=device)
         shape = ceil_divide(threads, block), block
         arguments = function, values, reals, integers, self.count, *numbers
-        compiles = kernel.cache_info().compiles
+        compiles, prepared = kernel.cache_info().compiles, None
         if written is None:  # Only compiling tells.
             (prepared,) = kernel._candidates((parse_subscript, shape), *arguments)
             written = [prepared.given[name] for name in prepared.written if name.startswith("values")]
@@ -440,7 +446,7 @@ class _LoopLaunch:
             written = [array for array in written if not self.inputs.is_slots(array)]
         saved = [array.copy() for array in written]
         try:
-            self.engine.report.launch(kernel, shape, arguments)
+            self.engine.report.launch(kernel, shape, arguments, prepared)
             self.engine.report.effect()
             device.synchronize()
             left, way = dict(self.inputs.first), 0

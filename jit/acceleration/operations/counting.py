@@ -12,26 +12,20 @@ from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
 from bytewarp.acceleration.arrays.nodes import BOOL, FLOAT, INDEX, Node, Unsupported
+from bytewarp.acceleration.operations.elementwise import anywhere
 from bytewarp.acceleration.operations.indexing import AdvancedIndex, arrays_in
 from bytewarp.acceleration.operations.launching import flat, run_algorithm
 from bytewarp.acceleration.operations.registry import HOST, array_operand, do, handles, is_for_numpy, on_host
 from bytewarp.acceleration.operations.searching import places_in
-from bytewarp.kernels.algorithms.histogram import add_to_bins, count_copies
+from bytewarp.kernels.algorithms.histogram import add_to_bins
 
 
 def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Return the sum of the values at each flat place, or how often it occurs. A negative place is left out."""
-    copies = count_copies(engine.device, engine.on_gpu, places.size, math.prod(shape))
-    if values is None or not values.ndim:
-        one = nodes.scalar(dtype.type(1)) if values is None else nodes.cast(engine.node(values), dtype)
-        values = engine.result(nodes.filled(one, (1,)))
-    else:
-        values = flat(engine, np.broadcast_to(values, places.shape), dtype)
-    bins = engine.result(nodes.filled(nodes.scalar(dtype.type(0)), (copies, *shape)))
-    work = functools.partial(add_to_bins, engine.on_gpu)
-    run_algorithm(engine, work, [flat(engine, places, INDEX), values], [bins.reshape(copies, -1)])
-    totals = engine.new(shape, dtype).root
-    engine.reduce(engine.load(bins), (0,), totals, np.add)
+    totals, inputs = engine.new(shape, dtype).root, [flat(engine, places, INDEX)]
+    if values is not None:
+        inputs.append(flat(engine, np.broadcast_to(values, places.shape) if values.ndim else values, dtype))
+    run_algorithm(engine, functools.partial(add_to_bins, engine.on_gpu), inputs, [totals.reshape(-1)])
     return totals
 
 
@@ -48,9 +42,9 @@ def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0
     return _tally(engine, x, weights, (size,), INDEX if weights is None else FLOAT)
 
 
-def _guess(x: Any, first: Any, scale: Any, last_bin: Any) -> Any:
-    place = (np.float64(x) - first) * scale
-    return np.int64(min(place, np.float64(last_bin))) if place > 0 else np.int64(0)
+def _guess(x: Any, first: Any, last: Any, count: Any) -> Any:
+    place = (np.float64(x) - first) * (count / (np.float64(last) - first))
+    return np.int64(min(place, np.float64(count - 1))) if place > 0 else np.int64(0)
 
 
 def _corrected(guess: Any, x: Any, below: Any, above: Any) -> Any:
@@ -61,26 +55,52 @@ def _within(place: Any, x: Any, first: Any, last: Any, last_bin: Any) -> Any:
     return np.where((x >= first) & (x <= last), min(place, last_bin), -1)
 
 
-def _even_places(engine: Engine, x: Node, edges: Array) -> Node:
-    """Arithmetic finds the bin or its neighbour, and the edges decide between them."""
-    count, width = len(edges) - 1, float(edges[-1]) - float(edges[0])
-    scale = count / width
-    if not 0 < scale < math.inf or np.abs((edges - edges[0]) / width * count - np.arange(count + 1)).max() > 0.25:
-        raise Unsupported("the bins are too narrow or too wide for their dtype")
-    guess = nodes.apply(_guess, INDEX, x, float(edges[0]), scale, count - 1)
-    sides = [nodes.gathered(engine.load(part), guess) for part in (edges, edges[1:])]
-    return nodes.apply(_corrected, INDEX, guess, x, *sides)
+def _edge(index: Any, low: Any, high: Any, count: Any) -> Any:
+    """Space the edges as `np.linspace` does. NumPy widens a range that holds only one number."""
+    first, last = (low - 0.5, high + 0.5) if low == high else (low * 1.0, high * 1.0)
+    return last if index == count else type(last)(index) * ((last - first) / type(last)(count)) + first
 
 
-def _ends(engine: Engine, a: Array) -> tuple[Any, Any]:
-    """Return the least element and the greatest, from one reduction and one wait."""
+def _is_astray(edge: Any, index: Any, first: Any, last: Any, count: Any) -> Any:
+    return np.logical_not(abs((np.float64(edge) - first) * (count / (np.float64(last) - first)) - index) <= 0.25)
+
+
+def _spanning_edges(engine: Engine, a: Array, count: int) -> Array:
+    """Return edges from the least element to the greatest, which one reduction finds, and the host never sees."""
     reverse, x = np.negative if a.dtype.kind == "f" else np.invert, engine.load(a)
     is_second = nodes.cast(nodes.position((2, *[1] * a.ndim), 0), BOOL)
-    found = engine.new((2,), a.dtype).root
+    ends = engine.new((2,), a.dtype).root
     both = nodes.select(is_second, x, nodes.apply(reverse, a.dtype, x))
-    engine.reduce(both, tuple(range(1, a.ndim + 1)), found, np.maximum)
-    engine.expose(found)
-    return reverse(found[0]), found[1]
+    engine.reduce(both, tuple(range(1, a.ndim + 1)), ends, np.maximum)
+    low, high = nodes.apply(reverse, a.dtype, engine.load(ends[:1])), engine.load(ends[1:])
+    return engine.result(nodes.apply(_edge, np.result_type(a, 1.0), nodes.position((count + 1,)), low, high, count))
+
+
+def _even_bins(engine: Engine, a: Array, count: int, limits: Any) -> tuple[Array, Array]:
+    """Return the edges, and each element's bin. Arithmetic finds that or its neighbour, and the edges decide."""
+    if limits is None and count > 0:
+        edges = _spanning_edges(engine, a, count)
+        given = engine.load(edges), nodes.position(edges.shape), *_ends(engine, edges), count
+        is_astray = anywhere(engine, nodes.apply(_is_astray, BOOL, *given))
+    else:
+        edges = np.histogram_bin_edges(np.empty(0, a.dtype), count, limits)
+        with np.errstate(all="ignore"):
+            is_astray = _is_astray(edges, np.arange(count + 1), edges[0], edges[-1], count).any()
+    if is_astray or edges.dtype != np.result_type(a, 1.0):
+        raise Unsupported("the bins are too narrow or too wide for the data's dtype, or of another")
+    x = nodes.cast(engine.node(a), edges.dtype)
+    guess = nodes.apply(_guess, INDEX, x, *_ends(engine, edges), count)
+    sides = [nodes.gathered(engine.load(part), guess) for part in (edges, edges[1:])]
+    return edges, _bins(engine, nodes.apply(_corrected, INDEX, guess, x, *sides), x, edges)
+
+
+def _ends(engine: Engine, edges: Array) -> list[Node]:
+    return [engine.load(edges[at, ...]) for at in (0, -1)]
+
+
+def _bins(engine: Engine, place: Node, x: Node, edges: Array) -> Array:
+    ends = [nodes.cast(end, x.dtype) for end in _ends(engine, edges)]
+    return engine.result(nodes.apply(_within, INDEX, place, x, *ends, len(edges) - 2))
 
 
 @handles(np.histogram)
@@ -95,29 +115,23 @@ def _histogram(
         raise Unsupported("kernels count real numbers, in bins that are given")
     if weights is not None and (weights.shape != a.shape or weights.dtype not in (np.float32, np.float64, INDEX)):
         raise Unsupported("the weights have another shape, or an unusual dtype")
-    if even:
-        ends = engine.remember(a, _ends, lambda: _ends(engine, a)) if range is None else []
-        edges = np.histogram_bin_edges(np.array(ends, a.dtype), bins, range)
-        if range is not None and np.result_type(a, 1.0) != edges.dtype:
-            raise Unsupported("the range has another dtype")
+    if even:  # A mean in each bin takes two histograms of the same numbers.
+        find = functools.partial(_even_bins, engine, a, int(bins), range)
+        edges, places = engine.remember(a, (_even_bins, bins), find) if range is None else find()
+        edges = do(engine, np.copy, edges)
     else:
-        edges = array_operand(bins)
-        engine.expose(edges)
+        engine.expose(edges := array_operand(bins))
         if weights is not None and not do(engine, np.all, do(engine, np.isfinite, weights)):
             raise Unsupported("NumPy carries a weight that is not finite into all later bins")
-    dtype = np.promote_types(a.dtype, edges.dtype)
-    x = nodes.cast(engine.node(a), dtype)
-    if even:
-        place = _even_places(engine, x, edges)
-    else:
+        x = nodes.cast(engine.node(a), np.promote_types(a.dtype, edges.dtype))
         place = nodes.apply(np.subtract, INDEX, engine.load(places_in(engine, edges, a, "right")), 1)
-    places = engine.result(nodes.apply(_within, INDEX, place, x, *edges[[0, -1]].astype(dtype), len(edges) - 2))
+        places = _bins(engine, place, x, edges)
     wanted = INDEX if weights is None else weights.dtype
     counts = _tally(engine, places, weights, (len(edges) - 1,), INDEX if wanted == INDEX else FLOAT)
     counts = do(engine, np.asarray, counts, wanted)
     if density:
-        heights = do(engine, np.divide, counts, np.diff(edges).astype(float))
-        counts = do(engine, np.divide, heights, do(engine, np.sum, counts))
+        widths = do(engine, np.asarray, do(engine, np.subtract, edges[1:], edges[:-1]), float)
+        counts = do(engine, np.divide, do(engine, np.divide, counts, widths), do(engine, np.sum, counts, keepdims=True))
     return counts, edges
 
 

@@ -94,10 +94,10 @@ def deliver(engine: Engine, node: Node, order: Order, out: Array | None = None) 
 
 
 def anywhere(engine: Engine, condition: Node) -> bool:
+    """Say whether a condition, which only unusual data meets, holds for some element."""
     found = engine.new((), BOOL).root
     engine.reduce(condition, tuple(range(len(condition.shape))), found, np.logical_or)
-    engine.expose(found)
-    return bool(found)
+    return engine.is_set(found)
 
 
 def has_non_finite(engine: Engine, array: Array) -> bool:

@@ -28,7 +28,6 @@ _SOLVED_PER_ELEMENT = 1000
 """The products in a solve, over `smallest`, from which a system on the host is worth sending."""
 _WEIGHT = 200
 """What LAPACK spends on each element of a small matrix."""
-_WAITS = "it waits to learn whether a matrix is singular"
 _EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))
 
 
@@ -76,7 +75,7 @@ def _for_each(
     results = [engine.new((*stack, *shape), dtype).root for shape in shapes]
     whole = [np.broadcast_to(do(engine, np.asarray, each, dtype), (*stack, *each.shape[-2:])) for each in inputs]
     flat = [do(engine, np.reshape, each, (count, *each.shape[len(stack) :])) for each in (*whole, *results)]
-    abort_recording(_WAITS)
+    abort_recording("it waits to learn whether a matrix is singular")
     try:
         launch(engine, kernel, count * columns, flat[: len(inputs)], flat[len(inputs) :], *settings)
         engine.report.weigh(whole[0].size, dtype.itemsize, _WEIGHT)
@@ -104,12 +103,10 @@ def _is_one_matrix(engine: Engine, a: Array) -> bool:
 
 def _factor(engine: Engine, work: Any, inputs: list[Array], outputs: list[Array], weight: float, doubt: str) -> None:
     """Run a factorisation, whose last argument says whether rounding may have decided if there is one."""
-    abort_recording(_WAITS)
-    is_doubtful = engine.result(nodes.filled(nodes.scalar(np.False_), (1,)))
+    is_doubtful = engine.new((1,), nodes.BOOL).root
     run_algorithm(engine, work, inputs, [*outputs, is_doubtful])
     engine.report.weigh(outputs[0].size, outputs[0].itemsize, weight)
-    engine.expose(is_doubtful)
-    if is_doubtful[0]:
+    if engine.is_set(is_doubtful):
         raise Unsupported(doubt)
 
 

@@ -4,6 +4,16 @@ A `Capture` notes each launch as it runs. A `Recording` holds those launches wit
 block: an argument, a result, or one block of temporaries. A `ReplayCache` finds the recording for a call.
 """
 
-from bytewarp.core.replay.capture import Capture, Encode, Pointer, abort_recording, capturing, copy, repeat
+from bytewarp.core.replay.capture import (
+    Capture,
+    Diverged,
+    Encode,
+    Pointer,
+    abort_recording,
+    capturing,
+    copy,
+    is_set,
+    repeat,
+)
 
-__all__ = ["Capture", "Encode", "Pointer", "abort_recording", "capturing", "copy", "repeat"]
+__all__ = ["Capture", "Diverged", "Encode", "Pointer", "abort_recording", "capturing", "copy", "is_set", "repeat"]

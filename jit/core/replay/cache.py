@@ -50,7 +50,10 @@ class Miss(NamedTuple):
 
 
 class ReplayCache:
-    """One function's recordings. `replay(*values)` returns the call's result, or a `Miss` having done nothing."""
+    """One function's recordings. `replay(*values)` returns the call's result, or a `Miss` having done nothing.
+
+    It raises Diverged if a check fails.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -87,8 +90,10 @@ class ReplayCache:
             new = [array.pointer for array in call.arrays.values()][len(arguments) :]
             reports.raise_pending(call.stream)
             call.begin([*map(str, recording.written)])
-            result = recording.run(call.stream, (*addresses, *new), build, arrays)
-            call.finish()
+            try:
+                result = recording.run(call.stream, (*addresses, *new), build, arrays)
+            finally:
+                call.finish()
             if self.is_due(recording) and program.is_available():
                 try:
                     self._plans.add(_ReplayTracer(self.name, call, recording).trace(values, arrays, build, like))

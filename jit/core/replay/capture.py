@@ -27,6 +27,10 @@ _MAX_LAUNCHES = 1 << 14
 _MAX_UPLOADED_BYTES = 1 << 20
 
 
+class Diverged(Exception):
+    """A replay found a flag set that was clear when it was recorded. It has written none of its arguments."""
+
+
 class Pointer(NamedTuple):
     """Where an array's address lies in a launch's parameters."""
 
@@ -60,6 +64,8 @@ class Capture:
     def __init__(self, max_bytes: float = math.inf, user_code: bool = False) -> None:
         self.launches: list[tuple[Bind, bytes, Sequence[Pointer]]] = []
         self.guards: list[Guard] = []
+        self.provisional = 0
+        """How many launches come before the last check, which may find that they were made in vain."""
         self.abort_reason: str | None = None
         self.uploaded_bytes = 0
         self.peak_bytes = 0
@@ -132,6 +138,23 @@ def repeat(work: Callable[[], object], count: int) -> None:
             work()
     finally:
         capturing.reset(token)
+
+
+def is_set(flag: DeviceArray) -> bool:
+    """Wait for one bool on the device. If it is clear, a replay reads it too, and raises Diverged unless it is."""
+    found = bool(flag.to_host())
+    if found:
+        abort_recording("its data is unusual")
+    elif (capture := capturing.get()) is not None:
+
+        def check(stream: Stream, parameters: bytes) -> None:
+            (address,) = memoryview(parameters).cast("Q")
+            if DeviceArray(Borrowed(None, stream), address, (), (), np.dtype(bool)).to_host(stream=stream):
+                raise Diverged
+
+        capture.provisional = len(capture.launches)
+        capture.add_launch(lambda stream: functools.partial(check, stream), bytes(8), [Pointer(0, flag, False)], ())
+    return found
 
 
 def copy(destination: DeviceArray, source: DeviceArray | np.ndarray[Any, Any], stream: Stream | None = None) -> None:

@@ -44,6 +44,9 @@ class Recording:
         self._extents = [(low - start, high - start) for low, high, _, start in self._spans[: len(views)]]
         self._placement = self._placement_of([view.pointer for view in views])
         self._tables: set[Memory] = set()
+        early = {it.array.pointer for *_, some in capture.launches[: capture.provisional] for it in some if it.written}
+        if any(low <= at < high for low, high, *_ in self._spans[: len(views)] for at in early):
+            raise NotReplayable("it checks its data after it has written an argument")
         starts = _lay_out(self._lifetimes(capture))
         self.scratch_bytes = max((start + temporary.nbytes for temporary, start in starts.items()), default=0)
         self.new_arrays += [((self.scratch_bytes,), np.dtype(np.uint8))] if self.scratch_bytes else []

@@ -235,7 +235,7 @@ def test_a_grid_of_rows_assembles_for_a_gpu(like_gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(CallReport, "launch", lambda *given: launches.append(given) or perform(*given))
     statements = "a[i, 1:] += a[i, :-1] * (x[k[i]] @ x[:20])", "s += np.linalg.norm(p[i] - p[0])"
     run(each(*statements, first="s = 0.0", last="s"), GRID)
-    _, kernel, _, arguments = launches[0]
+    _, kernel, _, arguments, *_ = launches[0]
     (tmp_path / "loop.ptx").write_text(kernel.compile(*arguments, arch="sm_90").ptx)
     subprocess.run(["ptxas", "-arch=sm_90", "loop.ptx", "-o", "loop.cubin"], cwd=tmp_path, check=True, timeout=120)
 

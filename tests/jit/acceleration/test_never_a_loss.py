@@ -147,18 +147,42 @@ def test_explain_names_the_users_cause(eager):
     assert "`*` is given a MaskedArray" in report
 
 
-@pytest.mark.parametrize(("gain", "plain", "skips"), [(0.5, 0.5, True), (0.5, 1.5, False), (9, None, False)])
-def test_a_close_estimate_is_settled_by_one_plain_call(gain, plain, skips):
-    history = CallHistory()
-    for seconds in (3, 1.2, 1):
-        assert not history.runs_plain("key")
-        history.followed("key", seconds, gain)
-    assert history.runs_plain("key") == (plain is not None)
-    if plain is not None:
-        history.ran_plain("key", plain)
-    for _ in range(5):
-        assert history.runs_plain("key") == skips
-        history.ran_plain("key", plain) if skips else history.followed("key", 1, gain)
+@pytest.mark.parametrize(
+    ("gain", "plain", "later", "ways"),
+    [
+        pytest.param(0.5, 0.5, 1, "fffpfpppfpppppppf", id="plain wins"),
+        pytest.param(0.5, 1.5, 1, "fffpfffffffffffff", id="plain loses"),
+        pytest.param(0.5, 0.5, 0.1, "fffpfffffffffffff", id="the machine was busy"),
+        pytest.param(1.1, 0.5, 1, "fffffffffffffffff", id="not close"),
+    ],
+)
+def test_a_close_estimate_is_settled_by_timing(gain, plain, later, ways):
+    history, found = CallHistory(), ""
+    for seconds in (3, 1.2, 1, *[later] * 14):
+        found += "p" if history.runs_plain("key") else "f"
+        history.ran_plain("key", plain) if found[-1] == "p" else history.followed("key", seconds, gain)
+    assert found == ways
+
+
+def test_a_short_loop_of_small_steps_is_left_alone_at_once(steps):
+    def substitute(a, y):
+        for i in range(len(a)):
+            y[i] -= np.dot(a[i, :i], y[:i])
+
+    check(substitute, np.full((200, 200), 0.01), np.ones(200), strict=False)
+    assert 0 < len(steps) < 80
+
+
+@pytest.mark.parametrize(("terms", "launches"), [(4, 1), (5, 5)])
+def test_a_few_iterations_are_one_kernel(terms, launches, eager):
+    def horner(x):
+        y = np.zeros_like(x)
+        for k in range(terms):
+            y = y * np.atleast_1d(x) + k  # No compiled loop has `atleast_1d`.
+        return y
+
+    check(horner, np.arange(40.0))
+    assert totals(bw.accelerate(horner, strict=True).explain(np.arange(40.0)))[0] == launches
 
 
 def test_a_while_loop_is_compiled_after_it_was_left_alone():
@@ -338,7 +362,7 @@ def test_a_loop_of_many_quick_launches_is_timed_against_python(plain_seconds, la
         return clock[0]
 
     def open_account(run, instructions):
-        clock[0] += (plain_seconds - 1e-4) * run._starts_plain
+        clock[0] += (plain_seconds - 1e-4) * (not run._patience)
         return account(run, instructions)
 
     def scan(a):

@@ -54,6 +54,15 @@ def counts(k, x, pixels):
 
 
 @SUPPORTED.append
+def histograms_of_one_array(x, k):
+    counts, edges = np.histogram(x, 5)
+    edges *= 2
+    again = np.histogram(x, 5, weights=k)
+    x[:20] *= 3
+    return counts, edges, again, np.histogram(x, 5), np.histogram(x, 6)
+
+
+@SUPPORTED.append
 def histograms(x, k, single, pixels, odd):
     even = np.histogram(x), np.histogram(k, 8), np.histogram(single.T, 7), np.histogram(pixels, 256, (0, 256))
     on_edges = np.histogram(np.round(x, 1), 30, (-1.5, 1.5)), np.histogram(odd, 4, (0, 2)), np.histogram(x * 0, 3)
@@ -481,3 +490,12 @@ def test_a_ragged_mask_pays_where_one_of_long_runs_does_not(is_sorted, monkeypat
     x = np.random.default_rng(0).random(100_000)
     x = np.sort(x) if is_sorted else x
     assert ("do not pay" in bw.accelerate(update).explain(x, x + 1)) == is_sorted
+
+
+@pytest.mark.parametrize("dtype", ["f", "d", "b", "H", "l"])
+def test_a_histograms_edges_have_numpys_bits(dtype, eager, either):
+    accelerated, random = bw.accelerate(lambda x, n: np.histogram(x, n), strict=True), np.random.default_rng(0)  # noqa: PLW0108
+    for bins in random.integers(1, 300, 20).tolist():
+        x = (random.uniform(0, 60) + random.uniform(0, 60, 500)).astype(dtype)
+        for found, expected in zip(accelerated(x, bins), np.histogram(x, bins), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)

@@ -123,6 +123,8 @@ def test_each_replay_has_results_of_its_own(library, replays, eager):
         "with np.errstate(all='ignore'):\n    return np.log(a) / b",
         "return np.fft.ifft2(np.fft.fft2(a) * np.fft.fftfreq(10)), a @ b.T",
         "a[a > 0.5] = 0\nreturn a.argmax(axis=1), b.std(axis=0)",
+        "b[:] = a[(a[:, 0] * 6).astype(int)]",
+        "return np.histogram(a, 4, density=True), np.histogram(a, 4, weights=b), np.histogram(b, 3, (0, 1))",
         "import math\nreturn a.astype(np.float32) * math.cos(np.pi / k)",
     ],
 )
@@ -141,6 +143,7 @@ def test_a_pure_function_is_replayed(statements, replays, eager):
         ("", "return a + 1 if b[0, 0] > 0.5 else a - 1"),
         ("", "return a[b > 0.5]"),
         ("", "return a.max() + 1"),
+        ("", "a *= 0.5\nreturn b[(a[:, 0] * 6).astype(int)]"),
         ("def g(a): return a.max()", "return a * g(a)"),
         ("", "return a * f(a, b, 0) if k else a.max()"),
         ("", "for i in range(6):\n    for j in range(10):\n        a[i, j] += b[i, j]"),
@@ -169,6 +172,29 @@ def test_a_call_that_does_more_than_launch_is_not_replayed(setting, statements, 
         compare(plain["f"], accelerated, pair(seed))
     assert "Later calls cannot replay" in accelerated.explain(*sent(pair(0)))
     assert not replays
+
+
+@pytest.mark.parametrize("library", LIBRARIES[:3])
+@pytest.mark.parametrize(
+    ("statement", "unusual", "error"),
+    [
+        ("b += a[(a[:, 0] * 6).astype(int)]", 1.5, IndexError),
+        ("b[0, :4] += np.histogram(a, 4)[0]", np.nan, ValueError),
+        ("b += np.linalg.solve(np.diag(a.T.ravel()[:10]), b[0])", 0, np.linalg.LinAlgError),
+    ],
+)
+def test_a_replay_checks_its_data_again(statement, unusual, error, library, replays, eager):
+    plain, _, accelerated = program(*body(statement))
+    for seed in range(CALLS):
+        compare(plain["f"], accelerated, pair(seed), library)
+        a, b = pair(seed)
+        a[2, 0] = unusual
+        given = sent([a, b], library)
+        if seed > 1:
+            with pytest.raises(error):
+                accelerated(*given)
+            assert_same(fetched(given), [a, b])
+    assert len(replays) == 2 * (CALLS - 2)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
