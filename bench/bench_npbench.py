@@ -2,7 +2,7 @@
 
 BENCH_NPBENCH names the checkout, and BENCH_NPBENCH_PRESET the sizes, which are "M" by default. The peers are the same
 programs on NumPy, and NPBench's CuPy versions. The times are the host's, from the call until the device is idle. On a
-GPU, a peer is first run at the smallest sizes. If a call then takes over a second, or the next over 50 ms, the peer is
+GPU, a peer is first run at the smallest sizes. If a call then takes over a second, or the next over 0.1 s, the peer is
 timed by that call alone: some CuPy versions take many seconds.
 """
 
@@ -22,7 +22,8 @@ from bench.harness.clocks import Timed
 
 CHECKOUT = os.environ.get("BENCH_NPBENCH")
 PRESET = os.environ.get("BENCH_NPBENCH_PRESET", "M")
-SLOW_SECONDS = 1, 0.05
+SLOW_SECONDS = 1, 0.1
+SHARED_BYTES = 1 << 26
 NAMES = sorted(path.stem for path in Path(CHECKOUT, "bench_info").glob("*.json")) if CHECKOUT else []
 if CHECKOUT and not NAMES:
     raise pytest.UsageError(f"{CHECKOUT} is not a checkout of NPBench: it has no bench_info/*.json")
@@ -34,7 +35,7 @@ class Program:
     """One program, with its inputs and NumPy's results."""
 
     def __init__(self, name, preset):
-        self.name = name
+        self.name, self._shared = name, {}
         self.info = info = json.loads(Path(CHECKOUT, "bench_info", f"{name}.json").read_text())["benchmark"]
         self.inputs = dict(info["parameters"][preset])
         if init := info.get("init"):
@@ -56,10 +57,19 @@ class Program:
         exec(compile(path.read_text(), path, "exec"), namespace)
         return namespace[name or self.info["func_name"]]
 
-    def timed(self, function, array=copy.copy):
+    @functools.cached_property
+    def constants(self):
+        """The large arrays that NumPy's run leaves as they are. Fresh copies would only add noise, and take long."""
+        arrays = [key for key in self.info["input_args"] if key in self.info["array_args"]]
+        after = dict(zip(arrays[::-1], self.numpy.result[::-1], strict=False))
+        large = [key for key in arrays if self.inputs[key].nbytes >= SHARED_BYTES]
+        return {key for key in large if np.array_equal(self.inputs[key], after[key])}
+
+    def timed(self, function, array=copy.copy, shared=()):
         """Call a function on new copies of the inputs. Its result is all that it returns, and its array arguments."""
         names, arrays = self.info["input_args"], self.info["array_args"]
-        given = {key: (array if key in arrays else copy.copy)(self.inputs[key]) for key in names}
+        given = {key: (array if key in arrays else copy.copy)(self.inputs[key]) for key in names if key not in shared}
+        given = {key: shared[key] if key in shared else given[key] for key in names}
         machine.synchronize()
         start = time.perf_counter()
         result = function(*given.values())
@@ -72,11 +82,15 @@ class Program:
         """NPBench accepts elements that are close, or else a small error in the norm."""
         for result, expected in zip(results, self.numpy.result, strict=True):
             found = result.get() if hasattr(result, "get") else result
+            if np.array_equal(expected, found):
+                continue
             if not np.allclose(expected, found, self.info.get("rtol", 1e-5), self.info.get("atol", 1e-8), True):
                 assert np.linalg.norm(expected - found) < self.info.get("norm_error", 1e-5) * np.linalg.norm(expected)
 
-    def side(self, function, *array):
-        return functools.partial(self.timed, function, *array)
+    def side(self, function, array=copy.copy):
+        if array not in self._shared:
+            self._shared[array] = {key: array(self.inputs[key]) for key in self.constants}
+        return functools.partial(self.timed, function, array, self._shared[array])
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -93,7 +107,6 @@ def once_if_slow(side, first):
 
 def row(compare, section, program, peers, *array, **options):
     ours = program.side(bw.accelerate(program.function("_numpy")), *array)
-    rounds = machine.choose(1, 3)  # Near a ratio of 1, one round on a small machine is mostly noise.
     compare(
         f"NPBench, {section}",
         program.name,
@@ -102,7 +115,7 @@ def row(compare, section, program, peers, *array, **options):
         check=program.check,
         clock="own",
         warm=4,
-        rounds=rounds,
+        rounds=3,
         **options,
     )
 
