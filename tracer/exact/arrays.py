@@ -15,6 +15,7 @@ from bytewarp.tracer.decode import Instruction, Op
 from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import wrappers
 from bytewarp.tracer.intrinsic import Primitive
+from bytewarp.tracer.library.ufunc_costs import COSTLY, cost_of
 from bytewarp.tracer.semantics import array_values, broadcasting, gathers
 from bytewarp.tracer.semantics.array_operators import UFUNCS
 from bytewarp.tracer.semantics.elements import element, for_each_index, set_element
@@ -56,9 +57,6 @@ KINDS |= {np.sort: "sort"} | {
 """The functions and methods of arrays that the dialect has besides ufuncs, by how their results' shapes arise."""
 PROPERTIES = frozenset({"shape", "size", "ndim", "dtype", "T", "real", "imag"})
 _KEYWORDS = frozenset({"axis", "keepdims", "dtype", "ddof", "ord", "side", "num", "endpoint"})
-_CHEAP = (
-    "add subtract multiply divide negative positive absolute fabs sqrt square sign conjugate minimum maximum invert"
-)
 _NEVER_TRUNCATE = ("argmin", "argmax", "count_nonzero", "where", "_like", "searchsorted")
 _MAX_CASES = 4
 _PLAIN_ON_COMPLEX = (np.add, np.subtract, np.multiply, np.negative, np.conjugate, np.matmul)
@@ -70,12 +68,6 @@ def ufunc_of(function: Any) -> Any:
     if function is not abs and getattr(function, "__module__", "") != "_operator":
         return function
     return UFUNCS.get(getattr(operator, f"__{name[1:]}__").__name__ if name in IN_PLACE else name, function)
-
-
-def is_costly(function: Any) -> bool:
-    """Say whether a ufunc takes many instructions for each element."""
-    name = function.__name__
-    return name not in _CHEAP.split() and not name.startswith(("less", "greater", "is", "logical", "bit", "eq", "not"))
 
 
 def type_of(value: Abstract) -> NumberType | None:
@@ -168,7 +160,8 @@ def _call(context: Context, function: Any, values: Sequence[Abstract], keywords:
     truncates = is_integer and any(it.type.is_float for it in numbers) and not name.endswith(_NEVER_TRUNCATE)
     if truncates or (expected is not None and found != expected) or getattr(result, "ndim", 1) == 0:
         raise CompileError(f"{name} would give {context.describe(result)}, which may differ from NumPy's")
-    if kind in ("reduce", "product", "lookup") or (is_ufunc and is_costly(ufunc) and not _is_square(ufunc, values)):
+    is_square = _is_square(ufunc, values)
+    if kind in ("reduce", "product", "lookup") or (is_ufunc and cost_of(ufunc) >= COSTLY and not is_square):
         return _evaluated(context, result, ufunc is np.power and is_integer)
     return result
 

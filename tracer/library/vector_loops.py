@@ -130,6 +130,33 @@ _ON_CPU: dict[Any, dict[str, Any]] = {
 }  # fmt: skip
 
 
+def _root(x: Any) -> Any:
+    """A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
+    return abs(np.sqrt(np.where(x == -np.inf, -x, x)))
+
+
+_POWERS: dict[float, Any] = {
+    1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x, 4: lambda x: np.square(x * x), -1: np.reciprocal,
+    -2: lambda x: 1 / (x * x), 0.5: np.sqrt, -0.5: lambda x: 1 / _root(x), 1.5: lambda x: abs(x) * _root(x),
+    -1.5: lambda x: 1 / (abs(x) * _root(x)),
+}  # fmt: skip
+
+
+def power_loop(dtype: np.dtype[Any], exponent: Any) -> tuple[Any, int] | None:
+    """Return a function of the base alone and its cost, if there is one for this exponent."""
+    is_known = exponent in _POWERS and not isinstance(exponent, (complex, np.complexfloating))
+    if is_known and (exponent in (1, 2) or (dtype.kind == "f" and dtype.itemsize > 2)):
+        return _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8
+    return None
+
+
+def truncate(x: Any, kind: Any, wide: Any) -> Any:
+    """Convert to an integer as x86 does, and so NumPy: what does not fit becomes the lowest one."""
+    if kind is np.uint64 and x >= 0:
+        return kind(x)
+    return kind(wide(x) if abs(np.float64(x)) < -float(np.iinfo(wide).min) else wide(np.iinfo(wide).min))
+
+
 def array_loop(ufunc: np.ufunc, dtype: np.dtype[Any], on_cpu: bool) -> Any:
     """Return what to call for each element of a ufunc's loop in this dtype, which may be the ufunc itself."""
     if dtype.kind == "c" and ufunc in (np.multiply, np.square) and _numpy_fuses(dtype):

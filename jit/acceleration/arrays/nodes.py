@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from bytewarp.acceleration.arrays.buffers import Array, Mirror, Shape, address_of
+from bytewarp.tracer.library.vector_loops import truncate
 
 LOAD, SCALAR, CONSTANT, POSITION, TOTAL, COPY, LATE = "load scalar constant position total copy late".split()
 INDEX, FLOAT, BOOL = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.bool_)
@@ -164,13 +165,6 @@ def gathered(node: Node, places: Node) -> Node:
     return result
 
 
-def _truncate(x: Any, kind: Any, wide: Any) -> Any:
-    """Convert as x86 does, and so NumPy: what does not fit becomes the lowest integer."""
-    if kind is np.uint64 and x >= 0:
-        return kind(x)
-    return kind(wide(x) if abs(np.float64(x)) < -float(np.iinfo(wide).min) else wide(np.iinfo(wide).min))
-
-
 def cast(node: Node, dtype: np.dtype[Any]) -> Node:
     if node.dtype == dtype:
         return node
@@ -178,7 +172,7 @@ def cast(node: Node, dtype: np.dtype[Any]) -> Node:
         raise Unsupported(f"kernels do not convert {node.dtype} to {dtype}")
     if node.dtype.kind == "f" and dtype.kind in "iu":
         wide = np.int32 if np.can_cast(dtype, np.int32) else np.int64
-        return apply(_truncate, dtype, node, constant(np.dtype(dtype.name).type), constant(wide))
+        return apply(truncate, dtype, node, constant(np.dtype(dtype.name).type), constant(wide))
     return Node(dtype.type, (node,), dtype, node.shape)
 
 

@@ -25,7 +25,7 @@ from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.operands import LateNumber, reduced_whole
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
-from bytewarp.acceleration.host.translate import Translation, translation_of
+from bytewarp.acceleration.host.translate import Translation, is_short_loop, translation_of
 from bytewarp.acceleration.loops.inputs import ranges_of
 from bytewarp.acceleration.loops.launch import ShortLoop, run_loop
 from bytewarp.acceleration.loops.nest import Nest
@@ -80,6 +80,7 @@ class Run:
         self._cell = CellType(self)
         self._result: Any = None
         self._trials: dict[Nest, Trial] = {}
+        self._refused: set[Nest] = set()
         self._patience = 1.0
         """That of the loop that has just been offered."""
         self._latest_product: list[range] = []
@@ -267,6 +268,8 @@ class Run:
     def loop(
         self, site: CallSite, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]
     ) -> Sequence[Any] | None:
+        if nest in self._refused and is_short_loop(values[0]):  # The loops within it are still offered.
+            return None
         self.report.site = site
         self.cost_model.instructions += _OFFER_INSTRUCTIONS
         if (trial := self._trials.get(nest)) is not None and trial.runs_plain():
@@ -281,6 +284,7 @@ class Run:
         except Unsupported as error:
             self.report.note(f"Python: {error}")
             self._trials.pop(nest, None)
+            self._refused.add(nest)
             self._patience = _SHORT_PATIENCE if type(error) is ShortLoop and not nest.is_while else 1
             return None
         if nest.is_while or self._strict or not self.cost_model.outweighs_copies():

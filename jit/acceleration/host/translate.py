@@ -56,7 +56,7 @@ _COUNTED = type(iter(range(0))), type(iter(()))
 _MAX_FUSED_ITERATIONS = 4
 
 
-def _is_short(iterator: Any) -> bool:
+def is_short_loop(iterator: Any) -> bool:
     """Say whether a loop's iterations are few enough to fuse with each other, as if they were written out."""
     return type(iterator) in _COUNTED and operator.length_hint(iterator) <= _MAX_FUSED_ITERATIONS
 
@@ -235,7 +235,9 @@ class _Translator:
         elif nest is not None:
             self._offer_loop(nest)
         first = self.program.blocks[header].instructions[-1]
-        is_short = f"{self.constant(_is_short)}({self.name(first.arguments[0])})" if first.op is Op.NEXT else "False"
+        is_short = (
+            f"{self.constant(is_short_loop)}({self.name(first.arguments[0])})" if first.op is Op.NEXT else "False"
+        )
         self.emit(f"_bw_history{header}, _bw_short{header} = None, {is_short}")
         if self._may_give_up:
             account = f"_bw_run.account({self._own_instructions(header)})"

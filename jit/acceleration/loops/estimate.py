@@ -26,6 +26,7 @@ from bytewarp.tracer.decode.program import IN_PLACE
 from bytewarp.tracer.exact import arrays
 from bytewarp.tracer.exact.containers import Entries, Items, StandIn
 from bytewarp.tracer.exact.dialect import STEPS, is_library
+from bytewarp.tracer.library.ufunc_costs import COSTLY, cost_of
 from bytewarp.tracer.semantics.rules import CAPACITY
 
 _UNKNOWN: Any = object()
@@ -35,7 +36,6 @@ _MAX_CALL_DEPTH = _MAX_MATRIX_ROWS = 8
 _INERT = (int, bool, type(None), ModuleType, Attributes, Items, Entries, str)
 _ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg, min, max, int)
 _ON_STAND_INS = (len, operator.is_, operator.is_not, operator.truth, operator.not_)
-_COSTLY_ON_COMPLEX = (np.absolute, np.divide, np.sqrt, np.sign)
 _COSTS = {
     "number": (70, 0, 0.7), "view": (150, 0, 0), "map": (500, 0.5, 0.25), "costly": (600, 4, 8), "gather": (1000, 2, 2),
     "reduce": (2500, 0.5, 0.7), "product": (1000, 0.25, 0.5), "matrices": (1000, 0.05, 0.6), "outer": (2000, 0.7, 0.2),
@@ -388,7 +388,7 @@ class Estimate:
         elif kind == "outer":
             size = math.prod(shape := [*itertools.chain(*shapes)])
         is_square = ufunc is np.power and type(values[1]) is int
-        is_costly = arrays.is_costly(ufunc) and not is_square or self._has_complex and ufunc in _COSTLY_ON_COMPLEX
+        is_costly = not is_square and cost_of(ufunc, self._has_complex) >= (2 if self._has_complex else COSTLY)
         self._charge(kind or ("costly" if is_costly else "map"), size, bool(shape))
         result = _array(shape)
         return result.T if function.__name__ == "transpose" else result[...] if function is np.flip else result

@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.introspect import opt_func_info
 
 from bytewarp.acceleration.arrays import nodes
 from bytewarp.acceleration.arrays.buffers import Array, Shape
 from bytewarp.acceleration.arrays.engine import Engine
-from bytewarp.acceleration.arrays.nodes import BOOL, COPY, DTYPES, INDEX, Node, Unsupported
+from bytewarp.acceleration.arrays.nodes import BOOL, DTYPES, INDEX, Node, Unsupported
 from bytewarp.acceleration.arrays.orders import Order, joint_layout
 from bytewarp.acceleration.operations.registry import (
     HOST,
@@ -30,7 +28,8 @@ from bytewarp.acceleration.operations.registry import (
 )
 from bytewarp.tracer import library
 from bytewarp.tracer.library.products import outer_operands
-from bytewarp.tracer.library.vector_loops import array_loop
+from bytewarp.tracer.library.ufunc_costs import COSTLY, cost_of, numpy_is_faster
+from bytewarp.tracer.library.vector_loops import array_loop, power_loop
 from bytewarp.tracer.overloads import scipy_implementation
 from bytewarp.tracer.semantics.array_operators import UFUNCS as OPERATORS
 
@@ -40,30 +39,7 @@ UFUNCS = frozenset(
 )  # fmt: skip
 """Those of NumPy's ufuncs that fuse: all that the tracer has, if they give one element for each."""
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_DIVISIONS = (np.divide, np.reciprocal, np.sqrt)
-_COSTLY = re.compile(
-    r"(arc)?(sin|cos|tan)[h2]?|(log|exp)(?!ical).*|.*power|floor_divide|remainder|fmod|hypot|cbrt|gcd|lcm"
-)
-_VECTORISED = "expm1 log10 log1p tan sinh cosh arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt power".split()
-"""NumPy has AVX-512 loops for these, where kernels call the C library for each element."""
-_VECTORISED_IN_FLOAT32 = ("sin", "cos")
-_LIBM_NANOSECONDS = 9
-"""The extra nanoseconds that the C library takes for each element of those, on one core."""
-_NANOSECONDS_PER_BYTE = 0.2
-"""The cost of storing an operand and a result that fusion would have kept in registers."""
 _OPERATOR_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
-
-
-def _root(x: Any) -> Any:
-    """A fractional power takes -0 and -inf as positive, and `sqrt` does not."""
-    return abs(np.sqrt(np.where(x == -np.inf, -x, x)))
-
-
-_POWERS: dict[float, Any] = {
-    1: COPY, 2: lambda x: x * x, 3: lambda x: x * x * x, 4: lambda x: np.square(x * x), -1: np.reciprocal,
-    -2: lambda x: 1 / (x * x), 0.5: np.sqrt, -0.5: lambda x: 1 / _root(x), 1.5: lambda x: abs(x) * _root(x),
-    -1.5: lambda x: 1 / (abs(x) * _root(x)),
-}  # fmt: skip
 
 
 def layout_of(values: Sequence[Any]) -> tuple[Shape, Order]:
@@ -104,28 +80,6 @@ def has_non_finite(engine: Engine, array: Array) -> bool:
     return anywhere(engine, nodes.apply(np.logical_not, BOOL, nodes.apply(np.isfinite, BOOL, engine.node(array))))
 
 
-@functools.cache
-def numpy_is_faster(ufunc: np.ufunc, dtype: np.dtype[Any], cores: int) -> bool:
-    """Say whether NumPy's vector loop is so much faster than a CPU kernel that it pays not to fuse it."""
-    name = ufunc.__name__
-    if dtype not in (np.float32, np.float64) or _LIBM_NANOSECONDS / cores < _NANOSECONDS_PER_BYTE * dtype.itemsize:
-        return False
-    loops: Any = opt_func_info(f"^{name}$").get(name, {})
-    target = loops.get(dtype.char * ufunc.nargs, {}).get("current", "baseline")
-    if name in _VECTORISED_IN_FLOAT32:
-        return dtype == np.float32 and not target.startswith("baseline")
-    return name in _VECTORISED and ("AVX512" in target or "X86_V4" in target)
-
-
-def _cost(ufunc: np.ufunc, dtype: np.dtype[Any]) -> int:
-    """Return the work for one element, counted in additions."""
-    if ufunc not in UFUNCS:
-        return 40
-    if _COSTLY.fullmatch(ufunc.__name__):
-        return 20
-    return 5 if ufunc in _DIVISIONS or (ufunc is np.absolute and dtype.kind == "c") else 1
-
-
 @functools.lru_cache(maxsize=4096, typed=True)
 def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[Any, ...]:
     """Return the result's shape, order and size, the dtypes that NumPy computes in, the function and its cost.
@@ -143,7 +97,8 @@ def _loop(ufunc: np.ufunc, dtype: Any, on_gpu: bool, *operands: Any) -> tuple[An
         dtypes = (*(INDEX if kind is int else own for kind, own in zip(kinds, dtypes, strict=False)), BOOL)
     if ufunc not in UFUNCS and dtypes[0].kind == "c":
         raise Unsupported(f"kernels compute {ufunc.__name__} only for real numbers")
-    return shape, order, math.prod(shape), dtypes, array_loop(ufunc, dtypes[0], not on_gpu), _cost(ufunc, dtypes[0])
+    function = array_loop(ufunc, dtypes[0], not on_gpu)
+    return shape, order, math.prod(shape), dtypes, function, cost_of(ufunc, dtypes[0].kind == "c")
 
 
 def call(
@@ -176,11 +131,11 @@ def call(
         base, exponent = inputs
         if type(base) is np.ndarray and base.dtype.kind == "b":
             raise Unsupported("a power of booleans")
-        if type(exponent) is not np.ndarray and exponent in _POWERS and _has_shortcut(dtypes[0], exponent):
-            function, cost, inputs = _POWERS[exponent], 1 if exponent in (1, 2, 3, 4) else 8, (base,)
+        if type(exponent) is not np.ndarray and (shortcut := power_loop(dtypes[0], exponent)):
+            (function, cost), inputs = shortcut, (base,)
         elif dtypes[1].kind == "i" and _is_negative(engine, exponent):
             raise Unsupported("an integer has a negative power")
-    if cost >= 20 and not engine.mirrored and numpy_is_faster(ufunc, dtypes[0], engine.device.multiprocessors):
+    if cost >= COSTLY and not engine.mirrored and numpy_is_faster(ufunc, dtypes[0], engine.device.multiprocessors):
         return on_host(engine, *inputs, where, written=out)
     arguments = []
     for value, own in zip(inputs, dtypes, strict=False):
@@ -202,12 +157,6 @@ def call(
 def handler_for_scipy(ufunc: np.ufunc) -> Handler | None:
     """Return the handler of a ufunc of `scipy.special`, if kernels have that function."""
     return functools.partial(call, ufunc) if scipy_implementation(ufunc) else None
-
-
-def _has_shortcut(dtype: np.dtype[Any], exponent: Any) -> bool:
-    if isinstance(exponent, (complex, np.complexfloating)):
-        return False
-    return exponent in (1, 2) or (dtype.kind == "f" and dtype.itemsize > 2)
 
 
 def _is_negative(engine: Engine, value: Any) -> bool:
