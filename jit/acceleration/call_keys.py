@@ -24,6 +24,8 @@ _MAX_KEYS = 256
 _TIMING_NOISE = 0.1
 _CALLS_BEFORE_TRIAL = 3
 """The first ones compile, and plan their launches."""
+_CALLS_PER_MARGIN = 32
+"""The further calls before a trial, where the estimated gain is as long as the call. Most such trials lose."""
 
 
 @dataclass
@@ -52,7 +54,8 @@ class CallHistory:
         if key in self._plain or (race := self._races.get(key)) is None:
             return key in self._plain
         if race.plain == math.inf:
-            return race.calls >= _CALLS_BEFORE_TRIAL and race.gain < race.followed
+            margin = race.gain / race.followed
+            return margin < 2 and race.calls >= _CALLS_BEFORE_TRIAL + int(_CALLS_PER_MARGIN * margin)
         return race.plain < 0.9 * race.followed and race.calls.bit_count() > 1
 
     def ran_plain(self, key: CallKey, seconds: float) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
@@ -26,6 +27,7 @@ from bytewarp.core.replay.cache import Miss, ReplayCache
 from bytewarp.core.replay.recording import NotReplayable
 from bytewarp.errors import CompileError, Location
 from bytewarp.runtime import DeviceArray, TorchAdapter, adapter_for
+from bytewarp.tracer.decode import Op, decode_for_host
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -153,6 +155,7 @@ class _Caller:
                 inside = captured_by(value)
                 is_numpy = "axis" in names or any(package_of(item) == "numpy" for item in inside)
                 signs = {name for name in names & own | names & shared if name not in value.__globals__}
+                signs = {name for name in signs if name not in _builtins_in(value.__code__)}
                 signs -= shared if is_numpy else set()
                 signs |= names & _TORCH_DIFFERS if library == "torch" and not is_numpy else set()
                 yield from (f"the function uses {library}'s `{name}`" for name in sorted(signs))
@@ -165,6 +168,14 @@ class _Caller:
             if len(reached) < _MAX_SEARCHED_OBJECTS:
                 reached += [item for item in inside if type(item) not in ATOMS and id(item) not in seen]
                 seen.update(map(id, inside))
+
+
+@functools.lru_cache(maxsize=256)
+def _builtins_in(code: CodeType) -> set[str]:
+    """Return the names of built-ins that are no attributes in some code. `float(x)` is not torch's `x.float()`."""
+    steps = [step for block in decode_for_host(code).blocks for step in block.instructions]
+    names = vars(builtins).keys() - {step.data for step in steps if step.op is Op.ATTRIBUTE}
+    return names.intersection(*[_builtins_in(inner) for inner in code.co_consts if type(inner) is CodeType])
 
 
 @functools.cache

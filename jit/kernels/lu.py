@@ -18,7 +18,7 @@ _PANEL, _STRIPE = 16, 8
 """One block factors a panel. Each other block keeps to a stripe of columns, so it waits for no other."""
 _THREADS = 2 * _PANEL * _STRIPE
 """One for each element of a stripe that a panel's row swaps can move."""
-_GROUP = 4
+_GROUP = 8
 """The columns of a panel that a thread applies at once. With all of them, it runs out of registers."""
 _ROWS = (1 << 24) - 1
 

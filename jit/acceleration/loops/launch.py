@@ -231,6 +231,8 @@ class _LoopLaunch:
             if not (self.beats_following() and self._pays(1)):
                 raise Unsupported(_WHOLE_ARRAYS)
             return self._in_order(reason or "its steps are too small for kernels")
+        if reason is None and inner is None and self._starves_gpu():
+            reason = "its iterations are too few for a GPU"
         if reason is None:
             try:
                 return self._as_grid(proof.written, inner)
@@ -294,6 +296,12 @@ class _LoopLaunch:
                 self.engine.report.note(f"{self.engine.report.place}: the iterations are a grid{how}")
                 return left
         return None
+
+    def _starves_gpu(self) -> bool:
+        """Say whether one core, after any copies, is done before a GPU with a thread for each iteration."""
+        away = sum(array.nbytes for array in self.inputs.arrays.values() if self.engine.is_away(array))
+        excess = self.estimate.native * (WARP / self.count - 1) - _COPY_NANOSECONDS * away
+        return self.engine.on_gpu and excess > _STEP_NANOSECONDS * self.count
 
     def _speedup(self) -> float:
         """Return how much faster a grid is than one native loop."""

@@ -150,10 +150,11 @@ def test_explain_names_the_users_cause(eager):
 @pytest.mark.parametrize(
     ("gain", "plain", "later", "ways"),
     [
-        pytest.param(0.5, 0.5, 1, "fffpfpppfpppppppf", id="plain wins"),
-        pytest.param(0.5, 1.5, 1, "fffpfffffffffffff", id="plain loses"),
-        pytest.param(0.5, 0.5, 0.1, "fffpfffffffffffff", id="the machine was busy"),
-        pytest.param(1.1, 0.5, 1, "fffffffffffffffff", id="not close"),
+        pytest.param(0.01, 0.5, 1, "fffpfpppfpppppppf", id="plain wins"),
+        pytest.param(0.01, 1.5, 1, "fffpfffffffffffff", id="plain loses"),
+        pytest.param(0.01, 0.5, 0.1, "fffpfffffffffffff", id="the machine was busy"),
+        pytest.param(0.25, 0.5, 1, "fffffffffffpppppf", id="less close"),
+        pytest.param(9, 0.5, 1, "fffffffffffffffff", id="not close"),
     ],
 )
 def test_a_close_estimate_is_settled_by_timing(gain, plain, later, ways):
@@ -183,6 +184,17 @@ def test_a_few_iterations_are_one_kernel(terms, launches, eager):
 
     check(horner, np.arange(40.0))
     assert totals(bw.accelerate(horner, strict=True).explain(np.arange(40.0)))[0] == launches
+
+
+@pytest.mark.parametrize(("shape", "way"), [((2, 100_000), "too few for a GPU"), ((1000, 200), "are a grid")])
+def test_a_few_long_iterations_stay_on_a_core(shape, way, like_gpu):
+    def smooth(a):
+        for row in range(len(a)):
+            for i in range(1, a.shape[1]):
+                a[row, i] += a[row, i - 1] / 2
+
+    check(smooth, np.ones(shape), strict=False)
+    assert way in bw.accelerate(smooth).explain(np.ones(shape))
 
 
 def test_a_while_loop_is_compiled_after_it_was_left_alone():
