@@ -24,6 +24,7 @@ _MAX_KEYS = 256
 _TIMING_NOISE = 0.1
 _CALLS_BEFORE_TRIAL = 3
 """The first ones compile, and plan their launches."""
+_FIRST_RETRY = 8
 _CALLS_PER_MARGIN = 32
 """The further calls before a trial, where the estimated gain is as long as the call. Most such trials lose."""
 
@@ -56,7 +57,7 @@ class CallHistory:
         if race.plain == math.inf:
             margin = race.gain / race.followed
             return margin < 2 and race.calls >= _CALLS_BEFORE_TRIAL + int(_CALLS_PER_MARGIN * margin)
-        return race.plain < 0.9 * race.followed and race.calls.bit_count() > 1
+        return race.plain < 0.9 * race.followed and (race.calls < _FIRST_RETRY or race.calls.bit_count() > 1)
 
     def ran_plain(self, key: CallKey, seconds: float) -> None:
         if seconds > 4 * self._plain.get(key, seconds) + _TIMING_NOISE:  # The work has grown where the key is blind.

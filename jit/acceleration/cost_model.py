@@ -22,7 +22,7 @@ class _Costs(NamedTuple):
     """The largest array, in units, at which NumPy keeps its speed."""
 
 
-_ON_GPU = _Costs(0.5, 1, 5, 0, 8)
+_ON_GPU = _Costs(0.5, 1, 8, 0, 8)
 """The least that the host could spend. The kernels count as free."""
 _ON_CPU = _Costs(1.5, 4, 10, 30, 16)
 """Fitted to time loops over 40,000 to 3,000,000 elements. Each kernel drives the interpreter out of the cache."""

@@ -102,7 +102,9 @@ class _Caller:
                 capture.exclude(call.arrays)
                 result = self._run(recorder, exchange, arguments, keywords)
             try:
-                self._cache.add(call.key, *recorder.recording(exchange, call.arrays, result))
+                recording = recorder.recording(exchange, call.arrays, result)
+                if not lines:  # It would displace one that has a plan by now.
+                    self._cache.add(call.key, *recording)
                 report.remark = "Later calls like this one replay its launches."
             except NotReplayable as error:
                 unfit = str(error)

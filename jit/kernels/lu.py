@@ -45,7 +45,7 @@ def _bid(x: Any, row: int) -> Any:
 def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int) -> None:
     n, thread = columns.shape[1], bw.thread_idx.x
     width, top = min(n - first, _PANEL), bw.shared(_PANEL, columns.dtype)
-    panel, zero = columns[first : first + width], columns.dtype.type(0)
+    panel = columns[first : first + width]
     if first == thread == 0:
         is_doubtful[0] = False
     best = np.int64(0)
@@ -60,7 +60,7 @@ def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int)
         inverse, best, following = 1 / top[step], np.int64(0), min(step + 1, width - 1)
         for row in range(at + 1 + thread, n, _THREADS):
             # With no branch in between, the columns' long chains of operations overlap.
-            olds = [panel[k, row] if step < k < width else zero for k in bw.unroll(_PANEL)]
+            olds = [panel[min(k, width - 1), row] for k in bw.unroll(_PANEL)]
             factor, next_old = panel[step, row] * inverse, panel[following, row]
             news = [_less(old, factor, top[k]) for k, old in enumerate(olds)]
             panel[step, row], best = factor, max(best, _bid(_less(next_old, factor, top[following]), row))
@@ -69,10 +69,11 @@ def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int)
                     panel[k, row] = news[k]
     bw.sync_threads()
     if (k := thread // (_THREADS // _PANEL)) < width:
-        pivot = _magnitude(panel[k, first + k])
+        pivot, is_sure = _magnitude(panel[k, first + k]), True
         for row in range(thread % (_THREADS // _PANEL), first + k + 1, _THREADS // _PANEL):
-            if not LEAST_PIVOT * _magnitude(panel[k, row]) < pivot < math.inf:
-                is_doubtful[0] = True
+            is_sure &= LEAST_PIVOT * _magnitude(panel[k, row]) < pivot
+        if not (is_sure and pivot < math.inf):
+            is_doubtful[0] = True
 
 
 def _eliminate(columns: Array, stripe: Array, first: int, upwards: bool) -> None:

@@ -90,6 +90,7 @@ def _matmul(engine: Engine, a: Any, b: Any, /, out: Any = None) -> Any:
     has_vector = 1 in (left.shape[-2], right.shape[-1])
     fuses = has_vector and dtype.char in "fd" and engine.is_temporary(max(a, b, key=np.size))
     if not (engine.on_gpu or fuses) or engine.is_cheaper_on_host(passes, a, b):
+        engine.report.waits += not engine.mirrored  # BLAS's threads spin on, and hold up the next kernels.
         return on_host(engine, a, b)
     if dtype.kind == "c":
         refuse_infinities(engine, a, b)

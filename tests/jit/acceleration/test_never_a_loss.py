@@ -150,9 +150,9 @@ def test_explain_names_the_users_cause(eager):
 @pytest.mark.parametrize(
     ("gain", "plain", "later", "ways"),
     [
-        pytest.param(0.01, 0.5, 1, "fffpfpppfpppppppf", id="plain wins"),
+        pytest.param(0.01, 0.5, 1, "fffpppppfpppppppf", id="plain wins"),
         pytest.param(0.01, 1.5, 1, "fffpfffffffffffff", id="plain loses"),
-        pytest.param(0.01, 0.5, 0.1, "fffpfffffffffffff", id="the machine was busy"),
+        pytest.param(0.01, 0.5, 0.1, "fffpppppfffffffff", id="the machine was busy"),
         pytest.param(0.25, 0.5, 1, "fffffffffffpppppf", id="less close"),
         pytest.param(9, 0.5, 1, "fffffffffffffffff", id="not close"),
     ],
