@@ -31,7 +31,7 @@ _CALLS_PER_MARGIN = 32
 
 @dataclass
 class _Race:
-    """The calls of one kind that are expected to gain, with the seconds of the quickest and of the latest plain one."""
+    """The calls of one kind that are expected to gain, and the least seconds that each way has taken."""
 
     calls: int = 0
     gain: float = 0
@@ -60,10 +60,11 @@ class CallHistory:
         return race.plain < 0.9 * race.followed and (race.calls < _FIRST_RETRY or race.calls.bit_count() > 1)
 
     def ran_plain(self, key: CallKey, seconds: float) -> None:
-        if seconds > 4 * self._plain.get(key, seconds) + _TIMING_NOISE:  # The work has grown where the key is blind.
+        if _has_grown(self._plain.get(key, seconds), seconds):
             self._plain.pop(key, None)
         elif (race := self._races.get(key)) is not None:
-            race.calls, race.plain = race.calls + 1, seconds
+            race.calls += 1
+            race.plain = seconds if _has_grown(race.plain, seconds) else min(race.plain, seconds)
 
     def followed(self, key: CallKey, seconds: float, gain: float) -> None:
         if len(self._plain) + len(self._races) >= _MAX_KEYS:
@@ -73,6 +74,11 @@ class CallHistory:
         else:
             race = self._races.setdefault(key, _Race())
             race.calls, race.gain, race.followed = race.calls + 1, gain, min(race.followed, seconds)
+
+
+def _has_grown(before: float, seconds: float) -> bool:
+    """Say whether the work has grown where the key is blind."""
+    return seconds > 4 * before + _TIMING_NOISE
 
 
 def call_key(values: Sequence[Any], keywords: Iterable[str]) -> CallKey:

@@ -81,6 +81,7 @@ class CallReport:
         self.note("host: too few elements for a kernel")
 
     def launch(self, kernel: Kernel, shape: tuple[Any, ...], arguments: tuple[Any, ...], prepared: Any = None) -> None:
+        """Launch a kernel, through the `Prepared` for these arguments if there is one."""
         if self._lines is not None:
             self.kernels.add(kernel)
         self.perform(*(prepared.run, ()) if prepared else (_launch, (kernel, shape, *arguments)))

@@ -25,7 +25,7 @@ from bytewarp.acceleration.host.loop_replay import LoopReplay
 from bytewarp.acceleration.host.operands import LateNumber, reduced_whole
 from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
-from bytewarp.acceleration.host.translate import Translation, is_short_loop, translation_of
+from bytewarp.acceleration.host.translate import Translation, has_few_iterations, translation_of
 from bytewarp.acceleration.loops.inputs import ranges_of
 from bytewarp.acceleration.loops.launch import ShortLoop, run_loop
 from bytewarp.acceleration.loops.nest import Nest
@@ -268,7 +268,7 @@ class Run:
     def loop(
         self, site: CallSite, nest: Nest, namespace: dict[str, Any], values: tuple[Any, ...]
     ) -> Sequence[Any] | None:
-        if nest in self._refused and is_short_loop(values[0]):  # The loops within it are still offered.
+        if nest in self._refused and has_few_iterations(values[0]):  # The loops within it are still offered.
             return None
         self.report.site = site
         self.cost_model.instructions += _OFFER_INSTRUCTIONS

@@ -56,7 +56,7 @@ _COUNTED = type(iter(range(0))), type(iter(()))
 _MAX_FUSED_ITERATIONS = 4
 
 
-def is_short_loop(iterator: Any) -> bool:
+def has_few_iterations(iterator: Any) -> bool:
     """Say whether a loop's iterations are few enough to fuse with each other, as if they were written out."""
     return type(iterator) in _COUNTED and operator.length_hint(iterator) <= _MAX_FUSED_ITERATIONS
 
@@ -235,10 +235,8 @@ class _Translator:
         elif nest is not None:
             self._offer_loop(nest)
         first = self.program.blocks[header].instructions[-1]
-        is_short = (
-            f"{self.constant(is_short_loop)}({self.name(first.arguments[0])})" if first.op is Op.NEXT else "False"
-        )
-        self.emit(f"_bw_history{header}, _bw_short{header} = None, {is_short}")
+        iterator = self.name(first.arguments[0]) if first.op is Op.NEXT else "None"
+        self.emit(f"_bw_history{header}, _bw_fused{header} = None, {self.constant(has_few_iterations)}({iterator})")
         if self._may_give_up:
             account = f"_bw_run.account({self._own_instructions(header)})"
             self.emit(f"if _bw_at == {header} or _bw_account{header} is None: _bw_account{header} = {account}")
@@ -394,12 +392,12 @@ class _Translator:
         inside = range(header, loop.end)
         stays = all(block.successors and set(block.successors) <= {*inside} for block in blocks[header + 1 : loop.end])
         if not (stays and ignores_item(self.program, header)):
-            self.emit(f"if not _bw_short{header}: _bw_run.next_iteration()")
+            self.emit(f"if not _bw_fused{header}: _bw_run.next_iteration()")
             return
         variables = "".join(f"{self.name(name)}, " for name in sorted(loop.assigned & blocks[header].live))
         state = f"_bw_history{header}"
         iterator = self.name(first.arguments[0])
-        self.emit(f"if not _bw_short{header}: {state} = _bw_run.repeat({state}, {iterator}, ({variables}))")
+        self.emit(f"if not _bw_fused{header}: {state} = _bw_run.repeat({state}, {iterator}, ({variables}))")
 
     def _hooked(self, hook: str, function: Any, arguments: Sequence[str]) -> str:
         callee, listed = function if isinstance(function, str) else self.constant(function), ", ".join(arguments)

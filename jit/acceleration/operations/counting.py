@@ -29,6 +29,10 @@ def _tally(engine: Engine, places: Array, values: Array | None, shape: Shape, dt
     return totals
 
 
+def _has_no_bin(place: Any, size: Any) -> Any:
+    return (place < 0) | (place >= size)
+
+
 @handles(np.bincount)
 def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     x, weights = array_operand(x), None if weights is None else array_operand(weights)
@@ -36,9 +40,11 @@ def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0
         return HOST
     if x.ndim != 1 or not np.can_cast(x.dtype, INDEX) or (weights is not None and weights.shape != x.shape):
         raise Unsupported("kernels count a vector of integers, with a weight for each or for none")
-    size = max(int(do(engine, np.max, x)) + 1, range(minlength).stop)
-    if minlength < 0 or (x.dtype.kind == "i" and do(engine, np.min, x) < 0):
-        raise Unsupported("a bin is negative")
+    size = range(minlength).stop
+    if size <= 0 or anywhere(engine, nodes.apply(_has_no_bin, BOOL, engine.node(x), size)):
+        size = max(int(do(engine, np.max, x)) + 1, size)
+        if minlength < 0 or (x.dtype.kind == "i" and do(engine, np.min, x) < 0):
+            raise Unsupported("a bin is negative")
     return _tally(engine, x, weights, (size,), INDEX if weights is None else FLOAT)
 
 

@@ -179,6 +179,7 @@ def test_a_call_that_does_more_than_launch_is_not_replayed(setting, statements, 
     ("statement", "unusual", "error"),
     [
         ("b += a[(a[:, 0] * 6).astype(int)]", 1.5, IndexError),
+        ("b[0, :6] += np.bincount((a * 6).astype(int).ravel(), minlength=6)", -1, ValueError),
         ("b[0, :4] += np.histogram(a, 4)[0]", np.nan, ValueError),
         ("b += np.linalg.solve(np.diag(a.T.ravel()[:10]), b[0])", 0, np.linalg.LinAlgError),
     ],
