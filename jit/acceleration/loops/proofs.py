@@ -13,6 +13,7 @@ from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments, with_arrays
+from bytewarp.core.collector import collector_paused
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.lowering.analysis.dependence import Gap, addresses_of, find_conflict
 from bytewarp.lowering.analysis.written import written_parameters
@@ -74,7 +75,7 @@ class Proof:
         values = [None if at == _ITERATION or at in coordinates else it for at, it in enumerate(values)]
         exclusive = not any(overlapping(ranges))
         types = with_arrays(read.types, (dataclasses.replace(kind, aligned=False) for kind in kinds.values()))
-        with compiler_lock:
+        with compiler_lock, collector_paused():
             variants = known.setdefault((types, exclusive), [])
             if (traced := next((each for each in variants if each.suits(values)), None)) is None:
                 variants[:] = (traced := _Traced(types, values, exclusive, is_whole)), *variants[:_MAX_VARIANTS]
