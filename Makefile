@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= dev
+MARKS ?= not slow
 BIN := $(VENV)/bin
 FOLDERS := tracer lowering runtime
 
@@ -14,7 +15,7 @@ run: $(VENV)/.installed
 # There is a process for each core, so BLAS's own threads would only take time from the others.
 test: $(VENV)/.installed-$(EXTRAS)
 	@$(BIN)/python -m compileall -q jit $(FOLDERS)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --timeout 600 -m "$(MARKS)" $(ARGS)
 
 bench: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/python -m bench $(ARGS)

@@ -55,6 +55,7 @@ def write_listings(folder):
             Path(folder, f"{name}-{number}.ptx").write_text(kernel.ptx)
 
 
+@pytest.mark.slow
 def test_the_shipped_kernels_assemble(tmp_path):
     # In another process, because the library keeps plans and tables, which skipped launches would spoil.
     subprocess.run([sys.executable, "-P", __file__, tmp_path], check=True)

@@ -40,6 +40,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.slow
 def test_an_installed_copy_is_whole_and_runs_the_demo(package, tmp_path):
     pytest.importorskip("pip")
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"

@@ -349,6 +349,7 @@ for function in (lambda x: order(x) + x, lambda x: convert(x) + x):
 """
 
 
+@pytest.mark.slow
 def test_an_edited_script_is_not_given_the_graphs_of_its_last_run(tmp_path, target, monkeypatch):
     if target == "cpu" and not shutil.which("g++"):
         pytest.skip("Inductor needs a C++ compiler on the CPU")

@@ -26,11 +26,13 @@ def run(*arguments, **variables):
 
 
 @needs("distributed")
+@pytest.mark.slow
 def test_dask():
     assert "3.544907702" in run(EXAMPLES / "dask_blocks.py")
 
 
 @needs("torch")
+@pytest.mark.slow
 def test_torch_distributed():
     processes = len(runtime.gpus()) or 2
     with socket.create_server(("127.0.0.1", 0)) as server:

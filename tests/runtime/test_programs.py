@@ -245,8 +245,9 @@ def test_launches_leak_nothing():
     work(5)
     tracemalloc.start()
     try:
-        (device_before, host_before), (device_after, host_after) = work(600), work(600)
+        device, host = zip(work(600), work(600), work(600), strict=True)
     finally:
         tracemalloc.stop()
-    assert device_after == device_before
-    assert host_after - host_before < 100_000
+    assert len(set(device)) == 1
+    # A leak shows each time. A table from before the tracing counts once, whenever it is rebuilt.
+    assert min(np.diff(host)) < 100_000

@@ -27,6 +27,7 @@ def assemble(ptx, folder):
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 @pytest.mark.parametrize("declared", DECLARATIONS, ids=str)
+@pytest.mark.slow
 def test_it_assembles_wherever_it_is_not_refused(declared, tmp_path):
     example = declared.example
     kernel, accepted = bw.kernel(example.kernel, **dict(example.options)), []
