@@ -2,8 +2,8 @@
 
 BENCH_NPBENCH names the checkout, and BENCH_NPBENCH_PRESET the sizes, which are "M" by default. The peers are the same
 programs on NumPy, and NPBench's CuPy versions. The times are the host's, from the call until the device is idle. On a
-GPU, a peer is first run at the smallest sizes. If a call then takes over a second, or the next over 0.1 s, the peer is
-timed by that call alone: some CuPy versions take many seconds.
+GPU, a peer is first run at the smallest sizes. If a call then takes over a second, or a later one over 0.1 s, the peer
+is timed by that call alone: some CuPy versions take many seconds.
 """
 
 import copy
@@ -31,11 +31,20 @@ if CHECKOUT and not NAMES:
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+def wait_for_other_threads():
+    """BLAS's threads spin for about 0.1 s after a product, on the cores that the next side needs."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.005:
+            break
+
+
 class Program:
     """One program, with its inputs and NumPy's results."""
 
     def __init__(self, name, preset):
-        self.name, self._shared = name, {}
+        self.name, self._shared, self._latest = name, {}, None
         self.info = info = json.loads(Path(CHECKOUT, "bench_info", f"{name}.json").read_text())["benchmark"]
         self.inputs = dict(info["parameters"][preset])
         if init := info.get("init"):
@@ -88,9 +97,19 @@ class Program:
                 assert np.linalg.norm(expected - found) < self.info.get("norm_error", 1e-5) * np.linalg.norm(expected)
 
     def side(self, function, array=copy.copy):
+        """Return a side. As in NPBench's own harness, each call that it times follows one of the same function."""
         if array not in self._shared:
             self._shared[array] = {key: array(self.inputs[key]) for key in self.constants}
-        return functools.partial(self.timed, function, array, self._shared[array])
+        call = functools.partial(self.timed, function, array, self._shared[array])
+
+        def side():
+            if self._latest is not side:
+                self._latest = side
+                wait_for_other_threads()
+                call()
+            return call()
+
+        return side
 
 
 @pytest.fixture(scope="module", params=NAMES)
