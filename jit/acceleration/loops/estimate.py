@@ -66,7 +66,8 @@ class Appends:
 def estimate_of(nest: Nest, inputs: Inputs, item: Item, count: int, is_away: Callable[[Any], bool]) -> Estimate:
     """Return the estimate for a run, which is that of the latest one if their sizes agree."""
     key = item, count, inputs.kinds, inputs.sizes
-    if nest.latest is None or (latest := nest.latest)[0] != key or latest[1].reads_elements:
+    arrays = [*inputs.arrays.values()]
+    if (latest := nest.latest) is None or latest[0] != key or latest[1].is_stale(arrays, is_away):
         latest = nest.latest = key, Estimate(nest, inputs, item, count, is_away)
     estimate: Estimate = latest[1]
     return estimate
@@ -98,15 +99,16 @@ class Estimate:
         """The least shape within which all those slices fit, aligned at their last axes."""
         self.most_columns: list[int] = []
         """The same, for the largest that they can become."""
-        self.conflict: str | None = None
-        """Why a run with this estimate had to keep its order."""
         self.loops: dict[int, tuple[int, float]] = {}
         """The trip count of each inner loop, and the native time of one run of it, by its header."""
         self.written: dict[int, int] = {}
         """The bytes in each array that a subscript assigns to."""
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
-        self._reshapes = self.reads_elements = False
+        self._reshapes = False
+        self._places = {key: place for place, key in enumerate(inputs.arrays)}
+        self._read: dict[tuple[int, Any], int] = {}
+        """The integers that it has read, by the place of their input and their index."""
         self._width = max((it.itemsize for it in inputs.arrays.values()), default=8) / 8
         self._has_complex = any(it.dtype.kind == "c" for it in inputs.arrays.values())
         self._is_away = is_away
@@ -125,6 +127,9 @@ class Estimate:
         self.shapes = {name: it.base is None and it.shape for name, it in registers.items() if type(it) is np.ndarray}
         """The shape of each variable that ends as an array, or False for a view."""
         del self._originals, self._is_away  # An estimate outlives its call.
+
+    def is_stale(self, arrays: Sequence[Any], is_away: Callable[[Any], bool]) -> bool:
+        return any(is_away(arrays[at]) or arrays[at][index] != value for (at, index), value in self._read.items())
 
     def _adopt(self, value: Any) -> Any:
         if type(value) is np.ndarray:
@@ -154,8 +159,8 @@ class Estimate:
         array = self._originals.get(id(owner), (None, None))[1]
         if array is None or array.dtype.kind not in "iu" or self._is_away(array):
             return _UNKNOWN
-        self.reads_elements = True
-        return int(array[index]) if all(type(it) is int for it in index) else _UNKNOWN
+        is_known = all(type(it) is int for it in index)
+        return self._read.setdefault((self._places[id(array)], index), int(array[index])) if is_known else _UNKNOWN
 
     def _walk(
         self, program: Program, indices: Sequence[int], registers: dict[str, Any], namespace: Any, depth: int

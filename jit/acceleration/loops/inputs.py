@@ -107,7 +107,7 @@ class Inputs:
 
     def _note(self, array: Any) -> Any:
         self.kinds += array.dtype, array.ndim
-        self.sizes += array.shape, array.strides, array.base is None, id(array) in self.arrays
+        self.sizes += array.shape, array.strides, array.base is None, [*self.arrays, id(array)].index(id(array))
         return self.arrays.setdefault(id(array), array)
 
     def _passed(self, value: Any, place: Callable[[Any], Any], depth: int = _MAX_DEPTH) -> Any:

@@ -217,15 +217,14 @@ class _LoopLaunch:
         is_short = not engine.on_gpu and estimate.native < _WORTH_A_GRID * Engine.smallest
         if reason is None and (is_short or not (self._pays(self._speedup()) or self.gainful_teams())):
             reason = "it is too short to share out"
-        if (reason := reason or estimate.conflict) is None:
-            proof = self._proof(None)
-            if nest.maker(self.namespace) is not prange and (shared := proof.conflict(estimate.native)) is not None:
+        if reason is None:
+            shared, written = self._prove(None)
+            if shared is not None:
                 reason = f"iterations may share an element of {self.inputs.name_of(shared)}"
-                estimate.conflict = reason if shared else None  # With no name, the proof was put off.
         inner = self._shared_loop() if reason is None and engine.on_gpu else None
         if (left := self._by_columns(reason, inner)) is not None:
             return left
-        if reason is None and inner is None and (left := self._by_teams(proof.written)) is not None:
+        if reason is None and inner is None and (left := self._by_teams(written)) is not None:
             return left
         if self.has_large_steps:
             if not (self.beats_following() and self._pays(1)):
@@ -235,7 +234,7 @@ class _LoopLaunch:
             reason = "its iterations are too few for a GPU"
         if reason is None:
             try:
-                return self._as_grid(proof.written, inner)
+                return self._as_grid(written, inner)
             except OrderMatters as error:
                 reason = error.reason
                 nest.refusals |= {(*self.inputs.kinds, "order"): reason} if error.lasting else {}
@@ -347,11 +346,9 @@ class _LoopLaunch:
         for lanes in self.gainful_lanes(workers, rivals):
             key = *self.inputs.kinds, COLUMNS, len(lanes)
             try:
-                if key in nest.refusals or (proof := self._proof(COLUMNS, lanes)).conflict(estimate.native) is not None:
+                if key in nest.refusals or (found := self._prove(COLUMNS, lanes))[0] is not None:
                     continue
-                left = self._on_device(
-                    _BY_COLUMNS, proof.written, COLUMNS, workers, lanes, is_ordered=reason is not None
-                )
+                left = self._on_device(_BY_COLUMNS, found[1], COLUMNS, workers, lanes, is_ordered=reason is not None)
             except (CompileError, OrderMatters) as error:
                 nest.refusals[key] = str(error)
                 continue
@@ -400,15 +397,18 @@ class _LoopLaunch:
         reductions = {} if shared is COLUMNS else self.reductions
         return {name: outputs.start(self.inputs.first[name], it.way) for name, it in reductions.items()}
 
-    def _proof(self, shared: Nest | str | None, lanes: Shape = (1,)) -> Any:
-        from bytewarp.acceleration.loops.proofs import Proof  # It loads the whole compiler.
+    def _prove(self, shared: Nest | str | None, lanes: Shape = (1,)) -> tuple[str | None, list[Any]]:
+        """Return the name of an argument that threads may share, or None, and the arrays that they write."""
+        from bytewarp.acceleration.loops.proofs import prove  # It loads the whole compiler.
 
-        values = self.inputs.placed(lambda array: array, self._starts(shared))
-        return Proof(self.nest.proofs, self._function(shared), values, self.count, lanes, shared is COLUMNS)
+        values = tuple((self.inputs.values | self._starts(shared)).values())
+        proof, written = prove(self.nest.proofs, self._function(shared), values, self.count, lanes, shared is COLUMNS)
+        is_promised = shared is None and self.nest.maker(self.namespace) is prange
+        return None if is_promised else proof.conflict(self.estimate.native), written
 
     def _inner_loops(self, headers: Iterable[int]) -> Iterator[Nest]:
         """Yield those of some loops that go over the whole of a range."""
-        for inner in filter(None, (Nest.of(self.nest.program, header) for header in headers)):
+        for inner in filter(None, map(self.nest.inner.get, headers)):
             if (
                 not inner.is_while
                 and not inner.ends_early
@@ -427,7 +427,7 @@ class _LoopLaunch:
                 and key not in refusals
             ):
                 try:
-                    if self._proof(inner, (_MAX_LANES,)).conflict(self.estimate.native) is None:
+                    if self._prove(inner, (_MAX_LANES,))[0] is None:
                         return inner
                 except CompileError as error:
                     refusals[key] = error.cause

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -74,7 +75,12 @@ class Nest:
     def is_while(self) -> bool:
         return self.exits[0] == self.header
 
-    @property
+    @functools.cached_property
+    def inner(self) -> dict[int, Nest | None]:
+        """The loops within it, by their headers."""
+        return {at: Nest.of(self.program, at) for at in self.program.loops if self.header < at < self.end}
+
+    @functools.cached_property
     def ends_early(self) -> bool:
         return any(
             way in self.exits for index in self.body - {self.header} for way in self.program.blocks[index].successors

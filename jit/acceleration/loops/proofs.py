@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any, cast
 
-from bytewarp.acceleration.arrays.buffers import Shape
+import numpy as np
+
+from bytewarp.acceleration.arrays.buffers import Array, Shape, range_of
+from bytewarp.acceleration.host.reach import DISPATCHER
 from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules
+from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
 from bytewarp.core.arguments.parameters import Parameters
@@ -25,6 +29,7 @@ from bytewarp.tracer.trace import trace_kernel
 
 _ITERATION, _COUNT, _LANE = range(3)
 """The first parameters. The lane's coordinates are followed by as many extents."""
+_WHOLE = NoneType, str, type, np.ufunc, BuiltinFunctionType, ModuleType, DISPATCHER
 _MAX_VARIANTS = 16
 _FREE_PROOFS = 16
 _PROOF_NANOSECONDS = 5e7
@@ -60,16 +65,43 @@ class _Traced:
         return all(it.holds() for it in self.guards) and all(it.holds(values) for it in self.module.requests.facts)
 
 
+def prove(
+    known: dict[Any, Any], function: FunctionType, inputs: tuple[Any, ...], count: int, lanes: Shape, is_whole: bool
+) -> tuple[Proof, list[Array]]:
+    """Return the proof for one run of a loop, and the arrays that the run may write."""
+    recent, key = known.setdefault(Proof, {}), (function, count, lanes, *map(_described, inputs))
+    is_plain = None not in key and not any(overlapping([range_of(it) for it in inputs if type(it) is np.ndarray]))
+    if is_plain and (found := recent.get(key)) is not None and found[0].is_current():
+        return found[0], [inputs[at] for at in found[1]]
+    read = Arguments(_PARAMETERS, (0, count, (0,) * len(lanes), lanes, function, inputs), examples=True)
+    proof = Proof(known, read, count, lanes, is_whole)
+    written = [read.arrays[name] for name in proof.written]
+    if is_plain:
+        if len(recent) >= _MAX_VARIANTS:
+            recent.clear()
+        recent[key] = proof, [at for at, it in enumerate(inputs) if any(it is array for array in written)]
+    return proof, written
+
+
+def _described(value: Any) -> Any:
+    """Return all that a proof can know of a value, or None for one that has parts which only `Arguments` can read."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype, value.shape, value.strides
+    if kind in NUMBERS:
+        return kind, value if issubclass(kind, (int, np.integer, np.bool_)) else None
+    if kind is FunctionType and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
+        return value, value.__code__
+    return (kind, value) if kind in _WHOLE else None
+
+
 class Proof:
     """The independence of the iterations of one run of a loop, or else of its lanes.
 
     Those are compared within one iteration, or with `is_whole` throughout the loop.
     """
 
-    def __init__(
-        self, known: dict[Any, Any], function: FunctionType, inputs: Any, count: int, lanes: Shape, is_whole: bool
-    ) -> None:
-        read = Arguments(_PARAMETERS, (0, count, (0,) * len(lanes), lanes, function, inputs), examples=True)
+    def __init__(self, known: dict[Any, Any], read: Arguments, count: int, lanes: Shape, is_whole: bool) -> None:
         kinds, ranges, values = describe_examples(read)
         coordinates, extents = (range(_LANE + n * len(lanes), _LANE + (n + 1) * len(lanes)) for n in (0, 1))
         values = [None if at == _ITERATION or at in coordinates else it for at, it in enumerate(values)]
@@ -82,8 +114,8 @@ class Proof:
         self._traced, parameters = traced, traced.module.parameters
         self._differing = coordinates if max(lanes) > 1 else [_ITERATION]
         pointers = [position for position, parameter in enumerate(parameters) if parameter.type.is_pointer]
-        self._arrays = dict(zip(pointers, read.arrays.items(), strict=True))
-        self.written = [self._arrays[position][1] for position in traced.written]
+        self._names = dict(zip(pointers, read.arrays, strict=True))
+        self.written = [self._names[position] for position in traced.written]
         numbers = {at: it for at, it in enumerate(values) if type(it) is int and at not in pointers}
         # An array's extents and strides are the only parameters whose names end in an index after a dot.
         fixed = [
@@ -99,6 +131,9 @@ class Proof:
             (tuple(layout.items()), (*gaps, Gap(_ITERATION, _COUNT, 1, False))),
             (tuple(exact.items()), ()),
         )
+
+    def is_current(self) -> bool:
+        return all(guard.holds() for guard in self._traced.guards)
 
     def conflict(self, nanoseconds: float) -> str | None:
         """Return the name of an argument that may be shared, or None. The loop is expected to take so long.
@@ -118,4 +153,4 @@ class Proof:
                 traced.credit = 0
             if traced.conflicts[known, gaps] is None:
                 return None
-        return self._arrays.get(traced.conflicts.get(self._questions[1]) or -1, [""])[0]
+        return self._names.get(traced.conflicts.get(self._questions[1]) or -1, "")

@@ -181,3 +181,27 @@ def test_a_variable_with_two_types_keeps_the_meaning_of_each(python, element, re
     body = f"t = {python}\n  if i and x[i] > 0: t = {element}\n  x[i] = {result}"
     exec(f"def f(x, k):\n for i in range(60):\n  {body}", namespace)
     check(namespace["f"], *inputs(), strict=False, raises=error)
+
+
+def test_a_proof_is_not_reused_once_a_helper_has_changed(eager, reversed_grid):
+    source = "def place(i): return i + BY\ndef shift(a):\n    for i in range(30): a[place(i)] = a[i] + 1"
+    exec(source, namespace := {"__name__": __name__})
+    accelerated = bw.accelerate(namespace["shift"], strict=True)
+    for by in (0, 0, 1, 0):
+        namespace["BY"], found, expected = by, np.zeros(40), np.zeros(40)
+        assert ("a grid" in accelerated.explain(found)) == (by == 0)
+        namespace["shift"](expected)
+        assert (found == expected).all()
+
+
+def test_a_proof_is_not_reused_for_other_integers_or_overlaps(eager, reversed_grid):
+    def shift(a, b, by):
+        for i in range(30):
+            a[i + by] = a[i] + b[i]
+
+    accelerated = bw.accelerate(shift, strict=True)
+    for by, start, is_grid in [(0, 100, True), (1, 100, False), (30, 100, True), (30, 39, False), (0, 9, False)] * 2:
+        found, expected = np.arange(200.0), np.arange(200.0)
+        report = accelerated.explain(found[10:70], found[start : start + 60], by)
+        shift(expected[10:70], expected[start : start + 60], by)
+        assert (found == expected).all() and ("a grid" in report) == is_grid
