@@ -52,7 +52,8 @@ def _factor_panel(columns: Array, pivots: Array, is_doubtful: Array, first: int)
     for row in range(first + thread, n, _THREADS):
         best = max(best, _bid(panel[0, row], row))
     for step in range(width):
-        at, chosen = first + step, int(_ROWS - (bw.block.reduce(best, max) & _ROWS))
+        # A nan may keep its sign, and so bid less than 0. If all do, any row will serve.
+        at, chosen = first + step, min(int(_ROWS - (bw.block.reduce(best, max) & _ROWS)), n - 1)
         if thread < width:
             top[thread], panel[thread, chosen] = panel[thread, chosen], panel[thread, at]
             panel[thread, at], pivots[step] = top[thread], chosen

@@ -186,7 +186,7 @@ def test_a_large_system(n, dtype, sides, like_gpu):
     check(solved, *system(n, dtype, *sides), tolerance=1e-8)
 
 
-@pytest.mark.parametrize("fault", ["a repeated row", "a column of zeros", "a nan", "an infinite side"])
+@pytest.mark.parametrize("fault", ["a repeated row", "a column of zeros", "a nan", "negative nans", "an infinite side"])
 def test_numpy_judges_a_system_that_may_have_no_solution(fault, like_gpu):
     a, b = system(40, "d")
     if fault == "a repeated row":
@@ -195,6 +195,8 @@ def test_numpy_judges_a_system_that_may_have_no_solution(fault, like_gpu):
         a[:, 20] = 0
     elif fault == "a nan":
         a[39, 3] = np.nan
+    elif fault == "negative nans":
+        a[:, 0] = np.copysign(np.nan, -1)
     else:
         b[7] = np.inf
     solve = bw.accelerate(lambda a, b: np.linalg.solve(a, b))  # noqa: PLW0108
