@@ -77,8 +77,8 @@ class Program:
     def timed(self, function, array=copy.copy, shared=()):
         """Call a function on new copies of the inputs. Its result is all that it returns, and its array arguments."""
         names, arrays = self.info["input_args"], self.info["array_args"]
-        given = {key: (array if key in arrays else copy.copy)(self.inputs[key]) for key in names if key not in shared}
-        given = {key: shared[key] if key in shared else given[key] for key in names}
+        copies = {key: array if key in arrays else copy.copy for key in names}
+        given = {key: shared[key] if key in shared else copies[key](self.inputs[key]) for key in names}
         machine.synchronize()
         start = time.perf_counter()
         result = function(*given.values())

@@ -32,7 +32,7 @@ _RANGE_ITERATOR = type(iter(range(0)))
 _SEQUENCE_ITERATORS = type(iter(np.empty(1))), type(iter([0])), type(iter("e")), type(iter("é"))
 PRODUCTS = np.ndindex, itertools.product
 """Iterators that do not tell what they were made from."""
-_CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), type(np.sum))
+CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), type(np.sum))
 _MAX_DEPTH, _MAX_ITEMS, _MAX_ENTRIES = 4, 16, 64
 _MAX_NAME = 24
 """A longer string is data, and is not compiled in."""
@@ -120,7 +120,7 @@ class Inputs:
             self._copies.append((value, array))
             value, kind = Items(array, Character if kind is str else type(value[0])), Items
         if place == self._note:
-            self.kinds.append(id(value if is_library or issubclass(kind, _CONSTANTS) else kind))
+            self.kinds.append(id(value if is_library or issubclass(kind, CONSTANTS) else kind))
             self.sizes.append(value if issubclass(kind, (int, np.integer)) else kind is FunctionType and value.__code__)
         if kind is Items or kind is Entries:
             self.kinds += [value.kind] * (place == self._note)
@@ -136,7 +136,7 @@ class Inputs:
                     entries[key] = self._passed(item, place, depth - 1)
             self.kinds += entries
             return Entries(tuple(entries.values()), tuple(entries))
-        if kind in NUMBERS or is_library or issubclass(kind, _CONSTANTS) and not issubclass(kind, np.generic):
+        if kind in NUMBERS or is_library or issubclass(kind, CONSTANTS) and not issubclass(kind, np.generic):
             return value
         if kind is np.ndarray and value.dtype in DTYPES and value.ndim:
             return place(value)

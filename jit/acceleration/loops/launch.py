@@ -230,7 +230,7 @@ class _LoopLaunch:
             if not (self.beats_following() and self._pays(1)):
                 raise Unsupported(_WHOLE_ARRAYS)
             return self._in_order(reason or "its steps are too small for kernels")
-        if reason is None and inner is None and self._starves_gpu():
+        if reason is None and inner is None and engine.on_gpu and self._starves_gpu():
             reason = "its iterations are too few for a GPU"
         if reason is None:
             try:
@@ -300,7 +300,7 @@ class _LoopLaunch:
         """Say whether one core, after any copies, is done before a GPU with a thread for each iteration."""
         away = sum(array.nbytes for array in self.inputs.arrays.values() if self.engine.is_away(array))
         excess = self.estimate.native * (WARP / self.count - 1) - _COPY_NANOSECONDS * away
-        return self.engine.on_gpu and excess > _STEP_NANOSECONDS * self.count
+        return excess > _STEP_NANOSECONDS * self.count
 
     def _speedup(self) -> float:
         """Return how much faster a grid is than one native loop."""

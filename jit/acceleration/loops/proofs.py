@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
+from types import FunctionType, ModuleType
 from typing import Any, cast
 
 import numpy as np
 
 from bytewarp.acceleration.arrays.buffers import Array, Shape, range_of
-from bytewarp.acceleration.host.reach import DISPATCHER
+from bytewarp.acceleration.loops.inputs import CONSTANTS
 from bytewarp.acceleration.loops.outline import AMPLE, ColumnRules
 from bytewarp.acceleration.operations.registry import NUMBERS
 from bytewarp.core.arguments.examples import describe_examples
@@ -29,7 +29,6 @@ from bytewarp.tracer.trace import trace_kernel
 
 _ITERATION, _COUNT, _LANE = range(3)
 """The first parameters. The lane's coordinates are followed by as many extents."""
-_WHOLE = NoneType, str, type, np.ufunc, BuiltinFunctionType, ModuleType, DISPATCHER
 _MAX_VARIANTS = 16
 _FREE_PROOFS = 16
 _PROOF_NANOSECONDS = 5e7
@@ -92,7 +91,7 @@ def _described(value: Any) -> Any:
         return kind, value if issubclass(kind, (int, np.integer, np.bool_)) else None
     if kind is FunctionType and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
         return value, value.__code__
-    return (kind, value) if kind in _WHOLE else None
+    return (kind, value) if kind in CONSTANTS or kind is ModuleType else None
 
 
 class Proof:

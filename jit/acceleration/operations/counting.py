@@ -48,8 +48,13 @@ def _bincount(engine: Engine, x: Any, /, weights: Any = None, minlength: int = 0
     return _tally(engine, x, weights, (size,), INDEX if weights is None else FLOAT)
 
 
+def _in_bins(x: Any, first: Any, last: Any, count: Any) -> Any:
+    """Return how many bins' widths a number lies past the first edge."""
+    return (np.float64(x) - first) * (count / (np.float64(last) - first))
+
+
 def _guess(x: Any, first: Any, last: Any, count: Any) -> Any:
-    place = (np.float64(x) - first) * (count / (np.float64(last) - first))
+    place = _in_bins(x, first, last, count)
     return np.int64(min(place, np.float64(count - 1))) if place > 0 else np.int64(0)
 
 
@@ -68,7 +73,7 @@ def _edge(index: Any, low: Any, high: Any, count: Any) -> Any:
 
 
 def _is_astray(edge: Any, index: Any, first: Any, last: Any, count: Any) -> Any:
-    return np.logical_not(abs((np.float64(edge) - first) * (count / (np.float64(last) - first)) - index) <= 0.25)
+    return np.logical_not(abs(_in_bins(edge, first, last, count) - index) <= 0.25)
 
 
 def _spanning_edges(engine: Engine, a: Array, count: int) -> Array:
