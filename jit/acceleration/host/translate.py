@@ -27,7 +27,7 @@ from bytewarp.acceleration.host.plain import PlainCopy, is_literal
 from bytewarp.acceleration.host.steps import UNBOUND
 from bytewarp.acceleration.loops.nest import Nest, TripCounter, ignores_item
 from bytewarp.acceleration.report import CallSite
-from bytewarp.core.collector import collector_paused
+from bytewarp.core.cpython import run_compiler
 from bytewarp.errors import Location
 from bytewarp.tracer.decode import Block, Instruction, Op, Program, decode_for_host
 from bytewarp.tracer.decode.lines import with_lines
@@ -96,8 +96,8 @@ def translation_of(code: CodeType, checks_results: bool, internal: bool = False)
     """
     found = _translations.get(key := (id(code), checks_results))
     if found is None:
-        with _lock, collector_paused():
-            found = _translations[key] = Translation(code, internal, checks_results)
+        with _lock:
+            found = _translations[key] = run_compiler(Translation, code, internal, checks_results)
         weakref.finalize(code, _translations.pop, key, None).atexit = False
     return found
 

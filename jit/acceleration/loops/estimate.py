@@ -102,7 +102,7 @@ class Estimate:
         self.loops: dict[int, tuple[int, float]] = {}
         """The trip count of each inner loop, and the native time of one run of it, by its header."""
         self.written: dict[int, int] = {}
-        """The bytes in each array that a subscript assigns to."""
+        """The bytes in each array that a subscript or an operator assigns to."""
         self.reorders = any(it.ndim > 1 and not it.flags.c_contiguous for it in inputs.arrays.values())
         """NumPy may give a new array another order than C's."""
         self._reshapes = False
@@ -246,6 +246,8 @@ class Estimate:
         if op is Op.OPERATOR:
             if step.data in IN_PLACE and type(values[0]) is np.ndarray and id(values[0]) in self._originals:
                 self._store(values[0].shape, values[0].shape)
+            if step.data in IN_PLACE and type(values[0]) is np.ndarray:
+                self._write(values[0])
             return self._call(getattr(operator, step.data), values, {})
         if op is not Op.CALL or (function := values.pop(0)) is _UNKNOWN:
             return _UNKNOWN
@@ -303,8 +305,8 @@ class Estimate:
             if type(owner) is Entries or type(owner) is Items and owner.kind is None:
                 return self._adopt(owner[index])
             return owner[index] if type(owner) is tuple else _UNKNOWN
-        if stored and (root := id(owner if owner.base is None else owner.base)) in self._originals:
-            self.written[root] = self._originals[root][1].nbytes
+        if stored:
+            self._write(owner)
         items = index if type(index) is tuple else (index,)
         if any(isinstance(value, StandIn) for value in (*items, *stored)):
             raise Unsupported("the loop subscripts an array with a list, or assigns one to it")
@@ -325,6 +327,10 @@ class Estimate:
         if not shape:
             return self._integer(owner, items)
         return _array(shape) if tables else view
+
+    def _write(self, view: Any) -> None:
+        if (root := id(view if view.base is None else view.base)) in self._originals:
+            self.written[root] = self._originals[root][1].nbytes
 
     def _store(self, columns: Sequence[int], most: Sequence[int]) -> None:
         self.stores += self._repeats

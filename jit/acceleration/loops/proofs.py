@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
+from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any, cast
 
@@ -17,15 +20,20 @@ from bytewarp.core.arguments.examples import describe_examples
 from bytewarp.core.arguments.facts import overlapping
 from bytewarp.core.arguments.parameters import Parameters
 from bytewarp.core.arguments.reader import Arguments, with_arrays
-from bytewarp.core.collector import collector_paused
+from bytewarp.core.cache.keys import Uncacheable, digest
+from bytewarp.core.cache.store import Entry, Store
+from bytewarp.core.cpython import run_compiler
+from bytewarp.core.variants.request import Inputs, Request, load_entry, save_entry
 from bytewarp.core.variants.table import compiler_lock
 from bytewarp.lowering.analysis.dependence import Gap, addresses_of, find_conflict
 from bytewarp.lowering.analysis.written import written_parameters
+from bytewarp.lowering.options import CompileOptions
 from bytewarp.lowering.passes import simplify
 from bytewarp.lowering.passes.inline import inline
 from bytewarp.lowering.passes.overflow import lower_overflow
 from bytewarp.tracer.options import TraceOptions
-from bytewarp.tracer.trace import trace_kernel
+from bytewarp.tracer.requests import Requests
+from bytewarp.tracer.trace import Trace, trace_kernel
 
 _ITERATION, _COUNT, _LANE = range(3)
 """The first parameters. The lane's coordinates are followed by as many extents."""
@@ -43,25 +51,65 @@ def _every_iteration(iteration: int, count: int, lane: Any, lanes: Any, function
 
 
 _PARAMETERS = Parameters(cast(FunctionType, _one_iteration))
+_EACH = _one_iteration, CompileOptions(TraceOptions("cpu", rules=AMPLE))
+_WHOLE = _every_iteration, CompileOptions(TraceOptions("cpu", rules=ColumnRules()))
+"""With ample room, each lane would compute the whole of a costly expression, and so read the others' columns."""
 
 
 class _Traced:
-    """The MIR of one iteration or of all, for some types of argument, and what has been proved of it."""
+    """One iteration or all, for some types of argument, and what has been proved of that.
 
-    def __init__(self, types: Any, values: Any, exclusive: bool, is_whole: bool) -> None:
-        # With ample room, each lane would compute the whole of a costly expression, and so read the others' columns.
-        body, rules = (_every_iteration, ColumnRules()) if is_whole else (_one_iteration, AMPLE)
-        trace = trace_kernel(body, types, TraceOptions("cpu", rules=rules), values, exclusive)
-        self.module, self.guards = trace.module, trace.reads.guards()
-        for prepare in (inline, lower_overflow, simplify):
-            prepare(self.module)
-        self.written = written_parameters(self.module)
+    The disk cache keeps the answers, so that a later process needs the MIR only for a new question.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._store = request, Store.default()
+        self._key: str | None = None
+        found = None
+        with contextlib.suppress(Uncacheable):
+            found = load_entry(request, self._store)
+        inputs, entry = found or self._summary()
+        with contextlib.suppress(Uncacheable):
+            if found is None:
+                save_entry(request, inputs, entry, self._store)
+            self._key = inputs.key(request)
+        self.guards, self._facts = inputs.reads.guards(), Requests(request.values, inputs.questions).facts
+        self.pointers, self.dimensions, self.written = entry.record
+        """The positions of some parameters: the arrays, their extents and strides, and the arrays that are written."""
         self.conflicts: dict[Any, int | None] = {}
         self.credit = 0.0
         """The time that the loop has run since the latest proof."""
 
+    @functools.cached_property
+    def _trace(self) -> Trace:
+        return run_compiler(_simplified, self._request)
+
+    def _summary(self) -> tuple[Inputs, Entry]:
+        module = self._trace.module
+        pointers = [at for at, it in enumerate(module.parameters) if it.type.is_pointer]
+        # Only the names of extents and strides end in an index after a dot.
+        dimensions = [at for at, it in enumerate(module.parameters) if it.name.endswith("]") and "." in it.name]
+        written = [*written_parameters(module)]
+        return Inputs(self._trace.reads, module.requests.questions), Entry([pointers, dimensions, written])
+
     def suits(self, values: Any) -> bool:
-        return all(it.holds() for it in self.guards) and all(it.holds(values) for it in self.module.requests.facts)
+        return all(it.holds() for it in self.guards) and all(it.holds(values) for it in self._facts)
+
+    def find_conflict(self, differing: Sequence[int], known: Any, gaps: Sequence[Gap]) -> int | None:
+        key = self._key and digest(self._key, differing, known, gaps)
+        if not key or (entry := self._store.load(key)) is None:
+            with compiler_lock:
+                entry = Entry([find_conflict(self._trace.module, differing, dict(known), gaps)])
+            if key:
+                self._store.save(key, entry)
+        return cast("int | None", entry.record[0])
+
+
+def _simplified(request: Request) -> Trace:
+    trace = trace_kernel(request.function, request.types, request.options.trace, request.values, request.exclusive)
+    for prepare in (inline, lower_overflow, simplify):
+        prepare(trace.module)
+    return trace
 
 
 def prove(
@@ -106,20 +154,18 @@ class Proof:
         values = [None if at == _ITERATION or at in coordinates else it for at, it in enumerate(values)]
         exclusive = not any(overlapping(ranges))
         types = with_arrays(read.types, (dataclasses.replace(kind, aligned=False) for kind in kinds.values()))
-        with compiler_lock, collector_paused():
+        with compiler_lock:
             variants = known.setdefault((types, exclusive), [])
             if (traced := next((each for each in variants if each.suits(values)), None)) is None:
-                variants[:] = (traced := _Traced(types, values, exclusive, is_whole)), *variants[:_MAX_VARIANTS]
-        self._traced, parameters = traced, traced.module.parameters
-        self._differing = coordinates if max(lanes) > 1 else [_ITERATION]
-        pointers = [position for position, parameter in enumerate(parameters) if parameter.type.is_pointer]
+                body, options = _WHOLE if is_whole else _EACH
+                traced = _Traced(Request(cast(FunctionType, body), types, options, exclusive, values))
+                variants[:] = traced, *variants[:_MAX_VARIANTS]
+        self._traced, pointers = traced, traced.pointers
+        self._differing = [*coordinates] if max(lanes) > 1 else [_ITERATION]
         self._names = dict(zip(pointers, read.arrays, strict=True))
         self.written = [self._names[position] for position in traced.written]
         numbers = {at: it for at, it in enumerate(values) if type(it) is int and at not in pointers}
-        # An array's extents and strides are the only parameters whose names end in an index after a dot.
-        fixed = [
-            at for at in numbers if at in extents or parameters[at].name.endswith("]") and "." in parameters[at].name
-        ]
+        fixed = [at for at in numbers if at in extents or at in traced.dimensions]
         layout = addresses_of({at: (values[at], *span) for at, span in zip(pointers, ranges, strict=True)})
         layout |= {at: (0, extent - 1) for at, extent in zip(coordinates, lanes, strict=True)}
         layout |= {at: (numbers[at], numbers[at]) for at in fixed}
@@ -148,7 +194,7 @@ class Proof:
             if (known, gaps) not in traced.conflicts:
                 if len(traced.conflicts) >= _FREE_PROOFS and traced.credit < _PROOF_NANOSECONDS:
                     break
-                traced.conflicts[known, gaps] = find_conflict(traced.module, self._differing, dict(known), gaps)
+                traced.conflicts[known, gaps] = traced.find_conflict(self._differing, known, gaps)
                 traced.credit = 0
             if traced.conflicts[known, gaps] is None:
                 return None

@@ -15,8 +15,9 @@ from typing import Any
 from bytewarp.cli.inspection.lines import Place, bytecode_lines, mir_lines
 from bytewarp.core.assembly import assembler_warnings
 from bytewarp.core.kernel import Kernel
+from bytewarp.core.variants.request import Request
 from bytewarp.core.variants.table import Signature, Table
-from bytewarp.core.variants.variant import Request, Variant, compile_variant
+from bytewarp.core.variants.variant import Variant, compile_variant
 from bytewarp.errors import CompileError, Error, Location
 from bytewarp.lowering.backends import toolkit
 from bytewarp.lowering.compiled import Compiled

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from types import CellType
 
 from bytewarp.core.arguments.parameters import Parameters
-from bytewarp.core.variants.variant import Request, Variant
+from bytewarp.core.variants.request import Request
+from bytewarp.core.variants.variant import Variant
 from bytewarp.tracer.reads import Guard
 from bytewarp.tracer.signature import ArgumentType, ArrayType, ClosureType, ConstantType, ListType, ScalarType
 

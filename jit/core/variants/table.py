@@ -20,15 +20,8 @@ from bytewarp.core.cache.keys import Uncacheable
 from bytewarp.core.cache.store import Store
 from bytewarp.core.options import Options
 from bytewarp.core.variants.explanation import explain
-from bytewarp.core.variants.variant import (
-    Overlaps,
-    Request,
-    Variant,
-    compile_variant,
-    is_hazard,
-    load_variant,
-    save_variant,
-)
+from bytewarp.core.variants.request import Overlaps, Request
+from bytewarp.core.variants.variant import Variant, compile_variant, is_hazard, load_variant, save_variant
 from bytewarp.tracer.requests import ParameterValues
 from bytewarp.tracer.signature import ArgumentType, ArrayType
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Sequence
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,26 +14,17 @@ import numpy as np
 from bytewarp import errors
 from bytewarp.core.arguments.facts import VECTOR_BYTES
 from bytewarp.core.arguments.packing import written_arrays
-from bytewarp.core.cache import keys
 from bytewarp.core.cache.store import Entry, Store
-from bytewarp.core.collector import collector_paused
+from bytewarp.core.cpython import run_compiler
 from bytewarp.core.options import SANITIZE
+from bytewarp.core.variants.request import Inputs, Overlaps, Request, load_entry, save_entry
 from bytewarp.lowering.compiled import Compiled
-from bytewarp.lowering.options import CompileOptions
 from bytewarp.runtime import Device, borrow, is_array
-from bytewarp.tracer.reads import MISSING, DeviceLayout, Guard, Reads, roots, set_device_array_reader
-from bytewarp.tracer.requests import ParameterValues, Question, Requests
-from bytewarp.tracer.signature import ArgumentType
+from bytewarp.tracer.reads import MISSING, DeviceLayout, Guard, Reads, set_device_array_reader
 
 if TYPE_CHECKING:
     from bytewarp.core.loading import Loaded
     from bytewarp.tracer.trace import Trace
-
-_MAX_RECIPES = 8
-_OWN_BACKENDS = (None, "nvptx", "cpu")
-
-Overlaps = Sequence[tuple[int, int]]
-"""The pairs of a call's arrays, by position, that overlap."""
 
 
 def is_hazard(written: Sequence[bool], overlaps: Overlaps) -> bool:
@@ -66,47 +55,6 @@ class Notice(NamedTuple):
         return found
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """All that decides a variant's code, apart from what tracing reads."""
-
-    function: FunctionType
-    types: tuple[ArgumentType, ...]
-    options: CompileOptions
-    exclusive: bool
-    """No array that the kernel writes overlaps another."""
-    values: ParameterValues = ()
-    """What answers the compiler's requests to the launcher. Only those answers reach the disk cache's key."""
-    overlaps: Overlaps = ()
-    """If the kernel turns out to write none of these, it is compiled as `exclusive` after all."""
-
-    def settled(self, exclusive: bool) -> Request:
-        return dataclasses.replace(self, exclusive=exclusive, overlaps=())
-
-    @functools.cached_property
-    def roots(self) -> list[Any]:
-        return roots(self.function, self.types)
-
-    @functools.cached_property
-    def key(self) -> str:
-        """Selects the lists of reads on the disk. Raises `Uncacheable` if there can be none."""
-        options = self.options
-        backend: Any = options.backend
-        if backend not in _OWN_BACKENDS:
-            from bytewarp.lowering.backends.protocol import find_backend
-
-            backend = keys.describe_extension(find_backend(backend, options.trace.target))
-        machine = ""
-        if options.trace.target == "cpu":
-            from bytewarp.lowering.backends.cpu.machine import host
-
-            machine = repr(host())
-        plain = dataclasses.replace(options, passes=None, transforms=(), backend=None, observe=None)
-        passes = [keys.describe_extension(items) if items else items for items in (options.passes, options.transforms)]
-        described = keys.describe((self.function.__code__, self.types, plain, self.exclusive))
-        return keys.digest(keys.toolchain(), machine, backend, passes, described, Reads(self.roots).digest())
-
-
 class Variant:
     """Compiled code, which is valid while its guards hold."""
 
@@ -132,26 +80,9 @@ class Variant:
         return all(guard.holds() for guard in self.guards)
 
 
-class Inputs(NamedTuple):
-    """What a compilation read from the host, and what it asked of the launcher."""
-
-    reads: Reads
-    questions: list[Question]
-
-    def key(self, request: Request) -> str:
-        """Select the code on the disk, by what was read and by the answers that the request's launch gives."""
-        return keys.digest(request.key, self.reads.digest(), Requests(request.values, self.questions).facts)
-
-
 def compile_variant(request: Request, observe: bool = False) -> tuple[Variant, Inputs]:
     """Run the whole compiler."""
-    with collector_paused():
-        return _compile(request, observe)
-
-
-# CPython keeps frames in small chunks, and maps and unmaps one whenever a call crosses the end of another. The tracer
-# recurses deeply, and can do that thousands of times. A frame of this size gets a chunk with room for all of it.
-compile_variant.__code__ = compile_variant.__code__.replace(co_stacksize=1 << 15)
+    return run_compiler(_compile, request, observe)
 
 
 def _compile(request: Request, observe: bool) -> tuple[Variant, Inputs]:
@@ -211,24 +142,13 @@ def load_variant(request: Request, store: Store) -> Variant | None:
 
 
 def _load(request: Request, store: Store) -> Variant | None:
-    """Repeat the reads and questions of earlier compilations. The same values and answers mean the same code."""
-    index = store.load(request.key)
-    for recipe, asked in index.record if index else ():
-        reads, questions = Reads.replay(request.roots, recipe), [Question(*question) for question in asked]
-        entry = None if reads is None else store.load(Inputs(reads, questions).key(request))
-        if reads is not None and entry is not None:
-            compiled = Compiled.from_json(entry.record["compiled"], entry.blobs[0])
-            return Variant(request, compiled, reads, [Notice(*notice) for notice in entry.record["notices"]])
-    return None
+    if (found := load_entry(request, store)) is None:
+        return None
+    inputs, (record, blobs) = found
+    notices = [Notice(*notice) for notice in record["notices"]]
+    return Variant(request, Compiled.from_json(record["compiled"], blobs[0]), inputs.reads, notices)
 
 
 def save_variant(variant: Variant, inputs: Inputs, store: Store) -> None:
-    recipe, key = inputs.reads.recipe(), variant.request.key
-    if recipe is None:
-        raise keys.Uncacheable("it uses a primitive or an object that another process could not check")
     record = {"compiled": variant.compiled.to_json(), "notices": variant.notices}
-    store.save(inputs.key(variant.request), Entry(record, [variant.compiled.code]))
-    index = store.load(key)
-    known, latest = index.record if index else [], [recipe, list(map(list, inputs.questions))]
-    if latest not in known:
-        store.save(key, Entry([latest, *known][:_MAX_RECIPES]))
+    save_entry(variant.request, inputs, Entry(record, [variant.compiled.code]), store)

@@ -178,7 +178,9 @@ def test_arguments_that_overlap_in_one_call_only():
         np.testing.assert_array_equal(found, expected)
 
 
-def test_one_proof_serves_an_inner_loop_whatever_the_outer_counter(monkeypatch):
+def test_one_proof_serves_an_inner_loop_whatever_the_outer_counter(monkeypatch, tmp_path):
+    monkeypatch.setenv("BYTEWARP_CACHE_DIR", str(tmp_path))
+
     def eliminate(a, log):
         for k in range(9, 39):
             log.append(k)
@@ -188,7 +190,7 @@ def test_one_proof_serves_an_inner_loop_whatever_the_outer_counter(monkeypatch):
     proved, prove = [], proofs.find_conflict
     monkeypatch.setattr(proofs, "find_conflict", lambda *given: proved.append(1) or prove(*given))
     check(eliminate, np.random.default_rng(0).random((40, 40)) + 40 * np.eye(40), [], strict=False)
-    assert len(proved) < 15 and "native" not in bw.accelerate(eliminate).explain(np.eye(40), [])
+    assert 0 < len(proved) < 15 and "native" not in bw.accelerate(eliminate).explain(np.eye(40), [])
 
 
 def test_closures_and_objects_pass_their_arrays(either):
