@@ -252,7 +252,7 @@ def name_of(callee: Any) -> str:
         return name_of(callee.func)
     if type(callee) is BuiltinFunctionType and callee.__module__ == "_operator":
         return _OPERATORS.get(callee.__name__, callee.__name__)
-    return str(getattr(callee, "__name__", type(callee).__name__))
+    return str(getattr(callee, "__name__", type(callee).__name__)).removeprefix("function ")  # As f2py has it.
 
 
 def _is_generator(value: Any) -> bool:

@@ -213,9 +213,11 @@ class Run:
         return function
 
     def iterable(self, site: CallSite | None, value: Any) -> Any:
-        """Make ready whatever iterating over a value reads."""
+        """Make ready whatever unpacking a value reads, and return what to unpack."""
         if type(value) not in reach.TRANSPARENT:
             self.report.effect()
+            if (twin := self._generators.unpacked(value, self.follow)) is not None:
+                return twin
         return self._read_by_iterating(site, value)
 
     def _read_by_iterating(self, site: CallSite | None, value: Any) -> Any:

@@ -55,6 +55,9 @@ def handles_scipy(*names: str) -> Callable[[H], H]:
 
 def is_scipy(callee: Any) -> bool:
     """Say whether a callable is a function that one of SciPy's subpackages exports. Those of `fft` have a class."""
+    if type(callee).__name__ == "fortran":  # BLAS and LAPACK, whose routines are called "function dgemm" and the like.
+        name = str(getattr(callee, "__name__", "")).rpartition(" ")[2]
+        return any(getattr(sys.modules.get(f"scipy.linalg.{it}"), name, None) is callee for it in ("blas", "lapack"))
     if type(callee) is not FunctionType and type(callee).__module__ != "uarray":
         return False
     path = str(getattr(callee, "__module__", "")).split(".")[:2]
@@ -64,7 +67,7 @@ def is_scipy(callee: Any) -> bool:
 def scipy_handler(callee: Any) -> Handler | None:
     if not is_scipy(callee):
         return None
-    return _SCIPY.get(".".join([*callee.__module__.split(".")[1:2], callee.__name__]))
+    return _SCIPY.get(".".join([*getattr(callee, "__module__", "").split(".")[1:2], callee.__name__]))
 
 
 def do(engine: Engine, function: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -1,5 +1,7 @@
 """A generator expression that is used up at once is followed into, and any other behaves as it did."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,40 @@ def test_a_sum_of_shifted_arrays_stays_on_the_device():
 
     check(smooth, matrix())
     assert totals(bw.accelerate(smooth).explain(matrix()))[2:] == [480, 480]
+
+
+def test_unpacking_leaves_the_arrays_on_the_device():
+    def fluxes(a):
+        b = a * 2
+        left, middle, right = (slice(1 + n, -1 + n or None) for n in range(-1, 2))
+        first, *rest = (b[:, part] + 1 for part in (left, middle, right))
+        return first + np.add(*(each * 2 for each in rest)) + [*(b[n, middle] for n in range(2))][1]
+
+    check(fluxes, matrix())
+    assert totals(bw.accelerate(fluxes).explain(matrix()))[2:] == [480, 384]
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 9])
+def test_a_generator_goes_on_after_an_unpacking_that_fails(count):
+    def leftovers(a):
+        b, seen = a * 2, []
+        for which in range(3):
+            if which == 0:
+                rows = (b[n] + 1 for n in range(count))
+            elif which == 1:
+                rows = (b[n] + m for n in range(count) for m in range(2))
+            else:
+                rows = (b[4 * n + 2] for n in (0, 1, 0))
+            try:
+                first, second = rows
+                seen.append(first + second)
+            except (ValueError, IndexError) as error:
+                seen.append(str(error))
+            b += 1
+            seen.append([*itertools.islice(rows, 2)])
+        return seen
+
+    check(leftovers, matrix(), strict=False)
 
 
 def test_terms_are_added_as_they_come():
