@@ -24,6 +24,8 @@ CHECKOUT = os.environ.get("BENCH_NPBENCH")
 PRESET = os.environ.get("BENCH_NPBENCH_PRESET", "M")
 SLOW_SECONDS = 1, 0.1
 SHARED_BYTES = 1 << 26
+BOUND_FACTOR, BOUND_SECONDS = 1.2, 0.02
+"""No call should take longer than this multiple of the plain one's time, and these seconds, apart from compiling."""
 NAMES = sorted(path.stem for path in Path(CHECKOUT, "bench_info").glob("*.json")) if CHECKOUT else []
 if CHECKOUT and not NAMES:
     raise pytest.UsageError(f"{CHECKOUT} is not a checkout of NPBench: it has no bench_info/*.json")
@@ -147,6 +149,23 @@ def bench_from_host(compare, programs):
         {} if compare.check_only else {"NumPy": once_if_slow(program.side(program.function("_numpy")), program.numpy)}
     )
     row(compare, "from NumPy arrays", program, peers, target=0.9, mean_target=8)
+
+
+def bench_first_call(compare, programs):
+    """Each timed call is the first of a new copy of the function, whose kernels an earlier copy has compiled."""
+    _, program = programs
+    plain = once_if_slow(program.side(program.function("_numpy")), program.numpy)
+
+    def bound():
+        seconds, result = plain()
+        return Timed(BOUND_FACTOR * seconds + BOUND_SECONDS, result)
+
+    def first_call():
+        wait_for_other_threads()
+        return program.timed(bw.accelerate(program.function("_numpy")))
+
+    options = {"check": program.check, "clock": "own", "warm": 1, "rounds": 2, "target": 1, "on_cpu": True}
+    compare("NPBench, first calls", program.name, first_call, {"the bound": bound}, **options)
 
 
 @pytest.mark.gpu
