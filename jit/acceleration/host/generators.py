@@ -27,8 +27,10 @@ class Generators:
         self._latest: tuple[Any, FunctionType, Iterator[Any]] | None = None
 
     def maker(self, function: FunctionType) -> Function:
-        def make(iterator: Iterator[Any]) -> Any:
-            generator = function(iterator)
+        """Return a stand-in for the making of a generator, whose iterable must have no `__iter__` in Python."""
+
+        def make(iterable: Any) -> Any:
+            generator = function(iterator := iter(iterable))  # Before Python 3.15, it is an iterator already.
             self._latest = generator, function, iterator
             return generator
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -27,6 +28,11 @@ _STATEMENTS = {Op.SET_ITEM, Op.SET_ATTRIBUTE, Op.APPEND, Op.UNPACK, Op.BRANCH}
 """These two kinds of step evaluate each argument once, so other expressions can be nested in them."""
 _MAX_NESTED_LENGTH = 300
 _MAX_DEPTH = 40
+_COMMON_ITERATORS = frozenset(type(iter(example)) for example in (range(0), [0], (0,), enumerate(""), zip()))
+_ANYWHERE = -1
+"""Where control is bound after a loop has been offered to the run."""
+_Edges = dict[int, list[int]]
+"""For each block at which edges end, the lines that assign its number to `_bw_at`, and that no test has read yet."""
 
 
 class _Subexpression(NamedTuple):
@@ -36,10 +42,20 @@ class _Subexpression(NamedTuple):
     text: str
     dying: set[str]
     """The registers that are dead once it has been evaluated."""
+    subscript: str
+    """How it is written between brackets, where a slice needs no call."""
 
 
 def is_literal(value: Any) -> bool:
-    return (type(value) is int and value.bit_length() < 64) or (type(value) is float and math.isfinite(value))
+    kind = type(value)
+    return (
+        value is None
+        or kind is bool
+        or kind is int
+        and value.bit_length() < 64
+        or kind is float
+        and math.isfinite(value)
+    )
 
 
 def _resumed(iterator: Iterator[Any]) -> Iterator[Any]:
@@ -49,52 +65,93 @@ def _resumed(iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 class PlainCopy:
-    """A block with one way in is written where that way starts. Any other waits for `_bw_at` to hold its number."""
+    """A block with one way in is written where that way starts. Any other waits for `_bw_at` to hold its number.
+
+    Where control can be bound for no other block, that test is left out, and so are the assignments for it.
+    """
 
     def __init__(self, writer: Any) -> None:
         self._writer, self._blocks, self._loops = writer, writer.program.blocks, writer.program.loops
         self._ways_in = collections.Counter(way for block in self._blocks for way in block.successors)
         self._handlers = {block.handler for block in self._blocks} - {None}
         self._written: set[int] = set()
+        self._falling: _Edges = {}
+        """The edges that reach the next statement of the current loop's body."""
+        self._breaking: _Edges = {}
+        """Those that have left that loop."""
 
-    def loop(self, header: int, offer: Callable[[], None] = lambda: None) -> None:
+    def loop(self, header: int, offer: Callable[[], None] | None = None) -> None:
         writer, end, first = self._writer, self._loops[header].end, self._blocks[header].instructions[-1]
         # An exception that is caught within the loop enters it again in the middle, which `for` cannot do.
         is_for = first.op is Op.NEXT and self._handlers.isdisjoint(range(header, end))
+        is_quiet = not self._handlers and offer is None
         writer.locate(first)
-        with writer.nested(f"if {header} <= _bw_at < {end}:"):
-            items = f"{writer.constant(_resumed)}({writer.name(first.arguments[0])})" if is_for else ""
-            with writer.nested(f"for {writer.name(first.targets[0])} in {items}:" if is_for else "while True:"):
-                offer()
+        with self._reached(header, f"{header} <= _bw_at < {end}"):
+            outer, self._falling, self._breaking = (self._falling, self._breaking), {}, {}
+            with writer.nested(self._for(first) if is_for else "while True:"):
+                if offer is not None:
+                    offer()
+                    self._falling[_ANYWHERE] = []
                 if is_for:
                     self._written.add(header)
-                    self._go(header, self._blocks[header].successors[0], set(), not self._handlers)
+                    self._go(header, self._blocks[header].successors[0], set(), is_quiet)
+                else:
+                    self._falling[header] = []
                 for index in range(header, end):
                     if index in self._loops and index != header and index not in self._written:
                         self.loop(index)
                     elif index not in self._written:
-                        with writer.nested(f"if _bw_at == {index}:"):
-                            self._block(index, header, is_for and not self._handlers)
-                writer.emit(f"if _bw_at != {header}: break")
+                        with self._reached(index, f"_bw_at == {index}"):
+                            self._block(index, header, is_quiet)
+                if self._handlers or self._falling.keys() - {header}:
+                    writer.emit(f"if _bw_at != {header}: break")
+            leaving: _Edges = {target: [] for target in self._falling.keys() - {header}} | self._breaking
             if is_for:
-                writer.emit(
-                    f"else: _bw_at, {writer.name(first.arguments[0])} = {self._blocks[header].successors[1]}, None"
-                )
+                with writer.nested("else:"):
+                    writer.emit(f"{writer.name(first.arguments[0])} = None")
+                    self._set(leaving, self._blocks[header].successors[1])
+            self._falling, self._breaking = outer
+            for target, lines in leaving.items():
+                self._falling.setdefault(target, []).extend(lines)
+
+    def _for(self, step: Instruction) -> str:
+        writer, iterator = self._writer, self._writer.name(step.arguments[0])
+        is_common = f"{writer.constant(type)}({iterator}) in {writer.constant(_COMMON_ITERATORS)}"
+        items = f"{iterator} if {is_common} else {writer.constant(_resumed)}({iterator})"
+        return f"for {writer.name(step.targets[0])} in {items}:"
+
+    @contextlib.contextmanager
+    def _reached(self, index: int, test: str) -> Iterator[None]:
+        """Write what follows so that it runs only if control is bound for a block."""
+        lines = self._falling.pop(index, None)
+        if lines is None or self._falling or self._handlers:
+            self._falling = {target: [] for target in self._falling}  # The test reads what they assign.
+            with self._writer.nested(f"if {test}:"):
+                yield
+        else:
+            self._writer.erase(lines)
+            yield
+
+    def _set(self, edges: _Edges, target: int) -> None:
+        edges.setdefault(target, []).append(self._writer.emit(f"_bw_at = {target}"))
 
     def _go(self, header: int, target: int, held: set[str], is_quiet: bool) -> None:
         """Write an edge. If `is_quiet`, neither a handler nor the loop's header needs to be told where control is."""
-        writer = self._writer
+        writer, is_inside = self._writer, header <= target < self._loops[header].end
         writer.release(held - self._blocks[target].live)
-        is_own = (
-            header < target < self._loops[header].end and target not in self._loops and target not in self._handlers
-        )
-        is_inlined = is_own and self._ways_in[target] == 1 and writer.depth < _MAX_DEPTH
-        if not ((is_inlined and not self._handlers) or (target == header and is_quiet)):
-            writer.emit(f"_bw_at = {target}")
-        if target == header:
-            writer.emit("continue")
-        elif is_inlined:
-            self._block(target, header, is_quiet)
+        is_own = is_inside and target not in self._loops and target not in self._handlers
+        if target == header or is_own and self._ways_in[target] == 1 and writer.depth < _MAX_DEPTH:
+            if self._handlers or target == header and not is_quiet:
+                writer.emit(f"_bw_at = {target}")
+            if target == header:
+                writer.emit("continue")
+            else:
+                self._block(target, header, is_quiet)
+        elif is_inside:
+            self._set(self._falling, target)
+        else:
+            self._set(self._breaking, target)
+            writer.emit("break")
 
     def _block(self, index: int, header: int, is_quiet: bool) -> None:
         writer, successors = self._writer, self._blocks[index].successors
@@ -121,7 +178,7 @@ class PlainCopy:
         writer, waiting = self._writer, list[_Subexpression]()
 
         def flush(count: int) -> None:
-            for register, text, dead in waiting[:count]:
+            for register, text, dead, _ in waiting[:count]:
                 writer.emit(f"{writer.name(register)} = {text}")
                 writer.release(dead)
             del waiting[:count]
@@ -140,6 +197,9 @@ class PlainCopy:
             writer.locate(step)
             parts, waiting[rest:] = {each.register: each for each in waiting[rest:]}, []
             arguments = [f"({parts[name].text})" if name in parts else writer.name(name) for name in step.arguments]
+            subscripts = [parts[name].subscript if name in parts else writer.name(name) for name in step.arguments]
+            if step.op in (Op.ITEM, Op.SET_ITEM):
+                arguments[1] = subscripts[1]
             dead = dead.difference(parts).union(*(part.dying for part in parts.values()))
             target = step.targets[0] if step.targets else ""
             if (
@@ -149,7 +209,11 @@ class PlainCopy:
                 and target not in dead
                 and len(text := self._text(step, kind, arguments)) < _MAX_NESTED_LENGTH
             ):
-                waiting.append(_Subexpression(target, text, dead))
+                subscript = ":".join(arguments) if step.op is Op.SLICE else f"({text})"
+                if step.op is Op.TUPLE and arguments:
+                    pairs = zip(arguments, subscripts, strict=True)
+                    subscript = "".join(f"{whole if bare.endswith(',') else bare}," for whole, bare in pairs)
+                waiting.append(_Subexpression(target, text, dead, subscript))
                 continue
             flush(rest)
             if is_last:
@@ -157,6 +221,8 @@ class PlainCopy:
             if kind in IN_PLACE:
                 name, update = writer.name(target), f"{IN_PLACE[kind]} {arguments[1]}"
                 general = f"_bw_item = {arguments[0]}; _bw_item {update}; {name} = _bw_item; _bw_item = None"
+                if target[0] == "$" and target not in step.arguments:
+                    general = f"{name} = {arguments[0]}; {name} {update}"
                 writer.emit(f"{name} {update}" if arguments[0] == f"({name})" else general)
             elif kind is Op.LOAD_CELL:
                 writer.emit(f"try: {writer.name(target)} = {arguments[0]}.cell_contents")

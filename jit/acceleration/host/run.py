@@ -27,7 +27,7 @@ from bytewarp.acceleration.host.reach import ATOMS, CONTAINERS
 from bytewarp.acceleration.host.results import largest_new_array
 from bytewarp.acceleration.host.translate import Translation, has_few_iterations, translation_of
 from bytewarp.acceleration.loops.inputs import ranges_of
-from bytewarp.acceleration.loops.launch import ShortLoop, run_loop
+from bytewarp.acceleration.loops.launch import ShortLoop, UnfitLoop, run_loop
 from bytewarp.acceleration.loops.nest import Nest
 from bytewarp.acceleration.loops.trial import Trial
 from bytewarp.acceleration.method import AcceleratedMethod
@@ -81,6 +81,8 @@ class Run:
         self._result: Any = None
         self._trials: dict[Nest, Trial] = {}
         self._refused: set[Nest] = set()
+        self._unfit: dict[tuple[Any, ...], int] = {}
+        """For a loop and the classes of its values: its runs since it was first found unfit for a kernel."""
         self._patience = 1.0
         """That of the loop that has just been offered."""
         self._latest_product: list[range] = []
@@ -272,6 +274,10 @@ class Run:
     ) -> Sequence[Any] | None:
         if nest in self._refused and has_few_iterations(values[0]):  # The loops within it are still offered.
             return None
+        runs = self._unfit.pop(kinds := (nest, *[id(type(value)) for value in values]), 0) + 1
+        if runs.bit_count() > 1 and not self._strict:  # It is looked at again ever more rarely.
+            self._unfit[kinds] = runs
+            return None
         self.report.site = site
         self.cost_model.instructions += _OFFER_INSTRUCTIONS
         if (trial := self._trials.get(nest)) is not None and trial.runs_plain():
@@ -287,6 +293,8 @@ class Run:
             self.report.note(f"Python: {error}")
             self._trials.pop(nest, None)
             self._refused.add(nest)
+            if type(error) is UnfitLoop:
+                self._unfit[kinds] = runs
             self._patience = _SHORT_PATIENCE if type(error) is ShortLoop and not nest.is_while else 1
             return None
         if nest.is_while or self._strict or not self.cost_model.outweighs_copies():
@@ -391,7 +399,7 @@ class Run:
             callee = reach.undecorated(callee)
             if reach.is_followed(callee, self._package) and self._is_worth_following(callee, values):
                 if callee.__code__.co_name == "<genexpr>":
-                    return self._generators.maker(callee)
+                    return None if None in map(reach.read_by_iterating, values) else self._generators.maker(callee)
                 return self.follow(callee, values, internal=str(callee.__module__).startswith("numpy."))
         elif kind is MethodType and (function := self._helper(callee.__func__, values)) is not None:
             return MethodType(function, callee.__self__)

@@ -192,8 +192,15 @@ class _Translator:
             listed + names[code.co_argcount : count] + [f"**{n}" for n in names[-1:]] * keywords
         )
 
-    def emit(self, text: str) -> None:
+    def emit(self, text: str) -> int:
         self._lines.append((" " * self.depth + text, self.line))
+        return len(self._lines) - 1
+
+    def erase(self, numbers: Sequence[int]) -> None:
+        """Take back statements, given what `emit` returned for them."""
+        for number in numbers:
+            text, line = self._lines[number]
+            self._lines[number] = text.removesuffix(text.lstrip()) + "pass", line
 
     @contextlib.contextmanager
     def nested(self, heading: str) -> Iterator[None]:
@@ -204,11 +211,13 @@ class _Translator:
 
     def name(self, register: str) -> str:
         if register in self._folded:
-            value = self._folded[register]
-            return f"({value!r})" if not self.follows and is_literal(value) else self.constant(value)
+            return self._literal(self._folded[register])
         if (name := self._names.get(register := self._aliases.get(register, register))) is None:
             name = self._names[register] = register if register.isidentifier() else f"_bw_{len(self._names)}"
         return name
+
+    def _literal(self, value: Any) -> str:
+        return f"({value!r})" if not self.follows and is_literal(value) else self.constant(value)
 
     def constant(self, value: Any) -> str:
         if id(value) not in self._numbers:
@@ -240,13 +249,14 @@ class _Translator:
         if self._may_give_up:
             account = f"_bw_run.account({self._own_instructions(header)})"
             self.emit(f"if _bw_at == {header} or _bw_account{header} is None: _bw_account{header} = {account}")
-        offer: Any = functools.partial(self._offer_loop, nest) if nest is not None and nest.is_while else lambda: None
+        offer = functools.partial(self._offer_loop, nest) if nest is not None and nest.is_while else None
         with self.nested("while True:"):  # CPython 3.11 specialises a running loop only if its back edge has no test.
             self.emit(f"if not {header} <= _bw_at < {end}: break")
             if self._may_give_up:
                 self.locate(self.program.blocks[header].instructions[-1])
                 self.emit(f"if _bw_account{header}.is_losing() and _bw_run.gives_up({self._site}): break")
-            offer()
+            if offer is not None:
+                offer()
             self._blocks(header, end, header)
         if self._may_give_up:
             self.follows = False
@@ -318,15 +328,16 @@ class _Translator:
         for step in reversed(body):
             body_steps.append((step, {*step.arguments, *step.targets} - live - handled))
             live = live.difference(step.targets).union(step.arguments)
-        return body_steps[::-1], held.difference(self._folded)
+        body_steps.reverse()
+        self._aliases = aliases = self._needless_loads(body_steps[:-1], held)
+        unnamed = {*self._folded, *aliases}
+        kept = [(step, dead - unnamed) for step, dead in body_steps if aliases.keys().isdisjoint(step.targets)]
+        return kept, held - unnamed
 
     def _block(self, index: int, block: Block) -> None:
         (*body, (last, _)), held = self.steps_of(index)
-        self._aliases = self._needless_loads(body, held)
         self._operands = set() if self.internal else operands_among(block.instructions, held)
         for step, dead in body:
-            if step.op is Op.LOAD and step.targets[0] in self._aliases:
-                continue
             self.locate(step, step is body[-1][0] and last.op is Op.RETURN and [*step.targets] == [*last.arguments])
             self._step(step, [self.name(argument) for argument in step.arguments])
             self.release(dead)
@@ -462,7 +473,7 @@ class _Translator:
         if op is Op.DICT:
             return f"{{{', '.join(map('{}: {}'.format, arguments[::2], arguments[1::2]))}}}"
         if op in (Op.CONSTANT, Op.SLICE):
-            return self.constant(data) if op is Op.CONSTANT else f"{self.constant(slice)}({listed})"
+            return self._literal(data) if op is Op.CONSTANT else f"{self.constant(slice)}({listed})"
         return _SYNTAX[op].format(*arguments, listed=listed, data=data)
 
     def _iterable(self, name: str) -> str:

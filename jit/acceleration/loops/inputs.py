@@ -34,6 +34,8 @@ PRODUCTS = np.ndindex, itertools.product
 """Iterators that do not tell what they were made from."""
 CONSTANTS = (NoneType, str, type, np.dtype, np.ufunc, type(len), type(np.sum))
 _MAX_DEPTH, _MAX_ITEMS, _MAX_ENTRIES = 4, 16, 64
+_MAX_VALUES = 1024
+"""Over all the containers and objects that a loop reads. Each number among them is a parameter of its kernel."""
 _MAX_NAME = 24
 """A longer string is data, and is not compiled in."""
 
@@ -120,6 +122,8 @@ class Inputs:
             self._copies.append((value, array))
             value, kind = Items(array, Character if kind is str else type(value[0])), Items
         if place == self._note:
+            if len(self.sizes) > _MAX_VALUES:
+                raise Unsupported("the lists, dicts or objects that the loop uses hold too many values")
             self.kinds.append(id(value if is_library or issubclass(kind, CONSTANTS) else kind))
             self.sizes.append(value if issubclass(kind, (int, np.integer)) else kind is FunctionType and value.__code__)
         if kind is Items or kind is Entries:

@@ -76,6 +76,10 @@ class ShortLoop(Unsupported):
     """Python is expected to finish a loop within a few milliseconds."""
 
 
+class UnfitLoop(Unsupported):
+    """A loop does not compile for values of these kinds, however long it is."""
+
+
 def _run_iterations(
     function: Any, values: Any, reals: Any, integers: Any, count: int, workers: int, lanes: Shape, share: int
 ) -> None:
@@ -113,11 +117,14 @@ def run_loop(
     trips = given[0] if nest.is_while else None
     if trips is not None:
         trips.is_refused = True
-    item, count = take_apart(given, 0, parts, nest.iterator_owners, ranges) if trips is None else ((), trips.done)
-    inputs = Inputs(nest, given, namespace, parts)
-    if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
-        raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
-    job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
+    try:
+        item, count = take_apart(given, 0, parts, nest.iterator_owners, ranges) if trips is None else ((), trips.done)
+        inputs = Inputs(nest, given, namespace, parts)
+        if (refusal := nest.refusals.get(kinds := tuple(inputs.kinds))) is not None or nest.compiles >= _MAX_COMPILES:
+            raise Unsupported(refusal or "the loop has been compiled for too many kinds of value")
+        job = _LoopLaunch(engine, nest, namespace, item, count, inputs)
+    except Unsupported as error:
+        raise UnfitLoop(*error.args) from None
     estimate = job.estimate
     followed = estimate.stores + _STEPS_IN_A_MASK * estimate.masks
     may_be_shared = followed >= _MIN_STEPS_FOLLOWED and job.has_large_steps and job.gainful_lanes(count)

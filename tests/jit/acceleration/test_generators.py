@@ -59,6 +59,22 @@ def test_a_generator_goes_on_after_an_unpacking_that_fails(count):
     check(leftovers, matrix(), strict=False)
 
 
+def test_an_iterable_of_the_users_sees_its_array_and_is_asked_once():
+    class Rows:
+        def __init__(self, array):
+            self.array, self.asked = array, 0
+
+        def __iter__(self):
+            self.asked += 1
+            return iter(self.array.tolist())
+
+    def firsts(a):
+        rows = Rows(a * 2)
+        return [*(row[0] for row in rows)], rows.asked
+
+    check(firsts, matrix(), strict=False)
+
+
 def test_terms_are_added_as_they_come():
     def bump(a):
         a += 1

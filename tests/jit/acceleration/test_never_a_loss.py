@@ -18,6 +18,7 @@ from bytewarp.acceleration import decorator
 from bytewarp.acceleration.call_keys import CallHistory
 from bytewarp.acceleration.host.run import Run
 from bytewarp.acceleration.loops import launch, trial
+from bytewarp.acceleration.loops.inputs import Inputs
 from tests.jit.acceleration.support import check, totals
 
 
@@ -392,6 +393,25 @@ def test_a_loop_of_many_quick_launches_is_timed_against_python(plain_seconds, la
     a = np.ones((40, 2000))
     check(scan, a, strict=False)
     assert totals(bw.accelerate(scan).explain(a))[0] == launches
+
+
+@pytest.mark.parametrize("nest", [list, lambda items: dict(zip("abcdefghijkl", items, strict=True))])
+def test_loops_that_cannot_compile_are_rarely_looked_at(nest, monkeypatch):
+    def tally(table, counts):
+        for _ in range(5):
+            for _ in range(5):
+                for _ in range(5):
+                    for _ in range(5):
+                        for n in range(5):
+                            counts[n] += len(table)
+
+    table = 1.0
+    for _ in range(4):
+        table = nest([table] * 12)
+    looks, passed = [], Inputs._passed
+    monkeypatch.setattr(Inputs, "_passed", lambda self, *given: looks.append(self) or passed(self, *given))
+    check(tally, table, [0] * 5, strict=False)
+    assert len({*looks}) <= 30 and max(map(looks.count, {*looks})) < 1500
 
 
 def test_a_call_does_not_give_its_arguments_a_dict():

@@ -1,6 +1,8 @@
 """The plain copy of a loop means what the loop does, from whichever iteration it takes over."""
 
+import contextlib
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -89,3 +91,57 @@ def test_a_traceback_has_the_users_line():
     with pytest.raises(ZeroDivisionError) as caught:
         bw.accelerate(divide)(9)
     assert str(caught.traceback[-1].statement).strip() == "n += 1 // i"
+
+
+def control_flow(chance, depth, in_loop, with_try, numbers):
+    """Yield the lines of some random statements, in which each `toss` has a number of its own."""
+    simple = ["toss", "return", *["break", "continue"] * in_loop, *["raise ValueError"] * with_try]
+    for _ in range(chance.randint(1, 3)):
+        kind = chance.choice(simple + ["if", "if", "for", "for", "while", *["try"] * with_try] * (depth > 0))
+        one, other = f"toss({next(numbers)})", f"toss({next(numbers)})"
+        test = chance.choice([one, f"{one} and not {other}", f"{one} or {other}", f"0 < {one} < 2 - {other}"])
+        items = chance.choice(["range(3)", "[5, 6]", "enumerate('ab')", "{1: 2, 3: 4}", f"range({one})"])
+        heading = {"if": f"if {test}", "for": f"for _ in {items}", "while": f"while {test}", "try": "try"}.get(kind)
+        if heading is None:
+            yield one if kind == "toss" else f"if {one} and {other}: {kind}"
+            continue
+        for clause in [heading, *(["except ValueError"] if kind == "try" else ["else"] * chance.randint(0, 1))]:
+            yield f"{clause}:"
+            is_within = in_loop or (kind in ("for", "while") and clause is heading)
+            yield from (f" {line}" for line in control_flow(chance, depth - 1, is_within, with_try, numbers))
+
+
+def path_through(text, wrap):
+    chance, path = random.Random(0), []
+    scope = {"toss": lambda number: path.append(number) or chance.random() < 0.4}
+    exec(text, scope)
+    with contextlib.suppress(ValueError):
+        path.append(wrap(scope["f"])(path))
+    return path
+
+
+@pytest.mark.parametrize("with_try", [False, True])
+def test_random_control_flow_takes_pythons_path(with_try):
+    for seed in range(30):
+        heading = "for _ in range(9):" if seed % 2 else "while [toss(-1)] and len(path) < 99:"
+        lines = control_flow(random.Random(seed), 3, True, with_try, itertools.count())
+        text = "\n  ".join([f"def f(path):\n {heading}", *lines])
+        assert path_through(text, bw.accelerate) == path_through(text, lambda function: function), text
+
+
+def test_subscripts_keep_their_form():
+    class Shows:
+        def __getitem__(self, index):
+            return repr(index)
+
+        def __setitem__(self, index, value):
+            self.last = repr(index), value
+
+    def subscripts(x):
+        found = []
+        for i in range(6):
+            x[i : i + 1, ::-i] = x[(i, slice(i)), i:]
+            found += x[i:], x[i:,], x[(i,),], x[(), i], x[i, (i, (i,))], x[..., :i:2], x[[i, i],], x[*(i, i)], x.last
+        return found
+
+    assert bw.accelerate(subscripts)(Shows()) == subscripts(Shows())
