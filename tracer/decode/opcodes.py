@@ -297,7 +297,11 @@ def _enter_try(frame: Frame, step: Step) -> None:
     if len(frame.stack) < depth:
         raise IndexError("the stack is too shallow for a handler")
     frame.emit(Op.TRY, ())
-    frame.exits = [(0, frame.stack), (1, frame.stack[:depth])]
+    kept, first = frame.stack[:depth], step.successors[1].successors[0]
+    first = first.successors[0] if first.name == "ENTER_TRY" else first
+    if (first.name, first.argument) == ("SWAP", 2) and first.successors[0].name == "POP_TOP":
+        kept[-1] = Marker.NULL  # A comprehension's handler drops this slot, which is its iterator and then its result.
+    frame.exits = [(0, frame.stack), (1, kept)]
 
 
 def _catch(frame: Frame, step: Step) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import opcode
 import sys
 from collections.abc import Callable
@@ -159,6 +160,10 @@ _CONDITIONAL_JUMPS: dict[str, tuple[_Operations, bool]] = {
 """Each conditional jump's operations, and the outcome of their BRANCH on which it jumps."""
 
 
+_JUMPS_ON_BOOLS = _VERSION >= (3, 13)
+"""A conditional jump then cannot raise. CPython leaves some out of their `try`, which a loop seems to enter anew."""
+
+
 def has_handlers(code: CodeType) -> bool:
     """Say whether some code holds a `try` or a `with` statement."""
     return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
@@ -224,6 +229,9 @@ class _Reader:
             start = self._resolve(row.target, first, entry.span)
             stack = row.stack_depth, row.push_lasti, row.target
             catches.setdefault(row.target, Step("CATCH", stack, start.span, row.target, 1 + row.push_lasti, [start]))
+        for before, offset in itertools.pairwise(self.instructions) if _JUMPS_ON_BOOLS else ():
+            if self.instructions[offset].name in _CONDITIONAL_JUMPS and before in handlers:
+                handlers.setdefault(offset, handlers[before])
         steps = [entry, *catches.values()]
         seen = set(steps)
         for step in steps:

@@ -129,6 +129,20 @@ def test_random_control_flow_takes_pythons_path(with_try):
         assert path_through(text, bw.accelerate) == path_through(text, lambda function: function), text
 
 
+@pytest.mark.parametrize("rows", [[[1, -2], None, [3]], [[1], [2, "x", 3], [4]], [[1], 5]])
+def test_nested_comprehensions_in_a_try_restore_their_variables(rows):
+    def positive(rows):
+        row = item = "kept"
+        try:
+            found = [[item for item in row if item > 0] for row in rows if row is not None]
+        except TypeError as error:
+            found = str(error)
+        return found, row, item
+
+    check(positive, rows, strict=False)
+    assert "the function holds" not in bw.accelerate(positive).explain(rows)
+
+
 def test_subscripts_keep_their_form():
     class Shows:
         def __getitem__(self, index):

@@ -10,7 +10,7 @@ from types import CodeType
 
 import pytest
 
-from bytewarp.tracer.decode import Op, decode
+from bytewarp.tracer.decode import Op, decode, decode_for_host
 from tests.tracer.decode.reference import Unsupported, check_structure, instructions, run
 
 
@@ -195,3 +195,14 @@ def test_every_function_of_a_standard_module_decodes(module):
         program = decode(code)
         check_structure(program)
         assert not [each for each in instructions(program, Op.UNSUPPORTED) if "the bytecode of" in each.data[0]]
+
+
+def test_a_filtered_comprehension_stays_within_its_handler():
+    def positive(rows):
+        try:
+            return [[item for item in row if item > 0] for row in rows if row is not None]
+        except TypeError:
+            return None
+
+    steps = [step for block in decode_for_host(positive.__code__).blocks for step in block.instructions]
+    assert Op.CAUGHT in {step.op for step in steps} and Op.UNSUPPORTED not in {step.op for step in steps}
