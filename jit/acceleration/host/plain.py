@@ -184,6 +184,8 @@ class PlainCopy:
             del waiting[:count]
 
         for step, dead in steps:
+            if step.op is Op.LOAD_CELL and step.arguments[0] in writer.free:  # Its name is enough, as for a global.
+                step = step._replace(op=Op.GLOBAL, arguments=(), data=step.arguments[0])
             kind, is_last = step.data if step.op is Op.OPERATOR else step.op, step is steps[-1][0]
             registers = [each.register for each in waiting]
             ordered = [step.arguments[at] for at in _ORDERS.get(kind, range(len(step.arguments)))]

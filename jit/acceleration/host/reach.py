@@ -31,7 +31,8 @@ from bytewarp.core.replay.cache import IMMUTABLE
 from bytewarp.tracer.decode.program import IN_PLACE
 
 ATOMS = IMMUTABLE | {np.errstate}
-CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+_HASHED = frozenset({dict, set, frozenset})
+CONTAINERS = _HASHED | {tuple, list}
 TRANSPARENT = ATOMS | CONTAINERS | {np.ndarray, slice, type(np.empty(0).flags)}
 """The types whose attributes run no code of the user's."""
 _NATIVE_DESCRIPTORS = (
@@ -191,6 +192,15 @@ def is_blind(callee: Any, values: Sequence[Any]) -> bool:
     holder, name = type(callee.__self__), callee.__name__
     return name in _BLIND_METHODS.get(holder, ()) or (
         name in _KEYED_METHODS.get(holder, ()) and arrays_in(values[:1]) == []
+    )
+
+
+def ignores_items(callee: Any, values: Sequence[Any]) -> bool:
+    """Say whether a call tests a plain container without going through what it holds."""
+    if len(values) == 1:
+        return type(values[0]) in CONTAINERS and (callee is operator.truth or callee is operator.not_ or callee is bool)
+    return (
+        callee is operator.contains and len(values) == 2 and type(values[0]) in _HASHED and arrays_in(values[1:]) == []
     )
 
 

@@ -313,6 +313,8 @@ class Run:
                     return functools.partial(self._reduce_late, self.step(site, callee, *arguments, keepdims=True))
         kind, key = type(callee), id(callee)
         values = (*arguments, *keywords.values()) if keywords else arguments
+        if reach.ignores_items(callee, values):
+            return callee  # type: ignore[no-any-return]
         handler = FUNCTIONS.get(key)
         owner: tuple[Any, ...] = ()
         if handler is None:

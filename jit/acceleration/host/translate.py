@@ -79,6 +79,7 @@ class Translation:
 
     def bind(self, function: FunctionType, run: CellType) -> FunctionType:
         cells = {"_bw_run": run, "_bw": self._constants, "_bw_cells": CellType(function.__closure__)}
+        cells.update(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         closure = tuple([cells[name] for name in self._code.co_freevars])
         bound = FunctionType(self._code, function.__globals__, function.__name__, function.__defaults__, closure)
         bound.__kwdefaults__, bound.__qualname__ = function.__kwdefaults__, function.__qualname__
@@ -123,7 +124,10 @@ class _Translator:
         self._checks_results = checks_results
         self.constants: list[Any] = []
         self._numbers: dict[int, int] = {}
-        self._names: dict[str, str] = {}
+        shadowed = {*self.code.co_varnames, *self.code.co_cellvars}
+        self.free = [name for name in self.code.co_freevars if name.isidentifier() and name not in shadowed]
+        """The closure variables that the new function has too. The registers that hold their cells take other names."""
+        self._names = {name: f"_bw_cell_{name}" for name in self.free}
         self._folded: dict[str, Any] = {}
         """The temporaries of the current block that hold constants."""
         self._lines: list[tuple[str, int]] = []
@@ -148,7 +152,7 @@ class _Translator:
         self._blocks(0, len(self.program.blocks))
         body, self._lines, self.depth, self.line = self._lines, [], 0, self.code.co_firstlineno
         parameters, signature = self._signature()
-        self.emit("def _bw_outer(_bw_run, _bw, _bw_cells):")
+        self.emit(f"def _bw_outer(_bw_run, _bw, _bw_cells, {', '.join(self.free)}):")
         self.emit(f" def _bw_function({signature}):")
         self.depth = 2
         self.emit(

@@ -129,6 +129,17 @@ def test_casts_logs_and_launches_leave_arrays_where_they_are(eager, like_gpu, ca
     assert caplog.messages[-1] == str(np.ones(9))
 
 
+def test_a_test_of_a_container_leaves_its_arrays_where_they_are(eager, like_gpu):
+    def total(x):
+        waiting, named = [x * 2, x * 3], {"first": x * 4}
+        while waiting and "first" in named and not {} and bool(named):
+            named["first"] += waiting.pop()
+        return named["first"].sum()
+
+    check(total, np.arange(1000.0))
+    assert totals(bw.accelerate(total).explain(np.arange(1000.0)))[2:] == [8000, 8]
+
+
 def test_an_installed_package_is_followed(eager):
     namespace = {"__name__": "installed"}
     exec(compile("def f(x): return x * 2", f"{sysconfig.get_path('purelib')}/installed.py", "exec"), namespace)

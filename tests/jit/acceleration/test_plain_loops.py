@@ -69,6 +69,35 @@ def variables_with_no_value(x, log):
     never = 0
 
 
+def reader_with_a_closure(log):
+    total = 0
+
+    def bump():
+        nonlocal total
+        total += 1
+        return total
+
+    class Base:
+        def read(self):
+            return total
+
+    class Reader(Base):
+        def read(self):
+            nonlocal total
+            for i in range(9):
+                log.append((total + bump() + total, super().read(), [total + n for n in range(i)], __class__.__name__))
+                total *= 2
+
+    return Reader()
+
+
+def test_closure_variables_are_read_when_python_reads_them():
+    found, expected = [], []
+    bw.accelerate(reader_with_a_closure(found).read)()
+    reader_with_a_closure(expected).read()
+    assert found == expected and len(found) == 9
+
+
 @pytest.mark.parametrize("function", [order_of_evaluation, variables_with_no_value, *test_exceptions.CASES])
 def test_effects_and_exceptions_are_pythons(function):
     check(function, np.arange(40.0), [], strict=False)
