@@ -47,15 +47,9 @@ class _Subexpression(NamedTuple):
 
 
 def is_literal(value: Any) -> bool:
-    kind = type(value)
-    return (
-        value is None
-        or kind is bool
-        or kind is int
-        and value.bit_length() < 64
-        or kind is float
-        and math.isfinite(value)
-    )
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) is bool or (type(value) is int and value.bit_length() < 64)
 
 
 def _resumed(iterator: Iterator[Any]) -> Iterator[Any]:
