@@ -43,7 +43,17 @@ class _Subexpression(NamedTuple):
     dying: set[str]
     """The registers that are dead once it has been evaluated."""
     subscript: str
-    """How it is written between brackets, where a slice needs no call."""
+    """How a slice or a tuple is written between brackets, where a slice needs no call. It is empty for the rest."""
+
+
+def _subscript(step: Instruction, arguments: list[str], parts: dict[str, _Subexpression]) -> str:
+    if step.op is Op.SLICE:
+        return ":".join(arguments)
+    if step.op is not Op.TUPLE:
+        return ""
+    # A tuple within the tuple keeps its parentheses.
+    slices = {name: part.subscript for name, part in parts.items() if not part.subscript.endswith(",")}
+    return "".join(f"{slices.get(name) or text}," for name, text in zip(step.arguments, arguments, strict=True))
 
 
 def is_literal(value: Any) -> bool:
@@ -193,9 +203,8 @@ class PlainCopy:
             writer.locate(step)
             parts, waiting[rest:] = {each.register: each for each in waiting[rest:]}, []
             arguments = [f"({parts[name].text})" if name in parts else writer.name(name) for name in step.arguments]
-            subscripts = [parts[name].subscript if name in parts else writer.name(name) for name in step.arguments]
-            if step.op in (Op.ITEM, Op.SET_ITEM):
-                arguments[1] = subscripts[1]
+            if step.op in (Op.ITEM, Op.SET_ITEM) and step.arguments[1] in parts:
+                arguments[1] = parts[step.arguments[1]].subscript or arguments[1]
             dead = dead.difference(parts).union(*(part.dying for part in parts.values()))
             target = step.targets[0] if step.targets else ""
             if (
@@ -205,11 +214,7 @@ class PlainCopy:
                 and target not in dead
                 and len(text := self._text(step, kind, arguments)) < _MAX_NESTED_LENGTH
             ):
-                subscript = ":".join(arguments) if step.op is Op.SLICE else f"({text})"
-                if step.op is Op.TUPLE and arguments:
-                    pairs = zip(arguments, subscripts, strict=True)
-                    subscript = "".join(f"{whole if bare.endswith(',') else bare}," for whole, bare in pairs)
-                waiting.append(_Subexpression(target, text, dead, subscript))
+                waiting.append(_Subexpression(target, text, dead, _subscript(step, arguments, parts)))
                 continue
             flush(rest)
             if is_last:

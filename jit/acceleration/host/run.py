@@ -313,11 +313,11 @@ class Run:
                     return functools.partial(self._reduce_late, self.step(site, callee, *arguments, keepdims=True))
         kind, key = type(callee), id(callee)
         values = (*arguments, *keywords.values()) if keywords else arguments
-        if reach.ignores_items(callee, values):
-            return callee  # type: ignore[no-any-return]
         handler = FUNCTIONS.get(key)
         owner: tuple[Any, ...] = ()
         if handler is None:
+            if reach.ignores_items(callee, values):
+                return callee  # type: ignore[no-any-return]
             if (callee is getattr or callee is hasattr) and len(values) > 1 and type(values[1]) is str:
                 if type(values[0]) in reach.TRANSPARENT:
                     Run.attribute(self, site, getattr, *values[:2])
